@@ -1,0 +1,1 @@
+"""Linear and logistic regression with priors, for scikit-learn."""
