@@ -1,0 +1,51 @@
+"""The local model of a log-posterior: a quadratic, plus the prior's kinks and bounds."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from mapreg._linalg.curvature import Curvature
+from mapreg._linalg.factors import inverse_root
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.term import Point
+from mapreg._typing import Array
+
+
+class Proposal(NamedTuple):
+    """The model's maximum, or near it."""
+
+    target: Array
+    gain: float  # what the model promises there
+    left: float  # what more it may hold
+    precise: bool = True
+
+
+class Model:
+    def __init__(self, objective: LogPosterior, point: Point, curvature: Curvature) -> None:
+        self.objective, self.prior, self.curvature = objective, objective.prior, curvature
+        self.centre, self.gradient = point.theta, objective.gradient(point)
+        self.ridge = self.prior.curvature(point.theta)
+
+    @cached_property
+    def scale(self) -> Array:
+        """The units in which every coefficient has a curvature of one."""
+        return inverse_root(self.curvature.diagonal + self.ridge)
+
+    def times(self, vector: Array) -> Array:
+        product: Array = self.curvature.times(vector) + self.ridge * vector
+        return product
+
+    def gradient_at(self, theta: Array) -> Array:
+        """The gradient of the quadratic part."""
+        gradient: Array = self.gradient - self.times(theta - self.centre)
+        return gradient
+
+    def gain(self, theta: Array, gradient: Array) -> float:
+        """The rise from the centre to `theta`, where the quadratic part has this gradient."""
+        mean = self.prior.mean
+        kinks = self.prior.kink @ (abs(theta - mean) - abs(self.centre - mean))
+        return float((self.gradient + gradient) @ (theta - self.centre) / 2 - kinks)
+
+    def unrest(self, theta: Array, gradient: Array) -> float:
+        """The squared, scaled slope that is open at `theta`: zero only at the maximum."""
+        slope = self.prior.slope(theta, gradient) * self.scale
+        return float(slope @ slope)

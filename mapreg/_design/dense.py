@@ -1,0 +1,128 @@
+"""The design of an array, in any order and of any real type."""
+
+from collections.abc import Iterator
+from typing import Self
+
+import numpy as np
+
+from mapreg._design.base import FAR, Design, require_squarable
+from mapreg._linalg import cost
+from mapreg._typing import Array
+
+NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
+CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
+SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
+
+
+class DenseDesign(Design):
+    """An array, handed straight to BLAS where that is accurate and by shifted blocks if not."""
+
+    def __init__(
+        self, X: Array, shift: Array, intercept: bool, spread: Array, chosen: Array | None = None
+    ) -> None:
+        super().__init__(X, shift, intercept)
+        self.spread, self.chosen = spread, chosen
+        native = X.dtype == float and chosen is None and (X.flags.forc or X.strides[1] == 8)
+        offset = abs(shift)
+        self.direct = bool(native and (offset <= FAR * spread).all())
+        self.near = bool(self.direct and (offset <= NEAR * spread).all())
+        entries = self.n_rows * self.n_columns
+        self.pass_seconds = entries * cost.DENSE_ENTRY * (1 if self.direct else 3) + 3 * cost.CALL
+        self.gram_seconds = entries * (
+            self.n_columns / 2 * cost.MULTIPLY_ADD + 5 * cost.DENSE_ENTRY
+        )
+
+    @classmethod
+    def of(cls, X: Array, weights: Array | None, intercept: bool) -> Self:
+        """Shift by the mean of a few rows, which is near enough to keep every digit."""
+        n_rows, n_columns = X.shape
+        count = min(n_rows, max(16, min(256, CACHED_ENTRIES // max(n_columns, 1))))
+        # Multiples of the golden ratio fall in step with no period in the rows.
+        places = np.sort(np.arange(count) * 0.6180339887498949 % 1)
+        if weights is None:
+            rows = np.arange(count) if count == n_rows else (places * n_rows).astype(int)
+        else:
+            totals = np.cumsum(weights)
+            rows = np.searchsorted(totals, places * totals[-1], side="right")
+        sample = X[rows].astype(float, copy=False)
+        require_squarable(abs(sample).max(axis=0))
+        shift = np.zeros(n_columns)
+        if intercept:
+            # Going by way of the first row makes a constant column exactly zero.
+            shift = sample[0] + (sample - sample[0]).sum(axis=0) / count
+            sample -= shift
+        return cls(X, shift, intercept, np.sqrt(np.einsum("ij,ij->j", sample, sample) / count))
+
+    def centred(self, weights: Array | None) -> Self:
+        if not self.intercept:
+            return self
+        sums = self.transpose_times(np.ones((1, self.n_rows)) if weights is None else weights[None])
+        shift = self.shift + sums[0, 1:] / sums[0, 0]
+        spread = np.maximum(self.spread, abs(shift - self.shift))
+        return type(self)(self.X, shift, True, spread, self.chosen)
+
+    def rough_variance(self) -> Array:
+        return self.spread**2
+
+    def _fill(self, rows: slice, out: Array) -> None:
+        block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
+        np.subtract(block, self.shift, out=out)
+
+    def _shifted(self) -> Iterator[tuple[slice, Array]]:
+        """Runs of X - shift that are used while still in the cache."""
+        width = len(self.shift)
+        by_column = self.X.strides[0] < self.X.strides[1]
+        length = max(CACHED_ENTRIES // max(width, 1), 64 if by_column else 8)
+        length = min(length, self.spans()[0].stop, self.n_rows)
+        buffer = np.empty((width, length)).T if by_column else np.empty((length, width))
+        for start in range(0, self.n_rows, length):
+            rows, block = slice(start, start + length), buffer[: self.n_rows - start]
+            self._fill(rows, block)
+            yield rows, block
+
+    def _times(self, coefficients: Array) -> Array:
+        if self.direct:
+            score: Array = coefficients @ self.X.T
+            score -= (coefficients @ self.shift)[:, None]
+            return score
+        score = np.empty((len(coefficients), self.n_rows))
+        for rows, block in self._shifted():
+            score[:, rows] = coefficients @ block.T
+        return score
+
+    def _transpose_times(self, values: Array, sums: Array) -> Array:
+        if self.direct:
+            return np.asarray(values @ self.X - sums * self.shift)
+        return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
+
+    def _squares(self, weights: Array) -> Array:
+        parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
+        return np.asarray(sum(parts))
+
+    def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
+        if weights is not None or not self.near or self.gram_seconds < cost.NEGLIGIBLE:
+            return super().gram(weights, extra)
+        width, count = len(self.shift), 1 if extra is None else 1 + extra.shape[1]
+        raw, border = np.zeros((width, width)), np.zeros((count, width))
+        corner = np.zeros((count, count))
+        for rows in self.spans(least=2048):
+            block = self.X[rows]
+            sides = np.ones((count, len(block)))
+            if extra is not None:
+                sides[1:] = extra[rows].T
+            raw += block.T @ block
+            border += sides @ block
+            corner += sides @ sides.T
+        return self._assemble(raw, border, corner, self.shift)
+
+    def _with_columns(self, columns: Array) -> Self:
+        shift, spread = self.shift[columns], self.spread[columns]
+        chosen = columns if self.chosen is None else self.chosen[columns]
+        if self.n_rows * len(columns) > max(SPARE_ENTRIES, self.X.nbytes / 64):
+            return type(self)(self.X, shift, self.intercept, spread, chosen)
+        copy = self.X.take(chosen, axis=1) if self.X.flags.c_contiguous else self.X[:, chosen]
+        return type(self)(copy.astype(float, copy=False), shift, self.intercept, spread)
+
+    def with_rows(self, rows: Array) -> Self:
+        copy = self.X[rows] if self.chosen is None else self.X[np.ix_(rows, self.chosen)]
+        return type(self)(copy, self.shift, self.intercept, self.spread)

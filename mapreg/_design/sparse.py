@@ -1,0 +1,128 @@
+"""The design of a CSR or CSC matrix, centred lazily so that it stays sparse."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._design.base import Design, require_finite, require_squarable
+from mapreg._linalg import cost
+from mapreg._typing import Array
+
+NEAR = 30  # an offset of this many spreads costs a lazily centred Gram matrix three digits
+
+
+class SparseDesign(Design):
+    """A compressed matrix less `lazy`, the part of the shift not already taken from its entries."""
+
+    def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
+        super().__init__(X, shift, intercept)
+        self.lazy, self.variance, self.transposed = lazy, variance, X.T
+        self.pass_seconds = (X.nnz + self.n_rows) * cost.SPARSE_ENTRY + 10 * cost.CALL
+        entries = self.n_rows * self.n_columns
+        by_blocks = entries * (self.n_columns / 2 * cost.MULTIPLY_ADD + 10 * cost.DENSE_ENTRY)
+        by_pairs = X.nnz**2 / self.n_rows * cost.SPARSE_PAIR + 10 * self.pass_seconds
+        by_pairs += 10 * self.n_columns**2 * cost.DENSE_ENTRY
+        self.by_pairs, self.gram_seconds = by_pairs < by_blocks, min(by_pairs, by_blocks)
+
+    @classmethod
+    def of(cls, X: Any, weights: Array | None, intercept: bool) -> Self:
+        X = _with_data(X, X.data.astype(float, copy=False))
+        if not X.has_canonical_format:  # repeated entries would be squared apart
+            X = X.copy()
+            X.sum_duplicates()
+        share = np.ones(X.shape[0]) if weights is None else weights.copy()
+        share /= share.sum()
+        mean = X.T @ share if intercept else np.zeros(X.shape[1])
+        squares = _column_squares(X, share[None])[0]
+        require_finite(squares)
+        require_squarable(np.maximum(np.sqrt(squares), abs(mean)))
+        variance, taken = squares - mean**2, np.zeros_like(mean)
+        far = mean**2 > NEAR**2 * variance
+        if far.any():
+            X, taken = _shift_full_columns(X, far, int(share.argmax()))
+            mean = X.T @ share
+            variance = _column_squares(X, share[None])[0] - mean**2
+        return cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
+
+    def rough_variance(self) -> Array:
+        return self.variance
+
+    @cached_property
+    def by_row(self) -> Any:
+        return self.X.tocsr()
+
+    def _fill(self, rows: slice, out: Array) -> None:
+        np.subtract(self.by_row[rows].toarray(), self.lazy, out=out)
+
+    def _times(self, coefficients: Array) -> Array:
+        score = _product(self.X, coefficients)
+        score -= np.einsum("kj,j->k", coefficients, self.lazy)[:, None]
+        return score
+
+    def _transpose_times(self, values: Array, sums: Array) -> Array:
+        products = _product(self.transposed, values)
+        products -= sums * self.lazy
+        return products
+
+    def _squares(self, weights: Array) -> Array:
+        raw, sums = _column_squares(self.X, weights), weights.sum(axis=1, keepdims=True)
+        squares = raw - self.lazy * (2 * _product(self.transposed, weights) - sums * self.lazy)
+        return np.where(squares > 1e-14 * raw, squares, 0)
+
+    def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
+        if not self.by_pairs:
+            return super().gram(weights, extra)
+        sides = np.ones((1, self.n_rows))
+        if extra is not None:
+            sides = np.concatenate([sides, extra.T])
+        weighted = sides if weights is None else sides * weights
+        raw = np.zeros((len(self.lazy), len(self.lazy)))
+        for rows in self.spans(least=max(self.n_rows // 4, 2**14)):  # bounds the copies
+            block = self.by_row[rows]
+            left = block.T.tocsr()
+            if weights is not None:
+                left.data *= weights[rows][left.indices]
+            raw += (left @ block).toarray()
+        border = _product(self.transposed, weighted)
+        return self._assemble(raw, border, weighted @ sides.T, self.lazy)
+
+    def _with_columns(self, columns: Array) -> Self:
+        shift, lazy, variance = self.shift[columns], self.lazy[columns], self.variance[columns]
+        return type(self)(self.X[:, columns], shift, self.intercept, lazy, variance)
+
+    def with_rows(self, rows: Array) -> Self:
+        return type(self)(self.by_row[rows], self.shift, self.intercept, self.lazy, self.variance)
+
+
+def _with_data(X: Any, data: Array) -> Any:
+    """A matrix with X's pattern and these values, which shares X's index arrays."""
+    layout = sparse.csr_array if X.format == "csr" else sparse.csc_array
+    matrix = layout(X.shape)
+    matrix.data, matrix.indices, matrix.indptr = data, X.indices, X.indptr
+    return matrix
+
+
+def _product(matrix: Any, vectors: Array) -> Array:
+    if len(vectors) == 1:
+        return np.asarray(matrix @ vectors[0])[None]
+    return np.ascontiguousarray((matrix @ vectors.T).T)
+
+
+def _column_squares(X: Any, weights: Array) -> Array:
+    return _product(_with_data(X, np.square(X.data)).T, weights)
+
+
+def _shift_full_columns(X: Any, far: Array, row: int) -> tuple[Any, Array]:
+    """Take one row's values from the `far` columns that have an entry in every row.
+
+    Any other column has a zero, so its offset is at most the root of the row count in spreads.
+    """
+    columns = X.indices
+    if X.format == "csc":
+        columns = np.repeat(np.arange(X.shape[1], dtype=np.int32), np.diff(X.indptr))
+    full = far & (np.bincount(columns, minlength=X.shape[1]) == X.shape[0])
+    taken = np.where(full, X[[row]].toarray()[0], 0)
+    data = taken[columns]
+    return _with_data(X, np.subtract(X.data, data, out=data)), taken

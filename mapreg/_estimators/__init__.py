@@ -1,0 +1,1 @@
+"""The scikit-learn estimators: they check input, translate parameters and publish attributes."""

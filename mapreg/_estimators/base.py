@@ -1,0 +1,96 @@
+"""What the estimators share: fitting all or nothing, scoring, and reporting how a fit ended."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from mapreg._ascent import Status
+from mapreg._design import scores
+from mapreg._estimators.inputs import features, finite_features
+from mapreg._priors.beliefs import Beliefs
+from mapreg._typing import Array
+
+WARNINGS = {
+    Status.OUT_OF_ITERATIONS: "The ascent ran out of iterations before it reached the optimum. "
+    "Raise max_iter, or use solver='natural'. Under a flat prior, separated classes also do this.",
+    Status.STALLED: "The ascent stalled short of the optimum: rounding hides any further gain. "
+    "Use a stronger prior, drop near-duplicate columns, or raise tol.",
+    Status.UNBOUNDED: "The classes are separated, wholly or in part, so under a flat prior no "
+    "optimum exists and some coefficients grow without end. Give them a prior, such as "
+    "MAPLogisticRegression('gaussian', prior_scale=2.5).",
+}
+
+
+class LinearModel(BaseEstimator):
+    """A model whose scores are `X @ coef_.T + intercept_`."""
+
+    coef_: Any
+    intercept_: Any
+    n_features_in_: int
+    fit_intercept: bool
+    positive: bool
+    warm_start: bool
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @contextmanager
+    def _draft(self, keep_fit: bool = False) -> Iterator[Self]:
+        """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
+        draft = object.__new__(type(self))
+        kept = ((name, value) for name, value in vars(self).items() if keep_fit or name[-1] != "_")
+        vars(draft).update(kept)
+        yield draft
+        self.__dict__ = draft.__dict__
+
+    def _beliefs(self, prior: Any) -> Beliefs:
+        names = getattr(self, "feature_names_in_", None)
+        return Beliefs.of(prior, names, self.n_features_in_, self.positive)
+
+    def _dense_coef(self) -> Array:
+        return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
+
+    def _warm_start(self, n_scores: int, n_features: int) -> Array | None:
+        """The last fit's raw coefficients, if they are wanted and have this shape."""
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        coef = np.atleast_2d(self._dense_coef())
+        if coef.shape != (n_scores, n_features):
+            return None
+        intercept = np.broadcast_to(self.intercept_, n_scores)
+        return np.column_stack([intercept, coef]) if self.fit_intercept else coef
+
+    def _scores(self, X: Any) -> Array:
+        """A score for each row, with a column for each row of a two-dimensional `coef_`."""
+        check_is_fitted(self, "coef_")
+        X, coef = features(self, X, reset=False), self._dense_coef()
+        with finite_features(self, X):
+            score = scores(X, np.atleast_2d(coef)).T + self.intercept_
+        return np.asarray(score if coef.ndim == 2 else score[:, 0])
+
+
+def converged(statuses: list[Status]) -> bool:
+    """Warn of each way in which a fit fell short."""
+    for status in WARNINGS:
+        if status in statuses:
+            warnings.warn(WARNINGS[status], ConvergenceWarning, stacklevel=4)
+    return all(status is Status.CONVERGED for status in statuses)
+
+
+def penalty_of(prior: Any) -> str | None:
+    """The name that scikit-learn has for a prior's penalty."""
+    priors = prior.values() if isinstance(prior, dict) else [prior]
+    names = [each if isinstance(each, str) else type(each).__name__.lower() for each in priors]
+    if "laplace" in names or any(getattr(each, "kink", 0) for each in priors):
+        return "l1"
+    return None if names == ["flat"] else "l2"

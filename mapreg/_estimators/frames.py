@@ -1,0 +1,91 @@
+"""Turn pandas and polars frames into arrays, or say which columns are in the way."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+ADVICE = {
+    "text": "Encode them, for example with OneHotEncoder, or drop them.",
+    "category": "Encode them, for example with OneHotEncoder, or drop them.",
+    "date": "Turn them into numbers, such as days since a start, or drop them.",
+    "non-numeric": "Turn them into real numbers, or drop them.",
+}
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(X, "columns") and hasattr(X, "dtypes")
+
+
+def listing(names: Any) -> str:
+    """The first few names, quoted."""
+    names = [name.item() if isinstance(name, np.generic) else name for name in names]
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return ", ".join(map(repr, names[:8])) + more
+
+
+def require_unique_columns(X: Any) -> None:
+    repeated = [name for name, count in Counter(list(X.columns)).items() if count > 1]
+    if repeated:
+        raise ValueError(
+            f"X has duplicated column names: {listing(repeated)}. Rename or drop the copies."
+        )
+
+
+def frame_values(X: Any, subject: str = "X") -> Any:
+    """The frame's numbers, with NaN for what is missing. A sparse frame stays sparse."""
+    is_pandas, dtypes = hasattr(X, "iloc"), list(X.dtypes)
+    kinds = [_pandas_kind(dtype) if is_pandas else _polars_kind(dtype) for dtype in dtypes]
+    if is_pandas:
+        kinds = [
+            _object_kind(X.iloc[:, j]) if kind == "object" else kind for j, kind in enumerate(kinds)
+        ]
+    for kind, advice in ADVICE.items():
+        if kind in kinds:
+            names = [name for name, own in zip(X.columns, kinds, strict=True) if own == kind]
+            raise ValueError(f"{subject} has {kind} columns: {listing(names)}. {advice}")
+    single = all(str(dtype).lower() == "float32" for dtype in dtypes)
+    if not is_pandas:
+        return (X if single else X.cast(float)).to_numpy()
+    if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+        return X.sparse.to_coo()
+    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes):
+        return X.to_numpy(dtype=np.float32 if single else float)
+    return np.array([_floats(X.iloc[:, j]) for j in range(len(dtypes))]).T
+
+
+def _floats(column: Any) -> Any:
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def _pandas_kind(dtype: Any) -> str:
+    if dtype.kind in "fiub":
+        return "number"
+    name = str(dtype).lower()
+    if name.startswith(("category", "dictionary")):
+        return "category"
+    if dtype.kind in "mM" or name.startswith(("period", "time", "date")):
+        return "date"
+    if "str" in name or dtype.kind in "US":
+        return "text"
+    return "object" if dtype.kind == "O" else "non-numeric"
+
+
+def _object_kind(column: Any) -> str:
+    try:
+        _floats(column)
+    except (TypeError, ValueError):
+        present = column.dropna()
+        if any(isinstance(value, str) for value in present):
+            return "text"
+        return "date" if hasattr(present.iloc[0], "isoformat") else "non-numeric"
+    return "number"
+
+
+def _polars_kind(dtype: Any) -> str:
+    name = str(dtype)
+    if dtype.is_numeric() or name in ("Boolean", "Null"):
+        return "number"
+    if name.startswith(("Categorical", "Enum")):
+        return "category"
+    return "date" if dtype.is_temporal() else "text" if name == "String" else "non-numeric"

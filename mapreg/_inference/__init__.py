@@ -1,0 +1,1 @@
+"""From data and beliefs to estimates and their uncertainty."""

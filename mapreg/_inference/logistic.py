@@ -1,0 +1,49 @@
+"""The mode of a logistic regression."""
+
+from typing import Any
+
+import numpy as np
+
+from mapreg._ascent import Settings, maximise
+from mapreg._design import design_of
+from mapreg._inference.mode import Mode
+from mapreg._likelihoods import Bernoulli, Categorical, Likelihood
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.rows import RowsTerm
+from mapreg._objective.term import Term
+from mapreg._priors.beliefs import Beliefs
+from mapreg._typing import Array
+
+
+def likelihood_for(n_classes: int) -> Likelihood:
+    return Bernoulli() if n_classes == 2 else Categorical(n_classes)
+
+
+def logistic_term(
+    X: Any, labels: Array, n_classes: int, weights: Array | None, intercept: bool
+) -> RowsTerm:
+    design = design_of(X, weights, intercept)
+    if design.n_columns > design.n_rows:  # the ones must be orthogonal to the span of the rows
+        design = design.centred(weights)
+    return RowsTerm(design, likelihood_for(n_classes), labels, weights)
+
+
+def fit_logistic(
+    term: Term, beliefs: Beliefs, settings: Settings, start: Array | None = None
+) -> Mode:
+    """Find the mode under beliefs whose scales are filled in, from raw coefficients if given."""
+    n_scores, origin = term.shape[0], term.origin
+    prior = beliefs.log_prior(origin.intercept, n_scores)
+    unanchored = (prior.flat & np.isinf(prior.lower) & np.isinf(prior.upper))[: term.shape[1]]
+    if n_scores > 1:
+        term.unanchored = unanchored
+    objective = LogPosterior(term, prior)
+    warm = start is not None and prior.concave
+    result = maximise(objective, origin.from_raw(start) if warm else None, settings)  # type: ignore[arg-type]
+    if warm and not result.precise:  # the start may hold a part that no gradient can see
+        result = maximise(objective, None, settings)
+    raw = origin.to_raw(result.point.theta)
+    if n_scores > 1:
+        raw[:, unanchored] -= raw[:, unanchored].mean(axis=0)
+    history = np.array(result.history) + n_scores * beliefs.normaliser()
+    return Mode(raw, result.status, history, result.point.value, beliefs, objective, result.point)

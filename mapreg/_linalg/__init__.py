@@ -1,0 +1,1 @@
+"""Symmetric linear algebra: curvatures, their factors, and what they cost."""

@@ -1,0 +1,31 @@
+"""The function that is climbed."""
+
+from typing import NamedTuple
+
+from mapreg._objective.term import Point, Term
+from mapreg._priors.log_prior import LogPrior
+from mapreg._typing import Array
+
+
+class LogPosterior(NamedTuple):
+    """Log-likelihood plus log-prior, each measured down from the most it could be."""
+
+    term: Term
+    prior: LogPrior
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether it is a quadratic, but for kinks and bounds."""
+        return self.term.quadratic and not self.prior.curved
+
+    def value(self, point: Point) -> float:
+        return point.value + self.prior.value(point.theta)
+
+    def gradient(self, point: Point) -> Array:
+        """The gradient without the prior's kinks."""
+        gradient: Array = point.gradient + self.prior.gradient(point.theta)
+        return gradient
+
+    def yardstick(self, value: float) -> float:
+        """What gains are measured against: the loss, unless the fit is all but perfect."""
+        return max(-value, 1e-6 * self.term.null_loss)

@@ -1,0 +1,108 @@
+"""All that a linear regression needs to know of its rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mapreg._design.base import Design, require_finite
+from mapreg._linalg.curvature import MatrixCurvature
+from mapreg._linalg.factors import EPS, inverse_root, rank_tolerance
+from mapreg._objective.quadratic import LeastSquaresTerm, QuadraticTerm
+from mapreg._objective.term import Origin
+from mapreg._typing import Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The weight, means and centred sums of products of X's columns followed by the targets.
+
+    The mean is `shift + offset`, kept apart so that a large mean costs no digits; both are zero
+    without an intercept. `products` is the matrix of sums or, if `rooted`, a matrix whose Gram
+    matrix that is: dearer to find, but good to twice the digits.
+    """
+
+    n_features: int
+    intercept: bool
+    weight: float
+    shift: Array
+    offset: Array
+    products: Array
+    rooted: bool
+
+    @classmethod
+    def of(cls, design: Design, y: Array, weights: Array | None, rooted: bool = False) -> Self:
+        """One pass over the rows. `y` has a column for each target."""
+        level = y[0 if weights is None else weights.argmax()] * design.intercept
+        if design.intercept:  # by way of one row, so that a constant target becomes zero
+            y = y - level
+            rest = y.mean(axis=0) if weights is None else weights @ y / weights.sum()
+            y -= (level + rest) - level
+            level = level + rest
+        with np.errstate(invalid="ignore", over="ignore"):
+            products = design.root(weights, y) if rooted else design.gram(weights, y)
+        require_finite(products)
+        offset = np.zeros(products.shape[1] - design.intercept)
+        if design.intercept:
+            sums, offset = products[0, 1:], products[0, 1:] / products[0, 0]
+            products = products[1:, 1:]
+            if not rooted:
+                before = products.diagonal()
+                products = products - np.outer(sums, offset)
+                constant = products.diagonal() <= 1e-14 * before
+                products[constant] = products[:, constant] = 0
+        weight = float(design.n_rows if weights is None else weights.sum())
+        shift = np.concatenate([design.shift, level])
+        return cls(len(design.shift), design.intercept, weight, shift, offset, products, rooted)
+
+    @property
+    def mean(self) -> Array:
+        mean: Array = self.shift + self.offset
+        return mean
+
+    def squares(self) -> Array:
+        """The sum of squares of each column and target."""
+        if self.rooted:
+            return np.asarray(np.einsum("ij,ij->j", self.products, self.products))
+        return self.products.diagonal()
+
+    def terms(self) -> list[QuadraticTerm]:
+        """The log-likelihood of each target at unit noise. They share one curvature."""
+        width, first, mean = self.n_features, int(self.intercept), self.mean
+        origins = [Origin(self.intercept, mean[:width], float(level)) for level in mean[width:]]
+        if self.rooted:
+            rows, unexplained = self._without_rounding()
+            whole = np.zeros((first + len(rows), first + rows.shape[1]))
+            whole[:first, :first], whole[first:, first:] = np.sqrt(self.weight), rows
+            curvature = MatrixCurvature(root=np.ascontiguousarray(whole[:, : first + width]))
+            parts = zip(whole.T[first + width :], unexplained, origins, strict=True)
+            return [LeastSquaresTerm(curvature, *part) for part in parts]
+        whole = np.zeros((first + len(self.products), first + width))
+        whole[:first, :first], whole[first:, first:] = self.weight, self.products[:, :width]
+        curvature = MatrixCurvature(whole[: first + width])
+        parts = zip(whole[first + width :], self.squares()[width:] / 2, origins, strict=True)
+        return [QuadraticTerm(curvature, *part) for part in parts]
+
+    def _without_rounding(self) -> tuple[Array, Array]:
+        """The root less the directions of X that are only rounding, and what y loses with them.
+
+        Left in, such a direction would fit the residual with a huge coefficient.
+        """
+        width, squares = self.n_features, self.squares()[: self.n_features]
+        # Stored numbers are only as exact as their size, mean included, allows.
+        coarseness = np.sqrt(squares + self.weight * self.mean[:width] ** 2) * inverse_root(squares)
+        varies = (squares > 0) & (coarseness * EPS < 0.5)
+        rows = self.products.copy()
+        rows[:, :width] *= varies
+        unit = rows[:, :width][:, varies] / np.sqrt(squares[varies])
+        tolerance = rank_tolerance(min(unit.shape))
+        if varies.all() and len(rows) >= width:
+            doubt = width * (tolerance + EPS * coarseness.max())
+            if lapack.dtrcon(unit[:width])[0] > 100 * doubt:
+                return rows[:width], (rows[width:, width:] ** 2).sum(axis=0)
+        basis, singular, axes = np.linalg.svd(unit, full_matrices=False)
+        blur = EPS * np.sqrt(axes**2 @ coarseness[varies] ** 2)
+        basis = basis[:, singular > tolerance * singular.max(initial=0) + blur]
+        kept = basis.T @ rows
+        return kept, ((rows[:, width:] - basis @ kept[:, width:]) ** 2).sum(axis=0)

@@ -1,0 +1,164 @@
+"""The log-likelihood of rows that are in memory."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from mapreg._design.base import Design, require_finite
+from mapreg._likelihoods import Likelihood, RowCurvature
+from mapreg._linalg import cost
+from mapreg._linalg.curvature import Curvature
+from mapreg._objective.rows_curvature import RowsCurvature
+from mapreg._objective.term import Line, Origin, Point, Term, between
+from mapreg._typing import Array
+
+CHUNK = 2**14  # scores at a time, so that the likelihood's temporaries stay in the cache
+SAMPLE_ROWS = 100  # for each coefficient; the sample's curvature is then within about 20%
+STALE = 0.02  # the drift in any score, and so the relative change in curvature, that is let pass
+
+
+class RowsPoint(Point):
+    """A point that remembers its scores, so that a line search needs no pass over X."""
+
+    def __init__(self, term: "RowsTerm", theta: Array, score: Array, drift: float = np.inf) -> None:
+        self.score, self.drift = score, drift  # drift: since the curvature was last computed
+        self.residual, value = np.empty_like(score), 0.0
+        for rows in term.chunks:
+            values, slopes = term.likelihood.evaluate(term.y[rows], score[:, rows])
+            if term.weights is not None:
+                values *= term.weights[rows]
+                slopes *= term.weights[rows]
+            value += float(values.sum())
+            self.residual[:, rows] = slopes
+        self.theta, self.value, self.design = theta, value, term.design
+
+    @cached_property
+    def gradient(self) -> Array:
+        gradient = self.design.transpose_times(self.residual).ravel()
+        require_finite(gradient)
+        del self.residual
+        return gradient
+
+
+class RowsTerm(Term):
+    """A design, a likelihood, targets and weights."""
+
+    def __init__(
+        self,
+        design: Design,
+        likelihood: Likelihood,
+        y: Array,
+        weights: Array | None,
+        level: float = 0.0,
+        unanchored: Array | None = None,
+    ) -> None:
+        self.design, self.likelihood, self.y, self.weights = design, likelihood, y, weights
+        self.shape = likelihood.n_scores, design.n_columns
+        self.origin = Origin(design.intercept, design.shift, level)
+        self.quadratic = likelihood.quadratic
+        self.narrows = design.n_columns > 200 and design.pass_seconds > cost.NEGLIGIBLE / 4
+        self.unanchored = unanchored
+        self.held: Array | None = None  # the part of the score that is not this design's
+        length = max(min(CHUNK // likelihood.n_scores, len(y) // 8), 1024)
+        self.chunks = [slice(start, start + length) for start in range(0, len(y), length)]
+        self._curvature: RowsCurvature | None = None
+
+    def start(self) -> Array:
+        theta = np.zeros(self.shape)
+        if self.design.intercept:
+            theta[:, 0] = self.likelihood.constant_score(self.y, self.weights)
+        return theta.ravel()
+
+    @cached_property
+    def null_loss(self) -> float:  # type: ignore[override]
+        return -self.at(self.start()).value
+
+    def _score(self, theta: Array) -> Array:
+        runs = theta.reshape(self.shape)
+        if runs[:, self.design.intercept :].any():
+            return self.design.times(runs)
+        return np.repeat(runs[:, :1], self.design.n_rows, axis=1)
+
+    def at(self, theta: Array) -> RowsPoint:
+        score = self._score(theta)
+        if self.held is not None:
+            score += self.held
+        return RowsPoint(self, theta, score)
+
+    def line(self, point: Point, target: Array) -> Line:
+        assert isinstance(point, RowsPoint)
+        change = self._score(target - point.theta)
+        counted = change if self.weights is None else change * (self.weights > 0)
+        reach = 0.0 if self.quadratic else float(max(counted.max(), -counted.min()))
+
+        def at(length: float) -> Point:
+            theta, score = between(point.theta, target, length), change * length
+            score += point.score
+            return RowsPoint(self, theta, score, point.drift + length * reach)
+
+        return Line(at, reach)
+
+    def curvature(self, point: Point, fresh: bool = False) -> Curvature:
+        assert isinstance(point, RowsPoint)
+        last = self._curvature
+        if last is not None and (self.quadratic or point.drift == 0):
+            return last
+        dear = last is not None and last.explicit and last.factor_seconds > 10 * cost.NEGLIGIBLE
+        if last is not None and dear and point.drift < STALE and not fresh:
+            last.error = point.drift
+            return last
+        explicit, last, self._curvature = last is not None and last.explicit, None, None
+        self._curvature = RowsCurvature(self.design, self._row_curvature(point), self.unanchored)
+        self._curvature.explicit |= explicit
+        point.drift = 0.0
+        return self._curvature
+
+    def _row_curvature(self, point: RowsPoint) -> RowCurvature | None:
+        if self.quadratic and self.weights is None:
+            return None
+        diagonal, coupling = self.likelihood.curvature(point.score)
+        if self.weights is not None:
+            diagonal *= self.weights
+            coupling = None if coupling is None else coupling * np.sqrt(self.weights)
+        return RowCurvature(diagonal, coupling)
+
+    def _like(
+        self, design: Design, pick: Callable[[Array], Array], columns: Array | slice
+    ) -> "RowsTerm":
+        weights = None if self.weights is None else pick(self.weights)
+        unanchored = None if self.unanchored is None else self.unanchored[columns]
+        return RowsTerm(design, self.likelihood, pick(self.y), weights, 0.0, unanchored)
+
+    def narrowed(self, point: Point, columns: Array) -> tuple[Term, Point]:
+        assert isinstance(point, RowsPoint)
+        term = self._like(self.design.with_columns(columns), lambda values: values, columns)
+        term.narrows, term.null_loss = False, self.null_loss
+        runs = point.theta.reshape(self.shape)
+        theta = runs[:, columns].ravel()
+        if np.count_nonzero(runs) > np.count_nonzero(theta):
+            term.held = point.score - term._score(theta)
+        narrow = RowsPoint(term, theta, point.score)
+        narrow.gradient = point.gradient.reshape(self.shape)[:, columns].ravel()
+        return term, narrow
+
+    def widened(self, narrow: Point, theta: Array) -> Point:
+        assert isinstance(narrow, RowsPoint)
+        return RowsPoint(self, theta, narrow.score)
+
+    def sample(self) -> Term | None:
+        n_rows, count = self.design.n_rows, SAMPLE_ROWS * self.shape[0] * self.shape[1]
+        count = max(count, 4096)
+        if self.quadratic or self.held is not None or 5 * count > n_rows:
+            return None
+        if self.design.gram_seconds < 3 * self.design.pass_seconds:
+            return None
+        # Each class gets a like share of the sample, so that a rare one is not missed.
+        mass = np.bincount(self.y, self.weights)
+        chance = (count / np.count_nonzero(mass) / np.where(mass > 0, mass, 1))[self.y]
+        if self.weights is not None:
+            chance *= self.weights
+        rows = np.flatnonzero(np.random.default_rng(0).random(n_rows, dtype=np.float32) < chance)
+        term = self._like(self.design.with_rows(rows), lambda values: values[rows], slice(None))
+        term.weights = (1 if term.weights is None else term.weights) / np.minimum(chance[rows], 1)
+        return term

@@ -1,0 +1,173 @@
+"""The curvature of rows in memory: a weighted Gram matrix, formed only if that pays."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from mapreg._design.base import Design, triangle_of
+from mapreg._likelihoods import RowCurvature
+from mapreg._linalg import cost
+from mapreg._linalg.curvature import Curvature
+from mapreg._linalg.factors import Cholesky, inverse_root
+from mapreg._typing import Array
+
+TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one step on well-behaved data
+
+
+class RowsCurvature(Curvature):
+    """The sum over rows of each one's curvature times the outer product of its columns.
+
+    Under a softmax, moving an `unanchored` column's coefficients together changes nothing. That
+    direction is given a curvature of its own; its gradient is zero, so no step takes it.
+    """
+
+    def __init__(self, design: Design, rows: RowCurvature | None, unanchored: Array | None) -> None:
+        self.design, self.rows = design, rows
+        self.n_scores = 1 if rows is None else len(rows.diagonal)
+        self.weights = None if rows is None else rows.diagonal[0]
+        self.unanchored = np.flatnonzero([] if unanchored is None else unanchored)
+        height, side = self.n_scores * design.n_rows, self.n_scores * design.n_columns
+        self.product_seconds = design.pass_seconds * (1.5 + self.n_scores / 2)
+        self._wide = 2 * height < side
+        if self._wide:
+            self.root_seconds = 10 * height * side * cost.DENSE_ENTRY
+            self.factor_seconds = self.root_seconds + height**2 * side / 2 * cost.MULTIPLY_ADD
+            fits = height * side <= cost.MAX_MATRIX_SIDE**2
+        else:
+            self.root_seconds = cost.qr(height, side)
+            self.factor_seconds = design.gram_seconds * self.n_scores**2 + cost.cholesky(side)
+            fits = side <= cost.MAX_MATRIX_SIDE
+        if not fits:
+            self.factor_seconds = np.inf
+        # A factor is exact, so it is also chosen when it costs a little more.
+        products = TYPICAL_PRODUCTS * self.product_seconds * (3 if rows is None else 1)
+        self.explicit = self.factor_seconds < max(products, 20 * cost.NEGLIGIBLE)
+
+    @property
+    def wide(self) -> bool:
+        return self._wide
+
+    def restricted(self, index: Array) -> Curvature:
+        if self.n_scores > 1:
+            return super().restricted(index)
+        return RowsCurvature(self.design.with_columns(index), self.rows, None)
+
+    @cached_property
+    def diagonal(self) -> Array:
+        if self.explicit and not self.wide:
+            return self.matrix.diagonal().copy()
+        ones = np.ones((1, self.design.n_rows))
+        return self.design.squares(ones if self.rows is None else self.rows.diagonal).ravel()
+
+    @cached_property
+    def rough_diagonal(self) -> Array:
+        variance = np.append(np.ones(int(self.design.intercept)), self.design.rough_variance())
+        mass = [self.design.n_rows] if self.rows is None else self.rows.diagonal.sum(axis=1)
+        return np.outer(mass, variance).ravel()
+
+    def times(self, vector: Array) -> Array:
+        if "matrix" in vars(self):
+            return super().times(vector)
+        runs = vector.reshape(self.n_scores, -1)
+        if self.rows is None or self.rows.coupling is None:
+            return self.design.gram_times(self.weights, runs)[0]
+        diagonal, coupling = self.rows
+        score = self.design.times(runs)
+        coupled = coupling * score
+        score *= diagonal
+        score += coupling * (coupled - coupled.sum(axis=0))
+        return self.design.transpose_times(score).ravel()
+
+    @cached_property
+    def blocks(self) -> list[Array]:
+        """The curvature of each score's coefficients with the others held."""
+        if self.rows is None:
+            return [self.design.gram(None)]
+        return [self.design.gram(weights) for weights in self.rows.diagonal]
+
+    @cached_property
+    def matrix(self) -> Array:
+        if self.rows is None or self.rows.coupling is None:
+            return self.blocks[0]
+        width = self.design.n_columns
+        matrix = np.zeros((self.n_scores * width,) * 2)
+        for rows, block in self.design.blocks(None):
+            spread = self.rows.coupling[:, rows].T[:, :, None] * block[:, None, :]
+            spread = spread.reshape(len(block), -1)
+            matrix -= spread.T @ spread
+        by_score = matrix.reshape(self.n_scores, width, self.n_scores, width)
+        for score, block in enumerate(self.blocks):
+            by_score[score, :, score] = block
+        by_score[:, self.unanchored, :, self.unanchored] += self._anchors()[:, None, None]
+        return matrix
+
+    def _anchors(self) -> Array:
+        """The curvature given to each unanchored column, of the same order as its own."""
+        assert self.rows is not None
+        squares = self.design.squares(self.rows.diagonal.mean(axis=0, keepdims=True))
+        anchors: Array = squares[0, self.unanchored] / self.n_scores
+        return anchors
+
+    def root(self) -> Array:
+        if self.n_scores > 1:
+            parts = self._softmax_root()
+            return np.concatenate(list(parts)) if self.wide else triangle_of(parts)
+        if self.wide:
+            return next(self.design.blocks(self.weights, least=self.design.n_rows))[1]
+        return self.design.root(self.weights)
+
+    def _softmax_root(self) -> Iterator[Array]:
+        assert self.rows is not None
+        diagonal, coupling = self.rows
+        assert coupling is not None
+        side = self.n_scores * self.design.n_columns
+        total = diagonal + coupling**2
+        for rows, block in self.design.blocks(None):
+            lean = coupling[:, rows] * inverse_root(total[:, rows])
+            own = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
+            factor = own - lean[:, None] * coupling[:, rows]
+            yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
+        anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
+        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors())[:, None]
+        yield anchors.reshape(-1, side)
+
+    def preconditioner(self, ridge: Array) -> Callable[[Array], Array]:
+        if self.n_scores > 1:
+            return self._by_score(ridge.reshape(self.n_scores, -1))
+        slopes = ridge[self.design.intercept :]
+        if self.wide and self.design.similar_columns and (slopes.all() or not slopes.any()):
+            return self._in_sample_space(ridge)
+        return super().preconditioner(ridge)
+
+    def _in_sample_space(self, ridge: Array) -> Callable[[Array], Array]:
+        """Scale by the prior, which keeps every iterate in the span of the few rows."""
+        diagonal, first = self.rough_diagonal, int(self.design.intercept)
+        inverse = np.empty_like(ridge)
+        spread = 1 / ridge[first:] if ridge[first:].all() else np.ones(len(ridge) - first)
+        inverse[first:] = spread / (1 + diagonal[first:] @ spread / self.design.n_rows)
+        inverse[:first] = 1 / diagonal[:first]
+        return lambda vector: vector * inverse
+
+    def _by_score(self, ridge: Array) -> Callable[[Array], Array]:
+        """Invert each score's own block if that is cheap, and its diagonal if not."""
+        price = self.n_scores * (self.design.gram_seconds + 2 * cost.cholesky(ridge.shape[1]))
+        inverses = None
+        if price < 3 * TYPICAL_PRODUCTS * self.product_seconds:
+            pairs = zip(self.blocks, ridge, strict=True)
+            inverses = np.array([Cholesky(block, own, 1e-8).inverse() for block, own in pairs])
+        else:
+            scale = inverse_root(self.diagonal.reshape(ridge.shape) + ridge) ** 2
+        # The data says nothing of a shift common to all scores, and an even prior wants none.
+        even = bool((ridge == ridge[0]).all())
+
+        def precondition(vector: Array) -> Array:
+            runs = vector.reshape(ridge.shape)
+            common = runs.mean(axis=0) if even else 0
+            runs = runs - common
+            runs = runs * scale if inverses is None else (inverses @ runs[:, :, None])[:, :, 0]
+            if even:
+                runs += common * inverse_root(ridge[0]) ** 2 - runs.mean(axis=0)
+            return runs.ravel()
+
+        return precondition

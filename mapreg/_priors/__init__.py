@@ -1,0 +1,1 @@
+"""Priors: the families, their assignment to columns, and the arrays that the ascent reads."""

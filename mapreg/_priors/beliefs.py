@@ -1,0 +1,197 @@
+"""The priors that a user stated, matched to columns and checked."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mapreg._priors.base import Prior
+from mapreg._priors.families import BY_NAME, Flat, Gaussian
+from mapreg._priors.keys import assign_columns
+from mapreg._priors.log_prior import Curved, LogPrior
+from mapreg._typing import Array
+
+ZERO = np.zeros(1)
+
+
+class Belief(NamedTuple):
+    """One prior and its columns.
+
+    `key` is the dict's key, or None for a lone prior and for the columns that a dict leaves out.
+    Arrays in the prior have an entry for each column that the key matches, and `kept` picks
+    those that no stronger key took.
+    """
+
+    key: Any
+    prior: Prior
+    columns: Array
+    kept: Array
+
+    @property
+    def tuned(self) -> bool:
+        """Whether it takes its scale from the estimator."""
+        return self.prior.scale is None
+
+    @property
+    def learned(self) -> bool:
+        """Whether it learns a scale of its own from the evidence."""
+        return isinstance(self.prior.scale, str)
+
+    def values(self, name: str, default: float = np.nan) -> Any:
+        """A parameter of the prior: one number, or one for each of `columns`."""
+        value = getattr(self.prior, name)
+        values = np.asarray(default if value is None else value, dtype=float)
+        return values[self.kept] if values.ndim else float(values)
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """A belief for every column. `spread` holds the standard deviations that `autoscale` needs."""
+
+    items: list[Belief]
+    n_features: int
+    by_key: bool = False
+    spread: Array | None = None
+
+    @classmethod
+    def of(cls, prior: Any, names: Array | None, n_features: int, positive: bool = False) -> Self:
+        if not isinstance(prior, Mapping):
+            every = np.arange(n_features)
+            checked = _checked(prior, "The prior", n_features, positive)
+            return cls([Belief(None, checked, every, every)], n_features)
+        matches, unnamed = assign_columns(list(prior), names, n_features)
+        items = []
+        for (key, stated), (matched, kept) in zip(prior.items(), matches, strict=True):
+            checked = _checked(stated, f"The prior for {key!r}", len(matched), positive)
+            items.append(Belief(key, checked, matched[kept], kept))
+        if len(unnamed):
+            rest = Gaussian(lower=0 if positive else None)
+            items.append(Belief(None, rest, unnamed, np.arange(len(unnamed))))
+        return cls(items, n_features, by_key=True)
+
+    @property
+    def autoscaled(self) -> bool:
+        return any(belief.prior.autoscale for belief in self.items)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether no prior has a kink or a bound."""
+        priors = (belief.prior for belief in self.items)
+        return not any(p.kink or p.lower is not None or p.upper is not None for p in priors)
+
+    @property
+    def flat(self) -> bool:
+        return all(isinstance(belief.prior, Flat) for belief in self.items)
+
+    def leader(self, stated: "Beliefs") -> Prior | None:
+        """The prior whose scale stands for all: the only one, or the first that was tuned."""
+        if not self.by_key:
+            return self.items[0].prior
+        pairs = zip(self.items, stated.items, strict=True)
+        return next((belief.prior for belief, given in pairs if given.tuned), None)
+
+    def with_variance(self, variance: Array) -> Self:
+        """Record the columns' variances; a constant column counts as having unit spread."""
+        return replace(self, spread=np.sqrt(np.where(variance > 0, variance, 1)))
+
+    def filled(self, fill: Callable[[Prior], Prior]) -> Self:
+        """Apply `fill` to each prior that takes its scale from the estimator."""
+        items = [b._replace(prior=fill(b.prior)) if b.tuned else b for b in self.items]
+        return replace(self, items=items)
+
+    def at_scale(self, scale: float) -> Self:
+        return self.filled(lambda prior: prior._with(scale=scale))
+
+    def at_alpha(self, alpha: float, variance: float, weight: float) -> Self:
+        return self.filled(lambda prior: prior._at_alpha(alpha, variance, weight))
+
+    def stated(self) -> Any:
+        """The priors in the form in which they were given."""
+        if self.by_key:
+            return {belief.key: belief.prior for belief in self.items if belief.key is not None}
+        return self.items[0].prior
+
+    def scales(self, belief: Belief) -> Array:
+        """The scale of each of a belief's coefficients, in their own units."""
+        scale = np.full(len(belief.columns), belief.values("scale"))
+        if belief.prior.autoscale:
+            assert self.spread is not None
+            scale /= self.spread[belief.columns]
+        return scale
+
+    def normaliser(self) -> float:
+        """The log-density at the means, leaving out flat priors and the mass that bounds remove."""
+        total = 0.0
+        for belief in self.items:
+            scale = self.scales(belief)
+            scale = scale[scale < np.inf]
+            total += float(len(scale) * belief.prior.log_density(ZERO)[0] - np.log(scale).sum())
+        return total
+
+    def log_prior(self, intercept: bool, n_scores: int = 1) -> LogPrior:
+        """The arrays for `n_scores` runs of coefficients, each led by a flat intercept if asked."""
+        width = self.n_features + intercept
+        mean, kink, precision, lower, upper = arrays = np.zeros((5, width))
+        lower[:], upper[:] = -np.inf, np.inf
+        curved = []
+        for belief in self.items:
+            family, index, scale = belief.prior, belief.columns + intercept, self.scales(belief)
+            mean[index] = belief.values("mean")
+            if family.lower is not None or family.upper is not None:
+                lower[index] = belief.values("lower", -np.inf)
+                upper[index] = belief.values("upper", np.inf)
+            proper = scale < np.inf
+            index, scale = index[proper], scale[proper]
+            kink[index] = family.kink / scale
+            if family.quadratic:
+                precision[index] = family.curvature(ZERO) / scale**2
+            else:
+                every = (index + width * np.arange(n_scores)[:, None]).ravel()
+                curved.append(Curved(family, every, np.tile(scale, n_scores)))
+        if n_scores > 1:
+            mean, kink, precision, lower, upper = np.tile(arrays, n_scores)
+        return LogPrior(mean, kink, precision, lower, upper, curved)
+
+
+def _checked(prior: Any, subject: str, length: int, positive: bool) -> Prior:
+    """A copy of the prior, after refusing any parameter that makes no sense."""
+    if isinstance(prior, str) and prior in BY_NAME:
+        return BY_NAME[prior](lower=0 if positive else None)
+    if not isinstance(prior, Prior):
+        raise ValueError(
+            f"{subject} must be 'gaussian', 'laplace', 'flat', an instance of a class from "
+            f"mapreg.priors, or a dict of these by column; got {prior!r}."
+        )
+    prior._check()
+    learned = isinstance(prior.scale, str) and prior.scale == "evidence"
+    mean = _numbers(prior.mean, np.nan, "mean", subject, length)
+    scale = _numbers(None if learned else prior.scale, 1, "scale", subject, length)
+    lower = _numbers(prior.lower, -np.inf, "lower", subject, length)
+    upper = _numbers(prior.upper, np.inf, "upper", subject, length)
+    if not np.isfinite(mean).all():
+        raise ValueError(f"{subject} needs a finite mean; got {prior.mean!r}.")
+    if not (scale > 0).all():
+        raise ValueError(f"{subject} needs a positive scale; got {prior.scale!r}.")
+    if positive:
+        lower = np.maximum(lower, 0)
+    if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+        raise ValueError(
+            f"{subject} has crossed bounds: lower={lower.tolist()} must not exceed "
+            f"upper={upper.tolist()}" + (" (positive=True sets lower to 0)." if positive else ".")
+        )
+    return prior._with(lower=lower if lower.ndim else float(lower)) if positive else prior._with()
+
+
+def _numbers(value: Any, default: float, name: str, subject: str, length: int) -> Array:
+    try:
+        values = np.asarray(default if value is None else value, dtype=float)
+    except (TypeError, ValueError):
+        options = "a number, an array, 'evidence' or None" if name == "scale" else "numeric"
+        raise ValueError(f"{subject} has {name}={value!r}, which must be {options}.") from None
+    if values.shape not in ((), (length,)):
+        raise ValueError(
+            f"{subject} has a {name} of shape {values.shape}, but covers {length} columns. "
+            f"Give one number, or an array of length {length}."
+        )
+    return values

@@ -1,0 +1,146 @@
+"""The log-prior of a vector of coefficients, as arrays with one entry for each."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mapreg._priors.base import Prior
+from mapreg._typing import Array
+
+
+class Curved(NamedTuple):
+    """Coefficients under a family whose curvature varies, and so must be asked each time."""
+
+    family: Prior
+    index: Array
+    scale: Array
+
+
+@dataclass(frozen=True)
+class LogPrior:
+    """-kink * abs(d) - precision * d**2 / 2 + the `curved` parts, where d = theta - mean.
+
+    It is zero at the mean. All of it is multiplied by `strength`, which `kink` and `precision`
+    already hold.
+    """
+
+    mean: Array
+    kink: Array
+    precision: Array
+    lower: Array
+    upper: Array
+    curved: list[Curved] = field(default_factory=list)
+    strength: float = 1.0
+
+    @cached_property
+    def kinked(self) -> bool:
+        return bool(self.kink.any())
+
+    @cached_property
+    def bounded(self) -> bool:
+        return bool(self.lower.max() > -np.inf or self.upper.min() < np.inf)
+
+    @cached_property
+    def off_centre(self) -> bool:
+        return bool(self.mean.any())
+
+    @property
+    def smooth(self) -> bool:
+        return not (self.kinked or self.bounded)
+
+    @property
+    def concave(self) -> bool:
+        return all(part.family.concave for part in self.curved)
+
+    @cached_property
+    def flat(self) -> Array:
+        """The coefficients that nothing pulls back, however far they go."""
+        flat: Array = (self.kink == 0) & (self.precision == 0)
+        for part in self.curved:
+            flat[part.index] = False
+        return flat
+
+    def value(self, theta: Array) -> float:
+        away = theta - self.mean
+        value = -0.5 * float((self.precision * away) @ away)
+        if self.kinked:
+            value -= float(self.kink @ abs(away))
+        for family, index, scale in self.curved:
+            z = away[index] / scale
+            smooth = family.log_density(z) + family.kink * abs(z) - family.log_density(0 * z)
+            value += self.strength * float(smooth.sum())
+        return value
+
+    def gradient(self, theta: Array) -> Array:
+        """The gradient without the kinks."""
+        away = theta - self.mean
+        gradient: Array = -self.precision * away
+        for family, index, scale in self.curved:
+            gradient[index] = self.strength * family.gradient(away[index] / scale) / scale
+        return gradient
+
+    def curvature(self, theta: Array) -> Array:
+        curvature = self.precision.copy() if self.curved else self.precision
+        for family, index, scale in self.curved:
+            z = (theta[index] - self.mean[index]) / scale
+            curvature[index] = self.strength * family.curvature(z) / scale**2
+        return curvature
+
+    def clip(self, theta: Array) -> Array:
+        return np.minimum(np.maximum(theta, self.lower), self.upper) if self.bounded else theta
+
+    def proximal(self, theta: Array, step: Array | float) -> Array:
+        """Move towards each kink by `step` times its rate, stop there, and keep the bounds."""
+        if self.kinked:
+            away, reach = theta - self.mean if self.off_centre else theta, step * self.kink
+            theta = away - np.minimum(np.maximum(away, -reach), reach)
+            if self.off_centre:
+                theta += self.mean
+        return self.clip(theta)
+
+    def pinned(self, theta: Array) -> Array:
+        """The coefficients that sit on a kink or a bound."""
+        pinned: Array = (theta == self.mean) & (self.kink > 0)
+        if self.bounded:
+            pinned |= (theta == self.lower) | (theta == self.upper)
+        return pinned
+
+    def slope(self, theta: Array, gradient: Array) -> Array:
+        """The steepest slope open to each coefficient, given the rest's `gradient`.
+
+        It is zero throughout at a maximum, and only there.
+        """
+        side = np.sign(theta - self.mean)
+        held = np.minimum(np.maximum(gradient, -self.kink), self.kink)
+        slope: Array = gradient - np.where(side, side * self.kink, held)
+        if self.bounded:
+            slope[np.where(slope > 0, theta == self.upper, theta == self.lower)] = 0
+        return slope
+
+    def restricted(self, index: Array) -> Self:
+        """The log-prior of the coefficients at these sorted places."""
+        curved = []
+        for family, own, scale in self.curved:
+            kept = np.isin(own, index)
+            curved.append(Curved(family, np.searchsorted(index, own[kept]), scale[kept]))
+        arrays = self.mean, self.kink, self.precision, self.lower, self.upper
+        return type(self)(*(array[index] for array in arrays), curved, self.strength)  # type: ignore[arg-type, call-arg]
+
+    def times(self, factor: float) -> Self:
+        return replace(
+            self,
+            kink=self.kink * factor,
+            precision=self.precision * factor,
+            strength=self.strength * factor,
+        )
+
+    def concave_stand_in(self) -> Self:
+        """The same, with a Gaussian of equal scale in place of each prior that is not concave."""
+        precision = self.precision.copy()
+        for family, index, scale in self.curved:
+            if not family.concave:
+                precision[index] = self.strength / scale**2
+        curved = [part for part in self.curved if part.family.concave]
+        return replace(self, precision=precision, curved=curved)
