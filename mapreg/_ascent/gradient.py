@@ -69,7 +69,7 @@ def _smooth_value(objective: LogPosterior, point: Point) -> float:
 def textbook_steps(
     objective: LogPosterior, start: Array | None, rate: float, tol: float
 ) -> Iterator[Step]:
-    """`theta += rate * gradient` on the raw columns, then the proximal step for kinks and bounds."""
+    """`theta += rate * gradient` on the raw columns, then the proximal step."""
     term, prior = objective
     origin, rate_given = term.origin, rate
     rate /= prior.strength  # the objective is the log-posterior times this

@@ -20,6 +20,14 @@ def number(value: Any, name: str, *, zero: bool = False, infinite: bool = False)
     return float(value)
 
 
+def scale_or_evidence(value: Any) -> float | str:
+    if isinstance(value, str):
+        if value != "evidence":
+            raise ValueError(f"prior_scale must be a positive number or 'evidence'; got {value!r}.")
+        return value
+    return number(value, "prior_scale", infinite=True)
+
+
 def whole_number(value: Any, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < 1:
         raise ValueError(f"{name} must be a whole number of at least 1; got {value!r}.")

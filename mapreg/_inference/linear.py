@@ -22,7 +22,7 @@ QR_BUDGET = 60.0  # seconds; past this, an ill-conditioned fit makes do with the
 class Strength(NamedTuple):
     """How strong the estimator's own prior is: one of `prior_scale` and `alpha` is None."""
 
-    prior_scale: float | None
+    prior_scale: float | str | None
     alpha: float | None
     noise_scale: float | None
 

@@ -29,9 +29,10 @@ def logistic_term(
 
 
 def fit_logistic(
-    term: Term, beliefs: Beliefs, settings: Settings, start: Array | None = None
+    term: Term, stated: Beliefs, scale: float | str, settings: Settings, start: Array | None = None
 ) -> Mode:
-    """Find the mode under beliefs whose scales are filled in, from raw coefficients if given."""
+    """Find the mode, from the raw coefficients `start` if they are given."""
+    beliefs = stated.at_scale(scale)
     n_scores, origin = term.shape[0], term.origin
     prior = beliefs.log_prior(origin.intercept, n_scores)
     unanchored = (prior.flat & np.isinf(prior.lower) & np.isinf(prior.upper))[: term.shape[1]]

@@ -1,6 +1,6 @@
 """What a fit hands to its estimator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from mapreg._ascent import Status
 from mapreg._objective.log_posterior import LogPosterior
@@ -20,3 +20,4 @@ class Mode:
     beliefs: Beliefs  # with every scale filled in
     objective: LogPosterior
     point: Point
+    log_evidence: float | None = field(default=None, kw_only=True)  # if a scale was learned

@@ -21,7 +21,7 @@ class QuadraticTerm(Term):
         value = float((self.slope + gradient) @ theta) / 2 - self.null_loss
         return Point(theta, min(value, 0.0), lambda: gradient)
 
-    def curvature(self, point: Point) -> Curvature:
+    def curvature(self, point: Point, exact: bool = False) -> Curvature:
         return self._curvature
 
 

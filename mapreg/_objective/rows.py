@@ -16,6 +16,7 @@ from mapreg._typing import Array
 CHUNK = 2**14  # scores at a time, so that the likelihood's temporaries stay in the cache
 SAMPLE_ROWS = 100  # for each coefficient; the sample's curvature is then within about 20%
 STALE = 0.02  # the drift in any score, and so the relative change in curvature, that is let pass
+UNSEEN = 1e-3  # the same, where the curvature will be reported
 
 
 class RowsPoint(Point):
@@ -99,13 +100,13 @@ class RowsTerm(Term):
 
         return Line(at, reach)
 
-    def curvature(self, point: Point, fresh: bool = False) -> Curvature:
+    def curvature(self, point: Point, exact: bool = False) -> Curvature:
         assert isinstance(point, RowsPoint)
         last = self._curvature
         if last is not None and (self.quadratic or point.drift == 0):
             return last
         dear = last is not None and last.explicit and last.factor_seconds > 10 * cost.NEGLIGIBLE
-        if last is not None and dear and point.drift < STALE and not fresh:
+        if last is not None and dear and point.drift < (UNSEEN if exact else STALE):
             last.error = point.drift
             return last
         explicit, last, self._curvature = last is not None and last.explicit, None, None

@@ -89,7 +89,8 @@ class Term(ABC):
     def at(self, theta: Array) -> Point: ...
 
     @abstractmethod
-    def curvature(self, point: Point) -> Curvature: ...
+    def curvature(self, point: Point, exact: bool = False) -> Curvature:
+        """The curvature here; unless `exact`, a dear one from nearby may stand in for it."""
 
     def line(self, point: Point, target: Array) -> Line:
         return Line(lambda length: self.at(between(point.theta, target, length)), 0.0)

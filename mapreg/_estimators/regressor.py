@@ -1,0 +1,160 @@
+"""What every linear regression does: check the data, fit each target, publish."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+
+from mapreg._ascent import Settings
+from mapreg._estimators.base import LinearModel, converged
+from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
+from mapreg._estimators.parameters import ascent_settings, number
+from mapreg._inference.linear import LinearMode, Strength, fit_linear
+from mapreg._inference.linear_data import LinearData
+from mapreg._priors.beliefs import Beliefs
+from mapreg._typing import Array
+
+
+class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
+    """A linear regression whose subclass says what the prior is and how strong."""
+
+    _keeps_target_axis = False  # whether a y of one column gives a `coef_` of one row
+
+    def _prior(self) -> Any:
+        raise NotImplementedError
+
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        raise NotImplementedError
+
+    def _settings(self) -> Settings:
+        return ascent_settings(self)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the coefficients that maximise the log-posterior.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns, in any units.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets. Each is fitted on its own.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        settings = self._settings()
+        with self._draft() as draft:
+            X = features(draft, X, reset=True)
+            n_rows, n_features = np.shape(X)
+            y, weights = real_targets(self, y, n_rows), row_weights(sample_weight, n_rows)
+            targets = y.reshape(n_rows, -1)
+            beliefs, strengths = draft._beliefs(self._prior()), self._strengths(targets.shape[1])
+            with finite_features(draft, X):
+                flat = strengths[0].alpha == 0 or beliefs.flat
+                data = LinearData.of(X, targets, weights, self.fit_intercept, flat, beliefs.smooth)
+                starts = self._warm_start(len(strengths), n_features)
+                draft._fit_data(data, beliefs, strengths, settings, starts, y.ndim)
+        return self
+
+    def _fit_data(
+        self,
+        data: LinearData,
+        beliefs: Beliefs,
+        strengths: list[Strength],
+        settings: Settings,
+        starts: Array | None,
+        y_ndim: int,
+    ) -> None:
+        if beliefs.autoscaled:
+            beliefs = beliefs.with_variance(data.variances())
+        modes = [
+            fit_linear(data, k, beliefs, strength, settings, None if starts is None else starts[k])
+            for k, strength in enumerate(strengths)
+        ]
+        self._publish_coefficients(modes, y_ndim)
+        self._publish(data, modes, beliefs, strengths)
+
+    def _publish_coefficients(self, modes: list[LinearMode], y_ndim: int) -> None:
+        raw = np.concatenate([mode.raw for mode in modes])
+        coef = np.ascontiguousarray(raw[:, int(self.fit_intercept) :])
+        keeps_axis = len(modes) > 1 or (y_ndim == 2 and self._keeps_target_axis)
+        self.coef_ = coef if keeps_axis else coef[0]
+        self.intercept_ = 0.0
+        if self.fit_intercept:
+            self.intercept_ = raw[:, 0].copy() if y_ndim == 2 else raw[0, 0]
+        self.n_iter_ = max(len(mode.history) for mode in modes)
+        self.converged_ = converged([mode.status for mode in modes])
+
+    def _publish(
+        self, data: LinearData, modes: list[LinearMode], stated: Beliefs, strengths: list[Strength]
+    ) -> None:
+        """Set the attributes that describe the posterior."""
+        if any(mode.noise_matters and not mode.noise_known for mode in modes):
+            warnings.warn(
+                "The noise cannot be estimated, because the fit leaves no degrees of freedom "
+                f"(the rows' weights sum to {data.weight:g}), yet the coefficients depend on it. "
+                "Give noise_scale, or state the prior's strength as alpha.",
+                UserWarning,
+                stacklevel=4,
+            )
+        histories = [
+            np.append(m.history, np.full(self.n_iter_ - len(m.history), m.history[-1]))
+            for m in modes
+        ]
+        self.history_ = sum(histories[1:], histories[0])
+        self.log_posterior_ = float(self.history_[-1])
+        self.log_likelihood_ = sum(mode.log_likelihood for mode in modes)
+        if modes[0].log_evidence is not None:
+            self.log_evidence_ = sum(mode.log_evidence or 0.0 for mode in modes)
+        noises = [m.variance**0.5 if m.noise_known or m.noise_matters else np.nan for m in modes]
+        self.noise_scale_ = by_target(noises)
+        priors = [mode.beliefs.stated() for mode in modes]
+        self.prior_ = priors if len(modes) > 1 else priors[0]
+        leaders = [mode.beliefs.leader(stated) for mode in modes]
+        self.prior_scale_ = by_target([np.nan if p is None else p.scale for p in leaders])
+        alphas = []
+        for leader, mode, strength in zip(leaders, modes, strengths, strict=True):
+            if strength.alpha is not None and any(belief.tuned for belief in stated.items):
+                alphas.append(strength.alpha)
+            else:
+                alphas.append(
+                    np.nan if leader is None else leader._alpha(mode.variance, data.weight)
+                )
+        self.alpha_ = by_target(alphas)
+        if stated.flat or strengths[0].alpha == 0:
+            self.rank_ = modes[0].rank
+
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions at the posterior mode.
+        """
+        return self._scores(X)
+
+
+def by_target(values: list[Any]) -> Any:
+    """One target's value as it is, and several in an array."""
+    stacked = np.array(values, dtype=float)
+    return stacked if len(values) > 1 else stacked[0] if stacked.ndim > 1 else float(stacked[0])
+
+
+def alphas_for(alpha: Any, n_targets: int) -> list[float]:
+    """Check an alpha that is one number, or one for each target."""
+    values = np.ravel(alpha).tolist()
+    if len(values) not in (1, n_targets):
+        raise ValueError(f"alpha has {len(values)} values, but y has {n_targets} targets.")
+    return [number(value, "alpha", zero=True) for value in values] * (n_targets // len(values))
