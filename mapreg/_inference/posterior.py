@@ -1,0 +1,92 @@
+"""The posterior that a fitted model keeps."""
+
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+from sklearn.utils import check_random_state
+
+from mapreg._inference.marginals import Marginals, Record
+from mapreg._objective.term import Origin
+from mapreg._typing import Array
+
+
+class Posterior:
+    """The distribution of a fitted model's coefficients: its `posterior_`.
+
+    It holds the likelihood's curvature and the priors, and works out the rest when first asked.
+    The intercept comes first, then the columns; several classes or targets follow one another.
+
+    Attributes
+    ----------
+    names : list of str
+        The name of each coefficient, led by its class or target where there are several.
+    mean : ndarray of shape (n_coefficients,)
+        The posterior mean. It is the fitted mode under Gaussian and flat priors without bounds.
+    covariance : ndarray of shape (n_coefficients, n_coefficients)
+        The posterior covariance, with the noise held at its estimate.
+    """
+
+    def __init__(self, records: list[Record], columns: Array | None, groups: list[Any]) -> None:
+        self._records = records  # one for each target, or one for a classifier
+        self._columns = columns  # the names of X's columns, if it had any
+        self._groups = groups  # the label of each run of coefficients; empty if there is one run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("_records", "_columns", "_groups")}
+
+    def __repr__(self) -> str:
+        return f"<Posterior of {len(self.names)} coefficients>"
+
+    @property
+    def names(self) -> list[str]:
+        """The name of each coefficient."""
+        intercept, shift, _ = self._records[0]["origin"]
+        columns = [f"x{j}" for j in range(len(shift))] if self._columns is None else self._columns
+        names = ["intercept"] * bool(intercept) + [str(name) for name in columns]
+        return [f"{group}: {name}" for group in self._groups for name in names] or names
+
+    @cached_property
+    def _parts(self) -> list[Marginals]:
+        names, size = self.names, self._records[0]["raw"].size
+        return [
+            Marginals(record, names[k * size : (k + 1) * size])
+            for k, record in enumerate(self._records)
+        ]
+
+    @property
+    def mean(self) -> Array:
+        """The posterior mean."""
+        return np.concatenate([part.mean for part in self._parts])
+
+    @cached_property
+    def covariance(self) -> Array:
+        """The posterior covariance."""
+        return np.asarray(block_diag(*(part.raw_root.T @ part.raw_root for part in self._parts)))
+
+    def sample(self, n: int = 1, random_state: Any = None) -> Array:
+        """Draw coefficients. The draws respect the priors' bounds.
+
+        Parameters
+        ----------
+        n : int, default=1
+            The number of draws.
+        random_state : int, RandomState, Generator or None, default=None
+            The seed.
+
+        Returns
+        -------
+        ndarray of shape (n, n_coefficients)
+            Draws in the order of `names`, with the noise held at its estimate.
+        """
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
+            raise ValueError(f"n must be a whole number that is not negative; got {n!r}.")
+        if not isinstance(random_state, np.random.Generator):
+            random_state = check_random_state(random_state)
+        return np.hstack([part.raw(part.draws(n, random_state)) for part in self._parts])
+
+    def _gaussians(self) -> list[tuple[Origin, Array, Array]]:
+        """For each target, an origin and the mean and precision in its coordinates."""
+        return [part.gaussian() for part in self._parts]

@@ -1,0 +1,112 @@
+"""Expectation propagation: a Gaussian in place of each prior that is not one.
+
+Each stand-in, or site, is tuned until the Gaussian posterior has the mean and variance that the
+true prior would give that coefficient. Only the likelihood's curvature is needed, not the rows.
+"""
+
+import warnings
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from mapreg._inference.tilted import Factors, Tilted
+from mapreg._linalg.curvature import Curvature
+from mapreg._linalg.factors import Cholesky, invert_upper
+from mapreg._typing import Array
+
+TOL = 1e-5  # the mismatch of moments, in standard deviations, at which to stop
+TOLERABLE = 0.05  # the same, above which running out of sweeps deserves a warning
+MAX_SWEEPS = 200
+
+
+class LocalLikelihood(NamedTuple):
+    """A log-likelihood to second order about `theta`, times the noise's `variance`.
+
+    `squares` and `weight` are the residuals' at `theta`; `weight` is infinite if the noise is known.
+    """
+
+    theta: Array
+    gradient: Array
+    curvature: Curvature
+    variance: float
+    squares: float
+    weight: float
+
+
+class Propagated(NamedTuple):
+    """A Gaussian posterior, whose covariance is `root @ root.T`, and the exact marginals' forms."""
+
+    mean: Array
+    root: Array
+    precision: Array  # the diagonal that the priors add to the likelihood's
+    variance: float
+    freedom: float  # left to the noise
+    marginals: list[Tilted]
+
+
+def covariance_root(curvature: Curvature, ridge: Array) -> Array:
+    """A root of the inverse of curvature + diag(ridge), in which an infinite ridge gives zeros."""
+    free = np.flatnonzero(ridge < np.inf)
+    if len(free) < len(ridge):
+        root = np.zeros((len(ridge), len(free)))
+        if len(free):
+            root[free] = covariance_root(curvature.restricted(free), ridge[free])
+        return root
+    with suppress(np.linalg.LinAlgError):
+        factor = Cholesky(curvature.matrix, ridge)
+        if factor.reciprocal_condition > 1e-6:
+            return factor.inverse_root
+    scale = (curvature.diagonal + ridge) ** -0.5
+    stacked = np.vstack([curvature.root(), np.diag(np.sqrt(ridge))]) * scale
+    return np.asarray(invert_upper(np.linalg.qr(stacked, mode="r")) * scale[:, None])
+
+
+def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Factors]) -> Propagated:
+    """Refine the sites of `factors`, from these precisions and a posterior centred on the mode.
+
+    A noise that is not known moves with them, to the variance at which the evidence peaks.
+    """
+    theta, gradient, curvature, variance, squares, weight = likelihood
+    precision, slope = precision.copy(), -gradient / variance  # the sites, about theta
+    free, damping, last = precision < np.inf, 0.7, np.inf
+    for _ in range(MAX_SWEEPS):
+        root = covariance_root(curvature, precision * variance) * variance**0.5
+        step = root @ ((gradient / variance + slope) @ root)
+        width = np.sqrt(np.einsum("ij,ij->i", root, root))
+        freedom = weight - float((1 - precision[free] * width[free] ** 2).sum())
+        marginals, changes, mismatch = [], [], 0.0
+        for own in factors:
+            at, sd, site = step[own.index], width[own.index], precision[own.index]
+            cavity = np.maximum(sd**-2 - site, 0)
+            lean = site * at - slope[own.index]
+            tilted = Tilted(own, theta[own.index] + at, lean, cavity, sd)
+            # A heavy tail can ask for a negative precision; then only the mean is matched.
+            wanted = np.maximum(tilted.width**-2 - cavity, 0)
+            pull = (cavity + wanted) * tilted.offset - lean + wanted * at
+            errors = np.maximum(abs(tilted.offset) / sd, abs(wanted - site) * sd**2 / 2)
+            mismatch = max(mismatch, float(errors.max()))
+            marginals.append(tilted)
+            changes.append((own.index, wanted - site, pull - slope[own.index]))
+        found = Propagated(theta + step, root, precision.copy(), variance, freedom, marginals)
+        if 1 <= freedom < np.inf:
+            residual = squares - step @ (2 * gradient - curvature.times(step))
+            ratio = max(residual / freedom / variance, 0.1)
+            mismatch, variance = max(mismatch, abs(ratio - 1) / 2), variance * ratio**damping
+        if mismatch < TOL:
+            break
+        # All sites move at once, which overshoots where columns are alike.
+        damping = max(damping * 0.7, 0.05) if mismatch > last else min(damping * 1.1, 0.9)
+        last = mismatch
+        for index, precision_change, slope_change in changes:
+            precision[index] += damping * precision_change
+            slope[index] += damping * slope_change
+    if not mismatch < TOLERABLE:
+        warnings.warn(
+            "Expectation propagation did not settle, so the posterior is only rough. It may have "
+            "several modes: drop near-duplicate columns, or use a prior with lighter tails.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return found

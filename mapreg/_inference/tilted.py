@@ -1,0 +1,106 @@
+"""One coefficient's true prior times a Gaussian that stands for everything else."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from mapreg._priors.base import Prior
+from mapreg._typing import Array
+
+_STEPS = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 36])
+LADDER = np.concatenate([-_STEPS[::-1], [0], _STEPS])  # panels' edges, in widths from a centre
+TAILS = np.outer([-1, 1], 4.0 ** np.arange(3, 11)).ravel()  # the same, for a prior's far tails
+NODES, WEIGHTS = np.polynomial.legendre.leggauss(5)
+FAINTEST = 1e-12  # a Gaussian factor a million scales wide keeps a Cauchy's variance finite
+SLICES = 64  # of each panel, in a table of quantiles
+
+
+class Factors(NamedTuple):
+    """The priors of some coefficients of one family. Each array has an entry for each."""
+
+    family: Prior
+    index: Array
+    mean: Array
+    scale: Array
+    lower: Array
+    upper: Array
+
+
+class Tilted:
+    """Densities prior(x) * exp(slope * d - precision * d**2 / 2), where d = x - centre.
+
+    They are integrated by panels that crowd round the prior's peak, the Gaussian's, and the
+    product's own, so any family works, with a kink, bounds or two modes. `width` is a first
+    guess of the standard deviation.
+    """
+
+    def __init__(
+        self, factors: Factors, centre: Array, slope: Array, precision: Array, width: Array
+    ) -> None:
+        self.factors, self.centre, self.slope = factors, centre, slope
+        self.precision = np.maximum(
+            precision, FAINTEST / np.minimum(factors.scale, 1e6 * width) ** 2
+        )
+        self.offset, self.width = np.zeros_like(centre), width
+        for _ in range(20):
+            offset, width = self._moments()
+            resolved = (abs(offset - self.offset) < 2 * width) & (
+                abs(np.log(width / self.width)) < 1
+            )
+            self.offset, self.width = offset, width
+            if resolved.all():
+                break
+
+    def _log_density(self, away: Array, rows: slice) -> Array:
+        """At distances from the centre, which have a row for each of these coefficients."""
+        family, _, mean, scale, *_ = self.factors
+        z = ((self.centre - mean)[rows, None] + away) / scale[rows, None]
+        prior = family.log_density(z.ravel()).reshape(z.shape)
+        gaussian = away * (self.slope[rows, None] - self.precision[rows, None] / 2 * away)
+        return np.asarray(np.where(np.isinf(scale[rows, None]), 0, prior) + gaussian)
+
+    def _edges(self) -> Array:
+        _, _, mean, scale, lower, upper = self.factors
+        ladders = [
+            (self.offset, self.width, LADDER),
+            (self.slope / self.precision, self.precision**-0.5, LADDER),
+            (mean - self.centre, np.where(np.isinf(scale), 0, scale), np.append(LADDER, TAILS)),
+        ]
+        edges = np.hstack([at[:, None] + np.outer(width, steps) for at, width, steps in ladders])
+        edges.sort(axis=1)
+        return np.asarray(
+            edges.clip((lower - self.centre)[:, None], (upper - self.centre)[:, None])
+        )
+
+    def _moments(self) -> tuple[Array, Array]:
+        self.edges = self._edges()
+        half = np.diff(self.edges)[:, :, None] / 2
+        away = (self.edges[:, :-1, None] + half * (NODES + 1)).reshape(len(half), -1)
+        mass = (half * WEIGHTS).reshape(away.shape)
+        log_density = np.where(mass > 0, self._log_density(away, slice(None)), -np.inf)
+        mass *= np.exp(log_density - log_density.max(axis=1, keepdims=True))
+        mass /= mass.sum(axis=1, keepdims=True)
+        offset = (mass * away).sum(axis=1)
+        width = np.sqrt((mass * (away - offset[:, None]) ** 2).sum(axis=1))
+        # A peak that falls on one node is narrower than its panel, but by how much is unknown.
+        heaviest = half[np.arange(len(half)), mass.argmax(axis=1) // len(NODES), 0]
+        return offset, np.maximum(width, heaviest / 20)
+
+    def quantiles(self, normal: Array) -> Array:
+        """The values that are as far into each density as `normal` is into a standard normal.
+
+        `normal` has a column for each coefficient.
+        """
+        values = np.empty_like(normal)
+        for j, edges in enumerate(self.edges):
+            edges = np.unique(edges)
+            cuts = np.append(np.linspace(edges[:-1], edges[1:], SLICES, False).T, edges[-1])
+            log_density = self._log_density((cuts[1:] + cuts[:-1])[None] / 2, slice(j, j + 1))[0]
+            mass = np.diff(cuts) * np.exp(log_density - log_density.max())
+            mass /= mass.sum()
+            # Each tail is summed from its own end, where it keeps its digits.
+            below, above = np.append(0, mass.cumsum()), np.append(mass[::-1].cumsum()[::-1], 0)
+            depth = ndtri(np.minimum(below, above).clip(1e-300)) * np.where(below < above, 1, -1)
+            values[:, j] = np.interp(normal[:, j], depth, cuts)
+        return np.asarray((values + self.centre).clip(self.factors.lower, self.factors.upper))
