@@ -1,0 +1,97 @@
+"""The conventions of scikit-learn that all its linear models share."""
+
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn import get_config
+
+from mapreg._ascent import Settings
+from mapreg._ascent.loop import TOL
+from mapreg._ascent.natural import MAX_ITER
+from mapreg._estimators.base import LinearModel
+from mapreg._estimators.frames import is_frame
+from mapreg._estimators.parameters import number, option, whole_number
+from mapreg._estimators.regressor import Regressor
+from mapreg._typing import Array
+
+BOOLEAN = True, False
+FOLLOW_X = "coef_", "intercept_", "singular_", "dual_gap_"  # the attributes that take X's dtype
+
+
+class DropIn(LinearModel):
+    """Reads `tol` and `max_iter` so that scikit-learn's defaults cost nothing; keeps float32."""
+
+    _options: ClassVar[dict[str, Collection[Any]]] = {}  # the parameters that are one of a few
+    _default_max_iter: ClassVar[int] = 0
+    positive = warm_start = False
+    tol: float
+
+    def _settings(self) -> Settings:
+        for name in "fit_intercept", "positive", "warm_start":
+            option(getattr(self, name), name, BOOLEAN)
+        for name, options in self._options.items():
+            option(getattr(self, name), name, options)
+        given = getattr(self, "max_iter", None)
+        limit = MAX_ITER if given is None else whole_number(given, "max_iter")
+        return Settings(
+            max_iter=limit if limit < self._default_max_iter else max(limit, MAX_ITER),
+            tol=min(max(number(self.tol, "tol", zero=True), 1e-24), TOL),
+        )
+
+    def _take_dtype_of(self, X: Any) -> Self:
+        if is_single(X):
+            for name in FOLLOW_X:
+                if isinstance(value := vars(self).get(name), np.ndarray | np.floating):
+                    setattr(self, name, value.astype(np.float32))
+        return self
+
+    def _scores(self, X: Any) -> Array:
+        score = super()._scores(X)
+        return score.astype(self.coef_.dtype, copy=False) if is_single(X) else score
+
+
+class DropInRegressor(DropIn, Regressor):
+    """A `Regressor` whose attributes take X's dtype."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the coefficients that minimise the objective.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns, in any units.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets. Each is fitted on its own.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        return super().fit(X, y, sample_weight)._take_dtype_of(X)
+
+
+def is_single(X: Any) -> bool:
+    """Whether X is float32 throughout."""
+    if is_frame(X):
+        return all(str(dtype).lower() == "float32" for dtype in X.dtypes)
+    return bool(getattr(X, "dtype", None) == np.float32)
+
+
+def compressed(coef: Any) -> Any:
+    """Return the coefficients as CSR, in the interface that scikit-learn is set to use."""
+    as_array = get_config().get("sparse_interface") == "sparray"
+    layout = sparse.csr_array if as_array else sparse.csr_matrix
+    return layout(coef if sparse.issparse(coef) else np.atleast_2d(coef))
+
+
+def share(value: Any, name: str) -> float:
+    """Check a number between 0 and 1."""
+    if number(value, name, zero=True) > 1:
+        raise ValueError(f"{name} must be between 0 and 1; got {value!r}.")
+    return float(value)

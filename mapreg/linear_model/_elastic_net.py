@@ -1,0 +1,274 @@
+"""Least squares with an L1 penalty, alone or beside an L2 one."""
+
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metadata_routing import UNUSED
+from sklearn.utils.validation import check_is_fitted
+
+from mapreg._estimators.base import converged
+from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
+from mapreg._estimators.parameters import number, whole_number
+from mapreg._estimators.regressor import alphas_for
+from mapreg._inference.diagnostics import duality_gap, least_alpha_for_zeros
+from mapreg._inference.linear import LinearMode, Strength, fit_linear
+from mapreg._inference.linear_data import LinearData
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.families import GaussianLaplace
+from mapreg.linear_model._base import BOOLEAN, DropInRegressor, compressed, is_single, share
+
+
+class ElasticNet(DropInRegressor):
+    """Least squares with L1 and L2 penalties, as scikit-learn's class of this name has it.
+
+    It minimises ``||y - X w - b||^2 / (2 n) + alpha * l1_ratio * ||w||_1
+    + alpha * (1 - l1_ratio) * ||w||^2 / 2``.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The strength of the penalty. Zero gives least squares.
+    l1_ratio : float, default=0.5
+        The L1 penalty's share, between 0 and 1.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    precompute : bool or array, default=False
+        No effect.
+    max_iter : int, default=1000
+        The most iterations. Each is a natural step, of which a fit takes a few.
+    copy_X : bool, default=True
+        No effect: X is never changed.
+    tol : float, default=1e-4
+        No effect, unless it is under mapreg's own 1e-10.
+    warm_start : bool, default=False
+        Whether to start from the last fit.
+    positive : bool, default=False
+        Whether to keep every coefficient at or above zero.
+    random_state : int, RandomState or None, default=None
+        No effect.
+    selection : {"cyclic", "random"}, default="cyclic"
+        No effect.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_targets, n_features)
+        The coefficients, with exact zeros.
+    intercept_ : float or ndarray of shape (n_targets,)
+        The intercept.
+    dual_gap_ : float or ndarray of shape (n_targets,)
+        A bound on how far the objective is above its minimum.
+    n_iter_ : int or list of int
+        The number of iterations for each target.
+    converged_ : bool
+        Whether the fit reached the optimum. If not, `fit` also warns.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X had any.
+    """
+
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+    _options: ClassVar = {"copy_X": BOOLEAN, "selection": ("cyclic", "random")}
+    _default_max_iter = 1000
+    n_iter_: Any
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        l1_ratio: float = 0.5,
+        fit_intercept: bool = True,
+        precompute: bool | ArrayLike = False,
+        max_iter: int = 1000,
+        copy_X: bool = True,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.copy_X = copy_X
+        self.tol = tol
+        self.warm_start = warm_start
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Find the coefficients that minimise the objective.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns, in any units.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets. Each is fitted on its own.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+        check_input : bool, default=True
+            No effect: the input is always checked.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        return super().fit(X, y, sample_weight)
+
+    @property
+    def sparse_coef_(self) -> Any:
+        """`coef_` as a CSR matrix with a row for each target."""
+        check_is_fitted(self, "coef_")
+        return compressed(self.coef_)
+
+    @staticmethod
+    def path(
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        l1_ratio: float = 0.5,
+        eps: float = 1e-3,
+        n_alphas: int = 100,
+        alphas: int | ArrayLike | None = None,
+        precompute: Any = "auto",
+        Xy: ArrayLike | None = None,
+        copy_X: bool = True,
+        coef_init: ArrayLike | None = None,
+        verbose: int = False,
+        return_n_iter: bool = False,
+        positive: bool = False,
+        check_input: bool = True,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
+    ) -> tuple[Any, ...]:
+        """Fit at falling alphas and without an intercept, as scikit-learn's `enet_path` does.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns.
+        y : array of shape (n_samples,)
+            One target.
+        l1_ratio : float, default=0.5
+            The L1 penalty's share. The default is 0.5 for `Lasso` too, as in scikit-learn.
+        eps : float, default=1e-3
+            The last alpha of the automatic grid over its first, which makes every coefficient 0.
+        n_alphas : int, default=100
+            The length of the automatic grid, unless `alphas` gives it.
+        alphas : int or array, optional
+            The length of the automatic grid, or a grid.
+        precompute, Xy, copy_X, coef_init, verbose, check_input
+            No effect.
+        return_n_iter : bool, default=False
+            Whether to return the numbers of iterations too.
+        positive : bool, default=False
+            Whether to keep every coefficient at or above zero.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+        **params
+            `tol`, `max_iter`, `random_state` and `selection`, as for the class.
+
+        Returns
+        -------
+        alphas : ndarray of shape (n_alphas,)
+            The grid, in falling order.
+        coefs : ndarray of shape (n_features, n_alphas)
+            The coefficients at each alpha.
+        dual_gaps : ndarray of shape (n_alphas,)
+            The duality gap at each.
+        n_iters : list of int
+            The number of iterations at each, if `return_n_iter`.
+        """
+        model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, positive=positive, **params)
+        grid = n_alphas if alphas is None else alphas
+        return model._path(X, y, sample_weight, grid, number(eps, "eps"))[: 3 + return_n_iter]
+
+    def _path(self, X: Any, y: Any, sample_weight: Any, grid: Any, eps: float) -> tuple[Any, ...]:
+        settings, X = self._settings(), features(self, X, reset=True)
+        y, weights = real_targets(self, y, X.shape[0]), row_weights(sample_weight, X.shape[0])
+        if y.ndim > 1:
+            raise ValueError("path takes a y of one dimension. Call it once for each target.")
+        beliefs = self._beliefs(self._prior())
+        with finite_features(self, X):
+            data = LinearData.of(X, y[:, None], weights, False, False, beliefs.smooth)
+            if isinstance(grid, Integral):
+                if self.l1_ratio == 0:
+                    raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
+                first = least_alpha_for_zeros(data, self.positive) / self.l1_ratio
+                grid = first * np.geomspace(1, eps, whole_number(grid, "alphas"))
+            grid = sorted(alphas_for(grid, np.size(grid)), reverse=True)
+            fits, start = [], None
+            for alpha in grid:
+                mode = fit_linear(data, 0, beliefs, Strength(None, alpha, 1.0), settings, start)
+                start = mode.raw[0]
+                fits.append(
+                    (start, duality_gap(mode) / data.weight, len(mode.history), mode.status)
+                )
+        coefs, gaps, counts, statuses = map(list, zip(*fits, strict=True))
+        converged(statuses)
+        dtype = np.float32 if is_single(X) else float
+        return np.array(grid), np.array(coefs, dtype).T, np.array(gaps), counts
+
+    def _prior(self) -> Any:
+        l1_ratio = share(self.l1_ratio, "l1_ratio")
+        return "flat" if number(self.alpha, "alpha", zero=True) == 0 else GaussianLaplace(l1_ratio)
+
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        return [Strength(None, number(self.alpha, "alpha", zero=True), 1.0)] * n_targets
+
+    def _publish(
+        self, data: LinearData, modes: list[LinearMode], stated: Beliefs, strengths: list[Strength]
+    ) -> None:
+        counts = [len(mode.history) for mode in modes]
+        gaps = np.array([duality_gap(mode) for mode in modes]) / data.weight
+        self.n_iter_, self.dual_gap_ = (counts, gaps) if len(modes) > 1 else (counts[0], gaps[0])
+
+
+class Lasso(ElasticNet):
+    """Minimise ``||y - X w - b||^2 / (2 n) + alpha ||w||_1``, as scikit-learn's Lasso does.
+
+    Parameters
+    ----------
+    alpha, fit_intercept, precompute, copy_X, max_iter, tol, warm_start, positive, random_state, \
+selection
+        As for `ElasticNet`, whose attributes it also has.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        precompute: bool | ArrayLike = False,
+        copy_X: bool = True,
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        super().__init__(
+            alpha,
+            l1_ratio=1.0,
+            fit_intercept=fit_intercept,
+            precompute=precompute,
+            copy_X=copy_X,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            positive=positive,
+            random_state=random_state,
+            selection=selection,
+        )

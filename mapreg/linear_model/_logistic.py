@@ -1,0 +1,177 @@
+"""Logistic regression with L1 and L2 penalties."""
+
+import warnings
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
+
+from mapreg._ascent import Settings
+from mapreg._estimators.classifier import Classifier
+from mapreg._estimators.parameters import _print_progress, number
+from mapreg._inference.mode import Mode
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.families import GaussianLaplace
+from mapreg.linear_model._base import BOOLEAN, DropIn, compressed, share
+
+
+class LogisticRegression(DropIn, Classifier):
+    """Penalised logistic regression, as scikit-learn's class of this name has it.
+
+    It minimises ``C * log-loss + l1_ratio * ||w||_1 + (1 - l1_ratio) * ||w||^2 / 2``, with the
+    multinomial loss for several classes.
+
+    Parameters
+    ----------
+    penalty : {"l1", "l2", "elasticnet", None}, optional
+        The older spelling, which scikit-learn has deprecated. "l1" and "l2" override
+        `l1_ratio`, and None overrides `C`.
+    C : float, default=1.0
+        The inverse of the penalty's strength; ``np.inf`` for none.
+    l1_ratio : float, default=0.0
+        The L1 penalty's share, between 0 and 1.
+    dual : bool, default=False
+        No effect.
+    tol : float, default=1e-4
+        No effect, unless it is under mapreg's own 1e-10.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is never penalised.
+    intercept_scaling : float, default=1
+        No effect.
+    class_weight : dict or "balanced", optional
+        A factor on the weight of each class's rows.
+    random_state : int, RandomState or None, default=None
+        No effect.
+    solver : str, default="lbfgs"
+        Any of scikit-learn's names. No effect, and each goes with every penalty.
+    max_iter : int, default=100
+        Under 100, the most iterations. Otherwise at least 500 are allowed.
+    verbose : int, default=0
+        If positive, print the log-posterior at each iteration.
+    warm_start : bool, default=False
+        Whether to start from the last fit.
+    n_jobs : int, optional
+        No effect.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+        The coefficients.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The intercepts; several sum to zero.
+    n_iter_ : ndarray of shape (1,)
+        The number of iterations.
+    converged_ : bool
+        Whether the fit reached the optimum. If not, `fit` also warns.
+    n_features_in_, feature_names_in_
+        The number of columns, and their names if X had any.
+    """
+
+    _options: ClassVar = {
+        "penalty": ("l1", "l2", "elasticnet", None, "deprecated"),
+        "dual": BOOLEAN,
+        "solver": ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
+    }
+    _default_max_iter = 100
+
+    def __init__(
+        self,
+        penalty: str | None = "deprecated",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the coefficients that minimise the objective.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns, in any units.
+        y : array of shape (n_samples,)
+            The labels, of two classes or more.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        return super().fit(X, y, sample_weight)._take_dtype_of(X)
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a sparse matrix, which is smaller when most of it is zero.
+
+        Returns
+        -------
+        self
+            The same model.
+        """
+        check_is_fitted(self, "coef_")
+        self.coef_ = compressed(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as an array again.
+
+        Returns
+        -------
+        self
+            The same model.
+        """
+        check_is_fitted(self, "coef_")
+        self.coef_ = self._dense_coef()
+        return self
+
+    def _settings(self) -> Settings:
+        return replace(super()._settings(), report=_print_progress if self.verbose else None)
+
+    def _prior(self) -> Any:
+        C = number(self.C, "C", infinite=True)
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise ValueError("penalty='elasticnet' needs an l1_ratio between 0 and 1; got None.")
+        given = 0.0 if self.l1_ratio is None else share(self.l1_ratio, "l1_ratio")
+        l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), given)
+        if self.penalty is None and C not in (1, float("inf")):
+            warnings.warn(f"penalty=None overrides C={C:g}.", stacklevel=4)
+        elif given not in (0, l1_ratio):
+            warnings.warn(f"penalty={self.penalty!r} overrides l1_ratio={given:g}.", stacklevel=4)
+        if self.penalty is None or float("inf") == C:
+            return "flat"
+        return GaussianLaplace(l1_ratio)._at_strength(1 / C)
+
+    def _prior_scale(self) -> float:
+        return 1.0  # unused, as the prior has a scale of its own
+
+    def _publish(self, mode: Mode, stated: Beliefs) -> None:
+        """Publish nothing more: scikit-learn's class says nothing of the posterior."""
