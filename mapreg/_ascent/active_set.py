@@ -5,10 +5,11 @@ model is a plain quadratic. Each round frees some, solves, and pins those that c
 """
 
 import numpy as np
+from scipy.linalg import lapack
 
 from mapreg._ascent.model import Model
 from mapreg._linalg import cost
-from mapreg._linalg.factors import WELL_CONDITIONED, Cholesky
+from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky
 from mapreg._typing import Array
 
 # On a singular face this turns an endless ridge into a long step, which a kink then stops.
@@ -54,11 +55,20 @@ class ActiveSet:
             solved = True
         else:
             return theta, gain
+        if not (self.precise or self.careful or prior.pinned(theta).all()):
+            self.precise = self._only_copies(np.flatnonzero(~prior.pinned(theta)))
         if not (self.precise or self.careful) and model.curvature.root_seconds <= cost.AFFORDABLE:
             self.careful = True
             return self.maximum(theta, gradient, 1)
         self.finished = True
         return theta, max(gain, 0.0)
+
+    def _only_copies(self, face: Array) -> bool:
+        """Whether each small pivot of the face is an exact dependency, which needs no care."""
+        scale = self.model.scale[face]
+        scaled = (self.matrix[np.ix_(face, face)] + np.diag(self.model.ridge[face])) * scale
+        upper, _, rank, _ = lapack.dpstrf(scaled * scale[:, None], tol=30 * EPS)
+        return bool(upper.diagonal()[:rank].min(initial=1) ** 2 > WELL_CONDITIONED)
 
     def _face_maximum(self, theta: Array, slope: Array, face: Array, greedy: bool) -> Array:
         """Solve on the face, pin what leaves it, and repeat until nothing does.

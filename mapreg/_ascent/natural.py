@@ -34,7 +34,7 @@ def natural_steps(
             yield Step(point, value, proposal.gain * 1e-2, line.reach, precise=proposal.precise)
             return
         # Newton's error is second order in the change of curvature along the step.
-        error = 1 if prior.curved else min(line.reach + curvature.error, 1) ** 2
+        error = 1 if prior.curved else min(line.reach / 2 + curvature.error, 1) ** 2
         left = max(proposal.left, proposal.gain * error)
         size = _relative_size(curvature, point.theta, proposal.target, objective.quadratic)
         settled = size <= tol**0.5 or (size > 0.95 * last_size and not prior.curved)
@@ -55,7 +55,7 @@ def _relative_size(curvature: Curvature, theta: Array, target: Array, quadratic:
 
     Under a weak prior a coefficient can be far out while the gain is already nothing.
     """
-    if not curvature.explicit or not (quadratic or curvature.factor_seconds < 20 * cost.NEGLIGIBLE):
+    if not curvature.explicit or not (quadratic or curvature.factor_seconds < 5 * cost.NEGLIGIBLE):
         return 0.0
     units = curvature.rough_diagonal
     whole = float(units @ target**2)

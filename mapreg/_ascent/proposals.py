@@ -11,102 +11,96 @@ import numpy as np
 
 from mapreg._ascent.active_set import ActiveSet
 from mapreg._ascent.model import Model, Proposal
+from mapreg._ascent.proximal import proximal_steps
 from mapreg._linalg import cost
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._typing import Array
 
-FORCING = 0.05**2  # the share of the squared slope that an inexact step may leave
+FORCING = 0.03  # the share of its gain that an inexact step may leave
 EXACT = 1e-6  # the share of its gain that an exact step may leave, through rounding
-MAX_PRODUCTS = 2000  # in one step
+ROUGH = 1e-6  # a tolerance above this asks for no exact step
+MAX_PRODUCTS = 3000  # in one step
 WARM_UP = 30  # proximal steps before an active set; they find most signs for a few factors' price
+STRIDE = 3  # proximal steps between looks at their progress
+
+# An iterate, its gain, and its squared slope as a share of the first.
+Progress = Iterator[tuple[Array, float, float]]
 
 
 def propose(model: Model, value: float, tol: float) -> Proposal:
     curvature, smooth = model.curvature, model.prior.smooth
-    if not curvature.explicit:
-        # An active set needs a matrix, and several factors of it.
-        price = curvature.factor_seconds * (1 if smooth else 3)
+    if smooth:
+        rents, price = curvature.inherited is not None, curvature.factor_seconds
+    else:  # an active set needs the matrix, and several factors of it
+        rents, price = tol > ROUGH and not curvature.factored, curvature.factor_seconds
+        price = (price + 5 * cost.cholesky(len(model.centre))) / STRIDE
+    if rents or not curvature.explicit:
         fits = smooth or len(model.centre) <= cost.MAX_MATRIX_SIDE
         budget = int(min(price / curvature.product_seconds if fits else np.inf, MAX_PRODUCTS)) + 1
-        found = _by_gradients(model, value, tol, budget) if smooth else _by_proximal(model, budget)
+        progress = _by_gradients(model) if smooth else _by_proximal(model)
+        found = _far_enough(model, progress, value, tol, budget)
         if found.left < np.inf or budget > MAX_PRODUCTS:
             return found
         curvature.explicit = True
+        if not smooth:
+            return _by_active_set(model, found.target)
     if not smooth:
-        return _by_active_set(model)
+        return _by_active_set(model, None)
     factor = curvature.factor(model.ridge)
     step = factor.solve(model.gradient)
     gain = abs(float(model.gradient @ step)) / 2
     return Proposal(model.centre + step, gain, EXACT * gain, factor.precise)
 
 
-def _by_gradients(model: Model, value: float, tol: float, budget: int) -> Proposal:
-    """Conjugate gradients: to the end if the model is the objective, part of the way if not."""
-    precondition = model.curvature.preconditioner(model.ridge)
-    iterates = conjugate_gradients(model.times, precondition, model.gradient)
-    step, gains, total, left = np.zeros_like(model.centre), [], 0.0, 0.0
-    for step, gain, share in islice(iterates, budget):  # noqa: B007
+def _far_enough(
+    model: Model, progress: Progress, value: float, tol: float, budget: int
+) -> Proposal:
+    """Iterate to the end if the model is the objective, and part of the way if not."""
+    objective, theta, gains = model.objective, model.centre, [0.0]
+    for count, (theta, gain, share) in enumerate(islice(progress, budget), 1):
         gains.append(gain)
-        total += gain
         # Slow progress comes in spurts, so the slower it is, the further back this looks.
-        recent = sum(gains[-1 - len(gains) // 8 :])
-        left = max(total * share, recent * share ** (1 / len(gains)))
-        if model.objective.quadratic:
-            if left <= tol * model.objective.yardstick(value + total):
-                break
-        elif share <= FORCING:
-            left = total * share
-            break
+        window = 1 + count // 8
+        recent = abs(gain - gains[-1 - window]) * min(share, 1) ** (window / count)
+        left = max(gain * share, recent)
+        if objective.quadratic:
+            enough = tol * objective.yardstick(value + gain) / 2
+        else:  # Newton's method squares the share that is left, so solving finer is waste
+            loss = objective.yardstick(value)
+            enough = max(tol * loss / 2, gain * min(FORCING, 10 * gain / loss))
+        if left <= enough and share <= FORCING:
+            return Proposal(theta, max(gain, 0), left)
+    return Proposal(theta, max(gains[-1], 0), np.inf if len(gains) > budget else 0.0)
+
+
+def _by_gradients(model: Model) -> Progress:
+    curvature, total = model.curvature, 0.0
+    guide = curvature.guide = curvature.inherited or curvature.preconditioner(model.ridge)
+    for step, gain, share in conjugate_gradients(model.times, guide.apply, model.gradient):
+        guide.credit -= curvature.product_seconds
+        total += gain
+        yield model.centre + step, total, share
+
+
+def _by_proximal(model: Model) -> Progress:
+    first = unrest = model.unrest(model.centre, model.gradient)
+    steps = islice(proximal_steps(model), STRIDE - 1, None, STRIDE)
+    while unrest > 1e-27 * model.objective.term.null_loss:
+        theta, gradient = next(steps)
+        unrest = model.unrest(theta, gradient)
+        yield theta, model.gain(theta, gradient), unrest / first
+
+
+def _by_active_set(model: Model, start: Array | None) -> Proposal:
+    search, size = ActiveSet(model), len(model.centre)
+    if start is not None:
+        theta, gradient, batch = start, model.gradient_at(start), size
     else:
-        left = np.inf if len(gains) == budget else 0.0
-    return Proposal(model.centre + step, total, left)
-
-
-def _by_proximal(model: Model, budget: int) -> Proposal:
-    first = model.unrest(model.centre, model.gradient)
-    if first == 0:
-        return Proposal(model.centre, 0.0, 0.0)
-    floor = 1e-28 * model.objective.term.null_loss
-    for count, (theta, gradient) in enumerate(islice(_proximal_steps(model), budget)):
-        if count % 3 == 2 and (unrest := model.unrest(theta, gradient)) <= FORCING * first + floor:
-            gain = max(model.gain(theta, gradient), 0)
-            return Proposal(theta, gain, gain * min(unrest / first, 1))
-    return Proposal(theta, model.gain(theta, gradient), np.inf)
-
-
-def _by_active_set(model: Model) -> Proposal:
-    theta, gradient, size = model.centre, model.gradient, len(model.centre)
-    model.curvature.matrix  # noqa: B018  (from here on, products go through it)
-    moving = np.count_nonzero(model.prior.slope(theta, gradient) * model.prior.pinned(theta))
-    warm = cost.cholesky(size) > cost.NEGLIGIBLE and moving > 10
-    if warm:
-        *_, (theta, gradient) = islice(_proximal_steps(model), WARM_UP)
-    search = ActiveSet(model)
-    theta, gain = search.maximum(theta, gradient, batch=size if warm else 2)
+        theta, gradient, batch = model.centre, model.gradient, 2
+        if cost.cholesky(size) > cost.NEGLIGIBLE:
+            moving = model.prior.slope(theta, gradient) * model.prior.pinned(theta)
+            if np.count_nonzero(moving) > 10:
+                *_, (theta, gradient) = islice(proximal_steps(model), WARM_UP)
+                batch = size
+    theta, gain = search.maximum(theta, gradient, batch)
     return Proposal(theta, gain, EXACT * gain if search.finished else np.inf, search.precise)
-
-
-def _proximal_steps(model: Model) -> Iterator[tuple[Array, Array]]:
-    """Accelerated proximal steps in scaled units, with each iterate's gradient."""
-    units = model.scale**2
-    # A coefficient with no curvature has no gradient either: any step takes it to its kink.
-    units[units == 0] = 1e30
-    theta = ahead = model.centre
-    gradient = gradient_ahead = model.gradient
-    stiffness, age = 1.0, 0
-    while True:
-        lengths = units / stiffness
-        trial = model.prior.proximal(ahead + lengths * gradient_ahead, lengths)
-        trial_gradient, move = model.gradient_at(trial), trial - ahead
-        scaled_move = move / units
-        bend, length = (gradient_ahead - trial_gradient) @ move, scaled_move @ move
-        if bend > stiffness * length > 0 and stiffness < len(theta):
-            stiffness = max(1.2 * bend / length, 1.5 * stiffness)
-            continue
-        advance = trial - theta
-        age = age + 1 if scaled_move @ advance >= 0 else 0  # restart when momentum opposes
-        momentum = max(age - 1, 0) / (age + 2)
-        ahead = trial + momentum * advance
-        gradient_ahead = trial_gradient + momentum * (trial_gradient - gradient)
-        theta, gradient, stiffness = trial, trial_gradient, 0.95 * stiffness
-        yield theta, gradient

@@ -8,43 +8,61 @@ from mapreg._ascent.loop import Status, Step, ascend
 from mapreg._ascent.natural import MAX_ITER, natural_steps
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.term import Point
+from mapreg._typing import Array
 
-FIRST_SIZE = 100
-ROUGH_TOL = 1e-5  # while the set is still growing, a finer fit would be thrown away
+FIRST_SIZE = 200
+NEARLY = 0.1  # a column whose pull is within this share of freeing it may well be freed soon
 
 
 def working_set_steps(objective: LogPosterior, point: Point, tol: float) -> Iterator[Step]:
     """Each step makes one pass over all of X, then climbs to the top of the chosen columns."""
     term, prior = objective
-    value, precise, settled = objective.value(point), True, False
-    rates = np.where(prior.kink > 0, prior.kink, 1)
+    value, precise, settled, stuck = objective.value(point), True, False, False
     while True:
-        urge = abs(prior.slope(point.theta, objective.gradient(point))) / rates
-        urge = urge.reshape(term.shape).max(axis=0)
-        chosen = ~prior.pinned(point.theta).reshape(term.shape).all(axis=0)
-        waiting = np.flatnonzero((urge > 0) & ~chosen)
-        if not len(waiting) and (settled or not chosen.any()):
+        chosen, n_waiting, complete = _choose(objective, point)
+        if not n_waiting and (settled or not chosen.any()):
             yield Step(point, value, 0.0, precise=precise)
             return
-        n_free = np.count_nonzero(chosen)
-        room = max(FIRST_SIZE, n_free)
-        complete, inner_tol = len(waiting) <= room, tol
-        if not complete:
-            waiting = waiting[np.argpartition(urge[waiting], -room)[-room:]]
-        if 10 * len(waiting) > n_free:
-            inner_tol = max(tol, ROUGH_TOL)
-        chosen[waiting] = True
+        # While many columns are still arriving, a fine fit would be thrown away.
+        arriving = n_waiting / np.count_nonzero(chosen)
+        inner_tol = tol if arriving < 0.02 or stuck else max(tol, 1e-4 if complete else 3e-3)
         index = np.flatnonzero(np.tile(chosen, term.shape[0]))
         narrow_term, start = term.narrowed(point, np.flatnonzero(chosen))
         narrow = LogPosterior(narrow_term, prior.restricted(index))
-        result = ascend(narrow, natural_steps(narrow, start, inner_tol), inner_tol, MAX_ITER)
-        theta = point.theta.copy()
+        steps = natural_steps(narrow, start, inner_tol)
+        result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
+        gain, theta = result.history[-1] - narrow.value(start), point.theta.copy()
         theta[index] = result.point.theta
-        point, precise = term.widened(result.point, theta), result.precise
-        before, value = value, objective.value(point)
-        converged = result.status is Status.CONVERGED
-        settled = converged and inner_tol == tol
-        left = abs(value - before) if complete and converged else np.inf
+        point, value, precise = term.widened(result.point, theta), value + gain, result.precise
+        settled = result.status is Status.CONVERGED and inner_tol == tol
+        left = abs(gain) if complete and settled else np.inf
         yield Step(point, value, left, precise=precise, unbounded=result.status is Status.UNBOUNDED)
-        if not converged and value <= before:
+        if inner_tol == tol and not settled and gain <= 0:
             return
+        stuck = gain <= tol * objective.yardstick(value)
+
+
+def _choose(objective: LogPosterior, point: Point) -> tuple[Array, int, bool]:
+    """A mask of the free columns and the likeliest to join them.
+
+    Also return how many of them are pulled hard enough to move now, and whether that is all such.
+    """
+    term, prior = objective
+    theta, gradient = point.theta, objective.gradient(point)
+    pinned = prior.pinned(theta)
+    chosen = ~pinned.reshape(term.shape).all(axis=0)
+    close = pinned & (abs(gradient) > (1 - NEARLY) * prior.kink)
+    index = np.flatnonzero(close | (pinned & (theta != prior.mean)) if prior.bounded else close)
+    index = index[~chosen[index % term.shape[1]]]
+    if not len(index):
+        return chosen, 0, True
+    near = prior.restricted(index)
+    theta, gradient, rates = theta[index], gradient[index], np.where(near.kink > 0, near.kink, 1)
+    slope = near.slope(theta, gradient)
+    urge = np.where(slope != 0, abs(slope), np.minimum(abs(gradient) - near.kink, 0)) / rates
+    urge[np.where(gradient > 0, theta == near.upper, theta == near.lower) & (slope == 0)] = -np.inf
+    n_free, n_pulled = np.count_nonzero(chosen), np.count_nonzero(slope)
+    room = min(max(FIRST_SIZE, n_free), n_pulled + 10 + n_free // 8)
+    best = np.argpartition(urge, -room)[-room:] if room < len(urge) else np.arange(len(urge))
+    chosen[index[best[urge[best] > -np.inf]] % term.shape[1]] = True
+    return chosen, int(min(n_pulled, room)), bool(n_pulled <= room)

@@ -107,7 +107,7 @@ class Design(ABC):
 
     def spans(self, least: int = 256) -> list[slice]:
         """Runs of rows: long enough for BLAS, short enough for the cache and beside X."""
-        length = max(min(4096, self.n_rows // 16), least, 1)
+        length = max(min(4096, self.n_rows // 16), least)
         return [slice(start, start + length) for start in range(0, self.n_rows, length)]
 
     def blocks(
@@ -118,7 +118,7 @@ class Design(ABC):
         Each block is overwritten by the next.
         """
         width = self.n_columns + (0 if extra is None else extra.shape[1])
-        spans = self.spans(least)
+        spans = self.spans(max(least, min(2**17 // width, 4096)))
         by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
         buffer = np.empty((min(spans[0].stop, self.n_rows), width), order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
@@ -154,6 +154,15 @@ class Design(ABC):
             ]
         )
         return whole if self.intercept else whole[1:, 1:]
+
+
+def spread_places(count: int) -> Array:
+    """Sorted places in [0, 1): multiples of the golden ratio, which keep step with no period."""
+    return np.sort(np.arange(count) * 0.6180339887498949 % 1)
+
+
+def spread_rows(n_rows: int, count: int) -> Array:
+    return np.arange(count) if count == n_rows else (spread_places(count) * n_rows).astype(int)
 
 
 def triangle_of(blocks: Iterable[Array]) -> Array:

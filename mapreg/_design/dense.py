@@ -5,12 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from mapreg._design.base import FAR, Design, require_squarable
+from mapreg._design.base import FAR, Design, require_squarable, spread_places, spread_rows
 from mapreg._linalg import cost
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
+SHARED_ENTRIES = 2**20  # eight megabytes, which stay in the cache that the cores share
 SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
 
 
@@ -22,6 +23,7 @@ class DenseDesign(Design):
     ) -> None:
         super().__init__(X, shift, intercept)
         self.spread, self.chosen = spread, chosen
+        self._gathered = np.zeros(0, dtype=int), np.empty((0, self.n_rows))
         native = X.dtype == float and chosen is None and (X.flags.forc or X.strides[1] == 8)
         offset = abs(shift)
         self.direct = bool(native and (offset <= FAR * spread).all())
@@ -37,13 +39,11 @@ class DenseDesign(Design):
         """Shift by the mean of a few rows, which is near enough to keep every digit."""
         n_rows, n_columns = X.shape
         count = min(n_rows, max(16, min(256, CACHED_ENTRIES // max(n_columns, 1))))
-        # Multiples of the golden ratio fall in step with no period in the rows.
-        places = np.sort(np.arange(count) * 0.6180339887498949 % 1)
         if weights is None:
-            rows = np.arange(count) if count == n_rows else (places * n_rows).astype(int)
+            rows = spread_rows(n_rows, count)
         else:
             totals = np.cumsum(weights)
-            rows = np.searchsorted(totals, places * totals[-1], side="right")
+            rows = np.searchsorted(totals, spread_places(count) * totals[-1], side="right")
         sample = X[rows].astype(float, copy=False)
         require_squarable(abs(sample).max(axis=0))
         shift = np.zeros(n_columns)
@@ -95,6 +95,23 @@ class DenseDesign(Design):
             return np.asarray(values @ self.X - sums * self.shift)
         return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
 
+    def gram_times(self, weights: Array | None, theta: Array) -> Array:
+        """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
+        length = SHARED_ENTRIES // self.n_columns
+        if not (self.direct and self.X.flags.c_contiguous and 16 <= length < self.n_rows / 6):
+            return super().gram_times(weights, theta)
+        slopes = theta[:, self.intercept :]
+        level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
+        products, sums = np.zeros_like(slopes), np.zeros((len(theta), 1))
+        for start in range(0, self.n_rows, length):
+            block = self.X[start : start + length]
+            score = slopes @ block.T + level[:, None]
+            if weights is not None:
+                score *= weights[start : start + length]
+            products += score @ block
+            sums += score.sum(axis=1, keepdims=True)
+        return np.concatenate([sums[:, : self.intercept], products - sums * self.shift], axis=1)
+
     def _squares(self, weights: Array) -> Array:
         parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
         return np.asarray(sum(parts))
@@ -105,7 +122,7 @@ class DenseDesign(Design):
         width, count = len(self.shift), 1 if extra is None else 1 + extra.shape[1]
         raw, border = np.zeros((width, width)), np.zeros((count, width))
         corner = np.zeros((count, count))
-        for rows in self.spans(least=2048):
+        for rows in self.spans(least=2**15):
             block = self.X[rows]
             sides = np.ones((count, len(block)))
             if extra is not None:
@@ -120,8 +137,13 @@ class DenseDesign(Design):
         chosen = columns if self.chosen is None else self.chosen[columns]
         if self.n_rows * len(columns) > max(SPARE_ENTRIES, self.X.nbytes / 64):
             return type(self)(self.X, shift, self.intercept, spread, chosen)
-        copy = self.X.take(chosen, axis=1) if self.X.flags.c_contiguous else self.X[:, chosen]
-        return type(self)(copy.astype(float, copy=False), shift, self.intercept, spread)
+        # Gathering a column from rows misses the cache at every entry, so the last are kept.
+        known, copies = self._gathered
+        copy, old = np.empty((len(chosen), self.n_rows)), np.isin(chosen, known)
+        copy[old] = copies[np.searchsorted(known, chosen[old])]
+        copy[~old] = self.X[:, chosen[~old]].T
+        self._gathered = chosen, copy
+        return type(self)(copy.T, shift, self.intercept, spread)
 
     def with_rows(self, rows: Array) -> Self:
         copy = self.X[rows] if self.chosen is None else self.X[np.ix_(rows, self.chosen)]

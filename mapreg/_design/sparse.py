@@ -29,13 +29,14 @@ class SparseDesign(Design):
     @classmethod
     def of(cls, X: Any, weights: Array | None, intercept: bool) -> Self:
         X = _with_data(X, X.data.astype(float, copy=False))
-        if not X.has_canonical_format:  # repeated entries would be squared apart
-            X = X.copy()
-            X.sum_duplicates()
         share = np.ones(X.shape[0]) if weights is None else weights.copy()
         share /= share.sum()
         mean = X.T @ share if intercept else np.zeros(X.shape[1])
         squares = _column_squares(X, share[None])[0]
+        # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
+        # is large enough to cancel what is left; and looking for them all means sorting.
+        if _has_repeats(X, np.flatnonzero(4 * mean**2 > squares)):
+            return cls.of(canonical(X), weights, intercept)
         require_finite(squares)
         require_squarable(np.maximum(np.sqrt(squares), abs(mean)))
         variance, taken = squares - mean**2, np.zeros_like(mean)
@@ -45,6 +46,11 @@ class SparseDesign(Design):
             mean = X.T @ share
             variance = _column_squares(X, share[None])[0] - mean**2
         return cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
+
+    def variances(self, weights: Array | None) -> Array:
+        if self.X.has_canonical_format:
+            return super().variances(weights)
+        return self.of(canonical(self.X), weights, True).variance
 
     def rough_variance(self) -> Array:
         return self.variance
@@ -102,6 +108,19 @@ def _with_data(X: Any, data: Array) -> Any:
     matrix = layout(X.shape)
     matrix.data, matrix.indices, matrix.indptr = data, X.indices, X.indptr
     return matrix
+
+
+def _has_repeats(X: Any, columns: Array) -> bool:
+    if not len(columns) or X.has_canonical_format:
+        return False
+    part = X[:, columns]
+    return bool(canonical(part).nnz < part.nnz)
+
+
+def canonical(X: Any) -> Any:
+    X = X.copy()
+    X.sum_duplicates()
+    return X
 
 
 def _product(matrix: Any, vectors: Array) -> Array:

@@ -4,6 +4,7 @@ from itertools import islice
 
 import numpy as np
 
+from mapreg._linalg import cost
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.curvature import Curvature
 from mapreg._objective.log_posterior import LogPosterior
@@ -28,7 +29,8 @@ def degrees_of_freedom(objective: LogPosterior, point: Point, needed: bool) -> f
         if not ridge.any():
             return len(free)
         curvature = term.curvature(point).restricted(free)
-    if curvature.explicit or not isinstance(curvature, RowsCurvature):
+    cheap = curvature.factor_seconds < (cost.AFFORDABLE if needed else cost.CHEAP)
+    if cheap or curvature.explicit or not isinstance(curvature, RowsCurvature):
         return curvature.factor(ridge).degrees_of_freedom()
     if needed:
         return _by_fitting_noise(curvature, ridge)
@@ -43,7 +45,7 @@ def _by_fitting_noise(curvature: RowsCurvature, ridge: Array) -> float:
         signs *= np.sqrt(curvature.weights)
     iterates = conjugate_gradients(
         lambda vector: curvature.times(vector) + ridge * vector,
-        curvature.preconditioner(ridge),
+        curvature.preconditioner(ridge).apply,
         curvature.design.transpose_times(signs)[0],
     )
     explained = 0.0

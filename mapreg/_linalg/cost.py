@@ -6,21 +6,22 @@ machines; a wrong guess costs time, never accuracy.
 
 import numpy as np
 
-MULTIPLY_ADD = 4e-11  # inside a matrix product, which runs at the processor's speed
+MULTIPLY_ADD = 5e-11  # inside a matrix product, which runs at the processor's speed
 DENSE_ENTRY = 4e-10  # of a matrix-vector product, which runs at the memory's
 SPARSE_ENTRY = 1.3e-9  # the same, through an index and on one thread
 SPARSE_PAIR = 6e-9  # two non-zeros of one row, in a sparse Gram matrix
 CALL = 2e-6  # numpy's own charge for any operation
 
 NEGLIGIBLE = 2e-4  # less than checking the input takes
+CHEAP = 0.02  # what a fit will spend to be exact as a matter of course
 AFFORDABLE = 0.25  # what a fit will spend to be exact when in doubt
 
 MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
 
 
 def cholesky(side: int) -> float:
-    """Price of a Cholesky factor, which runs at about a third of a product's speed."""
-    return side**3 / 2 * MULTIPLY_ADD + 6 * side**2 * DENSE_ENTRY + 10 * CALL
+    """Price of a Cholesky factor, which runs at about half of a product's speed."""
+    return side**3 / 3 * MULTIPLY_ADD + 6 * side**2 * DENSE_ENTRY + 10 * CALL
 
 
 def qr(rows: int, columns: int) -> float:

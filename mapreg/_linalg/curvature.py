@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +15,17 @@ from mapreg._typing import Array
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
 
 
+@dataclass
+class Guide:
+    """An approximate inverse, which also serves the curvatures at the next few points.
+
+    It is rebuilt once the products that it has guided have cost as much as it did.
+    """
+
+    apply: Callable[[Array], Array]
+    credit: float = 0.0  # seconds
+
+
 class Curvature(ABC):
     """A symmetric positive semi-definite operator that can also be made a matrix, at a price."""
 
@@ -22,6 +34,8 @@ class Curvature(ABC):
     product_seconds: float
     factor_seconds: float
     root_seconds = np.inf
+    inherited: Guide | None = None
+    guide: Guide | None = None  # the last that was made or used here
     _factored: tuple[Array, Factor] | None = None
 
     @property
@@ -46,13 +60,18 @@ class Curvature(ABC):
         return root_of(self.matrix)
 
     @property
+    def factored(self) -> bool:
+        """Whether the work that makes it dear has been done."""
+        return self._factored is not None or "matrix" in vars(self)
+
+    @property
     def wide(self) -> bool:
         """Whether the root has so few rows that it is cheaper to factor than the matrix."""
         return False
 
-    def preconditioner(self, ridge: Array) -> Callable[[Array], Array]:
+    def preconditioner(self, ridge: Array) -> Guide:
         inverse = inverse_root(self.diagonal + ridge) ** 2
-        return lambda vector: vector * inverse
+        return Guide(lambda vector: vector * inverse)
 
     def restricted(self, index: Array) -> "Curvature":
         """The curvature of these sorted coefficients, with the others held."""
@@ -62,7 +81,12 @@ class Curvature(ABC):
     def factor(self, ridge: Array) -> Factor:
         """The cheapest factor that is accurate, kept for as long as the ridge is the same."""
         if self._factored is None or not np.array_equal(self._factored[0], ridge):
-            self._factored = ridge, self._factor(ridge)
+            factor = self._factor(ridge)
+            self._factored, self.inherited = (ridge, factor), None
+            dear = self.factor_seconds > max(4 * self.product_seconds, 5 * cost.NEGLIGIBLE)
+            self.guide = (
+                Guide(factor.solve, self.factor_seconds) if dear and factor.precise else None
+            )
         return self._factored[1]
 
     def _factor(self, ridge: Array) -> Factor:

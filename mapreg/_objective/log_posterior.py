@@ -27,5 +27,6 @@ class LogPosterior(NamedTuple):
         return gradient
 
     def yardstick(self, value: float) -> float:
-        """What gains are measured against: the loss, unless the fit is all but perfect."""
-        return max(-value, 1e-6 * self.term.null_loss)
+        """What gains are measured against: the null loss, or less if the fit leaves under 1%."""
+        null_loss = self.term.null_loss
+        return max(-value, min(-100 * value, null_loss), 1e-6 * null_loss)

@@ -13,10 +13,9 @@ from mapreg._objective.rows_curvature import RowsCurvature
 from mapreg._objective.term import Line, Origin, Point, Term, between
 from mapreg._typing import Array
 
-CHUNK = 2**14  # scores at a time, so that the likelihood's temporaries stay in the cache
+CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
 SAMPLE_ROWS = 100  # for each coefficient; the sample's curvature is then within about 20%
 STALE = 0.02  # the drift in any score, and so the relative change in curvature, that is let pass
-UNSEEN = 1e-3  # the same, where the curvature will be reported
 
 
 class RowsPoint(Point):
@@ -61,15 +60,19 @@ class RowsTerm(Term):
         self.narrows = design.n_columns > 200 and design.pass_seconds > cost.NEGLIGIBLE / 4
         self.unanchored = unanchored
         self.held: Array | None = None  # the part of the score that is not this design's
-        length = max(min(CHUNK // likelihood.n_scores, len(y) // 8), 1024)
+        length = max(min(CHUNK // likelihood.n_scores, len(y) // 8), 2048)
         self.chunks = [slice(start, start + length) for start in range(0, len(y), length)]
         self._curvature: RowsCurvature | None = None
 
     def start(self) -> Array:
         theta = np.zeros(self.shape)
         if self.design.intercept:
-            theta[:, 0] = self.likelihood.constant_score(self.y, self.weights)
+            theta[:, 0] = self._constant_score
         return theta.ravel()
+
+    @cached_property
+    def _constant_score(self) -> Array:
+        return self.likelihood.constant_score(self.y, self.weights)
 
     @cached_property
     def null_loss(self) -> float:  # type: ignore[override]
@@ -85,7 +88,10 @@ class RowsTerm(Term):
         score = self._score(theta)
         if self.held is not None:
             score += self.held
-        return RowsPoint(self, theta, score)
+        point = RowsPoint(self, theta, score)
+        if "null_loss" not in vars(self) and np.array_equal(theta, self.start()):
+            self.null_loss = -point.value
+        return point
 
     def line(self, point: Point, target: Array) -> Line:
         assert isinstance(point, RowsPoint)
@@ -105,13 +111,15 @@ class RowsTerm(Term):
         last = self._curvature
         if last is not None and (self.quadratic or point.drift == 0):
             return last
-        dear = last is not None and last.explicit and last.factor_seconds > 10 * cost.NEGLIGIBLE
-        if last is not None and dear and point.drift < (UNSEEN if exact else STALE):
+        least = cost.CHEAP if exact else 5 * cost.NEGLIGIBLE
+        if last and last.factored and last.factor_seconds > least and point.drift < STALE:
             last.error = point.drift
             return last
-        explicit, last, self._curvature = last is not None and last.explicit, None, None
+        explicit, guide = (last.explicit, last.guide) if last else (False, None)
+        last = self._curvature = None  # frees its vectors before the next are made
         self._curvature = RowsCurvature(self.design, self._row_curvature(point), self.unanchored)
         self._curvature.explicit |= explicit
+        self._curvature.inherited = guide if guide and guide.credit > 0 else None
         point.drift = 0.0
         return self._curvature
 

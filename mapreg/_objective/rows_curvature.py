@@ -1,18 +1,19 @@
 """The curvature of rows in memory: a weighted Gram matrix, formed only if that pays."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from mapreg._design.base import Design, triangle_of
+from mapreg._design.base import Design, spread_rows, triangle_of
 from mapreg._likelihoods import RowCurvature
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import Curvature
+from mapreg._linalg.curvature import Curvature, Guide
 from mapreg._linalg.factors import Cholesky, inverse_root
 from mapreg._typing import Array
 
-TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one step on well-behaved data
+TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
+HEAVY = 300  # columns whose block the preconditioner inverts whole
 
 
 class RowsCurvature(Curvature):
@@ -28,7 +29,7 @@ class RowsCurvature(Curvature):
         self.weights = None if rows is None else rows.diagonal[0]
         self.unanchored = np.flatnonzero([] if unanchored is None else unanchored)
         height, side = self.n_scores * design.n_rows, self.n_scores * design.n_columns
-        self.product_seconds = design.pass_seconds * (1.5 + self.n_scores / 2)
+        self.product_seconds = design.pass_seconds * (1.5 + self.n_scores / 2) + 20 * cost.CALL
         self._wide = 2 * height < side
         if self._wide:
             self.root_seconds = 10 * height * side * cost.DENSE_ENTRY
@@ -40,9 +41,9 @@ class RowsCurvature(Curvature):
             fits = side <= cost.MAX_MATRIX_SIDE
         if not fits:
             self.factor_seconds = np.inf
-        # A factor is exact, so it is also chosen when it costs a little more.
-        products = TYPICAL_PRODUCTS * self.product_seconds * (3 if rows is None else 1)
-        self.explicit = self.factor_seconds < max(products, 20 * cost.NEGLIGIBLE)
+        # A factor is exact and serves several steps, so it is chosen even if it costs more.
+        products = TYPICAL_PRODUCTS * self.product_seconds * (1 if self._wide else 2)
+        self.explicit = self.factor_seconds < max(products, cost.CHEAP / 2)
 
     @property
     def wide(self) -> bool:
@@ -55,7 +56,7 @@ class RowsCurvature(Curvature):
 
     @cached_property
     def diagonal(self) -> Array:
-        if self.explicit and not self.wide:
+        if "matrix" in vars(self):
             return self.matrix.diagonal().copy()
         ones = np.ones((1, self.design.n_rows))
         return self.design.squares(ones if self.rows is None else self.rows.diagonal).ravel()
@@ -132,24 +133,56 @@ class RowsCurvature(Curvature):
         anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors())[:, None]
         yield anchors.reshape(-1, side)
 
-    def preconditioner(self, ridge: Array) -> Callable[[Array], Array]:
+    def preconditioner(self, ridge: Array) -> Guide:
         if self.n_scores > 1:
             return self._by_score(ridge.reshape(self.n_scores, -1))
         slopes = ridge[self.design.intercept :]
         if self.wide and self.design.similar_columns and (slopes.all() or not slopes.any()):
             return self._in_sample_space(ridge)
-        return super().preconditioner(ridge)
+        return super().preconditioner(ridge) if self.wide else self._by_heavy_block(ridge)
 
-    def _in_sample_space(self, ridge: Array) -> Callable[[Array], Array]:
+    def _by_heavy_block(self, ridge: Array) -> Guide:
+        """Invert the block of the columns that the prior holds least, and the rest's diagonal.
+
+        Dependencies among those columns, such as full sets of dummies, are what slows conjugate
+        gradients, and a sample of the rows has the same ones.
+        """
+        design, diagonal = self.design, self.diagonal
+        inverse = inverse_root(diagonal + ridge) ** 2
+        lightness = (ridge + 1e-12 * ridge.max(initial=0) + 1e-300) * inverse + (diagonal == 0)
+        lightness[: design.intercept] = -1
+        count = min(design.n_rows, max(design.n_rows // 16, 20 * HEAVY))
+        rows = spread_rows(design.n_rows, count)
+        heavy = np.sort(np.argsort(lightness)[:HEAVY])
+        weights = np.full(count, design.n_rows / count)
+        if self.weights is not None:
+            weights *= self.weights[rows]
+        sample = design.with_rows(rows).with_columns(heavy)
+        gram = sample.gram(weights)
+        # Where the sample misjudges a column, its own diagonal is the better guess.
+        seen = abs(gram.diagonal() - diagonal[heavy]) < diagonal[heavy] / 2
+        if not seen.any():
+            return super().preconditioner(ridge)
+        heavy = heavy[seen]
+        block = Cholesky(gram[np.ix_(seen, seen)], ridge[heavy], damping=1 / count)
+
+        def precondition(vector: Array) -> Array:
+            scaled: Array = vector * inverse
+            scaled[heavy] = block.solve(vector[heavy])
+            return scaled
+
+        return Guide(precondition, sample.gram_seconds + 3 * self.product_seconds)
+
+    def _in_sample_space(self, ridge: Array) -> Guide:
         """Scale by the prior, which keeps every iterate in the span of the few rows."""
         diagonal, first = self.rough_diagonal, int(self.design.intercept)
         inverse = np.empty_like(ridge)
         spread = 1 / ridge[first:] if ridge[first:].all() else np.ones(len(ridge) - first)
         inverse[first:] = spread / (1 + diagonal[first:] @ spread / self.design.n_rows)
         inverse[:first] = 1 / diagonal[:first]
-        return lambda vector: vector * inverse
+        return Guide(lambda vector: vector * inverse)
 
-    def _by_score(self, ridge: Array) -> Callable[[Array], Array]:
+    def _by_score(self, ridge: Array) -> Guide:
         """Invert each score's own block if that is cheap, and its diagonal if not."""
         price = self.n_scores * (self.design.gram_seconds + 2 * cost.cholesky(ridge.shape[1]))
         inverses = None
@@ -170,4 +203,4 @@ class RowsCurvature(Curvature):
                 runs += common * inverse_root(ridge[0]) ** 2 - runs.mean(axis=0)
             return runs.ravel()
 
-        return precondition
+        return Guide(precondition, 0.0 if inverses is None else price)
