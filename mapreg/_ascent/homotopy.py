@@ -1,0 +1,145 @@
+"""Follow the maximum of a quadratic as the kinks of its prior weaken.
+
+It moves in straight lines, and turns where a coefficient leaves its kink or returns to it.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._linalg.factors import Cholesky
+from mapreg._priors.log_prior import LogPrior
+from mapreg._typing import Array
+
+INDEPENDENT = 1e-11  # the least share of a column's curvature that the free ones must leave
+
+
+class Segment(NamedTuple):
+    """At strengths from `high` down to `low`, theta - mean is `away + (high - strength) * speed`.
+
+    Only the `free` coefficients are given.
+    """
+
+    high: float
+    low: float
+    free: Array
+    away: Array
+    speed: Array
+    bend: float  # speed @ curvature @ speed
+
+
+def is_straight(prior: LogPrior) -> bool:
+    """Whether the prior has only kinks, and no bounds but on them."""
+    if prior.curved or prior.precision.any() or not prior.kinked:
+        return False
+    if not prior.bounded:
+        return True
+    on_kink = np.where(prior.kink > 0, prior.mean, np.nan)
+    ends = np.array([prior.lower, prior.upper])
+    return bool((np.isinf(ends) | (ends == on_kink)).all())
+
+
+class _FreeSet:
+    """The free coefficients, with a square `root` whose Gram matrix inverts their curvature."""
+
+    def __init__(self, matrix: Array, first: Array) -> None:
+        size = len(matrix)
+        self.matrix, self.count = matrix, len(first)
+        self.order = np.zeros(size, dtype=np.intp)
+        self.rows, self.root = np.empty((size, size)), np.zeros((size, size))
+        self.order[: self.count], self.rows[: self.count] = first, matrix[first]
+        if self.count:
+            factor = Cholesky(matrix[first][:, first], np.zeros(self.count))
+            self.root[: self.count, : self.count] = factor.inverse_root.T
+
+    def solve(self, vector: Array) -> Array:
+        root = self.root[: self.count, : self.count]
+        return np.asarray((root @ vector) @ root)
+
+    def add(self, new: int) -> bool:
+        """False if the column depends on the free ones, and so is not needed."""
+        count, own = self.count, self.matrix[new, new]
+        root = self.root[:count, :count]
+        half = root @ self.rows[:count, new]
+        left = own - half @ half
+        if not left > INDEPENDENT * own:
+            return False
+        self.root[:count, count] = 0
+        self.root[count, :count], self.root[count, count] = half @ root / -(left**0.5), left**-0.5
+        self.order[count], self.rows[count], self.count = new, self.matrix[new], count + 1
+        return True
+
+    def drop(self, place: int) -> None:
+        """Reflect the root so that only its last row holds this coefficient, and cut that off."""
+        root, last = self.root[: self.count, : self.count], self.count - 1
+        mirror = root[:, place].copy()
+        mirror[last] += np.copysign((mirror @ mirror) ** 0.5, mirror[last])
+        root -= mirror[:, None] * (mirror @ root * (2 / (mirror @ mirror)))
+        root[:, place], self.order[place] = root[:, last], self.order[last]
+        self.rows[place], self.count = self.rows[last], last
+
+
+def segments(
+    matrix: Array, gradient: Array, prior: LogPrior, theta: Array, strength: float
+) -> Iterator[Segment]:
+    """The path down from `theta`, the maximum under `strength` times the prior's kinks.
+
+    `gradient` is the quadratic's there. The path ends at zero, or sooner if its columns are too
+    alike to follow it; so whoever needs a true maximum must check the point that it gives.
+    """
+    kink, away, gradient = prior.kink, theta - prior.mean, gradient.copy()
+    try:
+        chosen = _FreeSet(
+            matrix, np.flatnonzero((away != 0) | (kink == 0) & (matrix.diagonal() > 0))
+        )
+    except np.linalg.LinAlgError:
+        return
+    pull, signs = np.sign(away) * kink, np.array([[1.0], [-1.0]])
+    allowed = np.array([prior.upper > prior.mean, prior.lower < prior.mean]) & (kink > 0)
+    waiting = allowed & (away == 0)
+    for _ in range(100 + 20 * len(kink)):
+        free = chosen.order[: chosen.count].copy()
+        speed, here, own = chosen.solve(pull[free]), away[free], pull[free]
+        change = speed @ chosen.rows[: chosen.count]
+        closing = kink - signs * change
+        gaps = np.maximum(strength * kink - signs * gradient, 0)
+        entries = np.full(gaps.shape, np.inf)
+        np.divide(gaps, closing, out=entries, where=waiting & (closing > 1e-11 * kink))
+        exits = np.full(len(free) + 1, strength)
+        np.divide(here, -speed, out=exits[:-1], where=speed * own < 0)
+        (side, new), place = divmod(int(entries.argmin()), len(kink)), int(exits.argmin())
+        length = max(min(entries[side, new], exits[place]), 0)
+        yield Segment(strength, strength - length, free, here, speed, float(speed @ own))
+        if length >= strength:
+            return
+        strength -= length
+        away[free] = here + length * speed
+        gradient -= length * change
+        if exits[place] <= entries[side, new]:
+            away[free[place]] = pull[free[place]] = 0
+            chosen.drop(place)
+            waiting = allowed & (pull == 0)
+        else:
+            waiting[:, new] = False
+            if chosen.add(new):
+                pull[new] = signs[side, 0] * kink[new]
+
+
+def summit(matrix: Array, gradient: Array, prior: LogPrior) -> tuple[Array, Array, float, float]:
+    """Where the path starts, from the gradient at the prior's mean.
+
+    Returns theta, the gradient there, the gain over the mean, and the least strength that holds it.
+    """
+    flat, theta = np.flatnonzero(prior.kink == 0), prior.mean.copy()
+    step = np.zeros(0)
+    if len(flat):
+        step = Cholesky(matrix[flat][:, flat], np.zeros(len(flat)), 1e-14).solve(gradient[flat])
+    theta[flat] += step
+    gain, gradient = float(step @ gradient[flat]) / 2, gradient - step @ matrix[flat]
+    return (
+        theta,
+        gradient,
+        gain,
+        float((abs(gradient) / np.where(prior.kink, prior.kink, np.inf)).max()),
+    )

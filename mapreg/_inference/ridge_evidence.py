@@ -1,0 +1,114 @@
+"""The evidence of a linear regression whose priors have one scale between them.
+
+Along a spectrum it costs next to nothing, so the whole range is scanned for the highest peak.
+Columns in unlike units often give it several.
+"""
+
+from collections.abc import Callable
+from math import log, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._inference.noise import LEAST, SPENT
+from mapreg._inference.spectrum import Spectrum
+from mapreg._typing import Array
+
+REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
+ZOOM = np.linspace(0, 1, 65)
+
+
+class Peak(NamedTuple):
+    scale: float  # the factor on the priors' scales
+    variance: float
+    noise_known: bool
+    log_evidence: float
+
+
+class RidgeEvidence:
+    """The first target's evidence. `total` is its variance, which stands in for a hidden noise."""
+
+    def __init__(self, spectrum: Spectrum, weight: float, total: float) -> None:
+        seen, squares = spectrum.values > 0, spectrum.along[0] ** 2
+        self.values, self.squares = spectrum.values[seen], squares[seen]
+        self.rest = float(spectrum.rest[0] + squares[~seen].sum())
+        self.n_flat, self.total = spectrum.flat_factor.rank, total
+        self.flat_log_determinant = spectrum.flat_factor.log_determinant()
+        self.count = weight - self.n_flat
+        self.ends = (self.values.min(), self.values.max()) if seen.any() else (1.0, 1.0)
+
+    def _at(self, alphas: Array, variance: Array | float | None) -> tuple[Array, ...]:
+        """The log-evidence, its slopes in the log-scale and the log-noise, and the variance.
+
+        A variance of None is the best one for each alpha.
+        """
+        ratios = self.values / alphas[:, None]
+        left = 1 / (1 + ratios)
+        misfit = self.rest + left @ self.squares
+        if variance is None:
+            variance = np.maximum(misfit / self.count, LEAST * self.total)
+        volume = np.log1p(ratios).sum(axis=1) + self.flat_log_determinant
+        value = -(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2
+        kept = ratios * left
+        by_scale = (kept * left) @ self.squares / variance - kept.sum(axis=1)
+        unspent = self.count - len(self.values) + left.sum(axis=1)
+        by_noise = (self.rest + left**2 @ self.squares) / variance - unspent
+        return value, by_scale, by_noise, variance * np.ones_like(alphas)
+
+    def _unspent(self, alpha: float) -> float:
+        return self.count - float((self.values / (self.values + alpha)).sum())
+
+    def over_scale(self, variance: float | None) -> Peak:
+        """The best scale at this noise variance, or the best of both if it is None."""
+        hidden = variance is None and self.count <= SPENT
+        given = self.total if hidden else variance
+        reach = 1 / REMOTE if self.count <= len(self.values) + SPENT else LEAST
+        if given is not None:
+            reach = min(given / (self.total + self.squares.sum()), 1) / REMOTE
+
+        def curve(alphas: Array) -> tuple[Array, Array]:
+            value, by_scale, *_ = self._at(alphas, given)
+            return value, -by_scale
+
+        alpha = _highest(curve, self.ends[0] * reach, self.ends[1] * REMOTE)
+        value, _, _, found = (float(each[0]) for each in self._at(np.array([alpha]), given))
+        known = not hidden and (variance is not None or self._unspent(alpha) > SPENT)
+        return Peak((found / alpha) ** 0.5, found, known, value)
+
+    def over_noise(self) -> Peak:
+        """The best noise variance, with the priors as they are."""
+
+        def curve(variances: Array) -> tuple[Array, Array]:
+            value, _, by_noise, _ = self._at(variances, variances)
+            return value, by_noise
+
+        variance, known = self.total, self._unspent(self.total) > SPENT
+        if known:
+            low = self.total * LEAST
+            if self.count <= len(self.values) + SPENT:
+                low = min(max(low, self.ends[0] / REMOTE), self.total)
+            most = (self.rest + self.squares.sum()) / self._unspent(self.total)
+            variance = _highest(curve, low, 2 * max(most, self.total))
+            known = self._unspent(variance) > SPENT
+        return Peak(1.0, variance, known, float(curve(np.array([variance]))[0][0]))
+
+
+def _highest(curve: Callable[[Array], tuple[Array, Array]], low: float, high: float) -> float:
+    """Where a curve of values and slopes is highest. Only slopes locate it to many digits."""
+    places = np.linspace(log(low), log(high), int(3 * (log(high) - log(low))) + 2)
+    values, slopes = curve(np.exp(places))
+    rising = np.concatenate([[True], slopes > 0, [False]])
+    peaks = np.flatnonzero(rising[:-1] & ~rising[1:])  # each lies before that place
+    heights = np.maximum(
+        values[np.maximum(peaks - 1, 0)], values[np.minimum(peaks, len(places) - 1)]
+    )
+    after = peaks[heights.argmax()]
+    if after in (0, len(places)):
+        return high if after else low
+    for _ in range(3):
+        places = places[after - 1] + (places[after] - places[after - 1]) * ZOOM
+        slopes = curve(np.exp(places))[1]
+        after = max(int((slopes <= 0).argmax()), 1)
+    rise, fall = slopes[after - 1], slopes[after]
+    share = rise / (rise - fall) if rise > 0 >= fall else 0.0
+    return float(np.exp(places[after - 1] + share * (places[after] - places[after - 1])))
