@@ -1,5 +1,6 @@
 """Plots of priors, posteriors and fits. They need matplotlib."""
 
+from mapreg.plot._coefficients import coefficients
 from mapreg.plot._update import update
 
-__all__ = ["update"]
+__all__ = ["coefficients", "update"]

@@ -1,0 +1,69 @@
+"""Intervals for predictions, through whatever wraps the model."""
+
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from mapreg._estimators.uncertainty import Uncertainty, checked_level
+from mapreg._typing import Array
+
+
+def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+    """Bound a new target at each row or, for a classifier, the probability.
+
+    Parameters
+    ----------
+    model : estimator, Pipeline or fitted search
+        A fitted model from `mapreg`, or any nesting of these wrappers that ends in one.
+    X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        Rows as `model.predict` takes them.
+    level : float, default=0.95
+        The probability that an interval holds its value.
+
+    Returns
+    -------
+    lower, upper : ndarray
+        For a regression they have the shape of `predict`'s result, and include the noise. For
+        two classes they have the shape (n_samples,) and bound the probability of `classes_[1]`.
+        For more they have the shape of `predict_proba`'s result.
+
+    Examples
+    --------
+    >>> from mapreg import MLELinearRegression, predict_interval
+    >>> model = MLELinearRegression().fit([[0], [1], [2], [3]], [0, 1, 1, 2])
+    >>> [end.round(2) for end in predict_interval(model, [[1.5]], level=0.9)]
+    [array([-0.03]), array([2.03])]
+    """
+    level = checked_level(level)
+    transformers, final = unwrapped(model)
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return final._interval(X, level)
+
+
+def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
+    """The transformers that rows pass through, and the model that they reach."""
+    # Imported here because `import mapreg` has no other use for them.
+    from sklearn.frozen import FrozenEstimator
+    from sklearn.pipeline import Pipeline
+
+    transformers = []
+    while not isinstance(model, Uncertainty):
+        if isinstance(model, Pipeline):
+            *first, model = (step for _, step in model.steps)
+            transformers += [step for step in first if hasattr(step, "transform")]
+        elif isinstance(model, FrozenEstimator):
+            model = model.estimator
+        elif hasattr(model, "best_estimator_"):
+            model = model.best_estimator_
+        elif hasattr(model, "refit") and hasattr(model, "estimator"):
+            check_is_fitted(model)
+            raise ValueError("This search kept no model. Fit it again with refit=True.")
+        else:
+            raise ValueError(
+                f"{type(model).__name__} has no posterior. Use MAPLinearRegression, "
+                "MLELinearRegression or MAPLogisticRegression, alone, as the last step of a "
+                "Pipeline, or inside a search."
+            )
+    check_is_fitted(model, "coef_")
+    return transformers, model
