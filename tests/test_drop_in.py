@@ -17,6 +17,7 @@ from mapreg import linear_model as ours
 REGRESSORS = ["LinearRegression", "Ridge", "Lasso", "ElasticNet"]
 NAMES = [*REGRESSORS, "LogisticRegression"]
 RELEASE = tuple(map(int, sklearn.__version__.split(".")[:2]))
+as_in_1_9 = pytest.mark.skipif(RELEASE != (1, 9), reason="scikit-learn 1.9 is the pattern")
 TIGHT = {"tol": 1e-13, "max_iter": 100_000}
 
 rng = np.random.default_rng(0)
@@ -34,7 +35,7 @@ def form(value):
     return type(value), np.shape(value), getattr(value, "dtype", None)
 
 
-@pytest.mark.skipif(RELEASE != (1, 9), reason="the signatures are those of scikit-learn 1.9")
+@as_in_1_9
 @pytest.mark.parametrize("name", NAMES)
 def test_signatures(name):
     our, their = getattr(ours, name), getattr(theirs, name)
@@ -63,6 +64,7 @@ def test_regressors_have_the_same_shapes_and_dtypes(name, y, dtype, fit_intercep
     assert form(our.predict(X)) == form(their.predict(X))
 
 
+@as_in_1_9  # without an intercept, 1.6 gives float64 scores for float32 input
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("fit_intercept", [True, False])

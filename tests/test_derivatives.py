@@ -1,0 +1,100 @@
+"""Gradients and curvatures against finite differences, and values against scipy's densities."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse, special, stats
+
+from mapreg._design import design_of
+from mapreg._likelihoods import Bernoulli, Categorical, Normal
+from mapreg._objective.moments import Moments
+from mapreg._objective.rows import RowsTerm
+from mapreg._priors.beliefs import Beliefs
+from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
+
+rng = np.random.default_rng(0)
+X = rng.standard_normal((30, 4)) * (rng.random((30, 4)) < 0.7) + [0, 0, 0, 50]
+WEIGHTS = rng.integers(0, 4, 30).astype(float)
+TARGETS = {
+    "normal": (Normal(), rng.standard_normal(30)),
+    "bernoulli": (Bernoulli(), np.arange(30) % 2),
+    "categorical": (Categorical(3), np.arange(30) % 3),
+}
+
+
+def differences(function, at, step=1e-6):
+    moves = step * np.eye(len(at))
+    return np.array([function(at + move) - function(at - move) for move in moves]) / (2 * step)
+
+
+def check_term(term):
+    theta = np.random.default_rng(1).normal(0, 0.03, np.prod(term.shape))
+    point = term.at(theta)
+    gradient = differences(lambda at: term.at(at).value, theta)
+    hessian = -differences(lambda at: term.at(at).gradient, theta)
+    curvature, close = term.curvature(point), {"rtol": 1e-6, "atol": 1e-5}
+    assert_allclose(point.gradient, gradient, **close)
+    assert_allclose(curvature.times(theta), hessian @ theta, **close)  # before a matrix exists
+    assert_allclose(curvature.diagonal, hessian.diagonal(), **close)
+    assert_allclose(curvature.matrix, hessian, **close)
+    assert_allclose(curvature.root().T @ curvature.root(), hessian, **close)
+
+
+@pytest.mark.parametrize("likelihood", TARGETS)
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_rows(likelihood, layout, weights, intercept):
+    check_term(RowsTerm(design_of(layout(X), weights, intercept), *TARGETS[likelihood], weights))
+
+
+@pytest.mark.parametrize("rooted", [False, True])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_moments(rooted, intercept):
+    y = TARGETS["normal"][1]
+    (term,) = Moments.of(design_of(X, WEIGHTS, intercept), y[:, None], WEIGHTS, rooted).terms()
+    check_term(term)
+    raw = np.linspace(-1, 1, 4 + intercept)
+    residual = y - X @ raw[-4:] - raw[0] * intercept
+    assert term.at(term.origin.from_raw(raw)).value == pytest.approx(-WEIGHTS @ residual**2 / 2)
+
+
+def test_likelihoods_keep_their_digits_at_extreme_scores():
+    score, ones = np.array([[-700.0, -40, 0, 40, 700]]), np.ones(5, int)
+    pair = np.vstack([0 * score, score])
+    for likelihood, scores in (Bernoulli(), score), (Categorical(2), pair):
+        value, gradient = likelihood.evaluate(ones, scores)
+        assert_allclose(value, special.log_expit(score[0]))
+        assert_allclose(gradient[-1], special.expit(-score[0]))
+        assert_allclose(likelihood.curvature(scores).diagonal[-1], stats.logistic.pdf(score[0]))
+
+
+@pytest.mark.parametrize(
+    ("prior", "density"),
+    [
+        (Gaussian(), stats.norm),
+        (Laplace(), stats.laplace),
+        (Cauchy(), stats.cauchy),
+        (StudentT(3), stats.t(3)),
+    ],
+    ids=["gaussian", "laplace", "cauchy", "student"],
+)
+def test_prior_densities(prior, density):
+    z = np.linspace(-5, 5, 11)
+    assert_allclose(prior.log_density(z), density.logpdf(z))
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [Gaussian(1), Laplace(1), GaussianLaplace(0.3, 1), Cauchy(1), StudentT(3, 1), Flat()],
+    ids=repr,
+)
+def test_priors(prior):
+    log_prior = Beliefs.of(prior, None, 3).at_scale(2.0).log_prior(intercept=True)
+    theta = np.array([5.0, 0.2, 1.3, 2.1])  # near the mean, where even heavy tails are concave
+    kinks = log_prior.kink * np.sign(theta - log_prior.mean)
+    hessian = -differences(log_prior.gradient, theta)
+    gradient = differences(log_prior.value, theta)
+    assert_allclose(log_prior.gradient(theta) - kinks, gradient, atol=1e-8)
+    assert_allclose(np.diag(log_prior.curvature(theta)), hessian, atol=1e-8)
+    assert gradient[0] == 0  # the intercept's prior is flat

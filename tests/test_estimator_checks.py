@@ -1,0 +1,57 @@
+"""scikit-learn's own checks, on every plain estimator, prior and solver."""
+
+import pytest
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+from mapreg import MAPLinearRegression, MAPLogisticRegression, MLELinearRegression, linear_model
+from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
+
+PRIORS = ["laplace", GaussianLaplace(), StudentT(4), Cauchy(), {0: Laplace(upper=1)}]
+DEFAULTS = [
+    MLELinearRegression(),
+    MAPLinearRegression(),
+    MAPLogisticRegression(),
+    linear_model.LinearRegression(),
+    linear_model.Ridge(),
+    linear_model.Lasso(),
+    linear_model.ElasticNet(),
+    linear_model.LogisticRegression(),
+]
+VARIANTS = [
+    *[MAPLinearRegression(prior, alpha=0.01) for prior in PRIORS],
+    *[MAPLogisticRegression(prior) for prior in PRIORS],
+    MAPLinearRegression(Flat()),
+    MAPLinearRegression(prior_scale=10.0),
+    MAPLinearRegression(Gaussian(autoscale=True)),
+    MAPLinearRegression(positive=True),
+    MLELinearRegression(positive=True),
+    MLELinearRegression(solver="gradient"),
+    MAPLinearRegression(solver="gradient"),
+    MAPLinearRegression("laplace", alpha=0.01, solver="gradient"),
+    MAPLogisticRegression(solver="gradient"),
+]
+
+
+def expected_failures(estimator):
+    if getattr(estimator, "prior_scale", None) is not None and hasattr(estimator, "alpha"):
+        return {"check_regressors_train": "It sets alpha, which clashes with prior_scale."}
+    return {}
+
+
+@parametrize_with_checks(DEFAULTS + VARIANTS, expected_failed_checks=expected_failures)
+def test_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:The classes are separated")  # in most of the checks' data
+@parametrize_with_checks([MAPLogisticRegression("flat")])
+def test_checks_without_a_prior(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("estimator", DEFAULTS, ids=repr)
+def test_column_names(estimator):
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
