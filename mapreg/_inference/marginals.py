@@ -15,10 +15,11 @@ from mapreg._inference.propagation import (
     covariance_root,
     propagate,
 )
-from mapreg._inference.tilted import Factors
+from mapreg._inference.tilted import Factors, Tilted
 from mapreg._linalg import cost
 from mapreg._linalg.curvature import MatrixCurvature
 from mapreg._linalg.factors import inverse_root
+from mapreg._objective.expansion import Expansion
 from mapreg._objective.term import Origin
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._typing import Array
@@ -33,7 +34,7 @@ SEPARATED = (
 NO_NOISE = (
     "There are no intervals, because the fit leaves no degrees of freedom from which to estimate "
     "the noise. Give MAPLinearRegression a noise_scale, or use more rows, fewer columns or a "
-    "stronger prior. Sample weights count as copies of rows, so they must not be scaled to sum to 1."
+    "stronger prior. Sample weights count as copies of rows, so do not scale them to sum to 1."
 )
 
 
@@ -55,13 +56,11 @@ def record_of(mode: Mode, weight: float = np.inf) -> Record:
         "flaw": SEPARATED if mode.status is Status.UNBOUNDED else "",
         "variance": 1.0,
         "freedom": np.inf,
-        "squares": 0.0,
+        "squares": -2 * point.value,
         "weight": np.inf,
-        "relative": False,
     }
     if isinstance(mode, LinearMode):
         record["variance"], record["freedom"] = mode.variance, mode.freedom_left
-        record["squares"], record["relative"] = -2 * point.value, not mode.noise_matters
         record["flaw"] = "" if mode.noise_known else NO_NOISE
         record["weight"] = weight if mode.freedom_left < np.inf else np.inf
     return record
@@ -77,27 +76,31 @@ class Marginals:
         items = [Belief(None, *parts) for parts in record["priors"]]
         self.beliefs = Beliefs(items, len(self.origin.shift), spread=record["spread"])
         self.prior = prior = self.beliefs.log_prior(self.origin.intercept, self.shape[0])
+        self.separated = record["flaw"] == SEPARATED
         self.fixed = prior.lower == prior.upper
         # Under a softmax these columns' coefficients can all move together, so they sum to zero.
-        loose = prior.flat & np.isinf(prior.lower) & np.isinf(prior.upper)
-        self.unanchored = loose[: self.shape[1]] & (self.shape[0] > 1)
+        self.unanchored = prior.loose[: self.shape[1]] & (self.shape[0] > 1)
+
+    def _factors(self, chosen: Array) -> list[Factors]:
+        """The priors of the chosen coefficients, family by family."""
+        prior, factors = self.prior, []
+        starts = self.origin.intercept + self.shape[1] * np.arange(self.shape[0])
+        for belief in self.beliefs.items:
+            index = (starts[:, None] + belief.columns).ravel()
+            scale = np.resize(self.beliefs.scales(belief), len(index))[chosen[index]]
+            if len(index := index[chosen[index]]):
+                mean, lower, upper = prior.mean[index], prior.lower[index], prior.upper[index]
+                factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
+        return factors
 
     @cached_property
     def factors(self) -> list[Factors]:
         """The priors that are not Gaussian."""
-        prior, factors = self.prior, []
+        prior = self.prior
         awkward = (prior.kink > 0) | np.isfinite(prior.lower) | np.isfinite(prior.upper)
         for part in prior.curved:
             awkward[part.index] = True
-        awkward &= ~self.fixed
-        starts = self.origin.intercept + self.shape[1] * np.arange(self.shape[0])
-        for belief in self.beliefs.items:
-            index = (starts[:, None] + belief.columns).ravel()
-            scale = np.tile(self.beliefs.scales(belief), self.shape[0])[awkward[index]]
-            if len(index := index[awkward[index]]):
-                mean, lower, upper = prior.mean[index], prior.lower[index], prior.upper[index]
-                factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
-        return factors
+        return self._factors(awkward & ~self.fixed)
 
     def _first_precision(self) -> Array:
         """Each prior's precision if it is Gaussian, and that of one about as wide if not."""
@@ -109,9 +112,10 @@ class Marginals:
     @cached_property
     def solution(self) -> Propagated:
         record, precision = self.record, self._first_precision()
+        if not self.separated:
+            self._require_identified(np.flatnonzero(precision == 0))
         if record["flaw"]:
             raise ValueError(record["flaw"])
-        self._require_identified(np.flatnonzero(precision == 0))
         theta, variance, freedom = record["theta"], record["variance"], record["freedom"]
         if not self.factors:
             root = covariance_root(self.curvature, precision * variance) * variance**0.5
@@ -138,6 +142,8 @@ class Marginals:
             f"There is no posterior: these columns are collinear or constant, and their prior is "
             f"flat, so nothing decides their coefficients: {listed}. Drop the redundant columns "
             "(for dummies, OneHotEncoder(drop='first')), or give them a Gaussian prior."
+            + " No degrees of freedom are left for the noise either."
+            * bool(self.record["flaw"])
         )
 
     def gaussian(self) -> tuple[Origin, Array, Array]:
@@ -150,25 +156,25 @@ class Marginals:
                 self.prior.precision,
                 self.record["variance"],
             )
-        matrix = self.curvature.matrix / variance
-        if self.shape[0] > 1:  # take out the curvature that the fit lent to the common shift
-            blocks = matrix.reshape(*self.shape, *self.shape)
-            blocks -= blocks.mean(axis=0, keepdims=True)
-            blocks -= blocks.mean(axis=2, keepdims=True)
+        likelihood = Expansion(self.origin, mean, 0.0, 0 * mean, self.curvature.matrix / variance)
+        matrix = likelihood.without_anchors().matrix
         firm = 1e12 * np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
         return self.origin, mean.copy(), matrix + np.diag(np.where(self.fixed, firm, sites))
 
+    def centred(self, raw: Array) -> Array:
+        """Runs of raw coefficients as a row for each model, with the contrasts summing to zero."""
+        raw = raw.reshape(-1, *self.shape)
+        raw[:, :, self.unanchored] -= raw[:, :, self.unanchored].mean(axis=1, keepdims=True)
+        return raw.reshape(-1, self.fixed.size)
+
     def raw_changes(self, changes: Array) -> Array:
         """Each row, a change of theta, as a change of the user's own coefficients."""
-        raw = self.origin._replace(level=0.0).to_raw(changes).reshape(-1, *self.shape)
-        raw[:, :, self.unanchored] -= raw[:, :, self.unanchored].mean(axis=1, keepdims=True)
-        return raw.reshape(len(changes), self.fixed.size)
+        return self.centred(self.origin._replace(level=0.0).to_raw(changes))
 
     def raw(self, theta: Array) -> Array:
         """Each row of `theta` in the user's own coordinates."""
-        return np.asarray(
-            self.record["raw"].ravel() + self.raw_changes(theta - self.record["theta"])
-        )
+        raw = self.record["raw"].ravel() + self.raw_changes(theta - self.record["theta"])
+        return self.prior.clip(raw)
 
     @cached_property
     def mean(self) -> Array:
@@ -190,35 +196,60 @@ class Marginals:
         return width
 
     @cached_property
-    def _prior_part(self) -> Array:
-        """Turns a quantity's loadings on `root` into those on the priors' own uncertainty."""
-        _, root, precision, *_ = self.solution
-        return np.asarray(root.T * np.sqrt(np.where(self.fixed, 0, precision)))
+    def freedom(self) -> float:
+        """Student's degrees of freedom: how firmly the residuals fix the noise.
 
-    def freedom(self, loadings: Array, variance: Array) -> Array:
-        """Student's degrees of freedom for quantities of this variance and these rows of loadings.
-
-        Doubt about the noise touches only the share of a variance that is due to the noise, so
-        the rest earns further degrees of freedom (Satterthwaite's rule).
+        With R the identity less the hat matrix, they are tr(R)**2 / tr(R @ R), by Satterthwaite's
+        rule. That is the classical count under flat priors. Unlike tr(R), it does not fall
+        to nothing when a ridge has more columns than rows.
         """
-        freedom = np.full(len(variance), self.solution.freedom)
-        if self.record["relative"] or self.solution.freedom == np.inf:
-            return freedom
-        share = 1 - ((loadings @ self._prior_part) ** 2).sum(axis=1) * inverse_root(variance) ** 2
-        return np.asarray(freedom / np.maximum(share, 1e-6) ** 2)
+        _, root, precision, _, freedom, _ = self.solution
+        held = (precision > 0) & ~self.fixed
+        if freedom < np.inf and held.any():
+            pulls = root[held] * np.sqrt(precision[held])[:, None]
+            shares = np.linalg.eigvalsh(
+                pulls @ pulls.T
+            )  # of each direction, that the prior decides
+            shares = shares[shares < 1 - 1e-10]
+            spare = self.record["weight"] - np.count_nonzero(precision == 0) - len(shares)
+            freedom = spare + shares.sum()
+            if freedom > 0:
+                freedom *= freedom / max(
+                    spare + shares @ shares, freedom**2 / self.record["weight"]
+                )
+        if not freedom > 0:
+            raise ValueError(NO_NOISE)
+        return freedom
+
+    @property
+    def method(self) -> str:
+        """How `interval` works, in words."""
+        if self.factors:
+            return "expectation propagation" + ", with Student's t" * (self.freedom < np.inf)
+        if self.freedom < np.inf:
+            return f"Student's t with {self.freedom:.6g} degrees of freedom"
+        return "normal, from the curvature at the mode"
 
     def interval(self, level: float) -> Array:
         """The lower ends and the upper ends, with equal tails."""
-        freedom = self.freedom(self.raw_root.T, (self.raw_root**2).sum(axis=0))
-        reach = np.outer([-1, 1], student_reach(freedom, level))
+        reach = np.outer([-1, 1], np.full(len(self.mean), student_reach(self.freedom, level)))
         ends: Array = self.mean + reach * self.std_error
         for tilted in self.solution.marginals:
             ends[:, tilted.factors.index] = tilted.quantiles(reach[:, tilted.factors.index])
         return ends
 
+    def prior_interval(self, level: float) -> Array:
+        """The same before any data. A flat prior's ends are its bounds."""
+        ends, reach = np.array([self.prior.lower, self.prior.upper]), student_reach(np.inf, level)
+        for own in self._factors(~self.prior.flat & ~self.fixed):
+            zeros = np.zeros(len(own.index))
+            alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)
+            ends[:, own.index] = alone.quantiles(np.outer([-1, 1], zeros + reach))
+        return ends
+
     def draws(self, n: int, random: Any) -> Array:
         """Draws of theta, with the Gaussian's dependence and each coefficient's own marginal."""
-        mean, root, _, _, freedom, marginals = self.solution
+        mean, root, *_, marginals = self.solution
         away = random.standard_normal((n, root.shape[1])) @ root.T
         theta = mean + away
         for tilted in marginals:
@@ -227,9 +258,7 @@ class Marginals:
         return np.asarray(theta)
 
 
-def student_reach(freedom: Array, level: float) -> Array:
+def student_reach(freedom: float, level: float) -> float:
     """How many standard errors a central interval reaches on each side."""
     tail = (1 - level) / 2
-    return np.asarray(
-        -np.where(freedom < 1e12, stdtrit(np.minimum(freedom, 1e12), tail), ndtri(tail))
-    )
+    return -float(stdtrit(freedom, tail) if freedom < np.inf else ndtri(tail))

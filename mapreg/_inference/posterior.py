@@ -9,7 +9,9 @@ from scipy.linalg import block_diag
 from sklearn.utils import check_random_state
 
 from mapreg._inference.marginals import Marginals, Record
-from mapreg._objective.term import Origin
+from mapreg._inference.profile import Profile
+from mapreg._inference.summary import Summary
+from mapreg._objective.term import Origin, Term
 from mapreg._typing import Array
 
 
@@ -29,13 +31,14 @@ class Posterior:
         The posterior covariance, with the noise held at its estimate.
     """
 
-    def __init__(self, records: list[Record], columns: Array | None, groups: list[Any]) -> None:
+    def __init__(self, records: list[Record], columns: Array | None, classes: Array | None) -> None:
         self._records = records  # one for each target, or one for a classifier
         self._columns = columns  # the names of X's columns, if it had any
-        self._groups = groups  # the label of each run of coefficients; empty if there is one run
+        self._classes = classes  # None for a regression
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_records", "_columns", "_groups")}
+        """Leave out what has been worked out, so that asking for it changes no copy or hash."""
+        return {name: vars(self)[name] for name in ("_records", "_columns", "_classes")}
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self.names)} coefficients>"
@@ -46,7 +49,11 @@ class Posterior:
         intercept, shift, _ = self._records[0]["origin"]
         columns = [f"x{j}" for j in range(len(shift))] if self._columns is None else self._columns
         names = ["intercept"] * bool(intercept) + [str(name) for name in columns]
-        return [f"{group}: {name}" for group in self._groups for name in names] or names
+        if self._classes is None:
+            groups = [f"y{k}" for k in range(len(self._records))]
+        else:
+            groups = [str(label) for label in self._classes[: len(self._records[0]["raw"])]]
+        return names if len(groups) == 1 else [f"{g}: {name}" for g in groups for name in names]
 
     @cached_property
     def _parts(self) -> list[Marginals]:
@@ -61,7 +68,7 @@ class Posterior:
         """The posterior mean."""
         return np.concatenate([part.mean for part in self._parts])
 
-    @cached_property
+    @property
     def covariance(self) -> Array:
         """The posterior covariance."""
         return np.asarray(block_diag(*(part.raw_root.T @ part.raw_root for part in self._parts)))
@@ -86,6 +93,22 @@ class Posterior:
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
         return np.hstack([part.raw(part.draws(n, random_state)) for part in self._parts])
+
+    def _summary(self, level: float, terms: list[Term] | None = None) -> Summary:
+        """The table of coefficients; by their profiles, if given each target's term."""
+        parts = self._parts
+        if terms is None:
+            ends = [part.interval(level) for part in parts]
+            method = "; ".join(dict.fromkeys(part.method for part in parts))
+        else:
+            ends = [Profile(*pair).interval(level) for pair in zip(parts, terms, strict=True)]
+            method = "profile of the log-posterior"
+        estimate = np.concatenate([record["raw"].ravel() for record in self._records])
+        std_error = np.full(len(estimate), np.nan)
+        if not parts[0].separated:
+            std_error = np.concatenate([part.std_error for part in parts])
+        lower, upper = np.hstack(ends)
+        return Summary(self.names, estimate, std_error, lower, upper, level, method)
 
     def _gaussians(self) -> list[tuple[Origin, Array, Array]]:
         """For each target, an origin and the mean and precision in its coordinates."""

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from mapreg._ascent import Settings, maximise
-from mapreg._inference.marginals import SEPARATED, Marginals, student_reach
+from mapreg._inference.marginals import Marginals, student_reach
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.expansion import Expansion, SumPoint, SumTerm
 from mapreg._objective.log_posterior import LogPosterior
@@ -29,7 +29,7 @@ class Profile:
 
     def __init__(self, part: Marginals, term: Term) -> None:
         record, origin = part.record, term.origin
-        self.part, self.term, self.separated = part, term, record["flaw"] == SEPARATED
+        self.part, self.term, self.separated = part, term, part.separated
         self.prior = part.prior.times(record["variance"])
         if part.shape[0] > 1:
             term.unanchored = part.unanchored
@@ -62,7 +62,7 @@ class Profile:
         return np.array(ends)
 
     def _end(self, j: int, width: float, reach: float) -> float:
-        """Where the signed root of twice the drop is `reach`, on the side that `width` points to."""
+        """Where the signed root of twice the drop is `reach`, on the side of `width`'s sign."""
         bound = float((self.prior.upper if width > 0 else self.prior.lower)[j])
         if self.part.fixed[j] or self.estimate[j] == bound:
             return float(self.prior.clip(self.estimate)[j])

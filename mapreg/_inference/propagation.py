@@ -24,7 +24,7 @@ MAX_SWEEPS = 200
 class LocalLikelihood(NamedTuple):
     """A log-likelihood to second order about `theta`, times the noise's `variance`.
 
-    `squares` and `weight` are the residuals' at `theta`; `weight` is infinite if the noise is known.
+    `squares` sums the squared residuals at `theta`. `weight` is infinite if the noise is known.
     """
 
     theta: Array

@@ -1,7 +1,6 @@
 """What a family of priors provides."""
 
 from abc import ABC, abstractmethod
-from copy import copy
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -79,10 +78,17 @@ class Prior(BaseEstimator, ABC):
 
     def _check(self) -> None:
         """Refuse bad values of the family's own parameters."""
+        zero = np.zeros(1)
+        peak = self.log_density(zero), self.gradient(zero), self.curvature(zero)
+        if not all(np.shape(value) == (1,) and np.isfinite(value) for value in peak):
+            raise ValueError(
+                f"The log_density, gradient and curvature of {type(self).__name__} must each "
+                "return an array shaped like z, which is finite at z = 0."
+            )
 
     def _with(self, **changes: Any) -> Self:
-        changed = copy(self)
-        vars(changed).update(changes)
+        changed = object.__new__(type(self))  # copy() would take the slow road of pickling
+        vars(changed).update(vars(self), **changes)
         return changed
 
     def _at_alpha(self, alpha: float, variance: float, weight: float) -> Self:
@@ -90,7 +96,7 @@ class Prior(BaseEstimator, ABC):
         if alpha == 0:
             return self._with(scale=np.inf)
         scale = variance / (alpha * weight) if self.kink else (variance / alpha) ** 0.5
-        return self._with(scale=scale)
+        return self._with(scale=float(scale))
 
     def _alpha(self, variance: float, weight: float) -> Any:
         """The inverse of `_at_alpha`."""
@@ -100,6 +106,7 @@ class Prior(BaseEstimator, ABC):
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
+        own, theirs = self.get_params(deep=False), other.get_params(deep=False)
+        return all(np.array_equal(own[name], theirs[name]) for name in own)
 
     __hash__ = None  # type: ignore[assignment]

@@ -13,6 +13,7 @@ from mapreg._priors.log_prior import Curved, LogPrior
 from mapreg._typing import Array
 
 ZERO = np.zeros(1)
+NARROWEST = 1e-150  # the least scale whose precision is finite
 
 
 class Belief(NamedTuple):
@@ -41,8 +42,9 @@ class Belief(NamedTuple):
     def values(self, name: str, default: float = np.nan) -> Any:
         """A parameter of the prior: one number, or one for each of `columns`."""
         value = getattr(self.prior, name)
-        values = np.asarray(default if value is None else value, dtype=float)
-        return values[self.kept] if values.ndim else float(values)
+        if isinstance(value, np.ndarray) and value.ndim:
+            return value[self.kept]
+        return np.float64(default if value is None else value)
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,12 @@ class Beliefs:
     def of(cls, prior: Any, names: Array | None, n_features: int, positive: bool = False) -> Self:
         if not isinstance(prior, Mapping):
             every = np.arange(n_features)
-            checked = _checked(prior, "The prior", n_features, positive)
+            checked = _checked(prior, "The prior", every, names, positive)
             return cls([Belief(None, checked, every, every)], n_features)
         matches, unnamed = assign_columns(list(prior), names, n_features)
         items = []
         for (key, stated), (matched, kept) in zip(prior.items(), matches, strict=True):
-            checked = _checked(stated, f"The prior for {key!r}", len(matched), positive)
+            checked = _checked(stated, f"The prior for {key!r}", matched, names, positive)
             items.append(Belief(key, checked, matched[kept], kept))
         if len(unnamed):
             rest = Gaussian(lower=0 if positive else None)
@@ -97,8 +99,10 @@ class Beliefs:
 
     def filled(self, fill: Callable[[Prior], Prior]) -> Self:
         """Apply `fill` to each prior that takes its scale from the estimator."""
-        items = [b._replace(prior=fill(b.prior)) if b.tuned else b for b in self.items]
-        return replace(self, items=items)
+        items = [
+            Belief(b.key, fill(b.prior), b.columns, b.kept) if b.tuned else b for b in self.items
+        ]
+        return type(self)(items, self.n_features, self.by_key, self.spread)
 
     def at_scale(self, scale: float) -> Self:
         return self.filled(lambda prior: prior._with(scale=scale))
@@ -114,20 +118,25 @@ class Beliefs:
 
     def scales(self, belief: Belief) -> Array:
         """The scale of each of a belief's coefficients, in their own units."""
-        scale = np.full(len(belief.columns), belief.values("scale"))
-        if belief.prior.autoscale:
-            assert self.spread is not None
-            scale /= self.spread[belief.columns]
-        return scale
+        return np.full(len(belief.columns), self._scale(belief))
+
+    def _scale(self, belief: Belief) -> Any:
+        """The same, but one number if they share it."""
+        if not belief.prior.autoscale:
+            return belief.values("scale")
+        assert self.spread is not None
+        return belief.values("scale") / self.spread[belief.columns]
 
     def normaliser(self) -> float:
         """The log-density at the means, leaving out flat priors and the mass that bounds remove."""
         total = 0.0
         for belief in self.items:
-            scale = self.scales(belief)
-            scale = scale[scale < np.inf]
-            total += float(len(scale) * belief.prior.log_density(ZERO)[0] - np.log(scale).sum())
-        return total
+            scale, peak = self._scale(belief), belief.prior.log_density(ZERO)[0]
+            if scale.ndim:
+                total += (peak - np.log(scale[scale < np.inf])).sum()
+            elif scale < np.inf:
+                total += len(belief.columns) * (peak - np.log(scale))
+        return float(total)
 
     def log_prior(self, intercept: bool, n_scores: int = 1) -> LogPrior:
         """The arrays for `n_scores` runs of coefficients, each led by a flat intercept if asked."""
@@ -136,26 +145,29 @@ class Beliefs:
         lower[:], upper[:] = -np.inf, np.inf
         curved = []
         for belief in self.items:
-            family, index, scale = belief.prior, belief.columns + intercept, self.scales(belief)
+            family, scale = belief.prior, self._scale(belief)
+            index = belief.columns + intercept if self.by_key else slice(int(intercept), None)
             mean[index] = belief.values("mean")
             if family.lower is not None or family.upper is not None:
                 lower[index] = belief.values("lower", -np.inf)
                 upper[index] = belief.values("upper", np.inf)
-            proper = scale < np.inf
-            index, scale = index[proper], scale[proper]
-            kink[index] = family.kink / scale
+            if family.kink:
+                kink[index] = family.kink / scale
             if family.quadratic:
-                precision[index] = family.curvature(ZERO) / scale**2
-            else:
-                every = (index + width * np.arange(n_scores)[:, None]).ravel()
-                curved.append(Curved(family, every, np.tile(scale, n_scores)))
+                precision[index] = family.curvature(ZERO)[0] / scale / scale
+            elif (proper := self.scales(belief) < np.inf).any():
+                every = belief.columns[proper] + intercept + width * np.arange(n_scores)[:, None]
+                scale = np.tile(self.scales(belief)[proper], n_scores)
+                curved.append(Curved(family, every.ravel(), scale))
         if n_scores > 1:
             mean, kink, precision, lower, upper = np.tile(arrays, n_scores)
         return LogPrior(mean, kink, precision, lower, upper, curved)
 
 
-def _checked(prior: Any, subject: str, length: int, positive: bool) -> Prior:
-    """A copy of the prior, after refusing any parameter that makes no sense."""
+def _checked(
+    prior: Any, subject: str, columns: Array, names: Array | None, positive: bool
+) -> Prior:
+    """A copy of the prior with arrays of its own, after refusing what makes no sense."""
     if isinstance(prior, str) and prior in BY_NAME:
         return BY_NAME[prior](lower=0 if positive else None)
     if not isinstance(prior, Prior):
@@ -164,34 +176,51 @@ def _checked(prior: Any, subject: str, length: int, positive: bool) -> Prior:
             f"mapreg.priors, or a dict of these by column; got {prior!r}."
         )
     prior._check()
-    learned = isinstance(prior.scale, str) and prior.scale == "evidence"
-    mean = _numbers(prior.mean, np.nan, "mean", subject, length)
-    scale = _numbers(None if learned else prior.scale, 1, "scale", subject, length)
-    lower = _numbers(prior.lower, -np.inf, "lower", subject, length)
-    upper = _numbers(prior.upper, np.inf, "upper", subject, length)
+    if not isinstance(prior.autoscale, bool | np.bool_):
+        raise ValueError(f"{subject} needs autoscale to be True or False; got {prior.autoscale!r}.")
+    found, arrays = [], {}
+    for name, default in [("mean", np.nan), ("scale", 1), ("lower", -np.inf), ("upper", np.inf)]:
+        value = getattr(prior, name)
+        if value is None or (name == "scale" and isinstance(value, str) and value == "evidence"):
+            value = default
+        found.append(_numbers(value, name, subject, columns, names))
+        if found[-1].ndim:
+            arrays[name] = found[-1]
+    mean, scale, lower, upper = found
     if not np.isfinite(mean).all():
         raise ValueError(f"{subject} needs a finite mean; got {prior.mean!r}.")
-    if not (scale > 0).all():
-        raise ValueError(f"{subject} needs a positive scale; got {prior.scale!r}.")
+    if not (scale > NARROWEST).all():
+        raise ValueError(
+            f"{subject} needs a positive scale; got {prior.scale!r}. To fix a coefficient, set "
+            "lower and upper to its value."
+        )
+    if np.isnan(lower).any() or np.isnan(upper).any():
+        raise ValueError(f"{subject} has NaN as a bound. For no bound, use None or infinity.")
     if positive:
         lower = np.maximum(lower, 0)
+        arrays["lower"] = lower if lower.ndim else lower.item()
     if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
         raise ValueError(
-            f"{subject} has crossed bounds: lower={lower.tolist()} must not exceed "
-            f"upper={upper.tolist()}" + (" (positive=True sets lower to 0)." if positive else ".")
+            f"{subject} has crossed bounds: lower={lower} must not exceed upper={upper}"
+            + (" (positive=True sets lower to 0)." if positive else ".")
         )
-    return prior._with(lower=lower if lower.ndim else float(lower)) if positive else prior._with()
+    return prior._with(**arrays)
 
 
-def _numbers(value: Any, default: float, name: str, subject: str, length: int) -> Array:
+def _numbers(value: Any, name: str, subject: str, columns: Array, names: Array | None) -> Array:
+    """One number, or one for each of the columns. A pandas series of names is matched by name."""
+    if names is not None and hasattr(value, "loc") and set(value.index) >= set(names[columns]):
+        value = value.loc[names[columns]]
     try:
-        values = np.asarray(default if value is None else value, dtype=float)
+        if np.asarray(value).dtype.kind not in "fiubO":
+            raise TypeError
+        values = np.array(value, dtype=float)
     except (TypeError, ValueError):
         options = "a number, an array, 'evidence' or None" if name == "scale" else "numeric"
         raise ValueError(f"{subject} has {name}={value!r}, which must be {options}.") from None
-    if values.shape not in ((), (length,)):
+    if values.shape not in ((), columns.shape):
         raise ValueError(
-            f"{subject} has a {name} of shape {values.shape}, but covers {length} columns. "
-            f"Give one number, or an array of length {length}."
+            f"{subject} has a {name} of shape {values.shape}, but covers {len(columns)} columns. "
+            f"Give one number, or an array of length {len(columns)}."
         )
     return values

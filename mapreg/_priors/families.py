@@ -1,5 +1,6 @@
 """The families of priors that come with the package."""
 
+from math import hypot
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -114,9 +115,9 @@ class GaussianLaplace(Prior):
         """The member whose log-density is `strength` times the standard one's."""
         if strength == 0:
             return self._with(scale=np.inf)
-        rate, precision = strength * self.l1_ratio, strength * (1 - self.l1_ratio)
+        rate, precision = float(strength * self.l1_ratio), strength * (1 - self.l1_ratio)
         # The root of rate * scale + precision * scale**2 = 1, which makes the shares sum to one.
-        scale = 2 / (rate + (rate**2 + 4 * precision) ** 0.5)
+        scale = 2 / (rate + hypot(rate, 2 * precision**0.5))
         return self._with(scale=scale, l1_ratio=min(rate * scale, 1.0) if precision else 1.0)
 
     def _alpha(self, variance: float, weight: float) -> Any:

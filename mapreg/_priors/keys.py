@@ -40,12 +40,13 @@ def _match(key: Any, places: dict[str, int] | None, n_features: int) -> tuple[in
             f"A key of prior must be a column name, a pattern with *, an index or a range; "
             f"got {key!r}."
         )
-    columns = np.array(key, ndmin=1)
-    if not len(columns) or columns.min() < -n_features or columns.max() >= n_features:
+    span = key if isinstance(key, range) else range(int(key), int(key) + 1)
+    if not span or not all(-n_features <= end < n_features for end in (span[0], span[-1])):
         raise ValueError(
             f"No column matches the prior for {key!r}, or for part of it: "
             f"X has columns 0 to {n_features - 1}."
         )
+    columns = np.arange(span.start, span.stop, span.step)
     return RANGE if isinstance(key, range) else EXACT, columns % n_features
 
 
@@ -63,9 +64,18 @@ def _match_name(key: str, places: dict[str, int] | None) -> tuple[int, Array]:
     if columns:
         return PATTERN, np.array(columns)
     stem = key.strip("*")
-    near = [name for name in places if stem.lower() in name.lower()][:3]
+    # A ColumnTransformer puts its step's name in front, which would hide a near miss.
+    bare = {name: name.rpartition("__")[2].lower() for name in places}
+    close = get_close_matches(stem.lower(), set(bare.values()))
+    near = [name for name in places if stem.lower() in name.lower()]
+    near = (near or [name for match in close for name in places if bare[name] == match])[:3]
     near = near or get_close_matches(stem, places)
     hint = f"Did you mean {' or '.join(map(repr, near))}?"
     if not near:
         hint = f"The columns begin {', '.join(map(repr, list(places)[:5]))}."
+    if key.lower() == "intercept":
+        hint = (
+            "The intercept's prior is always flat. To state one, add a column of ones to X and "
+            "set fit_intercept=False."
+        )
     raise ValueError(f"No column matches the prior for {key!r}. {hint}")

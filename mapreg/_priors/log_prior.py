@@ -62,6 +62,12 @@ class LogPrior:
             flat[part.index] = False
         return flat
 
+    @property
+    def loose(self) -> Array:
+        """The flat coefficients that have no bound either."""
+        loose: Array = self.flat & np.isinf(self.lower) & np.isinf(self.upper)
+        return loose
+
     def value(self, theta: Array) -> float:
         away = theta - self.mean
         value = -0.5 * float((self.precision * away) @ away)
@@ -126,14 +132,13 @@ class LogPrior:
             kept = np.isin(own, index)
             curved.append(Curved(family, np.searchsorted(index, own[kept]), scale[kept]))
         arrays = self.mean, self.kink, self.precision, self.lower, self.upper
-        return type(self)(*(array[index] for array in arrays), curved, self.strength)  # type: ignore[arg-type, call-arg]
+        mean, kink, precision, lower, upper = (array[index] for array in arrays)
+        return type(self)(mean, kink, precision, lower, upper, curved, self.strength)
 
     def times(self, factor: float) -> Self:
-        return replace(
-            self,
-            kink=self.kink * factor,
-            precision=self.precision * factor,
-            strength=self.strength * factor,
+        kink, precision, strength = self.kink * factor, self.precision * factor, self.strength
+        return type(self)(
+            self.mean, kink, precision, self.lower, self.upper, self.curved, strength * factor
         )
 
     def concave_stand_in(self) -> Self:
