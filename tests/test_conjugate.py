@@ -2,8 +2,6 @@ import copy
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -11,6 +9,9 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import softmax
 
 from mapreg.conjugate import Beta, Dirichlet, Gamma, InverseGamma, Normal
+
+pd = pytest.importorskip("pandas")
+pl = pytest.importorskip("polars")
 
 DATA = np.array([2.1, 0.4, 3.3, 1.7, 0.9])
 TRIES = np.array([3, 1, 7, 2])

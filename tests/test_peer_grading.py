@@ -1,9 +1,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
-import polars as pl
-import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
@@ -12,6 +9,10 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.model_selection import GridSearchCV, KFold
 
 from mapreg import PeerGrading
+
+pd = pytest.importorskip("pandas")
+pl = pytest.importorskip("polars")
+pa = pytest.importorskip("pyarrow")
 
 GIVEN = {"grade_mean": 72, "grade_scale": 9, "bias_scale": 4, "noise_scale": 5, "noise_df": 5}
 

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 
 from mapreg import plot
 from mapreg.conjugate import Beta, Dirichlet, Gamma, InverseGamma, Normal
+
+Figure = pytest.importorskip("matplotlib.figure").Figure
 
 
 @pytest.fixture
