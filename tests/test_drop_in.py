@@ -205,6 +205,12 @@ def test_sparse_coefficients():
     assert not hasattr(ours.Lasso(), "sparse_coef_")
 
 
+def test_coefficients_set_by_hand():
+    model = ours.LinearRegression()
+    model.coef_, model.intercept_ = np.arange(5), 0.5
+    assert_allclose(model.predict(X.astype(np.float32)), X @ range(5) + 0.5, atol=1e-5)
+
+
 def test_sparsify_and_densify():
     model = ours.LogisticRegression(C=0.1, l1_ratio=1, warm_start=True)
     with pytest.raises(NotFittedError):

@@ -152,5 +152,8 @@ def test_duplicated_columns_are_named(model):
 
 
 def test_a_float32_frame_keeps_its_dtype_in_a_drop_in():
-    for frame in CLEAN.astype("float32"), pl.DataFrame(COLUMNS).cast(pl.Float32):
+    for frame in (
+        LOADED.astype({"age": "int8", "dose": "float32"}),
+        pl.DataFrame(COLUMNS).cast(pl.Float32),
+    ):
         assert linear_model.Ridge().fit(frame, y).predict(frame).dtype == np.float32

@@ -92,6 +92,14 @@ def test_a_warm_start_saves_steps_and_changes_nothing(solver, prior):
     assert_array_equal(model.fit(X[:, :2], THREE).fit(X, LABELS).coef_, cold.coef_)
 
 
+@pytest.mark.parametrize("prior", ["flat", "gaussian", "laplace"])
+@pytest.mark.parametrize("target", [LABELS, THREE], ids=["binary", "multinomial"])
+def test_a_warm_start_from_other_units_costs_little(prior, target):
+    model = MAPLogisticRegression(prior, prior_scale=100, warm_start=True, max_iter=30)
+    cold = clone(model).fit(1e3 * X, target)
+    assert_allclose(model.fit(-X, target).fit(1e3 * X, target).coef_, cold.coef_, atol=1e-10)
+
+
 def test_a_warm_start_still_gives_the_least_norm():
     twins = X[:, [0, 0, 1, 2]]
     warm = MLELinearRegression(warm_start=True).fit(X, y).fit(twins, y)

@@ -50,7 +50,7 @@ class DropIn(LinearModel):
 
     def _scores(self, X: Any) -> Array:
         score = super()._scores(X)
-        return score.astype(self.coef_.dtype, copy=False) if is_single(X) else score
+        return score.astype(np.float32) if is_single(self.coef_) and is_single(X) else score
 
 
 class DropInRegressor(DropIn, Regressor):
@@ -77,9 +77,10 @@ class DropInRegressor(DropIn, Regressor):
 
 
 def is_single(X: Any) -> bool:
-    """Whether X is float32 throughout."""
+    """Whether X is float32, or a frame whose columns numpy would join as that."""
     if is_frame(X):
-        return all(str(dtype).lower() == "float32" for dtype in X.dtypes)
+        names = {str(dtype).lower() for dtype in X.dtypes}
+        return names - {"bool", "boolean", "int8", "int16", "uint8", "uint16"} == {"float32"}
     return bool(getattr(X, "dtype", None) == np.float32)
 
 
