@@ -96,8 +96,12 @@ def segments(
     except np.linalg.LinAlgError:
         return
     pull, signs = np.sign(away) * kink, np.array([[1.0], [-1.0]])
+    free = chosen.order[: chosen.count]
+    correction = chosen.solve(gradient[free] - strength * pull[free])  # if theta was only near
+    away[free] += correction
+    gradient -= correction @ chosen.rows[: chosen.count]
     allowed = np.array([prior.upper > prior.mean, prior.lower < prior.mean]) & (kink > 0)
-    waiting = allowed & (away == 0)
+    waiting = allowed & (pull == 0)
     for _ in range(100 + 20 * len(kink)):
         free = chosen.order[: chosen.count].copy()
         speed, here, own = chosen.solve(pull[free]), away[free], pull[free]

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mapreg._ascent import Settings, Status, maximise
-from mapreg._inference.evidence_surface import EvidenceSurface, Site
+from mapreg._inference.evidence_surface import EvidenceSurface, Site, information
 from mapreg._inference.mode import Mode
 from mapreg._inference.noise import SPENT
 from mapreg._linalg import cost
@@ -163,20 +163,22 @@ def _search(
     size = len(surface.groups) + 1
     free = np.append(np.arange(size - 1) < n_free, noise.free and count > SPENT)
     # What the data knows of each coefficient, against what its unit prior does.
-    information = surface.first_curvature.diagonal / np.where(held, surface.unit.precision, np.inf)
-    least = np.where(groups * information > 0, information, np.inf).min(axis=1)
+    ratios = information(term, surface.first_curvature) / np.where(
+        held, surface.unit.precision, np.inf
+    )
+    least = np.where(groups * ratios > 0, ratios, np.inf).min(axis=1)
     seen = least < np.inf
     place, low, high = np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf)
     place[-1] = log(noise.variance)
     low[-1] = place[-1] + log(LEAST_NOISE)
     # At the start each group could explain a like share of the targets.
     explained = max(2 * term.null_loss, noise.variance * noise.weight) / max(n_free, 1)
-    place[:n_free][seen] = np.log(explained / (groups @ information)[seen])
+    place[:n_free][seen] = np.log(explained / (groups @ ratios)[seen])
     if not term.quadratic:
         high[:n_free][seen] = np.log(WIDEST * term.null_loss / least[seen])
     free[:n_free] &= seen
     if seen.any() and surface.first_curvature.factor_seconds < cost.AFFORDABLE / 2:
-        span = np.log((groups @ information)[seen] / least[seen]).max()
+        span = np.log((groups @ ratios)[seen] / least[seen]).max()
         shifts = np.arange(-6, span + 3, 2)[:, None] * np.append(free[:-1], 0)
         place = np.minimum(max(place + shifts, key=surface.rough_value), high)
     site, status = _newton(surface, place, free, low, high, settings)

@@ -11,8 +11,9 @@ import numpy as np
 
 from mapreg._ascent import Settings, maximise
 from mapreg._linalg.curvature import Curvature
-from mapreg._linalg.factors import Factor
+from mapreg._linalg.factors import Factor, inverse_root
 from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.rows import RowsTerm
 from mapreg._objective.term import Point, Term
 from mapreg._priors.log_prior import LogPrior
 from mapreg._typing import Array
@@ -20,6 +21,16 @@ from mapreg._typing import Array
 # The determinant is not stationary at the mode, so the mode must be found to many digits.
 TIGHT = Settings(tol=1e-18, max_iter=60)
 NUDGE = 1e-4  # of a central difference, whose error is then about 1e-9
+
+
+def information(term: Term, curvature: Curvature) -> Array:
+    """The curvature's diagonal about the columns' exact means, whatever the rows' shift."""
+    if not isinstance(term, RowsTerm) or not term.origin.intercept:
+        return curvature.diagonal
+    weights = np.ones(term.design.n_rows) if term.weights is None else term.weights
+    squares = term.design.squares(weights[None] / weights.sum())[0]
+    shares = np.append(1, term.design.variances(term.weights)) * inverse_root(squares) ** 2
+    return np.asarray(curvature.diagonal * np.tile(shares, term.shape[0]))
 
 
 class Site(NamedTuple):

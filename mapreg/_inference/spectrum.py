@@ -8,7 +8,8 @@ from scipy.linalg import solve_triangular
 from mapreg._design import DenseDesign, Design
 from mapreg._inference.linear_data import LinearData
 from mapreg._linalg import cost
-from mapreg._linalg.factors import RootFactor, inverse_root, rank_tolerance
+from mapreg._linalg.factors import inverse_root, rank_tolerance
+from mapreg._linalg.root_factor import RootFactor
 from mapreg._objective.quadratic import LeastSquaresTerm
 from mapreg._objective.rows import RowsTerm
 from mapreg._objective.term import Term
@@ -49,13 +50,13 @@ class Spectrum:
         self.along, self.flat_along = targets @ self.basis, targets @ flat_basis
 
     @classmethod
-    def of(cls, terms: list[Term], prior: LogPrior, by_row: bool = False) -> Self:
+    def of(cls, terms: list[Term], prior: LogPrior) -> Self:
         """The spectrum of quadratic terms that share a curvature, about the prior's mean.
 
-        It is in the space of the data's own rows if they are few, or if `by_row` asks.
+        It is in the space of the data's own rows if they are few.
         """
         first, mean = terms[0], prior.mean
-        if isinstance(first, RowsTerm) and (by_row or first.design.n_rows < len(mean)):
+        if isinstance(first, RowsTerm) and first.design.n_rows < len(mean):
             targets = np.array([term.y for term in terms]) - first.design.times(mean[None])  # type: ignore[attr-defined]
             return cls(first.design, first.weights, targets, np.zeros(len(terms)), prior.precision)
         points = [term.at(mean) for term in terms]
@@ -119,9 +120,9 @@ class Spectrum:
 
     def fits(self, alphas: Array) -> Array:
         """The modes less the prior's mean, of shape (alphas, targets, coefficients)."""
-        shares = self.along / (self.values + alphas[:, None, None])
+        shares = self.along * inverse_root(self.values + alphas[:, None, None]) ** 2
         flat_shares = np.tile(self.flat_along, (len(alphas), 1))
-        theta = self.coefficients(shares.reshape(len(flat_shares), -1), flat_shares)
+        theta = self.coefficients(shares.reshape(len(flat_shares), len(self.values)), flat_shares)
         return theta.reshape(len(alphas), len(self.along), -1)
 
 

@@ -3,11 +3,21 @@
 Changing ``sklearn`` to ``mapreg`` in the import line is the whole migration.
 """
 
+from mapreg.linear_model._cv import ElasticNetCV, LassoCV, RidgeCV
 from mapreg.linear_model._elastic_net import ElasticNet, Lasso
 from mapreg.linear_model._least_squares import LinearRegression, Ridge
 from mapreg.linear_model._logistic import LogisticRegression
 
-__all__ = ["ElasticNet", "Lasso", "LinearRegression", "LogisticRegression", "Ridge"]
+__all__ = [
+    "ElasticNet",
+    "ElasticNetCV",
+    "Lasso",
+    "LassoCV",
+    "LinearRegression",
+    "LogisticRegression",
+    "Ridge",
+    "RidgeCV",
+]
 
 for _name in __all__:  # pickles name this path, so the code behind it is free to move
     globals()[_name].__module__ = __name__

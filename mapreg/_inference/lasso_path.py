@@ -1,0 +1,111 @@
+"""The modes of a quadratic term at many strengths of a prior that has only kinks."""
+
+import numpy as np
+
+from mapreg._ascent import Settings, Status, maximise
+from mapreg._ascent.homotopy import segments, summit
+from mapreg._inference.linear_data import SMALL
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.rows import RowsTerm
+from mapreg._objective.term import Term
+from mapreg._priors.log_prior import LogPrior
+from mapreg._typing import Array
+
+CANDIDATES = 250  # pinned columns that are watched at a time, if there are too many for a matrix
+PATIENCE = 5  # stretches that fail their check, after which every mode is climbed to
+
+
+def lasso_path(
+    term: Term, prior: LogPrior, strengths: Array, settings: Settings
+) -> tuple[Array, list[Status]]:
+    """A row of theta for each of the falling `strengths`, and how each climb ended.
+
+    Stretches of the path are followed on the likeliest columns, then checked against all. Where
+    that fails, or too many coefficients are free, the ascent takes over.
+    """
+    stretches = _Stretches(term, prior)
+    found: list[Array] = []
+    statuses, failures = [], 0
+    while len(found) < len(strengths):
+        ahead = strengths[len(found) :]
+        followed = stretches.follow(ahead) if failures < PATIENCE else []
+        found.extend(followed)
+        if not followed:
+            objective = LogPosterior(term, prior.times(ahead[0]))
+            point, status, *_ = maximise(objective, stretches.theta, settings)
+            stretches.theta, stretches.gradient = point.theta, point.gradient
+            stretches.strength, failures = ahead[0], failures + 1
+            found.append(point.theta)
+            statuses.append(status)
+    return np.array(found), statuses
+
+
+class _Stretches:
+    """Holds the last mode: its theta, the term's gradient there, and its strength."""
+
+    def __init__(self, term: Term, prior: LogPrior) -> None:
+        self.term, self.prior, self.centre = term, prior, term.at(prior.mean)
+        self.curvature = term.curvature(self.centre)
+        self.whole = len(prior.mean) <= SMALL + 1
+        self.rounding = 1e-12 * np.sqrt(self.curvature.rough_diagonal * term.null_loss)
+        self.theta, flat = prior.mean.copy(), np.flatnonzero(prior.kink == 0)
+        if 0 < len(flat) <= SMALL:
+            gradient = self.centre.gradient[flat]
+            self.theta[flat] = summit(self._matrix(flat), gradient, prior.restricted(flat))[0]
+        self.gradient = self._gradients(self.theta[None])[0]
+        self.strength = float(self._urges().max(where=prior.kink > 0, initial=0))
+
+    def _matrix(self, index: Array) -> Array:
+        if self.whole:
+            return self.curvature.matrix[index][:, index]
+        return self.curvature.restricted(index).matrix
+
+    def _gradients(self, thetas: Array) -> Array:
+        term, away = self.term, thetas - self.prior.mean
+        if isinstance(term, RowsTerm):
+            return np.asarray(self.centre.gradient - term.design.gram_times(term.weights, away))
+        return np.asarray(self.centre.gradient - away @ self.curvature.matrix)
+
+    def _urges(self) -> Array:
+        """The strength at which each pinned coefficient would come free, if nothing moved."""
+        prior, gradient = self.prior, self.gradient
+        blocked = np.where(gradient > 0, prior.upper, prior.lower) == prior.mean
+        pinned = (self.theta == prior.mean) & (prior.kink > 0)
+        return np.where(pinned, abs(gradient) * ~blocked / np.where(pinned, prior.kink, 1), np.inf)
+
+    def follow(self, strengths: Array) -> list[Array]:
+        """The modes at as many of the first `strengths` as one stretch gets right."""
+        urges = self._urges()
+        n_free = np.count_nonzero(urges == np.inf)
+        count = len(urges) if self.whole else min(n_free + CANDIDATES, len(urges))
+        if count > 2 * SMALL:
+            return []
+        index = np.sort(np.argpartition(-urges, count - 1)[:count])
+        # The columns left out are likely to matter once the strength is well below their urges.
+        limit = 0 if count == len(urges) else min(urges[index].min(), strengths[0])
+        thetas = self._on(index, strengths[strengths >= limit])
+        if not len(thetas):
+            return []
+        good = []
+        for theta, gradient, strength in zip(
+            thetas, self._gradients(thetas), strengths, strict=False
+        ):
+            prior = self.prior.times(strength)
+            if not (abs(prior.slope(theta, gradient)) <= 1e-8 * prior.kink + self.rounding).all():
+                break
+            good.append(theta)
+            self.theta, self.gradient, self.strength = theta, gradient, strength
+        return good
+
+    def _on(self, index: Array, strengths: Array) -> Array:
+        """The modes if only these coefficients may move."""
+        prior, top = self.prior, max(self.strength, strengths[0])
+        thetas, count = np.tile(prior.mean, (len(strengths), 1)), 0
+        start = self.gradient[index], prior.restricted(index), self.theta[index], top
+        for high, low, free, away, speed, _ in segments(self._matrix(index), *start):
+            while count < len(strengths) and strengths[count] >= low * (1 - 1e-13):
+                thetas[count, index[free]] += away + (high - max(strengths[count], low)) * speed
+                count += 1
+            if count == len(strengths):
+                break
+        return prior.clip(thetas[:count])

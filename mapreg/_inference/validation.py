@@ -1,0 +1,118 @@
+"""Score a grid on rows that the fit has not seen, and choose from it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mapreg._ascent import Status
+from mapreg._inference import leave_one_out
+from mapreg._inference.paths import LinearProblem, Path, Problem
+from mapreg._typing import Array
+
+Split = tuple[Array, Array]
+
+
+class Judge(Protocol):
+    """A user's scoring, in which more is better."""
+
+    def __call__(self, X: Any, raw: Array, intercept: bool, rows: Array) -> Array:
+        """The score of each model in `raw`, on the `rows` whose features are X."""
+
+
+class Validation(NamedTuple):
+    scores: Array  # (folds, grid); leave-one-out pools its rows into one fold
+    errors: Array  # the standard error of each mean score
+    method: str
+    statuses: list[Status]
+
+    @property
+    def means(self) -> Array:
+        return _mean(self.scores)
+
+    def best(self, one_standard_error: bool = False) -> int:
+        """The winner, or the first that is within a standard error of it."""
+        means = np.nan_to_num(self.means, nan=-np.inf)
+        best = int(means.argmax())
+        if one_standard_error:
+            return int((means >= means[best] - np.nan_to_num(self.errors[best])).argmax())
+        return best
+
+
+def _mean(scores: Array) -> Array:
+    """Over the folds that gave a score."""
+    counts = np.count_nonzero(~np.isnan(scores), axis=0)
+    return np.asarray(np.nansum(scores, axis=0) / np.where(counts, counts, np.nan))
+
+
+def standard_errors(scores: Array) -> Array:
+    counts = np.count_nonzero(~np.isnan(scores), axis=0)
+    return np.asarray(
+        (_mean((scores - _mean(scores)) ** 2) / np.where(counts > 1, counts - 1, np.nan)) ** 0.5
+    )
+
+
+def score_fold(
+    problem: Problem, grid: Array, guide: Path | None, split: Split, judge: Judge | None
+) -> tuple[Array, list[Status]]:
+    """The test rows' scores along the training rows' path; NaN if either set cannot serve."""
+    with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
+        fold, (X, _, weights) = problem.fold(*split), problem.rows(split[1])
+        if fold is None or (weights is not None and not weights.any()):
+            return np.full(len(grid), np.nan), []
+        raw, _, statuses = fold.path(grid, guide)
+        if judge is not None:
+            return judge(X, raw, problem.design.intercept, split[1]), statuses
+        runs = leave_one_out.chunks(len(grid), X.shape[0] * raw.shape[1])
+        losses = (problem.losses(problem.scores(X, raw[run]), split[1]) for run in runs)
+        return -np.concatenate([np.average(each, 1, weights) for each in losses]), statuses
+
+
+def by_leaving_one_out(
+    problem: Problem,
+    grid: Array,
+    path: Path,
+    judge: Judge | None,
+    batches: Callable[[], list[Array]],
+) -> Validation | None:
+    """None if it would cost more than five folds, or cannot be trusted around its winner.
+
+    A judge sees all the rows at once, so its standard error comes from scoring `batches` of them.
+    """
+    if exact := leave_one_out.is_exact(problem):
+        assert isinstance(problem, LinearProblem)
+        runs = leave_one_out.exactly(problem, grid)
+    elif leave_one_out.is_affordable(problem, path):
+        runs = leave_one_out.by_one_step(problem, path)
+    else:
+        return None
+    groups = [] if judge is None else [np.arange(problem.design.n_rows), *batches()]
+    found = []
+    for score, trusted in runs:
+        if judge is None:
+            means, errors = _pooled(problem.losses(score, slice(None)), problem.weights)
+        else:
+            table = np.array([[judged(judge, each, rows) for each in score] for rows in groups])
+            means, errors = table[0], standard_errors(table[1:])
+        found.append([means, errors, trusted])
+    means, errors, trusted = np.concatenate(found, axis=1)
+    method = "leave-one-out" if exact else "approximate leave-one-out"
+    validation = Validation(means[None], errors, method, [])
+    margin = 0 if exact else max(len(grid) // 10, 1)
+    return validation if trusted[: validation.best() + margin + 1].all() else None
+
+
+def judged(judge: Judge, score: Array, rows: Array) -> float:
+    """Judge scores as they stand, by way of a model that passes its features through."""
+    return float(judge(score.T[rows], np.eye(len(score))[None], False, rows)[0])
+
+
+def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Minus the mean loss, and its standard error."""
+    shares = np.ones(losses.shape[1]) if weights is None else weights
+    count, shares = np.count_nonzero(shares), shares / shares.sum()
+    means = losses @ shares
+    losses -= means[:, None]
+    losses /= np.where(means > 0, means, 1)[:, None]  # so that their squares stay in range
+    variances = np.square(losses, out=losses) @ shares**2 * (count / max(count - 1, 1))
+    return -means, means * variances**0.5

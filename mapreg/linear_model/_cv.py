@@ -1,0 +1,340 @@
+"""The cross-validated linear models, with scikit-learn's signatures and attributes."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags, column_or_1d
+
+from mapreg._estimators.base import converged
+from mapreg._estimators.linear_cv import LinearSelection
+from mapreg._estimators.parameters import number, whole_number
+from mapreg._estimators.selection import Given, is_count, values_of
+from mapreg._inference import leave_one_out
+from mapreg._inference.diagnostics import duality_gap
+from mapreg._inference.linear import LinearMode
+from mapreg._inference.linear_data import LinearData
+from mapreg._inference.paths import LinearProblem
+from mapreg._inference.spectrum import MAX_SIDE
+from mapreg._inference.validation import judged
+from mapreg._priors.families import GaussianLaplace
+from mapreg._typing import Array
+from mapreg.linear_model._base import BOOLEAN, DropIn, share
+from mapreg.linear_model._elastic_net import ElasticNet
+
+
+class DropInSelection(DropIn, LinearSelection):
+    """A `LinearSelection` whose attributes take X's dtype."""
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+    ) -> Self:
+        """Score each alpha on held-out rows, and fit all the rows at the best.
+
+        Parameters
+        ----------
+        X, y, sample_weight, **params
+            As for `mapreg.MAPLinearRegressionCV.fit`.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        return super().fit(X, y, sample_weight, **params)._take_dtype_of(X)
+
+
+class RidgeCV(DropInSelection):
+    """Ridge regression with alpha chosen by cross-validation, as scikit-learn's class has it.
+
+    Parameters
+    ----------
+    alphas : float or array, default=(0.1, 1.0, 10.0)
+        The alphas to try.
+    fit_intercept : bool, default=True
+        Whether to fit an intercept, which is not penalised.
+    scoring : str, callable or None, default=None
+        None is minus the mean squared error under leave-one-out, and R squared under a `cv`.
+    cv : int, splitter, iterable of splits or None, default=None
+        None is exact leave-one-out, if there are at most 5,000 rows or 5,000 columns. Beyond
+        that it is five shuffled folds.
+    gcv_mode : {"auto", "svd", "eigen"} or None, default=None
+        No effect.
+    store_cv_results : bool, default=False
+        Whether to keep `cv_results_`. It needs leave-one-out.
+    alpha_per_target : bool, default=False
+        Whether each target gets its own alpha. It needs leave-one-out.
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float or ndarray of shape (n_targets,)
+        The winner and its score.
+    cv_results_ : ndarray of shape (n_samples, n_alphas) or (n_samples, n_targets, n_alphas)
+        The weighted squared errors of the rows left out, or with a `scoring` their predictions.
+    coef_, intercept_, converged_, n_features_in_, feature_names_in_
+        As for `Ridge`.
+    """
+
+    _options: ClassVar = {
+        "gcv_mode": ("auto", "svd", "eigen", None),
+        "store_cv_results": BOOLEAN,
+        "alpha_per_target": BOOLEAN,
+    }
+    tol = 1e-4
+
+    def __init__(
+        self,
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: Any = None,
+        cv: Any = None,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def _prior(self) -> Any:
+        return "gaussian"
+
+    def _scorer(self) -> Any:
+        if self.scoring is not None or self.cv is None:
+            return super()._scorer()
+        return _r_squared
+
+    def _select(self, problem: LinearProblem, given: Given) -> None:
+        grid = values_of(np.atleast_1d(self.alphas), "alphas", zero=self.cv is not None)
+        if self.cv is None and leave_one_out.is_exact(problem):
+            scores = self._leave_one_out(problem, grid, given)
+        else:
+            for name in "store_cv_results", "alpha_per_target":
+                if getattr(self, name):
+                    raise ValueError(
+                        f"cv!=None and {name}=True are incompatible. It needs leave-one-out: "
+                        f"cv=None, and at most {MAX_SIDE:,} rows or {MAX_SIDE:,} columns."
+                    )
+            splits = self._five_folds(problem) if self.cv is None else self._splits(given)
+            judge = self._judge(given._replace(score_params=self._weighted(problem, given)))
+            found = self._by_folds(problem, grid, None, splits, judge)
+            converged(found.statuses)
+            scores = found.means
+        scores = np.nan_to_num(scores, nan=-np.inf)
+        self.alpha_, self.best_score_ = grid[scores.argmax(axis=0)], scores.max(axis=0)
+        self._refit(problem, self.alpha_, None, given.y.ndim)
+
+    def _weighted(self, problem: LinearProblem, given: Given) -> dict[str, Any]:
+        """Return the scorer's metadata; the default one is weighted without having to ask."""
+        return {"sample_weight": problem.weights} if self.scoring is None else given.score_params
+
+    def _leave_one_out(self, problem: LinearProblem, grid: Array, given: Given) -> Array:
+        """Score each alpha, with a column for each target if they choose apart."""
+        (n_rows, n_targets), scores, kept = problem.y.shape, [], []
+        apart, every = self.alpha_per_target and n_targets > 1, np.arange(n_rows)
+        views = [given._replace(y=y) for y in problem.y.T] if apart else [given]
+        judges = [judge for view in views if (judge := self._judge(view))]
+        for results, _ in leave_one_out.exactly(problem, grid):
+            if judges:
+                parts = results.reshape(len(results), len(judges), -1, n_rows)
+                table = [
+                    [judged(*pair, every) for pair in zip(judges, each, strict=True)]
+                    for each in parts
+                ]
+                scores.append(np.array(table))
+            else:
+                results -= problem.y.T
+                results *= results if problem.weights is None else results * problem.weights
+                scores.append(-results.mean(axis=2))
+            kept += [results] * self.store_cv_results
+        if kept:
+            self.cv_results_ = np.concatenate(kept).T.reshape(*given.y.shape, -1)
+        return np.concatenate(scores) if apart else np.concatenate(scores).mean(axis=1)
+
+    def _publish(self, *args: Any) -> None:
+        del self.n_iter_
+
+
+def _r_squared(model: Any, X: Any, y: Array, sample_weight: Array | None = None) -> Any:
+    return model.score(X, y, sample_weight)
+
+
+class ElasticNetCV(DropInSelection):
+    """The elastic net with its penalty chosen by cross-validation, as scikit-learn's class has it.
+
+    Parameters
+    ----------
+    l1_ratio : float or list of float, default=0.5
+        The L1 penalty's share, or the shares to try.
+    eps : float, default=1e-3
+        The last alpha of the automatic grid over its first, which makes every coefficient zero.
+    alphas : int or array, default=100
+        The length of the automatic grid, or the alphas to try.
+    cv : int, splitter, iterable of splits or None, default=None
+        None is five consecutive folds.
+    verbose : int, default=0
+        If positive, report the progress of the folds.
+    n_jobs : int, optional
+        The number of folds to fit at once.
+    fit_intercept, precompute, max_iter, tol, copy_X, positive, random_state, selection
+        As for `ElasticNet`.
+
+    Attributes
+    ----------
+    alpha_, l1_ratio_ : float
+        The winners.
+    alphas_ : ndarray of shape (n_alphas,) or (n_l1_ratios, n_alphas)
+        The grid, in falling order.
+    mse_path_ : ndarray of shape (n_l1_ratios, n_alphas, n_folds)
+        The mean squared errors on the test rows, without any axis of length one.
+    coef_, intercept_, dual_gap_, n_iter_, converged_, n_features_in_, feature_names_in_
+        As for `ElasticNet`.
+    """
+
+    _options: ClassVar = ElasticNet._options
+    _default_max_iter = 1000
+    path = staticmethod(ElasticNet.path)
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: ArrayLike = 0.5,
+        eps: float = 1e-3,
+        alphas: int | ArrayLike = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        cv: Any = None,
+        copy_X: bool = True,
+        verbose: int = 0,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.eps = eps
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.tol = tol
+        self.cv = cv
+        self.copy_X = copy_X
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = False
+        return tags
+
+    def _prior(self) -> Any:
+        return "laplace"  # until `_select` puts each l1_ratio in its place
+
+    def _select(self, problem: LinearProblem, given: Given) -> None:
+        if problem.y.shape[1] > 1:
+            name = type(self).__name__
+            raise ValueError(f"For multi-task outputs, use scikit-learn's MultiTask{name}.")
+        given = given._replace(y=column_or_1d(given.y, warn=True))
+        ratios = [
+            share(ratio, "l1_ratio")
+            for ratio in values_of(np.ravel(self.l1_ratio), "l1_ratio", True)
+        ]
+        problems = [problem.with_beliefs(self._beliefs(GaussianLaplace(r))) for r in ratios]
+        grids = np.array([self._grid(*pair) for pair in zip(problems, ratios, strict=True)])
+        splits = self._splits(given)
+        found = [
+            self._by_folds(each, grid, None, splits, None)
+            for each, grid in zip(problems, grids, strict=True)
+        ]
+        converged([status for each in found for status in each.statuses])
+        row, column = divmod(int(np.nanargmax([each.means for each in found])), grids.shape[1])
+        self.mse_path_ = np.squeeze([-each.scores.T for each in found])
+        self.alphas_ = grids if is_count(self.alphas) and len(grids) > 1 else grids[0]
+        self.alpha_ = grids[row, column]
+        if "l1_ratio" in vars(self):
+            self.l1_ratio_ = ratios[row]
+        self._refit(problems[row], self.alpha_, None, 1)
+
+    def _grid(self, problem: LinearProblem, l1_ratio: float) -> Array:
+        if not is_count(self.alphas):
+            return -np.sort(-values_of(self.alphas, "alphas", zero=True))
+        if l1_ratio == 0:
+            raise ValueError(
+                "Automatic alpha grid generation is not supported for l1_ratio=0, since no alpha "
+                "gives exact zeros. Give alphas."
+            )
+        return -np.sort(-problem.grid(whole_number(self.alphas, "alphas"), number(self.eps, "eps")))
+
+    def _publish(self, data: LinearData, modes: list[LinearMode], *rest: Any) -> None:
+        self.dual_gap_ = np.float64(duality_gap(modes[0]) / data.weight)
+
+
+class LassoCV(ElasticNetCV):
+    """The lasso with alpha chosen by cross-validation, as scikit-learn's class has it.
+
+    Parameters
+    ----------
+    eps, alphas, fit_intercept, precompute, max_iter, tol, copy_X, cv, verbose, n_jobs, positive, \
+random_state, selection
+        As for `ElasticNetCV`, whose attributes it also has, but for `l1_ratio_`.
+    """
+
+    l1_ratio = 1.0
+
+    def __init__(
+        self,
+        *,
+        eps: float = 1e-3,
+        alphas: int | ArrayLike = 100,
+        fit_intercept: bool = True,
+        precompute: Any = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-4,
+        copy_X: bool = True,
+        cv: Any = None,
+        verbose: int = False,
+        n_jobs: int | None = None,
+        positive: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.eps = eps
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.precompute = precompute
+        self.max_iter = max_iter
+        self.tol = tol
+        self.copy_X = copy_X
+        self.cv = cv
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.positive = positive
+        self.random_state = random_state
+        self.selection = selection
+
+    @staticmethod
+    def path(X: ArrayLike, y: ArrayLike, **params: Any) -> tuple[Any, ...]:
+        """Fit at falling alphas and without an intercept, as scikit-learn's `lasso_path` does.
+
+        Parameters
+        ----------
+        X, y, **params
+            As for `ElasticNet.path`, but for `l1_ratio`.
+
+        Returns
+        -------
+        tuple
+            As for `ElasticNet.path`.
+        """
+        return ElasticNet.path(X, y, l1_ratio=1.0, **params)
