@@ -160,6 +160,17 @@ def test_separation_matters_only_along_what_is_flat_and_unbounded():
         MAPLogisticRegression({2: Flat(lower=0)}).fit(X, y)
 
 
+def test_bounded_coefficients_are_never_called_separated():
+    X, y = draw(4, 12, 20, n_classes=2)
+    model = MAPLogisticRegression({0: Flat(lower=-1, upper=1)}, prior_scale=1e6)
+    assert model.fit(X, y).converged_
+
+
+def test_a_weak_prior_beside_a_flat_one_is_not_separation():
+    X, y = separated("complete")
+    assert MAPLogisticRegression({2: Flat()}, prior_scale=1e7).fit(X, y).converged_
+
+
 @pytest.mark.parametrize("overlap", [1e-2, 1e-6])
 def test_classes_that_barely_overlap_are_not_separated(overlap):
     x = np.concatenate([np.linspace(-1, -0.1, 50), [overlap, -overlap], np.linspace(0.1, 1, 50)])
@@ -217,3 +228,26 @@ def test_many_columns_in_raw_units(shape, density, n_classes, prior):
     model = MAPLinearRegression(noise_scale=1) if n_classes == 0 else MAPLogisticRegression()
     model.set_params(prior=prior, prior_scale=0.5).fit(X, y, weights)
     assert Problem(X, y, weights, *penalty, n_classes > 0).violation(model) < 1e-4
+
+
+def one_hot(levels):
+    return sparse.csr_array((np.ones(len(levels)), (np.arange(len(levels)), levels)))
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1])
+def test_ridge_on_many_levels(alpha):
+    rng = np.random.default_rng(0)
+    levels = rng.zipf(1.3, 30_000) % 3000
+    y, counts = rng.standard_normal(30_000) + levels % 3, np.bincount(levels)
+    totals = np.bincount(levels, y)
+    intercept = (totals / (counts + alpha)).sum() / (counts / (counts + alpha)).sum()
+    model = MAPLinearRegression(alpha=alpha).fit(one_hot(levels), y)
+    assert_allclose(model.coef_, (totals - counts * intercept) / (counts + alpha), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_separation_among_many_levels(seed):
+    rng = np.random.default_rng(seed)
+    X, y = one_hot(rng.integers(1500, size=30_000)), rng.random(30_000) < 0.2
+    with pytest.warns(ConvergenceWarning, match="classes are separated"):
+        MAPLogisticRegression("flat").fit(X, y)
