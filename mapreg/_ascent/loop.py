@@ -20,6 +20,7 @@ class Status(Enum):
     OUT_OF_ITERATIONS = "out of iterations"
     STALLED = "stalled"  # the model promises a gain that no step delivers
     UNBOUNDED = "unbounded"  # the log-posterior rises for ever, by less and less
+    STOPPED_EARLY = "stopped early"  # on purpose, where held-out rows were fitted best
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Settings:
     tol: float = TOL
     random_state: Any = None
     report: Callable[[int, float], None] | None = None  # gets each iteration and its value
+    batch_size: int | None = None
+    validation_fraction: float | None = None  # the share of rows held out, if stopping early
 
 
 class Step(NamedTuple):

@@ -1,6 +1,5 @@
 """What the estimators share: fitting all or nothing, scoring, and reporting how a fit ended."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -12,9 +11,13 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._ascent import Status
+from mapreg._ascent import Settings, Status
 from mapreg._design import scores
+from mapreg._estimators.alerts import warn
+from mapreg._estimators.blocks import is_large_file
+from mapreg._estimators.frames import is_dask
 from mapreg._estimators.inputs import features, finite_features
+from mapreg._inference.posterior import Posterior
 from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 
@@ -35,6 +38,8 @@ class LinearModel(BaseEstimator):
     coef_: Any
     intercept_: Any
     n_features_in_: int
+    prior_: Any
+    prior_scale_: Any
     fit_intercept: bool
     positive: bool
     warm_start: bool
@@ -49,9 +54,21 @@ class LinearModel(BaseEstimator):
         """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
         draft = object.__new__(type(self))
         kept = ((name, value) for name, value in vars(self).items() if keep_fit or name[-1] != "_")
-        vars(draft).update(kept)
+        draft.__dict__.update(kept)
         yield draft
         self.__dict__ = draft.__dict__
+
+    def _prior(self) -> Any:
+        raise NotImplementedError
+
+    def _keeps_posterior(self, n_coefficients: int) -> bool:
+        """Whether a fit of this size stores its posterior. It refuses one that cannot."""
+        return False
+
+    def _stated_beliefs(self) -> Beliefs:
+        """The prior on each column, which is flat where a posterior stands in for them all."""
+        prior = self._prior()
+        return self._beliefs("flat" if isinstance(prior, Posterior) else prior)
 
     def _beliefs(self, prior: Any) -> Beliefs:
         names = getattr(self, "feature_names_in_", None)
@@ -79,11 +96,23 @@ class LinearModel(BaseEstimator):
         return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 
+def by_blocks(X: Any, settings: Settings) -> bool:
+    """Whether a fit sees only summaries of X's blocks."""
+    if settings.solver != "sgd":
+        return is_dask(X) or is_large_file(X)
+    if is_dask(X):
+        raise ValueError(
+            "solver='sgd' shuffles rows, so it needs them in memory or in a numpy.memmap. On "
+            "Dask input use solver='auto', which needs fewer passes than sgd needs epochs."
+        )
+    return False
+
+
 def converged(statuses: list[Status]) -> bool:
     """Warn of each way in which a fit fell short."""
     for status in WARNINGS:
         if status in statuses:
-            warnings.warn(WARNINGS[status], ConvergenceWarning, stacklevel=4)
+            warn(WARNINGS[status], ConvergenceWarning)
     return all(status is Status.CONVERGED for status in statuses)
 
 

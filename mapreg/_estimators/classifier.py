@@ -1,5 +1,6 @@
 """What every logistic regression does: check the data, fit, publish, predict."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,8 +9,16 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 
 from mapreg._ascent import Settings
-from mapreg._estimators.base import LinearModel, converged
+from mapreg._estimators.base import LinearModel, by_blocks, converged
+from mapreg._estimators.blocks import (
+    MAX_FILE_COEFFICIENTS,
+    CheckedBlocks,
+    lazy_on_dask,
+    require_few,
+)
+from mapreg._estimators.earlier import matched
 from mapreg._estimators.inputs import (
+    class_factors,
     class_labels,
     class_weighted,
     features,
@@ -18,8 +27,13 @@ from mapreg._estimators.inputs import (
     row_weights,
 )
 from mapreg._estimators.parameters import ascent_settings
+from mapreg._inference.informed import fit_logistic_after
 from mapreg._inference.logistic import fit_logistic, logistic_term
 from mapreg._inference.mode import Mode
+from mapreg._inference.posterior import Posterior
+from mapreg._inference.streams import Survey, blocks_term
+from mapreg._objective.spread import Spread
+from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 
@@ -29,9 +43,6 @@ class Classifier(ClassifierMixin, LinearModel):
 
     class_weight: Any
     classes_: Array
-
-    def _prior(self) -> Any:
-        raise NotImplementedError
 
     def _prior_scale(self) -> float | str:
         raise NotImplementedError
@@ -44,8 +55,8 @@ class Classifier(ClassifierMixin, LinearModel):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            The columns, in any units. A `numpy.memmap` is read in blocks.
         y : array of shape (n_samples,)
             The labels, of two classes or more.
         sample_weight : array of shape (n_samples,), optional
@@ -56,24 +67,76 @@ class Classifier(ClassifierMixin, LinearModel):
         self
             The fitted model. If the fit fails, the model is left as it was.
         """
-        settings, scale = self._settings(), self._prior_scale()
+        settings, _ = self._settings(), self._prior_scale()
         with self._draft() as draft:
-            X = features(draft, X, reset=True)
-            n_rows, n_features = np.shape(X)
-            classes, labels = class_labels(self, y, n_rows)
-            weights = row_weights(sample_weight, n_rows)
-            weights = class_weighted(self.class_weight, classes, labels, weights)
-            require_every_class(classes, np.bincount(labels, weights))
-            draft.classes_, beliefs = classes, draft._beliefs(self._prior())
-            with finite_features(draft, X):
-                term = logistic_term(X, labels, len(classes), weights, self.fit_intercept)
-                if beliefs.autoscaled:
-                    beliefs = beliefs.with_variance(term.design.variances(weights))
-                start = self._warm_start(term.shape[0], n_features)
-                mode = fit_logistic(term, beliefs, scale, settings, start)
-                draft._publish_coefficients(mode)
-                draft._publish(mode, beliefs)
+            if not (by_blocks(X, settings) and draft._fit_blocks(X, y, sample_weight, self)):
+                draft._fit_rows(X, y, sample_weight, settings, self)
         return self
+
+    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings, old: Self) -> None:
+        X = features(self, X, reset=True)
+        n_rows, n_features = np.shape(X)
+        classes, labels = class_labels(self, y, n_rows)
+        weights = row_weights(sample_weight, n_rows)
+        weights = class_weighted(self.class_weight, classes, labels, weights)
+        require_every_class(classes, np.bincount(labels, weights))
+        self.classes_, beliefs, spread = classes, self._stated_beliefs(), None
+        self._keeps_posterior(self._n_scores * n_features)
+        with finite_features(self, X):
+            term = logistic_term(X, labels, len(classes), weights, self.fit_intercept)
+            if beliefs.autoscaled:
+                spread = Spread.of(X, weights)
+                beliefs = beliefs.with_variance(spread.variance)
+            start = old._warm_start(self._n_scores, n_features)
+            self._remember(term, self._fit_term(term, beliefs, settings, start), spread)
+
+    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, old: Self) -> bool:
+        """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
+        blocks = CheckedBlocks(self, X, y, sample_weight, reset=True)
+        beliefs, survey = self._stated_beliefs(), blocks.reduce(Survey.of, Survey.merged)
+        self.classes_, n_features = survey.classes, self.n_features_in_
+        if not blocks.lazy and self._n_scores * n_features > MAX_FILE_COEFFICIENTS:
+            return False
+        require_few(n_features, self._n_scores)
+        blocks, survey = self._weighted(blocks, survey)
+        require_every_class(survey.classes, survey.mass)
+        term = blocks_term(blocks, survey.mass, survey.spread.mean, self.fit_intercept)
+        if beliefs.autoscaled:
+            beliefs = beliefs.with_variance(survey.spread.variance)
+        start = old._warm_start(self._n_scores, n_features)
+        self._remember(term, self._fit_term(term, beliefs, self._settings(), start), survey.spread)
+        return True
+
+    @property
+    def _n_scores(self) -> int:
+        return len(self.classes_) if len(self.classes_) > 2 else 1
+
+    def _weighted(self, blocks: CheckedBlocks, survey: Survey) -> tuple[CheckedBlocks, Survey]:
+        """The blocks with their labels as places, and both with `class_weight` applied."""
+        if self.class_weight is None:
+            return blocks.labelled(survey.classes, None), survey
+        factors = class_factors(self.class_weight, survey.classes, survey.mass)
+        blocks = blocks.labelled(survey.classes, factors)
+        spread = blocks.reduce(Survey.of, Survey.merged).spread
+        return blocks, replace(survey, mass=survey.mass * factors, spread=spread)
+
+    def _fit_term(
+        self, term: Term, beliefs: Beliefs, settings: Settings, start: Array | None
+    ) -> Mode:
+        prior, scale = self._prior(), self._prior_scale()
+        with np.errstate(invalid="ignore", over="ignore"):
+            if isinstance(prior, Posterior):
+                mode = fit_logistic_after(term, beliefs, matched(prior, self)[0], settings, start)
+            else:
+                mode = fit_logistic(term, beliefs, scale, settings, start)
+            self._publish_coefficients(mode)
+            self._publish(mode, beliefs)
+        if isinstance(prior, Posterior):
+            self.prior_, self.prior_scale_ = prior, np.nan
+        return mode
+
+    def _remember(self, term: Term, mode: Mode, spread: Spread | None) -> None:
+        """Keep what a later update needs, if this model offers any."""
 
     def _publish_coefficients(self, mode: Mode) -> None:
         self.coef_ = np.ascontiguousarray(mode.raw[:, int(self.fit_intercept) :])
@@ -90,13 +153,14 @@ class Classifier(ClassifierMixin, LinearModel):
         self.prior_, leader = mode.beliefs.stated(), mode.beliefs.leader(stated)
         self.prior_scale_ = np.nan if leader is None else leader.scale
 
+    @lazy_on_dask
     def decision_function(self, X: ArrayLike) -> Array:
         """Compute the scores: the log-odds of the second class, or one for each of several.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
 
         Returns
         -------
@@ -106,13 +170,14 @@ class Classifier(ClassifierMixin, LinearModel):
         score = self._scores(X)
         return score[:, 0] if score.shape[1] == 1 else score
 
+    @lazy_on_dask
     def predict(self, X: ArrayLike) -> Array:
         """Predict the most probable class.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
 
         Returns
         -------
@@ -122,13 +187,14 @@ class Classifier(ClassifierMixin, LinearModel):
         score = self.decision_function(X)
         return self.classes_.take(score > 0 if score.ndim == 1 else score.argmax(axis=1))
 
+    @lazy_on_dask
     def predict_proba(self, X: ArrayLike) -> Array:
         """Predict the probability of each class.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
 
         Returns
         -------
@@ -139,13 +205,14 @@ class Classifier(ClassifierMixin, LinearModel):
         binary = score.shape[1] == 1
         return np.asarray(expit(np.hstack([-score, score])) if binary else softmax(score, axis=1))
 
+    @lazy_on_dask
     def predict_log_proba(self, X: ArrayLike) -> Array:
         """Predict the log of each class's probability, which stays finite however small that is.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
 
         Returns
         -------

@@ -17,6 +17,17 @@ def is_frame(X: Any) -> bool:
     return hasattr(X, "columns") and hasattr(X, "dtypes")
 
 
+def is_dask(X: Any) -> bool:
+    return hasattr(type(X), "__dask_graph__")
+
+
+def rows_of(values: Any, start: int, stop: int) -> Any:
+    """A run of rows. A lone number, or None, stands for every row."""
+    if values is None or np.isscalar(values):
+        return values
+    return getattr(values, "iloc", values)[start:stop]
+
+
 def listing(names: Any) -> str:
     """The first few names, quoted."""
     names = [name.item() if isinstance(name, np.generic) else name for name in names]
@@ -48,7 +59,7 @@ def frame_values(X: Any, subject: str = "X") -> Any:
     if not is_pandas:
         return (X if single else X.cast(float)).to_numpy()
     if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
-        return X.sparse.to_coo()
+        return X.astype(type(dtypes[0])(np.float32 if single else float, 0)).sparse.to_coo()
     if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes):
         return X.to_numpy(dtype=np.float32 if single else float)
     return np.array([_floats(X.iloc[:, j]) for j in range(len(dtypes))]).T

@@ -1,6 +1,6 @@
 """Check X, y and the weights, and give them the forms that the layers below expect."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
@@ -13,7 +13,13 @@ from sklearn.utils.validation import validate_data
 
 from mapreg._design import NonFiniteError
 from mapreg._design.base import SQUARABLE
-from mapreg._estimators.frames import frame_values, is_frame, listing, require_unique_columns
+from mapreg._estimators.frames import (
+    frame_values,
+    is_dask,
+    is_frame,
+    listing,
+    require_unique_columns,
+)
 from mapreg._typing import Array
 
 
@@ -22,19 +28,30 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
 
     This records or checks the column names. It leaves NaN to `finite_features`.
     """
+    if type(X) is np.ndarray and not hasattr(estimator, "feature_names_in_"):
+        X = matrix(X, estimator)  # with no names on either side, validate_data has little to do
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(estimator, "n_features_in_", None):
+            return X
+    if is_dask(X):
+        raise ValueError(
+            "This needs X in memory, and X is a Dask collection. Pass X.compute(). Dask input "
+            "suits fit, partial_fit and the predictions of the estimators without cross-validation."
+        )
     if is_frame(X):
         require_unique_columns(X)
         if not reset:
             _require_order(list(X.columns), getattr(estimator, "feature_names_in_", None))
         validate_data(estimator, X, reset=reset, skip_check_array=True)
-        return _matrix(frame_values(X), estimator)
-    values = _matrix(X, estimator)
+        return matrix(frame_values(X), estimator)
+    values = matrix(X, estimator)
     named = X if hasattr(X, "column_names") else values
     validate_data(estimator, named, reset=reset, skip_check_array=True)
     return values
 
 
-def _matrix(X: Any, estimator: Any) -> Any:
+def matrix(X: Any, estimator: Any) -> Any:
     if isinstance(X, np.ma.MaskedArray):
         X = X.astype(float).filled(np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
@@ -88,13 +105,13 @@ def _fault(X: Any, names: Array | None) -> str:
     return "The products of X, y and the weights overflow or vanish. Rescale them."
 
 
-def _require_targets(estimator: Any, y: Any) -> None:
+def require_targets(estimator: Any, y: Any) -> None:
     if y is None:
         name = type(estimator).__name__
         raise ValueError(f"{name} requires y to be passed, but the target y is None.")
 
 
-def _require_length(values: Array, subject: str, n_rows: int) -> None:
+def require_length(values: Sized, subject: str, n_rows: int) -> None:
     if len(values) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
@@ -104,6 +121,7 @@ def _require_length(values: Array, subject: str, n_rows: int) -> None:
 
 def _reals(values: Any, subject: str) -> Array:
     """A finite float64 array of one or two dimensions."""
+    values = values.compute() if is_dask(values) else values
     if hasattr(values, "to_frame"):
         values = frame_values(values.to_frame(), subject)[:, 0]
     elif is_frame(values):
@@ -128,9 +146,9 @@ def _reals(values: Any, subject: str) -> Array:
 
 
 def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
-    _require_targets(estimator, y)
+    require_targets(estimator, y)
     targets = _reals(y, "y")
-    _require_length(targets, "y", n_rows)
+    require_length(targets, "y", n_rows)
     if not targets.size:
         raise ValueError("y has no columns.")
     return targets
@@ -138,7 +156,8 @@ def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
 
 def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
-    _require_targets(estimator, y)
+    require_targets(estimator, y)
+    y = y.compute() if is_dask(y) else y
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
         missing = np.asarray(y.isna()).ravel() if hasattr(y, "isna") else np.zeros(0)
         if missing.any():
@@ -146,7 +165,7 @@ def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
                 f"Input y contains NaN or a missing label, first in row {missing.argmax()}."
             )
         y = column_or_1d(y, warn=True)
-    _require_length(y, "y", n_rows)
+    require_length(y, "y", n_rows)
     try:
         classes = np.unique(y)
     except TypeError:
@@ -167,6 +186,18 @@ def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    weights = some_weights(sample_weight, n_rows)
+    require_weight(weights is None or bool(weights.any()))
+    return weights
+
+
+def require_weight(found: bool) -> None:
+    if not found:
+        raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
+
+
+def some_weights(sample_weight: Any, n_rows: int) -> Array | None:
+    """The weights of some of the rows, which may all be zero."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, Real):
@@ -174,11 +205,9 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
     weights = _reals(sample_weight, "sample_weight")
     if weights.ndim != 1:
         raise ValueError(f"sample_weight must have one dimension; its shape is {weights.shape}.")
-    _require_length(weights, "sample_weight", n_rows)
+    require_length(weights, "sample_weight", n_rows)
     if weights.min() < 0:
         raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
     return weights
 
 
@@ -188,17 +217,22 @@ def class_weighted(
     """The row weights times their classes' weights."""
     if class_weight is None:
         return weights
+    factors = class_factors(class_weight, classes, np.bincount(labels, weights, len(classes)))
+    weighted: Array = factors[labels] * (1 if weights is None else weights)
+    return weighted
+
+
+def class_factors(class_weight: Any, classes: Array, mass: Array) -> Array:
+    """The factor on each class, whose rows weigh `mass` without it."""
     if isinstance(class_weight, dict):
         factors = compute_class_weight(class_weight, classes=classes, y=classes)
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
     elif isinstance(class_weight, str) and class_weight == "balanced":
-        mass = np.bincount(labels, weights, minlength=len(classes))
         factors = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, 1)
     else:
         raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
-    weighted: Array = factors[labels] * (1 if weights is None else weights)
-    return weighted
+    return np.asarray(factors)
 
 
 def require_every_class(classes: Array, mass: Array) -> None:

@@ -7,18 +7,19 @@ from numpy.typing import ArrayLike
 from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import penalty_of
 from mapreg._estimators.parameters import number, scale_or_evidence
-from mapreg._estimators.regressor import Regressor, alphas_for
+from mapreg._estimators.regressor import alphas_for
+from mapreg._estimators.streaming import LinearStream
 from mapreg._estimators.uncertainty import LinearUncertainty
 from mapreg._inference.linear import Strength
 
 
-class MLELinearRegression(LinearUncertainty, Regressor):
+class MLELinearRegression(LinearUncertainty, LinearStream):
     """Linear regression by maximum likelihood: least squares, with classical intervals.
 
     Parameters
     ----------
-    fit_intercept, positive, solver, learning_rate, max_iter, tol, warm_start, store_posterior, \
-random_state, verbose
+    fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
 
     Attributes
@@ -42,9 +43,13 @@ random_state, verbose
         positive: bool = False,
         solver: str = "auto",
         learning_rate: float | None = None,
+        batch_size: int | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
         max_iter: int | None = None,
         tol: float = TOL,
         warm_start: bool = False,
+        forgetting: float = 1.0,
         store_posterior: bool | Literal["auto"] = "auto",
         random_state: Any = None,
         verbose: int = 0,
@@ -53,9 +58,13 @@ random_state, verbose
         self.positive = positive
         self.solver = solver
         self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
+        self.forgetting = forgetting
         self.store_posterior = store_posterior
         self.random_state = random_state
         self.verbose = verbose
@@ -67,14 +76,16 @@ random_state, verbose
         return [Strength(None, 0.0, None)] * n_targets
 
 
-class MAPLinearRegression(LinearUncertainty, Regressor):
+class MAPLinearRegression(LinearUncertainty, LinearStream):
     """Linear regression with a prior on the coefficients: ridge, lasso and beyond.
 
     Parameters
     ----------
-    prior : str, prior or dict, default="gaussian"
+    prior : str, prior, dict or Posterior, default="gaussian"
         "gaussian" (L2), "laplace" (L1), "flat", an object from `mapreg.priors`, or a dict of
         them keyed by column name, pattern with ``*``, index or range. The intercept's is flat.
+        Or an earlier fit's `posterior_`, which covers the intercept too, is matched to the
+        columns by name, and takes no strength from `prior_scale` or `alpha`.
     prior_scale : float or "evidence", optional
         The scale of each prior that has none of its own, in the coefficient's units: a
         Gaussian's standard deviation, or b in ``exp(-abs(w) / b)``. "evidence" takes
@@ -88,22 +99,34 @@ class MAPLinearRegression(LinearUncertainty, Regressor):
         Whether to fit an intercept.
     positive : bool, default=False
         Whether to keep every coefficient at or above zero.
-    solver : {"auto", "natural", "gradient"}, default="auto"
+    solver : {"auto", "natural", "gradient", "sgd"}, default="auto"
         "natural", which "auto" runs, preconditions the gradient by the curvature. "gradient" is
-        first-order and accelerated.
+        first-order and accelerated. "sgd" steps on shuffled mini-batches; `partial_fit` runs
+        "natural" in its place.
     learning_rate : float, optional
         With ``solver="gradient"``, run the textbook ``theta += learning_rate * gradient`` from
-        zero on the raw columns.
+        zero on the raw columns. With "sgd", the first step, in units where no column's curvature
+        exceeds one; by default a quarter of the step that would diverge.
+    batch_size : int, optional
+        The most rows in a batch of "sgd": by default 1/400 of them, but from 16 to 1,024.
+    early_stopping : bool, default=False
+        Whether "sgd" holds rows out, stops after five epochs that fit those no better, and keeps
+        the best epoch. That is not the mode, so `converged_` is False, without a warning.
+    validation_fraction : float, default=0.1
+        The share of rows that `early_stopping` holds out.
     max_iter : int, optional
-        The most iterations: by default 500 natural steps, or 20,000 first-order ones.
+        The most iterations: by default 500 natural steps, 20,000 first-order ones, or for "sgd"
+        200 epochs or 50,000 batches, whichever is more.
     tol : float, default=1e-10
         Stop when the gain still to be had is under this share of the loss.
     warm_start : bool, default=False
         Whether to start from the last fit.
+    forgetting : float, default=1.0
+        Each call of `partial_fit` first multiplies the weight of all earlier rows by this.
     store_posterior : bool or "auto", default="auto"
         Whether to keep `posterior_`; "auto" does for up to 1,000 coefficients.
-    random_state : int, RandomState or None, default=None
-        The seed of a solver that shuffles.
+    random_state : int, RandomState, Generator or None, default=None
+        The seed of "sgd".
     verbose : int, default=0
         If positive, print the log-posterior at each iteration.
 
@@ -128,6 +151,10 @@ class MAPLinearRegression(LinearUncertainty, Regressor):
         The prior as applied, with every scale filled in.
     prior_scale_, alpha_ : float or ndarray of shape (n_targets,)
         The strength in both spellings. For a dict, that of its first entry without a scale.
+    posterior_ : Posterior
+        The distribution of the coefficients, if `store_posterior` keeps it.
+    log_evidence_ : float
+        The log marginal likelihood, if a scale is "evidence".
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -151,9 +178,13 @@ class MAPLinearRegression(LinearUncertainty, Regressor):
         positive: bool = False,
         solver: str = "auto",
         learning_rate: float | None = None,
+        batch_size: int | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
         max_iter: int | None = None,
         tol: float = TOL,
         warm_start: bool = False,
+        forgetting: float = 1.0,
         store_posterior: bool | Literal["auto"] = "auto",
         random_state: Any = None,
         verbose: int = 0,
@@ -166,9 +197,13 @@ class MAPLinearRegression(LinearUncertainty, Regressor):
         self.positive = positive
         self.solver = solver
         self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
+        self.forgetting = forgetting
         self.store_posterior = store_posterior
         self.random_state = random_state
         self.verbose = verbose

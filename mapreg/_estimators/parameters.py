@@ -20,6 +20,15 @@ def number(value: Any, name: str, *, zero: bool = False, infinite: bool = False)
     return float(value)
 
 
+def fraction(value: Any, name: str, *, one: bool = False) -> float:
+    """A number between zero and one; the flag lets in one."""
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    if not (real and (0 < value < 1 or (one and value == 1))):
+        top = "at most" if one else "below"
+        raise ValueError(f"{name} must be above 0 and {top} 1; got {value!r}.")
+    return float(value)
+
+
 def scale_or_evidence(value: Any) -> float | str:
     if isinstance(value, str):
         if value != "evidence":
@@ -44,7 +53,8 @@ def ascent_settings(estimator: Any) -> Settings:
     for name in "fit_intercept", "positive", "warm_start":
         option(getattr(estimator, name), name, (True, False))
     option(estimator.store_posterior, "store_posterior", ("auto", True, False))
-    option(estimator.solver, "solver", SOLVERS)
+    batched = hasattr(estimator, "batch_size")
+    option(estimator.solver, "solver", [name for name in SOLVERS if batched or name != "sgd"])
     rate, max_iter = estimator.learning_rate, estimator.max_iter
     if rate is not None and estimator.solver in ("auto", "natural"):
         raise ValueError(
@@ -58,7 +68,23 @@ def ascent_settings(estimator: Any) -> Settings:
         tol=max(number(estimator.tol, "tol", zero=True), 1e-24),
         random_state=estimator.random_state,
         report=_print_progress if estimator.verbose else None,
+        **(_batch_settings(estimator) if batched else {}),
     )
+
+
+def _batch_settings(estimator: Any) -> dict[str, Any]:
+    size, stops = estimator.batch_size, estimator.early_stopping
+    option(stops, "early_stopping", (True, False))
+    share = fraction(estimator.validation_fraction, "validation_fraction")
+    if estimator.solver != "sgd":
+        if size is not None or stops:
+            name = "early_stopping" if stops else "batch_size"
+            raise ValueError(f"{name} needs solver='sgd'; got solver={estimator.solver!r}.")
+        return {}
+    return {
+        "batch_size": None if size is None else whole_number(size, "batch_size"),
+        "validation_fraction": share if stops else None,
+    }
 
 
 def _print_progress(iteration: int, value: float) -> None:

@@ -1,6 +1,5 @@
 """What every linear regression does: check the data, fit each target, publish."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -8,11 +7,19 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from mapreg._ascent import Settings
-from mapreg._estimators.base import LinearModel, converged
+from mapreg._estimators.alerts import warn
+from mapreg._estimators.base import LinearModel, by_blocks, converged
+from mapreg._estimators.blocks import CheckedBlocks, lazy_on_dask
+from mapreg._estimators.earlier import matched
 from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
 from mapreg._estimators.parameters import ascent_settings, number
+from mapreg._inference.batched_data import BatchedData
+from mapreg._inference.informed import fit_linear_after
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData
+from mapreg._inference.posterior import Posterior
+from mapreg._inference.streams import moments_of
+from mapreg._objective.moments import Moments
 from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 
@@ -20,10 +27,8 @@ from mapreg._typing import Array
 class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
     """A linear regression whose subclass says what the prior is and how strong."""
 
+    rank_: int | None
     _keeps_target_axis = False  # whether a y of one column gives a `coef_` of one row
-
-    def _prior(self) -> Any:
-        raise NotImplementedError
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         raise NotImplementedError
@@ -36,8 +41,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            The columns, in any units. A `numpy.memmap` is read in blocks.
         y : array of shape (n_samples,) or (n_samples, n_targets)
             The targets. Each is fitted on its own.
         sample_weight : array of shape (n_samples,), optional
@@ -50,17 +55,41 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
         """
         settings = self._settings()
         with self._draft() as draft:
-            X = features(draft, X, reset=True)
-            n_rows, n_features = np.shape(X)
-            y, weights = real_targets(self, y, n_rows), row_weights(sample_weight, n_rows)
-            targets = y.reshape(n_rows, -1)
-            beliefs, strengths = draft._beliefs(self._prior()), self._strengths(targets.shape[1])
-            with finite_features(draft, X):
+            if by_blocks(X, settings):
+                blocks = CheckedBlocks(draft, X, y, sample_weight, reset=True)
+                draft._stated_beliefs()  # a bad prior is refused before a long pass, not after
+                draft._fit_moments(*moments_of(blocks, self.fit_intercept), settings, self)
+            else:
+                draft._fit_rows(X, y, sample_weight, settings, self)
+        return self
+
+    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings, old: Self) -> None:
+        X = features(self, X, reset=True)
+        n_rows, n_features = np.shape(X)
+        y, weights = real_targets(self, y, n_rows), row_weights(sample_weight, n_rows)
+        targets = y.reshape(n_rows, -1)
+        beliefs, strengths = self._stated_beliefs(), self._strengths(targets.shape[1])
+        self._keeps_posterior(len(strengths) * n_features)
+        with finite_features(self, X):
+            data: LinearData
+            if settings.solver == "sgd":
+                data = BatchedData(X, targets, weights, self.fit_intercept)
+            else:
                 flat = strengths[0].alpha == 0 or beliefs.flat
                 data = LinearData.of(X, targets, weights, self.fit_intercept, flat, beliefs.smooth)
-                starts = self._warm_start(len(strengths), n_features)
-                draft._fit_data(data, beliefs, strengths, settings, starts, y.ndim)
-        return self
+            starts = old._warm_start(len(strengths), n_features)
+            self._fit_data(data, beliefs, strengths, settings, starts, y.ndim)
+            self._remember(data, y.ndim)
+
+    def _fit_moments(self, moments: Moments, y_ndim: int, settings: Settings, old: Self) -> None:
+        data, strengths = LinearData(moments), self._strengths(moments.n_targets)
+        starts = old._warm_start(moments.n_targets, moments.n_features)
+        with np.errstate(invalid="ignore", over="ignore"):
+            self._fit_data(data, self._stated_beliefs(), strengths, settings, starts, y_ndim)
+        self._remember(data, y_ndim)
+
+    def _remember(self, data: LinearData, y_ndim: int) -> None:
+        """Keep what a later update needs, if this model offers any."""
 
     def _fit_data(
         self,
@@ -71,6 +100,18 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
         starts: Array | None,
         y_ndim: int,
     ) -> None:
+        if isinstance(prior := self._prior(), Posterior):
+            noise = strengths[0].noise_scale
+            modes = [
+                fit_linear_after(data, k, beliefs, prior, density, noise, settings)
+                for k, density in enumerate(matched(prior, self, len(strengths)))
+            ]
+            self._publish_coefficients(modes, y_ndim)
+            self._publish(data, modes, beliefs, strengths)
+            del self.rank_
+            self.prior_ = prior
+            self.prior_scale_ = self.alpha_ = by_target([np.nan] * len(modes))
+            return
         if beliefs.autoscaled:
             beliefs = beliefs.with_variance(data.variances())
         modes = [
@@ -96,12 +137,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
     ) -> None:
         """Set the attributes that describe the posterior."""
         if any(mode.noise_matters and not mode.noise_known for mode in modes):
-            warnings.warn(
+            warn(
                 "The noise cannot be estimated, because the fit leaves no degrees of freedom "
                 f"(the rows' weights sum to {data.weight:g}), yet the coefficients depend on it. "
-                "Give noise_scale, or state the prior's strength as alpha.",
-                UserWarning,
-                stacklevel=4,
+                "Give noise_scale, or state the prior's strength as alpha."
             )
         histories = [
             np.append(m.history, np.full(self.n_iter_ - len(m.history), m.history[-1]))
@@ -130,13 +169,14 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
         if stated.flat or strengths[0].alpha == 0:
             self.rank_ = modes[0].rank
 
+    @lazy_on_dask
     def predict(self, X: ArrayLike) -> Array:
         """Predict the targets.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
 
         Returns
         -------

@@ -1,17 +1,22 @@
 """All that a linear regression needs to know of its rows."""
 
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
 
-from mapreg._design.base import Design, require_finite
+from mapreg._design.base import Design, require_finite, triangle_of
+from mapreg._linalg import cost
 from mapreg._linalg.curvature import MatrixCurvature
-from mapreg._linalg.factors import EPS, inverse_root, rank_tolerance
+from mapreg._linalg.factors import EPS, Cholesky, inverse_root, rank_tolerance, root_of
 from mapreg._objective.quadratic import LeastSquaresTerm, QuadraticTerm
 from mapreg._objective.term import Origin
 from mapreg._typing import Array
+
+MAX_ROOTED = 2000  # columns; merging wider roots would take seconds for every chunk
+LOSSLESS = 1e-6  # the least reciprocal condition at which a Gram matrix keeps ten digits
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,65 @@ class Moments:
         shift = np.concatenate([design.shift, level])
         return cls(len(design.shift), design.intercept, weight, shift, offset, products, rooted)
 
+    @classmethod
+    def lasting(cls, design: Design, y: Array, weights: Array | None) -> Self:
+        """The moments of rows that will not be seen again: by QR, if a Gram matrix loses digits."""
+        price = cost.qr(design.n_rows, design.n_columns)
+        affordable = price <= max(cost.AFFORDABLE, 20 * design.gram_seconds)
+        if design.n_columns > MAX_ROOTED or not affordable:
+            return cls.of(design, y, weights)
+        if price > cost.NEGLIGIBLE and design.n_rows > design.n_columns:
+            moments = cls.of(design, y, weights)._rooted_if_lossless()
+            if moments.rooted:
+                return moments
+        return cls.of(design, y, weights, rooted=True)
+
+    def merged(self, other: Self) -> Self:
+        """The moments of both sets of rows: their sums, plus the spread between their means."""
+        one, other = self._rooted_if_lossless(), other._rooted_if_lossless()
+        if one.weight < other.weight:  # the heavier one's shift is nearer the joint mean
+            one, other = other, one
+        weight = one.weight + other.weight
+        gap = (other.shift - one.shift) + (other.offset - one.offset)
+        offset = one.offset + gap * (other.weight / weight)
+        between = gap[None] * np.sqrt(one.weight * (other.weight / weight))
+        if rooted := one.rooted and other.rooted:
+            rows = [one.products, other.products, between[: self.intercept]]
+            products = triangle_of([np.concatenate(rows)])
+        else:
+            products = one._gram() + other._gram() + between.T @ between
+        require_finite(products)
+        shift = one.shift + offset  # what this rounds away stays in the offset
+        offset -= shift - one.shift
+        return replace(
+            self, weight=weight, shift=shift, offset=offset, products=products, rooted=rooted
+        )
+
+    def times(self, factor: float) -> Self:
+        """The moments with every row's weight multiplied by `factor`."""
+        products = self.products * (factor**0.5 if self.rooted else factor)
+        return replace(self, weight=self.weight * factor, products=products)
+
+    def root(self) -> Array:
+        """A matrix whose Gram matrix is that of the sums."""
+        return self.products if self.rooted else root_of(self.products)
+
+    def _gram(self) -> Array:
+        return self.products.T @ self.products if self.rooted else self.products
+
+    def _rooted_if_lossless(self) -> Self:
+        if not self.rooted and self.n_features <= MAX_ROOTED:
+            with suppress(np.linalg.LinAlgError):
+                factor = Cholesky(self.products, np.zeros(len(self.products)))
+                if factor.reciprocal_condition >= LOSSLESS:
+                    root = factor.upper * np.sqrt(self.squares())
+                    return replace(self, products=root, rooted=True)
+        return self
+
+    @property
+    def n_targets(self) -> int:
+        return len(self.shift) - self.n_features
+
     @property
     def mean(self) -> Array:
         mean: Array = self.shift + self.offset
@@ -99,7 +163,8 @@ class Moments:
         tolerance = rank_tolerance(min(unit.shape))
         if varies.all() and len(rows) >= width:
             doubt = width * (tolerance + EPS * coarseness.max())
-            if lapack.dtrcon(unit[:width])[0] > 100 * doubt:
+            triangle = unit[:width]  # it is its own LU factor
+            if lapack.dgecon(triangle, lapack.dlange("1", triangle))[0] > 100 * doubt:
                 return rows[:width], (rows[width:, width:] ** 2).sum(axis=0)
         basis, singular, axes = np.linalg.svd(unit, full_matrices=False)
         blur = EPS * np.sqrt(axes**2 @ coarseness[varies] ** 2)

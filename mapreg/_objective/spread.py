@@ -1,0 +1,24 @@
+"""Each column's mean and variance, in a form that can be merged."""
+
+from typing import Any, NamedTuple
+
+from mapreg._design import design_of
+from mapreg._typing import Array
+
+
+class Spread(NamedTuple):
+    weight: float
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, X: Any, weights: Array | None) -> "Spread":
+        design = design_of(X, weights, True).centred(weights)
+        weight = design.n_rows if weights is None else weights.sum()
+        return cls(float(weight), design.shift, design.variances(weights))
+
+    def merged(self, other: "Spread") -> "Spread":
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        share = other.weight / weight
+        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
+        return Spread(weight, self.mean + share * gap, variance)
