@@ -36,10 +36,3 @@ def singular_values(data: LinearData, mode: Mode) -> Array:
     found = np.linalg.svd(root, compute_uv=False)[: len(values)]
     values[: len(found)] = found
     return values
-
-
-def least_alpha_for_zeros(data: LinearData, positive: bool) -> float:
-    """Lasso's alpha at which the first coefficient leaves zero."""
-    term = data.terms[0]
-    gradient = term.at(term.start()).gradient[term.origin.intercept :]
-    return max(float((gradient if positive else abs(gradient)).max()), 0.0) / data.weight

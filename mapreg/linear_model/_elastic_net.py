@@ -1,6 +1,5 @@
 """Least squares with an L1 penalty, alone or beside an L2 one."""
 
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,10 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 from mapreg._estimators.base import converged
 from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
 from mapreg._estimators.parameters import number, whole_number
-from mapreg._estimators.regressor import alphas_for
-from mapreg._inference.diagnostics import duality_gap, least_alpha_for_zeros
+from mapreg._estimators.selection import is_count, values_of
+from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData
+from mapreg._inference.paths import LinearProblem
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg.linear_model._base import BOOLEAN, DropInRegressor, compressed, is_single, share
@@ -199,26 +199,24 @@ class ElasticNet(DropInRegressor):
         y, weights = real_targets(self, y, X.shape[0]), row_weights(sample_weight, X.shape[0])
         if y.ndim > 1:
             raise ValueError("path takes a y of one dimension. Call it once for each target.")
-        beliefs = self._beliefs(self._prior())
+        if is_count(grid) and self.l1_ratio == 0:
+            raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
+        beliefs, fits, start = self._beliefs(self._prior()), [], None
         with finite_features(self, X):
-            data = LinearData.of(X, y[:, None], weights, False, False, beliefs.smooth)
-            if isinstance(grid, Integral):
-                if self.l1_ratio == 0:
-                    raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
-                first = least_alpha_for_zeros(data, self.positive) / self.l1_ratio
-                grid = first * np.geomspace(1, eps, whole_number(grid, "alphas"))
-            grid = sorted(alphas_for(grid, np.size(grid)), reverse=True)
-            fits, start = [], None
+            problem = LinearProblem(X, y[:, None], weights, beliefs, settings, False, 1.0)
+            if is_count(grid):
+                grid = problem.grid(whole_number(grid, "alphas"), eps)
+            grid = -np.sort(-values_of(grid, "alphas", zero=True))
             for alpha in grid:
-                mode = fit_linear(data, 0, beliefs, Strength(None, alpha, 1.0), settings, start)
-                start = mode.raw[0]
-                fits.append(
-                    (start, duality_gap(mode) / data.weight, len(mode.history), mode.status)
+                mode = fit_linear(
+                    problem.data, 0, beliefs, problem.strength(alpha), settings, start
                 )
+                start, gap = mode.raw[0], duality_gap(mode) / problem.data.weight
+                fits.append((start, gap, len(mode.history), mode.status))
         coefs, gaps, counts, statuses = map(list, zip(*fits, strict=True))
         converged(statuses)
         dtype = np.float32 if is_single(X) else float
-        return np.array(grid), np.array(coefs, dtype).T, np.array(gaps), counts
+        return grid, np.array(coefs, dtype).T, np.array(gaps), counts
 
     def _prior(self) -> Any:
         l1_ratio = share(self.l1_ratio, "l1_ratio")
