@@ -54,11 +54,11 @@ def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
             transformers += [step for step in first if hasattr(step, "transform")]
         elif isinstance(model, FrozenEstimator):
             model = model.estimator
-        elif hasattr(model, "best_estimator_"):
-            model = model.best_estimator_
         elif hasattr(model, "refit") and hasattr(model, "estimator"):
             check_is_fitted(model)
-            raise ValueError("This search kept no model. Fit it again with refit=True.")
+            if not model.refit:
+                raise ValueError("This search kept no model. Fit it again with refit=True.")
+            model = model.best_estimator_
         else:
             raise ValueError(
                 f"{type(model).__name__} has no posterior. Use MAPLinearRegression, "

@@ -78,7 +78,7 @@ class Uncertainty(LinearModel):
         return bool(self.store_posterior)
 
     def _store(self, modes: list[Any], weight: float = np.inf) -> None:
-        vars(self).pop("posterior_", None)
+        self.__dict__.pop("posterior_", None)
         if self._keeps_posterior(len(modes) * len(modes[0].raw) * self.n_features_in_):
             records = [record_of(mode, weight) for mode in modes]
             labels = vars(self).get("feature_names_in_"), vars(self).get("classes_")

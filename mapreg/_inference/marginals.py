@@ -74,7 +74,7 @@ class Marginals:
         self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
         self.curvature = MatrixCurvature(record["matrix"], record["root"])
         items = [Belief(None, *parts) for parts in record["priors"]]
-        self.beliefs = Beliefs(items, len(self.origin.shift), spread=record["spread"])
+        self.beliefs = Beliefs(items, len(self.origin.shift), True, record["spread"])
         self.prior = prior = self.beliefs.log_prior(self.origin.intercept, self.shape[0])
         self.separated = record["flaw"] == SEPARATED
         self.fixed = prior.lower == prior.upper
@@ -99,14 +99,14 @@ class Marginals:
         prior = self.prior
         awkward = (prior.kink > 0) | np.isfinite(prior.lower) | np.isfinite(prior.upper)
         for part in prior.curved:
-            awkward[part.index] = True
+            awkward[part.places] = True
         return self._factors(awkward & ~self.fixed)
 
     def _first_precision(self) -> Array:
         """Each prior's precision if it is Gaussian, and that of one about as wide if not."""
         precision = np.where(self.fixed, np.inf, self.prior.precision)
         for own in self.factors:
-            precision[own.index] = own.scale**-2.0 + 12 / (own.upper - own.lower) ** 2
+            precision[own.places] = own.scale**-2.0 + 12 / (own.upper - own.lower) ** 2
         return precision
 
     @cached_property
@@ -180,7 +180,7 @@ class Marginals:
     def mean(self) -> Array:
         mean = self.solution.mean.copy()
         for tilted in self.solution.marginals:
-            mean[tilted.factors.index] = tilted.centre + tilted.offset
+            mean[tilted.factors.places] = tilted.centre + tilted.offset
         return np.asarray(self.raw(mean[None])[0])
 
     @cached_property
@@ -192,7 +192,7 @@ class Marginals:
     def std_error(self) -> Array:
         width: Array = np.linalg.norm(self.raw_root, axis=0)
         for tilted in self.solution.marginals:
-            width[tilted.factors.index] = tilted.width
+            width[tilted.factors.places] = tilted.width
         return width
 
     @cached_property
@@ -219,13 +219,14 @@ class Marginals:
                 )
         if not freedom > 0:
             raise ValueError(NO_NOISE)
-        return freedom
+        return float(freedom)
 
     @property
     def method(self) -> str:
         """How `interval` works, in words."""
         if self.factors:
-            return "expectation propagation" + ", with Student's t" * (self.freedom < np.inf)
+            noise = "" if self.freedom == np.inf else ", with Student's t for the noise"
+            return f"expectation propagation{noise}"
         if self.freedom < np.inf:
             return f"Student's t with {self.freedom:.6g} degrees of freedom"
         return "normal, from the curvature at the mode"
@@ -235,16 +236,16 @@ class Marginals:
         reach = np.outer([-1, 1], np.full(len(self.mean), student_reach(self.freedom, level)))
         ends: Array = self.mean + reach * self.std_error
         for tilted in self.solution.marginals:
-            ends[:, tilted.factors.index] = tilted.quantiles(reach[:, tilted.factors.index])
+            ends[:, tilted.factors.places] = tilted.quantiles(reach[:, tilted.factors.places])
         return ends
 
     def prior_interval(self, level: float) -> Array:
         """The same before any data. A flat prior's ends are its bounds."""
         ends, reach = np.array([self.prior.lower, self.prior.upper]), student_reach(np.inf, level)
         for own in self._factors(~self.prior.flat & ~self.fixed):
-            zeros = np.zeros(len(own.index))
+            zeros = np.zeros(len(own.places))
             alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)
-            ends[:, own.index] = alone.quantiles(np.outer([-1, 1], zeros + reach))
+            ends[:, own.places] = alone.quantiles(np.outer([-1, 1], zeros + reach))
         return ends
 
     def draws(self, n: int, random: Any) -> Array:
@@ -253,7 +254,7 @@ class Marginals:
         away = random.standard_normal((n, root.shape[1])) @ root.T
         theta = mean + away
         for tilted in marginals:
-            index = tilted.factors.index
+            index = tilted.factors.places
             theta[:, index] = tilted.quantiles(away[:, index] / np.linalg.norm(root[index], axis=1))
         return np.asarray(theta)
 

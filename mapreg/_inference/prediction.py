@@ -49,7 +49,7 @@ def probability_interval(part: Marginals, X: Any, level: float) -> Array:
     """The ends for the second class's probability, or for each class's if there are more."""
     reach, blocks = student_reach(np.inf, level), []
     for mean, root in _scores(part, X):
-        odds = [_log_odds(mean, root, k) for k in range(len(mean))]
+        odds = np.array([_log_odds(mean, root, k) for k in range(len(mean))])
         centre, std = np.moveaxis(odds, 0, -1)
         blocks.append(expit([centre - reach * std, centre + reach * std]))
     ends = np.concatenate(blocks, axis=1)

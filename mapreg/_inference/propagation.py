@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from mapreg._design.base import triangle_of
 from mapreg._inference.tilted import Factors, Tilted
 from mapreg._linalg.curvature import Curvature
 from mapreg._linalg.factors import Cholesky, invert_upper
 from mapreg._typing import Array
 
-TOL = 1e-5  # the mismatch of moments, in standard deviations, at which to stop
+TOL = 1e-4  # the mismatch of moments, in standard deviations, at which to stop
 TOLERABLE = 0.05  # the same, above which running out of sweeps deserves a warning
 MAX_SWEEPS = 200
 
@@ -60,7 +61,7 @@ def covariance_root(curvature: Curvature, ridge: Array) -> Array:
             return factor.inverse_root
     scale = (curvature.diagonal + ridge) ** -0.5
     stacked = np.vstack([curvature.root(), np.diag(np.sqrt(ridge))]) * scale
-    return np.asarray(invert_upper(np.linalg.qr(stacked, mode="r")) * scale[:, None])
+    return np.asarray(invert_upper(triangle_of([stacked])) * scale[:, None])
 
 
 def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Factors]) -> Propagated:
@@ -70,7 +71,7 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
     """
     theta, gradient, curvature, variance, squares, weight = likelihood
     precision, slope = precision.copy(), -gradient / variance  # the sites, about theta
-    free, damping, last = precision < np.inf, 0.7, np.inf
+    free, damping, last, least = precision < np.inf, 0.7, np.inf, np.inf
     for _ in range(MAX_SWEEPS):
         root = covariance_root(curvature, precision * variance) * variance**0.5
         step = root @ ((gradient / variance + slope) @ root)
@@ -78,35 +79,50 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
         freedom = weight - float((1 - precision[free] * width[free] ** 2).sum())
         marginals, changes, mismatch = [], [], 0.0
         for own in factors:
-            at, sd, site = step[own.index], width[own.index], precision[own.index]
+            at, sd, site = step[own.places], width[own.places], precision[own.places]
             cavity = np.maximum(sd**-2 - site, 0)
-            lean = site * at - slope[own.index]
-            tilted = Tilted(own, theta[own.index] + at, lean, cavity, sd)
-            # A heavy tail can ask for a negative precision; then only the mean is matched.
-            wanted = np.maximum(tilted.width**-2 - cavity, 0)
+            lean = site * at - slope[own.places]
+            tilted = Tilted(own, theta[own.places] + at, lean, cavity, sd)
+            wanted = np.maximum(tilted.width**-2 - cavity, _least_precision(tilted))
             pull = (cavity + wanted) * tilted.offset - lean + wanted * at
             errors = np.maximum(abs(tilted.offset) / sd, abs(wanted - site) * sd**2 / 2)
             mismatch = max(mismatch, float(errors.max()))
             marginals.append(tilted)
-            changes.append((own.index, wanted - site, pull - slope[own.index]))
-        found = Propagated(theta + step, root, precision.copy(), variance, freedom, marginals)
+            changes.append((own.places, wanted - site, pull - slope[own.places]))
+        ratio = 1.0
         if 1 <= freedom < np.inf:
             residual = squares - step @ (2 * gradient - curvature.times(step))
-            ratio = max(residual / freedom / variance, 0.1)
-            mismatch, variance = max(mismatch, abs(ratio - 1) / 2), variance * ratio**damping
+            # A perfect fit would shrink it for ever.
+            ratio = max(residual / freedom, likelihood.variance / 100) / variance
+        mismatch = max(mismatch, abs(ratio - 1) / 2)
+        if mismatch < least or least == np.inf:
+            best = Propagated(theta + step, root, precision.copy(), variance, freedom, marginals)
+            least = mismatch
         if mismatch < TOL:
             break
         # All sites move at once, which overshoots where columns are alike.
-        damping = max(damping * 0.7, 0.05) if mismatch > last else min(damping * 1.1, 0.9)
-        last = mismatch
+        damping = max(damping * 0.7, 0.05) if mismatch > last else min(damping * 1.2, 1)
+        last, variance = mismatch, variance * ratio**damping
         for index, precision_change, slope_change in changes:
             precision[index] += damping * precision_change
             slope[index] += damping * slope_change
-    if not mismatch < TOLERABLE:
+    if not least < TOLERABLE:
         warnings.warn(
             "Expectation propagation did not settle, so the posterior is only rough. It may have "
             "several modes: drop near-duplicate columns, or use a prior with lighter tails.",
             ConvergenceWarning,
             stacklevel=2,
         )
-    return found
+    return best
+
+
+def _least_precision(tilted: Tilted) -> Array | float:
+    """A heavy tail can ask for a negative precision, which would leave like columns adrift.
+
+    It gets that of a Gaussian a few times as wide as the coefficient is far from the prior's mean.
+    """
+    own = tilted.factors
+    if own.family.concave:
+        return 0.0
+    distance = np.hypot(tilted.centre + tilted.offset - own.mean, tilted.width)
+    return np.asarray(np.where(np.isinf(own.scale), 0, 0.1 / distance**2))

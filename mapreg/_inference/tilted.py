@@ -20,7 +20,7 @@ class Factors(NamedTuple):
     """The priors of some coefficients of one family. Each array has an entry for each."""
 
     family: Prior
-    index: Array
+    places: Array
     mean: Array
     scale: Array
     lower: Array

@@ -88,7 +88,7 @@ class Prior(BaseEstimator, ABC):
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))  # copy() would take the slow road of pickling
-        vars(changed).update(vars(self), **changes)
+        changed.__dict__.update(vars(self), **changes)
         return changed
 
     def _at_alpha(self, alpha: float, variance: float, weight: float) -> Self:

@@ -27,7 +27,7 @@ class Gaussian(Prior):
     quadratic = True
 
     def log_density(self, z: Array) -> Array:
-        return -0.5 * z**2 - LOG_ROOT_TWO_PI
+        return np.asarray(-0.5 * z**2 - LOG_ROOT_TWO_PI)
 
     def gradient(self, z: Array) -> Array:
         return -z
@@ -96,7 +96,7 @@ class GaussianLaplace(Prior):
 
     def log_density(self, z: Array) -> Array:
         laplace, gaussian = -abs(z) - LOG_TWO, -0.5 * z**2 - LOG_ROOT_TWO_PI
-        return self.l1_ratio * laplace + (1 - self.l1_ratio) * gaussian
+        return np.asarray(self.l1_ratio * laplace + (1 - self.l1_ratio) * gaussian)
 
     def gradient(self, z: Array) -> Array:
         return (self.l1_ratio - 1) * z
@@ -136,7 +136,7 @@ class _HeavyTailed(Prior):
         return np.asarray(peak - (self.df + 1) / 2 * np.log1p(z**2 / self.df))
 
     def gradient(self, z: Array) -> Array:
-        return -(self.df + 1) * z / (self.df + z**2)
+        return np.asarray(-(self.df + 1) * z / (self.df + z**2))
 
     def curvature(self, z: Array) -> Array:
         # In the tails the true factor is negative; a small floor keeps each step uphill.

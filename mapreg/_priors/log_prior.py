@@ -14,7 +14,7 @@ class Curved(NamedTuple):
     """Coefficients under a family whose curvature varies, and so must be asked each time."""
 
     family: Prior
-    index: Array
+    places: Array
     scale: Array
 
 
@@ -59,7 +59,7 @@ class LogPrior:
         """The coefficients that nothing pulls back, however far they go."""
         flat: Array = (self.kink == 0) & (self.precision == 0)
         for part in self.curved:
-            flat[part.index] = False
+            flat[part.places] = False
         return flat
 
     @property

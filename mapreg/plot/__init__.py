@@ -1,6 +1,7 @@
 """Plots of priors, posteriors and fits. They need matplotlib."""
 
 from mapreg.plot._coefficients import coefficients
+from mapreg.plot._path import path, validation_curve
 from mapreg.plot._update import update
 
-__all__ = ["coefficients", "update"]
+__all__ = ["coefficients", "path", "update", "validation_curve"]

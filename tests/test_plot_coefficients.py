@@ -1,0 +1,46 @@
+"""What the plot of coefficients draws."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.pipeline import make_pipeline
+
+from mapreg import MAPLinearRegression, MAPLogisticRegression, plot
+from mapreg.priors import Flat, Gaussian
+
+Figure = pytest.importorskip("matplotlib.figure").Figure
+
+X = np.random.default_rng(0).normal(size=(40, 50))
+Y = X[:, :3] @ [2, -1, 0.2] + X[:, -1]
+
+
+def bands(ax):
+    return [(bar.get_x(), bar.get_x() + bar.get_width()) for bar in ax.patches]
+
+
+def test_it_draws_the_summary_in_front_of_the_priors():
+    prior = {0: Flat(), 1: Gaussian(-1, 0.2), 2: Gaussian(0, 0.5, lower=0)}
+    model, ax = MAPLinearRegression(prior).fit(X[:, :3], Y), Figure().subplots()
+    assert plot.coefficients(make_pipeline(model), level=0.9, ax=ax) is ax
+    table, ends = model.summary(level=0.9), np.array(ax.collections[0].get_segments())[:, :, 0]
+    assert_allclose(ends, np.c_[table.lower, table.upper][1:])
+    assert_allclose(ax.lines[-1].get_xdata(), model.coef_)
+    expected = [stats.norm.interval(0.9, -1, 0.2), stats.halfnorm.interval(0.9, 0, 0.5)]
+    assert_allclose(bands(ax), expected, atol=1e-3)
+
+
+def test_an_earlier_posterior_is_drawn_as_the_prior():
+    old = MAPLinearRegression().fit(X[:20, :3], Y[:20])
+    new = MAPLinearRegression(old.posterior_).fit(X[20:, :3], Y[20:])
+    ax, table = plot.coefficients(new, ax=Figure().subplots()), old.summary()
+    assert_allclose(bands(ax), np.c_[table.lower, table.upper][1:])
+
+
+def test_many_coefficients_are_thinned():
+    model = MAPLogisticRegression().fit(X, np.digitize(Y, [-1, 1]))
+    ax = plot.coefficients(model, ax=Figure().subplots())
+    labels = [label.get_text() for label in ax.get_yticklabels()]
+    assert len(labels) == 40
+    assert "2: x0" in labels
+    assert "40 of 150" in ax.get_xlabel()
