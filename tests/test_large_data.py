@@ -4,16 +4,16 @@ import os
 import tracemalloc
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MLELinearRegression
 from mapreg.priors import Cauchy, Gaussian
 
+pd = pytest.importorskip("pandas")
 dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 dd = pytest.importorskip("dask.dataframe")
@@ -41,6 +41,10 @@ def data(cuts=None, n=900):
     return Z * [1, 10, 1, 1] + [0, 0, 1e5, 0], y, rng
 
 
+def assert_agree(found, expected):
+    (assert_allclose if expected.dtype == float else assert_array_equal)(found, expected)
+
+
 def assert_same(model, expected):
     assert model.converged_
     assert_allclose(model.coef_, expected.coef_, rtol=1e-7, atol=1e-9)
@@ -65,8 +69,9 @@ def test_uneven_and_unlike_chunks_give_the_in_memory_fit(model, cuts):
 def test_frames_of_unknown_length_keep_their_names_and_predict_lazily(model, cuts):
     X, y, _ = data(cuts)
     table = pd.DataFrame(X, columns=list("abcd")).assign(y=y).astype({"d": "Float64"})
-    lazy, table = dd.from_pandas(table, npartitions=5), table[table.index >= 200]
-    lazy = lazy[lazy.index >= 200]
+    table["kept"] = table.index >= 200
+    lazy = dd.from_pandas(table, npartitions=5)
+    lazy, table = lazy[lazy["kept"]], table[table["kept"]]
     fitted = clone(model).fit(lazy[list("abcd")], lazy["y"].repartition(npartitions=2))
     assert_same(fitted, clone(model).fit(table[list("abcd")], table["y"]))
     assert list(fitted.feature_names_in_) == list("abcd")
@@ -75,9 +80,7 @@ def test_frames_of_unknown_length_keep_their_names_and_predict_lazily(model, cut
             found, expected = method(lazy[list("abcd")]), method(table[list("abcd")])
             assert isinstance(found, da.Array)
             assert (found.ndim, found.dtype) == (expected.ndim, expected.dtype)
-            assert_array_equal(
-                pd.DataFrame(found.compute()).round(7), pd.DataFrame(expected).round(7)
-            )
+            assert_agree(found.compute(), expected)
     score = fitted.score(table[list("abcd")], table["y"])
     assert_allclose(fitted.score(lazy[list("abcd")], lazy["y"]), score)
     with pytest.raises(ValueError, match="same order"):
@@ -111,7 +114,15 @@ def test_passes_are_few_and_predictions_take_none():
     assert_allclose(promised.compute(), expected)
     reads.clear()
     model = MAPLogisticRegression().fit(lazy_X, lazy_y > 0)
-    assert sum(reads) <= 900 * (model.n_iter_[0] + 3)
+    assert sum(reads) <= 900 * (2 + 2 * model.n_iter_[0])  # a step may try a second length
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_many_blocks_start_from_a_few_that_may_be_of_no_use(weighted):
+    X, y, _ = data([0], n=3200)
+    weights = (np.arange(3200) // 100 % 16 != 8) * 1.0 if weighted else None
+    fitted = MAPLogisticRegression().fit(da.from_array(X, 100), y, weights)
+    assert_same(fitted, MAPLogisticRegression().fit(X, y, weights))
 
 
 def test_several_targets_sparse_blocks_and_streams():
@@ -149,13 +160,9 @@ def test_faults_are_named():
 @pytest.fixture(scope="module")
 def client():
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its health page
     with (
-        distributed.LocalCluster(
-            n_workers=2,
-            processes=True,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-            **options,
-        ) as cluster,
+        distributed.LocalCluster(n_workers=2, processes=True, **options) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
@@ -176,7 +183,7 @@ def test_a_cluster_gives_the_in_memory_fit(client, model, cuts):
         fitted = clone(model).fit(only_on_a_worker(X), da.from_array(y, 400))
         predicted = fitted.predict(only_on_a_worker(X)).compute()
     assert_same(fitted, clone(model).fit(X, y))
-    (assert_array_equal if is_classifier(model) else assert_allclose)(predicted, fitted.predict(X))
+    assert_agree(predicted, fitted.predict(X))
 
 
 def test_a_fit_survives_the_loss_of_a_worker(client, tmp_path):

@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
@@ -62,6 +61,7 @@ def deviations(model, batch):
     return abs(raw(model) - raw(batch)) / np.sqrt(batch.posterior_.covariance.diagonal())
 
 
+@pytest.mark.filterwarnings("ignore:The ascent stalled")  # as fit does, on two rows with no noise
 @pytest.mark.parametrize("model", LINEAR, ids=repr)
 @pytest.mark.parametrize("weighted", [False, True])
 def test_any_chunks_in_any_order_give_the_batch_fit(model, weighted):
@@ -70,6 +70,7 @@ def test_any_chunks_in_any_order_give_the_batch_fit(model, weighted):
     weights = rng.uniform(0.1, 3, len(y)) if weighted else None
     chunks = np.split(rng.permutation(len(y)), [1, 2, 5, 40, 41, 250])
     streamed, batch = stream(model, X, y, chunks, weights), clone(model).fit(X, y, weights)
+    assert streamed.converged_
     assert_allclose(streamed.coef_, batch.coef_, rtol=1e-8, atol=1e-10)
     assert_array_equal(streamed.coef_ == 0, batch.coef_ == 0)
     assert_allclose(streamed.predict(X), batch.predict(X), atol=1e-8)
@@ -222,7 +223,7 @@ def test_classes_are_checked():
 @pytest.mark.parametrize("make", [MAPLinearRegression, MAPLogisticRegression])
 def test_a_refused_or_interrupted_chunk_changes_nothing(make, monkeypatch):
     X, y = labelled(600)
-    X = pd.DataFrame(X, columns=list("abcd"))
+    X = pytest.importorskip("pandas").DataFrame(X, columns=list("abcd"))
     model = make(forgetting=0.9).fit(X, y)
     before, holed = pickle.dumps(model), X.copy()
     holed.loc[599, "c"] = np.nan

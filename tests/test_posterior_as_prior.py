@@ -3,7 +3,6 @@
 import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -11,6 +10,8 @@ from sklearn.base import clone
 from sklearn.model_selection import cross_val_score
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
+
+pd = pytest.importorskip("pandas")
 
 
 def data(n=200, offset=0.0):

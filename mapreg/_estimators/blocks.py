@@ -30,6 +30,7 @@ MAX_COEFFICIENTS = 5000  # their curvature takes 200 MB, and an update holds sev
 MAX_FILE_COEFFICIENTS = 2000  # beyond, products with the file are cheaper than its Gram matrices
 BLOCK_ENTRIES = 2**20
 BLOCK_ROWS = 2**16  # at most, which bounds the vectors that have an entry for each row
+THINNING = 16  # a rough fit on one block in this many saves about half of the passes
 LARGE_FILE = 2**25  # bytes
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -102,6 +103,13 @@ class CheckedBlocks(Blocks):
         """The same rows, with each label's place among these classes, and weighted by class."""
         blocks = copy(self)
         blocks.reader = replace(self.reader, classes=classes, factors=factors)
+        return blocks
+
+    def thinned(self) -> Self | None:
+        if len(self.parts) < 2 * THINNING:
+            return None
+        blocks = copy(self)
+        blocks.parts = self.parts[THINNING // 2 :: THINNING]
         return blocks
 
     def reduce(

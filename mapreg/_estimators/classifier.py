@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 
 from mapreg._ascent import Settings
 from mapreg._estimators.base import LinearModel, by_blocks, converged
@@ -17,6 +18,7 @@ from mapreg._estimators.blocks import (
     require_few,
 )
 from mapreg._estimators.earlier import matched
+from mapreg._estimators.frames import in_memory
 from mapreg._estimators.inputs import (
     class_factors,
     class_labels,
@@ -223,3 +225,19 @@ class Classifier(ClassifierMixin, LinearModel):
         if score.shape[1] == 1:
             return np.asarray(log_expit(np.hstack([-score, score])))
         return np.asarray(log_softmax(score, axis=1))
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        y, predicted, weights = map(in_memory, (y, self.predict(X), sample_weight))
+        return float(accuracy_score(y, predicted, sample_weight=weights))

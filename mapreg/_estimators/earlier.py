@@ -45,14 +45,8 @@ def _order(known: Array | None, n_known: int, model: Any) -> Array:
     names = getattr(model, "feature_names_in_", None)
     if known is not None and names is not None:
         places = {name: place for place, name in enumerate(known)}
-        faults = [
-            f"{subject} lacks {listing(sorted(missing))}"
-            for subject, missing in [
-                ("X", set(known) - set(names)),
-                ("it", set(names) - set(known)),
-            ]
-            if missing
-        ]
+        lacks = {"X": set(known) - set(names), "it": set(names) - set(known)}
+        faults = [f"{who} lacks {listing(sorted(own))}" for who, own in lacks.items() if own]
         if faults:
             raise ValueError(
                 f"The prior is a posterior with other columns: {' and '.join(faults)}. "

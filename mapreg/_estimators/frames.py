@@ -21,6 +21,10 @@ def is_dask(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 
 
+def in_memory(values: Any) -> Any:
+    return values.compute() if is_dask(values) else values
+
+
 def rows_of(values: Any, start: int, stop: int) -> Any:
     """A run of rows. A lone number, or None, stands for every row."""
     if values is None or np.isscalar(values):

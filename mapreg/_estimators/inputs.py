@@ -15,6 +15,7 @@ from mapreg._design import NonFiniteError
 from mapreg._design.base import SQUARABLE
 from mapreg._estimators.frames import (
     frame_values,
+    in_memory,
     is_dask,
     is_frame,
     listing,
@@ -121,7 +122,7 @@ def require_length(values: Sized, subject: str, n_rows: int) -> None:
 
 def _reals(values: Any, subject: str) -> Array:
     """A finite float64 array of one or two dimensions."""
-    values = values.compute() if is_dask(values) else values
+    values = in_memory(values)
     if hasattr(values, "to_frame"):
         values = frame_values(values.to_frame(), subject)[:, 0]
     elif is_frame(values):
@@ -157,7 +158,7 @@ def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
 def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
     require_targets(estimator, y)
-    y = y.compute() if is_dask(y) else y
+    y = in_memory(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
         missing = np.asarray(y.isna()).ravel() if hasattr(y, "isna") else np.zeros(0)
         if missing.any():

@@ -5,12 +5,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
 from mapreg._ascent import Settings
 from mapreg._estimators.alerts import warn
 from mapreg._estimators.base import LinearModel, by_blocks, converged
 from mapreg._estimators.blocks import CheckedBlocks, lazy_on_dask
 from mapreg._estimators.earlier import matched
+from mapreg._estimators.frames import in_memory
 from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
 from mapreg._estimators.parameters import ascent_settings, number
 from mapreg._inference.batched_data import BatchedData
@@ -184,6 +186,22 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
             The predictions at the posterior mode.
         """
         return self._scores(X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute R², the share of y's variance that the predictions explain.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        y, predicted, weights = map(in_memory, (y, self.predict(X), sample_weight))
+        return float(r2_score(y, predicted, sample_weight=weights))
 
 
 def by_target(values: list[Any]) -> Any:

@@ -34,6 +34,10 @@ class Blocks(ABC):
     ) -> Summary:
         """One pass: summarise the X, y and weights of each block that has weight, and merge."""
 
+    def thinned(self) -> "Blocks | None":
+        """A few of the blocks, if there are many."""
+        return None
+
 
 class BlocksPoint(Point):
     def __init__(self, expansion: Expansion, reach: float) -> None:
@@ -47,6 +51,8 @@ class BlocksTerm(Term):
 
     `mass` is the weight of each class.
     """
+
+    factor = 1.0  # on every row's weight, so that a sample can stand for the whole
 
     def __init__(self, blocks: Blocks, likelihood: Likelihood, origin: Origin, mass: Array) -> None:
         self.blocks, self.likelihood, self.origin, self.mass = blocks, likelihood, origin, mass
@@ -73,7 +79,8 @@ class BlocksTerm(Term):
 
     def _read(self, theta: Array, step: Array) -> BlocksPoint:
         expand = partial(_expand, self.likelihood, self.origin, theta, step)
-        self._last = BlocksPoint(*self.blocks.reduce(expand, _add))
+        expansion, reach = self.blocks.reduce(expand, _add)
+        self._last = BlocksPoint(expansion.times(self.factor), reach)
         return self._last
 
     def line(self, point: Point, target: Array) -> Line:
@@ -91,6 +98,21 @@ class BlocksTerm(Term):
             # The next one costs a pass, which tells the ascent not to polish for its own sake.
             point.curvature.factor_seconds += self.blocks.n_rows * self.shape[1] * cost.DENSE_ENTRY
         return point.curvature
+
+    def sample(self) -> Term | None:
+        if (few := self.blocks.thinned()) is None:
+            return None
+        try:
+            mass = few.reduce(partial(_class_mass, len(self.mass)), np.add)
+        except ValueError:  # none of them has any weight
+            return None
+        term = BlocksTerm(few, self.likelihood, self.origin, self.mass)
+        term.factor, term.unanchored = self.mass.sum() / mass.sum(), self.unanchored
+        return term if mass.all() else None
+
+
+def _class_mass(n_classes: int, X: Any, labels: Array, weights: Array | None) -> Array:
+    return np.bincount(labels, weights, n_classes)
 
 
 def _expand(

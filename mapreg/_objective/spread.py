@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from mapreg._design import design_of
+from mapreg._design.base import require_finite
 from mapreg._typing import Array
 
 
@@ -15,7 +16,10 @@ class Spread(NamedTuple):
     def of(cls, X: Any, weights: Array | None) -> "Spread":
         design = design_of(X, weights, True).centred(weights)
         weight = design.n_rows if weights is None else weights.sum()
-        return cls(float(weight), design.shift, design.variances(weights))
+        require_finite(design.shift)
+        variance = design.variances(weights)
+        require_finite(variance)
+        return cls(float(weight), design.shift, variance)
 
     def merged(self, other: "Spread") -> "Spread":
         weight, gap = self.weight + other.weight, other.mean - self.mean
