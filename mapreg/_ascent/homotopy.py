@@ -13,6 +13,7 @@ from mapreg._priors.log_prior import LogPrior
 from mapreg._typing import Array
 
 INDEPENDENT = 1e-11  # the least share of a column's curvature that the free ones must leave
+TINY = 1e-200  # stands in for a gap that has closed
 
 
 class Segment(NamedTuple):
@@ -95,39 +96,41 @@ def segments(
         )
     except np.linalg.LinAlgError:
         return
-    pull, signs = np.sign(away) * kink, np.array([[1.0], [-1.0]])
-    free = chosen.order[: chosen.count]
+    pull, free = np.sign(away) * kink, chosen.order[: chosen.count]
     correction = chosen.solve(gradient[free] - strength * pull[free])  # if theta was only near
     away[free] += correction
     gradient -= correction @ chosen.rows[: chosen.count]
+    # A pinned coefficient comes free when its gradient over its kink meets the strength.
     allowed = np.array([prior.upper > prior.mean, prior.lower < prior.mean]) & (kink > 0)
-    waiting = allowed & (pull == 0)
+    sides = allowed * [[1.0], [-1.0]] / np.where(kink > 0, kink, 1)
+    watched = sides * (pull == 0)
     for _ in range(100 + 20 * len(kink)):
         free = chosen.order[: chosen.count].copy()
-        speed, here, own = chosen.solve(pull[free]), away[free], pull[free]
-        change = speed @ chosen.rows[: chosen.count]
-        closing = kink - signs * change
-        gaps = np.maximum(strength * kink - signs * gradient, 0)
-        entries = np.full(gaps.shape, np.inf)
-        np.divide(gaps, closing, out=entries, where=waiting & (closing > 1e-11 * kink))
-        exits = np.full(len(free) + 1, strength)
-        np.divide(here, -speed, out=exits[:-1], where=speed * own < 0)
-        (side, new), place = divmod(int(entries.argmin()), len(kink)), int(exits.argmin())
-        length = max(min(entries[side, new], exits[place]), 0)
+        here, own = away[free], pull[free]
+        speed = chosen.solve(own)
+        change = speed @ chosen.rows[: len(free)]
+        # Each rate is one over the fall in strength at which that event would come.
+        entries = (1 - 1e-11 - watched * change) / np.maximum(strength - watched * gradient, TINY)
+        exits = -speed * own / np.maximum(here * own, TINY)
+        side, new = divmod(int(entries.argmax()), len(kink))
+        place = int(exits.argmax()) if len(free) else 0
+        entry, exit = float(entries[side, new]), float(exits[place]) if len(free) else 0.0
+        rate = max(entry, exit)
+        length = 1 / rate if rate * strength > 1 else strength
         yield Segment(strength, strength - length, free, here, speed, float(speed @ own))
-        if length >= strength:
+        if length == strength:
             return
         strength -= length
         away[free] = here + length * speed
         gradient -= length * change
-        if exits[place] <= entries[side, new]:
+        if exit >= entry:
             away[free[place]] = pull[free[place]] = 0
             chosen.drop(place)
-            waiting = allowed & (pull == 0)
+            watched = sides * (pull == 0)
         else:
-            waiting[:, new] = False
+            watched[:, new] = 0
             if chosen.add(new):
-                pull[new] = signs[side, 0] * kink[new]
+                pull[new] = -kink[new] if side else kink[new]
 
 
 def summit(matrix: Array, gradient: Array, prior: LogPrior) -> tuple[Array, Array, float, float]:
@@ -136,9 +139,9 @@ def summit(matrix: Array, gradient: Array, prior: LogPrior) -> tuple[Array, Arra
     Returns theta, the gradient there, the gain over the mean, and the least strength that holds it.
     """
     flat, theta = np.flatnonzero(prior.kink == 0), prior.mean.copy()
-    step = np.zeros(0)
-    if len(flat):
-        step = Cholesky(matrix[flat][:, flat], np.zeros(len(flat)), 1e-14).solve(gradient[flat])
+    step = gradient[flat]
+    if step.any():
+        step = Cholesky(matrix[flat][:, flat], np.zeros(len(flat)), 1e-14).solve(step)
     theta[flat] += step
     gain, gradient = float(step @ gradient[flat]) / 2, gradient - step @ matrix[flat]
     return (

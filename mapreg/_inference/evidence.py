@@ -12,6 +12,7 @@ from mapreg._inference.evidence_surface import EvidenceSurface, Site, informatio
 from mapreg._inference.mode import Mode
 from mapreg._inference.noise import SPENT
 from mapreg._linalg import cost
+from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Belief, Beliefs
@@ -163,23 +164,24 @@ def _search(
     size = len(surface.groups) + 1
     free = np.append(np.arange(size - 1) < n_free, noise.free and count > SPENT)
     # What the data knows of each coefficient, against what its unit prior does.
-    ratios = information(term, surface.first_curvature) / np.where(
-        held, surface.unit.precision, np.inf
-    )
+    diagonal = information(term, surface.first_curvature)
+    ratios = diagonal / np.where(held, surface.unit.precision, np.inf)
     least = np.where(groups * ratios > 0, ratios, np.inf).min(axis=1)
     seen = least < np.inf
     place, low, high = np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf)
     place[-1] = log(noise.variance)
     low[-1] = place[-1] + log(LEAST_NOISE)
-    # At the start each group could explain a like share of the targets.
-    explained = max(2 * term.null_loss, noise.variance * noise.weight) / max(n_free, 1)
-    place[:n_free][seen] = np.log(explained / (groups @ ratios)[seen])
+    # Start from what each column would explain on its own, beyond what chance does.
+    chance = np.count_nonzero(groups * ratios, axis=1) * noise.variance
+    explained = groups @ (surface.centre.gradient * inverse_root(diagonal)) ** 2
+    excess = np.maximum(explained - chance, chance / 10)
+    place[:n_free][seen] = np.log(excess[seen] / (groups @ ratios)[seen])
     if not term.quadratic:
         high[:n_free][seen] = np.log(WIDEST * term.null_loss / least[seen])
     free[:n_free] &= seen
     if seen.any() and surface.first_curvature.factor_seconds < cost.AFFORDABLE / 2:
         span = np.log((groups @ ratios)[seen] / least[seen]).max()
-        shifts = np.arange(-6, span + 3, 2)[:, None] * np.append(free[:-1], 0)
+        shifts = np.arange(-6, span + 7, 2)[:, None] * np.append(free[:-1], 0)
         place = np.minimum(max(place + shifts, key=surface.rough_value), high)
     site, status = _newton(surface, place, free, low, high, settings)
     known = not noise.free or (

@@ -127,7 +127,7 @@ class EvidenceSurface:
             for group in self.groups:
                 nudged = site.curvature.factor(site.ridge * np.exp(-1e-5 * group))
                 slopes.append((self.groups @ (1 - nudged.shrinkage()) - freedoms) / 1e-5)
-            return np.diag(freedoms) - (np.array(slopes) + np.transpose(slopes)) / 2
+            return np.asarray(np.diag(freedoms) - (np.array(slopes) + np.transpose(slopes)) / 2)
         hat, roots = site.factor.inverse(), np.sqrt(site.ridge)
         hat *= roots
         hat *= roots[:, None]

@@ -63,7 +63,11 @@ class _Stretches:
     def _gradients(self, thetas: Array) -> Array:
         term, away = self.term, thetas - self.prior.mean
         if isinstance(term, RowsTerm):
-            return np.asarray(self.centre.gradient - term.design.gram_times(term.weights, away))
+            moved = away.any(axis=0)
+            moved[0] = True  # an intercept must be among the columns
+            score = term.design.with_columns(np.flatnonzero(moved)).times(away[:, moved])
+            score *= 1 if term.weights is None else term.weights
+            return np.asarray(self.centre.gradient - term.design.transpose_times(score))
         return np.asarray(self.centre.gradient - away @ self.curvature.matrix)
 
     def _urges(self) -> Array:
@@ -76,7 +80,7 @@ class _Stretches:
     def follow(self, strengths: Array) -> list[Array]:
         """The modes at as many of the first `strengths` as one stretch gets right."""
         urges = self._urges()
-        n_free = np.count_nonzero(urges == np.inf)
+        n_free = int(np.count_nonzero(urges == np.inf))
         count = len(urges) if self.whole else min(n_free + CANDIDATES, len(urges))
         if count > 2 * SMALL:
             return []

@@ -15,7 +15,7 @@ from mapreg._inference.linear_data import SMALL, LinearData
 from mapreg._inference.mode import Mode
 from mapreg._inference.noise import INTERPOLATING, LEAST, consistent_variance, variance_on_path
 from mapreg._inference.ridge_evidence import Peak, RidgeEvidence
-from mapreg._inference.spectrum import MAX_SIDE, Spectrum, spectrum_side
+from mapreg._inference.spectrum import MAX_SIDE, spectrum_side
 from mapreg._linalg import cost
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.term import Term
@@ -136,7 +136,8 @@ def _noise_with_fit(fit: TargetFit, stated: Beliefs, strength: Strength) -> tupl
     """The variance of a noise that the fit depends on, and whether the data can tell it."""
     data, total = fit.data, fit.total_variance
     search = fit if fit.natural else TargetFit(data, fit.target, Settings(), None)
-    variance, floor = total, LEAST * total
+    wide = spectrum_side(data) < fit.term.shape[1]
+    found, floor = None, (INTERPOLATING if wide else LEAST) * total
     # Then the whole prior is proportional to the variance, and closed forms serve.
     if strength.alpha is None or not any(belief.tuned for belief in stated.items):
         prior = strength.applied(stated, 1.0, data.weight).log_prior(fit.term.origin.intercept)
@@ -145,20 +146,20 @@ def _noise_with_fit(fit: TargetFit, stated: Beliefs, strength: Strength) -> tupl
             return peak.variance, peak.noise_known
         if data.moments is not None and is_straight(prior) and len(prior.mean) <= SMALL + 1:
             found = variance_on_path(fit.term, prior, data.weight, total)
-            if found is not None:
-                variance, known, theta = found
-                search.raw = fit.term.origin.to_raw(theta)[0]
-                if variance > FAINT * total or spectrum_side(data) < len(theta):
-                    return variance, known
+    variance, known = total, True
+    if found is not None:
+        variance, known, theta = found
+        search.raw = fit.term.origin.to_raw(theta)[0]
 
     def residuals_at(variance: float) -> tuple[float, float]:
         search.climb(strength.applied(stated, variance, data.weight), variance)
         return search.squares(), search.freedom_left(needed=True)
 
-    if not stated.smooth and spectrum_side(data) < fit.term.shape[1]:
-        floor = INTERPOLATING * total
-    tol = 1e-5 if data.moments is None else 1e-10
-    return consistent_variance(residuals_at, variance, floor, tol)
+    if found is None or (variance < FAINT * total and not wide):
+        tol = 1e-5 if data.moments is None else 1e-10
+        variance, known = consistent_variance(residuals_at, variance, floor, tol)
+    # More columns than rows can fit anything perfectly, which says nothing of the noise.
+    return variance, known and not (wide and variance < 2 * floor)
 
 
 def _spectrum_is_cheap(fit: TargetFit) -> bool:
@@ -172,7 +173,7 @@ def _spectrum_is_cheap(fit: TargetFit) -> bool:
 
 def _ridge_peak(fit: TargetFit, prior: LogPrior, find: Callable[[RidgeEvidence], Peak]) -> Peak:
     total = fit.total_variance
-    peak = find(RidgeEvidence(Spectrum.of([fit.term], prior), fit.data.weight, total))
+    peak = find(RidgeEvidence(fit.term, prior, fit.data.weight, total))
     if peak.variance < FAINT * total and fit.data.moments and fit.data.sharpen(QR_BUDGET):
         return _ridge_peak(fit, prior, find)
     return peak

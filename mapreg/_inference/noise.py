@@ -39,13 +39,15 @@ def variance_on_path(
             continue
         freedom, least = weight - len(free), max(squares - bend * high**2, 0)
         if squares >= freedom * high or freedom <= SPENT:
+            theta[:] = prior.mean
+            theta[free] += away
             # Just above the jump, where the coefficient that causes it is still pinned.
             return high * (1 + 1e-9), freedom > SPENT, theta
         room = max(freedom**2 - 4 * bend * least, 0)
         variance = max(2 * least / (freedom + room**0.5), floor)
-        theta = prior.mean.copy()
-        theta[free] += away + (high - max(variance, low)) * speed
         if variance >= low:
+            theta[:] = prior.mean
+            theta[free] += away + (high - variance) * speed
             return variance, True, theta
         squares = least + bend * low**2
     return None

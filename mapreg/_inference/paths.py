@@ -9,6 +9,7 @@ import numpy as np
 
 from mapreg._ascent import Settings, Status, maximise
 from mapreg._ascent.homotopy import is_straight
+from mapreg._ascent.loop import TOL
 from mapreg._design import Design, scores
 from mapreg._inference.evidence import needs_evidence
 from mapreg._inference.evidence_surface import information
@@ -25,6 +26,9 @@ from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.log_prior import LogPrior
 from mapreg._typing import Array
+
+# A large fold is fitted only to be scored, and this leaves its score about four digits.
+FOLD_TOL = 2e-6
 
 
 class Path(NamedTuple):
@@ -70,6 +74,10 @@ class Problem(ABC):
     def losses(self, score: Array, rows: Array | slice) -> Array:
         """The loss of each row at each point of a grid, from scores shaped (grid, score, row)."""
 
+    def held_out_losses(self, raw: Array) -> Array | None:
+        """A fold's mean loss on its test rows along a path, if it is known without those rows."""
+        return None
+
     def rows(self, rows: Array) -> tuple[Any, Array, Array | None]:
         X = self.X if isinstance(self.X, np.ndarray) else self._by_row
         return X[rows], self.y[rows], None if self.weights is None else self.weights[rows]
@@ -90,14 +98,14 @@ class Problem(ABC):
         A kink's greatest holds every coefficient, and its least is `depth` times that. A smooth
         prior's least is `reach` times the curvature of the column that has least.
         """
-        tuned = np.zeros(term.shape, dtype=bool)
+        runs = np.zeros(term.shape, dtype=bool)
         for belief in self.stated.items:
-            tuned[:, belief.columns + term.origin.intercept] = belief.tuned
-        tuned = tuned.ravel()
+            runs[:, belief.columns + term.origin.intercept] = belief.tuned
+        tuned = runs.ravel()
         point = term.at(unit.clip(term.start() + unit.mean))
         ends, kinked = [], tuned & (unit.kink > 0)
         if kinked.any():
-            if not tuned.reshape(term.shape)[:, term.origin.intercept :].all():
+            if not runs[:, term.origin.intercept :].all():
                 bounds = np.where(tuned, point.theta, [unit.lower, unit.upper])
                 others = LogPosterior(term, replace(unit, lower=bounds[0], upper=bounds[1]))
                 point = maximise(others, point.theta, Settings()).point
@@ -123,6 +131,7 @@ class LinearProblem(Problem):
     """Its grid is of alphas, and its `y` has a column for each target."""
 
     likelihood = Normal()
+    held_out: Moments | None = None
 
     def __init__(
         self,
@@ -230,17 +239,19 @@ class LinearProblem(Problem):
     def fold(self, train: Array, test: Array) -> Self | None:
         if self.weights is not None and not self.weights[train].any():
             return None
-        if (moments := self._by_subtraction(train, test)) is not None:
+        if (parts := self._by_subtraction(train, test)) is not None:
             fold = self.with_beliefs(self.stated)
-            fold.data, fold.report = LinearData(moments), None
+            fold.data, fold.held_out, fold.report = LinearData(parts[0]), parts[1], None
             if self.stated.autoscaled:
                 fold.beliefs = self.stated.with_variance(fold.data.variances())
             return fold
-        rest = self.stated, self.settings, self.design.intercept, self.noise_scale
-        return type(self)(*self.rows(train), *rest)
+        X, y, weights = self.rows(train)
+        return type(self)(
+            X, y, weights, self.stated, self.settings, self.design.intercept, self.noise_scale
+        )
 
-    def _by_subtraction(self, train: Array, test: Array) -> Moments | None:
-        """The moments of all the rows less the test rows', if that is quick and accurate."""
+    def _by_subtraction(self, train: Array, test: Array) -> tuple[Moments, Moments] | None:
+        """The moments of all the rows less the test rows', and theirs, if that is accurate."""
         whole, design = self.data.moments, self.design
         if whole is None or whole.rooted or design.gram_seconds < 5 * cost.NEGLIGIBLE:
             return None
@@ -259,7 +270,20 @@ class LinearProblem(Problem):
         if (products.diagonal() < 1e-3 * whole.products.diagonal()).any():
             return None
         offset = whole.offset - gap * (part.weight / weight)
-        return replace(whole, weight=weight, offset=offset, products=products)
+        return replace(whole, weight=weight, offset=offset, products=products), part
+
+    def held_out_losses(self, raw: Array) -> Array | None:
+        if self.held_out is None:
+            return None
+        moments, first, total = self.held_out, int(self.design.intercept), np.zeros(len(raw))
+        for target, each in enumerate(raw.swapaxes(0, 1)):
+            mix = np.zeros((len(raw), len(moments.products)))  # of the columns, less the target
+            mix[:, : moments.n_features], mix[:, moments.n_features + target] = each[:, first:], -1
+            squares = np.einsum("gj,gj->g", mix @ moments.products, mix)
+            if (squares < 1e-6 * (mix**2 @ moments.squares())).any():  # too few digits are left
+                return None
+            total += squares / moments.weight + (mix @ moments.mean + each[:, 0] * first) ** 2
+        return np.asarray(total / raw.shape[1])
 
     def losses(self, score: Array, rows: Array | slice) -> Array:
         residuals = score - self.y[rows].T
@@ -289,15 +313,19 @@ class LogisticProblem(Problem):
         unit = beliefs.log_prior(self.design.intercept, self.term.shape[0])
         ends = self._span(unit, self.term, depth, 1e-2 / self.term.null_loss)
         kinked = any(belief.tuned and belief.prior.kink for belief in self.stated.items)
-        return np.geomspace(*ends ** (-1 if kinked else -0.5), count)
+        first, last = ends ** (-1 if kinked else -0.5)
+        return np.geomspace(float(first), float(last), count)
 
     def path(self, grid: Array, guide: Path | None = None) -> Path:
         raws: list[Array] = []
         ridges, statuses = [], []
         for k, scale in enumerate(grid):
             start = raws[-1] if raws else None
-            if guide is not None and self.beliefs.smooth:
-                start = guide.raw[k] + (raws[-1] - guide.raw[k - 1] if raws else 0)
+            if self.beliefs.smooth and guide is not None:
+                gaps = [raw - guide.raw[j] for j, raw in enumerate(raws)]
+                start = guide.raw[k] + (_next(gaps) if gaps else 0)
+            elif self.beliefs.smooth and raws:
+                start = _next(raws)
             mode = fit_logistic(self.term, self.beliefs, float(scale), self.settings, start)
             raws.append(mode.raw)
             ridges.append(_ridge_of(mode.objective.prior, mode.point.theta))
@@ -310,11 +338,23 @@ class LogisticProblem(Problem):
         X, y, weights = self.rows(train)
         if not np.bincount(y, weights, self.n_classes).all():
             return None
-        rest = self.stated, self.settings, self.design.intercept, self.n_classes
+        settings = self.settings
+        if settings.tol >= TOL and self.design.gram_seconds > 5 * cost.NEGLIGIBLE:
+            settings = replace(settings, tol=max(settings.tol, FOLD_TOL))
+        rest = self.stated, settings, self.design.intercept, self.n_classes
         return type(self)(X, y, weights, *rest)
 
     def losses(self, score: Array, rows: Array | slice) -> Array:
         return -np.array([self.likelihood.evaluate(self.y[rows], each)[0] for each in score])
+
+
+def _next(series: list[Array]) -> Array:
+    """A guess at the next term: the last change again, less whatever it has been fading by."""
+    if len(series) < 3:
+        return series[-1]
+    earlier, last = series[-2] - series[-3], series[-1] - series[-2]
+    pace = np.clip((last[:, 1:] * earlier[:, 1:]).sum() / ((earlier[:, 1:] ** 2).sum() or 1), 0, 1)
+    return np.asarray(series[-1] + pace * last)
 
 
 def _with_stand_ins(beliefs: Beliefs) -> Beliefs:

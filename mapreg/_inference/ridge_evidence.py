@@ -12,10 +12,14 @@ import numpy as np
 
 from mapreg._inference.noise import LEAST, SPENT
 from mapreg._inference.spectrum import Spectrum
+from mapreg._objective.quadratic import QuadraticTerm
+from mapreg._objective.term import Term
+from mapreg._priors.log_prior import LogPrior
 from mapreg._typing import Array
 
 REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
-ZOOM = np.linspace(0, 1, 65)
+QUICK = 200  # columns, up to which a decomposition is worth trying though it may be thrown away
+ZOOM = np.linspace(0, 1, 129)
 
 
 class Peak(NamedTuple):
@@ -25,17 +29,44 @@ class Peak(NamedTuple):
     log_evidence: float
 
 
-class RidgeEvidence:
-    """The first target's evidence. `total` is its variance, which stands in for a hidden noise."""
+class Coordinates(NamedTuple):
+    """All that the evidence needs of a spectrum."""
 
-    def __init__(self, spectrum: Spectrum, weight: float, total: float) -> None:
-        seen, squares = spectrum.values > 0, spectrum.along[0] ** 2
-        self.values, self.squares = spectrum.values[seen], squares[seen]
-        self.rest = float(spectrum.rest[0] + squares[~seen].sum())
-        self.n_flat, self.total = spectrum.flat_factor.rank, total
-        self.flat_log_determinant = spectrum.flat_factor.log_determinant()
-        self.count = weight - self.n_flat
-        self.ends = (self.values.min(), self.values.max()) if seen.any() else (1.0, 1.0)
+    values: Array  # the positive eigenvalues
+    squares: Array  # the target's sum of squares along each
+    rest: float  # and along none
+    n_flat: int
+    flat_log_determinant: float
+
+
+def _coordinates(term: Term, prior: LogPrior) -> Coordinates:
+    first = int(term.origin.intercept)
+    if type(term) is QuadraticTerm and prior.precision[first:].all():
+        # The usual case needs only the eigenvectors of the Gram matrix, if it is well conditioned.
+        point, spread = term.at(prior.mean), prior.precision[first:] ** -0.5
+        matrix = term.curvature(point).matrix
+        if len(matrix) < QUICK and not matrix[:first, first:].any():
+            values, axes = np.linalg.eigh(matrix[first:, first:] * spread * spread[:, None])
+            if values[0] > 1e-6 * values[-1]:
+                squares = (point.gradient[first:] * spread @ axes) ** 2 / values
+                rest = max(-2 * point.value - squares.sum(), 0)
+                return Coordinates(values, squares, rest, first, log(matrix[0, 0]) * first)
+    spectrum = Spectrum.of([term], prior)
+    seen, squares, flat = spectrum.values > 0, spectrum.along[0] ** 2, spectrum.flat_factor
+    rest = float(spectrum.rest[0] + squares[~seen].sum())
+    return Coordinates(
+        spectrum.values[seen], squares[seen], rest, flat.rank, flat.log_determinant()
+    )
+
+
+class RidgeEvidence:
+    """The evidence under multiples of `prior`. y's `total` variance stands in for hidden noise."""
+
+    def __init__(self, term: Term, prior: LogPrior, weight: float, total: float) -> None:
+        found = _coordinates(term, prior)
+        self.values, self.squares, self.rest, n_flat, self.flat_log_determinant = found
+        self.total, self.count = total, weight - n_flat
+        self.ends = (self.values.min(), self.values.max()) if len(self.values) else (1.0, 1.0)
 
     def _at(self, alphas: Array, variance: Array | float | None) -> tuple[Array, ...]:
         """The log-evidence, its slopes in the log-scale and the log-noise, and the variance.
@@ -105,7 +136,7 @@ def _highest(curve: Callable[[Array], tuple[Array, Array]], low: float, high: fl
     after = peaks[heights.argmax()]
     if after in (0, len(places)):
         return high if after else low
-    for _ in range(3):
+    for _ in range(2):
         places = places[after - 1] + (places[after] - places[after - 1]) * ZOOM
         slopes = curve(np.exp(places))[1]
         after = max(int((slopes <= 0).argmax()), 1)

@@ -8,7 +8,7 @@ from scipy.linalg import solve_triangular
 from mapreg._design import DenseDesign, Design
 from mapreg._inference.linear_data import LinearData
 from mapreg._linalg import cost
-from mapreg._linalg.factors import inverse_root, rank_tolerance
+from mapreg._linalg.factors import inverse_root, rank_tolerance, root_of
 from mapreg._linalg.root_factor import RootFactor
 from mapreg._objective.quadratic import LeastSquaresTerm
 from mapreg._objective.rows import RowsTerm
@@ -66,10 +66,10 @@ class Spectrum:
             targets = np.array([term.target for term in terms]) - root @ mean  # type: ignore[attr-defined]
             rest = np.array([term.unexplained for term in terms])  # type: ignore[attr-defined]
         else:
-            root = curvature.root()
+            root = root_of(curvature.matrix)  # whose rows are independent
             gradients = [point.gradient for point in points]
             system = np.vstack([root, *gradients]) * inverse_root(curvature.diagonal)
-            triangle, rank = np.linalg.qr(system.T, mode="r"), len(root)
+            triangle, rank = np.asarray(np.linalg.qr(system.T, mode="r")), len(root)
             targets = triangle[:rank, rank:].T
             if rank:
                 targets = solve_triangular(triangle[:rank, :rank], targets.T).T
@@ -110,6 +110,7 @@ class Spectrum:
         Their scores in the flat columns' own basis are `flat_shares`.
         """
         shares = shares * (self.values > 0)
+        theta: Array
         if self.axes is None:
             theta = self._loadings(shares @ self.basis.T) * self.spread**2
         else:
@@ -129,4 +130,7 @@ class Spectrum:
 def spectrum_side(data: LinearData) -> int:
     """The side of the matrix that a spectrum of this data decomposes."""
     width = data.terms[0].shape[1]
-    return width if data.design is None else min(width, data.design.n_rows)
+    if data.design is not None:
+        return min(width, data.design.n_rows)
+    assert data.moments is not None
+    return min(width, len(data.moments.products) + data.moments.intercept)

@@ -57,14 +57,17 @@ def score_fold(
 ) -> tuple[Array, list[Status]]:
     """The test rows' scores along the training rows' path; NaN if either set cannot serve."""
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
-        fold, (X, _, weights) = problem.fold(*split), problem.rows(split[1])
-        if fold is None or (weights is not None and not weights.any()):
+        fold, test = problem.fold(*split), split[1]
+        if fold is None or (problem.weights is not None and not problem.weights[test].any()):
             return np.full(len(grid), np.nan), []
         raw, _, statuses = fold.path(grid, guide)
+        if judge is None and (means := fold.held_out_losses(raw)) is not None:
+            return -means, statuses
+        X, _, weights = problem.rows(test)
         if judge is not None:
-            return judge(X, raw, problem.design.intercept, split[1]), statuses
+            return judge(X, raw, problem.design.intercept, test), statuses
         runs = leave_one_out.chunks(len(grid), X.shape[0] * raw.shape[1])
-        losses = (problem.losses(problem.scores(X, raw[run]), split[1]) for run in runs)
+        losses = (problem.losses(problem.scores(X, raw[run]), test) for run in runs)
         return -np.concatenate([np.average(each, 1, weights) for each in losses]), statuses
 
 
@@ -110,7 +113,7 @@ def judged(judge: Judge, score: Array, rows: Array) -> float:
 def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:
     """Minus the mean loss, and its standard error."""
     shares = np.ones(losses.shape[1]) if weights is None else weights
-    count, shares = np.count_nonzero(shares), shares / shares.sum()
+    count, shares = int(np.count_nonzero(shares)), shares / shares.sum()
     means = losses @ shares
     losses -= means[:, None]
     losses /= np.where(means > 0, means, 1)[:, None]  # so that their squares stay in range
