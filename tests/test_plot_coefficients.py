@@ -44,3 +44,7 @@ def test_many_coefficients_are_thinned():
     assert len(labels) == 40
     assert "2: x0" in labels
     assert "40 of 150" in ax.get_xlabel()
+    ax = plot.coefficients(model, names=["1: x7", "0: intercept"], ax=Figure().subplots())
+    assert_allclose(ax.lines[-1].get_xdata(), [model.coef_[1, 7], model.intercept_[0]])
+    with pytest.raises(ValueError, match="names must be some of"):
+        plot.coefficients(model, names=["x7"])

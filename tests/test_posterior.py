@@ -212,3 +212,12 @@ def test_two_modes_give_a_warning():
     model = MAPLinearRegression(Cauchy(0, 0.05), noise_scale=0.3).fit(X[:, [0, 0]], Y)
     with pytest.warns(ConvergenceWarning, match="several modes"):
         assert np.isfinite(model.summary().upper).all()
+
+
+def test_a_wide_classifiers_posterior_is_the_curvature_and_not_the_rows():
+    rows = np.random.default_rng(0).normal(size=(10, 60))
+    model = MAPLogisticRegression(fit_intercept=False).fit(rows, np.arange(10) % 2)
+    hessian = rows.T * model.predict_proba(rows).prod(axis=1) @ rows + np.eye(60)
+    assert_allclose(model.posterior_.covariance, np.linalg.inv(hessian), atol=1e-8)
+    kept = model.posterior_._records[0]["root"]
+    assert abs(np.corrcoef(kept, rows)[:10, 10:]).max() < 0.99

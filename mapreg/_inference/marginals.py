@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from mapreg._ascent import Status
+from mapreg._design.base import triangle_of
 from mapreg._inference.linear import LinearMode
 from mapreg._inference.mode import Mode
 from mapreg._inference.propagation import (
@@ -43,13 +44,16 @@ def record_of(mode: Mode, weight: float = np.inf) -> Record:
     (term, prior), point = mode.objective, mode.point
     curvature = term.curvature(point, exact=True)
     rooted = curvature.wide or curvature.root_seconds <= cost.NEGLIGIBLE
+    root = curvature.root() if rooted else None
+    if root is not None and curvature.wide and curvature.root_seconds > 0:
+        root = triangle_of([root])  # it was the rows themselves, which a model must not keep
     record = {
         "origin": list(term.origin),
         "raw": mode.raw,
         "theta": point.theta,
         # At a smooth mode it is the prior's gradient reversed, which saves a pass over the rows.
         "gradient": None if prior.smooth else point.gradient,
-        "root": curvature.root() if rooted else None,
+        "root": root,
         "matrix": None if rooted else curvature.matrix,
         "priors": [[belief.prior, belief.columns, belief.kept] for belief in mode.beliefs.items],
         "spread": mode.beliefs.spread,

@@ -1,11 +1,14 @@
 """Estimates and their intervals, in front of their priors."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mapreg._estimators.frames import listing
 from mapreg._estimators.intervals import unwrapped
 from mapreg._inference.posterior import Posterior
+from mapreg._inference.summary import Summary
 from mapreg._typing import Array
 from mapreg.plot._axes import axes
 
@@ -15,16 +18,18 @@ if TYPE_CHECKING:
 MOST_ROWS = 40
 
 
-def coefficients(model: Any, *, level: float = 0.95, ax: "Axes | None" = None) -> "Axes":
+def coefficients(
+    model: Any, *, names: Sequence[str] | None = None, level: float = 0.95, ax: "Axes | None" = None
+) -> "Axes":
     """Draw each coefficient's estimate and interval, with its prior's interval behind.
-
-    The intercept is left out. Of more than 40 coefficients, the 40 that are most standard
-    errors from zero are drawn.
 
     Parameters
     ----------
     model : estimator, Pipeline or fitted search
         A fitted model that has a `posterior_`, or a wrapper that ends in one.
+    names : list of str, optional
+        The coefficients to draw, as `summary` names them. By default all but the intercept are
+        drawn or, if they are more than 40, the 40 that are most standard errors from zero.
     level : float, default=0.95
         The probability inside each interval, the prior's too.
     ax : matplotlib.axes.Axes, optional
@@ -36,10 +41,9 @@ def coefficients(model: Any, *, level: float = 0.95, ax: "Axes | None" = None) -
         The Axes drawn on.
     """
     _, model = unwrapped(model)
-    table, parts = model.summary(level=level), model.posterior_._parts
-    slopes = np.flatnonzero(np.arange(len(table.names)) % parts[0].shape[1] >= model.fit_intercept)
-    clarity = abs(table.estimate) / np.where(table.std_error > 0, table.std_error, np.inf)
-    shown = np.sort(slopes[np.argsort(-clarity[slopes], kind="stable")[:MOST_ROWS]])
+    table, width = model.summary(level=level), model.n_features_in_ + model.fit_intercept
+    slopes = np.flatnonzero(np.arange(len(table.names)) % width >= model.fit_intercept)
+    shown = _clearest(table, slopes) if names is None else _named(table, names)
     estimate, lower, upper = table.estimate[shown], table.lower[shown], table.upper[shown]
     prior = _prior_interval(model, level)[:, shown]
     left, right = _limits(np.concatenate([estimate, lower, upper, [0]]), prior)
@@ -55,10 +59,23 @@ def coefficients(model: Any, *, level: float = 0.95, ax: "Axes | None" = None) -
     ax.hlines(rows, lower, upper, color="C0", linewidth=2, label=f"posterior, {percent}")
     ax.plot(estimate, rows, "o", color="C0", markersize=5, label="estimate")
     ax.set_yticks(rows, [table.names[j] for j in shown], parse_math=False)
-    some = f" (the clearest {len(shown)} of {len(slopes):,})" if len(shown) < len(slopes) else ""
+    thinned = names is None and len(shown) < len(slopes)
+    some = f" (the clearest {len(shown)} of {len(slopes):,})" if thinned else ""
     ax.set(xlim=(left, right), ylim=(len(shown) - 0.5, -0.5), xlabel=f"coefficient{some}")
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
     return ax
+
+
+def _clearest(table: Summary, places: Array) -> Array:
+    clarity = abs(table.estimate) / np.where(table.std_error > 0, table.std_error, np.inf)
+    return np.sort(places[np.argsort(-clarity[places], kind="stable")[:MOST_ROWS]])
+
+
+def _named(table: Summary, names: Sequence[str]) -> Array:
+    names = [names] if isinstance(names, str) else list(names)
+    if not names or not set(names) <= set(table.names):
+        raise ValueError(f"names must be some of {listing(table.names)}; got {names}.")
+    return np.array([table.names.index(name) for name in names])
 
 
 def _prior_interval(model: Any, level: float) -> Array:

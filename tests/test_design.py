@@ -1,0 +1,89 @@
+"""Each layout's products against those of the matrix written out in full."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+
+from mapreg import MAPLinearRegression, MAPLogisticRegression
+from mapreg._design import DenseDesign, design_of
+
+
+def with_repeats(X):
+    """CSR in which every entry is stored as two halves."""
+    X = sparse.csr_array(X)
+    parts = X.data.repeat(2) / 2, X.indices.repeat(2), 2 * X.indptr
+    return sparse.csr_array(parts, shape=X.shape)
+
+
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "strided": lambda X: X.repeat(2, axis=1)[:, ::2],
+    "csr": sparse.csr_array,
+    "csc": sparse.csc_array,
+    "repeats": with_repeats,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("n_offset", [0, 2, 20])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_products_keep_their_digits(layout, n_offset, weighted):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3000, 60)) * (rng.random((3000, 60)) < 0.03)
+    X[:, 1 : 2 * n_offset : 2] = 1e9 + rng.standard_normal((3000, n_offset))
+    weights, extra = rng.random(3000) if weighted else None, rng.standard_normal((3000, 2))
+    design = design_of(LAYOUTS[layout](X), weights, True)
+    full = np.column_stack([np.ones(3000), X - design.shift])
+    each = np.ones(3000) if weights is None else weights
+    theta, bordered = rng.standard_normal((2, 61)), np.column_stack([full, extra])
+    gram = bordered.T * each @ bordered
+    # A shift of 1e9 is itself rounded to 1e-7, which is a constant that the ones absorb.
+    close = {"atol": 1e-3 if n_offset and layout in ("csr", "csc", "repeats") else 1e-9}
+    assert_allclose(design.times(theta), theta @ full.T, **close)
+    assert_allclose(design.transpose_times(extra.T), extra.T @ full, **close)
+    assert_allclose(design.gram(weights, extra), gram, **close)
+    assert_allclose(design.gram_times(weights, theta), theta @ gram[:61, :61], **close)
+    root = design.root(weights, extra)
+    assert_allclose(root.T @ root, gram, **close)
+    centred = full[:, 1:] - each @ full[:, 1:] / each.sum()
+    assert_allclose(design.variances(weights), each @ centred**2 / each.sum(), rtol=1e-9)
+
+
+def test_products_by_runs_of_rows():
+    rng = np.random.default_rng(0)
+    X, theta = 3 + rng.random((400, 20_000)), rng.standard_normal((1, 20_001))
+    weights = rng.random(400)
+    design = design_of(X, weights, True)
+    expected = design.transpose_times(weights * design.times(theta))
+    assert_allclose(design.gram_times(weights, theta), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("prior", ["gaussian", "laplace"])
+def test_a_tall_linear_fit_makes_one_pass(prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, passes = rng.standard_normal((5000, 40)), []
+    for name in "gram", "root", "times", "transpose_times", "squares":
+        method = getattr(DenseDesign, name)
+        counted = lambda *given, name=name, method=method: passes.append(name) or method(*given)  # noqa: E731
+        monkeypatch.setattr(DenseDesign, name, counted)
+    MAPLinearRegression(prior, prior_scale=0.1).fit(X, X[:, 0] + rng.standard_normal(5000))
+    assert passes == ["gram"]
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("estimator", [MAPLinearRegression, MAPLogisticRegression])
+def test_tall_data_is_not_copied(estimator, order):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((150_000, 80), dtype=np.float32).copy(order)
+    y = X[:, 0] + rng.standard_normal(len(X)) > 0
+    tracemalloc.start()
+    try:
+        estimator().fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < X.nbytes / 4
