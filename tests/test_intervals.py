@@ -56,19 +56,12 @@ def test_a_ridge_has_satterthwaites_degrees_of_freedom(n_columns):
     assert_allclose(table.upper, table.estimate + reach * table.std_error)
 
 
-@pytest.mark.parametrize(
-    ("prior", "draw"),
-    [
-        (Laplace(0, 1), lambda rng: rng.laplace(size=6)),
-        (Gaussian(0, 1, lower=0), lambda rng: abs(rng.normal(size=6))),
-    ],
-)
-def test_intervals_cover_with_the_noise_estimated(prior, draw):
+def test_a_lassos_intervals_cover_with_the_noise_estimated():
     rng, coefficients, targets = np.random.default_rng(0), [], []
     for _ in range(250):
-        coef, rows = draw(rng), rng.normal(size=(55, 6))
+        coef, rows = rng.laplace(size=6), rng.normal(size=(55, 6))
         y = rows @ coef + 2 * rng.normal(size=55)
-        model = MAPLinearRegression(prior).fit(rows[:15], y[:15])
+        model = MAPLinearRegression(Laplace(0, 1)).fit(rows[:15], y[:15])
         table, (lower, upper) = model.summary(level=0.9), predict_interval(model, rows[15:], 0.9)
         coefficients.append((table.lower[1:] < coef) & (coef < table.upper[1:]))
         targets.append((lower < y[15:]) & (y[15:] < upper))

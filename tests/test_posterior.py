@@ -25,11 +25,12 @@ def within(w, lower, upper):
     return np.where((lower <= w) & (w <= upper), 0, -np.inf)
 
 
-def assert_matches(model, draws, tolerance):
+def assert_matches(model, draws, tolerance, freedom=np.inf):
     """Means, deviations and interval ends agree to this many posterior standard deviations."""
     table, spread = model.summary(level=0.9), draws.std(axis=0)
     assert_allclose((model.posterior_.mean - draws.mean(axis=0)) / spread, 0, atol=tolerance)
-    assert_allclose(table.std_error / spread, 1, atol=tolerance)
+    # A standard error is the scale of Student's t, whose deviation is larger.
+    assert_allclose(table.std_error / np.sqrt(1 - 2 / freedom) / spread, 1, atol=tolerance)
     ends = np.quantile(draws, [0.05, 0.95], axis=0)
     assert_allclose((ends - [table.lower, table.upper]) / spread, 0, atol=2 * tolerance)
 
@@ -80,7 +81,7 @@ def test_a_lasso_with_unknown_noise_matches_mcmc():
         return -squares / 2 - 25 * log_noise - abs(theta[:, 1:]).sum(axis=1) / 0.5
 
     model = MAPLinearRegression(Laplace(0, 0.5)).fit(X, Y)
-    assert_matches(model, metropolis(log_posterior, np.zeros(6))[:, :-1], 0.08)
+    assert_matches(model, metropolis(log_posterior, np.zeros(6))[:, :-1], 0.08, freedom=20)
 
 
 def test_a_logistic_posterior_with_mixed_priors_matches_mcmc():

@@ -19,7 +19,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.term import Term
 from mapreg._typing import Array
 
-MAX_COEFFICIENTS = 300  # each takes some fifteen fits
+MAX_COEFFICIENTS = 300  # each end takes several fits
 STIFFNESS = 100.0  # of the spring, against the posterior's own
 LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile has not begun to fall
 
