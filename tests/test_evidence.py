@@ -1,10 +1,13 @@
 """The evidence, against the marginal likelihood written out and maximised by brute force."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special
 from sklearn.datasets import load_diabetes, load_iris
+from sklearn.utils.estimator_checks import check_sample_weight_equivalence_on_dense_data
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
 from mapreg.priors import Cauchy, Flat, Gaussian
@@ -188,6 +191,21 @@ def test_other_priors_are_sent_to_cross_validation(kind, prior):
     X, y = linear_data()
     with pytest.raises(ValueError, match=kind.__name__ + "CV"):
         kind(prior, prior_scale="evidence").fit(X, y > 3)
+
+
+@pytest.mark.parametrize("kind", [MAPLinearRegression, MAPLogisticRegression])
+def test_a_weight_counts_as_copies_on_wide_data(kind):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The noise cannot be estimated")
+        check_sample_weight_equivalence_on_dense_data(kind.__name__, kind(prior_scale="evidence"))
+
+
+def test_several_scales_find_the_peak_that_one_does_among_unlike_units():
+    X, y = linear_data()
+    X *= np.geomspace(1e-4, 1e8, 8)
+    one = MAPLinearRegression(prior_scale="evidence").fit(X, y)
+    two = MAPLinearRegression({0: OWN}, prior_scale="evidence").fit(X, y)
+    assert two.log_evidence_ > one.log_evidence_ - 1e-6
 
 
 def test_too_large_a_problem_is_refused():

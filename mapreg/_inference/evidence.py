@@ -23,7 +23,10 @@ from mapreg._typing import Array
 MAX_STEPS = 100
 STRIDE = 4.0  # the longest step in a log-variance
 LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts as zero
-WIDEST = 1e6  # separated classes can raise the evidence for ever; a score's variance stops here
+# Separated classes can raise the evidence for ever, so a variance stops at about a hundred times
+# what the labels can show of one column. Where they overlap it may go further.
+WIDEST, FURTHER = 1e2, 1e4
+UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
 LEAST_NOISE = 1e-12  # of the variance of y; below it the ridge is lost in a Gram matrix's rounding
 ADVICE = "Choose the scale with MAPLinearRegressionCV or MAPLogisticRegressionCV instead."
 
@@ -182,8 +185,15 @@ def _search(
     if seen.any() and surface.first_curvature.factor_seconds < cost.AFFORDABLE / 2:
         span = np.log((groups @ ratios)[seen] / least[seen]).max()
         shifts = np.arange(-6, span + 7, 2)[:, None] * np.append(free[:-1], 0)
-        place = np.minimum(max(place + shifts, key=surface.rough_value), high)
-    site, status = _newton(surface, place, free, low, high, settings)
+        if term.quadratic or span < UNEVEN + log(len(held)):
+            rough = np.array([surface.rough(place + shift, count * free[-1]) for shift in shifts])
+        else:  # peaks far apart are too much for one quadratic model to rank
+            rough = np.array([(surface.at(np.minimum(place + s, high)).value, 0) for s in shifts])
+        best = rough[:, 0].argmax()
+        place += shifts[best] + rough[best, 1] * free
+    site, status = _newton(surface, np.minimum(place, high), free, low, high, settings)
+    if (site.place >= high).any() and site.point.value < -log(2):  # wide, yet not separated
+        site, status = _newton(surface, site.place, free, low, high + log(FURTHER), settings)
     known = not noise.free or (
         bool(free[-1]) and noise.weight - site.factor.degrees_of_freedom() > SPENT
     )
@@ -203,16 +213,19 @@ def _newton(
         gradient, hessian = surface.derivatives(site)
         place, value = site.place, site.value
         # Towards zero the evidence levels off as -exp(place), where Newton's steps only creep.
-        fading = (gradient < 0) & (abs(hessian.diagonal() - gradient) < 0.02 * -gradient + 1e-10)
+        bends = abs(hessian.diagonal())
+        fading = abs(hessian.diagonal() - gradient) < -gradient / 50
+        fading |= (bends < 1e-5) & (bends < -10 * gradient)  # too faint for a finer test
         stuck = np.where(gradient < 0, place <= low, place >= high)
-        moving = free & ~stuck & ~((abs(gradient) < LEVEL) & (abs(hessian.diagonal()) < 10 * LEVEL))
+        moving = free & ~stuck & ((abs(gradient) > LEVEL) | (bends > 10 * LEVEL))
         if not exact and last is not None and last_length < 0.5:
             hessian = _with_secant(hessian, place - last[0], gradient - last[1])
         step = np.where(moving & fading, -STRIDE, 0)
         moving &= ~fading
         step[moving] = _uphill(gradient[moving], hessian[np.ix_(moving, moving)])
         length, last = float(abs(step).max()), (place, gradient)
-        if length < 1e-10 or 1e-6 > length > last_length:  # what is left is rounding
+        gain = float(gradient @ step)
+        if length < 1e-10 or (length > last_length and gain < 1e-12):  # the rest is rounding
             return site, Status.CONVERGED
         rounding = 1e-12 * (abs(value) + surface.weight + 1)
         for halving in range(12):
@@ -221,16 +234,17 @@ def _newton(
             if site.value >= value - rounding or length < 1e-4:
                 break
         else:
-            return surface.at(place), Status.CONVERGED if length < 1e-2 else Status.STALLED
+            return surface.at(place), Status.CONVERGED if gain < 1e-5 else Status.STALLED
         if exact and length < 1e-6:  # the next step would be about its square
             return site, Status.CONVERGED
         last_length = length
-    return site, Status.OUT_OF_ITERATIONS
+    return site, Status.CONVERGED if gain < 1e-7 else Status.OUT_OF_ITERATIONS
 
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
     """The nearest symmetric matrix that turns the last step into the gradient's change."""
-    miss, unit = change - hessian @ step, step / (step @ step)
+    miss, unit = change - hessian @ step, abs(hessian.diagonal()) * step
+    unit /= unit @ step or 1
     half = np.outer(miss - (miss @ step) * unit / 2, unit)
     return np.asarray(hessian + half + half.T)
 

@@ -62,12 +62,18 @@ class EvidenceSurface:
     def ridge(self, place: Array) -> Array:
         return np.asarray(self.unit.precision * np.exp((place[-1] - place[:-1]) @ self.groups))
 
-    def rough_value(self, place: Array) -> float:
-        """The log-evidence, up to a constant, of the term's quadratic model at the priors' mean."""
-        ridge, gradient = self.ridge(place), self.centre.gradient
+    def rough(self, place: Array, count: float) -> tuple[float, float]:
+        """The log-evidence of the term's first quadratic model, up to a constant.
+
+        If the noise has a `count` of degrees of freedom, every variance is first moved by the
+        best common amount, which is returned too.
+        """
+        ridge, gradient, variance = self.ridge(place), self.centre.gradient, exp(place[-1])
         factor = self.first_curvature.factor(ridge)
-        fitted = float(gradient @ factor.solve(gradient)) / exp(place[-1])
-        return (fitted + float(np.log(ridge[self.held]).sum()) - factor.log_determinant()) / 2
+        misfit = -(2 * self.centre.value + float(gradient @ factor.solve(gradient))) / variance
+        move = log(max(misfit / count, 1e-6)) if count else 0.0
+        volume = float(np.log(ridge[self.held]).sum()) - factor.log_determinant()
+        return (volume - misfit / exp(move) - count * move) / 2, move
 
     def at(self, place: Array) -> Site:
         term, ridge, variance = self.term, self.ridge(place), exp(place[-1])

@@ -1,5 +1,7 @@
 """The modes of a quadratic term at many strengths of a prior that has only kinks."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mapreg._ascent import Settings, Status, maximise
@@ -32,11 +34,14 @@ def lasso_path(
         found.extend(followed)
         if not followed:
             objective = LogPosterior(term, prior.times(ahead[0]))
-            point, status, *_ = maximise(objective, stretches.theta, settings)
+            point, status, *_ = maximise(objective, stretches.theta, replace(settings, report=None))
             stretches.theta, stretches.gradient = point.theta, point.gradient
             stretches.strength, failures = ahead[0], failures + 1
             found.append(point.theta)
             statuses.append(status)
+        if settings.report:
+            objective = LogPosterior(term, prior.times(stretches.strength))
+            settings.report(len(found), objective.value(term.at(stretches.theta)))
     return np.array(found), statuses
 
 

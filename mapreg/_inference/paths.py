@@ -103,6 +103,7 @@ class Problem(ABC):
             runs[:, belief.columns + term.origin.intercept] = belief.tuned
         tuned = runs.ravel()
         point = term.at(unit.clip(term.start() + unit.mean))
+        diagonal = information(term, term.curvature(point))
         ends, kinked = [], tuned & (unit.kink > 0)
         if kinked.any():
             if not runs[:, term.origin.intercept :].all():
@@ -114,8 +115,10 @@ class Problem(ABC):
             weight = self.design.n_rows if self.weights is None else self.weights.sum()
             wide = weight < np.count_nonzero(kinked) / term.shape[0]
             ends += [top, top * (depth or (1e-2 if wide else 1e-4))]
+            if not (depth or wide):  # so that a column in small units gets its turn
+                most = np.sqrt(2 * term.null_loss * diagonal[kinked]) / unit.kink[kinked]
+                ends.append(1e-3 * most.min(where=most > 1e-12 * most.max(), initial=top))
         if (smooth := tuned & ~kinked).any():
-            diagonal = information(term, term.curvature(point))
             ratios = diagonal[smooth] / unit.curvature(unit.mean)[smooth]
             seen = ratios[ratios > 1e-24 * ratios.max()]
             ends += [100 * seen.sum(), reach * seen.min()] if len(seen) else []
@@ -213,7 +216,8 @@ class LinearProblem(Problem):
     def _target_path(self, target: int, grid: Array) -> tuple[Array, Array, list[Status]]:
         unit, term = self.unit, self.terms[target]
         if unit is not None and is_straight(unit):
-            thetas, statuses = lasso_path(term, unit, grid, self.settings)
+            settings = replace(self.settings, report=self.report)
+            thetas, statuses = lasso_path(term, unit, grid, settings)
             return term.origin.to_raw(thetas), np.where(unit.pinned(thetas), np.inf, 0), statuses
         fit, raws, ridges, statuses = TargetFit(self.data, target, self.settings, None), [], [], []
         for alpha in grid:
