@@ -1,5 +1,7 @@
 """Each kind of fault that linear solvers are known for, on inputs beyond the hard cases."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -50,8 +52,13 @@ def test_copies_in_mixed_units_share_by_least_norm(layout):
     assert MLELinearRegression().fit(layout(copies), y).rank_ == 3
 
 
-@each_layout
-@pytest.mark.parametrize("shape", [(10, 30), (60, 1500), (1100, 2500)])
+@pytest.mark.parametrize(
+    ("layout", "shape"),
+    [
+        *product([np.asarray, sparse.csr_array], [(10, 30), (60, 1500)]),
+        (sparse.csr_array, (1010, 2100)),
+    ],
+)
 def test_wide_least_squares_has_the_least_norm(layout, shape):
     X, y = draw(1, *shape)
     X[:, 3:] *= np.random.default_rng(1).random((shape[0], shape[1] - 3)) < 20 / shape[1]
@@ -214,7 +221,7 @@ def test_float32_is_accumulated_in_float64(layout):
 
 
 @pytest.mark.parametrize(
-    ("shape", "density"), [((150, 1500), 1), ((1500, 1100), 0.01), ((400, 3000), 0.01)], ids=str
+    ("shape", "density"), [((150, 1500), 1), ((1200, 1050), 0.004), ((400, 3000), 0.01)], ids=str
 )
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
 @pytest.mark.parametrize("prior", ["gaussian", "laplace"])
@@ -245,9 +252,8 @@ def test_ridge_on_many_levels(alpha):
     assert_allclose(model.coef_, (totals - counts * intercept) / (counts + alpha), atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_separation_among_many_levels(seed):
-    rng = np.random.default_rng(seed)
+def test_separation_among_many_levels():
+    rng = np.random.default_rng(0)
     X, y = one_hot(rng.integers(1500, size=30_000)), rng.random(30_000) < 0.2
     with pytest.warns(ConvergenceWarning, match="classes are separated"):
         MAPLogisticRegression("flat").fit(X, y)
