@@ -1,22 +1,32 @@
 """Linear and logistic regression with priors, for scikit-learn."""
 
-from mapreg import priors
+from mapreg import conjugate, linear_model, plot, priors
+from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
+from mapreg._estimators.linear_cv import MAPLinearRegressionCV
 from mapreg._estimators.logistic import MAPLogisticRegression
+from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
 from mapreg._estimators.peer_grading import PeerGrading
 from mapreg._inference.posterior import Posterior
+from mapreg._inference.summary import Summary
+from mapreg._saving import claim as _claim
 
 __version__ = "0.1.0"
 
 __all__ = [
     "MAPLinearRegression",
+    "MAPLinearRegressionCV",
     "MAPLogisticRegression",
+    "MAPLogisticRegressionCV",
     "MLELinearRegression",
     "PeerGrading",
     "Posterior",
+    "Summary",
+    "conjugate",
+    "linear_model",
+    "plot",
+    "predict_interval",
     "priors",
 ]
 
-for _name in __all__:  # pickles name this path, so the code behind it is free to move
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__
+_claim(globals())
