@@ -19,7 +19,7 @@ MODELS = "ridge", "lasso", "logistic", "logistic L1"
 
 
 def fitters(X, y):
-    """A fit of each of MODELS; the L1 priors have a tenth of the strength that zeroes everything."""
+    """A fit of each of MODELS. The L1 priors have a tenth of the strength that zeroes all."""
     labels = y > np.median(y)
     alpha = 0.1 * abs((y - y.mean()).astype(X.dtype) @ X).max() / len(y)
     scale = 10 / abs((labels - 0.5).astype(X.dtype) @ X).max()

@@ -5,45 +5,49 @@ model is a plain quadratic. Each round frees some, solves, and pins those that c
 """
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack, qr_delete
 
 from mapreg._ascent.model import Model
-from mapreg._linalg import cost
-from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky
+from mapreg._linalg.curvature import MatrixCurvature
+from mapreg._linalg.factors import EPS, WELL_CONDITIONED
 from mapreg._typing import Array
 
 # On a singular face this turns an endless ridge into a long step, which a kink then stops.
-DAMPING = 1e-12
+DAMPING = 1e-13
+ROOT_DAMPING = 1e-22
+UNTHREADED = 64  # the side up to which scipy's LAPACK wakes no threads to compete with numpy's
 
 
 class ActiveSet:
     def __init__(self, model: Model) -> None:
-        self.model, self.prior, self.matrix = model, model.prior, model.curvature.matrix
-        diagonal = self.matrix.diagonal()
-        self.rounding = 1e-14 * np.sqrt(diagonal * model.objective.term.null_loss)
+        self.model, self.prior = model, model.prior
+        matrix = model.curvature.matrix
+        self.scale = model.scale
+        self.damping = DAMPING * max(1, len(matrix) / 20)
+        self.unit = matrix * self.scale * self.scale[:, None]
+        self.unit.flat[:: len(matrix) + 1] = 1 + self.damping
+        self.rounding = np.sqrt(matrix.diagonal() * (1e-28 * model.objective.term.null_loss))
         self.rounding += 1e-13 * self.prior.kink
-        self.finished, self.precise, self.careful = False, True, False
+        self.face, self.upper = np.empty(0, dtype=int), np.empty((0, 0))  # the last factored
+        self.finished, self.precise, self.careful, self.error = False, True, False, 1.0
 
     def maximum(self, theta: Array, gradient: Array, batch: int) -> tuple[Array, float]:
         """Climb from `theta`, freeing up to `batch` coefficients at first; also return the gain."""
         model, prior = self.model, self.prior
-        # The data says nothing of a column without curvature, so the prior alone places it.
-        unseen = (model.scale == 0) & (prior.kink > 0)
-        theta = np.where(unseen, prior.clip(prior.mean), theta)
-        gain, solved = model.gain(theta, gradient), False
+        if not self.scale.all():  # the data says nothing of these, so the prior places them
+            theta = np.where((self.scale == 0) & (prior.kink > 0), prior.clip(prior.mean), theta)
+        gain, solved = 0.0 if theta is model.centre else model.gain(theta, gradient), False
         for _ in range(100 + 10 * len(theta)):
             slope, pinned = prior.slope(theta, gradient), prior.pinned(theta)
-            steepness = abs(slope)
-            entering = np.flatnonzero(pinned & (steepness > self.rounding))
+            entering = (pinned & (abs(slope) > self.rounding)).nonzero()[0]
             if solved and not len(entering):
                 break
             if len(entering) > batch:
-                urge = steepness[entering] * model.scale[entering]
-                entering = entering[np.argpartition(urge, -batch)[-batch:]]
+                urge = abs(slope[entering]) * self.scale[entering]
+                entering = entering[urge.argpartition(-batch)[-batch:]]
             pinned[entering] = False
-            face = np.flatnonzero(~pinned)
             for greedy in True, False:
-                trial = self._face_maximum(theta, slope, face, greedy)
+                trial = self._face_maximum(theta, slope, ~pinned, greedy)
                 trial_gradient = model.gradient_at(trial)
                 if (trial_gain := model.gain(trial, trial_gradient)) > gain:
                     batch = max(2 * np.count_nonzero(trial[entering] != theta[entering]), 1)
@@ -55,67 +59,112 @@ class ActiveSet:
             solved = True
         else:
             return theta, gain
-        if not (self.precise or self.careful or prior.pinned(theta).all()):
-            self.precise = self._only_copies(np.flatnonzero(~prior.pinned(theta)))
-        if not (self.precise or self.careful) and model.curvature.root_seconds <= cost.AFFORDABLE:
-            self.careful = True
-            return self.maximum(theta, gradient, 1)
-        self.finished = True
+        least = float(abs(self.upper.diagonal()).min(initial=1)) ** 2
+        if least < 100 * WELL_CONDITIONED and not self.careful:
+            curvature = model.curvature
+            withheld = self.damping * float(curvature.diagonal @ (theta - model.centre) ** 2)
+            held_back = 100 * withheld > gain > 1e-17 * model.magnitude(theta)
+            self.precise = not (held_back or curvature.refit_is_cheap)
+            self.precise &= self._only_copies(np.flatnonzero(~prior.pinned(theta)))
+            cheap = curvature.root_seconds <= curvature.root_budget
+            if cheap or (held_back and curvature.turn_to_root()):
+                self.careful, model.curvature = True, MatrixCurvature(root=curvature.root())
+                return self.maximum(theta, model.gradient_at(theta), 1)
+            if held_back:
+                return theta, gain
+        self.finished, self.error = True, 1000 * EPS / least
         return theta, max(gain, 0.0)
 
     def _only_copies(self, face: Array) -> bool:
         """Whether each small pivot of the face is an exact dependency, which needs no care."""
-        scale = self.model.scale[face]
-        scaled = (self.matrix[np.ix_(face, face)] + np.diag(self.model.ridge[face])) * scale
-        upper, _, rank, _ = lapack.dpstrf(scaled * scale[:, None], tol=30 * EPS)
+        unit = self.unit[np.ix_(face, face)] - self.damping * np.eye(len(face))
+        upper, _, rank, _ = lapack.dpstrf(unit, tol=30 * EPS) if len(face) else (unit, 0, 0, 0)
         return bool(upper.diagonal()[:rank].min(initial=1) ** 2 > WELL_CONDITIONED)
 
-    def _face_maximum(self, theta: Array, slope: Array, face: Array, greedy: bool) -> Array:
+    def _face_maximum(self, theta: Array, slope: Array, free: Array, greedy: bool) -> Array:
         """Solve on the face, pin what leaves it, and repeat until nothing does.
 
         The greedy way pins all that leave at once, and may end lower than it began. The other
         stops at the first, and cannot.
         """
-        prior, start, slope = self.prior, theta[face], slope[face]
-        mean, low, high = prior.mean[face], prior.lower[face], prior.upper[face]
-        side = np.where(start == mean, slope, start - mean) * prior.kink[face]
-        low = np.where(side > 0, np.maximum(low, mean), low)
-        high = np.where(side < 0, np.minimum(high, mean), high)
-        matrix, theta = self.matrix.take(face, 0).take(face, 1), theta.copy()
-        while len(face):
-            step = self._solve(matrix, face, slope)
-            end = start + step
+        prior = self.prior
+        away = theta - prior.mean
+        side = np.where(away, away, slope) * prior.kink
+        low = np.maximum(prior.lower, np.where(side > 0, prior.mean, -np.inf))
+        high = np.minimum(prior.upper, np.where(side < 0, prior.mean, np.inf))
+        while True:
+            step = self._solve(free.nonzero()[0], slope)
+            end = theta + step
             reached = np.minimum(np.maximum(end, low), high)
             crossed = reached != end
-            if not crossed.any():
-                theta[face] = end
-                break
+            if not np.count_nonzero(crossed):
+                return reached
             if greedy:
-                end = np.where(crossed, reached, start)
+                end = np.where(crossed, reached, theta)
             else:
-                room = np.where(crossed, reached - start, 1) / np.where(crossed, step, 1)
-                crossed &= room <= room.min()
-                end = np.where(crossed, reached, np.clip(start + room.min() * step, low, high))
-            theta[face], move = end, end - start
-            slope = slope - matrix @ move - self.model.ridge[face] * move
-            kept = np.flatnonzero(~crossed)
-            face, start, slope, low, high = (
-                face[kept],
-                end[kept],
-                slope[kept],
-                low[kept],
-                high[kept],
-            )
-            matrix = matrix.take(kept, 0).take(kept, 1)
-        return theta
+                room = np.where(crossed, reached - theta, 1) / np.where(crossed, step, 1)
+                crossed &= ~(room > room.min())
+                end = np.where(crossed, reached, np.clip(theta + room.min() * step, low, high))
+            theta, slope, free = end, slope - self.model.times(end - theta), free & ~crossed
 
-    def _solve(self, matrix: Array, face: Array, slope: Array) -> Array:
-        ridge = self.model.ridge[face]
+    def _solve(self, face: Array, slope: Array) -> Array:
+        """The step that removes the slope on the face, and moves nothing else."""
+        step = np.zeros(len(slope))
+        if not len(face):
+            return step
         if self.careful:
-            return self.model.curvature.restricted(face).factor(ridge).solve(slope)
-        try:
-            factor = Cholesky(matrix, ridge, DAMPING)
-        except np.linalg.LinAlgError:
-            factor = Cholesky(matrix, ridge, DAMPING * 100 * len(face))
-        self.precise = bool(factor.upper.diagonal().min() ** 2 > 100 * WELL_CONDITIONED)
-        return factor.solve(slope)
+            return self._solve_carefully(face, slope)
+        scaled = (slope * self.scale)[face]
+        upper = self._factor(face)
+        solution = _solve_with(upper, scaled)
+        # A second solve takes the damping's bias out of every direction that has curvature.
+        step[face] = solution + _solve_with(upper, self.damping * solution)
+        step *= self.scale
+        return step
+
+    def _factor(self, face: Array) -> Array:
+        """The upper Cholesky factor of the face; from the last one if that had one more."""
+        last, self.face = self.face, face
+        if len(face) > UNTHREADED and len(last) == len(face) + 1:
+            place = int(np.append(last[:-1] != face, True).argmax())
+            if np.array_equal(last[place + 1 :], face[place:]):
+                self.upper = _without(self.upper, place)
+                return self.upper
+        while (upper := _cholesky(self.unit.take(face, 0).take(face, 1))) is None:
+            # Rounding in the matrix outweighed the damping.
+            self.unit.flat[:: len(self.unit) + 1] += 99 * self.damping
+            self.damping *= 100
+        self.upper = upper
+        return upper
+
+    def _solve_carefully(self, face: Array, slope: Array) -> Array:
+        """The same from the root, and damped only if a slope remains along an endless ridge."""
+        model, step = self.model, np.zeros(len(slope))
+        curvature, ridge = model.curvature.restricted(face), model.ridge[face]
+        step[face] = curvature.factor(ridge).solve(slope[face])
+        if (abs(slope - model.times(step)) > self.rounding)[face].any():
+            damping = ROOT_DAMPING * curvature.diagonal * (self.prior.kink[face] > 0)
+            step[face] = curvature.factor(ridge + damping).solve(slope[face])
+        return step
+
+
+def _cholesky(matrix: Array) -> Array | None:
+    if len(matrix) <= UNTHREADED:
+        upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+        return None if failed else upper
+    try:
+        return np.linalg.cholesky(matrix.T).T
+    except np.linalg.LinAlgError:
+        return None
+
+
+def _without(upper: Array, place: int) -> Array:
+    """The factor less one coefficient, by rotations, in a time that is only quadratic."""
+    turn = np.eye(len(upper), order="F")
+    smaller = qr_delete(turn, upper, place, which="col", overwrite_qr=True, check_finite=False)[1]
+    return np.asfortranarray(smaller[:-1])
+
+
+def _solve_with(upper: Array, vector: Array) -> Array:
+    solution: Array = blas.dtrsv(upper, blas.dtrsv(upper, vector, trans=1))
+    return solution

@@ -3,6 +3,8 @@
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from mapreg._linalg.curvature import Curvature
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_posterior import LogPosterior
@@ -17,6 +19,7 @@ class Proposal(NamedTuple):
     gain: float  # what the model promises there
     left: float  # what more it may hold
     precise: bool = True
+    error: float = 1.0  # relative, in the step; at most
 
 
 class Model:
@@ -24,6 +27,7 @@ class Model:
         self.objective, self.prior, self.curvature = objective, objective.prior, curvature
         self.centre, self.gradient = point.theta, objective.gradient(point)
         self.ridge = self.prior.curvature(point.theta)
+        self.distance = abs(point.theta - self.prior.mean)  # from each kink
 
     @cached_property
     def scale(self) -> Array:
@@ -41,9 +45,22 @@ class Model:
 
     def gain(self, theta: Array, gradient: Array) -> float:
         """The rise from the centre to `theta`, where the quadratic part has this gradient."""
-        mean = self.prior.mean
-        kinks = self.prior.kink @ (abs(theta - mean) - abs(self.centre - mean))
+        kinks = self.prior.kink @ (abs(theta - self.prior.mean) - self.distance)
         return float((self.gradient + gradient) @ (theta - self.centre) / 2 - kinks)
+
+    def magnitude(self, theta: Array) -> float:
+        """The squared size of the numbers that are summed at `theta`, and so of their rounding."""
+        return float(self.curvature.diagonal @ theta**2 + self.objective.term.null_loss)
+
+    def length(self, vector: Array) -> float:
+        """The norm of coefficients, each in its column's units."""
+        return float((self.curvature.rough_diagonal * vector) @ vector) ** 0.5
+
+    def true_ridge(self) -> Array:
+        """The prior's curvature even where it is negative, by central differences."""
+        nudge = 1e-5 * np.where(self.ridge > 0, inverse_root(self.ridge), 1)
+        fall = self.prior.gradient(self.centre - nudge) - self.prior.gradient(self.centre + nudge)
+        return np.asarray(fall / (2 * nudge))
 
     def unrest(self, theta: Array, gradient: Array) -> float:
         """The squared, scaled slope that is open at `theta`: zero only at the maximum."""

@@ -8,12 +8,12 @@ from mapreg._ascent.loop import TRUSTED_REACH, Status, Step, ascend
 from mapreg._ascent.model import Model, Proposal
 from mapreg._ascent.proposals import propose
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import Curvature
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.term import Line, Point
 from mapreg._typing import Array
 
 MAX_ITER = 500
+PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has no end
 FUTILE = 1e-9  # a gain, as a share of the null loss, for which no finite optimum moves a score far
 
 
@@ -23,26 +23,38 @@ def natural_steps(
     term, prior = objective
     if cold:
         point = yield from _steps_from_a_sample(objective, point, tol)
-    value, last_size, futile = objective.value(point), np.inf, 0
-    can_recede = bool(prior.flat.reshape(term.shape)[:, term.origin.intercept :].any())
+    value, last_size, futile, idle = objective.value(point), np.inf, 0, 0
+    loose = prior.flat & (np.isinf(prior.lower) | np.isinf(prior.upper))
+    can_recede = bool(loose.reshape(term.shape)[:, term.origin.intercept :].any())
     while True:
-        curvature = term.curvature(point)
-        proposal = propose(Model(objective, point, curvature), value, tol)
+        model = Model(objective, point, term.curvature(point))
+        proposal = propose(model, value, tol)
         line = term.line(point, proposal.target)
         found = _search(objective, line, value, proposal.gain, prior.smooth and not can_recede)
-        if found is None:
-            yield Step(point, value, proposal.gain * 1e-2, line.reach, precise=proposal.precise)
+        small = tol * objective.yardstick(value)
+        unmet = max(proposal.gain, proposal.left) > small
+        idle = idle + 1 if unmet and found and found[1] - value <= small / 100 else 0
+        if found is None or idle >= PATIENCE:
+            left = max(proposal.left, proposal.gain / 100)
+            yield Step(point, value, left, line.reach, precise=proposal.precise)
             return
         # Newton's error is second order in the change of curvature along the step.
-        error = 1 if prior.curved else min(line.reach / 2 + curvature.error, 1) ** 2
-        left = max(proposal.left, proposal.gain * error)
-        size = _relative_size(curvature, point.theta, proposal.target, objective.quadratic)
+        error = model.curvature.error + (1 if prior.curved else min(line.reach / 2, 1))
+        left = max(proposal.left, proposal.gain * error**2) if error < np.inf else error
+        if objective.quadratic and proposal.error < 1e-9:  # a second step would change nothing
+            left = size = 0.0
+        else:
+            size = _unsettled(model, proposal.target)
         settled = size <= tol**0.5 or (size > 0.95 * last_size and not prior.curved)
-        receding = line.reach > TRUSTED_REACH and proposal.gain < FUTILE * term.null_loss
-        futile = futile + 1 if can_recede and receding else 0
+        receding = can_recede and line.reach > TRUSTED_REACH
+        receding &= proposal.gain < FUTILE * term.null_loss
+        if receding and not loose.all():  # a weak prior lets scores move far too, but not for ever
+            held = term.line(point, np.where(loose, point.theta, proposal.target))
+            receding = held.reach < TRUSTED_REACH / 3
+        futile = futile + 1 if receding else 0
         (point, value), last_size, reach = found, size, line.reach
-        del line, curvature, found  # each holds vectors as long as X
-        yield Step(point, value, left, reach, settled, proposal.precise, futile >= 3)
+        del line, model, found  # each holds vectors as long as X
+        yield Step(point, value, left, reach, settled, proposal.precise, futile >= PATIENCE)
 
 
 def promised(objective: LogPosterior, point: Point, value: float, tol: float) -> Proposal:
@@ -50,36 +62,37 @@ def promised(objective: LogPosterior, point: Point, value: float, tol: float) ->
     return propose(Model(objective, point, objective.term.curvature(point)), value, tol)
 
 
-def _relative_size(curvature: Curvature, theta: Array, target: Array, quadratic: bool) -> float:
-    """The step against the coefficients, in each column's units; zero if a further one is dear.
+def _unsettled(model: Model, target: Array) -> float:
+    """The step's relative size, or zero if a further one would be dear.
 
     Under a weak prior a coefficient can be far out while the gain is already nothing.
     """
-    if not curvature.explicit or not (quadratic or curvature.factor_seconds < 5 * cost.NEGLIGIBLE):
+    curvature = model.curvature
+    cheap = model.objective.quadratic or curvature.factor_seconds < 5 * cost.NEGLIGIBLE
+    if not (curvature.explicit and cheap):
         return 0.0
-    units = curvature.rough_diagonal
-    whole = float(units @ target**2)
-    return (float(units @ (target - theta) ** 2) / whole) ** 0.5 if whole else 0.0
+    return model.length(target - model.centre) / (model.length(target) or np.inf)
 
 
 def _search(
     objective: LogPosterior, line: Line, value: float, gain: float, may_lengthen: bool
 ) -> tuple[Point, float] | None:
-    """Halve the step until it delivers some of its promise; double it if it beats that."""
+    """Halve the step until it delivers some of its promise; lengthen it if it beats that."""
     rounding = 1e-14 * (objective.term.null_loss - value)
     length, point = 1.0, line.at(1.0)
     reached = objective.value(point)
     if objective.quadratic:
         return point, reached
+    too_long, factor = 8.0, 1.6
     while not reached - value >= 1e-4 * length * gain - rounding:
-        # No score needs to move by hundreds at once, so skip the halvings down to there.
-        length = min(length / 2, 100 / max(line.reach, 1))
+        # A step that moves a score by thousands seldom needs only halving, so skip ahead.
+        too_long, length, factor = length, min(length / 2, 100 / max(line.reach, 1)), 4
         if length * max(line.reach, 1) < 1e-10:
             return None
         point = line.at(length)
         reached = objective.value(point)
-    while may_lengthen and 1 <= length < 8 and reached - value > 1.15 * gain + rounding:
-        length *= 1.6
+    beaten = may_lengthen and reached - value > 1.15 * gain + rounding
+    while (beaten or length < 1) and (length := length * factor) < too_long:
         further = line.at(length)
         if not objective.value(further) > reached:
             break

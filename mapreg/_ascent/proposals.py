@@ -4,27 +4,25 @@ Products are rented and a factor is bought: once the products of one solve have 
 factor does, the curvature turns explicit. So a wrong guess costs at most twice the best choice.
 """
 
-from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
 
 from mapreg._ascent.active_set import ActiveSet
+from mapreg._ascent.inexact import MAX_PRODUCTS, ROUGH, Progress, far_enough
 from mapreg._ascent.model import Model, Proposal
 from mapreg._ascent.proximal import proximal_steps
 from mapreg._linalg import cost
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
+from mapreg._linalg.factors import Factor
 from mapreg._typing import Array
 
-FORCING = 0.03  # the share of its gain that an inexact step may leave
 EXACT = 1e-6  # the share of its gain that an exact step may leave, through rounding
-ROUGH = 1e-6  # a tolerance above this asks for no exact step
-MAX_PRODUCTS = 3000  # in one step
-WARM_UP = 30  # proximal steps before an active set; they find most signs for a few factors' price
-STRIDE = 3  # proximal steps between looks at their progress
 
-# An iterate, its gain, and its squared slope as a share of the first.
-Progress = Iterator[tuple[Array, float, float]]
+
+WARM_UP = 30  # proximal steps before an active set; they find most signs for a few factors' price
+FEW = 24  # coefficients, of which all that want to be are freed at once
+STRIDE = 3  # proximal steps between looks at their progress
 
 
 def propose(model: Model, value: float, tol: float) -> Proposal:
@@ -33,44 +31,72 @@ def propose(model: Model, value: float, tol: float) -> Proposal:
         rents, price = curvature.inherited is not None, curvature.factor_seconds
     else:  # an active set needs the matrix, and several factors of it
         rents, price = tol > ROUGH and not curvature.factored, curvature.factor_seconds
-        price = (price + 5 * cost.cholesky(len(model.centre))) / STRIDE
+        n_free = len(model.centre) - np.count_nonzero(model.prior.pinned(model.centre))
+        price = (price + 5 * cost.cholesky(n_free)) / STRIDE
     if rents or not curvature.explicit:
         fits = smooth or len(model.centre) <= cost.MAX_MATRIX_SIDE
         budget = int(min(price / curvature.product_seconds if fits else np.inf, MAX_PRODUCTS)) + 1
         progress = _by_gradients(model) if smooth else _by_proximal(model)
-        found = _far_enough(model, progress, value, tol, budget)
-        if found.left < np.inf or budget > MAX_PRODUCTS:
-            return found
+        found = far_enough(model, progress, value, tol, budget)
+        affordable = fits and (budget <= MAX_PRODUCTS or price <= cost.LAST_RESORT)
+        if not (affordable and (found.left == np.inf or _doubt(model, found))):
+            return found._replace(precise=True, error=1.0)
         curvature.explicit = True
         if not smooth:
             return _by_active_set(model, found.target)
     if not smooth:
         return _by_active_set(model, None)
-    factor = curvature.factor(model.ridge)
+    return _by_factor(model)
+
+
+def _doubt(model: Model, found: Proposal) -> bool:
+    """Whether to check a last inexact step by an exact one, as is wise on ill-conditioned data."""
+    price = model.curvature.factor_seconds
+    if found.error == 1:
+        return False
+    if model.prior.smooth:
+        # Products cannot see the directions that only a very weak prior decides.
+        if (
+            price <= cost.PATIENT
+            and np.median(model.ridge - 1e-4 * model.curvature.rough_diagonal) < 0
+        ):
+            return True
+    else:
+        # Proximal steps cannot even see a valley between columns in huge units, which the prior
+        # hardly holds. Conjugate gradients can, through their preconditioner.
+        pull = model.prior.kink * model.scale / model.objective.term.null_loss**0.5
+        loose = (pull < 1e-5) & (model.ridge * model.scale**2 < 1e-6)
+        if model.curvature.entangled(loose & ~model.prior.pinned(found.target)):
+            return True
+    return not found.precise and price <= cost.AFFORDABLE
+
+
+def _by_factor(model: Model) -> Proposal:
+    factor = model.curvature.factor(model.ridge)
     step = factor.solve(model.gradient)
-    gain = abs(float(model.gradient @ step)) / 2
-    return Proposal(model.centre + step, gain, EXACT * gain, factor.precise)
+    if not model.prior.concave:
+        step = _with_true_curvature(model, factor, step)
+    target, gain = model.centre + step, abs(float(model.gradient @ step)) / 2
+    # A slope along a direction that the matrix calls null shows that only rounding hid it.
+    unsolved = model.unrest(target, model.gradient_at(target)) if factor.truncated else 0
+    if unsolved and unsolved > 1e-24 * model.magnitude(target):
+        if model.curvature.turn_to_root():
+            return _by_factor(model)
+        return Proposal(target, gain, np.inf, precise=False)
+    precise = factor.precise and not (factor.truncated and model.curvature.refit_is_cheap)
+    return Proposal(target, gain, EXACT * gain, precise, factor.error)
 
 
-def _far_enough(
-    model: Model, progress: Progress, value: float, tol: float, budget: int
-) -> Proposal:
-    """Iterate to the end if the model is the objective, and part of the way if not."""
-    objective, theta, gains = model.objective, model.centre, [0.0]
-    for count, (theta, gain, share) in enumerate(islice(progress, budget), 1):
-        gains.append(gain)
-        # Slow progress comes in spurts, so the slower it is, the further back this looks.
-        window = 1 + count // 8
-        recent = abs(gain - gains[-1 - window]) * min(share, 1) ** (window / count)
-        left = max(gain * share, recent)
-        if objective.quadratic:
-            enough = tol * objective.yardstick(value + gain) / 2
-        else:  # Newton's method squares the share that is left, so solving finer is waste
-            loss = objective.yardstick(value)
-            enough = max(tol * loss / 2, gain * min(FORCING, 10 * gain / loss))
-        if left <= enough and share <= FORCING:
-            return Proposal(theta, max(gain, 0), left)
-    return Proposal(theta, max(gains[-1], 0), np.inf if len(gains) > budget else 0.0)
+def _with_true_curvature(model: Model, factor: Factor, step: Array) -> Array:
+    """Lengthen a step where the prior's stand-in for a negative curvature has held it back."""
+    ridge = model.true_ridge()
+    iterates = conjugate_gradients(
+        lambda vector: model.curvature.times(vector) + ridge * vector, factor.solve, model.gradient
+    )
+    for step, _, share in islice(iterates, 20):  # noqa: B007
+        if share < EXACT:
+            break
+    return step
 
 
 def _by_gradients(model: Model) -> Progress:
@@ -96,11 +122,13 @@ def _by_active_set(model: Model, start: Array | None) -> Proposal:
     if start is not None:
         theta, gradient, batch = start, model.gradient_at(start), size
     else:
-        theta, gradient, batch = model.centre, model.gradient, 2
+        theta, gradient, batch = model.centre, model.gradient, size if size <= FEW else 2
         if cost.cholesky(size) > cost.NEGLIGIBLE:
             moving = model.prior.slope(theta, gradient) * model.prior.pinned(theta)
             if np.count_nonzero(moving) > 10:
                 *_, (theta, gradient) = islice(proximal_steps(model), WARM_UP)
                 batch = size
     theta, gain = search.maximum(theta, gradient, batch)
-    return Proposal(theta, gain, EXACT * gain if search.finished else np.inf, search.precise)
+    if not search.finished:
+        return Proposal(theta, gain, np.inf, search.precise)
+    return Proposal(theta, gain, EXACT * gain, search.precise, search.error)

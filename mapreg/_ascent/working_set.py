@@ -36,6 +36,7 @@ def working_set_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
         point, value, precise = term.widened(result.point, theta), value + gain, result.precise
         settled = result.status is Status.CONVERGED and inner_tol == tol
         left = abs(gain) if complete and settled else np.inf
+        del narrow_term, narrow, steps, start  # they hold a copy of the chosen columns
         yield Step(point, value, left, precise=precise, unbounded=result.status is Status.UNBOUNDED)
         if inner_tol == tol and not settled and gain <= 0:
             return

@@ -91,6 +91,7 @@ class Design(ABC):
     def squares(self, weights: Array) -> Array:
         """The diagonal of the Gram matrix under each row of `weights`."""
         squares = self._squares(weights)
+        require_finite(squares)
         return np.column_stack([weights.sum(axis=1), squares]) if self.intercept else squares
 
     def variances(self, weights: Array | None) -> Array:
@@ -105,20 +106,20 @@ class Design(ABC):
         """The design of these sorted columns, among which is the intercept if there is one."""
         return self._with_columns(columns[self.intercept :] - self.intercept)
 
-    def spans(self, least: int = 256) -> list[slice]:
-        """Runs of rows: long enough for BLAS, short enough for the cache and beside X."""
-        length = max(min(4096, self.n_rows // 16), least)
+    def spans(self, length: int) -> list[slice]:
         return [slice(start, start + length) for start in range(0, self.n_rows, length)]
 
     def blocks(
-        self, weights: Array | None, extra: Array | None = None, least: int = 512
+        self, weights: Array | None, extra: Array | None = None, least: int = 256, repeats: int = 1
     ) -> Iterator[tuple[slice, Array]]:
         """Dense runs of rows, with `extra` columns, times the root of their weights.
 
-        Each block is overwritten by the next.
+        Each block is overwritten by the next. It is shorter if the caller `repeats` its entries.
         """
         width = self.n_columns + (0 if extra is None else extra.shape[1])
-        spans = self.spans(max(least, min(2**17 // width, 4096)))
+        # Long enough for BLAS, and short enough for the cache and to be little beside X.
+        length = max(min(4096, self.n_rows // 24), min(2**17 // width, 4096))
+        spans = self.spans(max(length // repeats, least))
         by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
         buffer = np.empty((min(spans[0].stop, self.n_rows), width), order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
@@ -133,12 +134,19 @@ class Design(ABC):
 
     def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The weighted Gram matrix of the columns, followed by the `extra` ones."""
+        gram = self._gram(weights, extra)
+        require_finite(gram.diagonal())
+        return gram
+
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         return np.asarray(sum(block.T @ block for _, block in self.blocks(weights, extra)))
 
     def root(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The triangle whose Gram matrix is `gram`'s, found without squaring anything."""
         blocks = self.blocks(weights, extra, least=max(4 * self.n_columns, 1024))
-        return triangle_of(block for _, block in blocks)
+        root = triangle_of(block for _, block in blocks)
+        require_finite(np.vdot(root, root))
+        return root
 
     def _assemble(self, raw: Array, border: Array, corner: Array, shift: Array) -> Array:
         """Make `gram`'s result from X'X, [1, extra]'X and [1, extra]'[1, extra]."""
@@ -173,12 +181,13 @@ def triangle_of(blocks: Iterable[Array]) -> Array:
     return stack[0]
 
 
-def require_finite(values: Array) -> None:
+def require_finite(values: Array | float) -> None:
     if not np.isfinite(values).all():
         raise NonFiniteError("X holds NaN, infinity or numbers too large to square.")
 
 
 def require_squarable(magnitudes: Array) -> None:
     """Refuse columns whose squares would overflow, or vanish unnoticed."""
-    if not ((magnitudes < SQUARABLE) & ((magnitudes == 0) | (magnitudes > 1 / SQUARABLE))).all():
+    smallest = magnitudes.min(where=magnitudes > 0, initial=1)
+    if not (magnitudes.max(initial=0) < SQUARABLE and smallest > 1 / SQUARABLE):
         raise NonFiniteError("X holds NaN, infinity or numbers that cannot be squared.")

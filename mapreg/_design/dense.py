@@ -1,6 +1,7 @@
 """The design of an array, in any order and of any real type."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -23,11 +24,15 @@ class DenseDesign(Design):
     ) -> None:
         super().__init__(X, shift, intercept)
         self.spread, self.chosen = spread, chosen
-        self._gathered = np.zeros(0, dtype=int), np.empty((0, self.n_rows))
+        self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and chosen is None and (X.flags.forc or X.strides[1] == 8)
-        offset = abs(shift)
-        self.direct = bool(native and (offset <= FAR * spread).all())
-        self.near = bool(self.direct and (offset <= NEAR * spread).all())
+        # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
+        offset, few = abs(shift), len(shift) // 10
+        self.off = self.far = (offset > NEAR * spread).nonzero()[0]
+        if len(self.off):
+            self.far = (offset > FAR * spread).nonzero()[0]
+        self.direct = bool(native and len(self.far) <= few)
+        self.near = bool(native and len(self.off) <= few)
         entries = self.n_rows * self.n_columns
         self.pass_seconds = entries * cost.DENSE_ENTRY * (1 if self.direct else 3) + 3 * cost.CALL
         self.gram_seconds = entries * (
@@ -38,7 +43,7 @@ class DenseDesign(Design):
     def of(cls, X: Array, weights: Array | None, intercept: bool) -> Self:
         """Shift by the mean of a few rows, which is near enough to keep every digit."""
         n_rows, n_columns = X.shape
-        count = min(n_rows, max(16, min(256, CACHED_ENTRIES // max(n_columns, 1))))
+        count = min(n_rows, max(16, min(256, n_rows // 16, CACHED_ENTRIES // max(n_columns, 1))))
         if weights is None:
             rows = spread_rows(n_rows, count)
         else:
@@ -73,32 +78,44 @@ class DenseDesign(Design):
         width = len(self.shift)
         by_column = self.X.strides[0] < self.X.strides[1]
         length = max(CACHED_ENTRIES // max(width, 1), 64 if by_column else 8)
-        length = min(length, self.spans()[0].stop, self.n_rows)
+        length = min(length, self.n_rows)
         buffer = np.empty((width, length)).T if by_column else np.empty((length, width))
         for start in range(0, self.n_rows, length):
             rows, block = slice(start, start + length), buffer[: self.n_rows - start]
             self._fill(rows, block)
             yield rows, block
 
+    @cached_property
+    def _far_columns(self) -> Array:
+        return np.asarray(self.X[:, self.far] - self.shift[self.far])
+
     def _times(self, coefficients: Array) -> Array:
-        if self.direct:
-            score: Array = coefficients @ self.X.T
-            score -= (coefficients @ self.shift)[:, None]
+        if not self.direct:
+            score = np.empty((len(coefficients), self.n_rows))
+            for rows, block in self._shifted():
+                score[:, rows] = coefficients @ block.T
             return score
-        score = np.empty((len(coefficients), self.n_rows))
-        for rows, block in self._shifted():
-            score[:, rows] = coefficients @ block.T
+        lazy = coefficients.copy()
+        lazy[:, self.far] = 0
+        score = lazy @ self.X.T
+        score -= (lazy @ self.shift)[:, None]
+        if len(self.far):
+            score += coefficients[:, self.far] @ self._far_columns.T
         return score
 
     def _transpose_times(self, values: Array, sums: Array) -> Array:
-        if self.direct:
-            return np.asarray(values @ self.X - sums * self.shift)
-        return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
+        if not self.direct:
+            return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
+        products: Array = values @ self.X - sums * self.shift
+        if len(self.far):
+            products[:, self.far] = values @ self._far_columns
+        return products
 
     def gram_times(self, weights: Array | None, theta: Array) -> Array:
         """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
         length = SHARED_ENTRIES // self.n_columns
-        if not (self.direct and self.X.flags.c_contiguous and 16 <= length < self.n_rows / 6):
+        by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
+        if not (by_row and 16 <= length < self.n_rows / 6):
             return super().gram_times(weights, theta)
         slopes = theta[:, self.intercept :]
         level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
@@ -116,21 +133,27 @@ class DenseDesign(Design):
         parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
         return np.asarray(sum(parts))
 
-    def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if weights is not None or not self.near or self.gram_seconds < cost.NEGLIGIBLE:
-            return super().gram(weights, extra)
-        width, count = len(self.shift), 1 if extra is None else 1 + extra.shape[1]
+            return super()._gram(weights, extra)
+        width, off = len(self.shift), self.off
+        count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
         raw, border = np.zeros((width, width)), np.zeros((count, width))
         corner = np.zeros((count, count))
-        for rows in self.spans(least=2**15):
+        for rows in self.spans(2**15):
             block = self.X[rows]
             sides = np.ones((count, len(block)))
             if extra is not None:
-                sides[1:] = extra[rows].T
+                sides[1 : count - len(off)] = extra[rows].T
+            sides[count - len(off) :] = (block[:, off] - self.shift[off]).T
             raw += block.T @ block
             border += sides @ block
             corner += sides @ sides.T
-        return self._assemble(raw, border, corner, self.shift)
+        whole = self._assemble(raw, border, corner, self.shift)
+        # The shifted copies came last; they take the places of the columns that they copy.
+        order = np.arange(len(whole) - len(off))
+        order[off + self.intercept] = np.arange(len(order), len(whole))
+        return whole[np.ix_(order, order)] if len(off) else whole
 
     def _with_columns(self, columns: Array) -> Self:
         shift, spread = self.shift[columns], self.spread[columns]
@@ -138,7 +161,7 @@ class DenseDesign(Design):
         if self.n_rows * len(columns) > max(SPARE_ENTRIES, self.X.nbytes / 64):
             return type(self)(self.X, shift, self.intercept, spread, chosen)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
-        known, copies = self._gathered
+        known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
         copy, old = np.empty((len(chosen), self.n_rows)), np.isin(chosen, known)
         copy[old] = copies[np.searchsorted(known, chosen[old])]
         copy[~old] = self.X[:, chosen[~old]].T

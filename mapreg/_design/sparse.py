@@ -1,6 +1,7 @@
 """The design of a CSR or CSC matrix, centred lazily so that it stays sparse."""
 
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -77,15 +78,15 @@ class SparseDesign(Design):
         squares = raw - self.lazy * (2 * _product(self.transposed, weights) - sums * self.lazy)
         return np.where(squares > 1e-14 * raw, squares, 0)
 
-    def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if not self.by_pairs:
-            return super().gram(weights, extra)
+            return super()._gram(weights, extra)
         sides = np.ones((1, self.n_rows))
         if extra is not None:
             sides = np.concatenate([sides, extra.T])
         weighted = sides if weights is None else sides * weights
         raw = np.zeros((len(self.lazy), len(self.lazy)))
-        for rows in self.spans(least=max(self.n_rows // 4, 2**14)):  # bounds the copies
+        for rows in self.spans(max(self.n_rows // 4, 2**14)):  # bounds the copies
             block = self.by_row[rows]
             left = block.T.tocsr()
             if weights is not None:
@@ -130,7 +131,19 @@ def _product(matrix: Any, vectors: Array) -> Array:
 
 
 def _column_squares(X: Any, weights: Array) -> Array:
-    return _product(_with_data(X, np.square(X.data)).T, weights)
+    """The weighted sums of squares, in pieces so that X's values are never all copied."""
+    squares = np.zeros((len(weights), X.shape[1]))
+    cuts = np.linspace(0, len(X.indptr) - 1, 2 + min(X.nnz // 2**19, 4), dtype=int)
+    for start, stop in pairwise(cuts):
+        entries = slice(X.indptr[start], X.indptr[stop])
+        piece = sparse.csr_array((stop - start, X.shape[X.format == "csr"]))
+        piece.data, piece.indices = np.square(X.data[entries]), X.indices[entries]
+        piece.indptr = X.indptr[start : stop + 1] - entries.start
+        if X.format == "csr":
+            squares += _product(piece.T, weights[:, start:stop])
+        else:
+            squares[:, start:stop] = _product(piece, weights)
+    return squares
 
 
 def _shift_full_columns(X: Any, far: Array, row: int) -> tuple[Any, Array]:

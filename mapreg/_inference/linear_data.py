@@ -7,6 +7,7 @@ import numpy as np
 from mapreg._design import DenseDesign, Design, design_of
 from mapreg._likelihoods import Normal
 from mapreg._linalg import cost
+from mapreg._linalg.curvature import Curvature
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsTerm
 from mapreg._objective.rows_curvature import RowsCurvature
@@ -36,12 +37,12 @@ class LinearData:
         n_rows, width = design.n_rows, design.n_columns
         rows = RowsCurvature(design, None, None)
         # With no prior to steady it, only a factor can tell the rank.
-        needs_rank = (
-            flat and smooth and min(n_rows, width) <= SMALL and rows.factor_seconds < np.inf
-        )
+        needs_rank = flat and smooth and rows.factor_seconds < cost.PATIENT
         if width <= SMALL + 1 or needs_rank or (smooth and rows.explicit and not rows.wide):
             rooted = rows.wide or (flat and rows.root_seconds < 10 * cost.NEGLIGIBLE)
             data = cls(Moments.of(design, y, weights, rooted))
+            if not rooted and rows.root_seconds < cost.CHEAP:
+                data.curvature.refit_is_cheap = True
         else:
             data, design = cls(None), design.centred(weights)
             data.weight = float(n_rows if weights is None else weights.sum())
@@ -56,6 +57,12 @@ class LinearData:
     y: Array
     weights: Array | None
 
+    @property
+    def curvature(self) -> Curvature:
+        """The curvature at unit noise, which is the same everywhere and for every target."""
+        term = self.terms[0]
+        return term.curvature(term.at(term.start()))
+
     def variances(self) -> Array:
         """The variance of each column of X."""
         if self.design is not None:
@@ -63,7 +70,7 @@ class LinearData:
         assert self.moments is not None
         return self.moments.squares()[: self.moments.n_features] / self.weight
 
-    def sharpen(self, budget: float) -> bool:
+    def sharpen(self, budget: float = cost.LAST_RESORT) -> bool:
         """Turn to a QR factor of the rows, if there is none yet and it is within the budget."""
         if self.design is None or (self.moments is not None and self.moments.rooted):
             return False

@@ -26,6 +26,6 @@ def conjugate_gradients(
         step += length * direction
         residual -= length * product
         scaled = precondition(residual)
-        previous, size = size, float(residual @ scaled)
+        previous, size = size, max(float(residual @ scaled), 0.0)
         yield step, length * previous / 2, size / first
         direction = scaled + size / previous * direction

@@ -15,6 +15,8 @@ CALL = 2e-6  # numpy's own charge for any operation
 NEGLIGIBLE = 2e-4  # less than checking the input takes
 CHEAP = 0.02  # what a fit will spend to be exact as a matter of course
 AFFORDABLE = 0.25  # what a fit will spend to be exact when in doubt
+PATIENT = 3.0  # what it will spend when, with no prior to speak of, only a factor can tell the rank
+LAST_RESORT = 60.0  # what it will spend when the answer is otherwise known to be wrong
 
 MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
 

@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from mapreg._linalg import cost
-from mapreg._linalg.factors import Cholesky, Factor, RootFactor, inverse_root, root_of
+from mapreg._linalg.factors import Cholesky, Factor, PivotedCholesky, inverse_root, root_of
+from mapreg._linalg.root_factor import RootFactor
 from mapreg._typing import Array
 
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
@@ -34,6 +35,8 @@ class Curvature(ABC):
     product_seconds: float
     factor_seconds: float
     root_seconds = np.inf
+    root_budget = cost.CHEAP
+    refit_is_cheap = False  # whether its owner would rather start again from a root than doubt it
     inherited: Guide | None = None
     guide: Guide | None = None  # the last that was made or used here
     _factored: tuple[Array, Factor] | None = None
@@ -73,9 +76,13 @@ class Curvature(ABC):
         inverse = inverse_root(self.diagonal + ridge) ** 2
         return Guide(lambda vector: vector * inverse)
 
+    def entangled(self, mask: Array) -> bool:
+        """Whether some of these coefficients' columns are nearly combinations of the others."""
+        return False
+
     def restricted(self, index: Array) -> "Curvature":
         """The curvature of these sorted coefficients, with the others held."""
-        root = self.root()[:, index] if self.root_seconds <= cost.AFFORDABLE else None
+        root = self.root()[:, index] if self.root_seconds <= self.root_budget else None
         return MatrixCurvature(None if self.wide else self.matrix[np.ix_(index, index)], root)
 
     def factor(self, ridge: Array) -> Factor:
@@ -92,14 +99,23 @@ class Curvature(ABC):
     def _factor(self, ridge: Array) -> Factor:
         if self.wide:
             return RootFactor(self.root(), ridge)
-        has_root = self.root_seconds <= cost.AFFORDABLE
+        has_root = self.root_seconds <= self.root_budget
         with suppress(np.linalg.LinAlgError):
             factor = Cholesky(self.matrix, ridge)
             if factor.precise or (not has_root and factor.reciprocal_condition >= USABLE):
                 return factor
-        careful = RootFactor(self.root() if has_root else root_of(self.matrix), ridge)
+        if not has_root:
+            return PivotedCholesky(self.matrix, ridge)
+        careful = RootFactor(self.root(), ridge)
         careful.precise = False
         return careful
+
+    def turn_to_root(self) -> bool:
+        """Go back to the data, because the matrix has lost something; False if that cannot help."""
+        if not self.root_budget < self.root_seconds <= cost.LAST_RESORT:
+            return False
+        self.root_budget, self._factored = cost.LAST_RESORT, None
+        return True
 
 
 class MatrixCurvature(Curvature):
@@ -131,7 +147,7 @@ class MatrixCurvature(Curvature):
         return self._root is not None and 2 * len(self._root) < self._root.shape[1]
 
     def times(self, vector: Array) -> Array:
-        return (self.root() @ vector) @ self.root() if self.wide else super().times(vector)
+        return super().times(vector) if self._root is None else (self._root @ vector) @ self._root
 
     def root(self) -> Array:
         return super().root() if self._root is None else self._root

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas, lapack, qr, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
 from mapreg._typing import Array
 
@@ -20,7 +20,13 @@ class Factor(ABC):
     """Solves with curvature + diag(ridge); where that is singular, for the least norm."""
 
     rank: int
+    truncated = False  # whether it drops directions on the word of a Gram matrix alone
     precise: bool  # False when rounding in the Gram matrix or the gradient can move a solution
+
+    @property
+    def error(self) -> float:
+        """A bound on the relative error of a solution."""
+        return 1.0
 
     @abstractmethod
     def solve(self, vector: Array) -> Array: ...
@@ -42,7 +48,7 @@ class Factor(ABC):
 class Cholesky(Factor):
     """Factor of the matrix scaled to a unit diagonal; raises LinAlgError if it is singular."""
 
-    def __init__(self, matrix: Array, ridge: Array, damping: float = 0.0) -> None:
+    def __init__(self, matrix: Array, ridge: Array, damping: Array | float = 0.0) -> None:
         diagonal = matrix.diagonal() + ridge
         self.ridge, self.rank = ridge, int(np.count_nonzero(diagonal > 0))
         self.scale = inverse_root(diagonal)
@@ -55,9 +61,13 @@ class Cholesky(Factor):
     def reciprocal_condition(self) -> float:
         return float(lapack.dpocon(self.upper, lapack.dlange("1", self.scaled.T))[0])
 
-    @cached_property
+    @property
     def precise(self) -> bool:  # type: ignore[override]
         return self.reciprocal_condition >= WELL_CONDITIONED
+
+    @property
+    def error(self) -> float:
+        return 1000 * EPS / max(self.reciprocal_condition, EPS)
 
     def solve(self, vector: Array) -> Array:
         half = blas.dtrsv(self.upper, vector * self.scale, trans=1)
@@ -85,146 +95,48 @@ class Cholesky(Factor):
         return 2 * float(np.log(self.upper.diagonal()[kept] / self.scale[kept]).sum())
 
 
-class RootFactor(Factor):
-    """Factor from a `root` whose Gram matrix is the curvature.
+class PivotedCholesky(Factor):
+    """Factor of a matrix that is singular, as far as its rounding lets one tell.
 
-    It never squares the condition number, nor forms a matrix larger than the root. Columns
-    with no ridge are eliminated first; the rest are scaled so that their ridge is one.
+    It solves on a set of independent columns, then removes the part in the null space.
     """
 
-    def __init__(self, root: Array, ridge: Array) -> None:
-        self.flat, self.held = np.flatnonzero(ridge == 0), np.flatnonzero(ridge)
-        basis, self.pseudo_inverse, self.flat_log_determinant = _flat_part(root[:, self.flat])
-        self.spread = 1 / np.sqrt(ridge[self.held])
-        rest = root.take(self.held, axis=1)
-        self.overlap = basis.T @ rest
-        rest -= basis @ self.overlap
-        rest *= self.spread
-        # The trace bounds the condition number of the identity plus the Gram matrix.
-        self.precise = bool(np.vdot(rest, rest) * WELL_CONDITIONED < 1)
-        wide = len(rest) < len(self.held)
-        self.inner = _SampleSpace(rest) if self.precise and wide else _Spectrum(rest)
-        self.rank = basis.shape[1] + len(self.held)
-        self.precise &= len(self.flat) <= 1
+    truncated = True
+
+    def __init__(self, matrix: Array, ridge: Array) -> None:
+        matrix = matrix + np.diag(ridge)
+        scale, upper, order = _pivoted(matrix)
+        rank = len(upper)
+        self.basic, self.rank = order[:rank], rank
+        self.part = Cholesky(matrix[np.ix_(self.basic, self.basic)], np.zeros(rank))
+        self.ridge, self.precise = ridge, self.part.precise
+        # Each other column is a combination of these; tiny parts in it are only rounding.
+        parts = solve_triangular(upper[:, :rank], upper[:, rank:])
+        null = np.zeros((len(order), len(order) - rank))
+        null[self.basic], null[order[rank:]] = -parts * (abs(parts) > 1e-10), np.eye(null.shape[1])
+        self.null = np.linalg.qr(null * np.where(scale > 0, scale, 1)[:, None])[0]
+
+    def _shortest(self, solutions: Array) -> Array:
+        shortest: Array = solutions - self.null @ (self.null.T @ solutions)
+        return shortest
 
     def solve(self, vector: Array) -> Array:
-        explained = vector[self.flat] @ self.pseudo_inverse
-        held = (vector[self.held] - explained @ self.overlap) * self.spread
-        held = self.inner.solve(held) * self.spread
-        solution = np.empty_like(vector)
-        solution[self.held] = held
-        solution[self.flat] = self.pseudo_inverse @ (explained - self.overlap @ held)
-        return solution
+        solution = np.zeros_like(vector)
+        solution[self.basic] = self.part.solve(vector[self.basic])
+        return self._shortest(solution)
 
     def inverse(self) -> Array:
-        size = len(self.flat) + len(self.held)
-        lift = np.zeros((size, len(self.held)))
-        lift[self.held] = np.diag(self.spread)
-        lift[self.flat] = -self.pseudo_inverse @ self.overlap * self.spread
-        inverse: Array = lift @ self.inner.inverse() @ lift.T
-        inverse[np.ix_(self.flat, self.flat)] += self.pseudo_inverse @ self.pseudo_inverse.T
+        root = np.zeros((len(self.ridge), self.rank))
+        root[self.basic] = self.part.inverse_root
+        root = self._shortest(root)
+        inverse: Array = root @ root.T
         return inverse
 
     def shrinkage(self) -> Array:
-        shares = np.zeros(len(self.flat) + len(self.held))
-        shares[self.held] = self.inner.inverse_diagonal()
-        return shares
-
-    def degrees_of_freedom(self) -> float:
-        return self.rank - len(self.held) + self.inner.degrees_of_freedom()
+        return self.ridge * self.inverse().diagonal() if self.ridge.any() else self.ridge
 
     def log_determinant(self) -> float:
-        ridge = -2 * float(np.log(self.spread).sum())
-        return self.flat_log_determinant + ridge + self.inner.log_determinant()
-
-
-class _SampleSpace:
-    """The identity plus a wide matrix's Gram matrix, by Woodbury's identity."""
-
-    def __init__(self, rows: Array) -> None:
-        self.rows, self.kernel = rows, Cholesky(rows @ rows.T, np.ones(len(rows)))
-
-    @cached_property
-    def explained(self) -> Array:
-        explained: Array = self.kernel.inverse_root.T @ self.rows
-        return explained
-
-    def solve(self, vector: Array) -> Array:
-        solution: Array = vector - self.kernel.solve(self.rows @ vector) @ self.rows
-        return solution
-
-    def inverse(self) -> Array:
-        inverse: Array = np.eye(self.rows.shape[1]) - self.explained.T @ self.explained
-        return inverse
-
-    def inverse_diagonal(self) -> Array:
-        diagonal: Array = 1 - np.einsum("ij,ij->j", self.explained, self.explained)
-        return diagonal
-
-    def degrees_of_freedom(self) -> float:
-        return self.kernel.degrees_of_freedom()
-
-    def log_determinant(self) -> float:
-        return self.kernel.log_determinant()
-
-
-class _Spectrum:
-    """The identity plus any matrix's Gram matrix, by its singular values."""
-
-    def __init__(self, rows: Array) -> None:
-        _, singular, self.axes = np.linalg.svd(rows, full_matrices=False)
-        self.squares = singular**2
-        self.complete = len(self.axes) == rows.shape[1]
-
-    def solve(self, vector: Array) -> Array:
-        along = self.axes @ vector
-        solution: Array = (along / (1 + self.squares)) @ self.axes
-        if not self.complete:
-            # Project twice: what rounding leaves of the stiff directions would not be damped.
-            across = vector - along @ self.axes
-            solution += across - (self.axes @ across) @ self.axes
-        return solution
-
-    def inverse(self) -> Array:
-        return np.array([self.solve(unit) for unit in np.eye(self.axes.shape[1])], ndmin=2)[
-            : self.axes.shape[1]
-        ]
-
-    def inverse_diagonal(self) -> Array:
-        diagonal: Array = (1 / (1 + self.squares)) @ self.axes**2
-        if not self.complete:
-            diagonal += np.maximum(1 - (self.axes**2).sum(axis=0), 0)
-        return diagonal
-
-    def degrees_of_freedom(self) -> float:
-        return float((self.squares / (1 + self.squares)).sum())
-
-    def log_determinant(self) -> float:
-        return float(np.log1p(self.squares).sum())
-
-
-def _flat_part(columns: Array) -> tuple[Array, Array, float]:
-    """An orthonormal basis of the columns, its least-norm coefficients, and the log-volume."""
-    norms = np.sqrt(np.einsum("ij,ij->j", columns, columns))
-    live = norms > 0
-    basis, singular, axes = np.linalg.svd(columns[:, live] / norms[live], full_matrices=False)
-    kept = singular > rank_tolerance(len(columns)) * singular.max(initial=0)
-    basis, singular, axes, norms = basis[:, kept], singular[kept], axes[kept].T, norms[live]
-    coefficients = np.zeros((len(live), len(singular)))
-    if len(singular) == len(norms):
-        coefficients[live] = axes / norms[:, None] / singular
-        return basis, coefficients, 2 * float(np.log(singular * norms).sum())
-    # A column outside every dependency has one possible coefficient, whatever its units. Giving
-    # it the largest keeps its rounding from passing for a way to shorten the solution.
-    dependent = (axes**2).sum(axis=1) < 1 - 1e-12
-    units = np.where(dependent, norms, norms[dependent].max())
-    order = np.argsort(-units)  # Householder's method is stable row by row in this order
-    span, triangle, pivots = qr((axes * units[:, None])[order], mode="economic", pivoting=True)
-    shortest = np.empty_like(axes)
-    shortest[np.ix_(order, pivots)] = solve_triangular(triangle, span.T).T
-    coefficients[live] = shortest * (units / norms)[:, None] / singular
-    volume = np.log(singular * abs(triangle.diagonal())).sum() + np.log(norms / units).sum()
-    return basis, coefficients, 2 * float(volume)
+        return self.part.log_determinant()
 
 
 def rank_tolerance(size: int) -> float:
@@ -251,12 +163,18 @@ def invert_upper(upper: Array) -> Array:
     return inverse
 
 
+def _pivoted(matrix: Array) -> tuple[Array, Array, Array]:
+    """The scale to a unit diagonal, the rows of the factor above rounding, and their pivots."""
+    scale = inverse_root(matrix.diagonal())
+    unit = matrix * scale * scale[:, None]
+    upper, pivots, rank, _ = lapack.dpstrf(unit.T, tol=max(rank_tolerance(len(unit)), 1e-13))
+    return scale, np.triu(upper[:rank]), pivots - 1
+
+
 def root_of(matrix: Array) -> Array:
     """A root of a Gram matrix, without the directions that its rounding hides."""
-    scale = inverse_root(matrix.diagonal())
-    tolerance = rank_tolerance(len(matrix))
-    upper, pivots, rank, _ = lapack.dpstrf(matrix * scale * scale[:, None], tol=tolerance)
-    root = np.empty((rank, len(matrix)))
-    root[:, pivots - 1] = np.triu(upper[:rank])
+    _, upper, order = _pivoted(matrix)
+    root = np.empty_like(upper)
+    root[:, order] = upper
     root *= np.sqrt(np.maximum(matrix.diagonal(), 0))
     return root

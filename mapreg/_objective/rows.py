@@ -15,11 +15,14 @@ from mapreg._typing import Array
 
 CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
 SAMPLE_ROWS = 100  # for each coefficient; the sample's curvature is then within about 20%
+LEAST = 1e-30  # a row's curvature, below which a step would overflow
 STALE = 0.02  # the drift in any score, and so the relative change in curvature, that is let pass
 
 
 class RowsPoint(Point):
     """A point that remembers its scores, so that a line search needs no pass over X."""
+
+    overshot = False  # whether the step that led here had to be cut to a fraction
 
     def __init__(self, term: "RowsTerm", theta: Array, score: Array, drift: float = np.inf) -> None:
         self.score, self.drift = score, drift  # drift: since the curvature was last computed
@@ -35,10 +38,12 @@ class RowsPoint(Point):
 
     @cached_property
     def gradient(self) -> Array:
-        gradient = self.design.transpose_times(self.residual).ravel()
+        gradient = self.design.transpose_times(self.residual)
         require_finite(gradient)
         del self.residual
-        return gradient
+        if len(gradient) > 1:  # a softmax's sum to zero; their rounding would outpull a weak prior
+            gradient -= gradient.mean(axis=0)
+        return gradient.ravel()
 
 
 class RowsTerm(Term):
@@ -96,13 +101,19 @@ class RowsTerm(Term):
     def line(self, point: Point, target: Array) -> Line:
         assert isinstance(point, RowsPoint)
         change = self._score(target - point.theta)
-        counted = change if self.weights is None else change * (self.weights > 0)
-        reach = 0.0 if self.quadratic else float(max(counted.max(), -counted.min()))
+        if len(change) > 1:  # a softmax ignores what its scores have in common
+            change -= change.mean(axis=0)
+        reach, counted = 0.0, True if self.weights is None else self.weights > 0
+        if not self.quadratic:
+            ends = change.max(where=counted, initial=0), -change.min(where=counted, initial=0)
+            reach = float(max(ends))
 
         def at(length: float) -> Point:
             theta, score = between(point.theta, target, length), change * length
             score += point.score
-            return RowsPoint(self, theta, score, point.drift + length * reach)
+            found = RowsPoint(self, theta, score, point.drift + length * reach)
+            found.overshot = length < 0.1 and reach > 10
+            return found
 
         return Line(at, reach)
 
@@ -117,19 +128,33 @@ class RowsTerm(Term):
             return last
         explicit, guide = (last.explicit, last.guide) if last else (False, None)
         last = self._curvature = None  # frees its vectors before the next are made
-        self._curvature = RowsCurvature(self.design, self._row_curvature(point), self.unanchored)
+        self._curvature = RowsCurvature(
+            self.design, self._row_curvature(point, exact), self.unanchored
+        )
         self._curvature.explicit |= explicit
         self._curvature.inherited = guide if guide and guide.credit > 0 else None
         point.drift = 0.0
+        if point.overshot and not exact:
+            self._curvature.error = point.drift = np.inf
         return self._curvature
 
-    def _row_curvature(self, point: RowsPoint) -> RowCurvature | None:
+    def _row_curvature(self, point: RowsPoint, exact: bool) -> RowCurvature | None:
         if self.quadratic and self.weights is None:
             return None
-        diagonal, coupling = self.likelihood.curvature(point.score)
-        if self.weights is not None:
-            diagonal *= self.weights
-            coupling = None if coupling is None else coupling * np.sqrt(self.weights)
+        diagonal = np.empty_like(point.score)
+        coupling = np.empty_like(point.score) if len(diagonal) > 1 else None
+        for rows in self.chunks:
+            score = point.score[:, rows]
+            weights = 1.0 if self.weights is None else self.weights[rows]
+            if point.overshot and not exact:
+                # Far out in a tail the curvature vanishes, and with it any sense of distance.
+                # That of the scores drawn back in is a safe guide for one step.
+                shrink = 2 / np.maximum(abs(score).max(axis=0), 2)
+                score, weights = score * shrink, weights * shrink
+            part = self.likelihood.curvature(score)
+            diagonal[:, rows] = np.maximum(part.diagonal, LEAST) * weights
+            if coupling is not None and part.coupling is not None:
+                coupling[:, rows] = part.coupling * weights**0.5
         return RowCurvature(diagonal, coupling)
 
     def _like(
@@ -149,11 +174,14 @@ class RowsTerm(Term):
             term.held = point.score - term._score(theta)
         narrow = RowsPoint(term, theta, point.score)
         narrow.gradient = point.gradient.reshape(self.shape)[:, columns].ravel()
+        narrow.overshot = point.overshot
         return term, narrow
 
     def widened(self, narrow: Point, theta: Array) -> Point:
         assert isinstance(narrow, RowsPoint)
-        return RowsPoint(self, theta, narrow.score)
+        point = RowsPoint(self, theta, narrow.score)
+        point.overshot = narrow.overshot
+        return point
 
     def sample(self) -> Term | None:
         n_rows, count = self.design.n_rows, SAMPLE_ROWS * self.shape[0] * self.shape[1]

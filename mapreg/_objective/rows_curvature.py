@@ -8,8 +8,9 @@ import numpy as np
 from mapreg._design.base import Design, spread_rows, triangle_of
 from mapreg._likelihoods import RowCurvature
 from mapreg._linalg import cost
+from mapreg._linalg.contrasts import ContrastFactor, Contrasts
 from mapreg._linalg.curvature import Curvature, Guide
-from mapreg._linalg.factors import Cholesky, inverse_root
+from mapreg._linalg.factors import Cholesky, Factor, inverse_root
 from mapreg._typing import Array
 
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
@@ -54,6 +55,14 @@ class RowsCurvature(Curvature):
             return super().restricted(index)
         return RowsCurvature(self.design.with_columns(index), self.rows, None)
 
+    def entangled(self, mask: Array) -> bool:
+        chosen = mask.reshape(self.n_scores, -1).any(axis=0)
+        chosen[: self.design.intercept] = True
+        if not 1 + self.design.intercept < np.count_nonzero(chosen) <= HEAVY:
+            return False
+        gram = self.design.with_columns(np.flatnonzero(chosen)).gram(None)
+        return Cholesky(gram, np.zeros(len(gram)), damping=1e-9).reciprocal_condition < 1e-5
+
     @cached_property
     def diagonal(self) -> Array:
         if "matrix" in vars(self):
@@ -93,16 +102,25 @@ class RowsCurvature(Curvature):
             return self.blocks[0]
         width = self.design.n_columns
         matrix = np.zeros((self.n_scores * width,) * 2)
-        for rows, block in self.design.blocks(None):
+        for rows, block in self.design.blocks(None, repeats=self.n_scores):
             spread = self.rows.coupling[:, rows].T[:, :, None] * block[:, None, :]
             spread = spread.reshape(len(block), -1)
             matrix -= spread.T @ spread
         by_score = matrix.reshape(self.n_scores, width, self.n_scores, width)
         for score, block in enumerate(self.blocks):
             by_score[score, :, score] = block
-        by_score[:, self.unanchored, :, self.unanchored] += self._anchors()[:, None, None]
+        by_score[:, self.unanchored, :, self.unanchored] += self._anchors[:, None, None]
         return matrix
 
+    def _factor(self, ridge: Array) -> Factor:
+        runs = ridge.reshape(self.n_scores, -1)
+        if self.n_scores == 1 or (runs != runs[0]).any():
+            return super()._factor(ridge)
+        common = runs[0].copy()
+        common[self.unanchored] += self.n_scores * self._anchors
+        return ContrastFactor(Contrasts(self, self.n_scores), self.n_scores, runs[0], common)
+
+    @cached_property
     def _anchors(self) -> Array:
         """The curvature given to each unanchored column, of the same order as its own."""
         assert self.rows is not None
@@ -124,20 +142,20 @@ class RowsCurvature(Curvature):
         assert coupling is not None
         side = self.n_scores * self.design.n_columns
         total = diagonal + coupling**2
-        for rows, block in self.design.blocks(None):
+        for rows, block in self.design.blocks(None, repeats=self.n_scores**2):
             lean = coupling[:, rows] * inverse_root(total[:, rows])
             own = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
             factor = own - lean[:, None] * coupling[:, rows]
             yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
         anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
-        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors())[:, None]
+        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors)[:, None]
         yield anchors.reshape(-1, side)
 
     def preconditioner(self, ridge: Array) -> Guide:
         if self.n_scores > 1:
             return self._by_score(ridge.reshape(self.n_scores, -1))
         slopes = ridge[self.design.intercept :]
-        if self.wide and self.design.similar_columns and (slopes.all() or not slopes.any()):
+        if self.wide and (not slopes.any() or (slopes.all() and self.design.similar_columns)):
             return self._in_sample_space(ridge)
         return super().preconditioner(ridge) if self.wide else self._by_heavy_block(ridge)
 
@@ -164,7 +182,9 @@ class RowsCurvature(Curvature):
         if not seen.any():
             return super().preconditioner(ridge)
         heavy = heavy[seen]
-        block = Cholesky(gram[np.ix_(seen, seen)], ridge[heavy], damping=1 / count)
+        # Damping stands for rows that the sample missed, unless it would swamp a weak prior.
+        damping = np.clip(1e3 * lightness[heavy], 1e-11, 1 / count)
+        block = Cholesky(gram[np.ix_(seen, seen)], ridge[heavy], damping)
 
         def precondition(vector: Array) -> Array:
             scaled: Array = vector * inverse

@@ -1,0 +1,68 @@
+"""A factor for the curvature of a softmax, whose data speaks only of contrasts between scores."""
+
+import numpy as np
+from scipy.linalg import helmert
+
+from mapreg._linalg.curvature import Curvature, MatrixCurvature
+from mapreg._linalg.factors import EPS, Factor, inverse_root
+from mapreg._typing import Array
+
+
+class ContrastFactor(Factor):
+    """Factor the contrasts apart from the shift common to all scores.
+
+    The shift has only the prior's curvature, which beside the data's can be lost in rounding.
+    `ridge` is one score's, and `common` is the whole curvature of each column's shift.
+    """
+
+    def __init__(self, contrasts: Curvature, n_scores: int, ridge: Array, common: Array) -> None:
+        self.basis, self.ridge, self.common = helmert(n_scores), ridge, common
+        self.inner = contrasts.factor(np.tile(ridge, n_scores - 1))
+        self.common_inverse = inverse_root(common) ** 2
+        self.rank = self.inner.rank + int(np.count_nonzero(common))
+        self.precise, self.truncated = self.inner.precise, self.inner.truncated
+
+    def solve(self, vector: Array) -> Array:
+        runs = vector.reshape(-1, len(self.ridge))
+        apart = self.inner.solve((self.basis @ runs).ravel()).reshape(-1, len(self.ridge))
+        common = runs.mean(axis=0)
+        common[abs(common) <= 10 * EPS * abs(runs).max(axis=0)] = 0  # a weak prior would magnify it
+        return np.ravel(self.basis.T @ apart + common * self.common_inverse)
+
+    def inverse(self) -> Array:
+        n_scores = self.basis.shape[1]
+        shared = np.kron(np.full((n_scores, n_scores), 1 / n_scores), np.diag(self.common_inverse))
+        return np.asarray(_both_sides(self.basis.T, self.inner.inverse()) + shared)
+
+    def shrinkage(self) -> Array:
+        return np.tile(self.ridge, self.basis.shape[1]) * self.inverse().diagonal()
+
+    def log_determinant(self) -> float:
+        return self.inner.log_determinant() + float(np.log(self.common[self.common > 0]).sum())
+
+
+class Contrasts(MatrixCurvature):
+    """A softmax's curvature in an orthonormal basis of the contrasts."""
+
+    def __init__(self, whole: Curvature, n_scores: int) -> None:
+        self.whole, self.basis = whole, helmert(n_scores)
+        if whole.wide:
+            super().__init__(root=self._root_of_whole())
+        else:
+            super().__init__(_both_sides(self.basis, whole.matrix))
+        self.root_seconds, self.root_budget = whole.root_seconds, whole.root_budget
+
+    def _root_of_whole(self) -> Array:
+        root = self.whole.root()
+        runs = root.reshape(len(root), self.basis.shape[1], -1)
+        return np.reshape(self.basis @ runs, (len(root), -1))
+
+    def root(self) -> Array:
+        return self._root_of_whole() if self._root is None else self._root
+
+
+def _both_sides(basis: Array, matrix: Array) -> Array:
+    """Apply `basis` across the scores, to the rows and the columns of a symmetric matrix."""
+    for _ in range(2):
+        matrix = (basis @ matrix.reshape(basis.shape[1], -1)).reshape(-1, matrix.shape[1]).T
+    return matrix
