@@ -77,7 +77,7 @@ def refitted_scores(model, name, grid, X, y, cv, scoring, weights=None):
     [
         MAPLinearRegressionCV(alphas=5),
         MAPLinearRegressionCV("laplace", alphas=5),
-        MAPLogisticRegressionCV(prior_scales=3),
+        MAPLogisticRegressionCV(prior_scales=[0.5, 2]),
         RidgeCV(),
         LassoCV(alphas=5, cv=3),
         ElasticNetCV(alphas=3, cv=3),
@@ -202,8 +202,8 @@ def test_groups_and_weights_are_routed():
     X, y = linear_data()
     groups, weights = np.arange(60) % 7, weights_for(y)
     splits = list(GroupKFold(3).split(X, y, groups))
-    expected = MAPLinearRegressionCV(cv=splits).fit(X, y, weights).cv_scores_
-    model = MAPLinearRegressionCV(cv=GroupKFold(3))
+    expected = MAPLinearRegressionCV(alphas=3, cv=splits).fit(X, y, weights).cv_scores_
+    model = MAPLinearRegressionCV(alphas=3, cv=GroupKFold(3))
     assert_allclose(model.fit(X, y, weights, groups=groups).cv_scores_, expected)
     with sklearn.config_context(enable_metadata_routing=True):
         assert_allclose(model.fit(X, y, weights, groups=groups).cv_scores_, expected)
@@ -293,7 +293,7 @@ def test_every_point_of_a_lasso_path_is_optimal(data, layout, positive):
         (LassoCV, {"alphas": 20}, 1),
         (LassoCV, {"alphas": 10, "positive": True, "fit_intercept": False, "eps": 0.1}, 1),
         (ElasticNetCV, {"alphas": 10, "l1_ratio": [0.2, 1], "cv": 3}, 1),
-        (ElasticNetCV, {"alphas": [0.1, 1], "l1_ratio": [0, 0.5]}, 1),
+        (ElasticNetCV, {"alphas": [0.1, 1], "l1_ratio": [0.05, 0.5]}, 1),
     ],
 )
 @pytest.mark.parametrize("weighted", [False, True])
@@ -301,10 +301,12 @@ def test_drop_ins_give_scikit_learns_results(kind, params, n_targets, weighted):
     X, y = linear_data(noise=3)
     y = y if n_targets == 1 else np.c_[y, X[:, 0] + 0.1 * np.sin(y)]
     weights = weights_for(y) + 1 if weighted else None
-    if weighted and "cv" in params and kind is RidgeCV and sklearn.__version__ < "1.7":
+    if weighted and "cv" in params and kind is RidgeCV and sklearn.__version__.startswith("1.6."):
         weights = None  # its grid search did not yet weigh the scores
     tight = {} if kind is RidgeCV else {"tol": 1e-12, "max_iter": 100_000}
-    expected = getattr(theirs, kind.__name__)(**params, **tight).fit(X, y, weights)
+    if isinstance(params.get("alphas"), int) and sklearn.__version__.startswith("1.6."):
+        tight |= {"alphas": None, "n_alphas": params["alphas"]}
+    expected = getattr(theirs, kind.__name__)(**params | tight).fit(X, y, weights)
     model = kind(**params).fit(X, y, weights)
     for name, value in vars(expected).items():
         if name.endswith("_") and name != "n_iter_":

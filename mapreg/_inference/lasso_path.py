@@ -68,7 +68,7 @@ class _Stretches:
     def _gradients(self, thetas: Array) -> Array:
         term, away = self.term, thetas - self.prior.mean
         if isinstance(term, RowsTerm):
-            moved = away.any(axis=0)
+            moved = np.asarray(away.any(axis=0))
             moved[0] = True  # an intercept must be among the columns
             score = term.design.with_columns(np.flatnonzero(moved)).times(away[:, moved])
             score *= 1 if term.weights is None else term.weights

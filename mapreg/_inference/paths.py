@@ -197,7 +197,13 @@ class LinearProblem(Problem):
         for target, term in enumerate(self.terms):
             variance = TargetFit(self.data, target, self.settings, None).total_variance
             spans.append(self._span(self._prior(variance), term, depth, 1e-7))
-        return np.geomspace(np.max(spans), np.min(spans), count)
+        least = np.min(spans)
+        if self.is_ridge and spectrum_side(self.data) <= 2 * SMALL:
+            values = self.spectrum.values  # columns that are alike leave some far below the rest
+            least = min(
+                least, values.min(where=values > 1e-14 * np.max(spans), initial=np.inf) / 100
+            )
+        return np.geomspace(np.max(spans), least, count)
 
     def path(self, grid: Array, guide: Path | None = None) -> Path:
         unit = self.unit

@@ -110,21 +110,20 @@ class Spectrum:
         Their scores in the flat columns' own basis are `flat_shares`.
         """
         shares = shares * (self.values > 0)
-        theta: Array
         if self.axes is None:
             theta = self._loadings(shares @ self.basis.T) * self.spread**2
         else:
             theta = shares @ self.axes * self.spread
         flat_shares = flat_shares - theta @ self.overlap.T
         theta[:, self.flat] = flat_shares @ self.flat_factor.pseudo_inverse.T
-        return theta
+        return np.asarray(theta)
 
     def fits(self, alphas: Array) -> Array:
         """The modes less the prior's mean, of shape (alphas, targets, coefficients)."""
         shares = self.along * inverse_root(self.values + alphas[:, None, None]) ** 2
         flat_shares = np.tile(self.flat_along, (len(alphas), 1))
         theta = self.coefficients(shares.reshape(len(flat_shares), len(self.values)), flat_shares)
-        return theta.reshape(len(alphas), len(self.along), -1)
+        return np.reshape(theta, (len(alphas), len(self.along), -1))
 
 
 def spectrum_side(data: LinearData) -> int:
