@@ -16,11 +16,12 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import psutil
 from scipy import special
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
 
-COLUMNS, BLOCK = 50, 100_000
+COLUMNS, BLOCK = 50, 50_000
 TRUTH = np.random.default_rng(0).standard_normal(COLUMNS)
 
 
@@ -40,7 +41,7 @@ def model_named(name):
         from dask_ml import linear_model
 
         make = linear_model.LogisticRegression if labelled(name) else linear_model.LinearRegression
-        return make(solver="lbfgs")  # its default, ADMM, is slower here
+        return make(solver="lbfgs")
     return {
         "linear": MAPLinearRegression(),
         "lasso": MAPLinearRegression("laplace", prior_scale=1),
@@ -53,11 +54,16 @@ def labelled(name):
     return name.endswith(("logistic", "sgd"))
 
 
-def timed_fit(name, X, target, label):
-    model, start = model_named(name), time.perf_counter()
+def clocks(processes):
+    return np.array([time.perf_counter(), sum(sum(each.cpu_times()[:2]) for each in processes)])
+
+
+def timed_fit(name, processes, X, target, label):
+    model, start = model_named(name), clocks(processes)
     model.fit(X, label if labelled(name) else target)
+    wall, busy = clocks(processes) - start
     error = abs(np.ravel(model.coef_) - TRUTH).max()
-    return f"{name}: {time.perf_counter() - start:.1f} s, largest error {error:.4f}"
+    return f"{name}: {wall:.1f} s, {busy:.1f} s of CPU, largest error {error:.4f}"
 
 
 def on_memmap(names, n_blocks):
@@ -70,24 +76,30 @@ def on_memmap(names, n_blocks):
         X, target, label = map(partial(np.memmap, mode="r"), paths, (float, float, bool))
         for name in names:
             tracemalloc.start()
-            line = timed_fit(name, X.reshape(-1, COLUMNS), target, label)
-            print(
-                f"{line}, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB allocated", flush=True
-            )
+            line = timed_fit(name, [psutil.Process()], X.reshape(-1, COLUMNS), target, label)
+            peak = tracemalloc.get_traced_memory()[1]
+            print(f"{line}, {peak / 1e6:.0f} MB allocated", flush=True)
             tracemalloc.stop()
 
 
 def watch(processes, peaks, done):
-    while not done.wait(0.02):
+    while not done.wait(0.1):
         peaks[:] = np.maximum(peaks, [process.memory_info().rss for process in processes])
+
+
+def bytes_sent(client):
+    return sum(client.run(lambda dask_worker: dask_worker.transfer_outgoing_bytes_total).values())
 
 
 def on_dask(names, n_blocks):
     import dask
     import dask.array as da
-    import psutil
     from distributed import Client, LocalCluster
 
+    # Freed blocks stay with the allocator, since fresh pages would cost more than the arithmetic.
+    allocator = {"MALLOC_TRIM_THRESHOLD_": 2**28, "MALLOC_MMAP_THRESHOLD_": 2**25}
+    dask.config.set({f"distributed.nanny.pre-spawn-environ.{k}": v for k, v in allocator.items()})
+    dask.config.set({"distributed.worker.profile.enabled": False})
     local = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
     options = {"threads_per_worker": 1, "memory_limit": "1GB", "dashboard_address": None}
     with (
@@ -109,7 +121,9 @@ def on_dask(names, n_blocks):
             log.write_bytes(b"")
             peaks, done = np.zeros(3), threading.Event()
             threading.Thread(target=watch, args=(processes, peaks, done), daemon=True).start()
-            line = timed_fit(name, *data)
+            sent = bytes_sent(client)
+            line = timed_fit(name, processes, *data)
+            line += f", {(bytes_sent(client) - sent) / 1e6:.1f} MB between workers"
             done.set()
             print(
                 f"{line}, {log.stat().st_size / n_blocks:.1f} passes, peak {peaks[0] / 1e6:.0f} MB "

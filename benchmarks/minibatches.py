@@ -1,4 +1,7 @@
-"""solver="sgd": `python benchmarks/minibatches.py [accuracy] [throughput] [stopping]`."""
+"""solver="sgd": `python benchmarks/minibatches.py [accuracy] [throughput] [stopping]`.
+
+Times are of the processor, so run it with OMP_NUM_THREADS=1.
+"""
 
 import sys
 import time
@@ -22,11 +25,11 @@ def model_for(problem):
 
 
 def timed(model, problem, **changes):
-    start = time.perf_counter()
+    start = time.process_time()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         model = clone(model).set_params(**changes).fit(problem.X, problem.y)
-    return model, time.perf_counter() - start
+    return model, time.process_time() - start
 
 
 def excess(problem, model, exact):
@@ -35,16 +38,14 @@ def excess(problem, model, exact):
 
 
 def accuracy():
-    print(
-        "workload: epochs to 1e-3; at the defaults, epochs, excess loss, seconds; natural seconds"
-    )
+    print("workload: epochs to 1e-3; epochs, excess loss and seconds in all; natural seconds")
     for name in "ridge_tall", "lasso_tall", "logistic_tall":
         problem = WORKLOADS[name]()
         exact, quickest = timed(model_for(problem), problem)
         model, seconds = timed(exact, problem, **SGD)
-        for enough in range(1, 50):
-            if excess(problem, timed(model, problem, max_iter=enough)[0], exact) < 1e-3:
-                break
+        first = excess(problem, timed(model, problem, max_iter=1)[0], exact)
+        gaps = model.history_[-1] - model.history_  # proportional to the excess loss
+        enough = 1 + np.argmax(first * gaps / gaps[0] < 1e-3)
         print(
             f"{name}: {enough}; {np.max(model.n_iter_)}, {excess(problem, model, exact):.0e}, "
             f"{seconds:.1f} s, converged_={model.converged_}; {quickest:.2f} s"

@@ -9,13 +9,17 @@ from sklearn import preprocessing
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
 
+NUMBERS = ["dep_delay", "distance", "air_time", "hour"]
+
 
 def designs(table):
-    numbers = table[["dep_delay", "distance", "air_time", "hour"]].to_numpy(float)
+    numbers = table[NUMBERS].to_numpy(float)
     groups = preprocessing.OneHotEncoder().fit_transform(table[["carrier", "origin", "dest"]])
-    yield "distance and hour", numbers[:, [1, 3]]
-    yield "+ carrier and airports", sparse.hstack([numbers[:, [1, 3]], groups], format="csr")
-    yield "+ departure delay, air time", sparse.hstack([numbers, groups], format="csr")
+    for columns in [1, 3], [0, 1, 3], [1, 2, 3], [0, 1, 2, 3]:
+        yield ", ".join(NUMBERS[j] for j in columns), numbers[:, columns]
+    for columns in [1, 3], [0, 1, 2, 3]:
+        name = ", ".join(NUMBERS[j] for j in columns) + ", carrier, origin, dest"
+        yield name, sparse.hstack([numbers[:, columns], groups], format="csr")
 
 
 def raw(model):
@@ -23,10 +27,10 @@ def raw(model):
 
 
 def streamed(model, X, y, chunks, **named):
-    start = time.perf_counter()
+    start = time.process_time()
     for rows in chunks:
         model.partial_fit(X[rows], y[rows], **named)
-    return model, time.perf_counter() - start
+    return model, time.process_time() - start
 
 
 def main():

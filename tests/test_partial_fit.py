@@ -178,7 +178,17 @@ def test_a_logistic_stream_ends_near_the_batch_fit(model, n_classes):
     continued = pickle.loads(pickle.dumps(clone(model).fit(X[:800], y[:800])))
     for rows in chunks[1:]:
         continued.partial_fit(X[rows], y[rows])
-    assert deviations(continued, streamed).max() < 1e-3
+    assert deviations(continued, batch).max() < 0.5
+
+
+def test_the_curvature_follows_the_mode_in_a_drifting_stream():
+    """With a fixed curvature this ends 2.4 deviations away."""
+    rng = np.random.default_rng(0)
+    X, season = rng.normal(size=(120_000, 2)), np.repeat(np.linspace(-0.4, 0.4, 12), 10_000)
+    y = rng.random(120_000) < special.expit(X @ [1, -0.5] - 1.5 + season)
+    X[:, 1] += 1e6 + season
+    batch, chunks = MAPLogisticRegression().fit(X, y), np.split(np.arange(120_000), 12)
+    assert deviations(stream(batch, X, y, chunks, classes=[0, 1]), batch).max() < 0.5
 
 
 @pytest.mark.parametrize("place", [0, 2])

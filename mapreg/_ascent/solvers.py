@@ -1,11 +1,13 @@
 """Choose the steps, and climb."""
 
 from mapreg._ascent.gradient import accelerated_steps, textbook_steps
+from mapreg._ascent.least_norm import least_norm_start
 from mapreg._ascent.loop import Result, Settings, ascend
 from mapreg._ascent.natural import MAX_ITER, natural_steps
 from mapreg._ascent.stochastic import stochastic_ascent
 from mapreg._ascent.working_set import working_set_steps
 from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.term import Point
 from mapreg._typing import Array
 
 SOLVERS = "auto", "natural", "gradient", "sgd"
@@ -22,13 +24,9 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
     if not prior.concave and settings.validation_fraction is None:
         gaussian = LogPosterior(term, prior.concave_stand_in())
         start = maximise(gaussian, start, Settings(tol=tol)).point.theta
-    point = None if start is None else term.at(prior.clip(start))
-    # A start from other data can saturate the scores, from where every step is a short one.
-    if point is None or not (term.quadratic or point.value >= -2 * term.null_loss):
-        cold = term.at(prior.clip(term.start() + prior.mean))
-        if point is None or not objective.value(point) > objective.value(cold):
-            point, start = cold, None
-        del cold
+    if settings.solver != "sgd":
+        start = least_norm_start(objective, start, tol)
+    point, cold = _first_point(objective, start)
     if settings.solver == "sgd":
         return stochastic_ascent(objective, point, settings)
     if settings.solver == "gradient":
@@ -36,6 +34,22 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
     elif term.narrows and not prior.smooth:
         steps, limit = working_set_steps(objective, point, tol), MAX_ITER
     else:
-        steps, limit = natural_steps(objective, point, tol, cold=start is None), MAX_ITER
+        steps, limit = natural_steps(objective, point, tol, cold=cold), MAX_ITER
     del point  # it holds vectors as long as X
     return ascend(objective, steps, tol, settings.max_iter or limit, settings.report)
+
+
+def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, bool]:
+    """Where to begin, and whether that is a cold start.
+
+    Coefficients from other data, or a prior's means on raw columns, can saturate the scores, from
+    where every step is a short one. Then the best fit that ignores X is the better start.
+    """
+    term, prior = objective
+    point = term.at(prior.clip(term.start() + prior.mean if start is None else start))
+    guessed = start is not None or prior.off_centre
+    if guessed and not term.quadratic and not point.value >= -2 * term.null_loss:
+        plain = term.at(prior.clip(term.start()))
+        if not objective.value(point) > objective.value(plain):
+            return plain, True
+    return point, start is None

@@ -13,7 +13,8 @@ from sklearn.utils import check_random_state
 
 from mapreg._ascent.gradient import _Judge
 from mapreg._ascent.loop import Result, Settings, Status, Step, ascend
-from mapreg._ascent.natural import promised
+from mapreg._ascent.natural import natural_steps, promised
+from mapreg._linalg import cost
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.batches import Batches, split
 from mapreg._objective.log_posterior import LogPosterior
@@ -40,8 +41,8 @@ def stochastic_ascent(objective: LogPosterior, point: Point, settings: Settings)
         return ascend(objective, steps, settings.tol, limit, settings.report)
     watch = _Watch(objective, validation)
     result = ascend(objective, watch.over(steps), settings.tol, limit, settings.report)
-    stopped = len(result.history) - watch.best_epoch >= PATIENCE
-    status = Status.STOPPED_EARLY if stopped else result.status
+    cut = len(result.history) == limit and limit - watch.best_epoch < PATIENCE
+    status = Status.OUT_OF_ITERATIONS if cut else Status.STOPPED_EARLY
     return Result(watch.best, status, result.history[: watch.best_epoch], True)
 
 
@@ -89,8 +90,11 @@ def _epochs(
             point, value, share = trial, objective.value(trial), min(1.1 * share, 1)
         else:
             share /= 2 if gain > -term.null_loss else 10
-        left, reach = judge.left(epoch, point, value, gain if gain < np.inf else np.inf), 0.0
+        left, reach = judge.left(epoch, point, value, gain if np.isfinite(gain) else np.inf), 0.0
         if left <= tol * objective.yardstick(value):
+            if term.curvature(point).factor_seconds < cost.NEGLIGIBLE:  # then finish exactly
+                yield from natural_steps(objective, point, tol)
+                return
             reach = term.line(point, promised(objective, point, value, tol).target).reach
         yield Step(point, value, left, reach)
 

@@ -49,6 +49,18 @@ class LinearModel(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        prior = params.get("prior", getattr(self, "prior", None))
+        nested = [name for name in params if name.startswith("prior__")]
+        if nested and prior is not None and not hasattr(prior, "set_params"):
+            raise ValueError(
+                f"{nested[0]} needs a prior object, such as prior=Gaussian(). For a string or a "
+                "dict, search prior_scale, or list whole priors under prior."
+            )
+        super().set_params(**params)
+        return self
+
     @contextmanager
     def _draft(self, keep_fit: bool = False) -> Iterator[Self]:
         """A copy to fit, which takes this model's place in one step if nothing goes wrong."""

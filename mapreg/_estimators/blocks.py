@@ -134,7 +134,7 @@ def _join(merge: Callable[[Any, Any], Any], one: Any, other: Any) -> Any:
     return other if one is None else one if other is None else merge(one, other)
 
 
-def _cut(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[int, Any, Any, Any]]]:
+def _cut(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
     """The number of rows, and views of each block's X, y and weights, led by its first row."""
     n_rows, width = X.shape
     if not (isinstance(X, np.memmap) and X.nbytes > LARGE_FILE):

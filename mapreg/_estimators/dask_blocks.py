@@ -26,7 +26,7 @@ def one_row(X: Any) -> Any:
     return np.zeros((1, X.shape[1]))
 
 
-def aligned(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[int, Any, Any, Any]]]:
+def aligned(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
     """The number of rows, and each block of X with its y and weights, led by its first row.
 
     X stays as it is cut, and the others are cut to match. Unknown lengths cost one pass.
@@ -99,7 +99,8 @@ def _concatenate(*pieces: Any) -> Any:
         import pandas as pd
 
         return pd.concat(pieces)
-    return np.ma.concatenate(pieces) if np.ma.isMaskedArray(pieces[0]) else np.concatenate(pieces)
+    module: Any = np.ma if isinstance(pieces[0], np.ma.MaskedArray) else np
+    return module.concatenate(pieces)
 
 
 def reduce(read: Callable[..., Any], merge: Callable[[Any, Any], Any], parts: list[Any]) -> Any:

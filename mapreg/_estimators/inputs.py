@@ -54,7 +54,7 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
 
 def matrix(X: Any, estimator: Any) -> Any:
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
@@ -128,7 +128,7 @@ def _reals(values: Any, subject: str) -> Array:
     elif is_frame(values):
         values = frame_values(values, subject)
     elif isinstance(values, np.ma.MaskedArray):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     if not (type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub"):
         if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M"):
             raise ValueError(f"{subject} holds dates. Turn them into numbers.")

@@ -178,7 +178,7 @@ class LogisticStream(Stream, Classifier):
                     raise ValueError(_changed("The prior's autoscale"))
                 beliefs = beliefs.with_variance(past.spread.variance)
             mode = draft._fit_term(term, beliefs, settings, None)
-            draft._keep(past.with_fit(term, mode))
+            draft._keep(past.with_fit(term, mode).with_skew(term))
         return self
 
     def _declare(self, classes: Any) -> None:

@@ -23,5 +23,5 @@ class BatchedData(LinearData):
             for k, level in enumerate(levels)
         ]
 
-    def sharpen(self, budget: float) -> bool:
+    def sharpen(self, budget: float = 0.0) -> bool:
         return False

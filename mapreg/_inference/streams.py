@@ -14,6 +14,7 @@ from mapreg._inference.mode import Mode
 from mapreg._objective.blocks import Blocks, BlocksTerm, Summary
 from mapreg._objective.expansion import Expansion, SumPoint, SumTerm
 from mapreg._objective.moments import Moments
+from mapreg._objective.skew import Skew
 from mapreg._objective.spread import Spread
 from mapreg._objective.term import Origin, Term
 from mapreg._typing import Array
@@ -70,6 +71,7 @@ class Past:
     expansion: Expansion | None
     waiting: dict[int, Moments]
     spread: Spread | None
+    skew: Skew | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -77,6 +79,7 @@ class Past:
             state["expansion"] and Expansion.from_state(state["expansion"]),
             {label: Moments(**moments) for label, moments in state["waiting"]},
             state["spread"] and Spread(*state["spread"]),
+            state["skew"] and Skew(Origin(*state["skew"][0]), state["skew"][1]),
         )
 
     def state(self) -> dict[str, Any]:
@@ -85,6 +88,7 @@ class Past:
             "expansion": self.expansion and self.expansion.state(),
             "waiting": [[label, dict(vars(moments))] for label, moments in self.waiting.items()],
             "spread": self.spread and list(self.spread),
+            "skew": self.skew and [list(self.skew.origin), self.skew.cube],
         }
 
     def times(self, factor: float) -> Self:
@@ -93,6 +97,7 @@ class Past:
             self.expansion and self.expansion.times(factor),
             {label: moments.times(factor) for label, moments in self.waiting.items()},
             self.spread and self.spread._replace(weight=self.spread.weight * factor),
+            self.skew and self.skew._replace(cube=self.skew.cube * factor),
         )
 
     def joined(
@@ -106,7 +111,7 @@ class Past:
         spread = spread if self.spread is None else self.spread.merged(spread)
         if self.expansion is not None:
             term = SumTerm(blocks_term(blocks, mass, mean, intercept), self.expansion)
-            return term, type(self)(None, {}, self.spread and spread)
+            return term, replace(self, spread=self.spread and spread)
         mass, waiting = mass.astype(float), {}
         for label, moments in self.waiting.items():
             mass[label] += moments.weight
@@ -136,6 +141,18 @@ class Past:
         matrix = term.curvature(point, exact=True).matrix
         expansion = Expansion(term.origin, point.theta, point.value, gradient, matrix)
         return replace(self, expansion=expansion.without_anchors())
+
+    def with_skew(self, term: Term) -> Self:
+        """After `with_fit`: bring the earlier rows' part up to date, and add the new rows' skew."""
+        rows, expansion = term.inner if isinstance(term, SumTerm) else term, self.expansion
+        if expansion is None or not isinstance(rows, BlocksTerm):
+            return self
+        skew = Skew.of(rows, expansion.theta)
+        if skew and self.skew and isinstance(term, SumTerm):
+            correction = self.skew.correction(term.known, expansion.theta)
+            if correction is not None:
+                expansion, skew = expansion.plus(correction), skew.plus(self.skew)
+        return replace(self, expansion=expansion, skew=skew)
 
 
 class _Extended(Blocks):

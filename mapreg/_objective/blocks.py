@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
@@ -103,7 +104,7 @@ class BlocksTerm(Term):
         if (few := self.blocks.thinned()) is None:
             return None
         try:
-            mass = few.reduce(partial(_class_mass, len(self.mass)), np.add)
+            mass = few.reduce(partial(_class_mass, len(self.mass)), add)
         except ValueError:  # none of them has any weight
             return None
         term = BlocksTerm(few, self.likelihood, self.origin, self.mass)

@@ -23,7 +23,8 @@ class Expansion:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        return cls(**state | {"origin": Origin(*state["origin"])})
+        fields: dict[str, Any] = state | {"origin": Origin(*state["origin"])}
+        return cls(**fields)
 
     def state(self) -> dict[str, Any]:
         """The same as plain data, for a model to keep."""

@@ -14,7 +14,7 @@ class QuadraticTerm(Term):
         self, curvature: MatrixCurvature, slope: Array, null_loss: float, origin: Origin
     ) -> None:
         self._curvature, self.slope, self.null_loss = curvature, slope, null_loss
-        self.origin, self.shape = origin, origin.runs(slope).shape  # type: ignore[assignment]
+        self.origin, self.shape = origin, (1, len(slope))
 
     def at(self, theta: Array) -> Point:
         gradient = self.slope - self._curvature.times(theta)

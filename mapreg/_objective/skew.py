@@ -1,0 +1,79 @@
+"""How a two-class log-likelihood's curvature changes with the coefficients.
+
+With it, the expansion of rows that are gone can follow the mode as later rows move it.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mapreg._design import design_of
+from mapreg._likelihoods import Likelihood
+from mapreg._linalg.factors import inverse_root
+from mapreg._objective.blocks import BlocksTerm
+from mapreg._objective.expansion import Expansion
+from mapreg._objective.term import Origin
+from mapreg._typing import Array
+
+MAX_COLUMNS = 40  # it costs a Gram matrix for each, which here is what the chunk's fit does
+TRUSTED = 0.9  # a relative change of curvature; from 1, none might be left
+NUDGE = 1e-4  # in the score, for a central difference that is good to eight digits
+
+
+class Skew(NamedTuple):
+    """The derivative of the curvature, in the coordinates of `origin`."""
+
+    origin: Origin
+    cube: Array
+
+    @classmethod
+    def of(cls, term: BlocksTerm, theta: Array) -> "Skew | None":
+        """One pass; None where the cube would be too large."""
+        if term.shape[0] > 1 or len(term.origin.shift) > MAX_COLUMNS:
+            return None
+        summarise = partial(_block_cube, term.likelihood, term.origin, theta)
+        return cls(term.origin, term.blocks.reduce(summarise, np.add))
+
+    def about(self, origin: Origin) -> "Skew":
+        move, cube = Origin(origin.intercept, self.origin.shift - origin.shift), self.cube
+        for _ in range(3):
+            cube = move.raw_gradient(cube).reshape(cube.shape).transpose(1, 2, 0)
+        return Skew(origin, cube)
+
+    def plus(self, other: "Skew") -> "Skew":
+        return Skew(self.origin, self.cube + other.about(self.origin).cube)
+
+    def correction(self, old: Expansion, theta: Array) -> Expansion | None:
+        """What the quadratic `old` misses at `theta`; None if that is too far to extrapolate."""
+        move = theta - old.theta
+        change = self.about(old.origin).cube @ move
+        scale = inverse_root(old.matrix.diagonal())
+        sizes, axes = np.linalg.eigh(old.matrix * scale * scale[:, None])
+        units = scale[:, None] * axes * inverse_root(np.where(sizes > 1e-10, sizes, 0))
+        if not np.linalg.norm(units.T @ change @ units, 2) <= TRUSTED:
+            return None
+        gradient = -change @ move / 2
+        value = float(gradient @ move) / 3
+        return replace(old, theta=theta, value=value, gradient=gradient, matrix=change)
+
+
+def _block_cube(
+    likelihood: Likelihood,
+    origin: Origin,
+    theta: Array,
+    X: Any,
+    labels: Array,
+    weights: Array | None,
+) -> Array:
+    design = design_of(X, weights, origin.intercept)
+    own = Origin(origin.intercept, design.shift)
+    score = design.times(own.runs(own.from_raw(origin.to_raw(theta))))
+    above, below = (likelihood.curvature(score + way * NUDGE).diagonal[0] for way in (1, -1))
+    slope = (above - below) / (2 * NUDGE) * (1 if weights is None else weights)
+    cube = np.zeros((design.n_columns,) * 3)
+    for rows, block in design.blocks(None):
+        for column, values in enumerate(block.T * slope[rows]):
+            cube[column] += (block.T * values) @ block
+    return Skew(own, cube).about(origin).cube
