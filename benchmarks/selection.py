@@ -19,33 +19,35 @@ from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegres
 from mapreg.priors import Gaussian
 
 
-def timed(model, X, y):
-    """The best of up to five fits, within about three seconds."""
-    times = []
-    while len(times) < 5 and sum(times) < 3:
-        start = perf_counter()
-        model.fit(X, y)
-        times.append(perf_counter() - start)
-    return min(times)
+def timed(models, X, y):
+    """Each model's best of up to five fits, taken in turns for about five seconds."""
+    rounds = []
+    while len(rounds) < 5 and np.sum(rounds) < 5:
+        rounds.append([])
+        for model in models:
+            start = perf_counter()
+            model.fit(X, y)
+            rounds[-1].append(perf_counter() - start)
+    return np.min(rounds, axis=0)
 
 
 def lasso(X, y, eps):
     theirs = linear_model.LassoCV(cv=5, eps=eps)
-    their_time = timed(theirs, X, y)
+    (their_time,) = timed([theirs], X, y)
     ours = MAPLinearRegressionCV("laplace", alphas=theirs.alphas_, cv=5)
-    return their_time, timed(ours, X, y), f"alpha {theirs.alpha_:.4g}, {ours.alpha_:.4g}"
+    return their_time, *timed([ours], X, y), f"alpha {theirs.alpha_:.4g}, {ours.alpha_:.4g}"
 
 
 def ridge():
     (X, y), alphas = workloads.diamonds(), np.geomspace(1e-3, 1e4, 50)
     theirs, ours = linear_model.RidgeCV(alphas), MAPLinearRegressionCV(alphas=alphas)
-    return timed(theirs, X, y), timed(ours, X, y), f"alpha {theirs.alpha_:.4g}, {ours.alpha_:.4g}"
+    return *timed([theirs, ours], X, y), f"alpha {theirs.alpha_:.4g}, {ours.alpha_:.4g}"
 
 
 def evidence():
     X, y = workloads.diamonds()
     theirs, ours = linear_model.BayesianRidge(), MAPLinearRegression(prior_scale="evidence")
-    times = timed(theirs, X, y), timed(ours, X, y)
+    times = timed([theirs, ours], X, y)
     return *times, f"alpha {theirs.lambda_ / theirs.alpha_:.4g}, {ours.alpha_:.4g}"
 
 
@@ -55,7 +57,7 @@ def logistic():
     shared = {"cv": 5, "scoring": "neg_log_loss"}
     theirs = linear_model.LogisticRegressionCV(Cs=Cs, solver="newton-cholesky", **shared)
     ours = MAPLogisticRegressionCV(prior_scales=Cs**0.5, **shared)
-    times = timed(theirs, X, y), timed(ours, X, y)
+    times = timed([theirs, ours], X, y)
     return *times, f"C {np.ravel(theirs.C_)[0]:.4g}, {ours.prior_scale_**2:.4g}"
 
 
@@ -63,7 +65,7 @@ def search(prior, peer, alphas):
     X, y = load_diabetes(return_X_y=True)
     theirs = GridSearchCV(peer, {"alpha": alphas})
     ours = GridSearchCV(MAPLinearRegression(prior), {"prior_scale": np.geomspace(1, 1e4, 30)})
-    times = timed(theirs, X, y), timed(ours, X, y)
+    times = timed([theirs, ours], X, y)
     return *times, f"R2 {theirs.best_score_:.4f}, {ours.best_score_:.4f}"
 
 
@@ -72,7 +74,7 @@ def mixed():
     X, first = OneHotEncoder().fit_transform(table[["s", "d"]]), table["s"].nunique()
     keys = range(first), range(first, X.shape[1])
     ours = MAPLinearRegression({key: Gaussian(scale="evidence") for key in keys})
-    seconds = timed(ours, X, table["y"])
+    (seconds,) = timed([ours], X, table["y"])
     scales = [*(ours.prior_[key].scale for key in keys), ours.noise_scale_]
     return np.nan, seconds, "scales " + ", ".join(f"{scale:.4f}" for scale in scales)
 

@@ -183,6 +183,12 @@ class PathSelection(Selection):
     rule: str
     solver, learning_rate, warm_start = "auto", None, False
 
+    def _judge(self, given: Given) -> Judge | None:
+        # A scorer's checks of its input cost as much as a fit, so the default one is not called.
+        default = "neg_log_loss" if is_classifier(self) else "neg_mean_squared_error"
+        reweighted = getattr(self, "class_weight", None) is not None
+        return None if self.scoring == default and not reweighted else super()._judge(given)
+
     def _choose(self, problem: Problem, grid: Array, path: Path, given: Given, name: str) -> int:
         """Publish the scores and the path, and return the winner's place in the grid."""
         cautious = self.rule == "1se"
