@@ -112,7 +112,7 @@ def _steps_from_a_sample(
     if sample is None:
         return point
     rough = LogPosterior(sample, prior)
-    first = ascend(rough, natural_steps(rough, sample.at(point.theta), 1e-4), 1e-4, 15)
+    first = ascend(rough, natural_steps(rough, sample.at(point.theta), 1e-3), 1e-3, 15)
     if first.status is not Status.CONVERGED:
         return point
     curvature, trial = sample.curvature(first.point), term.at(first.point.theta)
@@ -121,6 +121,7 @@ def _steps_from_a_sample(
         return point
     point = trial
     del trial
+    term.well_conditioned = curvature.factor(prior.curvature(point.theta)).error < 1e-9
     while True:
         proposal = propose(Model(objective, point, curvature), value, tol)
         if not 1e4 * tol * objective.yardstick(value) < proposal.gain < last_gain / 5:

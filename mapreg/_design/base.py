@@ -106,22 +106,29 @@ class Design(ABC):
         """The design of these sorted columns, among which is the intercept if there is one."""
         return self._with_columns(columns[self.intercept :] - self.intercept)
 
+    def run_length(self, width: int) -> int:
+        """Rows at a time: enough for BLAS, and few for the cache and beside X."""
+        return min(max(self.n_rows // 24, 2**17 // max(width, 1), 1), 4096)
+
     def spans(self, length: int) -> list[slice]:
         return [slice(start, start + length) for start in range(0, self.n_rows, length)]
 
     def blocks(
-        self, weights: Array | None, extra: Array | None = None, least: int = 256, repeats: int = 1
+        self,
+        weights: Array | None,
+        extra: Array | None = None,
+        least: int = 256,
+        repeats: int = 1,
+        dtype: type = float,
     ) -> Iterator[tuple[slice, Array]]:
         """Dense runs of rows, with `extra` columns, times the root of their weights.
 
         Each block is overwritten by the next. It is shorter if the caller `repeats` its entries.
         """
         width = self.n_columns + (0 if extra is None else extra.shape[1])
-        # Long enough for BLAS, and short enough for the cache and to be little beside X.
-        length = max(min(4096, self.n_rows // 24), min(2**17 // width, 4096))
-        spans = self.spans(max(length // repeats, least))
+        spans = self.spans(max(self.run_length(width) // repeats, least))
         by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
-        buffer = np.empty((min(spans[0].stop, self.n_rows), width), order="CF"[by_column])  # type: ignore[call-overload]
+        buffer = np.empty((min(spans[0].stop, self.n_rows), width), dtype, order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
             block = buffer[: min(rows.stop, self.n_rows) - rows.start]
             block[:, : self.intercept] = 1
@@ -129,7 +136,7 @@ class Design(ABC):
             if extra is not None:
                 block[:, self.n_columns :] = extra[rows]
             if weights is not None:
-                block *= np.sqrt(weights[rows])[:, None]
+                block *= np.sqrt(weights[rows]).astype(dtype, copy=False)[:, None]
             yield rows, block
 
     def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
@@ -137,6 +144,16 @@ class Design(ABC):
         gram = self._gram(weights, extra)
         require_finite(gram.diagonal())
         return gram
+
+    def coarse_gram(self, weights: Array) -> Array:
+        """The Gram matrix to six digits, which float32 products give in half the time."""
+        spread = self.rough_variance()
+        if not 1e-20 < spread.min(initial=1) <= spread.max(initial=1) < 1e20:
+            return self.gram(weights)
+        gram, unit = np.zeros((self.n_columns,) * 2), weights.max()
+        for _, block in self.blocks(weights / unit, dtype=np.float32):
+            gram += block.T @ block
+        return gram * unit if np.isfinite(gram).all() else self.gram(weights)
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         return np.asarray(sum(block.T @ block for _, block in self.blocks(weights, extra)))

@@ -134,18 +134,22 @@ class DenseDesign(Design):
         return np.asarray(sum(parts))
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        if weights is not None or not self.near or self.gram_seconds < cost.NEGLIGIBLE:
+        if not self.near or self.gram_seconds < 10 * cost.NEGLIGIBLE:
             return super()._gram(weights, extra)
         width, off = len(self.shift), self.off
         count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
         raw, border = np.zeros((width, width)), np.zeros((count, width))
         corner = np.zeros((count, count))
-        for rows in self.spans(2**15):
+        # Weighting makes a copy of each run, which should stay in the cache.
+        for rows in self.spans(2**15 if weights is None else self.run_length(width)):
             block = self.X[rows]
             sides = np.ones((count, len(block)))
             if extra is not None:
                 sides[1 : count - len(off)] = extra[rows].T
             sides[count - len(off) :] = (block[:, off] - self.shift[off]).T
+            if weights is not None:
+                sides *= np.sqrt(weights[rows])
+                block = block * sides[0][:, None]
             raw += block.T @ block
             border += sides @ block
             corner += sides @ sides.T

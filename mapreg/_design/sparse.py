@@ -78,6 +78,9 @@ class SparseDesign(Design):
         squares = raw - self.lazy * (2 * _product(self.transposed, weights) - sums * self.lazy)
         return np.where(squares > 1e-14 * raw, squares, 0)
 
+    def coarse_gram(self, weights: Array) -> Array:
+        return self.gram(weights) if self.by_pairs else super().coarse_gram(weights)
+
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if not self.by_pairs:
             return super()._gram(weights, extra)

@@ -14,7 +14,7 @@ from mapreg._objective.term import Line, Origin, Point, Term, between
 from mapreg._typing import Array
 
 CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
-SAMPLE_ROWS = 100  # for each coefficient; the sample's curvature is then within about 20%
+SAMPLE_ROWS = 200  # for each coefficient; the sample's curvature is then within about 15%
 LEAST = 1e-30  # a row's curvature, below which a step would overflow
 STALE = 0.02  # the drift in any score, and so the relative change in curvature, that is let pass
 
@@ -132,6 +132,7 @@ class RowsTerm(Term):
             self.design, self._row_curvature(point, exact), self.unanchored
         )
         self._curvature.explicit |= explicit
+        self._curvature.coarse = self.well_conditioned
         self._curvature.inherited = guide if guide and guide.credit > 0 else None
         point.drift = 0.0
         if point.overshot and not exact:
@@ -185,8 +186,9 @@ class RowsTerm(Term):
 
     def sample(self) -> Term | None:
         n_rows, count = self.design.n_rows, SAMPLE_ROWS * self.shape[0] * self.shape[1]
-        count = max(count, 4096)
-        if self.quadratic or self.held is not None or 5 * count > n_rows:
+        share = n_rows // 8  # a smaller sample, down to half the size, still pays
+        count, enough = max(min(count, share), 4096), 2 * share >= count and share >= 4096
+        if self.quadratic or self.held is not None or not enough:
             return None
         if self.design.gram_seconds < 3 * self.design.pass_seconds:
             return None

@@ -24,6 +24,8 @@ class RowsCurvature(Curvature):
     direction is given a curvature of its own; its gradient is zero, so no step takes it.
     """
 
+    coarse = False  # whether six digits are enough
+
     def __init__(self, design: Design, rows: RowCurvature | None, unanchored: Array | None) -> None:
         self.design, self.rows = design, rows
         self.n_scores = 1 if rows is None else len(rows.diagonal)
@@ -94,7 +96,8 @@ class RowsCurvature(Curvature):
         """The curvature of each score's coefficients with the others held."""
         if self.rows is None:
             return [self.design.gram(None)]
-        return [self.design.gram(weights) for weights in self.rows.diagonal]
+        gram = self.design.coarse_gram if self.coarse else self.design.gram
+        return [gram(weights) for weights in self.rows.diagonal]
 
     @cached_property
     def matrix(self) -> Array:

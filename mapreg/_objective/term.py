@@ -79,6 +79,7 @@ class Term(ABC):
     null_loss: float  # minus the value at `start`: the yardstick of rounding
     # Under a softmax, the columns whose coefficients could all move together, prior and all.
     unanchored: Array | None = None
+    well_conditioned = False  # if a sample shows that, a coarser curvature serves as well
     narrows = False  # whether `narrowed` saves work
 
     def start(self) -> Array:
