@@ -110,7 +110,8 @@ class Past:
         mean = spread.mean
         spread = spread if self.spread is None else self.spread.merged(spread)
         if self.expansion is not None:
-            term = SumTerm(blocks_term(blocks, mass, mean, intercept), self.expansion)
+            rows_term = blocks_term(blocks, mass, mean, intercept)
+            term = SumTerm(rows_term, self.expansion.without_anchors())
             return term, replace(self, spread=self.spread and spread)
         mass, waiting = mass.astype(float), {}
         for label, moments in self.waiting.items():
@@ -140,7 +141,7 @@ class Past:
             gradient = point.gradient
         matrix = term.curvature(point, exact=True).matrix
         expansion = Expansion(term.origin, point.theta, point.value, gradient, matrix)
-        return replace(self, expansion=expansion.without_anchors())
+        return replace(self, expansion=expansion)
 
     def with_skew(self, term: Term) -> Self:
         """After `with_fit`: bring the earlier rows' part up to date, and add the new rows' skew."""
