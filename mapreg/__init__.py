@@ -1,6 +1,9 @@
 """Linear and logistic regression with priors, for scikit-learn."""
 
-from mapreg import conjugate, linear_model, plot, priors
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
+from mapreg import priors
 from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.linear_cv import MAPLinearRegressionCV
@@ -22,11 +25,15 @@ __all__ = [
     "PeerGrading",
     "Posterior",
     "Summary",
-    "conjugate",
-    "linear_model",
-    "plot",
     "predict_interval",
     "priors",
 ]
 
 _claim(globals())
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Load a public module on first use, which keeps importing the package quick."""
+    if name in ("conjugate", "linear_model", "plot"):
+        return _import_module(f"mapreg.{name}")
+    raise AttributeError(f"module 'mapreg' has no attribute {name!r}")

@@ -2,8 +2,8 @@
 
 from mapreg._priors.base import Prior
 from mapreg._priors.families import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
+from mapreg._saving import claim as _claim
 
 __all__ = ["Cauchy", "Flat", "Gaussian", "GaussianLaplace", "Laplace", "Prior", "StudentT"]
 
-for _name in __all__:  # pickles name this path, so the code behind it is free to move
-    globals()[_name].__module__ = __name__
+_claim(globals())

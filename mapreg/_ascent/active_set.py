@@ -50,7 +50,7 @@ class ActiveSet:
                 trial = self._face_maximum(theta, slope, ~pinned, greedy)
                 trial_gradient = model.gradient_at(trial)
                 if (trial_gain := model.gain(trial, trial_gradient)) > gain:
-                    batch = max(2 * np.count_nonzero(trial[entering] != theta[entering]), 1)
+                    batch = 2 * int(np.count_nonzero(trial[entering] != theta[entering])) or 1
                     theta, gradient, gain = trial, trial_gradient, trial_gain
                     break
             else:
@@ -95,7 +95,7 @@ class ActiveSet:
         while True:
             step = self._solve(free.nonzero()[0], slope)
             end = theta + step
-            reached = np.minimum(np.maximum(end, low), high)
+            reached: Array = np.minimum(np.maximum(end, low), high)
             crossed = reached != end
             if not np.count_nonzero(crossed):
                 return reached

@@ -1,6 +1,7 @@
 """The local model of a log-posterior: a quadratic, plus the prior's kinks and bounds."""
 
 from functools import cached_property
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class Model:
 
     def length(self, vector: Array) -> float:
         """The norm of coefficients, each in its column's units."""
-        return float((self.curvature.rough_diagonal * vector) @ vector) ** 0.5
+        return sqrt((self.curvature.rough_diagonal * vector) @ vector)
 
     def true_ridge(self) -> Array:
         """The prior's curvature even where it is negative, by central differences."""

@@ -8,6 +8,7 @@ from mapreg._ascent.loop import TRUSTED_REACH, Status, Step, ascend
 from mapreg._ascent.model import Model, Proposal
 from mapreg._ascent.proposals import propose
 from mapreg._linalg import cost
+from mapreg._linalg.curvature import Curvature, MatrixCurvature
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.term import Line, Point
 from mapreg._typing import Array
@@ -24,8 +25,7 @@ def natural_steps(
     if cold:
         point = yield from _steps_from_a_sample(objective, point, tol)
     value, last_size, futile, idle = objective.value(point), np.inf, 0, 0
-    loose = prior.flat & (np.isinf(prior.lower) | np.isinf(prior.upper))
-    can_recede = bool(loose.reshape(term.shape)[:, term.origin.intercept :].any())
+    can_recede = not term.quadratic and _loose(objective)[:, term.origin.intercept :].any()
     while True:
         model = Model(objective, point, term.curvature(point))
         proposal = propose(model, value, tol)
@@ -46,11 +46,9 @@ def natural_steps(
         else:
             size = _unsettled(model, proposal.target)
         settled = size <= tol**0.5 or (size > 0.95 * last_size and not prior.curved)
-        receding = can_recede and line.reach > TRUSTED_REACH
-        receding &= proposal.gain < FUTILE * term.null_loss
-        if receding and not loose.all():  # a weak prior lets scores move far too, but not for ever
-            held = term.line(point, np.where(loose, point.theta, proposal.target))
-            receding = held.reach < TRUSTED_REACH / 3
+        receding = (
+            can_recede and line.reach > TRUSTED_REACH and _recedes(objective, point, proposal)
+        )
         futile = futile + 1 if receding else 0
         (point, value), last_size, reach = found, size, line.reach
         del line, model, found  # each holds vectors as long as X
@@ -60,6 +58,23 @@ def natural_steps(
 def promised(objective: LogPosterior, point: Point, value: float, tol: float) -> Proposal:
     """What a natural step from here would gain."""
     return propose(Model(objective, point, objective.term.curvature(point)), value, tol)
+
+
+def _loose(objective: LogPosterior) -> Array:
+    """The coefficients that the prior lets go to infinity, with a row for each score."""
+    term, prior = objective
+    return np.reshape(prior.flat & (np.isinf(prior.lower) | np.isinf(prior.upper)), term.shape)
+
+
+def _recedes(objective: LogPosterior, point: Point, proposal: Proposal) -> bool:
+    """Whether a long step gains nothing, and only loose coefficients make it long.
+
+    A weak prior lets scores move far too, but not for ever.
+    """
+    if proposal.gain >= FUTILE * objective.term.null_loss:
+        return False
+    held = np.where(_loose(objective).ravel(), point.theta, proposal.target)
+    return objective.term.line(point, held).reach < TRUSTED_REACH / 3
 
 
 def _unsettled(model: Model, target: Array) -> float:
@@ -100,6 +115,18 @@ def _search(
     return point, reached
 
 
+def _fit_of_a_sample(objective: LogPosterior, start: Array) -> tuple[Array, Curvature] | None:
+    """The rough mode of a sample and its curvature there, which outlive the sample's rows."""
+    sample = objective.term.sample()
+    if sample is None:
+        return None
+    rough = LogPosterior(sample, objective.prior)
+    result = ascend(rough, natural_steps(rough, sample.at(start), 1e-3), 1e-3, 15)
+    if result.status is not Status.CONVERGED:
+        return None
+    return result.point.theta, MatrixCurvature(sample.curvature(result.point).matrix)
+
+
 def _steps_from_a_sample(
     objective: LogPosterior, point: Point, tol: float
 ) -> Generator[Step, None, Point]:
@@ -108,14 +135,11 @@ def _steps_from_a_sample(
     These steps claim nothing about what is left: the exact ones after them decide.
     """
     term, prior = objective
-    sample = term.sample()
-    if sample is None:
+    found_in_sample = _fit_of_a_sample(objective, point.theta)
+    if found_in_sample is None:
         return point
-    rough = LogPosterior(sample, prior)
-    first = ascend(rough, natural_steps(rough, sample.at(point.theta), 1e-3), 1e-3, 15)
-    if first.status is not Status.CONVERGED:
-        return point
-    curvature, trial = sample.curvature(first.point), term.at(first.point.theta)
+    theta, curvature = found_in_sample
+    trial = term.at(theta)
     value, last_gain = objective.value(trial), np.inf
     if not value > objective.value(point):
         return point

@@ -27,13 +27,12 @@ STRIDE = 3  # proximal steps between looks at their progress
 
 def propose(model: Model, value: float, tol: float) -> Proposal:
     curvature, smooth = model.curvature, model.prior.smooth
-    if smooth:
-        rents, price = curvature.inherited is not None, curvature.factor_seconds
-    else:  # an active set needs the matrix, and several factors of it
-        rents, price = tol > ROUGH and not curvature.factored, curvature.factor_seconds
-        n_free = len(model.centre) - np.count_nonzero(model.prior.pinned(model.centre))
-        price = (price + 5 * cost.cholesky(n_free)) / STRIDE
+    rents = curvature.inherited is not None if smooth else tol > ROUGH and not curvature.factored
     if rents or not curvature.explicit:
+        price = curvature.factor_seconds
+        if not smooth:  # an active set needs the matrix, and several factors of it
+            n_free = len(model.centre) - int(np.count_nonzero(model.prior.pinned(model.centre)))
+            price = (price + 5 * cost.cholesky(n_free)) / STRIDE
         fits = smooth or len(model.centre) <= cost.MAX_MATRIX_SIDE
         budget = int(min(price / curvature.product_seconds if fits else np.inf, MAX_PRODUCTS)) + 1
         progress = _by_gradients(model) if smooth else _by_proximal(model)

@@ -7,10 +7,9 @@ import numpy as np
 from mapreg._ascent.loop import Status, Step, ascend
 from mapreg._ascent.natural import MAX_ITER, natural_steps
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Point
+from mapreg._objective.term import MANY, Point
 from mapreg._typing import Array
 
-FIRST_SIZE = 200
 NEARLY = 0.1  # a column whose pull is within this share of freeing it may well be freed soon
 
 
@@ -51,7 +50,7 @@ def _choose(objective: LogPosterior, point: Point) -> tuple[Array, int, bool]:
     term, prior = objective
     theta, gradient = point.theta, objective.gradient(point)
     pinned = prior.pinned(theta)
-    chosen = ~pinned.reshape(term.shape).all(axis=0)
+    chosen = np.asarray(~pinned.reshape(term.shape).all(axis=0))
     close = pinned & (abs(gradient) > (1 - NEARLY) * prior.kink)
     index = np.flatnonzero(close | (pinned & (theta != prior.mean)) if prior.bounded else close)
     index = index[~chosen[index % term.shape[1]]]
@@ -62,8 +61,8 @@ def _choose(objective: LogPosterior, point: Point) -> tuple[Array, int, bool]:
     slope = near.slope(theta, gradient)
     urge = np.where(slope != 0, abs(slope), np.minimum(abs(gradient) - near.kink, 0)) / rates
     urge[np.where(gradient > 0, theta == near.upper, theta == near.lower) & (slope == 0)] = -np.inf
-    n_free, n_pulled = np.count_nonzero(chosen), np.count_nonzero(slope)
-    room = min(max(FIRST_SIZE, n_free), n_pulled + 10 + n_free // 8)
+    n_free, n_pulled = int(np.count_nonzero(chosen)), int(np.count_nonzero(slope))
+    room = min(max(min(MANY, 1 + term.n_rows // 3), n_free), n_pulled + 10 + n_free // 8)
     best = np.argpartition(urge, -room)[-room:] if room < len(urge) else np.arange(len(urge))
     chosen[index[best[urge[best] > -np.inf]] % term.shape[1]] = True
-    return chosen, int(min(n_pulled, room)), bool(n_pulled <= room)
+    return chosen, min(n_pulled, room), n_pulled <= room

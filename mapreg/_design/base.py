@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
+from mapreg._linalg.factors import triangle
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
@@ -162,25 +164,25 @@ class Design(ABC):
         """The triangle whose Gram matrix is `gram`'s, found without squaring anything."""
         blocks = self.blocks(weights, extra, least=max(4 * self.n_columns, 1024))
         root = triangle_of(block for _, block in blocks)
-        require_finite(np.vdot(root, root))
+        require_finite(float(np.vdot(root, root)))
         return root
 
     def _assemble(self, raw: Array, border: Array, corner: Array, shift: Array) -> Array:
         """Make `gram`'s result from X'X, [1, extra]'X and [1, extra]'[1, extra]."""
-        half = np.outer(shift, border[0] - corner[0, 0] / 2 * shift)
-        raw -= half
-        raw -= half.T
-        border = border - np.outer(corner[0], shift)
-        whole = np.block(
-            [
-                [corner[:1, :1], border[:1], corner[:1, 1:]],
-                [border[:1].T, raw, border[1:].T],
-                [corner[1:, :1], border[1:], corner[1:, 1:]],
-            ]
+        centre = border[0] - corner[0, 0] / 2 * shift
+        whole = np.empty((len(shift) + len(corner),) * 2)
+        own = slice(1, 1 + len(shift))
+        sides = np.r_[0, own.stop : len(whole)]
+        np.subtract(
+            raw, np.stack([shift, centre], 1) @ np.stack([centre, shift]), out=whole[own, own]
         )
+        whole[sides, own] = border - np.outer(corner[0], shift)
+        whole[own, sides] = whole[sides, own].T
+        whole[np.ix_(sides, sides)] = corner
         return whole if self.intercept else whole[1:, 1:]
 
 
+@lru_cache(maxsize=8)
 def spread_places(count: int) -> Array:
     """Sorted places in [0, 1): multiples of the golden ratio, which keep step with no period."""
     return np.sort(np.arange(count) * 0.6180339887498949 % 1)
@@ -194,12 +196,12 @@ def triangle_of(blocks: Iterable[Array]) -> Array:
     """The R of a QR factorisation of these blocks stacked, holding one at a time."""
     stack: list[Array] = []
     for block in blocks:
-        stack = [np.linalg.qr(np.concatenate([*stack, block]), mode="r")]
+        stack = [triangle(np.concatenate([*stack, block]))]
     return stack[0]
 
 
 def require_finite(values: Array | float) -> None:
-    if not np.isfinite(values).all():
+    if np.count_nonzero(np.isfinite(values)) < np.size(values):
         raise NonFiniteError("X holds NaN, infinity or numbers too large to square.")
 
 

@@ -97,7 +97,7 @@ class DenseDesign(Design):
             return score
         lazy = coefficients.copy()
         lazy[:, self.far] = 0
-        score = lazy @ self.X.T
+        score = np.asarray(lazy @ self.X.T)
         score -= (lazy @ self.shift)[:, None]
         if len(self.far):
             score += coefficients[:, self.far] @ self._far_columns.T

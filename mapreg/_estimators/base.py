@@ -19,6 +19,7 @@ from mapreg._estimators.frames import is_dask
 from mapreg._estimators.inputs import features, finite_features
 from mapreg._inference.posterior import Posterior
 from mapreg._priors.beliefs import Beliefs
+from mapreg._saving import Saved
 from mapreg._typing import Array
 
 WARNINGS = {
@@ -32,7 +33,7 @@ WARNINGS = {
 }
 
 
-class LinearModel(BaseEstimator):
+class LinearModel(Saved, BaseEstimator):
     """A model whose scores are `X @ coef_.T + intercept_`."""
 
     coef_: Any
@@ -65,8 +66,8 @@ class LinearModel(BaseEstimator):
     def _draft(self, keep_fit: bool = False) -> Iterator[Self]:
         """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
         draft = object.__new__(type(self))
-        kept = ((name, value) for name, value in vars(self).items() if keep_fit or name[-1] != "_")
-        draft.__dict__.update(kept)
+        state = vars(self)
+        draft.__dict__ = {name: state[name] for name in state if keep_fit or name[-1] != "_"}
         yield draft
         self.__dict__ = draft.__dict__
 

@@ -15,10 +15,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mapreg._inference.peer_grading import Hyperparameters, fit_grades
+from mapreg._saving import Saved
 from mapreg._typing import Array
 
 
-class PeerGrading(RegressorMixin, BaseEstimator):
+class PeerGrading(Saved, RegressorMixin, BaseEstimator):
     """Grades from the scores of biased, unequally reliable graders.
 
     The model follows Piech and others (2013), "Tuned Models of Peer Assessment in MOOCs"::

@@ -15,7 +15,6 @@ from mapreg._estimators.earlier import matched
 from mapreg._estimators.frames import in_memory
 from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
 from mapreg._estimators.parameters import ascent_settings, number
-from mapreg._inference.batched_data import BatchedData
 from mapreg._inference.informed import fit_linear_after
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData
@@ -73,9 +72,8 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
         beliefs, strengths = self._stated_beliefs(), self._strengths(targets.shape[1])
         self._keeps_posterior(len(strengths) * n_features)
         with finite_features(self, X):
-            data: LinearData
             if settings.solver == "sgd":
-                data = BatchedData(X, targets, weights, self.fit_intercept)
+                data = LinearData.for_batches(X, targets, weights, self.fit_intercept)
             else:
                 flat = strengths[0].alpha == 0 or beliefs.flat
                 data = LinearData.of(X, targets, weights, self.fit_intercept, flat, beliefs.smooth)
@@ -144,11 +142,10 @@ class Regressor(MultiOutputMixin, RegressorMixin, LinearModel):
                 f"(the rows' weights sum to {data.weight:g}), yet the coefficients depend on it. "
                 "Give noise_scale, or state the prior's strength as alpha."
             )
-        histories = [
-            np.append(m.history, np.full(self.n_iter_ - len(m.history), m.history[-1]))
-            for m in modes
-        ]
-        self.history_ = sum(histories[1:], histories[0])
+        self.history_ = modes[0].history
+        if len(modes) > 1:
+            padded = (np.pad(m.history, (0, self.n_iter_ - len(m.history)), "edge") for m in modes)
+            self.history_ = np.sum(list(padded), axis=0)
         self.log_posterior_ = float(self.history_[-1])
         self.log_likelihood_ = sum(mode.log_likelihood for mode in modes)
         if modes[0].log_evidence is not None:

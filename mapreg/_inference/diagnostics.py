@@ -29,10 +29,9 @@ def duality_gap(mode: Mode) -> float:
 
 def singular_values(data: LinearData, mode: Mode) -> Array:
     """Those of the centred, weighted X, from the root of a curvature that is a matrix."""
-    assert data.design is not None
     term = mode.objective.term
     root = term.curvature(mode.point).root()[:, term.origin.intercept :]
-    values = np.zeros(min(data.design.X.shape))
+    values = np.zeros(root.shape[1] if data.design is None else min(data.design.X.shape))
     found = np.linalg.svd(root, compute_uv=False)[: len(values)]
     values[: len(found)] = found
     return values

@@ -24,9 +24,9 @@ def degrees_of_freedom(objective: LogPosterior, point: Point, needed: bool) -> f
     if prior.smooth:
         curvature = term.curvature(point)
     else:
-        free = np.flatnonzero(~prior.pinned(point.theta))
+        free = (~prior.pinned(point.theta)).nonzero()[0]
         ridge = ridge[free]
-        if not ridge.any():
+        if not np.count_nonzero(ridge):
             return len(free)
         curvature = term.curvature(point).restricted(free)
     cheap = curvature.factor_seconds < (cost.AFFORDABLE if needed else cost.CHEAP)

@@ -23,7 +23,6 @@ from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.log_prior import LogPrior
 from mapreg._typing import Array
 
-QR_BUDGET = 60.0  # seconds; past this, an ill-conditioned fit makes do with the Gram matrix
 FAINT = 1e-6  # a noise variance, as a share of y's, of which a Gram matrix keeps too few digits
 
 
@@ -86,7 +85,7 @@ class TargetFit:
         self.result = maximise(self.objective, start, self.settings)
         if not self.result.precise and self.settings.learning_rate is None:
             # Nor is a warm start safe here: it may hold a part that no gradient can see.
-            sharper = self.data.sharpen(QR_BUDGET if prior.smooth else cost.AFFORDABLE)
+            sharper = self.data.sharpen()
             if sharper or (start is not None and prior.smooth):
                 self.raw = None
                 return self.climb(beliefs, variance)
@@ -174,7 +173,7 @@ def _spectrum_is_cheap(fit: TargetFit) -> bool:
 def _ridge_peak(fit: TargetFit, prior: LogPrior, find: Callable[[RidgeEvidence], Peak]) -> Peak:
     total = fit.total_variance
     peak = find(RidgeEvidence(fit.term, prior, fit.data.weight, total))
-    if peak.variance < FAINT * total and fit.data.moments and fit.data.sharpen(QR_BUDGET):
+    if peak.variance < FAINT * total and fit.data.moments and fit.data.sharpen():
         return _ridge_peak(fit, prior, find)
     return peak
 
@@ -220,7 +219,7 @@ def noise_matters(stated: Beliefs, strength: Strength) -> bool:
             scale = strength.prior_scale
         else:
             scale = np.inf if belief.prior.quadratic or strength.alpha == 0 else nan
-        if not np.all(np.isinf(scale)):
+        if not (scale == np.inf if isinstance(scale, float) else np.isinf(scale).all()):
             return True
     return False
 

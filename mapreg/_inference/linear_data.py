@@ -7,8 +7,8 @@ import numpy as np
 from mapreg._design import DenseDesign, Design, design_of
 from mapreg._likelihoods import Normal
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import Curvature
 from mapreg._objective.moments import Moments
+from mapreg._objective.quadratic import QuadraticTerm
 from mapreg._objective.rows import RowsTerm
 from mapreg._objective.rows_curvature import RowsCurvature
 from mapreg._objective.term import Term
@@ -21,6 +21,9 @@ class LinearData:
     """One term for each target: from the moments where they are cheap, from the rows if not."""
 
     terms: list[Term]
+    y: Array  # a column for each target; these two are known only where `design` is
+    weights: Array | None
+    may_sharpen = True
 
     def __init__(self, moments: Moments | None) -> None:
         self.moments = moments
@@ -32,36 +35,39 @@ class LinearData:
     def of(
         cls, X: Any, y: Array, weights: Array | None, intercept: bool, flat: bool, smooth: bool
     ) -> Self:
-        """`y` has a column for each target; `flat` and `smooth` describe the prior."""
+        """Choose the form; `flat` and `smooth` describe the prior."""
         design = design_of(X, weights, intercept)
-        n_rows, width = design.n_rows, design.n_columns
         rows = RowsCurvature(design, None, None)
         # With no prior to steady it, only a factor can tell the rank.
         needs_rank = flat and smooth and rows.factor_seconds < cost.PATIENT
-        if width <= SMALL + 1 or needs_rank or (smooth and rows.explicit and not rows.wide):
-            rooted = rows.wide or (flat and rows.root_seconds < 10 * cost.NEGLIGIBLE)
-            data = cls(Moments.of(design, y, weights, rooted))
-            if not rooted and rows.root_seconds < cost.CHEAP:
-                data.curvature.refit_is_cheap = True
-        else:
-            data, design = cls(None), design.centred(weights)
-            data.weight = float(n_rows if weights is None else weights.sum())
-            levels = np.average(y, axis=0, weights=weights) * intercept
-            data.terms = [
-                RowsTerm(design, Normal(), target - level, weights, float(level))
-                for target, level in zip(y.T, levels, strict=True)
-            ]
+        quicker = smooth and rows.explicit and not rows.wide
+        if not (design.n_columns <= SMALL + 1 or needs_rank or quicker):
+            return cls._of_rows(design, y, weights)
+        rooted = rows.wide or (flat and rows.root_seconds < 10 * cost.NEGLIGIBLE)
+        data = cls(Moments.of(design, y, weights, rooted))
         data.design, data.y, data.weights = design, y, weights
+        if isinstance(term := data.terms[0], QuadraticTerm):
+            term.fixed_curvature.refit_is_cheap = not rooted and rows.root_seconds < cost.CHEAP
         return data
 
-    y: Array
-    weights: Array | None
+    @classmethod
+    def for_batches(cls, X: Any, y: Array, weights: Array | None, intercept: bool) -> Self:
+        """Keep the rows, whatever that costs, for a solver that deals them out."""
+        data = cls._of_rows(design_of(X, weights, intercept), y, weights)
+        data.may_sharpen = False
+        return data
 
-    @property
-    def curvature(self) -> Curvature:
-        """The curvature at unit noise, which is the same everywhere and for every target."""
-        term = self.terms[0]
-        return term.curvature(term.at(term.start()))
+    @classmethod
+    def _of_rows(cls, design: Design, y: Array, weights: Array | None) -> Self:
+        data, design = cls(None), design.centred(weights)
+        data.design, data.y, data.weights = design, y, weights
+        data.weight = float(len(y) if weights is None else weights.sum())
+        levels = np.average(y, axis=0, weights=weights) * design.intercept
+        data.terms = [
+            RowsTerm(design, Normal(), target - level, weights, float(level))
+            for target, level in zip(y.T, levels, strict=True)
+        ]
+        return data
 
     def variances(self) -> Array:
         """The variance of each column of X."""
@@ -74,7 +80,7 @@ class LinearData:
         """Turn to a QR factor of the rows, if there is none yet and it is within the budget."""
         if self.design is None or (self.moments is not None and self.moments.rooted):
             return False
-        if not cost.qr(self.design.n_rows, self.design.n_columns) <= budget:
+        if not (self.may_sharpen and cost.qr(self.design.n_rows, self.design.n_columns) <= budget):
             return False
         self.moments = Moments.of(self.design, self.y, self.weights, rooted=True)
         self.terms = list(self.moments.terms())
@@ -100,7 +106,7 @@ class LinearData:
         than they need themselves. Only small problems are worth it.
         """
         term, design = self.terms[target], self.design
-        raw = term.origin.to_raw(theta)[0]
+        raw = term.origin.to_raw(theta).ravel()
         small = isinstance(design, DenseDesign) and design.X.size <= 2**12
         if not small or design is None or self.moments is None or not self.moments.rooted:
             return raw

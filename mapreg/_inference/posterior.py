@@ -12,10 +12,11 @@ from mapreg._inference.marginals import Marginals, Record
 from mapreg._inference.profile import Profile
 from mapreg._inference.summary import Summary
 from mapreg._objective.term import Origin, Term
+from mapreg._saving import Saved
 from mapreg._typing import Array
 
 
-class Posterior:
+class Posterior(Saved):
     """The distribution of a fitted model's coefficients: its `posterior_`.
 
     It holds the likelihood's curvature and the priors, and works out the rest when first asked.
@@ -38,7 +39,7 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what has been worked out, so that asking for it changes no copy or hash."""
-        return {name: vars(self)[name] for name in ("_records", "_columns", "_classes")}
+        return {name: value for name, value in super().__getstate__().items() if name != "_parts"}
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self.names)} coefficients>"

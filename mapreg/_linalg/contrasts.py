@@ -35,7 +35,7 @@ class ContrastFactor(Factor):
         return np.asarray(_both_sides(self.basis.T, self.inner.inverse()) + shared)
 
     def shrinkage(self) -> Array:
-        return np.tile(self.ridge, self.basis.shape[1]) * self.inverse().diagonal()
+        return np.ravel(self.ridge * self.inverse().diagonal().reshape(-1, len(self.ridge)))
 
     def log_determinant(self) -> float:
         return self.inner.log_determinant() + float(np.log(self.common[self.common > 0]).sum())

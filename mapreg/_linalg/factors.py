@@ -150,6 +150,11 @@ def inverse_root(values: Array) -> Array:
     return roots
 
 
+def triangle(rows: Array) -> Array:
+    """The R of a QR factorisation."""
+    return np.asarray(np.linalg.qr(rows, mode="r"))
+
+
 def invert_upper(upper: Array) -> Array:
     """Invert a triangular matrix by halves, so that numpy's products do the work."""
     half = len(upper) // 2

@@ -5,7 +5,14 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import cho_solve, qr
 
-from mapreg._linalg.factors import WELL_CONDITIONED, Cholesky, Factor, invert_upper, rank_tolerance
+from mapreg._linalg.factors import (
+    WELL_CONDITIONED,
+    Cholesky,
+    Factor,
+    invert_upper,
+    rank_tolerance,
+    triangle,
+)
 from mapreg._typing import Array
 
 
@@ -69,7 +76,7 @@ class _Triangle:
     """The identity plus a tall matrix's Gram matrix, by a QR factor, which no scaling upsets."""
 
     def __init__(self, rows: Array) -> None:
-        self.upper = np.linalg.qr(np.concatenate([rows, np.eye(rows.shape[1])]), mode="r")
+        self.upper = triangle(np.concatenate([rows, np.eye(rows.shape[1])]))
 
     def solve(self, vector: Array) -> Array:
         return np.asarray(cho_solve((self.upper.T, True), vector, check_finite=False))

@@ -42,19 +42,18 @@ class Moments:
         level = y[0 if weights is None else weights.argmax()] * design.intercept
         if design.intercept:  # by way of one row, so that a constant target becomes zero
             y = y - level
-            rest = y.mean(axis=0) if weights is None else weights @ y / weights.sum()
+            rest = y.sum(axis=0) / len(y) if weights is None else weights @ y / weights.sum()
             y -= (level + rest) - level
             level = level + rest
         with np.errstate(invalid="ignore", over="ignore"):
             products = design.root(weights, y) if rooted else design.gram(weights, y)
-        require_finite(products)
         offset = np.zeros(products.shape[1] - design.intercept)
         if design.intercept:
             sums, offset = products[0, 1:], products[0, 1:] / products[0, 0]
             products = products[1:, 1:]
             if not rooted:
                 before = products.diagonal()
-                products = products - np.outer(sums, offset)
+                products = products - sums[:, None] * offset
                 constant = products.diagonal() <= 1e-14 * before
                 products[constant] = products[:, constant] = 0
         weight = float(design.n_rows if weights is None else weights.sum())
@@ -166,6 +165,11 @@ class Moments:
             triangle = unit[:width]  # it is its own LU factor
             if lapack.dgecon(triangle, lapack.dlange("1", triangle))[0] > 100 * doubt:
                 return rows[:width], (rows[width:, width:] ** 2).sum(axis=0)
+        if 0 < len(rows) < unit.shape[1] and coarseness.max() < 1e6:
+            lengths = np.einsum("ij,ij->i", unit, unit)
+            with suppress(np.linalg.LinAlgError):  # rows that are clearly independent all count
+                if Cholesky(unit @ unit.T, np.zeros(len(rows))).precise and lengths.min() > 1e-6:
+                    return rows, np.zeros(rows.shape[1] - width)
         basis, singular, axes = np.linalg.svd(unit, full_matrices=False)
         blur = EPS * np.sqrt(axes**2 @ coarseness[varies] ** 2)
         basis = basis[:, singular > tolerance * singular.max(initial=0) + blur]

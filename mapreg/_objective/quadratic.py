@@ -1,7 +1,7 @@
 """Log-likelihoods that are quadratics, and so need no data."""
 
 from mapreg._linalg.curvature import Curvature, MatrixCurvature
-from mapreg._objective.term import Origin, Point, Term
+from mapreg._objective.term import MANY, Origin, Point, Term
 from mapreg._typing import Array
 
 
@@ -13,16 +13,16 @@ class QuadraticTerm(Term):
     def __init__(
         self, curvature: MatrixCurvature, slope: Array, null_loss: float, origin: Origin
     ) -> None:
-        self._curvature, self.slope, self.null_loss = curvature, slope, null_loss
+        self.fixed_curvature, self.slope, self.null_loss = curvature, slope, null_loss
         self.origin, self.shape = origin, (1, len(slope))
 
     def at(self, theta: Array) -> Point:
-        gradient = self.slope - self._curvature.times(theta)
+        gradient = self.slope - self.fixed_curvature.times(theta)
         value = float((self.slope + gradient) @ theta) / 2 - self.null_loss
         return Point(theta, min(value, 0.0), lambda: gradient)
 
     def curvature(self, point: Point, exact: bool = False) -> Curvature:
-        return self._curvature
+        return self.fixed_curvature
 
 
 class LeastSquaresTerm(QuadraticTerm):
@@ -34,8 +34,17 @@ class LeastSquaresTerm(QuadraticTerm):
         self.root, self.target, self.unexplained = curvature.root(), target, unexplained
         null_loss = (float(target @ target) + unexplained) / 2
         super().__init__(curvature, target @ self.root, null_loss, origin)
+        self.n_rows, self.narrows = len(target), curvature.wide and self.shape[1] > MANY
 
     def at(self, theta: Array) -> Point:
         residual = self.target - self.root @ theta
         value = -(float(residual @ residual) + self.unexplained) / 2
         return Point(theta, value, lambda: residual @ self.root)
+
+    def narrowed(self, point: Point, columns: Array) -> tuple[Term, Point]:
+        held = point.theta.copy()
+        held[columns] = 0
+        curvature = MatrixCurvature(root=self.root.take(columns, axis=1))
+        target = self.target - self.root @ held
+        term = LeastSquaresTerm(curvature, target, self.unexplained, self.origin)
+        return term, term.at(point.theta[columns])

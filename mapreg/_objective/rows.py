@@ -10,11 +10,12 @@ from mapreg._likelihoods import Likelihood, RowCurvature
 from mapreg._linalg import cost
 from mapreg._linalg.curvature import Curvature
 from mapreg._objective.rows_curvature import RowsCurvature
-from mapreg._objective.term import Line, Origin, Point, Term, between
+from mapreg._objective.term import MANY, Line, Origin, Point, Term, between
 from mapreg._typing import Array
 
 CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
 SAMPLE_ROWS = 200  # for each coefficient; the sample's curvature is then within about 15%
+MOST_SAMPLED = 1500  # coefficients, beyond which even a sample's curvature is dear to factor
 LEAST = 1e-30  # a row's curvature, below which a step would overflow
 STALE = 0.02  # the drift in any score, and so the relative change in curvature, that is let pass
 
@@ -62,8 +63,8 @@ class RowsTerm(Term):
         self.shape = likelihood.n_scores, design.n_columns
         self.origin = Origin(design.intercept, design.shift, level)
         self.quadratic = likelihood.quadratic
-        self.narrows = design.n_columns > 200 and design.pass_seconds > cost.NEGLIGIBLE / 4
-        self.unanchored = unanchored
+        self.narrows = design.n_columns > MANY
+        self.unanchored, self.n_rows = unanchored, design.n_rows
         self.held: Array | None = None  # the part of the score that is not this design's
         length = max(min(CHUNK // likelihood.n_scores, len(y) // 8), 2048)
         self.chunks = [slice(start, start + length) for start in range(0, len(y), length)]
@@ -185,12 +186,13 @@ class RowsTerm(Term):
         return point
 
     def sample(self) -> Term | None:
-        n_rows, count = self.design.n_rows, SAMPLE_ROWS * self.shape[0] * self.shape[1]
-        share = n_rows // 8  # a smaller sample, down to half the size, still pays
+        side = self.shape[0] * self.shape[1]
+        n_rows, count = self.design.n_rows, SAMPLE_ROWS * side
+        share = n_rows // 10  # a smaller sample, down to half the size, still pays
         count, enough = max(min(count, share), 4096), 2 * share >= count and share >= 4096
         if self.quadratic or self.held is not None or not enough:
             return None
-        if self.design.gram_seconds < 3 * self.design.pass_seconds:
+        if self.design.gram_seconds < 3 * self.design.pass_seconds or side > MOST_SAMPLED:
             return None
         # Each class gets a like share of the sample, so that a rare one is not missed.
         mass = np.bincount(self.y, self.weights)

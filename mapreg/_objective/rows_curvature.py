@@ -30,12 +30,12 @@ class RowsCurvature(Curvature):
         self.design, self.rows = design, rows
         self.n_scores = 1 if rows is None else len(rows.diagonal)
         self.weights = None if rows is None else rows.diagonal[0]
-        self.unanchored = np.flatnonzero([] if unanchored is None else unanchored)
+        self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
         height, side = self.n_scores * design.n_rows, self.n_scores * design.n_columns
         self.product_seconds = design.pass_seconds * (1.5 + self.n_scores / 2) + 20 * cost.CALL
         self._wide = 2 * height < side
         if self._wide:
-            self.root_seconds = 10 * height * side * cost.DENSE_ENTRY
+            self.root_seconds = 10 * self.n_scores * height * side * cost.DENSE_ENTRY
             self.factor_seconds = self.root_seconds + height**2 * side / 2 * cost.MULTIPLY_ADD
             fits = height * side <= cost.MAX_MATRIX_SIDE**2
         else:
@@ -58,7 +58,7 @@ class RowsCurvature(Curvature):
         return RowsCurvature(self.design.with_columns(index), self.rows, None)
 
     def entangled(self, mask: Array) -> bool:
-        chosen = mask.reshape(self.n_scores, -1).any(axis=0)
+        chosen = np.asarray(mask.reshape(self.n_scores, -1).any(axis=0))
         chosen[: self.design.intercept] = True
         if not 1 + self.design.intercept < np.count_nonzero(chosen) <= HEAVY:
             return False
@@ -83,7 +83,7 @@ class RowsCurvature(Curvature):
             return super().times(vector)
         runs = vector.reshape(self.n_scores, -1)
         if self.rows is None or self.rows.coupling is None:
-            return self.design.gram_times(self.weights, runs)[0]
+            return self.design.gram_times(self.weights, runs).ravel()
         diagonal, coupling = self.rows
         score = self.design.times(runs)
         coupled = coupling * score
@@ -173,8 +173,12 @@ class RowsCurvature(Curvature):
         lightness = (ridge + 1e-12 * ridge.max(initial=0) + 1e-300) * inverse + (diagonal == 0)
         lightness[: design.intercept] = -1
         count = min(design.n_rows, max(design.n_rows // 16, 20 * HEAVY))
-        rows = spread_rows(design.n_rows, count)
-        heavy = np.sort(np.argsort(lightness)[:HEAVY])
+        rows, heavy = spread_rows(design.n_rows, count), np.argsort(lightness)[:HEAVY]
+        if design.n_columns > HEAVY:  # part of a set of like columns is worse than none of it
+            heavy = heavy[lightness[heavy] < np.median(lightness) / 3]
+        if len(heavy) < 2 + design.intercept:
+            return super().preconditioner(ridge)
+        heavy.sort()
         weights = np.full(count, design.n_rows / count)
         if self.weights is not None:
             weights *= self.weights[rows]
@@ -224,6 +228,6 @@ class RowsCurvature(Curvature):
             runs = runs * scale if inverses is None else (inverses @ runs[:, :, None])[:, :, 0]
             if even:
                 runs += common * inverse_root(ridge[0]) ** 2 - runs.mean(axis=0)
-            return runs.ravel()
+            return np.ravel(runs)
 
         return Guide(precondition, 0.0 if inverses is None else price)

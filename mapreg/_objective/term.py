@@ -10,6 +10,8 @@ import numpy as np
 from mapreg._linalg.curvature import Curvature
 from mapreg._typing import Array
 
+MANY = 200  # columns, beyond which a working set saves more than it costs
+
 
 class Origin(NamedTuple):
     """Where a term measures from: its score is `level + theta[0] + (x - shift) @ theta[1:]`.
@@ -80,6 +82,7 @@ class Term(ABC):
     # Under a softmax, the columns whose coefficients could all move together, prior and all.
     unanchored: Array | None = None
     well_conditioned = False  # if a sample shows that, a coarser curvature serves as well
+    n_rows: int  # of a term that narrows
     narrows = False  # whether `narrowed` saves work
 
     def start(self) -> Array:

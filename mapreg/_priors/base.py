@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from mapreg._saving import Saved
 from mapreg._typing import Array
 
 
-class Prior(BaseEstimator, ABC):
+class Prior(Saved, BaseEstimator, ABC):
     """Base class of the priors: a family of densities with a mean, a scale and bounds.
 
     A subclass describes its standard member, in terms of ``z = (coefficient - mean) / scale``,

@@ -3,6 +3,7 @@
 Changing ``sklearn`` to ``mapreg`` in the import line is the whole migration.
 """
 
+from mapreg._saving import claim as _claim
 from mapreg.linear_model._cv import ElasticNetCV, LassoCV, RidgeCV
 from mapreg.linear_model._elastic_net import ElasticNet, Lasso
 from mapreg.linear_model._least_squares import LinearRegression, Ridge
@@ -19,5 +20,4 @@ __all__ = [
     "RidgeCV",
 ]
 
-for _name in __all__:  # pickles name this path, so the code behind it is free to move
-    globals()[_name].__module__ = __name__
+_claim(globals())

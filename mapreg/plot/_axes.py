@@ -14,4 +14,5 @@ def axes(ax: "Axes | None") -> "Axes":
         import matplotlib.pyplot as plt
     except ImportError as error:
         raise ImportError("mapreg.plot needs matplotlib: pip install matplotlib") from error
-    return plt.subplots(layout="constrained")[1]
+    new: Axes = plt.subplots(layout="constrained")[1]
+    return new

@@ -1,0 +1,39 @@
+"""The public names and signatures match their snapshot. Run this file to rewrite the snapshot."""
+
+import inspect
+from pathlib import Path
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+
+import mapreg
+
+SNAPSHOT = Path(__file__).parent / "data" / "interface.txt"
+MODULES = mapreg, mapreg.priors, mapreg.linear_model, mapreg.conjugate, mapreg.plot
+INHERITED = {*dir(BaseEstimator), *dir(ClassifierMixin), *dir(RegressorMixin)}
+
+
+def signature(function):
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+
+
+def interface():
+    for module in MODULES:
+        for name in sorted(module.__all__):
+            member, path = getattr(module, name), f"{module.__name__}.{name}"
+            if inspect.ismodule(member):
+                continue
+            yield path + signature(member)
+            for attribute in dir(member) if inspect.isclass(member) else ():
+                if attribute[0] == "_" or attribute in INHERITED or attribute.endswith("_request"):
+                    continue
+                value = getattr(member, attribute)
+                yield f"{path}.{attribute}" + (signature(value) if callable(value) else "")
+
+
+def test_the_interface_is_as_released():
+    assert list(interface()) == SNAPSHOT.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("\n".join(interface()) + "\n")

@@ -1,0 +1,118 @@
+"""Models saved by every release open, predict the same and carry on.
+
+Run this file to save the present format's models. It leaves those that exist alone.
+"""
+
+import io
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.base import clone
+
+import mapreg
+from mapreg import linear_model
+from mapreg._saving import FORMAT_VERSION
+from mapreg.priors import Flat, Gaussian, Laplace, StudentT
+
+SAVED = Path(__file__).parent / "data" / "saved"
+FILES = sorted(SAVED.glob("*/*.pickle"))
+HALF = 40
+
+
+def models():
+    """Each kind of model, with its data and whether it stops half-way through a stream."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2 * HALF, 4))
+    y = X @ [1.0, -0.5, 0.0, 0.2] + rng.standard_normal(len(X))
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [-0.5, 0.5])]
+    mixed = {0: Flat(), 1: Laplace(upper=0), 2: StudentT(4, scale=1.0), 3: Gaussian(0.1, 0.5)}
+    earlier = mapreg.MAPLinearRegression().fit(X[:HALF], y[:HALF]).posterior_
+    pairs = np.column_stack([np.arange(len(X)) // 4, rng.integers(8, size=len(X))])
+    found = {
+        "mle": (mapreg.MLELinearRegression(), X, y),
+        "linear": (mapreg.MAPLinearRegression(mixed, prior_scale=0.5), X, y),
+        "linear_evidence": (mapreg.MAPLinearRegression(prior_scale="evidence"), X, y),
+        "linear_from_posterior": (mapreg.MAPLinearRegression(earlier), X[HALF:], y[HALF:]),
+        "linear_stream": (mapreg.MAPLinearRegression("laplace", alpha=0.1), X, y),
+        "linear_cv": (mapreg.MAPLinearRegressionCV(alphas=8), X, y),
+        "logistic": (mapreg.MAPLogisticRegression(), X, labels),
+        "logistic_stream": (mapreg.MAPLogisticRegression(), X, y > 0),
+        "logistic_cv": (mapreg.MAPLogisticRegressionCV(prior_scales=8), X, y > 0),
+        "peer_grading": (mapreg.PeerGrading(), pairs, y),
+    }
+    for name in linear_model.__all__:
+        found[name] = getattr(linear_model, name)(), X, y > 0 if "Logistic" in name else y
+    return found
+
+
+def fitted(name, model, X, y):
+    if not name.endswith("stream"):
+        return model.fit(X, y)
+    options = {"classes": [False, True]} if "logistic" in name else {}
+    return model.partial_fit(X[:HALF], y[:HALF], **options)
+
+
+def outputs(model, X):
+    found = {"score": getattr(model, "predict_proba", model.predict)(X)}
+    if hasattr(model, "posterior_"):
+        found["lower"] = model.summary().lower
+    return found
+
+
+class Plain(pickle.Pickler):
+    """Writes arrays as lists, which every version of numpy reads."""
+
+    def reducer_override(self, value):
+        if isinstance(value, np.ndarray) and value.size:
+            return np.array, (value.tolist(), value.dtype.str)
+        if isinstance(value, np.ndarray):
+            return np.zeros, (value.shape, value.dtype.str)
+        return (type(value), (value.item(),)) if isinstance(value, np.generic) else NotImplemented
+
+
+class PublicOnly(pickle.Unpickler):
+    def find_class(self, module, name):
+        assert module.split(".")[0] in ("mapreg", "numpy", "builtins"), f"{module}.{name}"
+        assert module.startswith("numpy") or "._" not in f"{module}.{name}", f"{module}.{name}"
+        return super().find_class(module, name)
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_a_saved_model_opens_whole(path):
+    model, X, y, expected = pickle.loads(path.read_bytes())
+    for name, values in outputs(model, X).items():
+        assert_allclose(values, expected[name], rtol=1e-6 if name == "lower" else 1e-12)
+    if path.stem.endswith("stream"):
+        fresh = fitted(path.stem, clone(model), X, y)
+        for stream in model, fresh:
+            stream.partial_fit(X[HALF:], y[HALF:])
+        assert_allclose(model.coef_, fresh.coef_, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", models())
+def test_the_present_format_is_saved_and_public(name):
+    model, X, y = models()[name]
+    outputs(fitted(name, model, X, y), X)
+    opened = PublicOnly(io.BytesIO(pickle.dumps(model))).load()
+    saved = pickle.loads((SAVED / f"format-{FORMAT_VERSION}" / f"{name}.pickle").read_bytes())[0]
+    assert vars(opened).keys() == vars(saved).keys()
+
+
+def test_a_later_format_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("mapreg._saving.FORMAT_VERSION", FORMAT_VERSION + 1)
+        saved = pickle.dumps(mapreg.MAPLinearRegression())
+    with pytest.raises(ValueError, match="Upgrade mapreg"):
+        pickle.loads(saved)
+
+
+if __name__ == "__main__":
+    folder = SAVED / f"format-{FORMAT_VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, (model, X, y) in models().items():
+        if not (path := folder / f"{name}.pickle").exists():
+            with path.open("wb") as file:
+                Plain(file, protocol=4).dump((model, X, y, outputs(fitted(name, model, X, y), X)))
