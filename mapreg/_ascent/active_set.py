@@ -26,7 +26,7 @@ class ActiveSet:
         self.damping = DAMPING * max(1, len(matrix) / 20)
         self.unit = matrix * self.scale * self.scale[:, None]
         self.unit.flat[:: len(matrix) + 1] = 1 + self.damping
-        self.rounding = np.sqrt(matrix.diagonal() * (1e-28 * model.objective.term.null_loss))
+        self.rounding = np.sqrt(model.curvature.diagonal * (1e-28 * model.objective.term.null_loss))
         self.rounding += 1e-13 * self.prior.kink
         self.face, self.upper = np.empty(0, dtype=int), np.empty((0, 0))  # the last factored
         self.finished, self.precise, self.careful, self.error = False, True, False, 1.0

@@ -19,7 +19,7 @@ def least_norm_start(objective: LogPosterior, start: Array | None, tol: float) -
     That has no part along the directions that the data cannot see, and later steps add none.
     """
     term, prior = objective
-    if not (prior.bounded and term.quadratic and prior.flat.all()):
+    if not (term.quadratic and not prior.kinked and prior.bounded and prior.flat.all()):
         return start
     point = term.at(prior.clip(term.start()))
     curvature = term.curvature(point)

@@ -11,6 +11,7 @@ from mapreg._linalg.factors import triangle
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
+SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
 
 

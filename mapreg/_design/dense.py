@@ -6,14 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from mapreg._design.base import FAR, Design, require_squarable, spread_places, spread_rows
+from mapreg._design.base import FAR, SPARE_ENTRIES, Design, require_squarable, spread_places, spread_rows
 from mapreg._linalg import cost
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SHARED_ENTRIES = 2**20  # eight megabytes, which stay in the cache that the cores share
-SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
 
 
 class DenseDesign(Design):
@@ -140,8 +139,10 @@ class DenseDesign(Design):
         count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
         raw, border = np.zeros((width, width)), np.zeros((count, width))
         corner = np.zeros((count, count))
-        # Weighting makes a copy of each run, which should stay in the cache.
-        for rows in self.spans(2**15 if weights is None else self.run_length(width)):
+        length = self.run_length(width)  # weighting makes a copy of each run
+        if weights is None:
+            length = max(length, SHARED_ENTRIES // width, 8 * width)
+        for rows in self.spans(length):
             block = self.X[rows]
             sides = np.ones((count, len(block)))
             if extra is not None:

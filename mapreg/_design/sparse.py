@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mapreg._design.base import Design, require_finite, require_squarable
+from mapreg._design.base import SPARE_ENTRIES, Design, require_finite, require_squarable
 from mapreg._linalg import cost
 from mapreg._typing import Array
 
@@ -36,7 +36,7 @@ class SparseDesign(Design):
         squares = _column_squares(X, share[None])[0]
         # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
         # is large enough to cancel what is left; and looking for them all means sorting.
-        if _has_repeats(X, np.flatnonzero(4 * mean**2 > squares)):
+        if _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
             return cls.of(canonical(X), weights, intercept)
         require_finite(squares)
         require_squarable(np.maximum(np.sqrt(squares), abs(mean)))
@@ -60,6 +60,11 @@ class SparseDesign(Design):
     def by_row(self) -> Any:
         return self.X.tocsr()
 
+    @cached_property
+    def _for_picking(self) -> Any:
+        """X in the layout that gives up columns fastest, if a copy is too small to matter."""
+        return self.X.tocsc() if self.X.nnz <= SPARE_ENTRIES // 4 else self.X
+
     def _fill(self, rows: slice, out: Array) -> None:
         np.subtract(self.by_row[rows].toarray(), self.lazy, out=out)
 
@@ -76,7 +81,7 @@ class SparseDesign(Design):
     def _squares(self, weights: Array) -> Array:
         raw, sums = _column_squares(self.X, weights), weights.sum(axis=1, keepdims=True)
         squares = raw - self.lazy * (2 * _product(self.transposed, weights) - sums * self.lazy)
-        return np.where(squares > 1e-14 * raw, squares, 0)
+        return np.where(abs(squares) > 1e-14 * raw, abs(squares), 0)
 
     def coarse_gram(self, weights: Array) -> Array:
         return self.gram(weights) if self.by_pairs else super().coarse_gram(weights)
@@ -100,7 +105,7 @@ class SparseDesign(Design):
 
     def _with_columns(self, columns: Array) -> Self:
         shift, lazy, variance = self.shift[columns], self.lazy[columns], self.variance[columns]
-        return type(self)(self.X[:, columns], shift, self.intercept, lazy, variance)
+        return type(self)(self._for_picking[:, columns], shift, self.intercept, lazy, variance)
 
     def with_rows(self, rows: Array) -> Self:
         return type(self)(self.by_row[rows], self.shift, self.intercept, self.lazy, self.variance)

@@ -57,6 +57,9 @@ def matrix(X: Any, estimator: Any) -> Any:
         X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
+    compressed = sparse.issparse(X) and X.format in ("csr", "csc") and X.ndim == 2
+    if compressed and X.dtype == float and min(X.shape):
+        return X
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise ValueError("X holds dates. Turn them into numbers, such as days since a start.")
     return check_array(

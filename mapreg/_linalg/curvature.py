@@ -20,7 +20,7 @@ USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still 
 class Guide:
     """An approximate inverse, which also serves the curvatures at the next few points.
 
-    It is rebuilt once the products that it has guided have cost as much as it did.
+    It is rebuilt once the products that it has guided have cost about what it did.
     """
 
     apply: Callable[[Array], Array]
@@ -92,7 +92,7 @@ class Curvature(ABC):
             self._factored, self.inherited = (ridge, factor), None
             dear = self.factor_seconds > max(4 * self.product_seconds, 5 * cost.NEGLIGIBLE)
             self.guide = (
-                Guide(factor.solve, self.factor_seconds) if dear and factor.precise else None
+                Guide(factor.solve, 2 * self.factor_seconds) if dear and factor.precise else None
             )
         return self._factored[1]
 

@@ -23,6 +23,8 @@ class LogPosterior(NamedTuple):
 
     def gradient(self, point: Point) -> Array:
         """The gradient without the prior's kinks."""
+        if self.prior.only_kinks:
+            return point.gradient
         gradient: Array = point.gradient + self.prior.gradient(point.theta)
         return gradient
 

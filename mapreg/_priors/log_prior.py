@@ -36,7 +36,7 @@ class LogPrior:
 
     @cached_property
     def kinked(self) -> bool:
-        return bool(self.kink.any())
+        return bool(np.count_nonzero(self.kink))
 
     @cached_property
     def bounded(self) -> bool:
@@ -44,7 +44,12 @@ class LogPrior:
 
     @cached_property
     def off_centre(self) -> bool:
-        return bool(self.mean.any())
+        return bool(np.count_nonzero(self.mean))
+
+    @cached_property
+    def only_kinks(self) -> bool:
+        """Whether it has no gradient but theirs."""
+        return not (self.curved or np.count_nonzero(self.precision))
 
     @property
     def smooth(self) -> bool:
@@ -69,8 +74,8 @@ class LogPrior:
         return loose
 
     def value(self, theta: Array) -> float:
-        away = theta - self.mean
-        value = -0.5 * float((self.precision * away) @ away)
+        away = theta - self.mean if self.off_centre else theta
+        value = 0.0 if self.only_kinks else -0.5 * float((self.precision * away) @ away)
         if self.kinked:
             value -= float(self.kink @ abs(away))
         for family, index, scale in self.curved:
