@@ -34,7 +34,7 @@ class ActiveSet:
     def maximum(self, theta: Array, gradient: Array, batch: int) -> tuple[Array, float]:
         """Climb from `theta`, freeing up to `batch` coefficients at first; also return the gain."""
         model, prior = self.model, self.prior
-        if not self.scale.all():  # the data says nothing of these, so the prior places them
+        if np.count_nonzero(self.scale) < len(theta):  # the prior alone places these
             theta = np.where((self.scale == 0) & (prior.kink > 0), prior.clip(prior.mean), theta)
         gain, solved = 0.0 if theta is model.centre else model.gain(theta, gradient), False
         for _ in range(100 + 10 * len(theta)):
@@ -90,8 +90,8 @@ class ActiveSet:
         prior = self.prior
         away = theta - prior.mean
         side = np.where(away, away, slope) * prior.kink
-        low = np.maximum(prior.lower, np.where(side > 0, prior.mean, -np.inf))
-        high = np.minimum(prior.upper, np.where(side < 0, prior.mean, np.inf))
+        kinks = prior.clip(prior.mean)
+        low, high = np.where(side > 0, kinks, prior.lower), np.where(side < 0, kinks, prior.upper)
         while True:
             step = self._solve(free.nonzero()[0], slope)
             end = theta + step

@@ -208,6 +208,6 @@ def require_finite(values: Array | float) -> None:
 
 def require_squarable(magnitudes: Array) -> None:
     """Refuse columns whose squares would overflow, or vanish unnoticed."""
-    smallest = magnitudes.min(where=magnitudes > 0, initial=1)
-    if not (magnitudes.max(initial=0) < SQUARABLE and smallest > 1 / SQUARABLE):
+    usable = (magnitudes < SQUARABLE) & (magnitudes > 1 / SQUARABLE)
+    if np.count_nonzero(usable) < np.count_nonzero(magnitudes):
         raise NonFiniteError("X holds NaN, infinity or numbers that cannot be squared.")

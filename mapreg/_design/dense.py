@@ -6,7 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from mapreg._design.base import FAR, SPARE_ENTRIES, Design, require_squarable, spread_places, spread_rows
+from mapreg._design.base import (
+    FAR,
+    SPARE_ENTRIES,
+    Design,
+    require_squarable,
+    spread_places,
+    spread_rows,
+)
 from mapreg._linalg import cost
 from mapreg._typing import Array
 

@@ -8,11 +8,18 @@ import numpy as np
 
 from mapreg._ascent import SOLVERS, Settings
 
+OPTION_TYPES = str, bool, np.bool_, type(None)
+
+
+def _is_real(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, Real) and not isinstance(value, bool))
+
 
 def number(value: Any, name: str, *, zero: bool = False, infinite: bool = False) -> float:
     """A positive, finite number; the flags let in each end."""
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    if not (real and (value > 0 or (zero and value == 0)) and (value < np.inf or infinite)):
+    if not (
+        _is_real(value) and (value > 0 or (zero and value == 0)) and (value < np.inf or infinite)
+    ):
         kind = "a number that is not negative" if zero else "a positive number"
         raise ValueError(
             f"{name} must be {kind}{'' if infinite else ', and finite'}; got {value!r}."
@@ -22,8 +29,7 @@ def number(value: Any, name: str, *, zero: bool = False, infinite: bool = False)
 
 def fraction(value: Any, name: str, *, one: bool = False) -> float:
     """A number between zero and one; the flag lets in one."""
-    real = isinstance(value, Real) and not isinstance(value, bool)
-    if not (real and (0 < value < 1 or (one and value == 1))):
+    if not (_is_real(value) and (0 < value < 1 or (one and value == 1))):
         top = "at most" if one else "below"
         raise ValueError(f"{name} must be above 0 and {top} 1; got {value!r}.")
     return float(value)
@@ -44,7 +50,7 @@ def whole_number(value: Any, name: str) -> int:
 
 
 def option(value: Any, name: str, options: Collection[Any]) -> None:
-    if not (isinstance(value, str | bool | np.bool_ | None) and value in options):
+    if not (isinstance(value, OPTION_TYPES) and value in options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
 
 

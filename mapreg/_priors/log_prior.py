@@ -40,7 +40,7 @@ class LogPrior:
 
     @cached_property
     def bounded(self) -> bool:
-        return bool(self.lower.max() > -np.inf or self.upper.min() < np.inf)
+        return bool(np.count_nonzero(np.isfinite(self.lower) | np.isfinite(self.upper)))
 
     @cached_property
     def off_centre(self) -> bool:
@@ -141,6 +141,8 @@ class LogPrior:
         return type(self)(mean, kink, precision, lower, upper, curved, self.strength)
 
     def times(self, factor: float) -> Self:
+        if factor == 1:
+            return self
         kink, precision, strength = self.kink * factor, self.precision * factor, self.strength
         return type(self)(
             self.mean, kink, precision, self.lower, self.upper, self.curved, strength * factor
