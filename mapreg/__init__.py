@@ -1,18 +1,21 @@
 """Linear and logistic regression with priors, for scikit-learn."""
 
 from importlib import import_module as _import_module
-from types import ModuleType as _ModuleType
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from mapreg import priors
 from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
-from mapreg._estimators.linear_cv import MAPLinearRegressionCV
 from mapreg._estimators.logistic import MAPLogisticRegression
-from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
-from mapreg._estimators.peer_grading import PeerGrading
 from mapreg._inference.posterior import Posterior
 from mapreg._inference.summary import Summary
 from mapreg._saving import claim as _claim
+
+if _TYPE_CHECKING:
+    from mapreg._estimators.linear_cv import MAPLinearRegressionCV
+    from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
+    from mapreg._estimators.peer_grading import PeerGrading
 
 __version__ = "0.1.0"
 
@@ -31,9 +34,23 @@ __all__ = [
 
 _claim(globals())
 
+_ON_DEMAND = {
+    "MAPLinearRegressionCV": "linear_cv",
+    "MAPLogisticRegressionCV": "logistic_cv",
+    "PeerGrading": "peer_grading",
+}
 
-def __getattr__(name: str) -> _ModuleType:
-    """Load a public module on first use, which keeps importing the package quick."""
+
+def __getattr__(name: str) -> _Any:
+    """Load the less used parts on first use, which keeps importing the package quick."""
     if name in ("conjugate", "linear_model", "plot"):
         return _import_module(f"mapreg.{name}")
-    raise AttributeError(f"module 'mapreg' has no attribute {name!r}")
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module 'mapreg' has no attribute {name!r}")
+    globals()[name] = getattr(_import_module(f"mapreg._estimators.{_ON_DEMAND[name]}"), name)
+    _claim(globals())
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -8,7 +8,7 @@ FORMAT_VERSION = 1
 def claim(namespace: dict[str, Any]) -> None:
     """Make pickles name this public module, so that the code behind it is free to move."""
     for name in namespace["__all__"]:
-        if isinstance(namespace[name], type):
+        if isinstance(namespace.get(name), type):
             namespace[name].__module__ = namespace["__name__"]
 
 

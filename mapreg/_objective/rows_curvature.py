@@ -96,8 +96,13 @@ class RowsCurvature(Curvature):
         """The curvature of each score's coefficients with the others held."""
         if self.rows is None:
             return [self.design.gram(None)]
+        diagonal = self.rows.diagonal
+        if (
+            not self.coarse and (diagonal == diagonal[:, :1]).all()
+        ):  # as at a cold start: one plain Gram matrix serves
+            return list(diagonal[:, :1, None] * self.design.gram(None))
         gram = self.design.coarse_gram if self.coarse else self.design.gram
-        return [gram(weights) for weights in self.rows.diagonal]
+        return [gram(weights) for weights in diagonal]
 
     @cached_property
     def matrix(self) -> Array:
