@@ -97,9 +97,8 @@ class RowsCurvature(Curvature):
         if self.rows is None:
             return [self.design.gram(None)]
         diagonal = self.rows.diagonal
-        if (
-            not self.coarse and (diagonal == diagonal[:, :1]).all()
-        ):  # as at a cold start: one plain Gram matrix serves
+        # At a cold start every row weighs the same, so one plain Gram matrix serves.
+        if not self.coarse and (diagonal == diagonal[:, :1]).all():
             return list(diagonal[:, :1, None] * self.design.gram(None))
         gram = self.design.coarse_gram if self.coarse else self.design.gram
         return [gram(weights) for weights in diagonal]
