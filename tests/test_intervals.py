@@ -207,3 +207,11 @@ def test_intervals_pass_through_wrappers():
         predict_interval(search.set_params(refit=False).fit(X, Y), X)
     with pytest.raises(ValueError, match="Ridge has no posterior"):
         predict_interval(Ridge().fit(X, Y), X)
+
+
+def test_a_classifiers_table_says_whose_odds_it_gives():
+    X = np.arange(8.0)[:, None]
+    model = MAPLogisticRegression().fit(X, ["low", "low", "normal", "low"] + ["normal"] * 4)
+    assert "of 'normal' against 'low'" in repr(model.summary(odds_ratios=True))
+    with pytest.raises(ValueError, match=r"level=0\.9"):
+        model.summary(0.9)

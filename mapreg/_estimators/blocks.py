@@ -20,9 +20,8 @@ from mapreg._estimators.inputs import (
     real_targets,
     require_length,
     require_targets,
-    require_weight,
-    some_weights,
 )
+from mapreg._estimators.weights import require_weight, some_weights
 from mapreg._objective.blocks import Blocks, Summary
 from mapreg._typing import Array
 

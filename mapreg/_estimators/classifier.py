@@ -19,16 +19,14 @@ from mapreg._estimators.blocks import (
 )
 from mapreg._estimators.earlier import matched
 from mapreg._estimators.frames import in_memory
-from mapreg._estimators.inputs import (
+from mapreg._estimators.inputs import class_labels, features, finite_features
+from mapreg._estimators.parameters import ascent_settings
+from mapreg._estimators.weights import (
     class_factors,
-    class_labels,
     class_weighted,
-    features,
-    finite_features,
     require_every_class,
     row_weights,
 )
-from mapreg._estimators.parameters import ascent_settings
 from mapreg._inference.informed import fit_logistic_after
 from mapreg._inference.logistic import fit_logistic, logistic_term
 from mapreg._inference.mode import Mode

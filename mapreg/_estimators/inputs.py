@@ -1,4 +1,4 @@
-"""Check X, y and the weights, and give them the forms that the layers below expect."""
+"""Check X and y, and give them the forms that the layers below expect."""
 
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import validate_data
 
 from mapreg._design import NonFiniteError
@@ -123,7 +122,7 @@ def require_length(values: Sized, subject: str, n_rows: int) -> None:
         )
 
 
-def _reals(values: Any, subject: str) -> Array:
+def finite_reals(values: Any, subject: str) -> Array:
     """A finite float64 array of one or two dimensions."""
     values = in_memory(values)
     if hasattr(values, "to_frame"):
@@ -151,7 +150,7 @@ def _reals(values: Any, subject: str) -> Array:
 
 def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
     require_targets(estimator, y)
-    targets = _reals(y, "y")
+    targets = finite_reals(y, "y")
     require_length(targets, "y", n_rows)
     if not targets.size:
         raise ValueError("y has no columns.")
@@ -180,73 +179,10 @@ def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
     if classes.dtype == object and all(isinstance(label, Real | np.bool_) for label in classes):
         classes, y = np.array(classes.tolist()), np.array(y.tolist())
     if classes.dtype.kind == "f":
-        _reals(y, "y")
+        finite_reals(y, "y")
         if (classes % 1).any():
             raise ValueError(
                 "Unknown label type: continuous. A classifier needs discrete classes; "
                 "for a numeric target use MAPLinearRegression."
             )
     return classes, np.searchsorted(classes, y).astype(np.min_scalar_type(len(classes)))
-
-
-def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    weights = some_weights(sample_weight, n_rows)
-    require_weight(weights is None or bool(weights.any()))
-    return weights
-
-
-def require_weight(found: bool) -> None:
-    if not found:
-        raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
-
-
-def some_weights(sample_weight: Any, n_rows: int) -> Array | None:
-    """The weights of some of the rows, which may all be zero."""
-    if sample_weight is None:
-        return None
-    if isinstance(sample_weight, Real):
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = _reals(sample_weight, "sample_weight")
-    if weights.ndim != 1:
-        raise ValueError(f"sample_weight must have one dimension; its shape is {weights.shape}.")
-    require_length(weights, "sample_weight", n_rows)
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
-    return weights
-
-
-def class_weighted(
-    class_weight: Any, classes: Array, labels: Array, weights: Array | None
-) -> Array | None:
-    """The row weights times their classes' weights."""
-    if class_weight is None:
-        return weights
-    factors = class_factors(class_weight, classes, np.bincount(labels, weights, len(classes)))
-    weighted: Array = factors[labels] * (1 if weights is None else weights)
-    return weighted
-
-
-def class_factors(class_weight: Any, classes: Array, mass: Array) -> Array:
-    """The factor on each class, whose rows weigh `mass` without it."""
-    if isinstance(class_weight, dict):
-        factors = compute_class_weight(class_weight, classes=classes, y=classes)
-        if not (np.isfinite(factors) & (factors >= 0)).all():
-            raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
-    elif isinstance(class_weight, str) and class_weight == "balanced":
-        factors = mass.sum() / np.count_nonzero(mass) / np.where(mass > 0, mass, 1)
-    else:
-        raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
-    return np.asarray(factors)
-
-
-def require_every_class(classes: Array, mass: Array) -> None:
-    """Refuse data in which some class's intercept would be infinite."""
-    if len(classes) < 2:
-        raise ValueError(
-            f"y has only one class, {listing(classes)}; a classifier needs two or more."
-        )
-    if not mass.all():
-        raise ValueError(
-            f"Every row of class {listing(classes[mass == 0])} has a weight of zero. "
-            "Give that class some weight, or drop its rows."
-        )

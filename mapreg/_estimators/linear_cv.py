@@ -7,12 +7,13 @@ from numpy.typing import ArrayLike
 
 from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import penalty_of
-from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
+from mapreg._estimators.inputs import features, finite_features, real_targets
 from mapreg._estimators.linear import MAPLinearRegression
 from mapreg._estimators.parameters import number
 from mapreg._estimators.regressor import Regressor
 from mapreg._estimators.selection import Given, PathSelection, Selection, require_two_rows
 from mapreg._estimators.uncertainty import LinearUncertainty
+from mapreg._estimators.weights import row_weights
 from mapreg._inference.paths import LinearProblem
 from mapreg._typing import Array
 

@@ -7,17 +7,11 @@ from numpy.typing import ArrayLike
 
 from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import penalty_of
-from mapreg._estimators.inputs import (
-    class_labels,
-    class_weighted,
-    features,
-    finite_features,
-    require_every_class,
-    row_weights,
-)
+from mapreg._estimators.inputs import class_labels, features, finite_features
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._estimators.selection import PathSelection
 from mapreg._estimators.uncertainty import LogisticUncertainty
+from mapreg._estimators.weights import class_weighted, require_every_class, row_weights
 from mapreg._inference.logistic import fit_logistic
 from mapreg._inference.paths import LogisticProblem
 

@@ -13,8 +13,9 @@ from mapreg._estimators.base import LinearModel, by_blocks, converged
 from mapreg._estimators.blocks import CheckedBlocks, lazy_on_dask
 from mapreg._estimators.earlier import matched
 from mapreg._estimators.frames import in_memory
-from mapreg._estimators.inputs import features, finite_features, real_targets, row_weights
+from mapreg._estimators.inputs import features, finite_features, real_targets
 from mapreg._estimators.parameters import ascent_settings, number
+from mapreg._estimators.weights import row_weights
 from mapreg._inference.informed import fit_linear_after
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData

@@ -13,9 +13,10 @@ from mapreg._estimators.base import LinearModel
 from mapreg._estimators.blocks import MAX_COEFFICIENTS, CheckedBlocks, require_few
 from mapreg._estimators.classifier import Classifier
 from mapreg._estimators.frames import listing
-from mapreg._estimators.inputs import class_labels, require_every_class
+from mapreg._estimators.inputs import class_labels
 from mapreg._estimators.parameters import fraction
 from mapreg._estimators.regressor import Regressor
+from mapreg._estimators.weights import require_every_class
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.mode import Mode
 from mapreg._inference.posterior import Posterior

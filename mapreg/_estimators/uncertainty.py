@@ -11,16 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from mapreg._estimators.base import LinearModel
 from mapreg._estimators.blocks import lazy_on_dask
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.inputs import (
-    class_labels,
-    class_weighted,
-    features,
-    finite_features,
-    real_targets,
-    row_weights,
-)
+from mapreg._estimators.inputs import class_labels, features, finite_features, real_targets
 from mapreg._estimators.parameters import option
 from mapreg._estimators.regressor import Regressor
+from mapreg._estimators.weights import class_weighted, row_weights
 from mapreg._inference.linear import LinearMode
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.logistic import logistic_term
@@ -123,6 +117,8 @@ class Uncertainty(LinearModel):
         Summary
             The table, which prints as one.
         """
+        if isinstance(X, Real):
+            raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
         level, posterior = checked_level(level), self._posterior()
         option(method, "method", ("auto", "profile"))
         if odds_ratios and posterior._classes is None:

@@ -109,7 +109,8 @@ class Posterior(Saved):
         if not parts[0].separated:
             std_error = np.concatenate([part.std_error for part in parts])
         lower, upper = np.hstack(ends)
-        return Summary(self.names, estimate, std_error, lower, upper, level, method)
+        classes = None if self._classes is None else [str(label) for label in self._classes]
+        return Summary(self.names, estimate, std_error, lower, upper, level, method, False, classes)
 
     def _gaussians(self) -> list[tuple[Origin, Array, Array]]:
         """For each target, an origin and the mean and precision in its coordinates."""

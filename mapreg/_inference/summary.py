@@ -1,6 +1,6 @@
 """A table of estimates and intervals."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from typing import Any
 
@@ -31,6 +31,8 @@ class Summary:
         How the intervals were found.
     odds_ratios : bool
         Whether the numbers are odds ratios rather than coefficients.
+    classes : list of str or None
+        A classifier's classes. Of two, the table gives the odds of the second.
     """
 
     names: list[str]
@@ -41,6 +43,7 @@ class Summary:
     level: float
     method: str
     odds_ratios: bool = False
+    classes: list[str] | None = None
 
     def to_frame(self) -> Any:
         """Return the table as a pandas data frame.
@@ -58,7 +61,15 @@ class Summary:
 
     def _caption(self) -> str:
         subject = "Odds ratios" if self.odds_ratios else "Coefficients"
-        return f"{subject} with {100 * self.level:.10g}% intervals. Method: {self.method}."
+        caption = f"{subject} with {100 * self.level:.10g}% intervals. Method: {self.method}."
+        if self.classes is None:
+            return caption
+        if len(self.classes) == 2:
+            return f"{caption} The odds are of {self.classes[1]!r} against {self.classes[0]!r}."
+        return (
+            f"{caption} Each class is set against the mean of all, and under a proper prior its "
+            "interval includes that prior's doubt about the mean."
+        )
 
     def _rows(self) -> list[list[str]]:
         """The header and each row as text, with enough digits to tell an interval's ends apart."""
@@ -98,4 +109,6 @@ def as_odds_ratios(table: Summary) -> Summary:
     with np.errstate(over="ignore"):
         ratio, lower, upper = np.exp([table.estimate, table.lower, table.upper])
         error = ratio * table.std_error
-    return Summary(table.names, ratio, error, lower, upper, table.level, table.method, True)
+    return replace(
+        table, estimate=ratio, std_error=error, lower=lower, upper=upper, odds_ratios=True
+    )

@@ -172,8 +172,9 @@ def _checked(
         return BY_NAME[prior](lower=0 if positive else None)
     if not isinstance(prior, Prior):
         raise ValueError(
-            f"{subject} must be 'gaussian', 'laplace', 'flat', an instance of a class from "
-            f"mapreg.priors, or a dict of these by column; got {prior!r}."
+            f"{subject} must be 'gaussian', 'laplace', 'flat' (L2, L1 and no penalty), an instance "
+            "of a class from mapreg.priors such as Cauchy(), a dict of these by column, or a "
+            f"fitted model's posterior_; got {prior!r}."
         )
     prior._check()
     if not isinstance(prior.autoscale, bool | np.bool_):
