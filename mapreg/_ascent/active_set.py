@@ -61,9 +61,11 @@ class ActiveSet:
             return theta, gain
         least = float(abs(self.upper.diagonal()).min(initial=1)) ** 2
         if least < 100 * WELL_CONDITIONED and not self.careful:
-            curvature = model.curvature
-            withheld = self.damping * float(curvature.diagonal @ (theta - model.centre) ** 2)
-            held_back = 100 * withheld > gain > 1e-17 * model.magnitude(theta)
+            curvature, move = model.curvature, theta - model.centre
+            withheld = self.damping * float(curvature.diagonal @ move**2)
+            # A slope that is nothing beside the kinks can only be followed as far as the first.
+            futile = max(1e-17 * model.magnitude(theta), 1e-10 * float(prior.kink @ abs(move)))
+            held_back = 100 * withheld > gain > futile
             self.precise = not (held_back or curvature.refit_is_cheap)
             self.precise &= self._only_copies(np.flatnonzero(~prior.pinned(theta)))
             cheap = curvature.root_seconds <= curvature.root_budget

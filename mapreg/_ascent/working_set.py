@@ -63,7 +63,7 @@ def _choose(objective: LogPosterior, point: Point) -> tuple[Array, int, bool]:
     urge[np.where(gradient > 0, theta == near.upper, theta == near.lower) & (slope == 0)] = -np.inf
     n_free, n_pulled = int(np.count_nonzero(chosen)), int(np.count_nonzero(slope))
     # The set doubles, from a size that is little beside a pass over X and leaves rows to spare.
-    first = min(max(MANY, term.shape[1] // 256), 1 + term.n_rows // 3)
+    first = min(max(MANY, term.shape[1] // 256, term.idle_columns), 1 + term.n_rows // 3)
     room = min(max(first, n_free), n_pulled + 10 + n_free // 8)
     best = np.argpartition(urge, -room)[-room:] if room < len(urge) else np.arange(len(urge))
     chosen[index[best[urge[best] > -np.inf]] % term.shape[1]] = True

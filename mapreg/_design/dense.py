@@ -31,16 +31,18 @@ class DenseDesign(Design):
         super().__init__(X, shift, intercept)
         self.spread, self.chosen = spread, chosen
         self._gathered: tuple[Array, Array] | None = None
-        native = X.dtype == float and chosen is None and (X.flags.forc or X.strides[1] == 8)
+        native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
         offset, few = abs(shift), len(shift) // 10
         self.off = self.far = (offset > NEAR * spread).nonzero()[0]
         if len(self.off):
             self.far = (offset > FAR * spread).nonzero()[0]
         self.direct = bool(native and len(self.far) <= few)
-        self.near = bool(native and len(self.off) <= few)
+        self.near = bool(native and chosen is None and len(self.off) <= few)
         entries = self.n_rows * self.n_columns
-        self.pass_seconds = entries * cost.DENSE_ENTRY * (1 if self.direct else 3) + 3 * cost.CALL
+        # BLAS passes over all of X sooner than a share of its columns can be gathered.
+        passed = X.size if self.direct else entries * (3 if chosen is None else 6)
+        self.pass_seconds = passed * cost.DENSE_ENTRY + 3 * cost.CALL
         self.gram_seconds = entries * (
             self.n_columns / 2 * cost.MULTIPLY_ADD + 5 * cost.DENSE_ENTRY
         )
@@ -62,7 +64,12 @@ class DenseDesign(Design):
             # Going by way of the first row makes a constant column exactly zero.
             shift = sample[0] + (sample - sample[0]).sum(axis=0) / count
             sample -= shift
-        return cls(X, shift, intercept, np.sqrt(np.einsum("ij,ij->j", sample, sample) / count))
+        spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
+        # A standardised dummy that the sample missed looks like a constant, far from zero.
+        unseen = (spread == 0) & (shift != 0)
+        if X.dtype == float and count < n_rows and np.count_nonzero(unseen) > n_columns // 20:
+            spread[unseen] = _spread_about(X, shift, weights)[unseen]
+        return cls(X, shift, intercept, spread)
 
     def centred(self, weights: Array | None) -> Self:
         if not self.intercept:
@@ -93,7 +100,19 @@ class DenseDesign(Design):
 
     @cached_property
     def _far_columns(self) -> Array:
-        return np.asarray(self.X[:, self.far] - self.shift[self.far])
+        places = self.far if self.chosen is None else self.chosen[self.far]
+        return np.asarray(self.X[:, places] - self.shift[self.far])
+
+    def _widened(self, coefficients: Array) -> Array:
+        """The coefficients with a zero for each column of X that is not chosen."""
+        if self.chosen is None:
+            return coefficients
+        wide = np.zeros((len(coefficients), self.X.shape[1]))
+        wide[:, self.chosen] = coefficients
+        return wide
+
+    def _narrowed(self, products: Array) -> Array:
+        return products if self.chosen is None else products[:, self.chosen]
 
     def _times(self, coefficients: Array) -> Array:
         if not self.direct:
@@ -103,7 +122,7 @@ class DenseDesign(Design):
             return score
         lazy = coefficients.copy()
         lazy[:, self.far] = 0
-        score = np.asarray(lazy @ self.X.T)
+        score = np.asarray(self._widened(lazy) @ self.X.T)
         score -= (lazy @ self.shift)[:, None]
         if len(self.far):
             score += coefficients[:, self.far] @ self._far_columns.T
@@ -112,19 +131,20 @@ class DenseDesign(Design):
     def _transpose_times(self, values: Array, sums: Array) -> Array:
         if not self.direct:
             return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
-        products: Array = values @ self.X - sums * self.shift
+        products: Array = self._narrowed(values @ self.X) - sums * self.shift
         if len(self.far):
             products[:, self.far] = values @ self._far_columns
         return products
 
     def gram_times(self, weights: Array | None, theta: Array) -> Array:
         """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
-        length = SHARED_ENTRIES // self.n_columns
+        length = SHARED_ENTRIES // max(self.X.shape[1], 1)
         by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
         if not (by_row and 16 <= length < self.n_rows / 6):
             return super().gram_times(weights, theta)
         slopes = theta[:, self.intercept :]
         level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
+        slopes = self._widened(slopes)
         products, sums = np.zeros_like(slopes), np.zeros((len(theta), 1))
         for start in range(0, self.n_rows, length):
             block = self.X[start : start + length]
@@ -133,7 +153,8 @@ class DenseDesign(Design):
                 score *= weights[start : start + length]
             products += score @ block
             sums += score.sum(axis=1, keepdims=True)
-        return np.concatenate([sums[:, : self.intercept], products - sums * self.shift], axis=1)
+        products = self._narrowed(products) - sums * self.shift
+        return np.concatenate([sums[:, : self.intercept], products], axis=1)
 
     def _squares(self, weights: Array) -> Array:
         parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
@@ -183,3 +204,13 @@ class DenseDesign(Design):
     def with_rows(self, rows: Array) -> Self:
         copy = self.X[rows] if self.chosen is None else self.X[np.ix_(rows, self.chosen)]
         return type(self)(copy, self.shift, self.intercept, self.spread)
+
+
+def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
+    """Each column's spread about `shift`, or zero where the shift is too large to tell it."""
+    if weights is None:
+        weights, squares = np.ones(len(X)), np.einsum("ij,ij->j", X, X)
+    else:
+        squares = np.einsum("i,ij,ij->j", weights, X, X)
+    variance = (squares - 2 * shift * (weights @ X)) / weights.sum() + shift**2
+    return np.sqrt(np.where((variance > (shift / FAR) ** 2) & (variance < np.inf), variance, 0))

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from mapreg._ascent import Settings, Status, maximise
-from mapreg._ascent.homotopy import segments, summit
+from mapreg._ascent.homotopy import is_straight, segments, summit
 from mapreg._inference.linear_data import SMALL
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsTerm
@@ -15,6 +15,7 @@ from mapreg._typing import Array
 
 CANDIDATES = 250  # pinned columns that are watched at a time, if there are too many for a matrix
 PATIENCE = 5  # stretches that fail their check, after which every mode is climbed to
+FEW_ROWS = 600  # beyond, a path has so many turns that it seldom beats the ascent
 
 
 def lasso_path(
@@ -43,6 +44,22 @@ def lasso_path(
             objective = LogPosterior(term, prior.times(stretches.strength))
             settings.report(len(found), objective.value(term.at(stretches.theta)))
     return np.array(found), statuses
+
+
+def saturated_start(term: Term, prior: LogPrior, settings: Settings) -> Array | None:
+    """The end of the path, if the prior is so weak that nearly a column for each row will be free.
+
+    There every column that enters pushes another out, and a cold ascent would do so many times.
+    """
+    few_rows = term.narrows and term.n_rows <= min(FEW_ROWS, term.shape[1])
+    if not (few_rows and is_straight(prior)):
+        return None
+    top = _Stretches(term, prior).strength
+    if not top > term.n_rows / 2:  # about where the two ways were measured to cost the same
+        return None
+    depth = min(top, 1e4)  # by then the free columns have all been found
+    strengths = np.geomspace(top, top / depth, 2 + int(2 * np.log(depth)))[1:]
+    return np.asarray(lasso_path(term, prior, strengths, replace(settings, report=None))[0][-1])
 
 
 class _Stretches:

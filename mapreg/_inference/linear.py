@@ -11,6 +11,7 @@ from mapreg._ascent import Result, Settings, maximise
 from mapreg._ascent.homotopy import is_straight
 from mapreg._inference.evidence import Learned, Noise, Unknowns, learn_scales, needs_evidence
 from mapreg._inference.freedom import degrees_of_freedom
+from mapreg._inference.lasso_path import saturated_start
 from mapreg._inference.linear_data import SMALL, LinearData
 from mapreg._inference.mode import Mode
 from mapreg._inference.noise import INTERPOLATING, LEAST, consistent_variance, variance_on_path
@@ -81,6 +82,8 @@ class TargetFit:
         term = self.term
         prior = beliefs.log_prior(term.origin.intercept).times(variance)
         start = None if self.raw is None or not prior.concave else term.origin.from_raw(self.raw)
+        if start is None and self.natural:
+            start = saturated_start(term, prior, self.settings)
         self.objective = LogPosterior(term, prior)
         self.result = maximise(self.objective, start, self.settings)
         if not self.result.precise and self.settings.learning_rate is None:

@@ -26,6 +26,14 @@ class Likelihood(ABC):
     def evaluate(self, y: Array, score: Array) -> tuple[Array, Array]:
         """Each row's log-density and its gradient, together because they share the work."""
 
+    def total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
+        """The weighted sum of the rows' log-densities, and its gradient."""
+        values, slopes = self.evaluate(y, score)
+        if weights is not None:
+            values *= weights
+            slopes *= weights
+        return float(values.sum()), slopes
+
     @abstractmethod
     def curvature(self, score: Array) -> RowCurvature: ...
 

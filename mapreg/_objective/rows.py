@@ -1,6 +1,7 @@
 """The log-likelihood of rows that are in memory."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -29,13 +30,22 @@ class RowsPoint(Point):
         self.score, self.drift = score, drift  # drift: since the curvature was last computed
         self.residual, value = np.empty_like(score), 0.0
         for rows in term.chunks:
-            values, slopes = term.likelihood.evaluate(term.y[rows], score[:, rows])
-            if term.weights is not None:
-                values *= term.weights[rows]
-                slopes *= term.weights[rows]
-            value += float(values.sum())
-            self.residual[:, rows] = slopes
+            weights = None if term.weights is None else term.weights[rows]
+            part, slopes = term.likelihood.total(term.y[rows], score[:, rows], weights)
+            self.residual[:, rows], value = slopes, value + part
         self.theta, self.value, self.design = theta, value, term.design
+
+    def seen_from(self, term: "RowsTerm", theta: Array, gradient: Array | None) -> "RowsPoint":
+        """The same scores as a point of a term with other columns, where they have this `theta`."""
+        if gradient is None and "gradient" in vars(self):  # the residuals are gone
+            point = RowsPoint(term, theta, self.score)
+            point.overshot = self.overshot
+            return point
+        point = copy(self)
+        point.theta, point.design, point.drift = theta, term.design, np.inf
+        if gradient is not None:
+            point.gradient = gradient
+        return point
 
     @cached_property
     def gradient(self) -> Array:
@@ -64,6 +74,8 @@ class RowsTerm(Term):
         self.origin = Origin(design.intercept, design.shift, level)
         self.quadratic = likelihood.quadratic
         self.narrows = design.n_columns > MANY
+        per_column = max(design.X.size / max(design.X.shape[1], 1), 32)  # stored entries
+        self.idle_columns = int(design.n_rows / per_column)
         self.unanchored, self.n_rows = unanchored, design.n_rows
         self.held: Array | None = None  # the part of the score that is not this design's
         length = max(min(CHUNK // likelihood.n_scores, len(y) // 8), 2048)
@@ -174,16 +186,12 @@ class RowsTerm(Term):
         theta = runs[:, columns].ravel()
         if np.count_nonzero(runs) > np.count_nonzero(theta):
             term.held = point.score - term._score(theta)
-        narrow = RowsPoint(term, theta, point.score)
-        narrow.gradient = point.gradient.reshape(self.shape)[:, columns].ravel()
-        narrow.overshot = point.overshot
-        return term, narrow
+        gradient = point.gradient.reshape(self.shape)[:, columns].ravel()
+        return term, point.seen_from(term, theta, gradient)
 
     def widened(self, narrow: Point, theta: Array) -> Point:
         assert isinstance(narrow, RowsPoint)
-        point = RowsPoint(self, theta, narrow.score)
-        point.overshot = narrow.overshot
-        return point
+        return narrow.seen_from(self, theta, None)
 
     def sample(self) -> Term | None:
         side = self.shape[0] * self.shape[1]

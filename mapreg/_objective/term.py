@@ -84,6 +84,7 @@ class Term(ABC):
     well_conditioned = False  # if a sample shows that, a coarser curvature serves as well
     n_rows: int  # of a term that narrows
     narrows = False  # whether `narrowed` saves work
+    idle_columns = 0  # how many a narrowed term can hold before they cost as much as its rows do
 
     def start(self) -> Array:
         """The best fit that ignores X."""
