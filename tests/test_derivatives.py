@@ -98,3 +98,13 @@ def test_priors(prior):
     assert_allclose(log_prior.gradient(theta) - kinks, gradient, atol=1e-8)
     assert_allclose(np.diag(log_prior.curvature(theta)), hessian, atol=1e-8)
     assert gradient[0] == 0  # the intercept's prior is flat
+
+
+@pytest.mark.parametrize("n_rows", [7, 513, 5001])
+@pytest.mark.parametrize("margin", [0, 60])
+def test_the_bernoulli_total_keeps_its_digits(n_rows, margin):
+    rng = np.random.default_rng(0)
+    y = rng.integers(0, 2, n_rows)
+    margins = margin + rng.standard_normal(n_rows)
+    total, _ = Bernoulli().total(y, ((2 * y - 1) * margins)[None], None)
+    assert_allclose(total, special.log_expit(margins).sum(), rtol=1e-13)

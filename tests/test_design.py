@@ -62,6 +62,26 @@ def test_products_by_runs_of_rows():
     assert_allclose(design.gram_times(weights, theta), expected, atol=1e-7)
 
 
+@pytest.mark.parametrize("layout", ["rows", "columns", "strided", "csr", "csc"])
+@pytest.mark.parametrize("n_chosen", [5, 300, 590])
+def test_products_of_chosen_columns(layout, n_chosen):
+    rng = np.random.default_rng(0)
+    X, weights = rng.standard_normal((4000, 600)), rng.random(4000)
+    chosen = np.sort(rng.choice(600, n_chosen, replace=False))
+    X[:, chosen[-2]] += 1e4
+    design = design_of(LAYOUTS[layout](X), weights, True).with_columns(np.r_[0, chosen + 1])
+    full = np.column_stack([np.ones(4000), X[:, chosen] - design.shift])
+    theta = rng.standard_normal((1, n_chosen + 1))
+    assert_allclose(design.times(theta), theta @ full.T, atol=1e-9)
+    assert_allclose(design.transpose_times(weights[None])[0], weights @ full, atol=1e-6)
+    assert_allclose(design.gram_times(weights, theta), theta @ full.T * weights @ full, atol=1e-5)
+
+
+def test_standardised_rare_dummies_are_not_taken_for_offsets():
+    X = np.eye(20_000, 50)
+    assert design_of((X - X.mean(axis=0)) / X.std(axis=0), None, True).direct
+
+
 @pytest.mark.parametrize("prior", ["gaussian", "laplace"])
 def test_a_tall_linear_fit_makes_one_pass(prior, monkeypatch):
     rng = np.random.default_rng(0)

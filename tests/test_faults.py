@@ -237,6 +237,18 @@ def test_many_columns_in_raw_units(shape, density, n_classes, prior):
     assert Problem(X, y, weights, *penalty, n_classes > 0).violation(model) < 1e-4
 
 
+@each_layout
+@pytest.mark.parametrize("alpha", [1e-3, 1e-6])
+def test_a_wide_lasso_that_all_but_interpolates(layout, alpha):
+    X, y = draw(3, 60, 900)
+    model = MAPLinearRegression("laplace", alpha=alpha).fit(layout(X), y)
+    assert np.count_nonzero(model.coef_) < 60
+    slopes = X.T @ (y - model.predict(X)) / (60 * alpha)
+    free = model.coef_ != 0
+    assert_allclose(slopes[free], np.sign(model.coef_[free]), atol=1e-5)
+    assert abs(slopes[~free]).max() <= 1
+
+
 def one_hot(levels):
     return sparse.csr_array((np.ones(len(levels)), (np.arange(len(levels)), levels)))
 
