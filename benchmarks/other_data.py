@@ -36,9 +36,6 @@ TABLES = {
     "InstEval": ("lme4", "y", ["s", "d", "studage", "lectage", "dept"]),
     "cells": ("modeldata", "class", None),
     "pd_speech": ("modeldata", "class", None),
-    "lending_club": ("modeldata", "Class", None),
-    "grants_other": ("modeldata", "class", None),
-    "Fertility": ("AER", "morekids", None),
 }
 
 
