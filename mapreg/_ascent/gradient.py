@@ -13,7 +13,7 @@ from mapreg._objective.term import Point
 from mapreg._typing import Array
 
 
-class _Judge:
+class Judge:
     """Asks what a natural step would gain, rarely, and only once the steps gain little."""
 
     def __init__(self, objective: LogPosterior, tol: float) -> None:
@@ -36,7 +36,7 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
     term, prior = objective
     units = inverse_root(term.curvature(point).diagonal + prior.curvature(point.theta)) ** 2
     units[units == 0] = 1e30  # such a coefficient has no gradient: any step takes it to its kink
-    judge, value = _Judge(objective, tol), objective.value(point)
+    judge, value = Judge(objective, tol), objective.value(point)
     ahead, length, age = point, 1.0, 0
     for iteration in count():
         gradient = objective.gradient(ahead)
@@ -74,7 +74,7 @@ def textbook_steps(
     origin, rate_given = term.origin, rate
     rate /= prior.strength  # the objective is the log-posterior times this
     raw = np.zeros_like(prior.mean) if start is None else origin.to_raw(start).ravel()
-    point, judge = term.at(origin.from_raw(raw)), _Judge(objective, tol)
+    point, judge = term.at(origin.from_raw(raw)), Judge(objective, tol)
     value = objective.value(point)
     first = objective.value(term.at(origin.from_raw(prior.clip(raw))))
     for iteration in count():

@@ -11,7 +11,7 @@ from itertools import count, islice
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mapreg._ascent.gradient import _Judge
+from mapreg._ascent.gradient import Judge
 from mapreg._ascent.loop import Result, Settings, Status, Step, ascend
 from mapreg._ascent.natural import natural_steps, promised
 from mapreg._linalg import cost
@@ -72,7 +72,7 @@ def _epochs(
 ) -> Iterator[Step]:
     """An epoch that loses ground is undone and cuts the step; one that gains restores a little."""
     term, prior = objective
-    judge, value, share = _Judge(objective, tol), objective.value(point), 1.0
+    judge, value, share = Judge(objective, tol), objective.value(point), 1.0
     for epoch in count():
         # Curvature that varies does so mostly in the first epochs.
         if epoch == 0 or (epoch.bit_count() == 1 and not objective.quadratic):

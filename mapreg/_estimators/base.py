@@ -109,6 +109,24 @@ class LinearModel(Saved, BaseEstimator):
         return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 
+class PriorArgument:
+    """For an estimator whose prior is its argument `prior`."""
+
+    prior: Any
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+        priors = self.prior.values() if isinstance(self.prior, dict) else [self.prior]
+        names = [each if isinstance(each, str) else type(each).__name__.lower() for each in priors]
+        if "laplace" in names or any(getattr(each, "kink", 0) for each in priors):
+            return "l1"
+        return None if names == ["flat"] else "l2"
+
+    def _prior(self) -> Any:
+        return self.prior
+
+
 def by_blocks(X: Any, settings: Settings) -> bool:
     """Whether a fit sees only summaries of X's blocks."""
     if settings.solver != "sgd":
@@ -127,12 +145,3 @@ def converged(statuses: list[Status]) -> bool:
         if status in statuses:
             warn(WARNINGS[status], ConvergenceWarning)
     return all(status is Status.CONVERGED for status in statuses)
-
-
-def penalty_of(prior: Any) -> str | None:
-    """The name that scikit-learn has for a prior's penalty."""
-    priors = prior.values() if isinstance(prior, dict) else [prior]
-    names = [each if isinstance(each, str) else type(each).__name__.lower() for each in priors]
-    if "laplace" in names or any(getattr(each, "kink", 0) for each in priors):
-        return "l1"
-    return None if names == ["flat"] else "l2"

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from mapreg._ascent.loop import TOL
-from mapreg._estimators.base import penalty_of
+from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.parameters import number, scale_or_evidence
 from mapreg._estimators.regressor import alphas_for
 from mapreg._estimators.streaming import LinearStream
@@ -76,7 +76,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         return [Strength(None, 0.0, None)] * n_targets
 
 
-class MAPLinearRegression(LinearUncertainty, LinearStream):
+class MAPLinearRegression(PriorArgument, LinearUncertainty, LinearStream):
     """Linear regression with a prior on the coefficients: ridge, lasso and beyond.
 
     Parameters
@@ -207,14 +207,6 @@ class MAPLinearRegression(LinearUncertainty, LinearStream):
         self.store_posterior = store_posterior
         self.random_state = random_state
         self.verbose = verbose
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_of(self.prior)
-
-    def _prior(self) -> Any:
-        return self.prior
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         noise = None if self.noise_scale is None else number(self.noise_scale, "noise_scale")

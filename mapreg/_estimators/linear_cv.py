@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._ascent.loop import TOL
-from mapreg._estimators.base import penalty_of
+from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.inputs import features, finite_features, real_targets
 from mapreg._estimators.linear import MAPLinearRegression
 from mapreg._estimators.parameters import number
@@ -73,7 +73,7 @@ class LinearSelection(Selection, Regressor):
         self._fit_data(problem.data, problem.stated, strengths, self._settings(), starts, y_ndim)
 
 
-class MAPLinearRegressionCV(LinearUncertainty, PathSelection, LinearSelection):
+class MAPLinearRegressionCV(PriorArgument, LinearUncertainty, PathSelection, LinearSelection):
     """`MAPLinearRegression` with `alpha` chosen by cross-validation along a path.
 
     Parameters
@@ -165,14 +165,6 @@ class MAPLinearRegressionCV(LinearUncertainty, PathSelection, LinearSelection):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_of(self.prior)
-
-    def _prior(self) -> Any:
-        return self.prior
 
     def _select(self, problem: LinearProblem, given: Given) -> None:
         self.alphas_ = -np.sort(-self._grid(problem, self.alphas, "alphas", zero=True))

@@ -3,13 +3,13 @@
 from typing import Any, Literal
 
 from mapreg._ascent.loop import TOL
-from mapreg._estimators.base import penalty_of
+from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.parameters import scale_or_evidence
 from mapreg._estimators.streaming import LogisticStream
 from mapreg._estimators.uncertainty import LogisticUncertainty
 
 
-class MAPLogisticRegression(LogisticUncertainty, LogisticStream):
+class MAPLogisticRegression(PriorArgument, LogisticUncertainty, LogisticStream):
     """Logistic regression with a prior on the coefficients; multinomial for several classes.
 
     Parameters
@@ -84,14 +84,6 @@ log_evidence_, n_features_in_, feature_names_in_
         self.store_posterior = store_posterior
         self.random_state = random_state
         self.verbose = verbose
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_of(self.prior)
-
-    def _prior(self) -> Any:
-        return self.prior
 
     def _prior_scale(self) -> float | str:
         return scale_or_evidence(self.prior_scale)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._ascent.loop import TOL
-from mapreg._estimators.base import penalty_of
+from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.inputs import class_labels, features, finite_features
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._estimators.selection import PathSelection
@@ -16,7 +16,7 @@ from mapreg._inference.logistic import fit_logistic
 from mapreg._inference.paths import LogisticProblem
 
 
-class MAPLogisticRegressionCV(LogisticUncertainty, PathSelection):
+class MAPLogisticRegressionCV(PriorArgument, LogisticUncertainty, PathSelection):
     """`MAPLogisticRegression` with `prior_scale` chosen by cross-validation along a path.
 
     Parameters
@@ -85,14 +85,6 @@ class MAPLogisticRegressionCV(LogisticUncertainty, PathSelection):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_of(self.prior)
-
-    def _prior(self) -> Any:
-        return self.prior
 
     def _plain(self) -> Any:
         model = MAPLogisticRegression(self.prior)
