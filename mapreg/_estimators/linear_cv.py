@@ -14,7 +14,7 @@ from mapreg._estimators.regressor import Regressor
 from mapreg._estimators.selection import Given, PathSelection, Selection, require_two_rows
 from mapreg._estimators.uncertainty import LinearUncertainty
 from mapreg._estimators.weights import row_weights
-from mapreg._inference.paths import LinearProblem
+from mapreg._inference.linear_problem import LinearProblem
 from mapreg._typing import Array
 
 

@@ -13,7 +13,7 @@ from mapreg._estimators.selection import PathSelection
 from mapreg._estimators.uncertainty import LogisticUncertainty
 from mapreg._estimators.weights import class_weighted, require_every_class, row_weights
 from mapreg._inference.logistic import fit_logistic
-from mapreg._inference.paths import LogisticProblem
+from mapreg._inference.logistic_problem import LogisticProblem
 
 
 class MAPLogisticRegressionCV(PriorArgument, LogisticUncertainty, PathSelection):

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mapreg._design import Design
-from mapreg._inference.paths import LinearProblem, Path, Problem
+from mapreg._inference.linear_problem import LinearProblem
+from mapreg._inference.paths import Path, Problem
 from mapreg._inference.spectrum import MAX_SIDE, Spectrum, spectrum_side
 from mapreg._linalg import cost
 from mapreg._linalg.factors import inverse_root

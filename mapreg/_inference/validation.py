@@ -7,7 +7,8 @@ import numpy as np
 
 from mapreg._ascent import Status
 from mapreg._inference import leave_one_out
-from mapreg._inference.paths import LinearProblem, Path, Problem
+from mapreg._inference.linear_problem import LinearProblem
+from mapreg._inference.paths import Path, Problem
 from mapreg._typing import Array
 
 Split = tuple[Array, Array]

@@ -14,7 +14,7 @@ from mapreg._inference import leave_one_out
 from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.linear import LinearMode
 from mapreg._inference.linear_data import LinearData
-from mapreg._inference.paths import LinearProblem
+from mapreg._inference.linear_problem import LinearProblem
 from mapreg._inference.spectrum import MAX_SIDE
 from mapreg._inference.validation import judged
 from mapreg._priors.families import GaussianLaplace

@@ -15,7 +15,7 @@ from mapreg._estimators.weights import row_weights
 from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData
-from mapreg._inference.paths import LinearProblem
+from mapreg._inference.linear_problem import LinearProblem
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg.linear_model._base import BOOLEAN, DropInRegressor, compressed, is_single, share
