@@ -76,6 +76,10 @@ class LinearProblem(Problem):
     def is_ridge(self) -> bool:
         return self.unit is not None and self.unit.smooth
 
+    @property
+    def _is_small_ridge(self) -> bool:
+        return self.is_ridge and spectrum_side(self.data) <= 2 * SMALL
+
     @cached_property
     def spectrum(self) -> Spectrum:
         assert self.unit is not None
@@ -91,7 +95,7 @@ class LinearProblem(Problem):
             variance = TargetFit(self.data, target, self.settings, None).total_variance
             spans.append(self._span(self._prior(variance), term, depth, 1e-7))
         least = np.min(spans)
-        if self.is_ridge and spectrum_side(self.data) <= 2 * SMALL:
+        if self._is_small_ridge:
             values = self.spectrum.values  # columns that are alike leave some far below the rest
             least = min(
                 least, values.min(where=values > 1e-14 * np.max(spans), initial=np.inf) / 100
@@ -99,8 +103,7 @@ class LinearProblem(Problem):
         return np.geomspace(np.max(spans), least, count)
 
     def path(self, grid: Array, guide: Path | None = None) -> Path:
-        unit = self.unit
-        if unit is not None and unit.smooth and spectrum_side(self.data) <= 2 * SMALL:
+        if self._is_small_ridge:
             return self.ridge_path(grid)
         paths = [self._target_path(target, grid) for target in range(len(self.terms))]
         raws, ridges, statuses = zip(*paths, strict=True)
