@@ -15,7 +15,7 @@ from mapreg._saving import claim as _claim
 if _TYPE_CHECKING:
     from mapreg._estimators.linear_cv import MAPLinearRegressionCV
     from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
-    from mapreg._estimators.peer_grading import PeerGrading
+    from mapreg._peer_grading.estimator import PeerGrading
 
 __version__ = "0.1.0"
 
@@ -35,9 +35,9 @@ __all__ = [
 _claim(globals())
 
 _ON_DEMAND = {
-    "MAPLinearRegressionCV": "linear_cv",
-    "MAPLogisticRegressionCV": "logistic_cv",
-    "PeerGrading": "peer_grading",
+    "MAPLinearRegressionCV": "_estimators.linear_cv",
+    "MAPLogisticRegressionCV": "_estimators.logistic_cv",
+    "PeerGrading": "_peer_grading.estimator",
 }
 
 
@@ -47,7 +47,7 @@ def __getattr__(name: str) -> _Any:
         return _import_module(f"mapreg.{name}")
     if name not in _ON_DEMAND:
         raise AttributeError(f"module 'mapreg' has no attribute {name!r}")
-    globals()[name] = getattr(_import_module(f"mapreg._estimators.{_ON_DEMAND[name]}"), name)
+    globals()[name] = getattr(_import_module(f"mapreg.{_ON_DEMAND[name]}"), name)
     _claim(globals())
     return globals()[name]
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
-from mapreg._design import design_of
 from mapreg._likelihoods import Bernoulli, Categorical, Normal
+from mapreg._matrix import design_matrix
 from mapreg._objective.moments import Moments
-from mapreg._objective.rows import RowsTerm
+from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
@@ -45,14 +45,18 @@ def check_term(term):
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_rows(likelihood, layout, weights, intercept):
-    check_term(RowsTerm(design_of(layout(X), weights, intercept), *TARGETS[likelihood], weights))
+    check_term(
+        RowsLogLikelihood(
+            design_matrix(layout(X), weights, intercept), *TARGETS[likelihood], weights
+        )
+    )
 
 
 @pytest.mark.parametrize("rooted", [False, True])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_moments(rooted, intercept):
     y = TARGETS["normal"][1]
-    (term,) = Moments.of(design_of(X, WEIGHTS, intercept), y[:, None], WEIGHTS, rooted).terms()
+    (term,) = Moments.of(design_matrix(X, WEIGHTS, intercept), y[:, None], WEIGHTS, rooted).terms()
     check_term(term)
     raw = np.linspace(-1, 1, 4 + intercept)
     residual = y - X @ raw[-4:] - raw[0] * intercept
@@ -92,7 +96,7 @@ def test_prior_densities(prior, density):
 def test_priors(prior):
     log_prior = Beliefs.of(prior, None, 3).at_scale(2.0).log_prior(intercept=True)
     theta = np.array([5.0, 0.2, 1.3, 2.1])  # near the mean, where even heavy tails are concave
-    kinks = log_prior.kink * np.sign(theta - log_prior.mean)
+    kinks = log_prior.l1 * np.sign(theta - log_prior.mean)
     hessian = -differences(log_prior.gradient, theta)
     gradient = differences(log_prior.value, theta)
     assert_allclose(log_prior.gradient(theta) - kinks, gradient, atol=1e-8)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
-from mapreg._design import DenseDesign, design_of
+from mapreg._matrix import DenseMatrix, design_matrix
 
 
 def with_repeats(X):
@@ -36,7 +36,7 @@ def test_products_keep_their_digits(layout, n_offset, weighted):
     X = rng.standard_normal((3000, 60)) * (rng.random((3000, 60)) < 0.03)
     X[:, 1 : 2 * n_offset : 2] = 1e9 + rng.standard_normal((3000, n_offset))
     weights, extra = rng.random(3000) if weighted else None, rng.standard_normal((3000, 2))
-    design = design_of(LAYOUTS[layout](X), weights, True)
+    design = design_matrix(LAYOUTS[layout](X), weights, True)
     full = np.column_stack([np.ones(3000), X - design.shift])
     each = np.ones(3000) if weights is None else weights
     theta, bordered = rng.standard_normal((2, 61)), np.column_stack([full, extra])
@@ -57,7 +57,7 @@ def test_products_by_runs_of_rows():
     rng = np.random.default_rng(0)
     X, theta = 3 + rng.random((400, 20_000)), rng.standard_normal((1, 20_001))
     weights = rng.random(400)
-    design = design_of(X, weights, True)
+    design = design_matrix(X, weights, True)
     expected = design.transpose_times(weights * design.times(theta))
     assert_allclose(design.gram_times(weights, theta), expected, atol=1e-7)
 
@@ -69,7 +69,7 @@ def test_products_of_chosen_columns(layout, n_chosen):
     X, weights = rng.standard_normal((4000, 600)), rng.random(4000)
     chosen = np.sort(rng.choice(600, n_chosen, replace=False))
     X[:, chosen[-2]] += 1e4
-    design = design_of(LAYOUTS[layout](X), weights, True).with_columns(np.r_[0, chosen + 1])
+    design = design_matrix(LAYOUTS[layout](X), weights, True).with_columns(np.r_[0, chosen + 1])
     full = np.column_stack([np.ones(4000), X[:, chosen] - design.shift])
     theta = rng.standard_normal((1, n_chosen + 1))
     assert_allclose(design.times(theta), theta @ full.T, atol=1e-9)
@@ -79,7 +79,7 @@ def test_products_of_chosen_columns(layout, n_chosen):
 
 def test_standardised_rare_dummies_are_not_taken_for_offsets():
     X = np.eye(20_000, 50)
-    assert design_of((X - X.mean(axis=0)) / X.std(axis=0), None, True).direct
+    assert design_matrix((X - X.mean(axis=0)) / X.std(axis=0), None, True).direct
 
 
 @pytest.mark.parametrize("prior", ["gaussian", "laplace"])
@@ -87,9 +87,9 @@ def test_a_tall_linear_fit_makes_one_pass(prior, monkeypatch):
     rng = np.random.default_rng(0)
     X, passes = rng.standard_normal((5000, 40)), []
     for name in "gram", "root", "times", "transpose_times", "squares":
-        method = getattr(DenseDesign, name)
+        method = getattr(DenseMatrix, name)
         counted = lambda *given, name=name, method=method: passes.append(name) or method(*given)  # noqa: E731
-        monkeypatch.setattr(DenseDesign, name, counted)
+        monkeypatch.setattr(DenseMatrix, name, counted)
     MAPLinearRegression(prior, prior_scale=0.1).fit(X, X[:, 0] + rng.standard_normal(5000))
     assert passes == ["gram"]
 

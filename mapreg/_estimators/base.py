@@ -11,15 +11,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._ascent import Settings, Status
-from mapreg._design import scores
-from mapreg._estimators.alerts import warn
-from mapreg._estimators.blocks import is_large_file
-from mapreg._estimators.frames import is_dask
-from mapreg._estimators.inputs import features, finite_features
 from mapreg._inference.posterior import Posterior
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.arrays import features, finite_features
+from mapreg._inputs.blocks import is_large_file
+from mapreg._inputs.frames import is_dask
+from mapreg._matrix import scores
 from mapreg._priors.beliefs import Beliefs
 from mapreg._saving import Saved
+from mapreg._solvers import Settings, Status
 from mapreg._typing import Array
 
 WARNINGS = {

@@ -9,32 +9,32 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from mapreg._ascent import Settings
 from mapreg._estimators.base import LinearModel, by_blocks, converged
-from mapreg._estimators.blocks import (
-    MAX_FILE_COEFFICIENTS,
-    CheckedBlocks,
-    lazy_on_dask,
-    require_few,
-)
 from mapreg._estimators.earlier import matched
-from mapreg._estimators.frames import in_memory
-from mapreg._estimators.inputs import class_labels, features, finite_features
-from mapreg._estimators.parameters import ascent_settings
-from mapreg._estimators.weights import (
-    class_factors,
-    class_weighted,
-    require_every_class,
-    row_weights,
-)
 from mapreg._inference.informed import fit_logistic_after
 from mapreg._inference.logistic import fit_logistic, logistic_term
 from mapreg._inference.mode import Mode
 from mapreg._inference.posterior import Posterior
 from mapreg._inference.streams import Survey, blocks_term
+from mapreg._inputs.arrays import class_labels, features, finite_features
+from mapreg._inputs.blocks import (
+    MAX_FILE_COEFFICIENTS,
+    CheckedBlocks,
+    lazy_on_dask,
+    require_few,
+)
+from mapreg._inputs.frames import in_memory
+from mapreg._inputs.parameters import ascent_settings
+from mapreg._inputs.weights import (
+    class_factors,
+    class_weighted,
+    require_every_class,
+    row_weights,
+)
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.spread import Spread
-from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Settings
 from mapreg._typing import Array
 
 
@@ -121,7 +121,7 @@ class Classifier(ClassifierMixin, LinearModel):
         return blocks, replace(survey, mass=survey.mass * factors, spread=spread)
 
     def _fit_term(
-        self, term: Term, beliefs: Beliefs, settings: Settings, start: Array | None
+        self, term: LogLikelihood, beliefs: Beliefs, settings: Settings, start: Array | None
     ) -> Mode:
         prior, scale = self._prior(), self._prior_scale()
         with np.errstate(invalid="ignore", over="ignore"):
@@ -135,7 +135,7 @@ class Classifier(ClassifierMixin, LinearModel):
             self.prior_, self.prior_scale_ = prior, np.nan
         return mode
 
-    def _remember(self, term: Term, mode: Mode, spread: Spread | None) -> None:
+    def _remember(self, term: LogLikelihood, mode: Mode, spread: Spread | None) -> None:
         """Keep what a later update needs, if this model offers any."""
 
     def _publish_coefficients(self, mode: Mode) -> None:

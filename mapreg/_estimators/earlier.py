@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._estimators.alerts import warn
-from mapreg._estimators.frames import listing
 from mapreg._inference.informed import log_densities
 from mapreg._inference.posterior import Posterior
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.frames import listing
 from mapreg._objective.expansion import Expansion
 from mapreg._typing import Array
 

@@ -4,13 +4,13 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.parameters import number, scale_or_evidence
 from mapreg._estimators.regressor import alphas_for
 from mapreg._estimators.streaming import LinearStream
 from mapreg._estimators.uncertainty import LinearUncertainty
 from mapreg._inference.linear import Strength
+from mapreg._inputs.parameters import number, scale_or_evidence
+from mapreg._solvers.driver import TOL
 
 
 class MLELinearRegression(LinearUncertainty, LinearStream):

@@ -5,16 +5,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.inputs import features, finite_features, real_targets
 from mapreg._estimators.linear import MAPLinearRegression
-from mapreg._estimators.parameters import number
 from mapreg._estimators.regressor import Regressor
 from mapreg._estimators.selection import Given, PathSelection, Selection, require_two_rows
 from mapreg._estimators.uncertainty import LinearUncertainty
-from mapreg._estimators.weights import row_weights
 from mapreg._inference.linear_problem import LinearProblem
+from mapreg._inputs.arrays import features, finite_features, real_targets
+from mapreg._inputs.parameters import number
+from mapreg._inputs.weights import row_weights
+from mapreg._solvers.driver import TOL
 from mapreg._typing import Array
 
 

@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.parameters import scale_or_evidence
 from mapreg._estimators.streaming import LogisticStream
 from mapreg._estimators.uncertainty import LogisticUncertainty
+from mapreg._inputs.parameters import scale_or_evidence
+from mapreg._solvers.driver import TOL
 
 
 class MAPLogisticRegression(PriorArgument, LogisticUncertainty, LogisticStream):

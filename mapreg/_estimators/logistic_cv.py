@@ -5,15 +5,15 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._ascent.loop import TOL
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.inputs import class_labels, features, finite_features
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._estimators.selection import PathSelection
 from mapreg._estimators.uncertainty import LogisticUncertainty
-from mapreg._estimators.weights import class_weighted, require_every_class, row_weights
 from mapreg._inference.logistic import fit_logistic
 from mapreg._inference.logistic_problem import LogisticProblem
+from mapreg._inputs.arrays import class_labels, features, finite_features
+from mapreg._inputs.weights import class_weighted, require_every_class, row_weights
+from mapreg._solvers.driver import TOL
 
 
 class MAPLogisticRegressionCV(PriorArgument, LogisticUncertainty, PathSelection):

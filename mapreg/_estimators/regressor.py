@@ -7,22 +7,22 @@ from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
 
-from mapreg._ascent import Settings
-from mapreg._estimators.alerts import warn
 from mapreg._estimators.base import LinearModel, by_blocks, converged
-from mapreg._estimators.blocks import CheckedBlocks, lazy_on_dask
 from mapreg._estimators.earlier import matched
-from mapreg._estimators.frames import in_memory
-from mapreg._estimators.inputs import features, finite_features, real_targets
-from mapreg._estimators.parameters import ascent_settings, number
-from mapreg._estimators.weights import row_weights
 from mapreg._inference.informed import fit_linear_after
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.posterior import Posterior
 from mapreg._inference.streams import moments_of
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.arrays import features, finite_features, real_targets
+from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask
+from mapreg._inputs.frames import in_memory
+from mapreg._inputs.parameters import ascent_settings, number
+from mapreg._inputs.weights import row_weights
 from mapreg._objective.moments import Moments
 from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Settings
 from mapreg._typing import Array
 
 

@@ -13,9 +13,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from mapreg._ascent import Status
 from mapreg._estimators.base import LinearModel, converged
-from mapreg._estimators.parameters import number, option, whole_number
 from mapreg._inference.paths import Path, Problem
 from mapreg._inference.validation import (
     Judge,
@@ -25,6 +23,8 @@ from mapreg._inference.validation import (
     score_fold,
     standard_errors,
 )
+from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._solvers import Status
 from mapreg._typing import Array
 
 

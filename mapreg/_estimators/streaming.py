@@ -8,22 +8,22 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._ascent import Settings
 from mapreg._estimators.base import LinearModel
-from mapreg._estimators.blocks import MAX_COEFFICIENTS, CheckedBlocks, require_few
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.frames import listing
-from mapreg._estimators.inputs import class_labels
-from mapreg._estimators.parameters import fraction
 from mapreg._estimators.regressor import Regressor
-from mapreg._estimators.weights import require_every_class
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.mode import Mode
 from mapreg._inference.posterior import Posterior
 from mapreg._inference.streams import Past, Survey, moments_of
+from mapreg._inputs.arrays import class_labels
+from mapreg._inputs.blocks import MAX_COEFFICIENTS, CheckedBlocks, require_few
+from mapreg._inputs.frames import listing
+from mapreg._inputs.parameters import fraction
+from mapreg._inputs.weights import require_every_class
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
 from mapreg._objective.spread import Spread
-from mapreg._objective.term import Term
+from mapreg._solvers import Settings
 
 CARRIED = "n_features_in_", "feature_names_in_", "classes_"
 
@@ -212,7 +212,7 @@ class LogisticStream(Stream, Classifier):
         mass = np.bincount([places[label] for label in found], survey.mass, len(places))
         return replace(survey, classes=self.classes_, mass=mass)
 
-    def _remember(self, term: Term, mode: Mode, spread: Spread | None) -> None:
+    def _remember(self, term: LogLikelihood, mode: Mode, spread: Spread | None) -> None:
         if self._may_continue(term.shape[0]):
             self._keep(Past(None, {}, spread).with_fit(term, mode))
 

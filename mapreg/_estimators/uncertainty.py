@@ -9,12 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
-from mapreg._estimators.blocks import lazy_on_dask
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.inputs import class_labels, features, finite_features, real_targets
-from mapreg._estimators.parameters import option
 from mapreg._estimators.regressor import Regressor
-from mapreg._estimators.weights import class_weighted, row_weights
 from mapreg._inference.linear import LinearMode
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.logistic import logistic_term
@@ -24,8 +20,12 @@ from mapreg._inference.posterior import Posterior
 from mapreg._inference.prediction import predictive, probability_interval, target_interval
 from mapreg._inference.profile import MAX_COEFFICIENTS
 from mapreg._inference.summary import Summary, as_odds_ratios
+from mapreg._inputs.arrays import class_labels, features, finite_features, real_targets
+from mapreg._inputs.blocks import lazy_on_dask
+from mapreg._inputs.parameters import option
+from mapreg._inputs.weights import class_weighted, row_weights
 from mapreg._linalg import cost
-from mapreg._objective.term import Term
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._typing import Array
 
 AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
@@ -78,7 +78,7 @@ class Uncertainty(LinearModel):
             labels = vars(self).get("feature_names_in_"), vars(self).get("classes_")
             self.posterior_ = Posterior(records, *labels)
 
-    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[Term]:
+    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[LogLikelihood]:
         """The log-likelihood of these rows, for each target or for a classifier."""
         raise NotImplementedError
 
@@ -150,7 +150,7 @@ class LinearUncertainty(Uncertainty, Regressor):
         super()._publish(data, modes, *rest, **named)
         self._store(modes, data.weight)
 
-    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[Term]:
+    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[LogLikelihood]:
         targets = real_targets(self, y, X.shape[0]).reshape(X.shape[0], -1)
         if targets.shape[1] != (expected := len(self.posterior_._records)):
             raise ValueError(f"y has {targets.shape[1]} targets, but the model has {expected}.")
@@ -197,7 +197,7 @@ class LogisticUncertainty(Uncertainty, Classifier):
         super()._publish(mode, *rest, **named)
         self._store([mode])
 
-    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[Term]:
+    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[LogLikelihood]:
         classes, labels = class_labels(self, y, X.shape[0])
         if not np.array_equal(classes, self.classes_):
             raise ValueError(f"y has the classes {classes}, but the model has {self.classes_}.")

@@ -15,7 +15,7 @@ def duality_gap(mode: Mode) -> float:
     """
     (term, prior), point = mode.objective, mode.point
     slopes = slice(term.origin.intercept, None)
-    rate, precision, coef = prior.kink[-1], prior.precision[-1], point.theta[slopes]
+    rate, precision, coef = prior.l1[-1], prior.precision[-1], point.theta[slopes]
     gradient = mode.objective.gradient(point)[slopes]
     pull = np.maximum(gradient, 0) if prior.bounded else abs(gradient)
     if rate == 0:

@@ -7,17 +7,17 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mapreg._ascent import Settings, Status, maximise
 from mapreg._inference.evidence_surface import EvidenceSurface, Site, information
 from mapreg._inference.mode import Mode
 from mapreg._inference.noise import SPENT
 from mapreg._linalg import cost
 from mapreg._linalg.factors import inverse_root
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
-from mapreg._priors.log_prior import LogPrior
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, Status, maximise
 from mapreg._typing import Array
 
 MAX_STEPS = 100
@@ -87,7 +87,7 @@ class Unknowns:
                 items[k] = items[k]._replace(prior=items[k].prior._with(scale=float(scale)))
         return replace(self.stated, items=items)
 
-    def mask(self, members: list[int], term: Term) -> Array:
+    def mask(self, members: list[int], term: LogLikelihood) -> Array:
         mask = np.zeros(term.shape, dtype=bool)
         for k in members:
             mask[:, self.stated.items[k].columns + term.origin.intercept] = True
@@ -109,7 +109,7 @@ def _require_gaussian(belief: Belief, asking: bool) -> None:
 
 
 def learn_scales(
-    term: Term,
+    term: LogLikelihood,
     unknowns: Unknowns,
     complete: Callable[[Beliefs, float], Beliefs],
     noise: Noise,
@@ -133,29 +133,29 @@ def learn_scales(
     fixed = (bounded.precision > 0) & ~np.any([*masks, relative], axis=0)
     endless = np.full(len(fixed), np.inf)
     unbounded = prior = replace(bounded, lower=-endless, upper=endless)
-    pinned = np.zeros_like(fixed)
+    inactive = np.zeros_like(fixed)
     for _ in range(5):
-        groups = np.array([*masks, *[fixed & ~pinned] * bool(fixed.any())], dtype=float)
+        groups = np.array([*masks, *[fixed & ~inactive] * bool(fixed.any())], dtype=float)
         surface = EvidenceSurface(term, prior, groups.reshape(-1, len(fixed)), noise.weight)
         site, status, known = _search(surface, n_free, noise, settings)
         if not bounded.bounded:
             break
-        ridge = np.where(pinned, bounded.precision * np.exp(site.place[-1] * fixed), site.ridge)
+        ridge = np.where(inactive, bounded.precision * np.exp(site.place[-1] * fixed), site.ridge)
         objective = LogPosterior(term, replace(bounded, precision=ridge))
         theta = maximise(objective, site.point.theta, Settings()).point.theta
-        if np.array_equal(bounded.pinned(theta), pinned):
+        if np.array_equal(bounded.inactive(theta), inactive):
             break
-        pinned = bounded.pinned(theta)
-        prior = _holding(unbounded, pinned, theta, surface.first_curvature.diagonal)
+        inactive = bounded.inactive(theta)
+        prior = _holding(unbounded, inactive, theta, surface.first_curvature.diagonal)
     variance = exp(site.place[-1]) if noise.free else noise.variance
     beliefs = complete(unknowns.filled(np.exp(site.place[:n_free] / 2)), variance)
     return Learned(beliefs, variance, known, site.value, status, site.point.theta)
 
 
-def _holding(prior: LogPrior, pinned: Array, theta: Array, diagonal: Array) -> LogPrior:
+def _holding(prior: Penalty, inactive: Array, theta: Array, diagonal: Array) -> Penalty:
     firm = 1e12 * np.where(diagonal > 0, diagonal, 1)
-    mean = np.where(pinned, theta, prior.mean)
-    return replace(prior, mean=mean, precision=np.where(pinned, firm, prior.precision))
+    mean = np.where(inactive, theta, prior.mean)
+    return replace(prior, mean=mean, precision=np.where(inactive, firm, prior.precision))
 
 
 def _search(

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._ascent import Settings, maximise
-from mapreg._linalg.curvature import Curvature
 from mapreg._linalg.factors import Factor, inverse_root
+from mapreg._linalg.hessian import Hessian
+from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.term import Point, Term
-from mapreg._priors.log_prior import LogPrior
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, maximise
 from mapreg._typing import Array
 
 # The determinant is not stationary at the mode, so the mode must be found to many digits.
@@ -23,9 +23,9 @@ TIGHT = Settings(tol=1e-18, max_iter=60)
 NUDGE = 1e-4  # of a central difference, whose error is then about 1e-9
 
 
-def information(term: Term, curvature: Curvature) -> Array:
+def information(term: LogLikelihood, curvature: Hessian) -> Array:
     """The curvature's diagonal about the columns' exact means, whatever the rows' shift."""
-    if not isinstance(term, RowsTerm) or not term.origin.intercept:
+    if not isinstance(term, RowsLogLikelihood) or not term.origin.intercept:
         return curvature.diagonal
     weights = np.ones(term.design.n_rows) if term.weights is None else term.weights
     squares = term.design.squares(weights[None] / weights.sum())[0]
@@ -40,7 +40,7 @@ class Site(NamedTuple):
     value: float
     point: Point
     ridge: Array
-    curvature: Curvature
+    curvature: Hessian
     factor: Factor
 
 
@@ -51,7 +51,7 @@ class EvidenceSurface:
     the rows' total, and zero if the likelihood has no noise.
     """
 
-    def __init__(self, term: Term, unit: LogPrior, groups: Array, weight: float) -> None:
+    def __init__(self, term: LogLikelihood, unit: Penalty, groups: Array, weight: float) -> None:
         self.term, self.unit, self.groups, self.weight = term, unit, groups, weight
         self.held = unit.precision > 0
         self.centre = term.at(term.start() + unit.mean)

@@ -6,15 +6,15 @@ import numpy as np
 
 from mapreg._linalg import cost
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
-from mapreg._linalg.curvature import Curvature
+from mapreg._linalg.hessian import Hessian
+from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.rows_curvature import RowsCurvature
-from mapreg._objective.term import Point
+from mapreg._objective.rows_hessian import RowsHessian
 from mapreg._typing import Array
 
 
 def degrees_of_freedom(objective: LogPosterior, point: Point, needed: bool) -> float:
-    """The trace of the hat matrix of the coefficients that are not pinned.
+    """The trace of the hat matrix of the coefficients that are not inactive.
 
     It is exact whenever the curvature is a matrix. Beyond that size it is estimated: by a second,
     seeded fit if the first `needed` it, and from the columns' variances if not.
@@ -24,20 +24,20 @@ def degrees_of_freedom(objective: LogPosterior, point: Point, needed: bool) -> f
     if prior.smooth:
         curvature = term.curvature(point)
     else:
-        free = (~prior.pinned(point.theta)).nonzero()[0]
+        free = (~prior.inactive(point.theta)).nonzero()[0]
         ridge = ridge[free]
         if not np.count_nonzero(ridge):
             return len(free)
         curvature = term.curvature(point).restricted(free)
     cheap = curvature.factor_seconds < (cost.AFFORDABLE if needed else cost.CHEAP)
-    if cheap or curvature.explicit or not isinstance(curvature, RowsCurvature):
+    if cheap or curvature.explicit or not isinstance(curvature, RowsHessian):
         return curvature.factor(ridge).degrees_of_freedom()
     if needed:
         return _by_fitting_noise(curvature, ridge)
     return _if_independent(curvature, ridge, curvature.design.n_rows)
 
 
-def _by_fitting_noise(curvature: RowsCurvature, ridge: Array) -> float:
+def _by_fitting_noise(curvature: RowsHessian, ridge: Array) -> float:
     """Hutchinson's estimate: how much of a target of random signs the same fit explains."""
     n_rows = curvature.design.n_rows
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (1, n_rows))
@@ -56,7 +56,7 @@ def _by_fitting_noise(curvature: RowsCurvature, ridge: Array) -> float:
     return explained
 
 
-def _if_independent(curvature: Curvature, ridge: Array, n_rows: int) -> float:
+def _if_independent(curvature: Hessian, ridge: Array, n_rows: int) -> float:
     """The trace that independent columns of these variances would have (Marchenko and Pastur).
 
     Each column is judged against the share of the rows that the others leave unexplained.

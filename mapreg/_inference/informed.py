@@ -8,18 +8,18 @@ from math import log, pi
 
 import numpy as np
 
-from mapreg._ascent import Result, Settings, maximise
 from mapreg._inference.linear import LinearMode
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.logistic import fit_logistic
 from mapreg._inference.mode import Mode
 from mapreg._inference.noise import LEAST, consistent_variance
 from mapreg._inference.posterior import Posterior
-from mapreg._linalg.curvature import MatrixCurvature
-from mapreg._objective.expansion import Expansion, SumPoint, SumTerm
+from mapreg._linalg.hessian import DenseHessian
+from mapreg._objective.expansion import Expansion, SumLogLikelihood, SumPoint
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Result, Settings, maximise
 from mapreg._typing import Array
 
 FEW_ROWS = 10  # fewer say less about the noise than the earlier fit did
@@ -51,14 +51,16 @@ def fit_linear_after(
     flat = beliefs.log_prior(term.origin.intercept)
 
     def climb(variance: float, settings: Settings) -> tuple[LogPosterior, Result]:
-        objective = LogPosterior(SumTerm(term, density.times(variance)), flat.times(variance))
+        objective = LogPosterior(
+            SumLogLikelihood(term, density.times(variance)), flat.times(variance)
+        )
         return objective, maximise(objective, None, settings)
 
     def residuals(objective: LogPosterior, result: Result) -> tuple[float, float]:
         """The sum of squares, and the weight less the trace of the new rows' hat matrix."""
         point = result.point
         assert isinstance(point, SumPoint)
-        free = np.flatnonzero(~flat.pinned(point.theta))
+        free = np.flatnonzero(~flat.inactive(point.theta))
         own, spent = term.curvature(point.inner).matrix[np.ix_(free, free)], 0.0
         if len(free):
             factor = objective.term.curvature(point).restricted(free).factor(np.zeros(len(free)))
@@ -97,11 +99,15 @@ def fit_linear_after(
 
 
 def fit_logistic_after(
-    term: Term, beliefs: Beliefs, density: Expansion, settings: Settings, start: Array | None
+    term: LogLikelihood,
+    beliefs: Beliefs,
+    density: Expansion,
+    settings: Settings,
+    start: Array | None,
 ) -> Mode:
     if term.shape[0] > 1 and beliefs.smooth:
         density = _of_contrasts(density, term.shape)
-    mode = fit_logistic(SumTerm(term, density), beliefs, np.inf, settings, start)
+    mode = fit_logistic(SumLogLikelihood(term, density), beliefs, np.inf, settings, start)
     assert isinstance(mode.point, SumPoint)
     return replace(
         mode, history=mode.history + _peak(density), log_likelihood=mode.point.inner.value
@@ -119,5 +125,5 @@ def _of_contrasts(density: Expansion, shape: tuple[int, int]) -> Expansion:
 
 def _peak(density: Expansion) -> float:
     """The log-density at the mean, leaving out the directions in which it is flat."""
-    factor = MatrixCurvature(density.matrix).factor(np.zeros(len(density.theta)))
+    factor = DenseHessian(density.matrix).factor(np.zeros(len(density.theta)))
     return (factor.log_determinant() - factor.rank * log(2 * pi)) / 2

@@ -4,22 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from mapreg._ascent import Settings, Status, maximise
-from mapreg._ascent.homotopy import is_straight, segments, summit
 from mapreg._inference.linear_data import SMALL
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.term import Term
-from mapreg._priors.log_prior import LogPrior
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, Status, maximise
+from mapreg._solvers.homotopy import is_straight, segments, summit
 from mapreg._typing import Array
 
-CANDIDATES = 250  # pinned columns that are watched at a time, if there are too many for a matrix
+CANDIDATES = 250  # inactive columns that are watched at a time, if there are too many for a matrix
 PATIENCE = 5  # stretches that fail their check, after which every mode is climbed to
 FEW_ROWS = 600  # beyond, a path has so many turns that it seldom beats the ascent
 
 
 def lasso_path(
-    term: Term, prior: LogPrior, strengths: Array, settings: Settings
+    term: LogLikelihood, prior: Penalty, strengths: Array, settings: Settings
 ) -> tuple[Array, list[Status]]:
     """A row of theta for each of the falling `strengths`, and how each climb ended.
 
@@ -46,7 +46,7 @@ def lasso_path(
     return np.array(found), statuses
 
 
-def saturated_start(term: Term, prior: LogPrior, settings: Settings) -> Array | None:
+def saturated_start(term: LogLikelihood, prior: Penalty, settings: Settings) -> Array | None:
     """The end of the path, if the prior is so weak that nearly a column for each row will be free.
 
     There every column that enters pushes another out, and a cold ascent would do so many times.
@@ -65,17 +65,17 @@ def saturated_start(term: Term, prior: LogPrior, settings: Settings) -> Array | 
 class _Stretches:
     """Holds the last mode: its theta, the term's gradient there, and its strength."""
 
-    def __init__(self, term: Term, prior: LogPrior) -> None:
+    def __init__(self, term: LogLikelihood, prior: Penalty) -> None:
         self.term, self.prior, self.centre = term, prior, term.at(prior.mean)
         self.curvature = term.curvature(self.centre)
         self.whole = len(prior.mean) <= SMALL + 1
         self.rounding = 1e-12 * np.sqrt(self.curvature.rough_diagonal * term.null_loss)
-        self.theta, flat = prior.mean.copy(), np.flatnonzero(prior.kink == 0)
+        self.theta, flat = prior.mean.copy(), np.flatnonzero(prior.l1 == 0)
         if 0 < len(flat) <= SMALL:
             gradient = self.centre.gradient[flat]
             self.theta[flat] = summit(self._matrix(flat), gradient, prior.restricted(flat))[0]
         self.gradient = self._gradients(self.theta[None])[0]
-        self.strength = float(self._urges().max(where=prior.kink > 0, initial=0))
+        self.strength = float(self._violations().max(where=prior.l1 > 0, initial=0))
 
     def _matrix(self, index: Array) -> Array:
         if self.whole:
@@ -84,7 +84,7 @@ class _Stretches:
 
     def _gradients(self, thetas: Array) -> Array:
         term, away = self.term, thetas - self.prior.mean
-        if isinstance(term, RowsTerm):
+        if isinstance(term, RowsLogLikelihood):
             moved = np.asarray(away.any(axis=0))
             moved[0] = True  # an intercept must be among the columns
             score = term.design.with_columns(np.flatnonzero(moved)).times(away[:, moved])
@@ -92,23 +92,25 @@ class _Stretches:
             return np.asarray(self.centre.gradient - term.design.transpose_times(score))
         return np.asarray(self.centre.gradient - away @ self.curvature.matrix)
 
-    def _urges(self) -> Array:
-        """The strength at which each pinned coefficient would come free, if nothing moved."""
+    def _violations(self) -> Array:
+        """The strength at which each inactive coefficient would enter, if nothing moved."""
         prior, gradient = self.prior, self.gradient
         blocked = np.where(gradient > 0, prior.upper, prior.lower) == prior.mean
-        pinned = (self.theta == prior.mean) & (prior.kink > 0)
-        return np.where(pinned, abs(gradient) * ~blocked / np.where(pinned, prior.kink, 1), np.inf)
+        inactive = (self.theta == prior.mean) & (prior.l1 > 0)
+        return np.where(
+            inactive, abs(gradient) * ~blocked / np.where(inactive, prior.l1, 1), np.inf
+        )
 
     def follow(self, strengths: Array) -> list[Array]:
         """The modes at as many of the first `strengths` as one stretch gets right."""
-        urges = self._urges()
-        n_free = int(np.count_nonzero(urges == np.inf))
-        count = len(urges) if self.whole else min(n_free + CANDIDATES, len(urges))
+        violations = self._violations()
+        n_free = int(np.count_nonzero(violations == np.inf))
+        count = len(violations) if self.whole else min(n_free + CANDIDATES, len(violations))
         if count > 2 * SMALL:
             return []
-        index = np.sort(np.argpartition(-urges, count - 1)[:count])
-        # The columns left out are likely to matter once the strength is well below their urges.
-        limit = 0 if count == len(urges) else min(urges[index].min(), strengths[0])
+        index = np.sort(np.argpartition(-violations, count - 1)[:count])
+        # The columns left out are likely to matter once the strength is well below their violations.
+        limit = 0 if count == len(violations) else min(violations[index].min(), strengths[0])
         thetas = self._on(index, strengths[strengths >= limit])
         if not len(thetas):
             return []
@@ -117,7 +119,7 @@ class _Stretches:
             thetas, self._gradients(thetas), strengths, strict=False
         ):
             prior = self.prior.times(strength)
-            if not (abs(prior.slope(theta, gradient)) <= 1e-8 * prior.kink + self.rounding).all():
+            if not (abs(prior.slope(theta, gradient)) <= 1e-8 * prior.l1 + self.rounding).all():
                 break
             good.append(theta)
             self.theta, self.gradient, self.strength = theta, gradient, strength

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mapreg._design import Design
 from mapreg._inference.linear_problem import LinearProblem
 from mapreg._inference.paths import Path, Problem
 from mapreg._inference.spectrum import MAX_SIDE, Spectrum, spectrum_side
 from mapreg._linalg import cost
 from mapreg._linalg.factors import inverse_root
-from mapreg._objective.term import Term
+from mapreg._matrix import DesignMatrix
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._typing import Array
 
 ENTRIES = 2**24  # scores that are held at a time
@@ -113,7 +113,7 @@ def is_affordable(problem: Problem, path: Path) -> bool:
 
 
 def by_one_step(problem: Problem, path: Path) -> LeftOut:
-    """One Newton step from each mode, with the pinned coefficients held."""
+    """One Newton step from each mode, with the inactive coefficients held."""
     weights = np.ones(problem.design.n_rows) if problem.weights is None else problem.weights
     shape = len(problem.terms), problem.likelihood.n_scores, -1
     targets = problem.y.reshape(len(weights), -1).T
@@ -136,7 +136,13 @@ def by_one_step(problem: Problem, path: Path) -> LeftOut:
 
 
 def _step(
-    problem: Problem, term: Term, y: Array, raw: Array, ridge: Array, score: Array, weights: Array
+    problem: Problem,
+    term: LogLikelihood,
+    y: Array,
+    raw: Array,
+    ridge: Array,
+    score: Array,
+    weights: Array,
 ) -> tuple[Array, Array]:
     """The change in each row's scores when it is left out, and its leverage."""
     n_scores, free = len(raw), ridge < np.inf
@@ -152,10 +158,10 @@ def _step(
     release = np.zeros(len(kept))
     if isinstance(problem, LinearProblem):
         # Lasso's alpha is per row, so without a row the kinks pull that much less.
-        kinked = np.zeros(len(point.theta), dtype=bool)
+        has_l1 = np.zeros(len(point.theta), dtype=bool)
         for belief in problem.stated.items:
-            kinked[belief.columns + term.origin.intercept] = belief.tuned and belief.prior.kink > 0
-        release = inverse @ (point.gradient * kinked)[columns] / problem.data.weight
+            has_l1[belief.columns + term.origin.intercept] = belief.tuned and belief.prior.kink > 0
+        release = inverse @ (point.gradient * has_l1)[columns] / problem.data.weight
     spreads, drift = _spreads(problem.design, term, columns, inverse, release)
     pull = drift - np.einsum("ikl,li->ik", spreads, problem.likelihood.evaluate(y, score)[1])
     diagonal, coupling = problem.likelihood.curvature(score)
@@ -174,7 +180,7 @@ def _step(
 
 
 def _spreads(
-    design: Design, term: Term, columns: Array, inverse: Array, move: Array
+    design: DesignMatrix, term: LogLikelihood, columns: Array, inverse: Array, move: Array
 ) -> tuple[Array, Array]:
     """Each row's covariance of its scores, and their change when the coefficients `move`."""
     n_scores, first = term.shape[0], int(design.intercept)

@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._ascent import Result, Settings, maximise
-from mapreg._ascent.homotopy import is_straight
 from mapreg._inference.evidence import Learned, Noise, Unknowns, learn_scales, needs_evidence
 from mapreg._inference.freedom import degrees_of_freedom
 from mapreg._inference.lasso_path import saturated_start
@@ -18,10 +16,12 @@ from mapreg._inference.noise import INTERPOLATING, LEAST, consistent_variance, v
 from mapreg._inference.ridge_evidence import Peak, RidgeEvidence
 from mapreg._inference.spectrum import MAX_SIDE, spectrum_side
 from mapreg._linalg import cost
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.log_prior import LogPrior
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Result, Settings, maximise
+from mapreg._solvers.homotopy import is_straight
 from mapreg._typing import Array
 
 FAINT = 1e-6  # a noise variance, as a share of y's, of which a Gram matrix keeps too few digits
@@ -71,7 +71,7 @@ class TargetFit:
         self.natural = settings.solver in ("auto", "natural")
 
     @property
-    def term(self) -> Term:
+    def term(self) -> LogLikelihood:
         return self.data.terms[self.target]
 
     @property
@@ -173,7 +173,7 @@ def _spectrum_is_cheap(fit: TargetFit) -> bool:
     return curvature.explicit or curvature.factor_seconds < cost.AFFORDABLE
 
 
-def _ridge_peak(fit: TargetFit, prior: LogPrior, find: Callable[[RidgeEvidence], Peak]) -> Peak:
+def _ridge_peak(fit: TargetFit, prior: Penalty, find: Callable[[RidgeEvidence], Peak]) -> Peak:
     total = fit.total_variance
     peak = find(RidgeEvidence(fit.term, prior, fit.data.weight, total))
     if peak.variance < FAINT * total and fit.data.moments and fit.data.sharpen():

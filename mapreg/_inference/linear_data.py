@@ -4,14 +4,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._design import DenseDesign, Design, design_of
 from mapreg._likelihoods import Normal
 from mapreg._linalg import cost
+from mapreg._matrix import DenseMatrix, DesignMatrix, design_matrix
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
-from mapreg._objective.quadratic import QuadraticTerm
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.rows_curvature import RowsCurvature
-from mapreg._objective.term import Term
+from mapreg._objective.quadratic import GramLogLikelihood
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._objective.rows_hessian import RowsHessian
 from mapreg._typing import Array
 
 SMALL = 1000  # columns, up to which a Gram matrix is cheap enough to be worth its exactness
@@ -20,14 +20,14 @@ SMALL = 1000  # columns, up to which a Gram matrix is cheap enough to be worth i
 class LinearData:
     """One term for each target: from the moments where they are cheap, from the rows if not."""
 
-    terms: list[Term]
+    terms: list[LogLikelihood]
     y: Array  # a column for each target; these two are known only where `design` is
     weights: Array | None
     may_sharpen = True
 
     def __init__(self, moments: Moments | None) -> None:
         self.moments = moments
-        self.design: Design | None = None
+        self.design: DesignMatrix | None = None
         if moments is not None:
             self.terms, self.weight = list(moments.terms()), moments.weight
 
@@ -36,8 +36,8 @@ class LinearData:
         cls, X: Any, y: Array, weights: Array | None, intercept: bool, flat: bool, smooth: bool
     ) -> Self:
         """Choose the form; `flat` and `smooth` describe the prior."""
-        design = design_of(X, weights, intercept)
-        rows = RowsCurvature(design, None, None)
+        design = design_matrix(X, weights, intercept)
+        rows = RowsHessian(design, None, None)
         # With no prior to steady it, only a factor can tell the rank.
         needs_rank = flat and smooth and rows.factor_seconds < cost.PATIENT
         quicker = smooth and rows.explicit and not rows.wide
@@ -46,25 +46,25 @@ class LinearData:
         rooted = rows.wide or (flat and rows.root_seconds < 10 * cost.NEGLIGIBLE)
         data = cls(Moments.of(design, y, weights, rooted))
         data.design, data.y, data.weights = design, y, weights
-        if isinstance(term := data.terms[0], QuadraticTerm):
+        if isinstance(term := data.terms[0], GramLogLikelihood):
             term.fixed_curvature.refit_is_cheap = not rooted and rows.root_seconds < cost.CHEAP
         return data
 
     @classmethod
     def for_batches(cls, X: Any, y: Array, weights: Array | None, intercept: bool) -> Self:
         """Keep the rows, whatever that costs, for a solver that deals them out."""
-        data = cls._of_rows(design_of(X, weights, intercept), y, weights)
+        data = cls._of_rows(design_matrix(X, weights, intercept), y, weights)
         data.may_sharpen = False
         return data
 
     @classmethod
-    def _of_rows(cls, design: Design, y: Array, weights: Array | None) -> Self:
+    def _of_rows(cls, design: DesignMatrix, y: Array, weights: Array | None) -> Self:
         data, design = cls(None), design.centred(weights)
         data.design, data.y, data.weights = design, y, weights
         data.weight = float(len(y) if weights is None else weights.sum())
         levels = np.average(y, axis=0, weights=weights) * design.intercept
         data.terms = [
-            RowsTerm(design, Normal(), target - level, weights, float(level))
+            RowsLogLikelihood(design, Normal(), target - level, weights, float(level))
             for target, level in zip(y.T, levels, strict=True)
         ]
         return data
@@ -107,7 +107,7 @@ class LinearData:
         """
         term, design = self.terms[target], self.design
         raw = term.origin.to_raw(theta).ravel()
-        small = isinstance(design, DenseDesign) and design.X.size <= 2**12
+        small = isinstance(design, DenseMatrix) and design.X.size <= 2**12
         if not small or design is None or self.moments is None or not self.moments.rooted:
             return raw
         X, first = design.X.astype(np.longdouble), int(design.intercept)

@@ -6,8 +6,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._ascent import Settings, Status
-from mapreg._ascent.homotopy import is_straight
 from mapreg._inference.evidence import needs_evidence
 from mapreg._inference.lasso_path import lasso_path
 from mapreg._inference.linear import Strength, TargetFit, fit_linear, noise_matters
@@ -16,10 +14,12 @@ from mapreg._inference.paths import Path, Problem, ridge_of, with_stand_ins
 from mapreg._inference.spectrum import Spectrum, spectrum_side
 from mapreg._likelihoods import Normal
 from mapreg._linalg import cost
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
-from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.log_prior import LogPrior
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, Status
+from mapreg._solvers.homotopy import is_straight
 from mapreg._typing import Array
 
 
@@ -46,7 +46,7 @@ class LinearProblem(Problem):
         self.design = self.data.design
 
     @property
-    def terms(self) -> list[Term]:  # type: ignore[override]
+    def terms(self) -> list[LogLikelihood]:  # type: ignore[override]
         return self.data.terms
 
     def with_beliefs(self, beliefs: Beliefs) -> Self:
@@ -60,13 +60,13 @@ class LinearProblem(Problem):
     def strength(self, alpha: float) -> Strength:
         return Strength(None, float(alpha), self.noise_scale)
 
-    def _prior(self, variance: float) -> LogPrior:
+    def _prior(self, variance: float) -> Penalty:
         """The prior at an alpha of one, times this noise variance."""
         beliefs = with_stand_ins(self.beliefs).at_alpha(1.0, variance, self.data.weight)
         return beliefs.log_prior(self.design.intercept).times(variance)
 
     @cached_property
-    def unit(self) -> LogPrior | None:
+    def unit(self) -> Penalty | None:
         """The prior at an alpha of one, if it is proportional to alpha and blind to the noise."""
         if needs_evidence(self.beliefs, None) or noise_matters(self.beliefs, self.strength(1)):
             return None
@@ -120,7 +120,7 @@ class LinearProblem(Problem):
         if unit is not None and is_straight(unit):
             settings = replace(self.settings, report=self.report)
             thetas, statuses = lasso_path(term, unit, grid, settings)
-            return term.origin.to_raw(thetas), np.where(unit.pinned(thetas), np.inf, 0), statuses
+            return term.origin.to_raw(thetas), np.where(unit.inactive(thetas), np.inf, 0), statuses
         fit, raws, ridges, statuses = TargetFit(self.data, target, self.settings, None), [], [], []
         for alpha in grid:
             if unit is None:

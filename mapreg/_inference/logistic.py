@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._ascent import Settings, maximise
-from mapreg._design import design_of
 from mapreg._inference.evidence import Noise, Unknowns, learn_scales, needs_evidence
 from mapreg._inference.mode import Mode
 from mapreg._likelihoods import Bernoulli, Categorical, Likelihood
+from mapreg._matrix import design_matrix
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.term import Term
+from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.log_prior import LogPrior
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, maximise
 from mapreg._typing import Array
 
 
@@ -23,15 +23,19 @@ def likelihood_for(n_classes: int) -> Likelihood:
 
 def logistic_term(
     X: Any, labels: Array, n_classes: int, weights: Array | None, intercept: bool
-) -> RowsTerm:
-    design = design_of(X, weights, intercept)
+) -> RowsLogLikelihood:
+    design = design_matrix(X, weights, intercept)
     if design.n_columns > design.n_rows:  # the ones must be orthogonal to the span of the rows
         design = design.centred(weights)
-    return RowsTerm(design, likelihood_for(n_classes), labels, weights)
+    return RowsLogLikelihood(design, likelihood_for(n_classes), labels, weights)
 
 
 def fit_logistic(
-    term: Term, stated: Beliefs, scale: float | str, settings: Settings, start: Array | None = None
+    term: LogLikelihood,
+    stated: Beliefs,
+    scale: float | str,
+    settings: Settings,
+    start: Array | None = None,
 ) -> Mode:
     """Find the mode, from the raw coefficients `start` if they are given."""
 
@@ -48,7 +52,7 @@ def fit_logistic(
     return learned.marked(_climb(term, learned.beliefs, settings, start))
 
 
-def _anchor(term: Term, beliefs: Beliefs) -> LogPrior:
+def _anchor(term: LogLikelihood, beliefs: Beliefs) -> Penalty:
     """The log-prior, after telling a softmax which columns it leaves free to shift together."""
     prior = beliefs.log_prior(term.origin.intercept, term.shape[0])
     if term.shape[0] > 1:
@@ -57,7 +61,7 @@ def _anchor(term: Term, beliefs: Beliefs) -> LogPrior:
     return prior
 
 
-def _climb(term: Term, beliefs: Beliefs, settings: Settings, start: Array | None) -> Mode:
+def _climb(term: LogLikelihood, beliefs: Beliefs, settings: Settings, start: Array | None) -> Mode:
     n_scores, origin, prior = term.shape[0], term.origin, _anchor(term, beliefs)
     objective = LogPosterior(term, prior)
     warm = start is not None and prior.concave

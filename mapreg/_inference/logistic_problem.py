@@ -5,12 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._ascent import Settings
-from mapreg._ascent.loop import TOL
 from mapreg._inference.logistic import fit_logistic, logistic_term
 from mapreg._inference.paths import Path, Problem, ridge_of, with_stand_ins
 from mapreg._linalg import cost
 from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Settings
+from mapreg._solvers.driver import TOL
 from mapreg._typing import Array
 
 # A large fold is fitted only to be scored, and this leaves its score about four digits.
@@ -39,8 +39,8 @@ class LogisticProblem(Problem):
         beliefs = with_stand_ins(self.beliefs).at_scale(1.0)
         unit = beliefs.log_prior(self.design.intercept, self.term.shape[0])
         ends = self._span(unit, self.term, depth, 1e-2 / self.term.null_loss)
-        kinked = any(belief.tuned and belief.prior.kink for belief in self.stated.items)
-        first, last = ends ** (-1 if kinked else -0.5)
+        has_l1 = any(belief.tuned and belief.prior.kink for belief in self.stated.items)
+        first, last = ends ** (-1 if has_l1 else -0.5)
         return np.geomspace(float(first), float(last), count)
 
     def path(self, grid: Array, guide: Path | None = None) -> Path:

@@ -6,8 +6,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from mapreg._ascent import Status
-from mapreg._design.base import triangle_of
 from mapreg._inference.linear import LinearMode
 from mapreg._inference.mode import Mode
 from mapreg._inference.propagation import (
@@ -18,11 +16,13 @@ from mapreg._inference.propagation import (
 )
 from mapreg._inference.tilted import Factors, Tilted
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import MatrixCurvature
 from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.hessian import DenseHessian
+from mapreg._matrix.base import triangle_of
 from mapreg._objective.expansion import Expansion
-from mapreg._objective.term import Origin
+from mapreg._objective.log_likelihood import Origin
 from mapreg._priors.beliefs import Belief, Beliefs
+from mapreg._solvers import Status
 from mapreg._typing import Array
 
 Record: TypeAlias = dict[str, Any]
@@ -76,7 +76,7 @@ class Marginals:
     def __init__(self, record: Record, names: list[str]) -> None:
         self.record, self.names = record, names
         self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
-        self.curvature = MatrixCurvature(record["matrix"], record["root"])
+        self.curvature = DenseHessian(record["matrix"], record["root"])
         items = [Belief(None, *parts) for parts in record["priors"]]
         self.beliefs = Beliefs(items, len(self.origin.shift), True, record["spread"])
         self.prior = prior = self.beliefs.log_prior(self.origin.intercept, self.shape[0])
@@ -101,7 +101,7 @@ class Marginals:
     def factors(self) -> list[Factors]:
         """The priors that are not Gaussian."""
         prior = self.prior
-        awkward = (prior.kink > 0) | np.isfinite(prior.lower) | np.isfinite(prior.upper)
+        awkward = (prior.l1 > 0) | np.isfinite(prior.lower) | np.isfinite(prior.upper)
         for part in prior.curved:
             awkward[part.places] = True
         return self._factors(awkward & ~self.fixed)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from mapreg._ascent import Status
+from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Point
 from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Status
 from mapreg._typing import Array
 
 

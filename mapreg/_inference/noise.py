@@ -9,9 +9,9 @@ from math import exp, inf, log
 
 import numpy as np
 
-from mapreg._ascent.homotopy import segments, summit
-from mapreg._objective.term import Term
-from mapreg._priors.log_prior import LogPrior
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers.homotopy import segments, summit
 from mapreg._typing import Array
 
 LEAST = 1e-14  # of the variance of y; a Gram matrix resolves no less
@@ -20,7 +20,7 @@ SPENT = 1e-4  # degrees of freedom left, below which the residuals say nothing
 
 
 def variance_on_path(
-    term: Term, prior: LogPrior, weight: float, total: float
+    term: LogLikelihood, prior: Penalty, weight: float, total: float
 ) -> tuple[float, bool, Array] | None:
     """The variance, whether the data can tell it, and the mode there, for a prior of kinks alone.
 
@@ -30,7 +30,7 @@ def variance_on_path(
     matrix, floor = term.curvature(start).matrix, INTERPOLATING * total
     theta, gradient, gain, top = summit(matrix, start.gradient, prior)
     squares = max(-2 * (start.value + gain), 0)
-    n_flat = np.count_nonzero((prior.kink == 0) & (matrix.diagonal() > 0))
+    n_flat = np.count_nonzero((prior.l1 == 0) & (matrix.diagonal() > 0))
     if weight - n_flat <= SPENT:
         return total, False, theta
     top = 2 * max(top, squares / (weight - n_flat), floor)
@@ -41,7 +41,7 @@ def variance_on_path(
         if squares >= freedom * high or freedom <= SPENT:
             theta[:] = prior.mean
             theta[free] += away
-            # Just above the jump, where the coefficient that causes it is still pinned.
+            # Just above the jump, where the coefficient that causes it is still inactive.
             return high * (1 + 1e-9), freedom > SPENT, theta
         room = max(freedom**2 - 4 * bend * least, 0)
         variance = max(2 * least / (freedom + room**0.5), floor)

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mapreg._ascent import Settings, Status, maximise
-from mapreg._design import Design, scores
 from mapreg._inference.evidence_surface import information
 from mapreg._likelihoods import Likelihood
+from mapreg._matrix import DesignMatrix, scores
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Term
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.log_prior import LogPrior
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, Status, maximise
 from mapreg._typing import Array
 
 
@@ -22,15 +22,15 @@ class Path(NamedTuple):
     """Both arrays have the shape (grid, scores or targets, coefficients)."""
 
     raw: Array
-    ridge: Array  # the prior's curvature at each mode; infinite where a coefficient is pinned
+    ridge: Array  # the prior's curvature at each mode; infinite where a coefficient is inactive
     statuses: list[Status]
 
 
 class Problem(ABC):
     """Rows, their likelihood and their priors: all but the strength."""
 
-    design: Design
-    terms: list[Term]
+    design: DesignMatrix
+    terms: list[LogLikelihood]
     likelihood: Likelihood
 
     def __init__(
@@ -79,7 +79,7 @@ class Problem(ABC):
         score = scores(X, raw[:, :, first:].reshape(-1, X.shape[1])).reshape(*raw.shape[:2], -1)
         return np.asarray(score + raw[:, :, :1]) if first else score
 
-    def _span(self, unit: LogPrior, term: Term, depth: float | None, reach: float) -> Array:
+    def _span(self, unit: Penalty, term: LogLikelihood, depth: float | None, reach: float) -> Array:
         """The greatest and least factors on `unit` that are worth trying.
 
         A kink's greatest holds every coefficient, and its least is `depth` times that. A smooth
@@ -91,21 +91,21 @@ class Problem(ABC):
         tuned = runs.ravel()
         point = term.at(unit.clip(term.start() + unit.mean))
         diagonal = information(term, term.curvature(point))
-        ends, kinked = [], tuned & (unit.kink > 0)
-        if kinked.any():
+        ends, has_l1 = [], tuned & (unit.l1 > 0)
+        if has_l1.any():
             if not runs[:, term.origin.intercept :].all():
                 bounds = np.where(tuned, point.theta, [unit.lower, unit.upper])
                 others = LogPosterior(term, replace(unit, lower=bounds[0], upper=bounds[1]))
                 point = maximise(others, point.theta, Settings()).point
-            pulls = replace(unit, kink=0 * unit.kink).slope(point.theta, point.gradient)
-            top = float((abs(pulls[kinked]) / unit.kink[kinked]).max())
+            pulls = replace(unit, l1=0 * unit.l1).slope(point.theta, point.gradient)
+            top = float((abs(pulls[has_l1]) / unit.l1[has_l1]).max())
             weight = self.design.n_rows if self.weights is None else self.weights.sum()
-            wide = weight < np.count_nonzero(kinked) / term.shape[0]
+            wide = weight < np.count_nonzero(has_l1) / term.shape[0]
             ends += [top, top * (depth or (1e-2 if wide else 1e-4))]
             if not (depth or wide):  # so that a column in small units gets its turn
-                most = np.sqrt(2 * term.null_loss * diagonal[kinked]) / unit.kink[kinked]
+                most = np.sqrt(2 * term.null_loss * diagonal[has_l1]) / unit.l1[has_l1]
                 ends.append(1e-3 * most.min(where=most > 1e-12 * most.max(), initial=top))
-        if (smooth := tuned & ~kinked).any():
+        if (smooth := tuned & ~has_l1).any():
             ratios = diagonal[smooth] / unit.curvature(unit.mean)[smooth]
             seen = ratios[ratios > 1e-24 * ratios.max()]
             ends += [100 * seen.sum(), reach * seen.min()] if len(seen) else []
@@ -113,8 +113,8 @@ class Problem(ABC):
         return np.array([max(ends), min(ends)])
 
 
-def ridge_of(prior: LogPrior, theta: Array) -> Array:
-    return np.where(prior.pinned(theta), np.inf, prior.curvature(theta))
+def ridge_of(prior: Penalty, theta: Array) -> Array:
+    return np.where(prior.inactive(theta), np.inf, prior.curvature(theta))
 
 
 def with_stand_ins(beliefs: Beliefs) -> Beliefs:

@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from mapreg._inference.marginals import Marginals, Record
 from mapreg._inference.profile import Profile
 from mapreg._inference.summary import Summary
-from mapreg._objective.term import Origin, Term
+from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._saving import Saved
 from mapreg._typing import Array
 
@@ -95,7 +95,7 @@ class Posterior(Saved):
             random_state = check_random_state(random_state)
         return np.hstack([part.raw(part.draws(n, random_state)) for part in self._parts])
 
-    def _summary(self, level: float, terms: list[Term] | None = None) -> Summary:
+    def _summary(self, level: float, terms: list[LogLikelihood] | None = None) -> Summary:
         """The table of coefficients; by their profiles, if given each target's term."""
         parts = self._parts
         if terms is None:

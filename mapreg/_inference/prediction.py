@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.special import expit, logsumexp, softmax
 from sklearn.utils import gen_batches
 
-from mapreg._design.base import require_finite
 from mapreg._inference.marginals import Marginals, student_reach
+from mapreg._matrix.base import require_finite
 from mapreg._typing import Array
 
 BLOCK = 2**20  # entries held at once

@@ -11,12 +11,12 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from mapreg._ascent import Settings, maximise
 from mapreg._inference.marginals import Marginals, student_reach
 from mapreg._linalg.factors import inverse_root
-from mapreg._objective.expansion import Expansion, SumPoint, SumTerm
+from mapreg._objective.expansion import Expansion, SumLogLikelihood, SumPoint
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._objective.term import Term
+from mapreg._solvers import Settings, maximise
 from mapreg._typing import Array
 
 MAX_COEFFICIENTS = 300  # each end takes several fits
@@ -27,7 +27,7 @@ LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile ha
 class Profile:
     """The profiles of one record's coefficients, given the `term` of the rows that it saw."""
 
-    def __init__(self, part: Marginals, term: Term) -> None:
+    def __init__(self, part: Marginals, term: LogLikelihood) -> None:
         record, origin = part.record, term.origin
         self.part, self.term, self.separated = part, term, part.separated
         self.prior = part.prior.times(record["variance"])
@@ -75,7 +75,7 @@ class Profile:
             nonlocal theta
             anchor = self.theta + target * axis / (axis @ axis)
             pull = Expansion(self.term.origin, anchor, 0.0, np.zeros(len(axis)), spring)
-            pulled = SumTerm(self.term, pull)
+            pulled = SumLogLikelihood(self.term, pull)
             pulled.unanchored, pulled.null_loss = self.term.unanchored, self.term.null_loss
             point = maximise(LogPosterior(pulled, self.prior), theta, Settings()).point
             assert isinstance(point, SumPoint)

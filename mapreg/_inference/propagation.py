@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from mapreg._design.base import triangle_of
 from mapreg._inference.tilted import Factors, Tilted
-from mapreg._linalg.curvature import Curvature
 from mapreg._linalg.factors import Cholesky, invert_upper
+from mapreg._linalg.hessian import Hessian
+from mapreg._matrix.base import triangle_of
 from mapreg._typing import Array
 
 TOL = 1e-4  # the mismatch of moments, in standard deviations, at which to stop
@@ -30,7 +30,7 @@ class LocalLikelihood(NamedTuple):
 
     theta: Array
     gradient: Array
-    curvature: Curvature
+    curvature: Hessian
     variance: float
     squares: float
     weight: float
@@ -47,7 +47,7 @@ class Propagated(NamedTuple):
     marginals: list[Tilted]
 
 
-def covariance_root(curvature: Curvature, ridge: Array) -> Array:
+def covariance_root(curvature: Hessian, ridge: Array) -> Array:
     """A root of the inverse of curvature + diag(ridge), in which an infinite ridge gives zeros."""
     free = np.flatnonzero(ridge < np.inf)
     if len(free) < len(ridge):

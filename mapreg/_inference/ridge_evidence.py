@@ -12,9 +12,9 @@ import numpy as np
 
 from mapreg._inference.noise import LEAST, SPENT
 from mapreg._inference.spectrum import Spectrum
-from mapreg._objective.quadratic import QuadraticTerm
-from mapreg._objective.term import Term
-from mapreg._priors.log_prior import LogPrior
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.quadratic import GramLogLikelihood
+from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 
 REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
@@ -39,9 +39,9 @@ class Coordinates(NamedTuple):
     flat_log_determinant: float
 
 
-def _coordinates(term: Term, prior: LogPrior) -> Coordinates:
+def _coordinates(term: LogLikelihood, prior: Penalty) -> Coordinates:
     first = int(term.origin.intercept)
-    if type(term) is QuadraticTerm and prior.precision[first:].all():
+    if type(term) is GramLogLikelihood and prior.precision[first:].all():
         # The usual case needs only the eigenvectors of the Gram matrix, if it is well conditioned.
         point, spread = term.at(prior.mean), prior.precision[first:] ** -0.5
         matrix = term.curvature(point).matrix
@@ -62,7 +62,7 @@ def _coordinates(term: Term, prior: LogPrior) -> Coordinates:
 class RidgeEvidence:
     """The evidence under multiples of `prior`. y's `total` variance stands in for hidden noise."""
 
-    def __init__(self, term: Term, prior: LogPrior, weight: float, total: float) -> None:
+    def __init__(self, term: LogLikelihood, prior: Penalty, weight: float, total: float) -> None:
         found = _coordinates(term, prior)
         self.values, self.squares, self.rest, n_flat, self.flat_log_determinant = found
         self.total, self.count = total, weight - n_flat

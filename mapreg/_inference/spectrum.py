@@ -5,15 +5,15 @@ from typing import Self
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from mapreg._design import DenseDesign, Design
 from mapreg._inference.linear_data import LinearData
 from mapreg._linalg import cost
 from mapreg._linalg.factors import inverse_root, rank_tolerance, root_of
 from mapreg._linalg.root_factor import RootFactor
-from mapreg._objective.quadratic import LeastSquaresTerm
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.term import Term
-from mapreg._priors.log_prior import LogPrior
+from mapreg._matrix import DenseMatrix, DesignMatrix
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.quadratic import QRLogLikelihood
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 
 MAX_SIDE = 5000  # the lesser of rows and columns; its eigenvectors take about twenty seconds
@@ -28,7 +28,12 @@ class Spectrum:
     """
 
     def __init__(
-        self, design: Design, weights: Array | None, targets: Array, rest: Array, precision: Array
+        self,
+        design: DesignMatrix,
+        weights: Array | None,
+        targets: Array,
+        rest: Array,
+        precision: Array,
     ) -> None:
         """`targets` has a row for each; `rest` is the sum of squares that is not in them."""
         self.design, self.rest = design, rest
@@ -50,18 +55,18 @@ class Spectrum:
         self.along, self.flat_along = targets @ self.basis, targets @ flat_basis
 
     @classmethod
-    def of(cls, terms: list[Term], prior: LogPrior) -> Self:
+    def of(cls, terms: list[LogLikelihood], prior: Penalty) -> Self:
         """The spectrum of quadratic terms that share a curvature, about the prior's mean.
 
         It is in the space of the data's own rows if they are few.
         """
         first, mean = terms[0], prior.mean
-        if isinstance(first, RowsTerm) and first.design.n_rows < len(mean):
+        if isinstance(first, RowsLogLikelihood) and first.design.n_rows < len(mean):
             targets = np.array([term.y for term in terms]) - first.design.times(mean[None])  # type: ignore[attr-defined]
             return cls(first.design, first.weights, targets, np.zeros(len(terms)), prior.precision)
         points = [term.at(mean) for term in terms]
         curvature = first.curvature(points[0])
-        if isinstance(first, LeastSquaresTerm):
+        if isinstance(first, QRLogLikelihood):
             root = first.root
             targets = np.array([term.target for term in terms]) - root @ mean  # type: ignore[attr-defined]
             rest = np.array([term.unexplained for term in terms])  # type: ignore[attr-defined]
@@ -78,7 +83,7 @@ class Spectrum:
         if not len(root):
             root, targets = np.zeros((1, len(mean))), np.zeros((len(terms), 1))
         zeros = np.zeros(len(mean))
-        return cls(DenseDesign(root, zeros, False, zeros), None, targets, rest, prior.precision)
+        return cls(DenseMatrix(root, zeros, False, zeros), None, targets, rest, prior.precision)
 
     def _loadings(self, vectors: Array) -> Array:
         """Each row of `vectors` times the weighted design."""

@@ -7,16 +7,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._ascent import Status
-from mapreg._design import design_of
 from mapreg._inference.logistic import likelihood_for
 from mapreg._inference.mode import Mode
-from mapreg._objective.blocks import Blocks, BlocksTerm, Summary
-from mapreg._objective.expansion import Expansion, SumPoint, SumTerm
+from mapreg._matrix import design_matrix
+from mapreg._objective.blocks import Blocks, BlocksLogLikelihood, Summary
+from mapreg._objective.expansion import Expansion, SumLogLikelihood, SumPoint
+from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.moments import Moments
 from mapreg._objective.skew import Skew
 from mapreg._objective.spread import Spread
-from mapreg._objective.term import Origin, Term
+from mapreg._solvers import Status
 from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
@@ -28,7 +28,7 @@ def moments_of(blocks: Blocks, intercept: bool) -> tuple[Moments, int]:
 
 
 def _block_moments(intercept: bool, X: Any, y: Array, weights: Array | None) -> tuple[Moments, int]:
-    design = design_of(X, weights, intercept)
+    design = design_matrix(X, weights, intercept)
     return Moments.lasting(design, y.reshape(len(y), -1), weights), y.ndim
 
 
@@ -55,8 +55,10 @@ class Survey:
         return type(self)(classes, mass, self.spread.merged(other.spread))
 
 
-def blocks_term(blocks: Blocks, mass: Array, mean: Array, intercept: bool) -> BlocksTerm:
-    return BlocksTerm(blocks, likelihood_for(len(mass)), Origin(intercept, mean * intercept), mass)
+def blocks_term(blocks: Blocks, mass: Array, mean: Array, intercept: bool) -> BlocksLogLikelihood:
+    return BlocksLogLikelihood(
+        blocks, likelihood_for(len(mass)), Origin(intercept, mean * intercept), mass
+    )
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Past:
 
     def joined(
         self, blocks: Blocks, mass: Array, spread: Spread, intercept: bool, informed: bool
-    ) -> tuple[Term, Self]:
+    ) -> tuple[LogLikelihood, Self]:
         """The term of the past and these labelled rows, and what of them all must still wait.
 
         `informed` says that the intercepts have a proper prior.
@@ -111,7 +113,7 @@ class Past:
         spread = spread if self.spread is None else self.spread.merged(spread)
         if self.expansion is not None:
             rows_term = blocks_term(blocks, mass, mean, intercept)
-            term = SumTerm(rows_term, self.expansion.without_anchors())
+            term = SumLogLikelihood(rows_term, self.expansion.without_anchors())
             return term, replace(self, spread=self.spread and spread)
         mass, waiting = mass.astype(float), {}
         for label, moments in self.waiting.items():
@@ -126,7 +128,7 @@ class Past:
         rows = _Extended(blocks, stand_ins)
         return blocks_term(rows, mass, spread.mean, intercept), type(self)(None, waiting, spread)
 
-    def with_fit(self, term: Term, mode: Mode) -> Self:
+    def with_fit(self, term: LogLikelihood, mode: Mode) -> Self:
         """Expand the log-likelihood `term` at its fit's mode, unless the rows are to wait."""
         if self.waiting:
             return self
@@ -143,13 +145,13 @@ class Past:
         expansion = Expansion(term.origin, point.theta, point.value, gradient, matrix)
         return replace(self, expansion=expansion)
 
-    def with_skew(self, term: Term) -> Self:
+    def with_skew(self, term: LogLikelihood) -> Self:
         """After `with_fit`: bring the earlier rows' part up to date, and add the new rows' skew."""
-        rows, expansion = term.inner if isinstance(term, SumTerm) else term, self.expansion
-        if expansion is None or not isinstance(rows, BlocksTerm):
+        rows, expansion = term.inner if isinstance(term, SumLogLikelihood) else term, self.expansion
+        if expansion is None or not isinstance(rows, BlocksLogLikelihood):
             return self
         skew = Skew.of(rows, expansion.theta)
-        if skew and self.skew and isinstance(term, SumTerm):
+        if skew and self.skew and isinstance(term, SumLogLikelihood):
             correction = self.skew.correction(term.known, expansion.theta)
             if correction is not None:
                 expansion, skew = expansion.plus(correction), skew.plus(self.skew)
@@ -176,7 +178,7 @@ def _class_moments(X: Any, labels: Array, weights: Array | None) -> dict[int, Mo
     moments = {}
     for label in np.unique(labels[weights > 0]):
         rows = np.flatnonzero(labels == label)
-        design = design_of(X[rows], weights[rows], True)
+        design = design_matrix(X[rows], weights[rows], True)
         moments[int(label)] = Moments.lasting(design, np.empty((len(rows), 0)), weights[rows])
     return moments
 

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mapreg._ascent import Status
 from mapreg._inference import leave_one_out
 from mapreg._inference.linear_problem import LinearProblem
 from mapreg._inference.paths import Path, Problem
+from mapreg._solvers import Status
 from mapreg._typing import Array
 
 Split = tuple[Array, Array]

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import helmert
 
-from mapreg._linalg.curvature import Curvature, MatrixCurvature
 from mapreg._linalg.factors import EPS, Factor, inverse_root
+from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._typing import Array
 
 
@@ -15,7 +15,7 @@ class ContrastFactor(Factor):
     `ridge` is one score's, and `common` is the whole curvature of each column's shift.
     """
 
-    def __init__(self, contrasts: Curvature, n_scores: int, ridge: Array, common: Array) -> None:
+    def __init__(self, contrasts: Hessian, n_scores: int, ridge: Array, common: Array) -> None:
         self.basis, self.ridge, self.common = helmert(n_scores), ridge, common
         self.inner = contrasts.factor(np.tile(ridge, n_scores - 1))
         self.common_inverse = inverse_root(common) ** 2
@@ -41,10 +41,10 @@ class ContrastFactor(Factor):
         return self.inner.log_determinant() + float(np.log(self.common[self.common > 0]).sum())
 
 
-class Contrasts(MatrixCurvature):
+class Contrasts(DenseHessian):
     """A softmax's curvature in an orthonormal basis of the contrasts."""
 
-    def __init__(self, whole: Curvature, n_scores: int) -> None:
+    def __init__(self, whole: Hessian, n_scores: int) -> None:
         self.whole, self.basis = whole, helmert(n_scores)
         if whole.wide:
             super().__init__(root=self._root_of_whole())

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mapreg._objective.expansion import SumTerm
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.term import Term
+from mapreg._objective.expansion import SumLogLikelihood
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._typing import Array
 
 PER_EPOCH = 400  # batches by default, which is enough steps to cross a valley of condition 1,000
@@ -18,7 +18,7 @@ Random = np.random.RandomState | np.random.Generator
 class Batch:
     """Some rows, weighted to stand for all."""
 
-    def __init__(self, whole: RowsTerm, rows: Array, known: Array | None) -> None:
+    def __init__(self, whole: RowsLogLikelihood, rows: Array, known: Array | None) -> None:
         self.design, self.y = whole.design.with_rows(rows), whole.y[rows]
         self.likelihood, self.known = whole.likelihood, known
         self.weights = np.full(len(rows), len(whole.y) / len(rows))
@@ -44,9 +44,9 @@ class Batch:
 class Batches:
     """Deals out the rows of a term, in a new order each time that it is iterated."""
 
-    def __init__(self, term: Term, size: int | None, random: Random) -> None:
+    def __init__(self, term: LogLikelihood, size: int | None, random: Random) -> None:
         self.rows, self.random = _rows_of(term), random
-        self.known = term.known.matrix if isinstance(term, SumTerm) else None
+        self.known = term.known.matrix if isinstance(term, SumLogLikelihood) else None
         n_rows = len(self.rows.y)
         # Even sizes, since a last batch of one or two rows would shake the whole epoch.
         self.count = -(-n_rows // (size or int(np.clip(n_rows // PER_EPOCH, *SIZES))))
@@ -56,7 +56,7 @@ class Batches:
             yield Batch(self.rows, rows, self.known)
 
 
-def split(term: Term, share: float, random: Random) -> tuple[Term, Term]:
+def split(term: LogLikelihood, share: float, random: Random) -> tuple[LogLikelihood, LogLikelihood]:
     """Terms to train on and to validate on. The first is weighted to stand for all the rows.
 
     Each class gives up its share, and keeps at least one row.
@@ -75,16 +75,16 @@ def split(term: Term, share: float, random: Random) -> tuple[Term, Term]:
         )
     kept = weights * ~held
     train, validation = (
-        RowsTerm(rows.design, rows.likelihood, rows.y, own, rows.origin.level)
+        RowsLogLikelihood(rows.design, rows.likelihood, rows.y, own, rows.origin.level)
         for own in (kept * (weights.sum() / kept.sum()), weights * held)
     )
     validation.null_loss = np.nan  # it may lack a class, and then has no null model of its own
-    training = SumTerm(train, term.known) if isinstance(term, SumTerm) else train
+    training = SumLogLikelihood(train, term.known) if isinstance(term, SumLogLikelihood) else train
     training.unanchored = term.unanchored
     return training, validation
 
 
-def _rows_of(term: Term) -> RowsTerm:
-    rows = term.inner if isinstance(term, SumTerm) else term
-    assert isinstance(rows, RowsTerm)
+def _rows_of(term: LogLikelihood) -> RowsLogLikelihood:
+    rows = term.inner if isinstance(term, SumLogLikelihood) else term
+    assert isinstance(rows, RowsLogLikelihood)
     return rows

@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mapreg._design import design_of
-from mapreg._design.base import require_finite
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import Curvature
+from mapreg._linalg.hessian import Hessian
+from mapreg._matrix import design_matrix
+from mapreg._matrix.base import require_finite
 from mapreg._objective.expansion import Expansion, anchored
-from mapreg._objective.rows import RowsTerm
-from mapreg._objective.term import Line, Origin, Point, Term, between
+from mapreg._objective.log_likelihood import Line, LogLikelihood, Origin, Point, between
+from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._typing import Array
 
 Summary = TypeVar("Summary")
@@ -44,10 +44,10 @@ class BlocksPoint(Point):
     def __init__(self, expansion: Expansion, reach: float) -> None:
         super().__init__(expansion.theta, expansion.value, lambda: expansion.gradient)
         self.matrix, self.reach = expansion.matrix, reach
-        self.curvature: Curvature | None = None
+        self.curvature: Hessian | None = None
 
 
-class BlocksTerm(Term):
+class BlocksLogLikelihood(LogLikelihood):
     """Labelled blocks. Reading them is what costs, so each pass finds all that a step needs.
 
     `mass` is the weight of each class.
@@ -92,7 +92,7 @@ class BlocksTerm(Term):
 
         return Line(at, end.reach)
 
-    def curvature(self, point: Point, exact: bool = False) -> Curvature:
+    def curvature(self, point: Point, exact: bool = False) -> Hessian:
         assert isinstance(point, BlocksPoint)
         if point.curvature is None:
             point.curvature = anchored(point.matrix, self)
@@ -100,14 +100,14 @@ class BlocksTerm(Term):
             point.curvature.factor_seconds += self.blocks.n_rows * self.shape[1] * cost.DENSE_ENTRY
         return point.curvature
 
-    def sample(self) -> Term | None:
+    def sample(self) -> LogLikelihood | None:
         if (few := self.blocks.thinned()) is None:
             return None
         try:
             mass = few.reduce(partial(_class_mass, len(self.mass)), add)
         except ValueError:  # none of them has any weight
             return None
-        term = BlocksTerm(few, self.likelihood, self.origin, self.mass)
+        term = BlocksLogLikelihood(few, self.likelihood, self.origin, self.mass)
         term.factor, term.unanchored = self.mass.sum() / mass.sum(), self.unanchored
         return term if mass.all() else None
 
@@ -126,7 +126,9 @@ def _expand(
     weights: Array | None,
 ) -> tuple[Expansion, float]:
     """One block's expansion at `theta`, and the furthest that `step` moves one of its scores."""
-    term = RowsTerm(design_of(X, weights, origin.intercept), likelihood, labels, weights)
+    term = RowsLogLikelihood(
+        design_matrix(X, weights, origin.intercept), likelihood, labels, weights
+    )
     term.null_loss = np.nan  # a block may lack a class, and then has no null model of its own
     move = Origin(origin.intercept, origin.shift - term.origin.shift)
     point = term.at(move.to_raw(theta).ravel())

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._linalg.curvature import Curvature, MatrixCurvature
-from mapreg._objective.term import Line, Origin, Point, Term
+from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._objective.log_likelihood import Line, LogLikelihood, Origin, Point
 from mapreg._typing import Array
 
 
@@ -74,13 +74,13 @@ class Expansion:
         return replace(self, matrix=by_score.reshape(self.matrix.shape))
 
 
-def anchored(matrix: Array, term: Term) -> MatrixCurvature:
+def anchored(matrix: Array, term: LogLikelihood) -> DenseHessian:
     """The matrix, plus a curvature of their own for the term's `unanchored` columns."""
     if term.unanchored is not None:
         matrix, columns = matrix.copy(), np.flatnonzero(term.unanchored)
         anchors = matrix.diagonal().reshape(term.shape).mean(axis=0)[columns] / term.shape[0]
         matrix.reshape(term.shape * 2)[:, columns, :, columns] += anchors[:, None, None]
-    return MatrixCurvature(matrix)
+    return DenseHessian(matrix)
 
 
 class SumPoint(Point):
@@ -90,13 +90,13 @@ class SumPoint(Point):
         self.inner = inner
 
 
-class SumTerm(Term):
+class SumLogLikelihood(LogLikelihood):
     """The term of the rows at hand, plus what was `known` before them."""
 
-    def __init__(self, inner: Term, known: Expansion) -> None:
+    def __init__(self, inner: LogLikelihood, known: Expansion) -> None:
         self.inner, self.known = inner, known.about(inner.origin)
         self.shape, self.origin, self.quadratic = inner.shape, inner.origin, inner.quadratic
-        self._curvatures: tuple[Curvature, Curvature] | None = None
+        self._curvatures: tuple[Hessian, Hessian] | None = None
 
     def start(self) -> Array:
         """Where the earlier rows left off: those at hand may all be of one class."""
@@ -114,7 +114,7 @@ class SumTerm(Term):
         line = self.inner.line(point.inner, target)
         return Line(lambda length: SumPoint(line.at(length), self.known), line.reach)
 
-    def curvature(self, point: Point, exact: bool = False) -> Curvature:
+    def curvature(self, point: Point, exact: bool = False) -> Hessian:
         assert isinstance(point, SumPoint)
         own = self.inner.curvature(point.inner, exact)
         if self._curvatures is None or self._curvatures[0] is not own:

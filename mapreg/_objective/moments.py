@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from mapreg._design.base import Design, require_finite, triangle_of
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import MatrixCurvature
 from mapreg._linalg.factors import EPS, Cholesky, inverse_root, rank_tolerance, root_of
-from mapreg._objective.quadratic import LeastSquaresTerm, QuadraticTerm
-from mapreg._objective.term import Origin
+from mapreg._linalg.hessian import DenseHessian
+from mapreg._matrix.base import DesignMatrix, require_finite, triangle_of
+from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._typing import Array
 
 MAX_ROOTED = 2000  # columns; merging wider roots would take seconds for every chunk
@@ -37,7 +37,9 @@ class Moments:
     rooted: bool
 
     @classmethod
-    def of(cls, design: Design, y: Array, weights: Array | None, rooted: bool = False) -> Self:
+    def of(
+        cls, design: DesignMatrix, y: Array, weights: Array | None, rooted: bool = False
+    ) -> Self:
         """One pass over the rows. `y` has a column for each target."""
         level = y[0 if weights is None else weights.argmax()] * design.intercept
         if design.intercept:  # by way of one row, so that a constant target becomes zero
@@ -61,7 +63,7 @@ class Moments:
         return cls(len(design.shift), design.intercept, weight, shift, offset, products, rooted)
 
     @classmethod
-    def lasting(cls, design: Design, y: Array, weights: Array | None) -> Self:
+    def lasting(cls, design: DesignMatrix, y: Array, weights: Array | None) -> Self:
         """The moments of rows that will not be seen again: by QR, if a Gram matrix loses digits."""
         price = cost.qr(design.n_rows, design.n_columns)
         affordable = price <= max(cost.AFFORDABLE, 20 * design.gram_seconds)
@@ -130,7 +132,7 @@ class Moments:
             return np.asarray(np.einsum("ij,ij->j", self.products, self.products))
         return self.products.diagonal()
 
-    def terms(self) -> list[QuadraticTerm]:
+    def terms(self) -> list[GramLogLikelihood]:
         """The log-likelihood of each target at unit noise. They share one curvature."""
         width, first, mean = self.n_features, int(self.intercept), self.mean
         origins = [Origin(self.intercept, mean[:width], float(level)) for level in mean[width:]]
@@ -138,14 +140,14 @@ class Moments:
             rows, unexplained = self._without_rounding()
             whole = np.zeros((first + len(rows), first + rows.shape[1]))
             whole[:first, :first], whole[first:, first:] = np.sqrt(self.weight), rows
-            curvature = MatrixCurvature(root=np.ascontiguousarray(whole[:, : first + width]))
+            curvature = DenseHessian(root=np.ascontiguousarray(whole[:, : first + width]))
             parts = zip(whole.T[first + width :], unexplained, origins, strict=True)
-            return [LeastSquaresTerm(curvature, *part) for part in parts]
+            return [QRLogLikelihood(curvature, *part) for part in parts]
         whole = np.zeros((first + len(self.products), first + width))
         whole[:first, :first], whole[first:, first:] = self.weight, self.products[:, :width]
-        curvature = MatrixCurvature(whole[: first + width])
+        curvature = DenseHessian(whole[: first + width])
         parts = zip(whole[first + width :], self.squares()[width:] / 2, origins, strict=True)
-        return [QuadraticTerm(curvature, *part) for part in parts]
+        return [GramLogLikelihood(curvature, *part) for part in parts]
 
     def _without_rounding(self) -> tuple[Array, Array]:
         """The root less the directions of X that are only rounding, and what y loses with them.

@@ -1,17 +1,17 @@
 """Log-likelihoods that are quadratics, and so need no data."""
 
-from mapreg._linalg.curvature import Curvature, MatrixCurvature
-from mapreg._objective.term import MANY, Origin, Point, Term
+from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._objective.log_likelihood import MANY, LogLikelihood, Origin, Point
 from mapreg._typing import Array
 
 
-class QuadraticTerm(Term):
+class GramLogLikelihood(LogLikelihood):
     """-null_loss + slope @ theta - theta @ curvature @ theta / 2."""
 
     quadratic = True
 
     def __init__(
-        self, curvature: MatrixCurvature, slope: Array, null_loss: float, origin: Origin
+        self, curvature: DenseHessian, slope: Array, null_loss: float, origin: Origin
     ) -> None:
         self.fixed_curvature, self.slope, self.null_loss = curvature, slope, null_loss
         self.origin, self.shape = origin, (1, len(slope))
@@ -21,15 +21,15 @@ class QuadraticTerm(Term):
         value = float((self.slope + gradient) @ theta) / 2 - self.null_loss
         return Point(theta, min(value, 0.0), lambda: gradient)
 
-    def curvature(self, point: Point, exact: bool = False) -> Curvature:
+    def curvature(self, point: Point, exact: bool = False) -> Hessian:
         return self.fixed_curvature
 
 
-class LeastSquaresTerm(QuadraticTerm):
+class QRLogLikelihood(GramLogLikelihood):
     """-(norm(target - root @ theta)**2 + unexplained) / 2, which keeps twice the digits."""
 
     def __init__(
-        self, curvature: MatrixCurvature, target: Array, unexplained: float, origin: Origin
+        self, curvature: DenseHessian, target: Array, unexplained: float, origin: Origin
     ) -> None:
         self.root, self.target, self.unexplained = curvature.root(), target, unexplained
         null_loss = (float(target @ target) + unexplained) / 2
@@ -41,10 +41,10 @@ class LeastSquaresTerm(QuadraticTerm):
         value = -(float(residual @ residual) + self.unexplained) / 2
         return Point(theta, value, lambda: residual @ self.root)
 
-    def narrowed(self, point: Point, columns: Array) -> tuple[Term, Point]:
+    def narrowed(self, point: Point, columns: Array) -> tuple[LogLikelihood, Point]:
         held = point.theta.copy()
         held[columns] = 0
-        curvature = MatrixCurvature(root=self.root.take(columns, axis=1))
+        curvature = DenseHessian(root=self.root.take(columns, axis=1))
         target = self.target - self.root @ held
-        term = LeastSquaresTerm(curvature, target, self.unexplained, self.origin)
+        term = QRLogLikelihood(curvature, target, self.unexplained, self.origin)
         return term, term.at(point.theta[columns])

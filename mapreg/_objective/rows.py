@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from mapreg._design.base import Design, require_finite
 from mapreg._likelihoods import Likelihood, RowCurvature
 from mapreg._linalg import cost
-from mapreg._linalg.curvature import Curvature
-from mapreg._objective.rows_curvature import RowsCurvature
-from mapreg._objective.term import MANY, Line, Origin, Point, Term, between
+from mapreg._linalg.hessian import Hessian
+from mapreg._matrix.base import DesignMatrix, require_finite
+from mapreg._objective.log_likelihood import MANY, Line, LogLikelihood, Origin, Point, between
+from mapreg._objective.rows_hessian import RowsHessian
 from mapreg._typing import Array
 
 CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
@@ -26,7 +26,9 @@ class RowsPoint(Point):
 
     overshot = False  # whether the step that led here had to be cut to a fraction
 
-    def __init__(self, term: "RowsTerm", theta: Array, score: Array, drift: float = np.inf) -> None:
+    def __init__(
+        self, term: "RowsLogLikelihood", theta: Array, score: Array, drift: float = np.inf
+    ) -> None:
         self.score, self.drift = score, drift  # drift: since the curvature was last computed
         self.residual, value = np.empty_like(score), 0.0
         for rows in term.chunks:
@@ -35,7 +37,9 @@ class RowsPoint(Point):
             self.residual[:, rows], value = slopes, value + part
         self.theta, self.value, self.design = theta, value, term.design
 
-    def seen_from(self, term: "RowsTerm", theta: Array, gradient: Array | None) -> "RowsPoint":
+    def seen_from(
+        self, term: "RowsLogLikelihood", theta: Array, gradient: Array | None
+    ) -> "RowsPoint":
         """The same scores as a point of a term with other columns, where they have this `theta`."""
         if gradient is None and "gradient" in vars(self):  # the residuals are gone
             point = RowsPoint(term, theta, self.score)
@@ -57,12 +61,12 @@ class RowsPoint(Point):
         return gradient.ravel()
 
 
-class RowsTerm(Term):
+class RowsLogLikelihood(LogLikelihood):
     """A design, a likelihood, targets and weights."""
 
     def __init__(
         self,
-        design: Design,
+        design: DesignMatrix,
         likelihood: Likelihood,
         y: Array,
         weights: Array | None,
@@ -80,7 +84,7 @@ class RowsTerm(Term):
         self.held: Array | None = None  # the part of the score that is not this design's
         length = max(min(CHUNK // likelihood.n_scores, len(y) // 8), 2048)
         self.chunks = [slice(start, start + length) for start in range(0, len(y), length)]
-        self._curvature: RowsCurvature | None = None
+        self._curvature: RowsHessian | None = None
 
     def start(self) -> Array:
         theta = np.zeros(self.shape)
@@ -130,7 +134,7 @@ class RowsTerm(Term):
 
         return Line(at, reach)
 
-    def curvature(self, point: Point, exact: bool = False) -> Curvature:
+    def curvature(self, point: Point, exact: bool = False) -> Hessian:
         assert isinstance(point, RowsPoint)
         last = self._curvature
         if last is not None and (self.quadratic or point.drift == 0):
@@ -141,7 +145,7 @@ class RowsTerm(Term):
             return last
         explicit, guide = (last.explicit, last.guide) if last else (False, None)
         last = self._curvature = None  # frees its vectors before the next are made
-        self._curvature = RowsCurvature(
+        self._curvature = RowsHessian(
             self.design, self._row_curvature(point, exact), self.unanchored
         )
         self._curvature.explicit |= explicit
@@ -172,13 +176,13 @@ class RowsTerm(Term):
         return RowCurvature(diagonal, coupling)
 
     def _like(
-        self, design: Design, pick: Callable[[Array], Array], columns: Array | slice
-    ) -> "RowsTerm":
+        self, design: DesignMatrix, pick: Callable[[Array], Array], columns: Array | slice
+    ) -> "RowsLogLikelihood":
         weights = None if self.weights is None else pick(self.weights)
         unanchored = None if self.unanchored is None else self.unanchored[columns]
-        return RowsTerm(design, self.likelihood, pick(self.y), weights, 0.0, unanchored)
+        return RowsLogLikelihood(design, self.likelihood, pick(self.y), weights, 0.0, unanchored)
 
-    def narrowed(self, point: Point, columns: Array) -> tuple[Term, Point]:
+    def narrowed(self, point: Point, columns: Array) -> tuple[LogLikelihood, Point]:
         assert isinstance(point, RowsPoint)
         term = self._like(self.design.with_columns(columns), lambda values: values, columns)
         term.narrows, term.null_loss = False, self.null_loss
@@ -193,7 +197,7 @@ class RowsTerm(Term):
         assert isinstance(narrow, RowsPoint)
         return narrow.seen_from(self, theta, None)
 
-    def sample(self) -> Term | None:
+    def sample(self) -> LogLikelihood | None:
         side = self.shape[0] * self.shape[1]
         n_rows, count = self.design.n_rows, SAMPLE_ROWS * side
         share = n_rows // 10  # a smaller sample, down to half the size, still pays

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._design import design_of
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import inverse_root
-from mapreg._objective.blocks import BlocksTerm
+from mapreg._matrix import design_matrix
+from mapreg._objective.blocks import BlocksLogLikelihood
 from mapreg._objective.expansion import Expansion
-from mapreg._objective.term import Origin
+from mapreg._objective.log_likelihood import Origin
 from mapreg._typing import Array
 
 MAX_COLUMNS = 40  # it costs a Gram matrix for each, which here is what the chunk's fit does
@@ -29,7 +29,7 @@ class Skew(NamedTuple):
     cube: Array
 
     @classmethod
-    def of(cls, term: BlocksTerm, theta: Array) -> "Skew | None":
+    def of(cls, term: BlocksLogLikelihood, theta: Array) -> "Skew | None":
         """One pass; None where the cube would be too large."""
         if term.shape[0] > 1 or len(term.origin.shift) > MAX_COLUMNS:
             return None
@@ -67,7 +67,7 @@ def _block_cube(
     labels: Array,
     weights: Array | None,
 ) -> Array:
-    design = design_of(X, weights, origin.intercept)
+    design = design_matrix(X, weights, origin.intercept)
     own = Origin(origin.intercept, design.shift)
     score = design.times(own.runs(own.from_raw(origin.to_raw(theta))))
     above, below = (likelihood.curvature(score + way * NUDGE).diagonal[0] for way in (1, -1))

@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from mapreg._design import design_of
-from mapreg._design.base import require_finite
+from mapreg._matrix import design_matrix
+from mapreg._matrix.base import require_finite
 from mapreg._typing import Array
 
 
@@ -14,7 +14,7 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, weights: Array | None) -> "Spread":
-        design = design_of(X, weights, True).centred(weights)
+        design = design_matrix(X, weights, True).centred(weights)
         weight = design.n_rows if weights is None else weights.sum()
         require_finite(design.shift)
         variance = design.variances(weights)

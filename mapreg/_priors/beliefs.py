@@ -9,7 +9,7 @@ import numpy as np
 from mapreg._priors.base import Prior
 from mapreg._priors.families import BY_NAME, Flat, Gaussian
 from mapreg._priors.keys import assign_columns
-from mapreg._priors.log_prior import Curved, LogPrior
+from mapreg._priors.penalty import Curved, Penalty
 from mapreg._typing import Array
 
 ZERO = np.zeros(1)
@@ -138,10 +138,10 @@ class Beliefs:
                 total += len(belief.columns) * (peak - np.log(scale))
         return float(total)
 
-    def log_prior(self, intercept: bool, n_scores: int = 1) -> LogPrior:
+    def log_prior(self, intercept: bool, n_scores: int = 1) -> Penalty:
         """The arrays for `n_scores` runs of coefficients, each led by a flat intercept if asked."""
         width = self.n_features + intercept
-        mean, kink, precision, lower, upper = arrays = np.zeros((5, width))
+        mean, l1, precision, lower, upper = arrays = np.zeros((5, width))
         lower[:], upper[:] = -np.inf, np.inf
         curved = []
         for belief in self.items:
@@ -152,7 +152,7 @@ class Beliefs:
                 lower[index] = belief.values("lower", -np.inf)
                 upper[index] = belief.values("upper", np.inf)
             if family.kink:
-                kink[index] = family.kink / scale
+                l1[index] = family.kink / scale
             if family.quadratic:
                 precision[index] = family.curvature(ZERO)[0] / scale / scale
             elif (proper := self.scales(belief) < np.inf).any():
@@ -160,8 +160,8 @@ class Beliefs:
                 scale = np.tile(self.scales(belief)[proper], n_scores)
                 curved.append(Curved(family, every.ravel(), scale))
         if n_scores > 1:
-            mean, kink, precision, lower, upper = np.tile(arrays, n_scores)
-        return LogPrior(mean, kink, precision, lower, upper, curved)
+            mean, l1, precision, lower, upper = np.tile(arrays, n_scores)
+        return Penalty(mean, l1, precision, lower, upper, curved)
 
 
 def _checked(

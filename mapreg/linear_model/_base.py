@@ -8,13 +8,13 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
 
-from mapreg._ascent import Settings
-from mapreg._ascent.loop import TOL
-from mapreg._ascent.natural import MAX_ITER
 from mapreg._estimators.base import LinearModel
-from mapreg._estimators.frames import is_frame
-from mapreg._estimators.parameters import number, option, whole_number
 from mapreg._estimators.regressor import Regressor
+from mapreg._inputs.frames import is_frame
+from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._solvers import Settings
+from mapreg._solvers.driver import TOL
+from mapreg._solvers.proximal_newton import MAX_ITER
 from mapreg._typing import Array
 
 BOOLEAN = True, False

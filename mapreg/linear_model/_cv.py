@@ -8,7 +8,6 @@ from sklearn.utils import Tags, column_or_1d
 
 from mapreg._estimators.base import converged
 from mapreg._estimators.linear_cv import LinearSelection
-from mapreg._estimators.parameters import number, whole_number
 from mapreg._estimators.selection import Given, is_count, values_of
 from mapreg._inference import leave_one_out
 from mapreg._inference.diagnostics import duality_gap
@@ -17,6 +16,7 @@ from mapreg._inference.linear_data import LinearData
 from mapreg._inference.linear_problem import LinearProblem
 from mapreg._inference.spectrum import MAX_SIDE
 from mapreg._inference.validation import judged
+from mapreg._inputs.parameters import number, whole_number
 from mapreg._priors.families import GaussianLaplace
 from mapreg._typing import Array
 from mapreg.linear_model._base import BOOLEAN, DropIn, share

@@ -8,14 +8,14 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import converged
-from mapreg._estimators.inputs import features, finite_features, real_targets
-from mapreg._estimators.parameters import number, whole_number
 from mapreg._estimators.selection import is_count, values_of
-from mapreg._estimators.weights import row_weights
 from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.linear import LinearMode, Strength, fit_linear
 from mapreg._inference.linear_data import LinearData
 from mapreg._inference.linear_problem import LinearProblem
+from mapreg._inputs.arrays import features, finite_features, real_targets
+from mapreg._inputs.parameters import number, whole_number
+from mapreg._inputs.weights import row_weights
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg.linear_model._base import BOOLEAN, DropInRegressor, compressed, is_single, share

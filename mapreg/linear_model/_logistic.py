@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Literal, Self
 from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._ascent import Settings
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.parameters import _print_progress, number
 from mapreg._inference.mode import Mode
+from mapreg._inputs.parameters import _print_progress, number
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
+from mapreg._solvers import Settings
 from mapreg.linear_model._base import BOOLEAN, DropIn, compressed, share
 
 

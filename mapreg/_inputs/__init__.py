@@ -1,0 +1,1 @@
+"""Checks of what users pass: arrays, frames, blocks of rows, weights and parameters."""

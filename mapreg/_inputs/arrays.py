@@ -1,0 +1,188 @@
+"""Check X and y, and give them the forms that the layers below expect."""
+
+from collections.abc import Iterator, Sized
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import validate_data
+
+from mapreg._inputs.frames import (
+    frame_values,
+    in_memory,
+    is_dask,
+    is_frame,
+    listing,
+    require_unique_columns,
+)
+from mapreg._matrix import NonFiniteError
+from mapreg._matrix.base import SQUARABLE
+from mapreg._typing import Array
+
+
+def features(estimator: Any, X: Any, reset: bool) -> Any:
+    """X as a 2-D array of real numbers, or CSR or CSC; never a copy if it is one already.
+
+    This records or checks the column names. It leaves NaN to `finite_features`.
+    """
+    if type(X) is np.ndarray and not hasattr(estimator, "feature_names_in_"):
+        X = matrix(X, estimator)  # with no names on either side, validate_data has little to do
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(estimator, "n_features_in_", None):
+            return X
+    if is_dask(X):
+        raise ValueError(
+            "This needs X in memory, and X is a Dask collection. Pass X.compute(). Dask input "
+            "suits fit, partial_fit and the predictions of the estimators without cross-validation."
+        )
+    if is_frame(X):
+        require_unique_columns(X)
+        if not reset:
+            _require_order(list(X.columns), getattr(estimator, "feature_names_in_", None))
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return matrix(frame_values(X), estimator)
+    values = matrix(X, estimator)
+    named = X if hasattr(X, "column_names") else values
+    validate_data(estimator, named, reset=reset, skip_check_array=True)
+    return values
+
+
+def matrix(X: Any, estimator: Any) -> Any:
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(float), np.nan)
+    if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+        return X
+    compressed = sparse.issparse(X) and X.format in ("csr", "csc") and X.ndim == 2
+    if compressed and X.dtype == float and min(X.shape):
+        return X
+    if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
+        raise ValueError("X holds dates. Turn them into numbers, such as days since a start.")
+    return check_array(
+        X,
+        accept_sparse=["csr", "csc"],
+        dtype=[np.float64, np.float32],
+        ensure_all_finite=False,
+        estimator=estimator,
+        input_name="X",
+    )
+
+
+def _require_order(columns: list[Any], fitted: Array | None) -> None:
+    if fitted is not None and columns != list(fitted) and set(columns) == set(fitted):
+        moved = [name for name, own in zip(columns, fitted, strict=True) if name != own]
+        raise ValueError(
+            "The feature names should match those that were passed during fit.\n"
+            "Feature names must be in the same order as they were in fit.\n"
+            f"These are out of place: {listing(moved)}. Pass X[model.feature_names_in_]."
+        )
+
+
+@contextmanager
+def finite_features(estimator: Any, X: Any) -> Iterator[None]:
+    """Name the columns at fault if the products inside find that X is not finite."""
+    try:
+        with np.errstate(invalid="ignore", over="ignore"):
+            yield
+    except NonFiniteError:
+        raise ValueError(_fault(X, getattr(estimator, "feature_names_in_", None))) from None
+
+
+def _fault(X: Any, names: Array | None) -> str:
+    ends = [X.max(axis=0), X.min(axis=0)]  # both carry NaN through
+    ends = [end.toarray().ravel() if sparse.issparse(end) else end for end in ends]
+    size = abs(np.array(ends, dtype=float)).max(axis=0)
+    extreme = (size > SQUARABLE) | ((size > 0) & (size < 1e10 / SQUARABLE))
+    for found, fault, advice in [
+        (np.isnan(size), "NaN", "Drop those rows, or fill them in, for example with SimpleImputer"),
+        (np.isinf(size), "infinity", "Drop those rows, or replace the values"),
+        (extreme, "values too large or too small to square", "Rescale them"),
+    ]:
+        if found.any():
+            columns = np.flatnonzero(found) if names is None else names[found]
+            noun = "column" if len(columns) == 1 else "columns"
+            return f"Input X contains {fault} in {noun} {listing(columns)}. {advice}."
+    return "The products of X, y and the weights overflow or vanish. Rescale them."
+
+
+def require_targets(estimator: Any, y: Any) -> None:
+    if y is None:
+        name = type(estimator).__name__
+        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+
+
+def require_length(values: Sized, subject: str, n_rows: int) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
+            f"and {subject} has {len(values)}."
+        )
+
+
+def finite_reals(values: Any, subject: str) -> Array:
+    """A finite float64 array of one or two dimensions."""
+    values = in_memory(values)
+    if hasattr(values, "to_frame"):
+        values = frame_values(values.to_frame(), subject)[:, 0]
+    elif is_frame(values):
+        values = frame_values(values, subject)
+    elif isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(values.astype(float), np.nan)
+    if not (type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub"):
+        if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M"):
+            raise ValueError(f"{subject} holds dates. Turn them into numbers.")
+        values = check_array(
+            values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=subject
+        )
+    reals: Array = values.astype(float, copy=False)
+    largest = max(reals.max(initial=0), -reals.min(initial=0))
+    if not largest < SQUARABLE:
+        row = np.nonzero(~(abs(reals) < SQUARABLE))[0][0]
+        fault = "NaN" if np.isnan(largest) else "infinity or a value too large to square"
+        raise ValueError(f"Input {subject} contains {fault}, first in row {row}.")
+    if 0 < largest < 1 / SQUARABLE:
+        raise ValueError(f"The values of {subject} are too small to square. Rescale them.")
+    return reals
+
+
+def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
+    require_targets(estimator, y)
+    targets = finite_reals(y, "y")
+    require_length(targets, "y", n_rows)
+    if not targets.size:
+        raise ValueError("y has no columns.")
+    return targets
+
+
+def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
+    """The sorted classes, and each row's place among them."""
+    require_targets(estimator, y)
+    y = in_memory(y)
+    if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
+        missing = np.asarray(y.isna()).ravel() if hasattr(y, "isna") else np.zeros(0)
+        if missing.any():
+            raise ValueError(
+                f"Input y contains NaN or a missing label, first in row {missing.argmax()}."
+            )
+        y = column_or_1d(y, warn=True)
+    require_length(y, "y", n_rows)
+    try:
+        classes = np.unique(y)
+    except TypeError:
+        kinds = sorted({type(label).__name__ for label in y})
+        raise ValueError(
+            f"y mixes labels of types {listing(kinds)}; some may be missing."
+        ) from None
+    if classes.dtype == object and all(isinstance(label, Real | np.bool_) for label in classes):
+        classes, y = np.array(classes.tolist()), np.array(y.tolist())
+    if classes.dtype.kind == "f":
+        finite_reals(y, "y")
+        if (classes % 1).any():
+            raise ValueError(
+                "Unknown label type: continuous. A classifier needs discrete classes; "
+                "for a numeric target use MAPLinearRegression."
+            )
+    return classes, np.searchsorted(classes, y).astype(np.min_scalar_type(len(classes)))

@@ -1,0 +1,164 @@
+"""Present a chunk, a memory-mapped file or a Dask collection as checked blocks of rows."""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial, reduce, wraps
+from numbers import Real
+from typing import Any, Self, TypeVar, cast
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from mapreg._inputs import dask_blocks
+from mapreg._inputs.arrays import (
+    class_labels,
+    features,
+    finite_features,
+    matrix,
+    real_targets,
+    require_length,
+    require_targets,
+)
+from mapreg._inputs.frames import frame_values, is_dask, is_frame, rows_of
+from mapreg._inputs.weights import require_weight, some_weights
+from mapreg._objective.blocks import Blocks, Summary
+from mapreg._typing import Array
+
+MAX_COEFFICIENTS = 5000  # their curvature takes 200 MB, and an update holds several copies
+MAX_FILE_COEFFICIENTS = 2000  # beyond, products with the file are cheaper than its Gram matrices
+BLOCK_ENTRIES = 2**20
+BLOCK_ROWS = 2**16  # at most, which bounds the vectors that have an entry for each row
+THINNING = 16  # a rough fit on one block in this many saves about half of the passes
+LARGE_FILE = 2**25  # bytes
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def is_large_file(X: Any) -> bool:
+    """Whether X is a memory map beside which a few numbers for each row could be too many."""
+    mapped = isinstance(X, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub"
+    return mapped and X.nbytes > LARGE_FILE and X.shape[1] <= MAX_FILE_COEFFICIENTS
+
+
+def require_few(n_columns: int, n_scores: int = 1) -> None:
+    if n_columns * n_scores > MAX_COEFFICIENTS:
+        size = f"{n_columns:,} columns" + (f" for {n_scores} classes" if n_scores > 1 else "")
+        raise ValueError(
+            f"partial_fit and Dask input are limited to {MAX_COEFFICIENTS:,} columns (times the "
+            f"classes, if there are more than two), because they keep a number for each pair; X "
+            f"has {size}. Use fewer, or call fit on an array, a sparse matrix or a numpy.memmap."
+        )
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Checks one block and summarises it. It is small, since it travels with every task."""
+
+    feature_names_in_: Array | None
+    labelled: bool
+    classes: Array | None = None  # once these are known, each label becomes its place among them
+    factors: Array | None = None  # on each class's weights
+
+    def __call__(
+        self, summarise: Callable[..., Summary], start: int, X: Any, y: Any, weights: Any
+    ) -> Summary | None:
+        X = matrix(frame_values(X) if is_frame(X) else X, None)
+        try:
+            y, weights = self._targets(y, some_weights(weights, X.shape[0]), X.shape[0])
+        except ValueError as error:
+            if not start:
+                raise
+            raise ValueError(f"In the block that starts at row {start}: {error}") from None
+        with finite_features(self, X):
+            return summarise(X, y, weights) if weights is None or weights.any() else None
+
+    def _targets(self, y: Any, weights: Array | None, n_rows: int) -> tuple[Array, Array | None]:
+        if not self.labelled:
+            return real_targets(self, y, n_rows), weights
+        found, labels = class_labels(self, y, n_rows)
+        if self.classes is None:
+            return found[labels], weights
+        # A label that is not among the classes has only rows of no weight.
+        labels = np.searchsorted(self.classes, found).clip(max=len(self.classes) - 1)[labels]
+        if self.factors is not None:
+            weights = self.factors[labels] * (1 if weights is None else weights)
+        return labels, weights
+
+
+class CheckedBlocks(Blocks):
+    """The user's X, y and weights. Making it records or checks the estimator's column names."""
+
+    def __init__(self, estimator: Any, X: Any, y: Any, weights: Any, reset: bool) -> None:
+        require_targets(estimator, y)
+        self.lazy = is_dask(X)
+        head = features(estimator, dask_blocks.one_row(X) if self.lazy else X, reset)
+        require_few(head.shape[1])
+        self.reader = Reader(getattr(estimator, "feature_names_in_", None), _classifies(estimator))
+        cut = dask_blocks.aligned(X, y, weights) if self.lazy else _cut(head, y, weights)
+        self.n_rows, self.parts = cut
+
+    def labelled(self, classes: Array, factors: Array | None) -> Self:
+        """The same rows, with each label's place among these classes, and weighted by class."""
+        blocks = copy(self)
+        blocks.reader = replace(self.reader, classes=classes, factors=factors)
+        return blocks
+
+    def thinned(self) -> Self | None:
+        if len(self.parts) < 2 * THINNING:
+            return None
+        blocks = copy(self)
+        blocks.parts = self.parts[THINNING // 2 :: THINNING]
+        return blocks
+
+    def reduce(
+        self,
+        summarise: Callable[[Any, Array, Array | None], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        read, join = partial(self.reader, summarise), partial(_join, merge)
+        if self.lazy:
+            total = dask_blocks.reduce(read, join, self.parts)
+        else:
+            total = reduce(join, (read(*part) for part in self.parts))
+        require_weight(total is not None)
+        return cast(Summary, total)
+
+
+def _classifies(estimator: Any) -> bool:
+    return hasattr(estimator, "decision_function")
+
+
+def _join(merge: Callable[[Any, Any], Any], one: Any, other: Any) -> Any:
+    return other if one is None else one if other is None else merge(one, other)
+
+
+def _cut(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
+    """The number of rows, and views of each block's X, y and weights, led by its first row."""
+    n_rows, width = X.shape
+    if not (isinstance(X, np.memmap) and X.nbytes > LARGE_FILE):
+        return n_rows, [(0, X, y, weights)]
+    y, weights = (np.asarray(v) if isinstance(v, list) or is_dask(v) else v for v in (y, weights))
+    require_length(y, "y", n_rows)
+    if not isinstance(weights, Real | None):
+        require_length(weights, "sample_weight", n_rows)
+    length = min(max(BLOCK_ENTRIES // width, 8 * width), BLOCK_ROWS)
+    return n_rows, [
+        (start, *(rows_of(values, start, start + length) for values in (X, y, weights)))
+        for start in range(0, n_rows, length)
+    ]
+
+
+def lazy_on_dask(method: Method) -> Method:
+    """Make a method that predicts return a lazy Dask array if X is a Dask collection."""
+
+    @wraps(method)
+    def predict(self: Any, X: Any, *options: Any, **named: Any) -> Any:
+        if not is_dask(X):
+            return method(self, X, *options, **named)
+        check_is_fitted(self, "coef_")
+        model = copy(self)  # so that a later fit does not change what has been promised
+        vars(model).pop("_stream_", None)
+        return dask_blocks.mapped(lambda rows: method(model, rows, *options, **named), X)
+
+    return cast(Method, predict)

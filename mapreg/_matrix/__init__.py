@@ -1,0 +1,30 @@
+"""The design matrix: a column of ones, then X less a shift. X is never copied whole or changed."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse import issparse
+
+from mapreg._matrix.base import DesignMatrix, NonFiniteError, require_finite
+from mapreg._matrix.dense import DenseMatrix
+from mapreg._matrix.sparse import SparseMatrix
+from mapreg._typing import Array
+
+__all__ = ["DenseMatrix", "DesignMatrix", "NonFiniteError", "design_matrix", "scores"]
+
+
+def design_matrix(X: Any, weights: Array | None, intercept: bool) -> DesignMatrix:
+    """The design of an array, or of a CSR or CSC matrix."""
+    layout = SparseMatrix if issparse(X) else DenseMatrix
+    return layout.of(X, weights, intercept)
+
+
+def scores(X: Any, coefficients: Array) -> Array:
+    """Each row of `coefficients` times X, in float64 and without a copy of X."""
+    if issparse(X):
+        require_finite(X.data)
+        return np.asarray(X @ coefficients.T, dtype=float).T
+    zeros = np.zeros(X.shape[1])
+    score = DenseMatrix(X, zeros, False, zeros).times(coefficients.astype(float, copy=False))
+    require_finite(score)
+    return score

@@ -1,0 +1,213 @@
+"""What every layout of X provides, and the column of ones that they share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Self
+
+import numpy as np
+
+from mapreg._linalg.factors import triangle
+from mapreg._typing import Array
+
+FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
+SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
+SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
+
+
+class NonFiniteError(ValueError):
+    """X holds NaN, infinity, or numbers that cannot be squared.
+
+    The products find this out, which saves a pass over X; the caller names the column.
+    """
+
+
+class DesignMatrix(ABC):
+    """The matrix [1, X - shift], or X alone without an intercept.
+
+    Vectors are rows: coefficients have the shape (k, n_columns) and scores (k, n_rows).
+    """
+
+    pass_seconds: float
+    gram_seconds: float
+
+    def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
+        self.X, self.shift, self.intercept = X, shift, intercept
+        self.n_rows: int = X.shape[0]
+        self.n_columns = len(shift) + intercept
+
+    @classmethod
+    @abstractmethod
+    def of(cls, X: Any, weights: Array | None, intercept: bool) -> Self: ...
+
+    @abstractmethod
+    def _times(self, coefficients: Array) -> Array: ...
+
+    @abstractmethod
+    def _transpose_times(self, values: Array, sums: Array) -> Array: ...
+
+    @abstractmethod
+    def _squares(self, weights: Array) -> Array: ...
+
+    @abstractmethod
+    def _fill(self, rows: slice, out: Array) -> None:
+        """Write these rows of X - shift."""
+
+    @abstractmethod
+    def _with_columns(self, columns: Array) -> Self: ...
+
+    @abstractmethod
+    def with_rows(self, rows: Array) -> Self: ...
+
+    @abstractmethod
+    def rough_variance(self) -> Array:
+        """Each column's variance, as well as it is known without a pass over X."""
+
+    @property
+    def similar_columns(self) -> bool:
+        """Whether no column has ten times the variance that a typical row's worth of them has."""
+        variance = self.rough_variance()
+        return bool(variance.max(initial=0) * self.n_rows <= 10 * variance.sum())
+
+    def centred(self, weights: Array | None) -> Self:
+        """The design whose shift is the exact mean."""
+        return self
+
+    def times(self, theta: Array) -> Array:
+        score = self._times(theta[:, self.intercept :])
+        if self.intercept:
+            score += theta[:, :1]
+        return score
+
+    def transpose_times(self, values: Array) -> Array:
+        sums = values.sum(axis=1, keepdims=True)
+        products = self._transpose_times(values, sums)
+        return np.concatenate([sums, products], axis=1) if self.intercept else products
+
+    def gram_times(self, weights: Array | None, theta: Array) -> Array:
+        """The weighted Gram matrix times each row of `theta`."""
+        score = self.times(theta)
+        if weights is not None:
+            score *= weights
+        return self.transpose_times(score)
+
+    def squares(self, weights: Array) -> Array:
+        """The diagonal of the Gram matrix under each row of `weights`."""
+        squares = self._squares(weights)
+        require_finite(squares)
+        return np.column_stack([weights.sum(axis=1), squares]) if self.intercept else squares
+
+    def variances(self, weights: Array | None) -> Array:
+        """The exact variance of each column of X, even where there is no intercept."""
+        about_mean = self.of(self.X, weights, True)
+        share = (np.ones(self.n_rows) if weights is None else weights)[None]
+        share = share / share.sum()
+        offset = about_mean.transpose_times(share)[0, 1:]
+        return np.asarray(np.maximum(about_mean._squares(share)[0] - offset**2, 0))
+
+    def with_columns(self, columns: Array) -> Self:
+        """The design of these sorted columns, among which is the intercept if there is one."""
+        return self._with_columns(columns[self.intercept :] - self.intercept)
+
+    def run_length(self, width: int) -> int:
+        """Rows at a time: enough for BLAS, and few for the cache and beside X."""
+        return min(max(self.n_rows // 24, 2**17 // max(width, 1), 1), 4096)
+
+    def spans(self, length: int) -> list[slice]:
+        return [slice(start, start + length) for start in range(0, self.n_rows, length)]
+
+    def blocks(
+        self,
+        weights: Array | None,
+        extra: Array | None = None,
+        least: int = 256,
+        repeats: int = 1,
+        dtype: type = float,
+    ) -> Iterator[tuple[slice, Array]]:
+        """Dense runs of rows, with `extra` columns, times the root of their weights.
+
+        Each block is overwritten by the next. It is shorter if the caller `repeats` its entries.
+        """
+        width = self.n_columns + (0 if extra is None else extra.shape[1])
+        spans = self.spans(max(self.run_length(width) // repeats, least))
+        by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
+        buffer = np.empty((min(spans[0].stop, self.n_rows), width), dtype, order="CF"[by_column])  # type: ignore[call-overload]
+        for rows in spans:
+            block = buffer[: min(rows.stop, self.n_rows) - rows.start]
+            block[:, : self.intercept] = 1
+            self._fill(rows, block[:, self.intercept : self.n_columns])
+            if extra is not None:
+                block[:, self.n_columns :] = extra[rows]
+            if weights is not None:
+                block *= np.sqrt(weights[rows]).astype(dtype, copy=False)[:, None]
+            yield rows, block
+
+    def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
+        """The weighted Gram matrix of the columns, followed by the `extra` ones."""
+        gram = self._gram(weights, extra)
+        require_finite(gram.diagonal())
+        return gram
+
+    def coarse_gram(self, weights: Array) -> Array:
+        """The Gram matrix to six digits, which float32 products give in half the time."""
+        spread = self.rough_variance()
+        if not 1e-20 < spread.min(initial=1) <= spread.max(initial=1) < 1e20:
+            return self.gram(weights)
+        gram, unit = np.zeros((self.n_columns,) * 2), weights.max()
+        for _, block in self.blocks(weights / unit, dtype=np.float32):
+            gram += block.T @ block
+        return gram * unit if np.isfinite(gram).all() else self.gram(weights)
+
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
+        return np.asarray(sum(block.T @ block for _, block in self.blocks(weights, extra)))
+
+    def root(self, weights: Array | None, extra: Array | None = None) -> Array:
+        """The triangle whose Gram matrix is `gram`'s, found without squaring anything."""
+        blocks = self.blocks(weights, extra, least=max(4 * self.n_columns, 1024))
+        root = triangle_of(block for _, block in blocks)
+        require_finite(float(np.vdot(root, root)))
+        return root
+
+    def _assemble(self, raw: Array, border: Array, corner: Array, shift: Array) -> Array:
+        """Make `gram`'s result from X'X, [1, extra]'X and [1, extra]'[1, extra]."""
+        centre = border[0] - corner[0, 0] / 2 * shift
+        whole = np.empty((len(shift) + len(corner),) * 2)
+        own = slice(1, 1 + len(shift))
+        sides = np.r_[0, own.stop : len(whole)]
+        np.subtract(
+            raw, np.stack([shift, centre], 1) @ np.stack([centre, shift]), out=whole[own, own]
+        )
+        whole[sides, own] = border - np.outer(corner[0], shift)
+        whole[own, sides] = whole[sides, own].T
+        whole[np.ix_(sides, sides)] = corner
+        return whole if self.intercept else whole[1:, 1:]
+
+
+@lru_cache(maxsize=8)
+def spread_places(count: int) -> Array:
+    """Sorted places in [0, 1): multiples of the golden ratio, which keep step with no period."""
+    return np.sort(np.arange(count) * 0.6180339887498949 % 1)
+
+
+def spread_rows(n_rows: int, count: int) -> Array:
+    return np.arange(count) if count == n_rows else (spread_places(count) * n_rows).astype(int)
+
+
+def triangle_of(blocks: Iterable[Array]) -> Array:
+    """The R of a QR factorisation of these blocks stacked, holding one at a time."""
+    stack: list[Array] = []
+    for block in blocks:
+        stack = [triangle(np.concatenate([*stack, block]))]
+    return stack[0]
+
+
+def require_finite(values: Array | float) -> None:
+    if np.count_nonzero(np.isfinite(values)) < np.size(values):
+        raise NonFiniteError("X holds NaN, infinity or numbers too large to square.")
+
+
+def require_squarable(magnitudes: Array) -> None:
+    """Refuse columns whose squares would overflow, or vanish unnoticed."""
+    usable = (magnitudes < SQUARABLE) & (magnitudes > 1 / SQUARABLE)
+    if np.count_nonzero(usable) < np.count_nonzero(magnitudes):
+        raise NonFiniteError("X holds NaN, infinity or numbers that cannot be squared.")

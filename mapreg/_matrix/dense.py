@@ -1,0 +1,216 @@
+"""The design of an array, in any order and of any real type."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from mapreg._linalg import cost
+from mapreg._matrix.base import (
+    FAR,
+    SPARE_ENTRIES,
+    DesignMatrix,
+    require_squarable,
+    spread_places,
+    spread_rows,
+)
+from mapreg._typing import Array
+
+NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
+CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
+SHARED_ENTRIES = 2**20  # eight megabytes, which stay in the cache that the cores share
+
+
+class DenseMatrix(DesignMatrix):
+    """An array, handed straight to BLAS where that is accurate and by shifted blocks if not."""
+
+    def __init__(
+        self, X: Array, shift: Array, intercept: bool, spread: Array, chosen: Array | None = None
+    ) -> None:
+        super().__init__(X, shift, intercept)
+        self.spread, self.chosen = spread, chosen
+        self._gathered: tuple[Array, Array] | None = None
+        native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
+        # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
+        offset, few = abs(shift), len(shift) // 10
+        self.off = self.far = (offset > NEAR * spread).nonzero()[0]
+        if len(self.off):
+            self.far = (offset > FAR * spread).nonzero()[0]
+        self.direct = bool(native and len(self.far) <= few)
+        self.near = bool(native and chosen is None and len(self.off) <= few)
+        entries = self.n_rows * self.n_columns
+        # BLAS passes over all of X sooner than a share of its columns can be gathered.
+        passed = X.size if self.direct else entries * (3 if chosen is None else 6)
+        self.pass_seconds = passed * cost.DENSE_ENTRY + 3 * cost.CALL
+        self.gram_seconds = entries * (
+            self.n_columns / 2 * cost.MULTIPLY_ADD + 5 * cost.DENSE_ENTRY
+        )
+
+    @classmethod
+    def of(cls, X: Array, weights: Array | None, intercept: bool) -> Self:
+        """Shift by the mean of a few rows, which is near enough to keep every digit."""
+        n_rows, n_columns = X.shape
+        count = min(n_rows, max(16, min(256, n_rows // 16, CACHED_ENTRIES // max(n_columns, 1))))
+        if weights is None:
+            rows = spread_rows(n_rows, count)
+        else:
+            totals = np.cumsum(weights)
+            rows = np.searchsorted(totals, spread_places(count) * totals[-1], side="right")
+        sample = X[rows].astype(float, copy=False)
+        require_squarable(abs(sample).max(axis=0))
+        shift = np.zeros(n_columns)
+        if intercept:
+            # Going by way of the first row makes a constant column exactly zero.
+            shift = sample[0] + (sample - sample[0]).sum(axis=0) / count
+            sample -= shift
+        spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
+        # A standardised dummy that the sample missed looks like a constant, far from zero.
+        unseen = (spread == 0) & (shift != 0)
+        if X.dtype == float and count < n_rows and np.count_nonzero(unseen) > n_columns // 20:
+            spread[unseen] = _spread_about(X, shift, weights)[unseen]
+        return cls(X, shift, intercept, spread)
+
+    def centred(self, weights: Array | None) -> Self:
+        if not self.intercept:
+            return self
+        sums = self.transpose_times(np.ones((1, self.n_rows)) if weights is None else weights[None])
+        shift = self.shift + sums[0, 1:] / sums[0, 0]
+        spread = np.maximum(self.spread, abs(shift - self.shift))
+        return type(self)(self.X, shift, True, spread, self.chosen)
+
+    def rough_variance(self) -> Array:
+        return self.spread**2
+
+    def _fill(self, rows: slice, out: Array) -> None:
+        block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
+        np.subtract(block, self.shift, out=out)
+
+    def _shifted(self) -> Iterator[tuple[slice, Array]]:
+        """Runs of X - shift that are used while still in the cache."""
+        width = len(self.shift)
+        by_column = self.X.strides[0] < self.X.strides[1]
+        length = max(CACHED_ENTRIES // max(width, 1), 64 if by_column else 8)
+        length = min(length, self.n_rows)
+        buffer = np.empty((width, length)).T if by_column else np.empty((length, width))
+        for start in range(0, self.n_rows, length):
+            rows, block = slice(start, start + length), buffer[: self.n_rows - start]
+            self._fill(rows, block)
+            yield rows, block
+
+    @cached_property
+    def _far_columns(self) -> Array:
+        places = self.far if self.chosen is None else self.chosen[self.far]
+        return np.asarray(self.X[:, places] - self.shift[self.far])
+
+    def _widened(self, coefficients: Array) -> Array:
+        """The coefficients with a zero for each column of X that is not chosen."""
+        if self.chosen is None:
+            return coefficients
+        wide = np.zeros((len(coefficients), self.X.shape[1]))
+        wide[:, self.chosen] = coefficients
+        return wide
+
+    def _narrowed(self, products: Array) -> Array:
+        return products if self.chosen is None else products[:, self.chosen]
+
+    def _times(self, coefficients: Array) -> Array:
+        if not self.direct:
+            score = np.empty((len(coefficients), self.n_rows))
+            for rows, block in self._shifted():
+                score[:, rows] = coefficients @ block.T
+            return score
+        lazy = coefficients.copy()
+        lazy[:, self.far] = 0
+        score = np.asarray(self._widened(lazy) @ self.X.T)
+        score -= (lazy @ self.shift)[:, None]
+        if len(self.far):
+            score += coefficients[:, self.far] @ self._far_columns.T
+        return score
+
+    def _transpose_times(self, values: Array, sums: Array) -> Array:
+        if not self.direct:
+            return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
+        products: Array = self._narrowed(values @ self.X) - sums * self.shift
+        if len(self.far):
+            products[:, self.far] = values @ self._far_columns
+        return products
+
+    def gram_times(self, weights: Array | None, theta: Array) -> Array:
+        """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
+        length = SHARED_ENTRIES // max(self.X.shape[1], 1)
+        by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
+        if not (by_row and 16 <= length < self.n_rows / 6):
+            return super().gram_times(weights, theta)
+        slopes = theta[:, self.intercept :]
+        level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
+        slopes = self._widened(slopes)
+        products, sums = np.zeros_like(slopes), np.zeros((len(theta), 1))
+        for start in range(0, self.n_rows, length):
+            block = self.X[start : start + length]
+            score = slopes @ block.T + level[:, None]
+            if weights is not None:
+                score *= weights[start : start + length]
+            products += score @ block
+            sums += score.sum(axis=1, keepdims=True)
+        products = self._narrowed(products) - sums * self.shift
+        return np.concatenate([sums[:, : self.intercept], products], axis=1)
+
+    def _squares(self, weights: Array) -> Array:
+        parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
+        return np.asarray(sum(parts))
+
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
+        if not self.near or self.gram_seconds < 10 * cost.NEGLIGIBLE:
+            return super()._gram(weights, extra)
+        width, off = len(self.shift), self.off
+        count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
+        raw, border = np.zeros((width, width)), np.zeros((count, width))
+        corner = np.zeros((count, count))
+        length = self.run_length(width)  # weighting makes a copy of each run
+        if weights is None:
+            length = max(length, SHARED_ENTRIES // width, 8 * width)
+        for rows in self.spans(length):
+            block = self.X[rows]
+            sides = np.ones((count, len(block)))
+            if extra is not None:
+                sides[1 : count - len(off)] = extra[rows].T
+            sides[count - len(off) :] = (block[:, off] - self.shift[off]).T
+            if weights is not None:
+                sides *= np.sqrt(weights[rows])
+                block = block * sides[0][:, None]
+            raw += block.T @ block
+            border += sides @ block
+            corner += sides @ sides.T
+        whole = self._assemble(raw, border, corner, self.shift)
+        # The shifted copies came last; they take the places of the columns that they copy.
+        order = np.arange(len(whole) - len(off))
+        order[off + self.intercept] = np.arange(len(order), len(whole))
+        return whole[np.ix_(order, order)] if len(off) else whole
+
+    def _with_columns(self, columns: Array) -> Self:
+        shift, spread = self.shift[columns], self.spread[columns]
+        chosen = columns if self.chosen is None else self.chosen[columns]
+        if self.n_rows * len(columns) > max(SPARE_ENTRIES, self.X.nbytes / 64):
+            return type(self)(self.X, shift, self.intercept, spread, chosen)
+        # Gathering a column from rows misses the cache at every entry, so the last are kept.
+        known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
+        copy, old = np.empty((len(chosen), self.n_rows)), np.isin(chosen, known)
+        copy[old] = copies[np.searchsorted(known, chosen[old])]
+        copy[~old] = self.X[:, chosen[~old]].T
+        self._gathered = chosen, copy
+        return type(self)(copy.T, shift, self.intercept, spread)
+
+    def with_rows(self, rows: Array) -> Self:
+        copy = self.X[rows] if self.chosen is None else self.X[np.ix_(rows, self.chosen)]
+        return type(self)(copy, self.shift, self.intercept, self.spread)
+
+
+def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
+    """Each column's spread about `shift`, or zero where the shift is too large to tell it."""
+    if weights is None:
+        weights, squares = np.ones(len(X)), np.einsum("ij,ij->j", X, X)
+    else:
+        squares = np.einsum("i,ij,ij->j", weights, X, X)
+    variance = (squares - 2 * shift * (weights @ X)) / weights.sum() + shift**2
+    return np.sqrt(np.where((variance > (shift / FAR) ** 2) & (variance < np.inf), variance, 0))

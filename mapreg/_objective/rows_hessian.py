@@ -1,0 +1,239 @@
+"""The curvature of rows in memory: a weighted Gram matrix, formed only if that pays."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from mapreg._likelihoods import RowCurvature
+from mapreg._linalg import cost
+from mapreg._linalg.contrasts import ContrastFactor, Contrasts
+from mapreg._linalg.factors import Cholesky, Factor, inverse_root
+from mapreg._linalg.hessian import Hessian, Preconditioner
+from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
+from mapreg._typing import Array
+
+TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
+HEAVY = 300  # columns whose block the preconditioner inverts whole
+
+
+class RowsHessian(Hessian):
+    """The sum over rows of each one's curvature times the outer product of its columns.
+
+    Under a softmax, moving an `unanchored` column's coefficients together changes nothing. That
+    direction is given a curvature of its own; its gradient is zero, so no step takes it.
+    """
+
+    coarse = False  # whether six digits are enough
+
+    def __init__(
+        self, design: DesignMatrix, rows: RowCurvature | None, unanchored: Array | None
+    ) -> None:
+        self.design, self.rows = design, rows
+        self.n_scores = 1 if rows is None else len(rows.diagonal)
+        self.weights = None if rows is None else rows.diagonal[0]
+        self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
+        height, side = self.n_scores * design.n_rows, self.n_scores * design.n_columns
+        self.product_seconds = design.pass_seconds * (1.5 + self.n_scores / 2) + 20 * cost.CALL
+        self._wide = 2 * height < side
+        if self._wide:
+            self.root_seconds = 10 * self.n_scores * height * side * cost.DENSE_ENTRY
+            self.factor_seconds = self.root_seconds + height**2 * side / 2 * cost.MULTIPLY_ADD
+            fits = height * side <= cost.MAX_MATRIX_SIDE**2
+        else:
+            self.root_seconds = cost.qr(height, side)
+            self.factor_seconds = design.gram_seconds * self.n_scores**2 + cost.cholesky(side)
+            fits = side <= cost.MAX_MATRIX_SIDE
+        if not fits:
+            self.factor_seconds = np.inf
+        # A factor is exact and serves several steps, so it is chosen even if it costs more.
+        products = TYPICAL_PRODUCTS * self.product_seconds * (1 if self._wide else 2)
+        self.explicit = self.factor_seconds < max(products, cost.CHEAP / 2)
+
+    @property
+    def wide(self) -> bool:
+        return self._wide
+
+    def restricted(self, index: Array) -> Hessian:
+        if self.n_scores > 1:
+            return super().restricted(index)
+        return RowsHessian(self.design.with_columns(index), self.rows, None)
+
+    def entangled(self, mask: Array) -> bool:
+        chosen = np.asarray(mask.reshape(self.n_scores, -1).any(axis=0))
+        chosen[: self.design.intercept] = True
+        if not 1 + self.design.intercept < np.count_nonzero(chosen) <= HEAVY:
+            return False
+        gram = self.design.with_columns(np.flatnonzero(chosen)).gram(None)
+        return Cholesky(gram, np.zeros(len(gram)), damping=1e-9).reciprocal_condition < 1e-5
+
+    @cached_property
+    def diagonal(self) -> Array:
+        if "matrix" in vars(self):
+            return self.matrix.diagonal().copy()
+        ones = np.ones((1, self.design.n_rows))
+        return self.design.squares(ones if self.rows is None else self.rows.diagonal).ravel()
+
+    @cached_property
+    def rough_diagonal(self) -> Array:
+        variance = np.append(np.ones(int(self.design.intercept)), self.design.rough_variance())
+        mass = [self.design.n_rows] if self.rows is None else self.rows.diagonal.sum(axis=1)
+        return np.outer(mass, variance).ravel()
+
+    def times(self, vector: Array) -> Array:
+        if "matrix" in vars(self):
+            return super().times(vector)
+        runs = vector.reshape(self.n_scores, -1)
+        if self.rows is None or self.rows.coupling is None:
+            return self.design.gram_times(self.weights, runs).ravel()
+        diagonal, coupling = self.rows
+        score = self.design.times(runs)
+        coupled = coupling * score
+        score *= diagonal
+        score += coupling * (coupled - coupled.sum(axis=0))
+        return self.design.transpose_times(score).ravel()
+
+    @cached_property
+    def blocks(self) -> list[Array]:
+        """The curvature of each score's coefficients with the others held."""
+        if self.rows is None:
+            return [self.design.gram(None)]
+        diagonal = self.rows.diagonal
+        # At a cold start every row weighs the same, so one plain Gram matrix serves.
+        if not self.coarse and (diagonal == diagonal[:, :1]).all():
+            return list(diagonal[:, :1, None] * self.design.gram(None))
+        gram = self.design.coarse_gram if self.coarse else self.design.gram
+        return [gram(weights) for weights in diagonal]
+
+    @cached_property
+    def matrix(self) -> Array:
+        if self.rows is None or self.rows.coupling is None:
+            return self.blocks[0]
+        width = self.design.n_columns
+        matrix = np.zeros((self.n_scores * width,) * 2)
+        for rows, block in self.design.blocks(None, repeats=self.n_scores):
+            spread = self.rows.coupling[:, rows].T[:, :, None] * block[:, None, :]
+            spread = spread.reshape(len(block), -1)
+            matrix -= spread.T @ spread
+        by_score = matrix.reshape(self.n_scores, width, self.n_scores, width)
+        for score, block in enumerate(self.blocks):
+            by_score[score, :, score] = block
+        by_score[:, self.unanchored, :, self.unanchored] += self._anchors[:, None, None]
+        return matrix
+
+    def _factor(self, ridge: Array) -> Factor:
+        runs = ridge.reshape(self.n_scores, -1)
+        if self.n_scores == 1 or (runs != runs[0]).any():
+            return super()._factor(ridge)
+        common = runs[0].copy()
+        common[self.unanchored] += self.n_scores * self._anchors
+        return ContrastFactor(Contrasts(self, self.n_scores), self.n_scores, runs[0], common)
+
+    @cached_property
+    def _anchors(self) -> Array:
+        """The curvature given to each unanchored column, of the same order as its own."""
+        assert self.rows is not None
+        squares = self.design.squares(self.rows.diagonal.mean(axis=0, keepdims=True))
+        anchors: Array = squares[0, self.unanchored] / self.n_scores
+        return anchors
+
+    def root(self) -> Array:
+        if self.n_scores > 1:
+            parts = self._softmax_root()
+            return np.concatenate(list(parts)) if self.wide else triangle_of(parts)
+        if self.wide:
+            return next(self.design.blocks(self.weights, least=self.design.n_rows))[1]
+        return self.design.root(self.weights)
+
+    def _softmax_root(self) -> Iterator[Array]:
+        assert self.rows is not None
+        diagonal, coupling = self.rows
+        assert coupling is not None
+        side = self.n_scores * self.design.n_columns
+        total = diagonal + coupling**2
+        for rows, block in self.design.blocks(None, repeats=self.n_scores**2):
+            lean = coupling[:, rows] * inverse_root(total[:, rows])
+            own = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
+            factor = own - lean[:, None] * coupling[:, rows]
+            yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
+        anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
+        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors)[:, None]
+        yield anchors.reshape(-1, side)
+
+    def preconditioner(self, ridge: Array) -> Preconditioner:
+        if self.n_scores > 1:
+            return self._by_score(ridge.reshape(self.n_scores, -1))
+        slopes = ridge[self.design.intercept :]
+        if self.wide and (not slopes.any() or (slopes.all() and self.design.similar_columns)):
+            return self._in_sample_space(ridge)
+        return super().preconditioner(ridge) if self.wide else self._by_heavy_block(ridge)
+
+    def _by_heavy_block(self, ridge: Array) -> Preconditioner:
+        """Invert the block of the columns that the prior holds least, and the rest's diagonal.
+
+        Dependencies among those columns, such as full sets of dummies, are what slows conjugate
+        gradients, and a sample of the rows has the same ones.
+        """
+        design, diagonal = self.design, self.diagonal
+        inverse = inverse_root(diagonal + ridge) ** 2
+        lightness = (ridge + 1e-12 * ridge.max(initial=0) + 1e-300) * inverse + (diagonal == 0)
+        lightness[: design.intercept] = -1
+        count = min(design.n_rows, max(design.n_rows // 16, 20 * HEAVY))
+        rows, heavy = spread_rows(design.n_rows, count), np.argsort(lightness)[:HEAVY]
+        if design.n_columns > HEAVY:  # part of a set of like columns is worse than none of it
+            heavy = heavy[lightness[heavy] < np.median(lightness) / 3]
+        if len(heavy) < 2 + design.intercept:
+            return super().preconditioner(ridge)
+        heavy.sort()
+        weights = np.full(count, design.n_rows / count)
+        if self.weights is not None:
+            weights *= self.weights[rows]
+        sample = design.with_rows(rows).with_columns(heavy)
+        gram = sample.gram(weights)
+        # Where the sample misjudges a column, its own diagonal is the better guess.
+        seen = abs(gram.diagonal() - diagonal[heavy]) < diagonal[heavy] / 2
+        if not seen.any():
+            return super().preconditioner(ridge)
+        heavy = heavy[seen]
+        # Damping stands for rows that the sample missed, unless it would swamp a weak prior.
+        damping = np.clip(1e3 * lightness[heavy], 1e-11, 1 / count)
+        block = Cholesky(gram[np.ix_(seen, seen)], ridge[heavy], damping)
+
+        def precondition(vector: Array) -> Array:
+            scaled: Array = vector * inverse
+            scaled[heavy] = block.solve(vector[heavy])
+            return scaled
+
+        return Preconditioner(precondition, sample.gram_seconds + 3 * self.product_seconds)
+
+    def _in_sample_space(self, ridge: Array) -> Preconditioner:
+        """Scale by the prior, which keeps every iterate in the span of the few rows."""
+        diagonal, first = self.rough_diagonal, int(self.design.intercept)
+        inverse = np.empty_like(ridge)
+        spread = 1 / ridge[first:] if ridge[first:].all() else np.ones(len(ridge) - first)
+        inverse[first:] = spread / (1 + diagonal[first:] @ spread / self.design.n_rows)
+        inverse[:first] = 1 / diagonal[:first]
+        return Preconditioner(lambda vector: vector * inverse)
+
+    def _by_score(self, ridge: Array) -> Preconditioner:
+        """Invert each score's own block if that is cheap, and its diagonal if not."""
+        price = self.n_scores * (self.design.gram_seconds + 2 * cost.cholesky(ridge.shape[1]))
+        inverses = None
+        if price < 3 * TYPICAL_PRODUCTS * self.product_seconds:
+            pairs = zip(self.blocks, ridge, strict=True)
+            inverses = np.array([Cholesky(block, own, 1e-8).inverse() for block, own in pairs])
+        else:
+            scale = inverse_root(self.diagonal.reshape(ridge.shape) + ridge) ** 2
+        # The data says nothing of a shift common to all scores, and an even prior wants none.
+        even = bool((ridge == ridge[0]).all())
+
+        def precondition(vector: Array) -> Array:
+            runs = vector.reshape(ridge.shape)
+            common = runs.mean(axis=0) if even else 0
+            runs = runs - common
+            runs = runs * scale if inverses is None else (inverses @ runs[:, :, None])[:, :, 0]
+            if even:
+                runs += common * inverse_root(ridge[0]) ** 2 - runs.mean(axis=0)
+            return np.ravel(runs)
+
+        return Preconditioner(precondition, 0.0 if inverses is None else price)

@@ -1,0 +1,1 @@
+"""Grades from biased, unequally reliable graders. It shares no numerics with the regressions."""

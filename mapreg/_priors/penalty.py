@@ -1,0 +1,158 @@
+"""The log-prior of a vector of coefficients, as arrays with one entry for each."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mapreg._priors.base import Prior
+from mapreg._typing import Array
+
+
+class Curved(NamedTuple):
+    """Coefficients under a family whose curvature varies, and so must be asked each time."""
+
+    family: Prior
+    places: Array
+    scale: Array
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """-l1 * abs(d) - precision * d**2 / 2 + the `curved` parts, where d = theta - mean.
+
+    It is zero at the mean. All of it is multiplied by `strength`, which `l1` and `precision`
+    already hold.
+    """
+
+    mean: Array
+    l1: Array
+    precision: Array
+    lower: Array
+    upper: Array
+    curved: list[Curved] = field(default_factory=list)
+    strength: float = 1.0
+
+    @cached_property
+    def has_l1(self) -> bool:
+        return bool(np.count_nonzero(self.l1))
+
+    @cached_property
+    def bounded(self) -> bool:
+        return bool(np.count_nonzero(np.isfinite(self.lower) | np.isfinite(self.upper)))
+
+    @cached_property
+    def off_centre(self) -> bool:
+        return bool(np.count_nonzero(self.mean))
+
+    @cached_property
+    def only_l1(self) -> bool:
+        """Whether it has no gradient but theirs."""
+        return not (self.curved or np.count_nonzero(self.precision))
+
+    @property
+    def smooth(self) -> bool:
+        return not (self.has_l1 or self.bounded)
+
+    @property
+    def concave(self) -> bool:
+        return all(part.family.concave for part in self.curved)
+
+    @cached_property
+    def flat(self) -> Array:
+        """The coefficients that nothing pulls back, however far they go."""
+        flat: Array = (self.l1 == 0) & (self.precision == 0)
+        for part in self.curved:
+            flat[part.places] = False
+        return flat
+
+    @property
+    def loose(self) -> Array:
+        """The flat coefficients that have no bound either."""
+        loose: Array = self.flat & np.isinf(self.lower) & np.isinf(self.upper)
+        return loose
+
+    def value(self, theta: Array) -> float:
+        away = theta - self.mean if self.off_centre else theta
+        value = 0.0 if self.only_l1 else -0.5 * float((self.precision * away) @ away)
+        if self.has_l1:
+            value -= float(self.l1 @ abs(away))
+        for family, index, scale in self.curved:
+            z = away[index] / scale
+            smooth = family.log_density(z) + family.kink * abs(z) - family.log_density(0 * z)
+            value += self.strength * float(smooth.sum())
+        return value
+
+    def gradient(self, theta: Array) -> Array:
+        """The gradient without the kinks."""
+        away = theta - self.mean
+        gradient: Array = -self.precision * away
+        for family, index, scale in self.curved:
+            gradient[index] = self.strength * family.gradient(away[index] / scale) / scale
+        return gradient
+
+    def curvature(self, theta: Array) -> Array:
+        curvature = self.precision.copy() if self.curved else self.precision
+        for family, index, scale in self.curved:
+            z = (theta[index] - self.mean[index]) / scale
+            curvature[index] = self.strength * family.curvature(z) / scale**2
+        return curvature
+
+    def clip(self, theta: Array) -> Array:
+        return np.minimum(np.maximum(theta, self.lower), self.upper) if self.bounded else theta
+
+    def proximal(self, theta: Array, step: Array | float) -> Array:
+        """Move towards each l1 by `step` times its rate, stop there, and keep the bounds."""
+        if self.has_l1:
+            away, reach = theta - self.mean if self.off_centre else theta, step * self.l1
+            theta = away - np.minimum(np.maximum(away, -reach), reach)
+            if self.off_centre:
+                theta += self.mean
+        return self.clip(theta)
+
+    def inactive(self, theta: Array) -> Array:
+        """The coefficients that sit on a l1 or a bound."""
+        inactive: Array = (theta == self.mean) & (self.l1 > 0)
+        if self.bounded:
+            inactive |= (theta == self.lower) | (theta == self.upper)
+        return inactive
+
+    def slope(self, theta: Array, gradient: Array) -> Array:
+        """The steepest slope open to each coefficient, given the rest's `gradient`.
+
+        It is zero throughout at a maximum, and only there.
+        """
+        side = np.sign(theta - self.mean)
+        held = np.minimum(np.maximum(gradient, -self.l1), self.l1)
+        slope: Array = gradient - np.where(side, side * self.l1, held)
+        if self.bounded:
+            slope[np.where(slope > 0, theta == self.upper, theta == self.lower)] = 0
+        return slope
+
+    def restricted(self, index: Array) -> Self:
+        """The log-prior of the coefficients at these sorted places."""
+        curved = []
+        for family, own, scale in self.curved:
+            kept = np.isin(own, index)
+            curved.append(Curved(family, np.searchsorted(index, own[kept]), scale[kept]))
+        arrays = self.mean, self.l1, self.precision, self.lower, self.upper
+        mean, l1, precision, lower, upper = (array[index] for array in arrays)
+        return type(self)(mean, l1, precision, lower, upper, curved, self.strength)
+
+    def times(self, factor: float) -> Self:
+        if factor == 1:
+            return self
+        l1, precision, strength = self.l1 * factor, self.precision * factor, self.strength
+        return type(self)(
+            self.mean, l1, precision, self.lower, self.upper, self.curved, strength * factor
+        )
+
+    def concave_stand_in(self) -> Self:
+        """The same, with a Gaussian of equal scale in place of each prior that is not concave."""
+        precision = self.precision.copy()
+        for family, index, scale in self.curved:
+            if not family.concave:
+                precision[index] = self.strength / scale**2
+        curved = [part for part in self.curved if part.family.concave]
+        return replace(self, precision=precision, curved=curved)

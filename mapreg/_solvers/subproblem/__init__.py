@@ -1,0 +1,1 @@
+"""The quadratic subproblem of a proximal Newton step, and the ways to solve it."""
