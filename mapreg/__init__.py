@@ -1,10 +1,11 @@
-"""Linear and logistic regression with priors, for scikit-learn."""
+"""Regression with any likelihood and any prior, for scikit-learn."""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from mapreg import priors
+from mapreg import likelihoods, priors
+from mapreg._estimators.general import MAPRegression
 from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
@@ -13,6 +14,7 @@ from mapreg._inference.summary import Summary
 from mapreg._saving import claim as _claim
 
 if _TYPE_CHECKING:
+    from mapreg._estimators.general_cv import MAPRegressionCV
     from mapreg._estimators.linear_cv import MAPLinearRegressionCV
     from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
     from mapreg._peer_grading.estimator import PeerGrading
@@ -24,10 +26,13 @@ __all__ = [
     "MAPLinearRegressionCV",
     "MAPLogisticRegression",
     "MAPLogisticRegressionCV",
+    "MAPRegression",
+    "MAPRegressionCV",
     "MLELinearRegression",
     "PeerGrading",
     "Posterior",
     "Summary",
+    "likelihoods",
     "predict_interval",
     "priors",
 ]
@@ -37,6 +42,7 @@ _claim(globals())
 _ON_DEMAND = {
     "MAPLinearRegressionCV": "_estimators.linear_cv",
     "MAPLogisticRegressionCV": "_estimators.logistic_cv",
+    "MAPRegressionCV": "_estimators.general_cv",
     "PeerGrading": "_peer_grading.estimator",
 }
 

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
-from mapreg._likelihoods import Bernoulli, Categorical, Normal
+from mapreg._likelihoods import Binomial, Categorical, Normal
 from mapreg._matrix import design_matrix
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
@@ -17,7 +17,7 @@ X = rng.standard_normal((30, 4)) * (rng.random((30, 4)) < 0.7) + [0, 0, 0, 50]
 WEIGHTS = rng.integers(0, 4, 30).astype(float)
 TARGETS = {
     "normal": (Normal(), rng.standard_normal(30)),
-    "bernoulli": (Bernoulli(), np.arange(30) % 2),
+    "bernoulli": (Binomial(), np.arange(30) % 2),
     "categorical": (Categorical(3), np.arange(30) % 3),
 }
 
@@ -27,12 +27,12 @@ def differences(function, at, step=1e-6):
     return np.array([function(at + move) - function(at - move) for move in moves]) / (2 * step)
 
 
-def check_term(term):
-    theta = np.random.default_rng(1).normal(0, 0.03, np.prod(term.shape))
-    point = term.at(theta)
-    gradient = differences(lambda at: term.at(at).value, theta)
-    hessian = -differences(lambda at: term.at(at).gradient, theta)
-    curvature, close = term.curvature(point), {"rtol": 1e-6, "atol": 1e-5}
+def check_derivatives(log_likelihood):
+    theta = np.random.default_rng(1).normal(0, 0.03, np.prod(log_likelihood.shape))
+    point = log_likelihood.at(theta)
+    gradient = differences(lambda at: log_likelihood.at(at).value, theta)
+    hessian = -differences(lambda at: log_likelihood.at(at).gradient, theta)
+    curvature, close = log_likelihood.information(point), {"rtol": 1e-6, "atol": 1e-5}
     assert_allclose(point.gradient, gradient, **close)
     assert_allclose(curvature.times(theta), hessian @ theta, **close)  # before a matrix exists
     assert_allclose(curvature.diagonal, hessian.diagonal(), **close)
@@ -45,10 +45,9 @@ def check_term(term):
 @pytest.mark.parametrize("weights", [None, WEIGHTS], ids=["plain", "weighted"])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_rows(likelihood, layout, weights, intercept):
-    check_term(
-        RowsLogLikelihood(
-            design_matrix(layout(X), weights, intercept), *TARGETS[likelihood], weights
-        )
+    likelihood, y = TARGETS[likelihood]
+    check_derivatives(
+        RowsLogLikelihood(likelihood, design_matrix(layout(X), weights, intercept), y, weights)
     )
 
 
@@ -56,21 +55,30 @@ def test_rows(likelihood, layout, weights, intercept):
 @pytest.mark.parametrize("intercept", [True, False])
 def test_moments(rooted, intercept):
     y = TARGETS["normal"][1]
-    (term,) = Moments.of(design_matrix(X, WEIGHTS, intercept), y[:, None], WEIGHTS, rooted).terms()
-    check_term(term)
+    (log_likelihood,) = Moments.of(
+        design_matrix(X, WEIGHTS, intercept), y[:, None], WEIGHTS, rooted
+    ).log_likelihoods(Normal())
+    check_derivatives(log_likelihood)
     raw = np.linspace(-1, 1, 4 + intercept)
     residual = y - X @ raw[-4:] - raw[0] * intercept
-    assert term.at(term.origin.from_raw(raw)).value == pytest.approx(-WEIGHTS @ residual**2 / 2)
+    assert log_likelihood.at(log_likelihood.origin.from_raw(raw)).value == pytest.approx(
+        -WEIGHTS @ residual**2 / 2
+    )
 
 
 def test_likelihoods_keep_their_digits_at_extreme_scores():
     score, ones = np.array([[-700.0, -40, 0, 40, 700]]), np.ones(5, int)
     pair = np.vstack([0 * score, score])
-    for likelihood, scores in (Bernoulli(), score), (Categorical(2), pair):
-        value, gradient = likelihood.evaluate(ones, scores)
+    for likelihood, scores in (Binomial(), score), (Categorical(2), pair):
+        value, gradient = (
+            -likelihood._held_out_loss(ones, scores) / 2,
+            likelihood._total(ones, scores, None)[1],
+        )
         assert_allclose(value, special.log_expit(score[0]))
         assert_allclose(gradient[-1], special.expit(-score[0]))
-        assert_allclose(likelihood.curvature(scores).diagonal[-1], stats.logistic.pdf(score[0]))
+        assert_allclose(
+            likelihood._row_hessians(ones, scores).diagonal[-1], stats.logistic.pdf(score[0])
+        )
 
 
 @pytest.mark.parametrize(
@@ -94,13 +102,13 @@ def test_prior_densities(prior, density):
     ids=repr,
 )
 def test_priors(prior):
-    log_prior = Beliefs.of(prior, None, 3).at_scale(2.0).log_prior(intercept=True)
+    penalty = Beliefs.of(prior, None, 3).at_scale(2.0).penalty(intercept=True)
     theta = np.array([5.0, 0.2, 1.3, 2.1])  # near the mean, where even heavy tails are concave
-    kinks = log_prior.l1 * np.sign(theta - log_prior.mean)
-    hessian = -differences(log_prior.gradient, theta)
-    gradient = differences(log_prior.value, theta)
-    assert_allclose(log_prior.gradient(theta) - kinks, gradient, atol=1e-8)
-    assert_allclose(np.diag(log_prior.curvature(theta)), hessian, atol=1e-8)
+    kinks = penalty.l1 * np.sign(theta - penalty.mean)
+    hessian = -differences(penalty.gradient, theta)
+    gradient = differences(penalty.value, theta)
+    assert_allclose(penalty.gradient(theta) - kinks, gradient, atol=1e-8)
+    assert_allclose(np.diag(penalty.hessian(theta)), hessian, atol=1e-8)
     assert gradient[0] == 0  # the intercept's prior is flat
 
 
@@ -110,5 +118,5 @@ def test_the_bernoulli_total_keeps_its_digits(n_rows, margin):
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, n_rows)
     margins = margin + rng.standard_normal(n_rows)
-    total, _ = Bernoulli().total(y, ((2 * y - 1) * margins)[None], None)
+    total, _ = Binomial()._total(y, ((2 * y - 1) * margins)[None], None)
     assert_allclose(total, special.log_expit(margins).sum(), rtol=1e-13)

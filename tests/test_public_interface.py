@@ -8,7 +8,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 import mapreg
 
 SNAPSHOT = Path(__file__).parent / "data" / "interface.txt"
-MODULES = mapreg, mapreg.priors, mapreg.linear_model, mapreg.conjugate, mapreg.plot
+MODULES = (
+    mapreg,
+    mapreg.likelihoods,
+    mapreg.priors,
+    mapreg.linear_model,
+    mapreg.conjugate,
+    mapreg.plot,
+)
 INHERITED = {*dir(BaseEstimator), *dir(ClassifierMixin), *dir(RegressorMixin)}
 
 

@@ -1,81 +1,214 @@
-"""What the estimators share: fitting all or nothing, scoring, and reporting how a fit ended."""
+"""The base of every regression estimator: check the input, run the pipeline, publish the fit."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._estimators.earlier import matched
+from mapreg._inference.fit import Fit
+from mapreg._inference.mode import Regression
 from mapreg._inference.posterior import Posterior
+from mapreg._inference.streams import Past, Survey
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import features, finite_features
-from mapreg._inputs.blocks import is_large_file
-from mapreg._inputs.frames import is_dask
+from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
+from mapreg._inputs.parameters import ascent_settings
+from mapreg._inputs.weights import row_weights
+from mapreg._likelihoods import Likelihood
 from mapreg._matrix import scores
+from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
 from mapreg._saving import Saved
+from mapreg._selection.pipeline import fit_regression
 from mapreg._solvers import Settings, Status
 from mapreg._typing import Array
 
-WARNINGS = {
-    Status.OUT_OF_ITERATIONS: "The ascent ran out of iterations before it reached the optimum. "
-    "Raise max_iter, or use solver='natural'. Under a flat prior, separated classes also do this.",
-    Status.STALLED: "The ascent stalled short of the optimum: rounding hides any further gain. "
-    "Use a stronger prior, drop near-duplicate columns, or raise tol.",
-    Status.UNBOUNDED: "The classes are separated, wholly or in part, so under a flat prior no "
-    "optimum exists and some coefficients grow without end. Give them a prior, such as "
-    "MAPLogisticRegression('gaussian', prior_scale=2.5).",
-}
+# The attributes that only some fits set, and which must not outlive theirs.
+OPTIONAL = "feature_names_in_", "posterior_", "log_evidence_", "rank_", "cv_results_", "_stream_"
 
 
 class LinearModel(Saved, BaseEstimator):
-    """A model whose scores are `X @ coef_.T + intercept_`."""
+    """A model whose scores are `X @ coef_.T + intercept_`.
+
+    A subclass says what y is, and what the likelihood, the prior and its strength are.
+    """
 
     coef_: Any
     intercept_: Any
     n_features_in_: int
-    prior_: Any
-    prior_scale_: Any
+    n_iter_: Any
     fit_intercept: bool
     positive: bool
     warm_start: bool
+    _multi_output = False
+    _cure_for_separation = "Give them a prior, such as prior='gaussian' with prior_scale=2.5."
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, such as `prior__scale` where the prior is an object."""
-        prior = params.get("prior", getattr(self, "prior", None))
-        nested = [name for name in params if name.startswith("prior__")]
-        if nested and prior is not None and not hasattr(prior, "set_params"):
-            raise ValueError(
-                f"{nested[0]} needs a prior object, such as prior=Gaussian(). For a string or a "
-                "dict, search prior_scale, or list whole priors under prior."
-            )
-        super().set_params(**params)
-        return self
-
-    @contextmanager
-    def _draft(self, keep_fit: bool = False) -> Iterator[Self]:
-        """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
-        draft = object.__new__(type(self))
-        state = vars(self)
-        draft.__dict__ = {name: state[name] for name in state if keep_fit or name[-1] != "_"}
-        yield draft
-        self.__dict__ = draft.__dict__
+    def _likelihood(self) -> Likelihood:
+        raise NotImplementedError
 
     def _prior(self) -> Any:
         raise NotImplementedError
 
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        raise NotImplementedError
+
+    def _targets(
+        self, y: Any, n_rows: int, weights: Array | None, reset: bool
+    ) -> tuple[Array, Array | None]:
+        """The targets as the likelihood takes them, and the weights of the fit."""
+        raise NotImplementedError
+
+    def _blocks(
+        self, X: Any, y: Any, weights: Any, first: bool, streaming: bool
+    ) -> tuple[CheckedBlocks, Survey | None]:
+        """The same as blocks, and their survey if checking them took one."""
+        raise NotImplementedError
+
+    def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
+        raise NotImplementedError
+
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        """Set the attributes beyond the coefficients."""
+
+    def _remember(self, past: Past, fit: Fit, y_ndim: int) -> None:
+        """Keep what a later update needs, if this model offers any."""
+
     def _keeps_posterior(self, n_coefficients: int) -> bool:
         """Whether a fit of this size stores its posterior. It refuses one that cannot."""
+        return False
+
+    def _settings(self) -> Settings:
+        return ascent_settings(self)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the coefficients that maximise the log-posterior.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            The columns, in any units. A `numpy.memmap` is read in blocks.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or a classifier's labels. A linear regression takes several targets, and
+            fits each on its own.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        settings = self._settings()
+        with self._draft() as draft:
+            if not (by_blocks(X, settings) and draft._fit_blocks(X, y, sample_weight, settings)):
+                draft._fit_rows(X, y, sample_weight, settings)
+        return self
+
+    @contextmanager
+    def _draft(self) -> Iterator[Self]:
+        """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
+        draft = object.__new__(type(self))
+        draft.__dict__ = {name: own for name, own in vars(self).items() if name not in OPTIONAL}
+        with np.errstate(invalid="ignore", over="ignore"):  # the products are checked instead
+            yield draft
+        self.__dict__ = draft.__dict__
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Array, Any]:
+        """X, y and the weights, checked."""
+        X = features(self, X, reset)
+        return X, *self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
+
+    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:
+        X, y, weights = self._rows(X, y, sample_weight, reset=True)
+        likelihood, stated = self._likelihood(), self._stated_beliefs()
+        strengths = self._strengths(y.size // len(y))
+        self._keeps_posterior(len(strengths) * likelihood._n_scores * X.shape[1])
+        with finite_features(self, X):
+            data = Data.of(
+                likelihood,
+                X,
+                y,
+                weights,
+                self.fit_intercept,
+                smooth=stated.smooth,
+                flat=stated.flat or strengths[0].alpha == 0,
+                form="rows" if settings.solver == "sgd" else None,
+            )
+            fit = self._fit_data(data, stated, strengths, settings, self._warm_start(data), y.ndim)
+            spread = data.column_spread if stated.autoscaled else None
+            self._remember(Past(spread=spread), fit, y.ndim)
+
+    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> bool:
+        """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
+        blocks, survey = self._blocks(X, y, sample_weight, first=True, streaming=False)
+        likelihood, n_features = self._likelihood(), self.n_features_in_
+        if not blocks.lazy and likelihood._n_scores * n_features > MAX_FILE_COEFFICIENTS:
+            return False
+        require_few(n_features, likelihood._n_scores)
+        stated = self._stated_beliefs()
+        data, past = Past().joined(likelihood, blocks, self.fit_intercept, survey)
+        strengths, start = self._strengths(len(data.log_likelihoods)), self._warm_start(data)
+        fit = self._fit_data(data, stated, strengths, settings, start, blocks.y_ndim)
+        self._remember(past, fit, blocks.y_ndim)
+        return True
+
+    def _fit_data(
+        self,
+        data: Data,
+        stated: Beliefs,
+        strengths: list[Strength],
+        settings: Settings,
+        start: Array | None,
+        y_ndim: int,
+    ) -> Fit:
+        """Fit each target and publish them all. Return the last, which has the sharpest data."""
+        prior, count, fits = self._prior(), len(strengths), []
+        earlier = matched(prior, self, count, stated) if isinstance(prior, Posterior) else None
+        starts = [None] * count if start is None else np.split(start, count)
+        if stated.autoscaled:
+            stated = stated.with_variance(_variances(data))
+        for target, strength in enumerate(strengths):
+            regression = Regression(data, target, settings, earlier[target] if earlier else None)
+            fits.append(fit_regression(regression, stated, strength, starts[target]))
+            data = fits[-1].mode.regression.data
+        n_iter = max(len(fit.mode.result.history) for fit in fits)
+        self._publish_coefficients(np.concatenate([fit.mode.raw for fit in fits]), n_iter, y_ndim)
+        self.converged_ = self._converged([fit.status for fit in fits])
+        self._publish(fits, stated)
+        return fits[-1]
+
+    def _converged(self, statuses: list[Status]) -> bool:
+        """Warn of each way in which a fit fell short."""
+        if all(status is Status.CONVERGED for status in statuses):
+            return True
+        first_order = getattr(self, "solver", None) in ("gradient", "sgd")
+        cure = "Raise max_iter, or use solver='natural'" if first_order else "Raise max_iter"
+        outcomes = "classes" if is_classifier(self) else "values of y"
+        for status, message in {
+            Status.OUT_OF_ITERATIONS: "The ascent ran out of iterations before it reached the "
+            f"optimum. {cure}. Under a flat prior, separated {outcomes} also do this.",
+            Status.STALLED: "The ascent stalled short of the optimum: rounding hides any further "
+            "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
+            Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
+            "prior no optimum exists and some coefficients grow without end. "
+            + self._cure_for_separation,
+        }.items():
+            if status in statuses:
+                warn(message, ConvergenceWarning)
         return False
 
     def _stated_beliefs(self) -> Beliefs:
@@ -90,12 +223,13 @@ class LinearModel(Saved, BaseEstimator):
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
 
-    def _warm_start(self, n_scores: int, n_features: int) -> Array | None:
+    def _warm_start(self, data: Data) -> Array | None:
         """The last fit's raw coefficients, if they are wanted and have this shape."""
         if not (self.warm_start and hasattr(self, "coef_")):
             return None
         coef = np.atleast_2d(self._dense_coef())
-        if coef.shape != (n_scores, n_features):
+        n_scores = len(data.log_likelihoods) * data.likelihood._n_scores
+        if coef.shape != (n_scores, self.n_features_in_):
             return None
         intercept = np.broadcast_to(self.intercept_, n_scores)
         return np.column_stack([intercept, coef]) if self.fit_intercept else coef
@@ -109,10 +243,21 @@ class LinearModel(Saved, BaseEstimator):
         return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 
-class PriorArgument:
+class PriorArgument(LinearModel):
     """For an estimator whose prior is its argument `prior`."""
 
     prior: Any
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        nested = [name for name in params if name.startswith("prior__")]
+        if nested and not hasattr(params.get("prior", self.prior), "set_params"):
+            raise ValueError(
+                f"{nested[0]} needs a prior object, such as prior=Gaussian(). For a string or a "
+                "dict, search prior_scale, or list whole priors under prior."
+            )
+        super().set_params(**params)
+        return self
 
     @property
     def penalty(self) -> str | None:
@@ -127,21 +272,21 @@ class PriorArgument:
         return self.prior
 
 
-def by_blocks(X: Any, settings: Settings) -> bool:
-    """Whether a fit sees only summaries of X's blocks."""
-    if settings.solver != "sgd":
-        return is_dask(X) or is_large_file(X)
-    if is_dask(X):
-        raise ValueError(
-            "solver='sgd' shuffles rows, so it needs them in memory or in a numpy.memmap. On "
-            "Dask input use solver='auto', which needs fewer passes than sgd needs epochs."
-        )
-    return False
+def _variances(data: Data) -> Array:
+    """Those of the columns, for `autoscale`."""
+    if data.column_spread is not None:
+        return data.column_spread.variance
+    if data.moments is None:
+        raise ValueError(changed("The prior's autoscale"))
+    warn(
+        "autoscale needs the columns' means, which this stream has not kept, so it is using their "
+        "spread about zero. Start afresh, with fit or a clone, to use their standard deviations."
+    )
+    return data.moments.spread().variance
 
 
-def converged(statuses: list[Status]) -> bool:
-    """Warn of each way in which a fit fell short."""
-    for status in WARNINGS:
-        if status in statuses:
-            warn(WARNINGS[status], ConvergenceWarning)
-    return all(status is Status.CONVERGED for status in statuses)
+def changed(parameter: str) -> str:
+    return (
+        f"{parameter} has changed since the earlier rows were fitted, and they cannot be read "
+        "again. Change it back, or start afresh with fit or a clone."
+    )

@@ -1,7 +1,6 @@
-"""What every logistic regression does: check the data, fit, publish, predict."""
+"""Estimators whose y is a label."""
 
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,149 +8,66 @@ from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from mapreg._estimators.base import LinearModel, by_blocks, converged
-from mapreg._estimators.earlier import matched
-from mapreg._inference.informed import fit_logistic_after
-from mapreg._inference.logistic import fit_logistic, logistic_term
-from mapreg._inference.mode import Mode
-from mapreg._inference.posterior import Posterior
-from mapreg._inference.streams import Survey, blocks_term
-from mapreg._inputs.arrays import class_labels, features, finite_features
-from mapreg._inputs.blocks import (
-    MAX_FILE_COEFFICIENTS,
-    CheckedBlocks,
-    lazy_on_dask,
-    require_few,
-)
-from mapreg._inputs.frames import in_memory
-from mapreg._inputs.parameters import ascent_settings
-from mapreg._inputs.weights import (
-    class_factors,
-    class_weighted,
-    require_every_class,
-    row_weights,
-)
-from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._objective.spread import Spread
-from mapreg._priors.beliefs import Beliefs
-from mapreg._solvers import Settings
+from mapreg._estimators.base import LinearModel
+from mapreg._inference.streams import Survey
+from mapreg._inputs.arrays import class_labels
+from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask
+from mapreg._inputs.frames import in_memory, listing
+from mapreg._inputs.weights import class_factors, class_weighted, require_every_class
+from mapreg._likelihoods import Binomial, Categorical, Likelihood
 from mapreg._typing import Array
 
 
 class Classifier(ClassifierMixin, LinearModel):
-    """A logistic regression whose subclass says what the prior is and how strong."""
+    """A logistic regression. The pipeline sees each label as its place among the classes."""
 
     class_weight: Any
     classes_: Array
 
-    def _prior_scale(self) -> float | str:
-        raise NotImplementedError
+    def _likelihood(self) -> Likelihood:
+        return Binomial() if len(self.classes_) == 2 else Categorical(len(self.classes_))
 
-    def _settings(self) -> Settings:
-        return ascent_settings(self)
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the coefficients that maximise the log-posterior.
-
-        Parameters
-        ----------
-        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
-            The columns, in any units. A `numpy.memmap` is read in blocks.
-        y : array of shape (n_samples,)
-            The labels, of two classes or more.
-        sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
-
-        Returns
-        -------
-        self
-            The fitted model. If the fit fails, the model is left as it was.
-        """
-        settings, _ = self._settings(), self._prior_scale()
-        with self._draft() as draft:
-            if not (by_blocks(X, settings) and draft._fit_blocks(X, y, sample_weight, self)):
-                draft._fit_rows(X, y, sample_weight, settings, self)
-        return self
-
-    def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings, old: Self) -> None:
-        X = features(self, X, reset=True)
-        n_rows, n_features = np.shape(X)
+    def _targets(
+        self, y: Any, n_rows: int, weights: Array | None, reset: bool
+    ) -> tuple[Array, Array | None]:
         classes, labels = class_labels(self, y, n_rows)
-        weights = row_weights(sample_weight, n_rows)
+        if not (reset or np.array_equal(classes, self.classes_)):
+            raise ValueError(f"y has the classes {classes}, but the model has {self.classes_}.")
         weights = class_weighted(self.class_weight, classes, labels, weights)
-        require_every_class(classes, np.bincount(labels, weights))
-        self.classes_, beliefs, spread = classes, self._stated_beliefs(), None
-        self._keeps_posterior(self._n_scores * n_features)
-        with finite_features(self, X):
-            term = logistic_term(X, labels, len(classes), weights, self.fit_intercept)
-            if beliefs.autoscaled:
-                spread = Spread.of(X, weights)
-                beliefs = beliefs.with_variance(spread.variance)
-            start = old._warm_start(self._n_scores, n_features)
-            self._remember(term, self._fit_term(term, beliefs, settings, start), spread)
+        if reset:
+            require_every_class(classes, np.bincount(labels, weights))
+            self.classes_ = classes
+        return labels, weights
 
-    def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, old: Self) -> bool:
-        """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
-        blocks = CheckedBlocks(self, X, y, sample_weight, reset=True)
-        beliefs, survey = self._stated_beliefs(), blocks.reduce(Survey.of, Survey.merged)
-        self.classes_, n_features = survey.classes, self.n_features_in_
-        if not blocks.lazy and self._n_scores * n_features > MAX_FILE_COEFFICIENTS:
-            return False
-        require_few(n_features, self._n_scores)
-        blocks, survey = self._weighted(blocks, survey)
-        require_every_class(survey.classes, survey.mass)
-        term = blocks_term(blocks, survey.mass, survey.spread.mean, self.fit_intercept)
-        if beliefs.autoscaled:
-            beliefs = beliefs.with_variance(survey.spread.variance)
-        start = old._warm_start(self._n_scores, n_features)
-        self._remember(term, self._fit_term(term, beliefs, self._settings(), start), survey.spread)
-        return True
+    def _blocks(
+        self, X: Any, y: Any, weights: Any, first: bool, streaming: bool
+    ) -> tuple[CheckedBlocks, Survey]:
+        """A stream has declared its classes; otherwise they are those that a first pass finds."""
+        blocks = CheckedBlocks(self, X, y, weights, first)
+        found, mass, spread = Survey.of(blocks, _distinct)
+        if not streaming:
+            self.classes_ = found
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in found.tolist() if label not in places]:
+            raise ValueError(
+                f"y holds {listing(unknown)}, but the classes are {listing(self.classes_)}. Give "
+                "every label as classes in the first call to partial_fit."
+            )
+        mass = np.bincount([places[label] for label in found.tolist()], mass, len(places))
+        factors = None
+        if self.class_weight is not None:
+            factors = class_factors(self.class_weight, self.classes_, mass)
+        blocks = blocks.labelled(self.classes_, factors)
+        if factors is not None:
+            mass, spread = mass * factors, Survey.of(blocks, _distinct).spread
+        if not streaming:
+            require_every_class(self.classes_, mass)
+        return blocks, Survey(np.arange(len(mass)), mass, spread)
 
-    @property
-    def _n_scores(self) -> int:
-        return len(self.classes_) if len(self.classes_) > 2 else 1
-
-    def _weighted(self, blocks: CheckedBlocks, survey: Survey) -> tuple[CheckedBlocks, Survey]:
-        """The blocks with their labels as places, and both with `class_weight` applied."""
-        if self.class_weight is None:
-            return blocks.labelled(survey.classes, None), survey
-        factors = class_factors(self.class_weight, survey.classes, survey.mass)
-        blocks = blocks.labelled(survey.classes, factors)
-        spread = blocks.reduce(Survey.of, Survey.merged).spread
-        return blocks, replace(survey, mass=survey.mass * factors, spread=spread)
-
-    def _fit_term(
-        self, term: LogLikelihood, beliefs: Beliefs, settings: Settings, start: Array | None
-    ) -> Mode:
-        prior, scale = self._prior(), self._prior_scale()
-        with np.errstate(invalid="ignore", over="ignore"):
-            if isinstance(prior, Posterior):
-                mode = fit_logistic_after(term, beliefs, matched(prior, self)[0], settings, start)
-            else:
-                mode = fit_logistic(term, beliefs, scale, settings, start)
-            self._publish_coefficients(mode)
-            self._publish(mode, beliefs)
-        if isinstance(prior, Posterior):
-            self.prior_, self.prior_scale_ = prior, np.nan
-        return mode
-
-    def _remember(self, term: LogLikelihood, mode: Mode, spread: Spread | None) -> None:
-        """Keep what a later update needs, if this model offers any."""
-
-    def _publish_coefficients(self, mode: Mode) -> None:
-        self.coef_ = np.ascontiguousarray(mode.raw[:, int(self.fit_intercept) :])
-        self.intercept_ = mode.raw[:, 0].copy() if self.fit_intercept else np.zeros(len(mode.raw))
-        self.n_iter_ = np.array([len(mode.history)], dtype=np.int32)
-        self.converged_ = converged([mode.status])
-
-    def _publish(self, mode: Mode, stated: Beliefs) -> None:
-        """Set the attributes that describe the posterior."""
-        self.history_, self.log_posterior_ = mode.history, float(mode.history[-1])
-        self.log_likelihood_ = mode.log_likelihood
-        if mode.log_evidence is not None:
-            self.log_evidence_ = mode.log_evidence
-        self.prior_, leader = mode.beliefs.stated(), mode.beliefs.leader(stated)
-        self.prior_scale_ = np.nan if leader is None else leader.scale
+    def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
+        self.coef_ = np.ascontiguousarray(raw[:, int(self.fit_intercept) :])
+        self.intercept_ = raw[:, 0].copy() if self.fit_intercept else np.zeros(len(raw))
+        self.n_iter_ = np.array([n_iter], dtype=np.int32)
 
     @lazy_on_dask
     def decision_function(self, X: ArrayLike) -> Array:
@@ -239,3 +155,8 @@ class Classifier(ClassifierMixin, LinearModel):
         """
         y, predicted, weights = map(in_memory, (y, self.predict(X), sample_weight))
         return float(accuracy_score(y, predicted, sample_weight=weights))
+
+
+def _distinct(y: Array, weights: Array | None) -> tuple[Array, Array]:
+    labels, places = np.unique(y, return_inverse=True)
+    return labels, np.bincount(places, weights)

@@ -4,33 +4,34 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._inference.informed import log_densities
+from mapreg._inference.earlier import Earlier
 from mapreg._inference.posterior import Posterior
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.frames import listing
-from mapreg._objective.expansion import Expansion
+from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 
 
-def matched(posterior: Posterior, model: Any, n_targets: int = 1) -> list[Expansion]:
-    """The log-prior of each target, or of a classifier, in the order of the model's columns."""
+def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -> list[Earlier]:
+    """The prior of each target, or of a classifier, in the order of the model's columns."""
     intercept, shift, _ = posterior._records[0]["origin"]
     if bool(intercept) != model.fit_intercept:
         raise ValueError(
             f"The prior is the posterior of a model with fit_intercept={bool(intercept)}. "
             "Give this model the same."
         )
-    own, given = _outcome(getattr(model, "classes_", None), n_targets), _outcome_of(posterior)
+    own, given = (
+        _outcome(getattr(model, "classes_", None), n_targets),
+        _outcome(posterior._classes, len(posterior._records)),
+    )
     if own != given:
         raise ValueError(
             f"The prior is the posterior of a model of {given}, but y has {own}. They must be "
             "the same; for rows that lack a class, use partial_fit and give classes."
         )
-    return log_densities(posterior, _order(posterior._columns, len(shift), model))
-
-
-def _outcome_of(posterior: Posterior) -> str:
-    return _outcome(posterior._classes, len(posterior._records))
+    order = _order(posterior._columns, len(shift), model)
+    priors = [part.as_prior().reordered(order) for part in posterior._parts]
+    return [prior.of_contrasts() for prior in priors] if stated.smooth else priors
 
 
 def _outcome(classes: Any, n_targets: int) -> str:

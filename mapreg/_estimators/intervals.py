@@ -9,7 +9,7 @@ from mapreg._typing import Array
 
 
 def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Array]:
-    """Bound a new target at each row or, for a classifier, the probability.
+    """Bound a new target at each row or, for classes and shares, the probability.
 
     Parameters
     ----------
@@ -62,8 +62,8 @@ def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
         else:
             raise ValueError(
                 f"{type(model).__name__} has no posterior. Use MAPLinearRegression, "
-                "MLELinearRegression or MAPLogisticRegression, alone, as the last step of a "
-                "Pipeline, or inside a search."
+                "MLELinearRegression, MAPLogisticRegression or MAPRegression, alone, as the last "
+                "step of a Pipeline, or inside a search."
             )
     check_is_fitted(model, "coef_")
     return transformers, model

@@ -2,18 +2,66 @@
 
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.regressor import alphas_for
-from mapreg._estimators.streaming import LinearStream
-from mapreg._estimators.uncertainty import LinearUncertainty
-from mapreg._inference.linear import Strength
-from mapreg._inputs.parameters import number, scale_or_evidence
+from mapreg._estimators.regressor import LeastSquares
+from mapreg._estimators.streaming import RegressionStream
+from mapreg._estimators.uncertainty import Uncertainty, by_target
+from mapreg._inference.fit import Fit
+from mapreg._inference.prediction import predictive_std
+from mapreg._inputs.blocks import lazy_on_dask
+from mapreg._inputs.parameters import alphas_for, scale_or_evidence
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
 
 
-class MLELinearRegression(LinearUncertainty, LinearStream):
+class NoisyLeastSquares(Uncertainty, LeastSquares):
+    """Least squares that publishes its noise, and its strength as an alpha."""
+
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        super()._publish(fits, stated)
+        noises, alphas, weight = [], [], fits[0].mode.regression.data.weight
+        for fit, leader in zip(fits, self._leaders(fits, stated), strict=True):
+            variance, _, known = fit.dispersion
+            noises.append(variance**0.5 if known or fit.dispersion_matters else np.nan)
+            if fit.strength.is_relative(stated):
+                alphas.append(fit.strength.alpha)
+            else:
+                alphas.append(np.nan if leader is None else leader._alpha(variance, weight))
+        self.noise_scale_, self.alpha_ = by_target(noises), by_target(alphas)
+        if (stated.flat or fits[0].strength.alpha == 0) and not fits[0].mode.regression.earlier:
+            self.rank_ = fits[0].mode.rank
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw.
+        return_std : bool, default=False
+            Whether to also return the standard deviation of a new target.
+
+        Returns
+        -------
+        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions at the posterior mode.
+        std : ndarray of the same shape
+            Only if `return_std`. It counts the noise, the coefficients and the intercept.
+        """
+        predictions = super().predict(X)
+        if not return_std:
+            return predictions
+        return predictions, np.transpose(self._by_target(predictive_std, X)).reshape(
+            predictions.shape
+        )
+
+
+class MLELinearRegression(RegressionStream, NoisyLeastSquares):
     """Linear regression by maximum likelihood: least squares, with classical intervals.
 
     Parameters
@@ -73,10 +121,10 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         return "flat"
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(None, 0.0, None)] * n_targets
+        return [Strength(alpha=0.0)] * n_targets
 
 
-class MAPLinearRegression(PriorArgument, LinearUncertainty, LinearStream):
+class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
     """Linear regression with a prior on the coefficients: ridge, lasso and beyond.
 
     Parameters
@@ -100,8 +148,8 @@ class MAPLinearRegression(PriorArgument, LinearUncertainty, LinearStream):
     positive : bool, default=False
         Whether to keep every coefficient at or above zero.
     solver : {"auto", "natural", "gradient", "sgd"}, default="auto"
-        "natural", which "auto" runs, preconditions the gradient by the curvature. "gradient" is
-        first-order and accelerated. "sgd" steps on shuffled mini-batches; `partial_fit` runs
+        "natural", which "auto" runs, takes proximal Newton steps. "gradient" is first-order and
+        accelerated. "sgd" steps on shuffled mini-batches; `partial_fit` runs
         "natural" in its place.
     learning_rate : float, optional
         With ``solver="gradient"``, run the textbook ``theta += learning_rate * gradient`` from
@@ -115,7 +163,7 @@ class MAPLinearRegression(PriorArgument, LinearUncertainty, LinearStream):
     validation_fraction : float, default=0.1
         The share of rows that `early_stopping` holds out.
     max_iter : int, optional
-        The most iterations: by default 500 natural steps, 20,000 first-order ones, or for "sgd"
+        The most iterations: by default 500 Newton steps, 20,000 first-order ones, or for "sgd"
         200 epochs or 50,000 batches, whichever is more.
     tol : float, default=1e-10
         Stop when the gain still to be had is under this share of the loss.
@@ -128,7 +176,7 @@ class MAPLinearRegression(PriorArgument, LinearUncertainty, LinearStream):
     random_state : int, RandomState, Generator or None, default=None
         The seed of "sgd".
     verbose : int, default=0
-        If positive, print the log-posterior at each iteration.
+        If positive, print the plan of the fit, and the log-posterior at each iteration.
 
     Attributes
     ----------
@@ -209,14 +257,13 @@ class MAPLinearRegression(PriorArgument, LinearUncertainty, LinearStream):
         self.verbose = verbose
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        noise = None if self.noise_scale is None else number(self.noise_scale, "noise_scale")
         if self.prior_scale is None:
             alphas = alphas_for(1.0 if self.alpha is None else self.alpha, n_targets)
-            return [Strength(None, alpha, noise) for alpha in alphas]
+            return [Strength(alpha=alpha) for alpha in alphas]
         if self.alpha is not None:
             raise ValueError(
                 "alpha and prior_scale are two spellings of the prior's strength, so give only "
                 f"one; got alpha={self.alpha!r} and prior_scale={self.prior_scale!r}."
             )
         scale = scale_or_evidence(self.prior_scale)
-        return [Strength(scale, None, noise)] * n_targets
+        return [Strength(scale)] * n_targets

@@ -1,79 +1,16 @@
 """Linear regression whose strength is chosen by cross-validation."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.linear import MAPLinearRegression
-from mapreg._estimators.regressor import Regressor
-from mapreg._estimators.selection import Given, PathSelection, Selection, require_two_rows
-from mapreg._estimators.uncertainty import LinearUncertainty
-from mapreg._inference.linear_problem import LinearProblem
-from mapreg._inputs.arrays import features, finite_features, real_targets
-from mapreg._inputs.parameters import number
-from mapreg._inputs.weights import row_weights
+from mapreg._estimators.linear import MAPLinearRegression, NoisyLeastSquares
+from mapreg._estimators.selection import PathSelection
 from mapreg._solvers.driver import TOL
-from mapreg._typing import Array
 
 
-class LinearSelection(Selection, Regressor):
-    """A linear regression whose subclass chooses an alpha and then calls `_refit`."""
-
-    noise_scale: float | None = 1.0
-
-    def _plain(self) -> Any:
-        return MAPLinearRegression(self._prior())
-
-    def _select(self, problem: LinearProblem, given: Given) -> None:
-        raise NotImplementedError
-
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
-    ) -> Self:
-        """Score each alpha on held-out rows, and fit all the rows at the best.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
-        y : array of shape (n_samples,) or (n_samples, n_targets)
-            The targets.
-        sample_weight : array of shape (n_samples,), optional
-            Weights for the fits and the scores. A row is held out with all its weight.
-        **params
-            `groups` for the splitter; with metadata routing on, whatever the splitter and the
-            scorer request.
-
-        Returns
-        -------
-        self
-            The fitted model. If the fit fails, the model is left as it was.
-        """
-        settings = self._settings()
-        noise = None if self.noise_scale is None else number(self.noise_scale, "noise_scale")
-        with self._draft() as draft:
-            X = features(draft, X, reset=True)
-            n_rows, n_features = np.shape(X)
-            y, weights = real_targets(self, y, n_rows), row_weights(sample_weight, n_rows)
-            require_two_rows(n_rows, weights)
-            targets, beliefs = y.reshape(n_rows, -1), draft._beliefs(self._prior())
-            draft._keeps_posterior(targets.shape[1] * n_features)
-            given = self._given(X, y, weights, params)
-            with finite_features(draft, X):
-                rest = beliefs, settings, self.fit_intercept, noise
-                draft._select(LinearProblem(X, targets, weights, *rest), given)
-        return self
-
-    def _refit(
-        self, problem: LinearProblem, alphas: Any, starts: Array | None, y_ndim: int
-    ) -> None:
-        strengths = [problem.strength(a) for a in np.broadcast_to(alphas, len(problem.terms))]
-        self._fit_data(problem.data, problem.stated, strengths, self._settings(), starts, y_ndim)
-
-
-class MAPLinearRegressionCV(PriorArgument, LinearUncertainty, PathSelection, LinearSelection):
+class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
     """`MAPLinearRegression` with `alpha` chosen by cross-validation along a path.
 
     Parameters
@@ -133,6 +70,9 @@ class MAPLinearRegressionCV(PriorArgument, LinearUncertainty, PathSelection, Lin
     'leave-one-out'
     """
 
+    noise_scale: float | None = 1.0  # a released attribute of the class; each instance has its own
+    _by_alpha, _default_scoring = True, "neg_mean_squared_error"
+
     def __init__(
         self,
         prior: Any = "gaussian",
@@ -166,9 +106,5 @@ class MAPLinearRegressionCV(PriorArgument, LinearUncertainty, PathSelection, Lin
         self.random_state = random_state
         self.verbose = verbose
 
-    def _select(self, problem: LinearProblem, given: Given) -> None:
-        self.alphas_ = -np.sort(-self._grid(problem, self.alphas, "alphas", zero=True))
-        path = problem.path(self.alphas_)
-        best = self._choose(problem, self.alphas_, path, given, "alphas")
-        self._refit(problem, self.alphas_[best], path.raw[best], given.y.ndim)
-        self._publish_path(path)
+    def _plain(self) -> Any:
+        return MAPLinearRegression(self.prior)

@@ -1,15 +1,22 @@
 """Logistic regression by maximum a posteriori."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.streaming import LogisticStream
-from mapreg._estimators.uncertainty import LogisticUncertainty
+from mapreg._estimators.classifier import Classifier
+from mapreg._estimators.streaming import Stream
+from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
+from mapreg._inputs.weights import require_every_class
+from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
 
 
-class MAPLogisticRegression(PriorArgument, LogisticUncertainty, LogisticStream):
+class MAPLogisticRegression(PriorArgument, Uncertainty, Stream, Classifier):
     """Logistic regression with a prior on the coefficients; multinomial for several classes.
 
     Parameters
@@ -85,5 +92,60 @@ log_evidence_, n_features_in_, feature_names_in_
         self.random_state = random_state
         self.verbose = verbose
 
-    def _prior_scale(self) -> float | str:
-        return scale_or_evidence(self.prior_scale)
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        return [Strength(scale_or_evidence(self.prior_scale))]
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        classes: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+    ) -> Self:
+        """Add rows to those seen so far. The result is near that of `fit` on them all.
+
+        Earlier rows count through the gradient and curvature that their log-likelihood had at
+        the time. It follows `fit` if that stored its posterior, and is limited to 5,000
+        coefficients.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            One row or more, with the columns seen so far.
+        y : array of shape (n_samples,)
+            The labels, which may all be the same.
+        classes : array of shape (n_classes,), optional
+            Every label that the stream will hold. The first call needs it.
+        sample_weight : array of shape (n_samples,), optional
+            A weight counts as that many copies of its row.
+
+        Returns
+        -------
+        self
+            The updated model. If the rows are refused or the update is interrupted, the model is
+            left as it was.
+        """
+        if isinstance(self.class_weight, str) and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight='balanced' needs the size of every class, which a stream does not "
+                "know yet. Give a dict, for example from sklearn.utils.compute_class_weight."
+            )
+        return self._partial_fit(X, y, sample_weight, classes)
+
+    def _declare(self, classes: Any) -> None:
+        """Record the stream's classes, or check them against those recorded."""
+        if classes is None:
+            if not hasattr(self, "classes_"):
+                raise ValueError(
+                    "classes must be passed on the first call to partial_fit: every label that "
+                    "the stream will hold."
+                )
+            return
+        labels = classes if hasattr(classes, "shape") else np.array(list(classes))
+        found = class_labels(self, labels, len(labels))[0]
+        require_every_class(found, np.ones(len(found)))
+        if found.tolist() != self.__dict__.setdefault("classes_", found).tolist():
+            raise ValueError(
+                f"classes={found.tolist()} is not the same as on the last call to partial_fit or "
+                f"fit, which had {self.classes_.tolist()}."
+            )

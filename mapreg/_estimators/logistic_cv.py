@@ -1,22 +1,18 @@
 """Logistic regression whose prior scale is chosen by cross-validation."""
 
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
+from mapreg._estimators.classifier import Classifier
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._estimators.selection import PathSelection
-from mapreg._estimators.uncertainty import LogisticUncertainty
-from mapreg._inference.logistic import fit_logistic
-from mapreg._inference.logistic_problem import LogisticProblem
-from mapreg._inputs.arrays import class_labels, features, finite_features
-from mapreg._inputs.weights import class_weighted, require_every_class, row_weights
+from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._solvers.driver import TOL
 
 
-class MAPLogisticRegressionCV(PriorArgument, LogisticUncertainty, PathSelection):
+class MAPLogisticRegressionCV(PriorArgument, PathSelection, Uncertainty, Classifier):
     """`MAPLogisticRegression` with `prior_scale` chosen by cross-validation along a path.
 
     Parameters
@@ -52,6 +48,8 @@ class MAPLogisticRegressionCV(PriorArgument, LogisticUncertainty, PathSelection)
     The other attributes are those of `MAPLogisticRegression` at `prior_scale_`. `fit` warns if
     the best score is at either end of the grid.
     """
+
+    _default_scoring, _score_per_deviance = "neg_log_loss", 0.5
 
     def __init__(
         self,
@@ -90,49 +88,3 @@ class MAPLogisticRegressionCV(PriorArgument, LogisticUncertainty, PathSelection)
         model = MAPLogisticRegression(self.prior)
         model.classes_ = self.classes_
         return model
-
-    def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
-    ) -> Self:
-        """Score each scale on held-out rows, and fit all the rows at the best.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
-        y : array of shape (n_samples,)
-            The labels, of two classes or more.
-        sample_weight : array of shape (n_samples,), optional
-            Weights for the fits and the scores. A row is held out with all its weight.
-        **params
-            `groups` for the splitter; with metadata routing on, whatever the splitter and the
-            scorer request.
-
-        Returns
-        -------
-        self
-            The fitted model. If the fit fails, the model is left as it was.
-        """
-        settings = self._settings()
-        with self._draft() as draft:
-            X = features(draft, X, reset=True)
-            n_rows, n_features = np.shape(X)
-            classes, labels = class_labels(self, y, n_rows)
-            own = row_weights(sample_weight, n_rows)
-            weights = class_weighted(self.class_weight, classes, labels, own)
-            require_every_class(classes, np.bincount(labels, weights))
-            draft.classes_, beliefs = classes, draft._beliefs(self.prior)
-            draft._keeps_posterior(n_features * (len(classes) if len(classes) > 2 else 1))
-            given = self._given(X, classes[labels], own, params)
-            with finite_features(draft, X):
-                rest = beliefs, settings, self.fit_intercept, len(classes)
-                problem = LogisticProblem(X, labels, weights, *rest)
-                grid = np.sort(self._grid(problem, self.prior_scales, "prior_scales", zero=False))
-                draft.prior_scales_, path = grid, problem.path(grid)
-                best = draft._choose(problem, grid, path, given, "prior_scales")
-                scale, start = float(grid[best]), path.raw[best]
-                mode = fit_logistic(problem.term, problem.beliefs, scale, settings, start)
-                draft._publish_coefficients(mode)
-                draft._publish(mode, problem.beliefs)
-                draft._publish_path(path)
-        return self

@@ -1,10 +1,10 @@
 """What the cross-validated estimators share: folds, scorers, metadata and the choice."""
 
-import warnings
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import is_classifier
 from sklearn.metrics import get_scorer
@@ -13,18 +13,21 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
-from mapreg._estimators.base import LinearModel, converged
-from mapreg._inference.paths import Path, Problem
-from mapreg._inference.validation import (
-    Judge,
+from mapreg._estimators.base import LinearModel
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._inputs.weights import row_weights
+from mapreg._objective.data import Data
+from mapreg._selection.paths import Path, Problem
+from mapreg._selection.validation import (
+    Scorer,
     Split,
     Validation,
     by_leaving_one_out,
     score_fold,
     standard_errors,
 )
-from mapreg._inputs.parameters import number, option, whole_number
-from mapreg._solvers import Status
 from mapreg._typing import Array
 
 
@@ -45,6 +48,53 @@ class Selection(LinearModel):
     n_jobs: int | None = None
     verbose: int = 0
     random_state: Any = None
+    _by_alpha = False  # whether the grid holds alphas, and not prior scales
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+    ) -> Self:
+        """Score each strength on held-out rows, and fit all the rows at the best.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns, in any units.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or a classifier's labels.
+        sample_weight : array of shape (n_samples,), optional
+            Weights for the fits and the scores. A row is held out with all its weight.
+        **params
+            `groups` for the splitter; with metadata routing on, whatever the splitter and the
+            scorer request.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        settings = self._settings()
+        with self._draft() as draft:
+            X, y, weights = draft._rows(X, y, sample_weight, reset=True)
+            require_two_rows(len(y), weights)
+            likelihood, stated = draft._likelihood(), draft._beliefs(self._prior())
+            draft._keeps_posterior(
+                np.size(y) // len(y) * likelihood._n_scores * draft.n_features_in_
+            )
+            seen = draft.classes_[y] if is_classifier(self) else y
+            given = self._given(X, seen, row_weights(sample_weight, len(seen)), params)
+            with finite_features(draft, X):
+                data = Data.of(likelihood, X, y, weights, self.fit_intercept, smooth=stated.smooth)
+                draft._select(Problem(data, stated, settings, self._by_alpha), given)
+        return self
+
+    def _select(self, problem: Problem, given: Given) -> None:
+        """Choose a strength, and call `_refit`."""
+        raise NotImplementedError
+
+    def _refit(self, problem: Problem, values: Any, start: Array | None, y_ndim: int) -> None:
+        values = np.broadcast_to(values, len(problem.data.log_likelihoods))
+        strengths = [problem.strength(value) for value in values]
+        self._fit_data(problem.data, problem.stated, strengths, problem.settings, start, y_ndim)
 
     def _plain(self) -> Any:
         """An unfitted estimator of the same kind, in which a scorer is shown each candidate."""
@@ -93,12 +143,12 @@ class Selection(LinearModel):
             )
         return Given(X, y, params, weighted)
 
-    def _judge(self, given: Given) -> Judge | None:
+    def _path_scorer(self, given: Given) -> Scorer | None:
         scorer, params = self._scorer(), dict(given.score_params)
         if scorer is None:
             return None
 
-        def judge(X: Any, raw: Array, intercept: bool, rows: Array) -> Array:
+        def path_scorer(X: Any, raw: Array, intercept: bool, rows: Array) -> Array:
             model, scores = self._plain(), []
             model.n_features_in_, first = X.shape[1], int(intercept)
             own = {name: _of_rows(value, rows, len(given.y)) for name, value in params.items()}
@@ -107,7 +157,7 @@ class Selection(LinearModel):
                 scores.append(_score(scorer, model, X, given.y[rows], own))
             return np.array(scores, dtype=float)
 
-        return judge
+        return path_scorer
 
     def _splits(self, given: Given) -> list[Split]:
         splitter = check_cv(self.cv, given.y, classifier=is_classifier(self))
@@ -124,18 +174,16 @@ class Selection(LinearModel):
 
     def _dealt(self, problem: Problem, count: int) -> list[Array]:
         """The rows that have weight, shuffled and dealt out, with a like share of each class."""
-        rows = (
-            np.arange(len(problem.y)) if problem.weights is None else problem.weights.nonzero()[0]
-        )
+        _, y, weights, _ = problem.rows
+        rows = np.arange(len(y)) if weights is None else weights.nonzero()[0]
         rows = check_random_state(self.random_state or 0).permutation(rows)
-        if is_classifier(self):
-            rows = rows[np.argsort(problem.y[rows], kind="stable")]
-            sizes = np.bincount(problem.y[rows])
-            rows = rows[sizes[problem.y[rows]] > 1]  # a class's only row must stay in training
+        strata = problem.data.likelihood._strata(y[:, 0])
+        rows = rows[np.argsort(strata[rows], kind="stable")]
+        rows = rows[np.bincount(strata[rows])[strata[rows]] > 1]  # a class's only row must train
         return [np.sort(rows[k::count]) for k in range(min(count, len(rows)))]
 
     def _five_folds(self, problem: Problem) -> list[Split]:
-        every = np.arange(len(problem.y))
+        every = np.arange(len(problem.rows.y))
         return [(np.delete(every, test), test) for test in self._dealt(problem, 5)]
 
     def _by_folds(
@@ -144,11 +192,11 @@ class Selection(LinearModel):
         grid: Array,
         guide: Path | None,
         splits: list[Split],
-        judge: Judge | None,
+        path_scorer: Scorer | None,
         method: str = "splitter",
     ) -> Validation:
         folds = Parallel(n_jobs=self.n_jobs, verbose=self.verbose, prefer="threads")(
-            delayed(score_fold)(problem, grid, guide, split, judge) for split in splits
+            delayed(score_fold)(problem, grid, guide, split, path_scorer) for split in splits
         )
         scores = np.reshape([scores for scores, _ in folds], (len(splits), len(grid)))
         lost = int(np.isnan(scores).all(axis=1).sum())
@@ -159,22 +207,24 @@ class Selection(LinearModel):
         if lost == len(splits):
             raise ValueError(f"No fold could be scored: {cause}. Use more rows, or another cv.")
         if lost:
-            warnings.warn(f"{lost} of {len(splits)} folds are left out: {cause}.", stacklevel=5)
+            warn(f"{lost} of {len(splits)} folds are left out: {cause}.")
         statuses = [status for _, statuses in folds for status in statuses]
         return Validation(scores, standard_errors(scores), method, statuses)
 
     def _validate(
         self, problem: Problem, grid: Array, path: Path, given: Given, with_errors: bool = False
     ) -> Validation:
-        judge = self._judge(given)
+        path_scorer = self._path_scorer(given)
         if self.cv is not None:
-            return self._by_folds(problem, grid, path, self._splits(given), judge)
+            return self._by_folds(problem, grid, path, self._splits(given), path_scorer)
         found = by_leaving_one_out(
-            problem, grid, path, judge, lambda: self._dealt(problem, 5) if with_errors else []
+            problem, grid, path, path_scorer, lambda: self._dealt(problem, 5) if with_errors else []
         )
         if found is not None:
             return found
-        return self._by_folds(problem, grid, path, self._five_folds(problem), judge, "five folds")
+        return self._by_folds(
+            problem, grid, path, self._five_folds(problem), path_scorer, "five folds"
+        )
 
 
 class PathSelection(Selection):
@@ -182,42 +232,52 @@ class PathSelection(Selection):
 
     rule: str
     solver, learning_rate, warm_start = "auto", None, False
+    _default_scoring: str | None = None  # scikit-learn's name for what `scoring=None` gives
+    _score_per_deviance = 1.0
 
-    def _judge(self, given: Given) -> Judge | None:
+    def _path_scorer(self, given: Given) -> Scorer | None:
         # A scorer's checks of its input cost as much as a fit, so the default one is not called.
-        default = "neg_log_loss" if is_classifier(self) else "neg_mean_squared_error"
         reweighted = getattr(self, "class_weight", None) is not None
-        return None if self.scoring == default and not reweighted else super()._judge(given)
+        default = self.scoring == self._default_scoring and not reweighted
+        return None if default else super()._path_scorer(given)
+
+    def _select(self, problem: Problem, given: Given) -> None:
+        name = "alphas" if self._by_alpha else "prior_scales"
+        grid = np.sort(self._grid(problem, getattr(self, name), name))
+        grid = grid[::-1].copy() if self._by_alpha else grid
+        setattr(self, f"{name}_", grid)
+        path = problem.path(grid)
+        best = self._choose(problem, grid, path, given, name)
+        self._refit(problem, grid[best], path.raw[best], given.y.ndim)
+        first, count = int(self.fit_intercept), len(grid)
+        self.coef_path_ = path.raw[:, :, first:].reshape(count, *self.coef_.shape).copy()
+        intercepts = path.raw[:, :, 0] * first
+        self.intercept_path_ = intercepts if self.coef_.ndim > 1 else intercepts[:, 0]
 
     def _choose(self, problem: Problem, grid: Array, path: Path, given: Given, name: str) -> int:
-        """Publish the scores and the path, and return the winner's place in the grid."""
+        """Publish the scores, and return the winner's place in the grid."""
         cautious = self.rule == "1se"
         found = self._validate(problem, grid, path, given, cautious)
+        if self._path_scorer(given) is None:
+            unit = self._score_per_deviance
+            found = found._replace(scores=found.scores * unit, errors=found.errors * unit)
         if cautious and found.method == "splitter" and len(found.scores) == 1:
             raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
         self.cv_scores_, self.cv_std_errors_, self.cv_method_ = found[:3]
         self.best_index_, top = found.best(cautious), found.best()
         self.best_score_ = float(found.means[self.best_index_])
-        shortfalls = [*path.statuses, *found.statuses]
-        converged([status for status in shortfalls if status is not Status.CONVERGED])
+        self._converged([*path.statuses, *found.statuses])
         if len(grid) > 1 and top in (0, len(grid) - 1):
             end, hint = "weakest", "the data may need no prior"
             if top == 0:
                 end, hint = "strongest", "the columns may say nothing of y"
-            warnings.warn(
+            warn(
                 f"The best score is at the edge of the grid, under its {end} prior "
                 f"({name[:-1]}={grid[top]:.3g}). Give {name} that go further; or {hint}.",
-                stacklevel=4,
             )
         return self.best_index_
 
-    def _publish_path(self, path: Path) -> None:
-        first, count = int(self.fit_intercept), len(path.raw)
-        self.coef_path_ = path.raw[:, :, first:].reshape(count, *self.coef_.shape).copy()
-        intercepts = path.raw[:, :, 0] * first
-        self.intercept_path_ = intercepts if self.coef_.ndim > 1 else intercepts[:, 0]
-
-    def _grid(self, problem: Problem, given: Any, name: str, zero: bool) -> Array:
+    def _grid(self, problem: Problem, given: Any, name: str) -> Array:
         """The automatic grid of this length, or the given one."""
         option(self.rule, "rule", ("best", "1se"))
         if not any(belief.tuned and len(belief.columns) for belief in problem.stated.items):
@@ -228,7 +288,7 @@ class PathSelection(Selection):
         return (
             problem.grid(whole_number(given, name))
             if is_count(given)
-            else values_of(given, name, zero)
+            else values_of(given, name, zero=self._by_alpha)
         )
 
 
@@ -259,9 +319,8 @@ def _score(scorer: Any, model: Any, X: Any, y: Array, params: dict[str, Any]) ->
     except TypeError as error:
         if "sample_weight" not in params or "sample_weight" not in str(error):
             raise
-    warnings.warn(
+    warn(
         f"The scoring {scorer!r} takes no sample_weight, so its scores are not weighted.",
-        stacklevel=2,
     )
     del params["sample_weight"]
     return scorer(model, X, y, **params)

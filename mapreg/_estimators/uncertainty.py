@@ -1,5 +1,6 @@
 """The posterior and its intervals, as the estimators offer them."""
 
+from collections.abc import Callable
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
@@ -9,23 +10,20 @@ from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
-from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.regressor import Regressor
-from mapreg._inference.linear import LinearMode
-from mapreg._inference.linear_data import LinearData
-from mapreg._inference.logistic import logistic_term
+from mapreg._inference.fit import Fit
 from mapreg._inference.marginals import record_of
-from mapreg._inference.mode import Mode
 from mapreg._inference.posterior import Posterior
-from mapreg._inference.prediction import predictive, probability_interval, target_interval
+from mapreg._inference.prediction import interval
 from mapreg._inference.profile import MAX_COEFFICIENTS
 from mapreg._inference.summary import Summary, as_odds_ratios
-from mapreg._inputs.arrays import class_labels, features, finite_features, real_targets
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.arrays import features, finite_features
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import option
-from mapreg._inputs.weights import class_weighted, row_weights
-from mapreg._linalg import cost
-from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._likelihoods import Binomial, Categorical, Likelihood
+from mapreg._objective.data import Data
+from mapreg._planner import MAX_MATRIX_SIDE
+from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 
 AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
@@ -42,9 +40,10 @@ def checked_level(level: Any) -> float:
 
 
 class Uncertainty(LinearModel):
-    """What regressions and classifiers share."""
+    """A model that publishes its posterior."""
 
     store_posterior: Any
+    _cure_for_noise = "Give noise_scale, or state the prior's strength as alpha."
 
     @cached_property
     def posterior_(self) -> Posterior:
@@ -63,27 +62,58 @@ class Uncertainty(LinearModel):
         """Whether a fit of this size stores its posterior. It refuses one that cannot."""
         if isinstance(self.store_posterior, str):
             return n_coefficients <= AUTO_LIMIT
-        if self.store_posterior and n_coefficients > cost.MAX_MATRIX_SIDE:
+        if self.store_posterior and n_coefficients > MAX_MATRIX_SIDE:
             raise ValueError(
-                f"store_posterior=True is limited to {cost.MAX_MATRIX_SIDE:,} coefficients, and "
+                f"store_posterior=True is limited to {MAX_MATRIX_SIDE:,} coefficients, and "
                 f"this model has {n_coefficients:,}: their covariance would take "
                 f"{8e-9 * n_coefficients**2:,.1f} GB. Use store_posterior='auto', or fewer columns."
             )
         return bool(self.store_posterior)
 
-    def _store(self, modes: list[Any], weight: float = np.inf) -> None:
-        self.__dict__.pop("posterior_", None)
-        if self._keeps_posterior(len(modes) * len(modes[0].raw) * self.n_features_in_):
-            records = [record_of(mode, weight) for mode in modes]
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        if any(fit.dispersion_matters and not fit.dispersion.known for fit in fits):
+            warn(
+                "The noise cannot be estimated, because the fit leaves no degrees of freedom (the "
+                f"rows' weights sum to {fits[0].mode.regression.data.weight:g}), yet the "
+                f"coefficients depend on it. {self._cure_for_noise}"
+            )
+        histories = [fit.history for fit in fits]
+        steps = np.arange(max(map(len, histories)))
+        self.history_ = np.sum([own.take(steps, mode="clip") for own in histories], axis=0)
+        self.log_posterior_ = float(self.history_[-1])
+        self.log_likelihood_ = sum(fit.log_likelihood for fit in fits)
+        if fits[0].chosen.log_evidence is not None:
+            self.log_evidence_ = sum(fit.chosen.log_evidence or 0.0 for fit in fits)
+        priors, leaders = [fit.beliefs.stated() for fit in fits], self._leaders(fits, stated)
+        self.prior_ = priors if len(fits) > 1 else priors[0]
+        if isinstance(self._prior(), Posterior):
+            self.prior_ = self._prior()
+        self.prior_scale_ = by_target([np.nan if own is None else own.scale for own in leaders])
+        if self._keeps_posterior(len(fits) * len(fits[0].mode.raw) * self.n_features_in_):
             labels = vars(self).get("feature_names_in_"), vars(self).get("classes_")
-            self.posterior_ = Posterior(records, *labels)
+            self.posterior_ = Posterior([record_of(fit) for fit in fits], *labels)
 
-    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[LogLikelihood]:
-        """The log-likelihood of these rows, for each target or for a classifier."""
-        raise NotImplementedError
+    @staticmethod
+    def _leaders(fits: list[Fit], stated: Beliefs) -> list[Any]:
+        """For each target, the prior whose scale stands for all, if there is one."""
+        return [None if fit.mode.regression.earlier else fit.beliefs.leader(stated) for fit in fits]
 
+    def _fitted_likelihood(self) -> Likelihood:
+        return self._likelihood()
+
+    def _by_target(self, function: Callable[..., Array], X: Any, *options: Any) -> list[Array]:
+        parts, X = self._posterior()._parts, features(self, X, reset=False)
+        with finite_features(self, X):
+            return [function(part, X, *options) for part in parts]
+
+    @lazy_on_dask
     def _interval(self, X: Any, level: float) -> tuple[Array, Array]:
-        raise NotImplementedError
+        ends = np.concatenate(
+            self._by_target(interval, X, self._fitted_likelihood(), level), axis=2
+        )
+        columns = ends.shape[2] > 1 or (self._multi_output and self.coef_.ndim == 2)
+        lower, upper = ends if columns else ends[:, :, 0]
+        return lower, upper
 
     def summary(
         self,
@@ -110,7 +140,8 @@ class Uncertainty(LinearModel):
         sample_weight : array of shape (n_samples,), optional
             The weights that the model was fitted with, to go with `X` and `y`.
         odds_ratios : bool, default=False
-            For a classifier, whether to show the exponential of each coefficient.
+            For a classifier or a binomial likelihood, whether to show each coefficient's
+            exponential.
 
         Returns
         -------
@@ -121,8 +152,9 @@ class Uncertainty(LinearModel):
             raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
         level, posterior = checked_level(level), self._posterior()
         option(method, "method", ("auto", "profile"))
-        if odds_ratios and posterior._classes is None:
-            raise ValueError("odds_ratios is for classifiers; a regression has no odds.")
+        likelihood = self._fitted_likelihood()
+        if odds_ratios and not isinstance(likelihood, Binomial | Categorical):
+            raise ValueError("odds_ratios is for classifiers and Binomial; this model has no odds.")
         if method == "profile":
             if X is None or y is None:
                 raise ValueError(
@@ -134,79 +166,18 @@ class Uncertainty(LinearModel):
                     f"method='profile' is limited to {MAX_COEFFICIENTS} coefficients, and this "
                     f"model has {np.size(self.coef_):,}. Use method='auto'."
                 )
-            X = features(self, X, reset=False)
+            X, y, weights = self._rows(X, y, sample_weight, reset=False)
+            if (found := np.size(y) // len(y)) != (expected := len(posterior._records)):
+                raise ValueError(f"y has {found} targets, but the model has {expected}.")
             with finite_features(self, X):
-                terms = self._terms(X, y, row_weights(sample_weight, np.shape(X)[0]))
-                table = posterior._summary(level, terms)
+                data = Data.of(likelihood, X, y, weights, self.fit_intercept, flat=True)
+                table = posterior._summary(level, data.log_likelihoods)
         else:
             table = posterior._summary(level)
         return as_odds_ratios(table) if odds_ratios else table
 
 
-class LinearUncertainty(Uncertainty, Regressor):
-    """A regression with a posterior."""
-
-    def _publish(self, data: LinearData, modes: list[LinearMode], *rest: Any, **named: Any) -> None:
-        super()._publish(data, modes, *rest, **named)
-        self._store(modes, data.weight)
-
-    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[LogLikelihood]:
-        targets = real_targets(self, y, X.shape[0]).reshape(X.shape[0], -1)
-        if targets.shape[1] != (expected := len(self.posterior_._records)):
-            raise ValueError(f"y has {targets.shape[1]} targets, but the model has {expected}.")
-        return LinearData.of(X, targets, weights, self.fit_intercept, True, True).terms
-
-    def _pairs(self, function: Any, X: Any, *options: Any) -> tuple[Array, Array]:
-        """Each target's pair of results, as two arrays with the shape of a prediction."""
-        parts, X = self._posterior()._parts, features(self, X, reset=False)
-        with finite_features(self, X):
-            pairs = np.stack([function(part, X, *options) for part in parts], axis=-1)
-        first, second = pairs if self.coef_.ndim == 2 else pairs[:, :, 0]
-        return first, second
-
-    @lazy_on_dask
-    def _interval(self, X: Any, level: float) -> tuple[Array, Array]:
-        return self._pairs(target_interval, X, level)
-
-    @lazy_on_dask
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """Predict the targets.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
-        return_std : bool, default=False
-            Whether to also return the standard deviation of a new target.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions at the posterior mode.
-        std : ndarray of the same shape
-            Only if `return_std`. It counts the noise, the coefficients and the intercept.
-        """
-        predictions = super().predict(X)
-        return (predictions, self._pairs(predictive, X)[1]) if return_std else predictions
-
-
-class LogisticUncertainty(Uncertainty, Classifier):
-    """A classifier with a posterior."""
-
-    def _publish(self, mode: Mode, *rest: Any, **named: Any) -> None:
-        super()._publish(mode, *rest, **named)
-        self._store([mode])
-
-    def _terms(self, X: Any, y: Any, weights: Array | None) -> list[LogLikelihood]:
-        classes, labels = class_labels(self, y, X.shape[0])
-        if not np.array_equal(classes, self.classes_):
-            raise ValueError(f"y has the classes {classes}, but the model has {self.classes_}.")
-        weights = class_weighted(self.class_weight, classes, labels, weights)
-        return [logistic_term(X, labels, len(classes), weights, self.fit_intercept)]
-
-    @lazy_on_dask
-    def _interval(self, X: Any, level: float) -> tuple[Array, Array]:
-        (part,), X = self._posterior()._parts, features(self, X, reset=False)
-        with finite_features(self, X):
-            lower, upper = probability_interval(part, X, level)
-        return lower, upper
+def by_target(values: list[Any]) -> Any:
+    """One target's value as it is, and several in an array."""
+    stacked = np.array(values, dtype=float)
+    return stacked if len(values) > 1 else stacked[0] if stacked.ndim > 1 else float(stacked[0])

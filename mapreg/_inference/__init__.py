@@ -1,1 +1,1 @@
-"""From data and beliefs to estimates and their uncertainty."""
+"""The mode at given scales, and what follows from it: the posterior, intervals and streams."""

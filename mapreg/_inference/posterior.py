@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 from mapreg._inference.marginals import Marginals, Record
 from mapreg._inference.profile import Profile
 from mapreg._inference.summary import Summary
-from mapreg._objective.log_likelihood import LogLikelihood, Origin
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._saving import Saved
 from mapreg._typing import Array
 
@@ -95,14 +95,16 @@ class Posterior(Saved):
             random_state = check_random_state(random_state)
         return np.hstack([part.raw(part.draws(n, random_state)) for part in self._parts])
 
-    def _summary(self, level: float, terms: list[LogLikelihood] | None = None) -> Summary:
-        """The table of coefficients; by their profiles, if given each target's term."""
+    def _summary(self, level: float, log_likelihoods: list[LogLikelihood] | None = None) -> Summary:
+        """The table of coefficients; by their profiles, if given each target's log-likelihood."""
         parts = self._parts
-        if terms is None:
+        if log_likelihoods is None:
             ends = [part.interval(level) for part in parts]
             method = "; ".join(dict.fromkeys(part.method for part in parts))
         else:
-            ends = [Profile(*pair).interval(level) for pair in zip(parts, terms, strict=True)]
+            ends = [
+                Profile(*pair).interval(level) for pair in zip(parts, log_likelihoods, strict=True)
+            ]
             method = "profile of the log-posterior"
         estimate = np.concatenate([record["raw"].ravel() for record in self._records])
         std_error = np.full(len(estimate), np.nan)
@@ -111,7 +113,3 @@ class Posterior(Saved):
         lower, upper = np.hstack(ends)
         classes = None if self._classes is None else [str(label) for label in self._classes]
         return Summary(self.names, estimate, std_error, lower, upper, level, method, False, classes)
-
-    def _gaussians(self) -> list[tuple[Origin, Array, Array]]:
-        """For each target, an origin and the mean and precision in its coordinates."""
-        return [part.gaussian() for part in self._parts]

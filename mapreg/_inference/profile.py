@@ -11,9 +11,10 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from mapreg._inference.marginals import Marginals, student_reach
+from mapreg._inference.earlier import gaussian
+from mapreg._inference.marginals import Marginals, t_quantile
 from mapreg._linalg.factors import inverse_root
-from mapreg._objective.expansion import Expansion, SumLogLikelihood, SumPoint
+from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._solvers import Settings, maximise
@@ -25,22 +26,22 @@ LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile ha
 
 
 class Profile:
-    """The profiles of one record's coefficients, given the `term` of the rows that it saw."""
+    """The profiles of one record's coefficients, given the log-likelihood of its rows."""
 
-    def __init__(self, part: Marginals, term: LogLikelihood) -> None:
-        record, origin = part.record, term.origin
-        self.part, self.term, self.separated = part, term, part.separated
-        self.prior = part.prior.times(record["variance"])
-        if part.shape[0] > 1:
-            term.unanchored = part.unanchored
+    def __init__(self, part: Marginals, log_likelihood: LogLikelihood) -> None:
+        record, origin = part.record, log_likelihood.origin
+        self.part, self.log_likelihood, self.separated = part, log_likelihood, part.separated
+        self.penalty = part.penalty.times(record["variance"])
         start = origin.from_raw(record["raw"])
-        if abs(2 * term.at(start).value + record["squares"]) > 1e-6 * term.null_loss:
+        if abs(
+            2 * log_likelihood.at(start).value + record["squares"]
+        ) > 1e-6 * log_likelihood.null.loss + 1e-12 * abs(record["squares"]):
             raise ValueError(
                 "method='profile' needs exactly the X, y and sample_weight that the model was "
                 "fitted on, and these give another likelihood. It cannot serve a model that has "
                 "also learned from other rows, by partial_fit or a posterior as its prior."
             )
-        objective = LogPosterior(term, self.prior)
+        objective = LogPosterior(log_likelihood, self.penalty)
         top = maximise(objective, start, Settings()).point
         self.theta, self.peak = top.theta, objective.value(top)
         self.estimate = part.centred(origin.to_raw(top.theta))[0]
@@ -50,22 +51,26 @@ class Profile:
     def interval(self, level: float) -> Array:
         """The lower ends and the upper ends."""
         if self.separated:
-            units = inverse_root(self.term.curvature(self.term.at(self.term.start())).diagonal)
+            units = inverse_root(
+                self.log_likelihood.hessian(
+                    self.log_likelihood.at(self.log_likelihood.start()), self.log_likelihood.plan
+                ).diagonal
+            )
             widths = np.linalg.norm(self.axes * np.where(units > 0, units, 1), axis=1)
         else:
             widths = self.part.std_error
-        reach = student_reach(np.inf if self.separated else self.part.freedom, level)
+        quantile = t_quantile(np.inf if self.separated else self.part.df, level)
         ends = [
-            [self._end(j, side * width, reach) for j, width in enumerate(widths)]
+            [self._end(j, side * width, quantile) for j, width in enumerate(widths)]
             for side in (-1, 1)
         ]
         return np.array(ends)
 
-    def _end(self, j: int, width: float, reach: float) -> float:
-        """Where the signed root of twice the drop is `reach`, on the side of `width`'s sign."""
-        bound = float((self.prior.upper if width > 0 else self.prior.lower)[j])
+    def _end(self, j: int, width: float, quantile: float) -> float:
+        """Where the signed root of twice the drop is `quantile`, on the side of `width`'s sign."""
+        bound = float((self.penalty.upper if width > 0 else self.penalty.lower)[j])
         if self.part.fixed[j] or self.estimate[j] == bound:
-            return float(self.prior.clip(self.estimate)[j])
+            return float(self.penalty.clip(self.estimate)[j])
         variance, axis, theta = self.part.record["variance"], self.axes[j] / width, self.theta
         spring = STIFFNESS * variance * np.outer(axis, axis)
 
@@ -74,23 +79,23 @@ class Profile:
             """With the spring this many widths out: the root of the drop, and the coefficient."""
             nonlocal theta
             anchor = self.theta + target * axis / (axis @ axis)
-            pull = Expansion(self.term.origin, anchor, 0.0, np.zeros(len(axis)), spring)
-            pulled = SumLogLikelihood(self.term, pull)
-            pulled.unanchored, pulled.null_loss = self.term.unanchored, self.term.null_loss
-            point = maximise(LogPosterior(pulled, self.prior), theta, Settings()).point
+            pulled = SumLogLikelihood(
+                self.log_likelihood, gaussian(self.log_likelihood.origin, anchor, spring)
+            )
+            point = maximise(LogPosterior(pulled, self.penalty), theta, Settings()).point
             assert isinstance(point, SumPoint)
-            drop = self.peak - point.inner.value - self.prior.value(point.theta)
+            drop = self.peak - point.inner.value - self.penalty.value(point.theta)
             # Far out under separation the curvature vanishes, which makes a poor start.
             theta = self.theta if self.separated else point.theta
             value = self.estimate[j] + self.axes[j] @ (point.theta - self.theta)
             return (2 * max(drop, 0) / variance) ** 0.5, bound if point.theta[j] == bound else value
 
-        near, far = 0.0, reach
-        while rest(far)[0] < reach:
+        near, far = 0.0, quantile
+        while rest(far)[0] < quantile:
             root, value = rest(far)
             beyond = far > 20 + 2 * abs(self.estimate[j] / width)
             if value == bound or far > 1e12 or (self.separated and beyond and root**2 < LEVEL):
                 return bound
             near, far = far, 2 * far
-        target = brentq(lambda at: (rest(at)[0] if at else 0) - reach, near, far, rtol=1e-7)
+        target = brentq(lambda at: (rest(at)[0] if at else 0) - quantile, near, far, rtol=1e-7)
         return rest(target)[1]

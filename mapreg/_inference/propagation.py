@@ -1,7 +1,7 @@
-"""Expectation propagation: a Gaussian in place of each prior that is not one.
+"""Expectation propagation (Minka 2001): a Gaussian in place of each prior that is not one.
 
 Each stand-in, or site, is tuned until the Gaussian posterior has the mean and variance that the
-true prior would give that coefficient. Only the likelihood's curvature is needed, not the rows.
+true prior would give that coefficient. Only the likelihood's Hessian is needed, not the rows.
 """
 
 import warnings
@@ -30,7 +30,7 @@ class LocalLikelihood(NamedTuple):
 
     theta: Array
     gradient: Array
-    curvature: Hessian
+    hessian: Hessian
     variance: float
     squares: float
     weight: float
@@ -43,24 +43,24 @@ class Propagated(NamedTuple):
     root: Array
     precision: Array  # the diagonal that the priors add to the likelihood's
     variance: float
-    freedom: float  # left to the noise
+    df: float  # left to the noise
     marginals: list[Tilted]
 
 
-def covariance_root(curvature: Hessian, ridge: Array) -> Array:
-    """A root of the inverse of curvature + diag(ridge), in which an infinite ridge gives zeros."""
+def covariance_root(hessian: Hessian, ridge: Array) -> Array:
+    """A root of the inverse of hessian + diag(ridge), in which an infinite ridge gives zeros."""
     free = np.flatnonzero(ridge < np.inf)
     if len(free) < len(ridge):
         root = np.zeros((len(ridge), len(free)))
         if len(free):
-            root[free] = covariance_root(curvature.restricted(free), ridge[free])
+            root[free] = covariance_root(hessian.restricted(free), ridge[free])
         return root
     with suppress(np.linalg.LinAlgError):
-        factor = Cholesky(curvature.matrix, ridge)
+        factor = Cholesky(hessian.matrix, ridge)
         if factor.reciprocal_condition > 1e-6:
             return factor.inverse_root
-    scale = (curvature.diagonal + ridge) ** -0.5
-    stacked = np.vstack([curvature.root(), np.diag(np.sqrt(ridge))]) * scale
+    scale = (hessian.diagonal + ridge) ** -0.5
+    stacked = np.vstack([hessian.root(), np.diag(np.sqrt(ridge))]) * scale
     return np.asarray(invert_upper(triangle_of([stacked])) * scale[:, None])
 
 
@@ -69,14 +69,14 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
 
     A noise that is not known moves with them, to the variance at which the evidence peaks.
     """
-    theta, gradient, curvature, variance, squares, weight = likelihood
+    theta, gradient, hessian, variance, squares, weight = likelihood
     precision, slope = precision.copy(), -gradient / variance  # the sites, about theta
     free, damping, last, least = precision < np.inf, 0.7, np.inf, np.inf
     for _ in range(MAX_SWEEPS):
-        root = covariance_root(curvature, precision * variance) * variance**0.5
+        root = covariance_root(hessian, precision * variance) * variance**0.5
         step = root @ ((gradient / variance + slope) @ root)
         width = np.sqrt(np.einsum("ij,ij->i", root, root))
-        freedom = weight - float((1 - precision[free] * width[free] ** 2).sum())
+        df = weight - float((1 - precision[free] * width[free] ** 2).sum())
         marginals, changes, mismatch = [], [], 0.0
         for own in factors:
             at, sd, site = step[own.places], width[own.places], precision[own.places]
@@ -90,13 +90,13 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
             marginals.append(tilted)
             changes.append((own.places, wanted - site, pull - slope[own.places]))
         ratio = 1.0
-        if 1 <= freedom < np.inf:
-            residual = squares - step @ (2 * gradient - curvature.times(step))
+        if 1 <= df < np.inf:
+            residual = squares - step @ (2 * gradient - hessian.times(step))
             # A perfect fit would shrink it for ever.
-            ratio = max(residual / freedom, likelihood.variance / 100) / variance
+            ratio = max(residual / df, likelihood.variance / 100) / variance
         mismatch = max(mismatch, abs(ratio - 1) / 2)
         if mismatch < least or least == np.inf:
-            best = Propagated(theta + step, root, precision.copy(), variance, freedom, marginals)
+            best = Propagated(theta + step, root, precision.copy(), variance, df, marginals)
             least = mismatch
         if mismatch < TOL:
             break

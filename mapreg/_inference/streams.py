@@ -1,18 +1,19 @@
-"""What a fit needs from blocks of rows, and what a logistic stream keeps of those it has seen."""
+"""Data that comes as blocks of rows, and what a stream keeps of the rows that it has seen."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from mapreg._inference.logistic import likelihood_for
 from mapreg._inference.mode import Mode
+from mapreg._likelihoods import Likelihood
 from mapreg._matrix import design_matrix
 from mapreg._objective.blocks import Blocks, BlocksLogLikelihood, Summary
-from mapreg._objective.expansion import Expansion, SumLogLikelihood, SumPoint
-from mapreg._objective.log_likelihood import LogLikelihood, Origin
+from mapreg._objective.data import Data
+from mapreg._objective.expansion import Expansion, SumLogLikelihood
+from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin
 from mapreg._objective.moments import Moments
 from mapreg._objective.skew import Skew
 from mapreg._objective.spread import Spread
@@ -21,74 +22,66 @@ from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
 
-
-def moments_of(blocks: Blocks, intercept: bool) -> tuple[Moments, int]:
-    """One pass, which also finds the number of y's dimensions."""
-    return blocks.reduce(partial(_block_moments, intercept), _merge_moments)
+Tally: TypeAlias = Callable[[Array, Array | None], tuple[Array, Array]]
 
 
-def _block_moments(intercept: bool, X: Any, y: Array, weights: Array | None) -> tuple[Moments, int]:
-    design = design_matrix(X, weights, intercept)
-    return Moments.lasting(design, y.reshape(len(y), -1), weights), y.ndim
+class Survey(NamedTuple):
+    """What a first pass finds: a tally of y, and the columns' spread."""
 
-
-def _merge_moments(one: tuple[Moments, int], other: tuple[Moments, int]) -> tuple[Moments, int]:
-    return one[0].merged(other[0]), one[1]
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The sorted labels that some rows have, the weight of each, and the columns' spread."""
-
-    classes: Array
+    values: Array
     mass: Array
     spread: Spread
 
     @classmethod
-    def of(cls, X: Any, y: Array, weights: Array | None) -> Self:
-        classes, labels = np.unique(y, return_inverse=True)
-        return cls(classes, np.bincount(labels, weights), Spread.of(X, weights))
-
-    def merged(self, other: Self) -> Self:
-        classes, labels = np.unique(np.append(self.classes, other.classes), return_inverse=True)
-        mass = np.bincount(labels, np.append(self.mass, other.mass))
-        return type(self)(classes, mass, self.spread.merged(other.spread))
+    def of(cls, blocks: Blocks, tally: Tally) -> "Survey":
+        found: Survey = blocks.reduce(partial(_survey, tally), partial(_merge_surveys, tally))
+        return found
 
 
-def blocks_term(blocks: Blocks, mass: Array, mean: Array, intercept: bool) -> BlocksLogLikelihood:
-    return BlocksLogLikelihood(
-        blocks, likelihood_for(len(mass)), Origin(intercept, mean * intercept), mass
-    )
+def _survey(tally: Tally, X: Any, y: Array, weights: Array | None) -> Survey:
+    return Survey(*tally(y, weights), Spread.of(X, weights))
+
+
+def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
+    merged = tally(np.append(one.values, other.values), np.append(one.mass, other.mass))
+    return Survey(*merged, one.spread.merged(other.spread))
 
 
 @dataclass(frozen=True)
 class Past:
-    """The rows that a logistic stream has seen.
+    """The rows that a stream has seen.
 
-    They are kept as their log-likelihood's `expansion` at the mode. But until every class has
-    come there is no finite mode, and an expansion far out would forget them. Meanwhile they
-    are `waiting`, as each class's moments.
+    A quadratic likelihood keeps their `moments`, which lose nothing. Any other keeps its
+    `expansion` at the mode (Opper 1998). But until y has varied enough, as when every class has
+    come, there is no finite mode, and an expansion far out would forget the rows. Meanwhile they
+    are `waiting`, as the moments of X for each value of y.
     """
 
-    expansion: Expansion | None
-    waiting: dict[int, Moments]
-    spread: Spread | None
+    moments: Moments | None = None
+    expansion: Expansion | None = None
+    waiting: dict[float, Moments] = field(default_factory=dict)
+    spread: Spread | None = None
     skew: Skew | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        moments, expansion, spread, skew = map(
+            state.get, ("moments", "expansion", "spread", "skew")
+        )
         return cls(
-            state["expansion"] and Expansion.from_state(state["expansion"]),
-            {label: Moments(**moments) for label, moments in state["waiting"]},
-            state["spread"] and Spread(*state["spread"]),
-            state["skew"] and Skew(Origin(*state["skew"][0]), state["skew"][1]),
+            moments and Moments(**moments),
+            expansion and Expansion.from_state(expansion),
+            {value: Moments(**own) for value, own in state.get("waiting", ())},
+            spread and Spread(*spread),
+            skew and Skew(Origin(*skew[0]), skew[1]),
         )
 
     def state(self) -> dict[str, Any]:
         """The same as plain data, for a model to keep."""
         return {
+            "moments": self.moments and dict(vars(self.moments)),
             "expansion": self.expansion and self.expansion.state(),
-            "waiting": [[label, dict(vars(moments))] for label, moments in self.waiting.items()],
+            "waiting": [[value, dict(vars(moments))] for value, moments in self.waiting.items()],
             "spread": self.spread and list(self.spread),
             "skew": self.skew and [list(self.skew.origin), self.skew.cube],
         }
@@ -96,66 +89,102 @@ class Past:
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
         return type(self)(
+            self.moments and self.moments.times(factor),
             self.expansion and self.expansion.times(factor),
-            {label: moments.times(factor) for label, moments in self.waiting.items()},
+            {value: moments.times(factor) for value, moments in self.waiting.items()},
             self.spread and self.spread._replace(weight=self.spread.weight * factor),
             self.skew and self.skew._replace(cube=self.skew.cube * factor),
         )
 
     def joined(
-        self, blocks: Blocks, mass: Array, spread: Spread, intercept: bool, informed: bool
-    ) -> tuple[LogLikelihood, Self]:
-        """The term of the past and these labelled rows, and what of them all must still wait.
-
-        `informed` says that the intercepts have a proper prior.
-        """
-        mean = spread.mean
-        spread = spread if self.spread is None else self.spread.merged(spread)
+        self,
+        likelihood: Likelihood,
+        blocks: Blocks,
+        intercept: bool,
+        survey: Survey | None = None,
+        may_wait: bool = False,
+    ) -> tuple[Data, Self]:
+        """The data of the past and these blocks, and the past as far as it can yet be updated."""
+        if likelihood._quadratic:
+            moments, spread = blocks.reduce(partial(_moments, intercept), _merge_moments)
+            if self.moments is not None:
+                moments, spread = _merge_moments((self.moments, self.spread), (moments, spread))
+            data = Data.of_moments(likelihood, moments, spread=spread)
+            return data, type(self)(moments, spread=spread)
+        values, mass, own = survey or Survey.of(blocks, likelihood._tally)
+        spread = own if self.spread is None else self.spread.merged(own)
         if self.expansion is not None:
-            rows_term = blocks_term(blocks, mass, mean, intercept)
-            term = SumLogLikelihood(rows_term, self.expansion.without_anchors())
-            return term, replace(self, spread=self.spread and spread)
-        mass, waiting = mass.astype(float), {}
-        for label, moments in self.waiting.items():
-            mass[label] += moments.weight
-        stand_ins = [_stand_ins(moments, label) for label, moments in self.waiting.items()]
-        if not (mass.all() or informed):
-            waiting = _merge_classes(self.waiting, blocks.reduce(_class_moments, _merge_classes))
-            unseen = np.flatnonzero(mass == 0)
-            centre = np.tile(spread.mean, (len(unseen), 1))
-            stand_ins.append((centre, unseen, np.full(len(unseen), IMAGINED)))
-        mass[mass == 0] = IMAGINED
-        rows = _Extended(blocks, stand_ins)
-        return blocks_term(rows, mass, spread.mean, intercept), type(self)(None, waiting, spread)
+            origin = Origin(intercept, own.mean * intercept)
+            rows: LogLikelihood = BlocksLogLikelihood(likelihood, blocks, origin, (values, mass))
+            rows = SumLogLikelihood(rows, self.expansion.without_anchors())
+            past = replace(self, spread=self.spread and spread)
+            return Data([rows], spread.weight, spread=past.spread), past
+        more, waiting = [_stand_ins(moments, y) for y, moments in self.waiting.items()], {}
+        for _, y, weights in more:
+            values, mass = likelihood._tally(np.append(values, y), np.append(mass, weights))
+        if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
+            waiting = _merge_by_value(self.waiting, blocks.reduce(_by_value, _merge_by_value))
+            if len(unseen := values[mass == 0]):
+                centre = np.tile(spread.mean, (len(unseen), 1))
+                more.append((centre, unseen, np.full(len(unseen), IMAGINED)))
+        origin, tally = Origin(intercept, spread.mean * intercept), (values, mass)
+        if waiting:
+            tally = values, np.where(mass > 0, mass, IMAGINED)
+        rows = BlocksLogLikelihood(
+            likelihood, _Extended(blocks, more) if more else blocks, origin, tally
+        )
+        return Data([rows], spread.weight, spread=spread), type(self)(
+            waiting=waiting, spread=spread
+        )
 
-    def with_fit(self, term: LogLikelihood, mode: Mode) -> Self:
-        """Expand the log-likelihood `term` at its fit's mode, unless the rows are to wait."""
-        if self.waiting:
+    def after(self, mode: Mode) -> Self:
+        """The past with the rows of this fit in it."""
+        data = mode.regression.data
+        if self.waiting or self.moments is not None:
             return self
-        point, prior = mode.point, mode.objective.prior
-        if mode.objective.term is not term:  # it was joined by an earlier posterior
-            assert isinstance(point, SumPoint)
-            point = point.inner
-            gradient = point.gradient
-        elif prior.smooth and mode.status is Status.CONVERGED:
-            gradient = -prior.gradient(point.theta)  # which saves a pass over the rows
+        if data.likelihood._quadratic:
+            assert data.rows is not None
+            _, y, weights, design = data.rows
+            return replace(self, moments=data.moments or Moments.of(design, y, weights))
+        log_likelihood, point = mode.regression.log_likelihood, mode.data_point
+        penalty, alone = mode.objective.penalty, mode.regression.earlier is None
+        if alone and penalty.smooth and mode.result.status is Status.CONVERGED:
+            gradient = -penalty.gradient(point.theta)  # which saves a pass over the rows
         else:
             gradient = point.gradient
-        matrix = term.curvature(point, exact=True).matrix
-        expansion = Expansion(term.origin, point.theta, point.value, gradient, matrix)
+        matrix = (mode.information if alone else log_likelihood.information(point)).matrix
+        expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
         return replace(self, expansion=expansion)
 
-    def with_skew(self, term: LogLikelihood) -> Self:
-        """After `with_fit`: bring the earlier rows' part up to date, and add the new rows' skew."""
-        rows, expansion = term.inner if isinstance(term, SumLogLikelihood) else term, self.expansion
-        if expansion is None or not isinstance(rows, BlocksLogLikelihood):
+    def with_skew(self, whole: LogLikelihood) -> Self:
+        """After `after`: bring the earlier rows' part up to date, and add the new rows' skew."""
+        rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
+        if (expansion := self.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
             return self
         skew = Skew.of(rows, expansion.theta)
-        if skew and self.skew and isinstance(term, SumLogLikelihood):
-            correction = self.skew.correction(term.known, expansion.theta)
+        if skew and self.skew and isinstance(whole, SumLogLikelihood):
+            correction = self.skew.correction(whole.known, expansion.theta)
             if correction is not None:
                 expansion, skew = expansion.plus(correction), skew.plus(self.skew)
         return replace(self, expansion=expansion, skew=skew)
+
+
+def _moments(
+    intercept: bool, X: Any, y: Array, weights: Array | None
+) -> tuple[Moments, Spread | None]:
+    """Without an intercept the moments are about zero, so the spread is kept beside them."""
+    moments = Moments.lasting(design_matrix(X, weights, intercept), y.reshape(len(y), -1), weights)
+    return moments, None if intercept else Spread.of(X, weights)
+
+
+def _merge_moments(
+    one: tuple[Moments, Spread | None], other: tuple[Moments, Spread | None]
+) -> tuple[Moments, Spread | None]:
+    if one[0].n_targets != other[0].n_targets:
+        raise ValueError(
+            f"y has {other[0].n_targets} targets, but the earlier rows had {one[0].n_targets}."
+        )
+    return one[0].merged(other[0]), one[1] and other[1] and one[1].merged(other[1])
 
 
 class _Extended(Blocks):
@@ -173,24 +202,24 @@ class _Extended(Blocks):
         return reduce(merge, (summarise(*block) for block in self.more), first)
 
 
-def _class_moments(X: Any, labels: Array, weights: Array | None) -> dict[int, Moments]:
-    weights = np.ones(len(labels)) if weights is None else weights
+def _by_value(X: Any, y: Array, weights: Array | None) -> dict[float, Moments]:
+    weights = np.ones(len(y)) if weights is None else weights
     moments = {}
-    for label in np.unique(labels[weights > 0]):
-        rows = np.flatnonzero(labels == label)
+    for value in np.unique(y[weights > 0]):
+        rows = np.flatnonzero(y == value)
         design = design_matrix(X[rows], weights[rows], True)
-        moments[int(label)] = Moments.lasting(design, np.empty((len(rows), 0)), weights[rows])
+        moments[value.item()] = Moments.lasting(design, np.empty((len(rows), 0)), weights[rows])
     return moments
 
 
-def _merge_classes(one: dict[int, Moments], other: dict[int, Moments]) -> dict[int, Moments]:
-    return one | other | {label: one[label].merged(other[label]) for label in one.keys() & other}
+def _merge_by_value(one: dict[float, Moments], other: dict[float, Moments]) -> dict[float, Moments]:
+    return one | other | {value: one[value].merged(other[value]) for value in one.keys() & other}
 
 
-def _stand_ins(moments: Moments, label: int) -> tuple[Array, Array, Array]:
+def _stand_ins(moments: Moments, y: float) -> tuple[Array, Array, Array]:
     """A few weighted rows with these moments, turned so that any score of theirs is near normal."""
     root = moments.root()
     turn = np.linalg.qr(np.random.default_rng(0).standard_normal((len(root) + 32, len(root))))[0]
     away = turn @ root * np.sqrt(len(turn) / moments.weight)
     X = moments.mean + np.concatenate([away, -away])
-    return X, np.full(len(X), label), np.full(len(X), moments.weight / len(X))
+    return X, np.full(len(X), y), np.full(len(X), moments.weight / len(X))

@@ -18,6 +18,8 @@ from mapreg._inputs.frames import (
     listing,
     require_unique_columns,
 )
+from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods.checks import require_support
 from mapreg._matrix import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
 from mapreg._typing import Array
@@ -154,6 +156,17 @@ def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
     require_length(targets, "y", n_rows)
     if not targets.size:
         raise ValueError("y has no columns.")
+    return targets
+
+
+def numeric_targets(
+    estimator: Any, y: Any, n_rows: int, likelihood: Likelihood, multi_output: bool
+) -> Array:
+    """y, which must be in the likelihood's support, and one column unless `multi_output`."""
+    targets = real_targets(estimator, y, n_rows)
+    if not multi_output:
+        targets = targets if targets.ndim == 1 else column_or_1d(targets, warn=True)
+        require_support(likelihood, targets)
     return targets
 
 

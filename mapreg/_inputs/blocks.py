@@ -16,13 +16,15 @@ from mapreg._inputs.arrays import (
     features,
     finite_features,
     matrix,
-    real_targets,
+    numeric_targets,
     require_length,
     require_targets,
 )
 from mapreg._inputs.frames import frame_values, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
+from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, Summary
+from mapreg._solvers import Settings
 from mapreg._typing import Array
 
 MAX_COEFFICIENTS = 5000  # their curvature takes 200 MB, and an update holds several copies
@@ -33,6 +35,18 @@ THINNING = 16  # a rough fit on one block in this many saves about half of the p
 LARGE_FILE = 2**25  # bytes
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def by_blocks(X: Any, settings: Settings) -> bool:
+    """Whether a fit sees only summaries of X's blocks."""
+    if settings.solver != "sgd":
+        return is_dask(X) or is_large_file(X)
+    if is_dask(X):
+        raise ValueError(
+            "solver='sgd' shuffles rows, so it needs them in memory or in a numpy.memmap. On "
+            "Dask input use solver='auto', which needs fewer passes than sgd needs epochs."
+        )
+    return False
 
 
 def is_large_file(X: Any) -> bool:
@@ -56,7 +70,8 @@ class Reader:
     """Checks one block and summarises it. It is small, since it travels with every task."""
 
     feature_names_in_: Array | None
-    labelled: bool
+    likelihood: Likelihood | None  # of a regression; None for labels
+    multi_output: bool
     classes: Array | None = None  # once these are known, each label becomes its place among them
     factors: Array | None = None  # on each class's weights
 
@@ -74,8 +89,8 @@ class Reader:
             return summarise(X, y, weights) if weights is None or weights.any() else None
 
     def _targets(self, y: Any, weights: Array | None, n_rows: int) -> tuple[Array, Array | None]:
-        if not self.labelled:
-            return real_targets(self, y, n_rows), weights
+        if self.likelihood is not None:
+            return numeric_targets(self, y, n_rows, self.likelihood, self.multi_output), weights
         found, labels = class_labels(self, y, n_rows)
         if self.classes is None:
             return found[labels], weights
@@ -89,12 +104,23 @@ class Reader:
 class CheckedBlocks(Blocks):
     """The user's X, y and weights. Making it records or checks the estimator's column names."""
 
-    def __init__(self, estimator: Any, X: Any, y: Any, weights: Any, reset: bool) -> None:
+    def __init__(
+        self,
+        estimator: Any,
+        X: Any,
+        y: Any,
+        weights: Any,
+        reset: bool,
+        likelihood: Likelihood | None = None,
+    ) -> None:
         require_targets(estimator, y)
         self.lazy = is_dask(X)
         head = features(estimator, dask_blocks.one_row(X) if self.lazy else X, reset)
         require_few(head.shape[1])
-        self.reader = Reader(getattr(estimator, "feature_names_in_", None), _classifies(estimator))
+        estimator._stated_beliefs()  # a bad prior is refused before a long pass, not after
+        names, multi_output = getattr(estimator, "feature_names_in_", None), estimator._multi_output
+        self.reader = Reader(names, likelihood, multi_output)
+        self.y_ndim = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape)
         cut = dask_blocks.aligned(X, y, weights) if self.lazy else _cut(head, y, weights)
         self.n_rows, self.parts = cut
 
@@ -123,10 +149,6 @@ class CheckedBlocks(Blocks):
             total = reduce(join, (read(*part) for part in self.parts))
         require_weight(total is not None)
         return cast(Summary, total)
-
-
-def _classifies(estimator: Any) -> bool:
-    return hasattr(estimator, "decision_function")
 
 
 def _join(merge: Callable[[Any, Any], Any], one: Any, other: Any) -> Any:

@@ -73,7 +73,7 @@ def ascent_settings(estimator: Any) -> Settings:
         max_iter=None if max_iter is None else whole_number(max_iter, "max_iter"),
         tol=max(number(estimator.tol, "tol", zero=True), 1e-24),
         random_state=estimator.random_state,
-        report=_print_progress if estimator.verbose else None,
+        verbose=bool(estimator.verbose),
         **(_batch_settings(estimator) if batched else {}),
     )
 
@@ -93,5 +93,9 @@ def _batch_settings(estimator: Any) -> dict[str, Any]:
     }
 
 
-def _print_progress(iteration: int, value: float) -> None:
-    print(f"iteration {iteration}: unnormalised log-posterior {value:.12g}")
+def alphas_for(alpha: Any, n_targets: int) -> list[float]:
+    """Check an alpha that is one number, or one for each target."""
+    values = np.ravel(alpha).tolist()
+    if len(values) not in (1, n_targets):
+        raise ValueError(f"alpha has {len(values)} values, but y has {n_targets} targets.")
+    return [number(value, "alpha", zero=True) for value in values] * (n_targets // len(values))

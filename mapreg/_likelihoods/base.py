@@ -1,13 +1,21 @@
-"""What a likelihood provides."""
+"""What a likelihood provides: four methods of its own, and what the pipeline makes of them."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+from scipy.special import ndtr
+from sklearn.base import BaseEstimator
+
+from mapreg._likelihoods.numerics import mixture_quantile, sign_change, tally
+from mapreg._saving import Saved
 from mapreg._typing import Array
 
+STEP = 1e-5  # of a central difference, whose truncation and rounding are then both near 1e-11
 
-class RowCurvature(NamedTuple):
-    """Each row's negative Hessian in its scores.
+
+class RowHessians(NamedTuple):
+    """Minus the Hessian of each row's log-density in its scores.
 
     Entry (k, k) is `diagonal[k]`, and entry (k, l) is `-coupling[k] * coupling[l]`.
     """
@@ -16,27 +24,157 @@ class RowCurvature(NamedTuple):
     coupling: Array | None = None
 
 
-class Likelihood(ABC):
-    """The log-density of y given scores of shape (n_scores, n_rows), which peaks at zero."""
+class Likelihood(Saved, BaseEstimator, ABC):
+    """Base class of the likelihoods: the density of y, given the score ``intercept + x @ coef``.
 
-    n_scores = 1
-    quadratic = False  # if so, its curvature is one everywhere
+    A subclass writes `log_density`, `gradient`, `curvature` and `mean`. It then works with every
+    prior, solver and layout of X, and gets `summary`, the evidence, cross-validation,
+    `partial_fit` and Dask. `information`, `deviance`, `cdf` and `in_support` are optional.
 
-    @abstractmethod
-    def evaluate(self, y: Array, score: Array) -> tuple[Array, Array]:
-        """Each row's log-density and its gradient, together because they share the work."""
-
-    def total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
-        """The weighted sum of the rows' log-densities, and its gradient."""
-        values, slopes = self.evaluate(y, score)
-        if weights is not None:
-            values *= weights
-            slopes *= weights
-        return float(values.sum()), slopes
+    Every method takes 1-D float arrays with an entry for each row, and returns one. A subclass
+    with parameters stores each argument of ``__init__`` under its own name, as any scikit-learn
+    estimator does, so that searches can set ``likelihood__name``.
+    """
 
     @abstractmethod
-    def curvature(self, score: Array) -> RowCurvature: ...
+    def log_density(self, y: Array, score: Array) -> Array:
+        """Return the log-density of y. It may have any sign, and leave out any constant."""
 
     @abstractmethod
-    def constant_score(self, y: Array, weights: Array | None) -> Array:
-        """The best scores if every row must have the same."""
+    def gradient(self, y: Array, score: Array) -> Array:
+        """Return the derivative of the log-density in the score."""
+
+    @abstractmethod
+    def curvature(self, y: Array, score: Array) -> Array:
+        """Return minus the second derivative, or a positive stand-in. It only steers the ascent."""
+
+    @abstractmethod
+    def mean(self, score: Array) -> Array:
+        """Return the mean of y, which is what `predict` gives."""
+
+    def information(self, y: Array, score: Array) -> Array:
+        """Return the observed or expected information, for standard errors and the evidence.
+
+        By default it is the observed one, from central differences of `gradient`.
+        """
+        step = STEP * self._score_unit(y, score)
+        below, above = score - step, score + step
+        fall = self._call("gradient", y, below) - self._call("gradient", y, above)
+        return np.asarray(fall / (above - below))
+
+    def deviance(self, y: Array, score: Array) -> Array:
+        """Return twice what the log-density lacks of its peak over the score. `score` needs it."""
+        raise NotImplementedError(
+            f"score needs the deviance. Write {type(self).__name__}.deviance(y, score), or use a "
+            "metric of the predictions, such as scoring='neg_mean_squared_error'."
+        )
+
+    def cdf(self, y: Array, score: Array) -> Array:
+        """Return the probability of a value at or below y, for `predict_interval`'s quantiles."""
+        raise NotImplementedError(
+            "predict_interval needs the quantiles of y, which it finds from the distribution "
+            f"function. Write {type(self).__name__}.cdf(y, score)."
+        )
+
+    def in_support(self, y: Array) -> Array:
+        """Return whether each y is possible. By default every finite number is."""
+        return np.ones(len(y), dtype=bool)
+
+    # The pipeline sees what follows, with scores of shape (n_scores, n_rows). The package's own
+    # families override these with shortcuts.
+
+    _n_scores = 1
+    _quadratic = False  # minus half a squared residual, over a dispersion
+    _nonpositive = False  # whether minus the log-density is a loss, which is zero for a perfect fit
+    # Whether `curvature` is exact, and its logarithm moves no faster than the score (Bach 2010).
+    _self_concordant = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Keep a subclass that rewrites the density from inheriting its parent's shortcuts."""
+        super().__init_subclass__(**options)
+        if vars(cls).keys() & {"log_density", "gradient", "curvature", "information"}:
+            for name, default in vars(Likelihood).items():
+                if name[0] == "_" and name[1] != "_" and name not in {*vars(cls), "_abc_impl"}:
+                    setattr(cls, name, default)
+
+    @property
+    def _dispersion(self) -> float | None:
+        """What divides the log-density, or None if that is to be estimated."""
+        return 1.0
+
+    def _with_dispersion(self, dispersion: float) -> Self:
+        return self
+
+    def _log_normaliser(self, dispersion: float) -> float:
+        """What `_total` leaves out of a row's log-density."""
+        return 0.0
+
+    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
+        """The weighted log-likelihood and its gradient; NaN if either is out of range."""
+        values, slopes = self._call("log_density", y, score[0]), self._call("gradient", y, score[0])
+        if weights is not None:  # a row without weight may overflow freely
+            values, slopes = np.where(weights > 0, [values, slopes], 0) * weights
+        total = float(values.sum())
+        return total if total < np.inf and np.isfinite(slopes).all() else np.nan, slopes[None]
+
+    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
+        return RowHessians(self._call("curvature", y, score[0])[None])
+
+    def _row_information(self, y: Array, score: Array) -> RowHessians:
+        if self._self_concordant:
+            return self._row_hessians(y, score)
+        return RowHessians(self._call("information", y, score[0])[None])
+
+    def _score_unit(self, y: Array, score: Array) -> Array | float:
+        """A change of score over which the curvature may change by about itself."""
+        if self._self_concordant:
+            return 1.0
+        curvature = self._call("curvature", y, score)
+        typical = np.mean(curvature[np.isfinite(curvature)].tolist() or 0.0)
+        unit = np.minimum(typical**-0.5 if typical > 0 else np.inf, 1 + abs(score) + abs(y))
+        return np.asarray(np.maximum(unit, 1e-7 * abs(score)))
+
+    def _held_out_loss(self, y: Array, score: Array) -> Array:
+        """Each row's deviance or, for want of one, what differs from it by a constant."""
+        if type(self).deviance is Likelihood.deviance:
+            return -2 * self._call("log_density", y, score[0])
+        return self._call("deviance", y, score[0])
+
+    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+        """A few values of y, with weights, that stand for these rows when X is ignored."""
+        return tally(y, weights)
+
+    def _strata(self, y: Array) -> Array:
+        """A small whole number for each row. A sample of rows takes some with each."""
+        return np.zeros(len(y), dtype=np.uint8)
+
+    def _constant_score(self, y: Array, weights: Array) -> Array:
+        """The best scores if every row must have the same; infinite if there are none."""
+
+        def at(score: float) -> tuple[float, Array]:
+            return self._total(y, np.full((1, len(y)), score), weights)
+
+        # Under an identity link, the gradient at zero may say nothing.
+        start = max(0.0, float(np.median(y)), key=lambda s: np.nan_to_num(at(s)[0], nan=-np.inf))
+        return np.array([sign_change(lambda score: float(at(score)[1].sum()), start)])
+
+    def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
+        """The ends for a new y, where the score is normal and each tail lies past `quantile`."""
+
+        def cdf(y: Array, scores: Array) -> Array:
+            return self._call("cdf", y, scores)
+
+        centre = self._call("mean", score)
+        tails = ndtr([-quantile, quantile])
+        return np.array([mixture_quantile(cdf, score, std, centre, tail) for tail in tails])
+
+    def _call(self, method: str, *arrays: Array) -> Array:
+        """One of the public methods, which may neither change its arguments nor their shape."""
+        with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
+            values = np.asarray(getattr(self, method)(*(own.astype(float) for own in arrays)))
+        if values.shape != arrays[0].shape or values.dtype.kind not in "fiub":
+            raise ValueError(
+                f"{type(self).__name__}.{method} must return a number for each row: an array of "
+                f"shape {arrays[0].shape}. It returned {values.dtype} of shape {values.shape}."
+            )
+        return values.astype(float, copy=False)

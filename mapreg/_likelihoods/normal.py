@@ -1,22 +1,85 @@
 """The likelihood of linear regression."""
 
-import numpy as np
+from copy import copy
+from math import log, pi
+from typing import Self
 
-from mapreg._likelihoods.base import Likelihood, RowCurvature
+import numpy as np
+from scipy.special import ndtr
+
+from mapreg._likelihoods.base import Likelihood, RowHessians
 from mapreg._typing import Array
 
 
 class Normal(Likelihood):
-    """Targets scattered about the score with unit variance; the prior carries the noise."""
+    """Targets scattered normally about the score: least squares.
 
-    quadratic = True
+    Parameters
+    ----------
+    scale : float, optional
+        The standard deviation of the noise. By default a fit estimates it, as
+        `MAPLinearRegression` does its `noise_scale`; until then the methods here take it for 1.
+    """
 
-    def evaluate(self, y: Array, score: Array) -> tuple[Array, Array]:
+    def __init__(self, scale: float | None = None) -> None:
+        self.scale = scale
+
+    def log_density(self, y: Array, score: Array) -> Array:
+        scale = self.scale or 1.0
+        return np.asarray(-(((y - score) / scale) ** 2 + log(2 * pi * scale**2)) / 2)
+
+    def gradient(self, y: Array, score: Array) -> Array:
+        return np.asarray((y - score) / (self.scale or 1.0) ** 2)
+
+    def curvature(self, y: Array, score: Array) -> Array:
+        return np.full(np.shape(score), (self.scale or 1.0) ** -2)
+
+    def mean(self, score: Array) -> Array:
+        return score
+
+    def deviance(self, y: Array, score: Array) -> Array:
+        """Return the squared residual. As is usual, it is not divided by the variance."""
+        return np.asarray((y - score) ** 2)
+
+    def cdf(self, y: Array, score: Array) -> Array:
+        return np.asarray(ndtr((y - score) / (self.scale or 1.0)))
+
+    # The pipeline works at unit variance, and multiplies the log-prior by the variance instead.
+
+    _quadratic = _nonpositive = _self_concordant = True
+
+    @property
+    def _dispersion(self) -> float | None:
+        return None if self.scale is None else float(self.scale) ** 2
+
+    def _with_dispersion(self, dispersion: float) -> Self:
+        filled = copy(self)
+        filled.scale = dispersion**0.5 if self.scale is None else self.scale
+        return filled
+
+    def _log_normaliser(self, dispersion: float) -> float:
+        return -log(2 * pi * dispersion) / 2
+
+    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
         residual = y - score
-        return -0.5 * residual[0] ** 2, residual
+        slopes = residual if weights is None else residual * weights
+        return -float(np.einsum("ki,ki->", slopes, residual)) / 2, slopes
 
-    def curvature(self, score: Array) -> RowCurvature:
-        return RowCurvature(np.ones_like(score))
+    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
+        return RowHessians(np.ones_like(score))
 
-    def constant_score(self, y: Array, weights: Array | None) -> Array:
+    def _held_out_loss(self, y: Array, score: Array) -> Array:
+        return self.deviance(y, score[0])
+
+    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+        """Two values with the mean and the variance of y."""
+        mean = np.average(y, weights=weights)
+        spread = np.average((y - mean) ** 2, weights=weights) ** 0.5
+        weight = len(y) if weights is None else weights.sum()
+        return np.array([mean - spread, mean + spread]), np.full(2, weight / 2)
+
+    def _constant_score(self, y: Array, weights: Array) -> Array:
         return np.array([np.average(y, weights=weights)])
+
+    def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
+        return np.asarray(score + np.outer([-quantile, quantile], np.sqrt(std**2 + dispersion)))

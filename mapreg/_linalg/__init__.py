@@ -1,1 +1,1 @@
-"""Symmetric linear algebra: curvatures, their factors, and what they cost."""
+"""Symmetric linear algebra: Hessians, their factors, and conjugate gradients."""

@@ -1,31 +1,43 @@
-"""Maximise a concave quadratic from products alone."""
+"""Preconditioned conjugate gradients (Hestenes and Stiefel 1952)."""
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from mapreg._typing import Array
 
+ROUNDING = 1e-28  # a squared residual, as a share of the first, that is only rounding
+
+
+class Iterate(NamedTuple):
+    """Its arrays are overwritten by the next."""
+
+    step: Array
+    increase: float  # of the quadratic, since the start
+    share: float  # the squared residual, as a share of the first
+    residual: Array
+
 
 def conjugate_gradients(
     times: Callable[[Array], Array], precondition: Callable[[Array], Array], gradient: Array
-) -> Iterator[tuple[Array, float, float]]:
-    """Yield each iterate, what it gained, and its squared residual as a share of the first.
-
-    The caller decides when to stop. The sequence ends by itself when only rounding is left.
-    """
-    step, residual = np.zeros_like(gradient), gradient.copy()
-    direction = precondition(residual)
+) -> Iterator[Iterate]:
+    """Maximise a concave quadratic from products alone. The caller decides when to stop."""
+    step, residual, increase = np.zeros_like(gradient), gradient.copy(), 0.0
+    direction = precondition(residual).copy()
     first = size = float(residual @ direction)
-    while size > 1e-28 * first:
+    while size > ROUNDING * first:
         product = times(direction)
-        bend = float(direction @ product)
-        if bend <= 0:
+        curvature = float(direction @ product)
+        if curvature <= 0:
             return
-        length = size / bend
+        length = size / curvature
         step += length * direction
-        residual -= length * product
+        product *= length
+        residual -= product
         scaled = precondition(residual)
+        increase += length * size / 2
         previous, size = size, max(float(residual @ scaled), 0.0)
-        yield step, length * previous / 2, size / first
-        direction = scaled + size / previous * direction
+        yield Iterate(step, increase, size / first, residual)
+        direction *= size / previous
+        direction += scaled

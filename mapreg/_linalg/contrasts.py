@@ -1,4 +1,4 @@
-"""A factor for the curvature of a softmax, whose data speaks only of contrasts between scores."""
+"""A factor for the Hessian of a softmax, whose data speaks only of contrasts between scores."""
 
 import numpy as np
 from scipy.linalg import helmert
@@ -42,7 +42,7 @@ class ContrastFactor(Factor):
 
 
 class Contrasts(DenseHessian):
-    """A softmax's curvature in an orthonormal basis of the contrasts."""
+    """A softmax's Hessian in an orthonormal basis of the contrasts."""
 
     def __init__(self, whole: Hessian, n_scores: int) -> None:
         self.whole, self.basis = whole, helmert(n_scores)
@@ -50,7 +50,7 @@ class Contrasts(DenseHessian):
             super().__init__(root=self._root_of_whole())
         else:
             super().__init__(_both_sides(self.basis, whole.matrix))
-        self.root_seconds, self.root_budget = whole.root_seconds, whole.root_budget
+        self.has_root = whole.has_root or whole.wide
 
     def _root_of_whole(self) -> Array:
         root = self.whole.root()

@@ -1,4 +1,4 @@
-"""Factors of a curvature plus a diagonal `ridge`, the prior's share of it.
+"""Factors of a Hessian plus a diagonal `ridge`, the prior's share of it.
 
 Products and factorisations run in numpy's BLAS. scipy's has its own pool of threads, so only
 its single-threaded triangular solves are called in between.
@@ -17,7 +17,7 @@ WELL_CONDITIONED = 1e-9  # the least reciprocal condition at which Cholesky keep
 
 
 class Factor(ABC):
-    """Solves with curvature + diag(ridge); where that is singular, for the least norm."""
+    """Solves with Hessian + diag(ridge); where that is singular, for the least norm."""
 
     rank: int
     truncated = False  # whether it drops directions on the word of a Gram matrix alone

@@ -1,14 +1,14 @@
-"""The negative Hessian of a log-likelihood, held as a matrix or applied as an operator."""
+"""The Hessian of minus a log-likelihood, held as a matrix or applied as an operator."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from copy import copy
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from mapreg._linalg import cost
 from mapreg._linalg.factors import Cholesky, Factor, PivotedCholesky, inverse_root, root_of
 from mapreg._linalg.root_factor import RootFactor
 from mapreg._typing import Array
@@ -16,29 +16,18 @@ from mapreg._typing import Array
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
 
 
-@dataclass
-class Preconditioner:
-    """An approximate inverse, which also serves the curvatures at the next few points.
-
-    It is rebuilt once the products that it has guided have cost about what it did.
-    """
+class Preconditioner(NamedTuple):
+    """An approximate inverse. It serves later Hessians too, for `life` more products."""
 
     apply: Callable[[Array], Array]
-    credit: float = 0.0  # seconds
+    life: int = 0
 
 
 class Hessian(ABC):
-    """A symmetric positive semi-definite operator that can also be made a matrix, at a price."""
+    """A symmetric positive semi-definite operator. It never changes, but remembers its work."""
 
-    explicit = True  # whether steps use its factor, rather than its products
-    error = 0.0  # relative, when one from a nearby point is standing in
-    product_seconds: float
-    factor_seconds: float
-    root_seconds = np.inf
-    root_budget = cost.CHEAP
-    refit_is_cheap = False  # whether its owner would rather start again from a root than doubt it
-    inherited: Preconditioner | None = None
-    guide: Preconditioner | None = None  # the last that was made or used here
+    has_root = False  # whether a factor may go back to the rows where the matrix has lost digits
+    wide = False  # whether the root has so few rows that it is cheaper to factor than the matrix
     _factored: tuple[Array, Factor] | None = None
 
     @property
@@ -59,76 +48,57 @@ class Hessian(ABC):
         return product
 
     def root(self) -> Array:
-        """A matrix whose Gram matrix is this one; taken from the data if `root_seconds` says so."""
+        """A matrix whose Gram matrix is this one."""
         return root_of(self.matrix)
 
+    def with_root(self) -> Self:
+        """The same Hessian, one rung up the ladder."""
+        twin = copy(self)
+        twin.has_root, twin._factored = True, self._factored if self.wide else None
+        return twin
+
     @property
-    def factored(self) -> bool:
+    def formed(self) -> bool:
         """Whether the work that makes it dear has been done."""
         return self._factored is not None or "matrix" in vars(self)
 
-    @property
-    def wide(self) -> bool:
-        """Whether the root has so few rows that it is cheaper to factor than the matrix."""
-        return False
-
-    def preconditioner(self, ridge: Array) -> Preconditioner:
+    def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         inverse = inverse_root(self.diagonal + ridge) ** 2
         return Preconditioner(lambda vector: vector * inverse)
 
-    def entangled(self, mask: Array) -> bool:
+    def collinear(self, mask: Array) -> bool:
         """Whether some of these coefficients' columns are nearly combinations of the others."""
         return False
 
     def restricted(self, index: Array) -> "Hessian":
-        """The curvature of these sorted coefficients, with the others held."""
-        root = self.root()[:, index] if self.root_seconds <= self.root_budget else None
+        """The Hessian of these sorted coefficients, with the others held."""
+        root = self.root()[:, index] if self.has_root or self.wide else None
         return DenseHessian(None if self.wide else self.matrix[np.ix_(index, index)], root)
 
     def factor(self, ridge: Array) -> Factor:
-        """The cheapest factor that is accurate, kept for as long as the ridge is the same."""
+        """The cheapest accurate factor of this plus diag(ridge). The last one is remembered."""
         if self._factored is None or not np.array_equal(self._factored[0], ridge):
-            factor = self._factor(ridge)
-            self._factored, self.inherited = (ridge, factor), None
-            dear = self.factor_seconds > max(4 * self.product_seconds, 5 * cost.NEGLIGIBLE)
-            self.guide = (
-                Preconditioner(factor.solve, 2 * self.factor_seconds)
-                if dear and factor.precise
-                else None
-            )
+            self._factored = ridge, self._factor(ridge)
         return self._factored[1]
 
     def _factor(self, ridge: Array) -> Factor:
         if self.wide:
             return RootFactor(self.root(), ridge)
-        has_root = self.root_seconds <= self.root_budget
         with suppress(np.linalg.LinAlgError):
             factor = Cholesky(self.matrix, ridge)
-            if factor.precise or (not has_root and factor.reciprocal_condition >= USABLE):
+            if factor.precise or (not self.has_root and factor.reciprocal_condition >= USABLE):
                 return factor
-        if not has_root:
-            return PivotedCholesky(self.matrix, ridge)
-        careful = RootFactor(self.root(), ridge)
-        careful.precise = False
-        return careful
-
-    def turn_to_root(self) -> bool:
-        """Go back to the data, because the matrix has lost something; False if that cannot help."""
-        if not self.root_budget < self.root_seconds <= cost.LAST_RESORT:
-            return False
-        self.root_budget, self._factored = cost.LAST_RESORT, None
-        return True
+        if self.has_root:
+            return RootFactor(self.root(), ridge, precise=False)
+        return PivotedCholesky(self.matrix, ridge)
 
 
 class DenseHessian(Hessian):
-    """A curvature given as a matrix, as a root of one, or as both."""
+    """A Hessian given as a matrix, as a root of one, or as both."""
 
     def __init__(self, matrix: Array | None = None, root: Array | None = None) -> None:
-        self._matrix, self._root = matrix, root
-        size = np.shape(root if matrix is None else matrix)[1]  # type: ignore[arg-type]
-        self.product_seconds = size**2 * cost.DENSE_ENTRY + cost.CALL
-        self.factor_seconds = cost.cholesky(size)
-        self.root_seconds = np.inf if root is None else 0.0
+        self._matrix, self._root, self.has_root = matrix, root, root is not None
+        self.wide = root is not None and 2 * len(root) < root.shape[1]
 
     @cached_property
     def matrix(self) -> Array:
@@ -137,19 +107,25 @@ class DenseHessian(Hessian):
 
     @cached_property
     def diagonal(self) -> Array:
-        diagonal: Array
         if self._matrix is None:
-            diagonal = np.einsum("ij,ij->j", self.root(), self.root())
-        else:
-            diagonal = self._matrix.diagonal().copy()
-        return diagonal
-
-    @property
-    def wide(self) -> bool:
-        return self._root is not None and 2 * len(self._root) < self._root.shape[1]
+            return np.asarray(np.einsum("ij,ij->j", self.root(), self.root()))
+        return self._matrix.diagonal().copy()
 
     def times(self, vector: Array) -> Array:
         return super().times(vector) if self._root is None else (self._root @ vector) @ self._root
 
     def root(self) -> Array:
         return super().root() if self._root is None else self._root
+
+
+def semidefinite(matrix: Array) -> Array:
+    """The symmetric matrix with any negative eigenvalues, in its columns' units, set to zero."""
+    with suppress(np.linalg.LinAlgError):
+        if (matrix.diagonal() >= 0).all():
+            Cholesky(matrix, np.zeros(len(matrix)), damping=USABLE * len(matrix))
+            return matrix
+    units = np.sqrt(abs(matrix.diagonal()))
+    scale = inverse_root(units**2)
+    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    root = vectors * np.sqrt(values.clip(0)) * units[:, None]
+    return np.asarray(root @ root.T)

@@ -1,4 +1,4 @@
-"""A factor that works from a root of the curvature, for ill-conditioned and for wide data."""
+"""A factor that works from a root of the Hessian, for ill-conditioned and for wide data."""
 
 from functools import cached_property
 
@@ -17,13 +17,14 @@ from mapreg._typing import Array
 
 
 class RootFactor(Factor):
-    """Factor from a `root` whose Gram matrix is the curvature.
+    """Factor from a `root` whose Gram matrix is the Hessian.
 
     It never squares the condition number, nor forms a matrix larger than the root. Columns
     with no ridge are eliminated first; the rest are scaled so that their ridge is one.
     """
 
-    def __init__(self, root: Array, ridge: Array) -> None:
+    def __init__(self, root: Array, ridge: Array, precise: bool = True) -> None:
+        """`precise` is False if the matrix is already known to be ill-conditioned."""
         self.flat, self.held = np.flatnonzero(ridge == 0), np.flatnonzero(ridge)
         basis, self.pseudo_inverse, self.flat_log_determinant = _flat_part(root[:, self.flat])
         self.spread = 1 / np.sqrt(ridge[self.held])
@@ -39,7 +40,7 @@ class RootFactor(Factor):
         else:
             self.inner = _SampleSpace(rest) if self.precise and rest.size else _Spectrum(rest)
         self.rank = basis.shape[1] + len(self.held)
-        self.precise &= len(self.flat) <= 1
+        self.precise &= precise and len(self.flat) <= 1
 
     def solve(self, vector: Array) -> Array:
         explained = vector[self.flat] @ self.pseudo_inverse

@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from mapreg._linalg.factors import triangle
+from mapreg._planner import Size
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
@@ -28,8 +29,8 @@ class DesignMatrix(ABC):
     Vectors are rows: coefficients have the shape (k, n_columns) and scores (k, n_rows).
     """
 
-    pass_seconds: float
-    gram_seconds: float
+    size: Size
+    exact_squares = True  # False where entries that are stored twice are squared apart
 
     def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
         self.X, self.shift, self.intercept = X, shift, intercept
@@ -148,7 +149,7 @@ class DesignMatrix(ABC):
         require_finite(gram.diagonal())
         return gram
 
-    def coarse_gram(self, weights: Array) -> Array:
+    def single_precision_gram(self, weights: Array) -> Array:
         """The Gram matrix to six digits, which float32 products give in half the time."""
         spread = self.rough_variance()
         if not 1e-20 < spread.min(initial=1) <= spread.max(initial=1) < 1e20:

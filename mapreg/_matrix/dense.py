@@ -6,7 +6,6 @@ from typing import Self
 
 import numpy as np
 
-from mapreg._linalg import cost
 from mapreg._matrix.base import (
     FAR,
     SPARE_ENTRIES,
@@ -15,6 +14,7 @@ from mapreg._matrix.base import (
     spread_places,
     spread_rows,
 )
+from mapreg._planner import Size, gram_is_large
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
@@ -42,10 +42,7 @@ class DenseMatrix(DesignMatrix):
         entries = self.n_rows * self.n_columns
         # BLAS passes over all of X sooner than a share of its columns can be gathered.
         passed = X.size if self.direct else entries * (3 if chosen is None else 6)
-        self.pass_seconds = passed * cost.DENSE_ENTRY + 3 * cost.CALL
-        self.gram_seconds = entries * (
-            self.n_columns / 2 * cost.MULTIPLY_ADD + 5 * cost.DENSE_ENTRY
-        )
+        self.size = Size(self.n_rows, self.n_columns, passed)
 
     @classmethod
     def of(cls, X: Array, weights: Array | None, intercept: bool) -> Self:
@@ -161,7 +158,7 @@ class DenseMatrix(DesignMatrix):
         return np.asarray(sum(parts))
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        if not self.near or self.gram_seconds < 10 * cost.NEGLIGIBLE:
+        if not (self.near and gram_is_large(self.size)):
             return super()._gram(weights, extra)
         width, off = len(self.shift), self.off
         count = 1 + (0 if extra is None else extra.shape[1]) + len(off)

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mapreg._linalg import cost
 from mapreg._matrix.base import SPARE_ENTRIES, DesignMatrix, require_finite, require_squarable
+from mapreg._planner import Size, gram_by_pairs
 from mapreg._typing import Array
 
 NEAR = 30  # an offset of this many spreads costs a lazily centred Gram matrix three digits
@@ -20,12 +20,7 @@ class SparseMatrix(DesignMatrix):
     def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
         super().__init__(X, shift, intercept)
         self.lazy, self.variance, self.transposed = lazy, variance, X.T
-        self.pass_seconds = (X.nnz + self.n_rows) * cost.SPARSE_ENTRY + 10 * cost.CALL
-        entries = self.n_rows * self.n_columns
-        by_blocks = entries * (self.n_columns / 2 * cost.MULTIPLY_ADD + 10 * cost.DENSE_ENTRY)
-        by_pairs = X.nnz**2 / self.n_rows * cost.SPARSE_PAIR + 10 * self.pass_seconds
-        by_pairs += 10 * self.n_columns**2 * cost.DENSE_ENTRY
-        self.by_pairs, self.gram_seconds = by_pairs < by_blocks, min(by_pairs, by_blocks)
+        self.size = Size(self.n_rows, self.n_columns, X.nnz, sparse=True)
 
     @classmethod
     def of(cls, X: Any, weights: Array | None, intercept: bool) -> Self:
@@ -49,9 +44,13 @@ class SparseMatrix(DesignMatrix):
         return cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
 
     def variances(self, weights: Array | None) -> Array:
-        if self.X.has_canonical_format:
+        if self.exact_squares:
             return super().variances(weights)
         return self.of(canonical(self.X), weights, True).variance
+
+    @property
+    def exact_squares(self) -> bool:  # type: ignore[override]
+        return bool(self.X.has_canonical_format)
 
     def rough_variance(self) -> Array:
         return self.variance
@@ -83,11 +82,13 @@ class SparseMatrix(DesignMatrix):
         squares = raw - self.lazy * (2 * _product(self.transposed, weights) - sums * self.lazy)
         return np.where(abs(squares) > 1e-14 * raw, abs(squares), 0)
 
-    def coarse_gram(self, weights: Array) -> Array:
-        return self.gram(weights) if self.by_pairs else super().coarse_gram(weights)
+    def single_precision_gram(self, weights: Array) -> Array:
+        if gram_by_pairs(self.size):
+            return self.gram(weights)
+        return super().single_precision_gram(weights)
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        if not self.by_pairs:
+        if not gram_by_pairs(self.size):
             return super()._gram(weights, extra)
         sides = np.ones((1, self.n_rows))
         if extra is not None:

@@ -1,1 +1,1 @@
-"""The log-posterior: a term that holds the data, plus a log-prior."""
+"""The log-posterior: a log-likelihood that holds the data, and a penalty."""

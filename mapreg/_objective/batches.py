@@ -1,4 +1,4 @@
-"""A term's rows, a few at a time."""
+"""The rows of a log-likelihood, a few at a time."""
 
 from collections.abc import Iterator
 
@@ -28,25 +28,26 @@ class Batch:
     def gradient_change(self, start: Array, end: Array) -> Array:
         """How much the gradient at `end` exceeds that at `start`."""
         scores = self.design.times(np.concatenate([start, end]).reshape(-1, self.design.n_columns))
-        n_scores = self.likelihood.n_scores
-        before = self.likelihood.evaluate(self.y, scores[:n_scores])[1]
-        after = self.likelihood.evaluate(self.y, scores[n_scores:])[1]
-        change = self.design.transpose_times((after - before) * self.weights).ravel()
+        half, total = len(scores) // 2, self.likelihood._total
+        before = total(self.y, scores[:half], self.weights)[1]
+        after = total(self.y, scores[half:], self.weights)[1]
+        change = self.design.transpose_times(after - before).ravel()
         return change if self.known is None else change - self.known @ (end - start)
 
     def diagonal(self, theta: Array) -> Array:
-        """The diagonal of the curvature."""
+        """The diagonal of the Hessian."""
         score = self.design.times(theta.reshape(-1, self.design.n_columns))
-        own = self.design.squares(self.likelihood.curvature(score).diagonal * self.weights).ravel()
+        curvature = np.where(self.weights, self.likelihood._row_hessians(self.y, score)[0], 0)
+        own = self.design.squares(curvature * self.weights).ravel()
         return own if self.known is None else own + self.known.diagonal()
 
 
 class Batches:
-    """Deals out the rows of a term, in a new order each time that it is iterated."""
+    """Deals out the rows, in a new order each time that it is iterated."""
 
-    def __init__(self, term: LogLikelihood, size: int | None, random: Random) -> None:
-        self.rows, self.random = _rows_of(term), random
-        self.known = term.known.matrix if isinstance(term, SumLogLikelihood) else None
+    def __init__(self, whole: LogLikelihood, size: int | None, random: Random) -> None:
+        self.rows, self.random = _rows_of(whole), random
+        self.known = whole.known.matrix if isinstance(whole, SumLogLikelihood) else None
         n_rows = len(self.rows.y)
         # Even sizes, since a last batch of one or two rows would shake the whole epoch.
         self.count = -(-n_rows // (size or int(np.clip(n_rows // PER_EPOCH, *SIZES))))
@@ -56,17 +57,19 @@ class Batches:
             yield Batch(self.rows, rows, self.known)
 
 
-def split(term: LogLikelihood, share: float, random: Random) -> tuple[LogLikelihood, LogLikelihood]:
-    """Terms to train on and to validate on. The first is weighted to stand for all the rows.
+def split(
+    whole: LogLikelihood, share: float, random: Random
+) -> tuple[LogLikelihood, LogLikelihood]:
+    """Rows to train on and to validate on. The first are weighted to stand for all.
 
     Each class gives up its share, and keeps at least one row.
     """
-    rows = _rows_of(term)
+    rows = _rows_of(whole)
     weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    groups = np.where(weights > 0, 0 if rows.quadratic else rows.y.astype(int), -1)
+    strata = np.where(weights > 0, rows.likelihood._strata(rows.y).astype(int), -1)
     held = np.zeros(len(weights), dtype=bool)
-    for group in range(groups.max() + 1):
-        members = random.permutation(np.flatnonzero(groups == group))
+    for stratum in range(strata.max() + 1):
+        members = random.permutation(np.flatnonzero(strata == stratum))
         held[members[: min(int(np.ceil(share * len(members))), len(members) - 1)]] = True
     if not held.any():
         raise ValueError(
@@ -75,16 +78,15 @@ def split(term: LogLikelihood, share: float, random: Random) -> tuple[LogLikelih
         )
     kept = weights * ~held
     train, validation = (
-        RowsLogLikelihood(rows.design, rows.likelihood, rows.y, own, rows.origin.level)
+        RowsLogLikelihood(rows.likelihood, rows.design, rows.y, own, rows.origin.level)
         for own in (kept * (weights.sum() / kept.sum()), weights * held)
     )
-    validation.null_loss = np.nan  # it may lack a class, and then has no null model of its own
-    training = SumLogLikelihood(train, term.known) if isinstance(term, SumLogLikelihood) else train
-    training.unanchored = term.unanchored
-    return training, validation
+    if isinstance(whole, SumLogLikelihood):
+        return SumLogLikelihood(train, whole.known), validation
+    return train, validation
 
 
-def _rows_of(term: LogLikelihood) -> RowsLogLikelihood:
-    rows = term.inner if isinstance(term, SumLogLikelihood) else term
+def _rows_of(whole: LogLikelihood) -> RowsLogLikelihood:
+    rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
     assert isinstance(rows, RowsLogLikelihood)
     return rows

@@ -3,20 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
 from mapreg._likelihoods import Likelihood
-from mapreg._linalg import cost
 from mapreg._linalg.hessian import Hessian
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
 from mapreg._objective.expansion import Expansion, anchored
-from mapreg._objective.log_likelihood import Line, LogLikelihood, Origin, Point, between
+from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point, between
 from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._planner import Plan, Size
 from mapreg._typing import Array
 
 Summary = TypeVar("Summary")
@@ -41,102 +41,101 @@ class Blocks(ABC):
 
 
 class BlocksPoint(Point):
-    def __init__(self, expansion: Expansion, reach: float) -> None:
+    def __init__(self, expansion: Expansion) -> None:
         super().__init__(expansion.theta, expansion.value, lambda: expansion.gradient)
-        self.matrix, self.reach = expansion.matrix, reach
-        self.curvature: Hessian | None = None
+        self.matrix = expansion.matrix
 
 
 class BlocksLogLikelihood(LogLikelihood):
-    """Labelled blocks. Reading them is what costs, so each pass finds all that a step needs.
+    """Reading the blocks is what costs, so each pass finds all that a Newton step needs.
 
-    `mass` is the weight of each class.
+    `tally` is the likelihood's, of all their y. Every row's weight is multiplied by `factor`.
     """
 
-    factor = 1.0  # on every row's weight, so that a sample can stand for the whole
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        blocks: Blocks,
+        origin: Origin,
+        tally: tuple[Array, Array],
+        factor: float = 1.0,
+    ) -> None:
+        n_rows, width = blocks.n_rows, len(origin.shift) + origin.intercept
+        size = Size(n_rows, width, n_rows * width, False, likelihood._n_scores, "summaries")
+        super().__init__(likelihood, size, origin)
+        self.blocks, self.tally, self.factor = blocks, tally, factor
 
-    def __init__(self, blocks: Blocks, likelihood: Likelihood, origin: Origin, mass: Array) -> None:
-        self.blocks, self.likelihood, self.origin, self.mass = blocks, likelihood, origin, mass
-        self.shape = likelihood.n_scores, len(origin.shift) + origin.intercept
-        self.quadratic = likelihood.quadratic
-        self._last: BlocksPoint | None = None
+    @cached_property
+    def null(self) -> NullModel:
+        return NullModel.of(self.likelihood, *self.tally, self.origin.intercept)
 
-    def start(self) -> Array:
-        theta = np.zeros(self.shape)
-        if self.origin.intercept:
-            theta[:, 0] = self.likelihood.constant_score(np.arange(len(self.mass)), self.mass)
-        return theta.ravel()
-
-    @property
-    def null_loss(self) -> float:  # type: ignore[override]
-        score = np.repeat(self.start().reshape(self.shape)[:, :1], len(self.mass), axis=1)
-        return -float(self.mass @ self.likelihood.evaluate(np.arange(len(self.mass)), score)[0])
+    def _read(
+        self, start: Array, end: Array, information: bool = False
+    ) -> tuple[BlocksPoint, float]:
+        """One pass: the point at `end`, and the largest change of a score since `start`."""
+        expand = partial(_expand, self.likelihood, self.origin, start, end, information)
+        expansion, score_change = self.blocks.reduce(expand, _add)
+        return BlocksPoint(expansion.times(self.factor)), score_change
 
     def at(self, theta: Array) -> BlocksPoint:
-        if self._last is not None and np.array_equal(self._last.theta, theta):
-            self._last.curvature = None  # `unanchored` may have changed
-            return self._last
-        return self._read(theta, np.zeros_like(theta))
-
-    def _read(self, theta: Array, step: Array) -> BlocksPoint:
-        expand = partial(_expand, self.likelihood, self.origin, theta, step)
-        expansion, reach = self.blocks.reduce(expand, _add)
-        self._last = BlocksPoint(expansion.times(self.factor), reach)
-        return self._last
+        return self._read(theta, theta)[0]
 
     def line(self, point: Point, target: Array) -> Line:
-        end = self._read(target, target - point.theta)
+        end, score_change = self._read(point.theta, target)
 
         def at(length: float) -> Point:
             return end if length == 1 else self.at(between(point.theta, target, length))
 
-        return Line(at, end.reach)
+        return Line(at, score_change)
 
-    def curvature(self, point: Point, exact: bool = False) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, BlocksPoint)
-        if point.curvature is None:
-            point.curvature = anchored(point.matrix, self)
-            # The next one costs a pass, which tells the ascent not to polish for its own sake.
-            point.curvature.factor_seconds += self.blocks.n_rows * self.shape[1] * cost.DENSE_ENTRY
-        return point.curvature
+        return anchored(point.matrix, unanchored)
 
-    def sample(self) -> LogLikelihood | None:
+    def information_matrix(self, point: Point) -> Array:
+        if self.likelihood._self_concordant:
+            return super().information_matrix(point)
+        return self._read(point.theta, point.theta, information=True)[0].matrix
+
+    def subsample(self, n_rows: int) -> LogLikelihood | None:
         if (few := self.blocks.thinned()) is None:
             return None
         try:
-            mass = few.reduce(partial(_class_mass, len(self.mass)), add)
+            weight = few.reduce(_weight, add)
         except ValueError:  # none of them has any weight
             return None
-        term = BlocksLogLikelihood(few, self.likelihood, self.origin, self.mass)
-        term.factor, term.unanchored = self.mass.sum() / mass.sum(), self.unanchored
-        return term if mass.all() else None
+        factor = self.tally[1].sum() / weight
+        return BlocksLogLikelihood(self.likelihood, few, self.origin, self.tally, factor)
 
 
-def _class_mass(n_classes: int, X: Any, labels: Array, weights: Array | None) -> Array:
-    return np.bincount(labels, weights, n_classes)
+def _weight(X: Any, y: Array, weights: Array | None) -> float:
+    return float(len(y) if weights is None else weights.sum())
 
 
 def _expand(
     likelihood: Likelihood,
     origin: Origin,
-    theta: Array,
-    step: Array,
+    start: Array,
+    end: Array,
+    information: bool,
     X: Any,
-    labels: Array,
+    y: Array,
     weights: Array | None,
 ) -> tuple[Expansion, float]:
-    """One block's expansion at `theta`, and the furthest that `step` moves one of its scores."""
-    term = RowsLogLikelihood(
-        design_matrix(X, weights, origin.intercept), likelihood, labels, weights
-    )
-    term.null_loss = np.nan  # a block may lack a class, and then has no null model of its own
-    move = Origin(origin.intercept, origin.shift - term.origin.shift)
-    point = term.at(move.to_raw(theta).ravel())
-    matrix = term.curvature(point, exact=True).matrix
+    """One block's part of `BlocksLogLikelihood._read`."""
+    rows = RowsLogLikelihood(likelihood, design_matrix(X, weights, origin.intercept), y, weights)
+    move = Origin(origin.intercept, origin.shift - rows.origin.shift)
+    point = rows.at(move.to_raw(end).ravel())
+    score_change = rows.line(point, move.to_raw(start).ravel()).score_change
+    if not np.isfinite(point.value):  # a step too far, which the line search will shorten
+        return Expansion(origin, end, point.value, 0 * end, np.zeros((len(end),) * 2)), score_change
+    if information:
+        matrix = rows.information_matrix(point)
+    else:
+        matrix = rows.hessian(point, rows.plan.for_statistics()).matrix
     require_finite(matrix)
-    own = Expansion(term.origin, point.theta, point.value, point.gradient, matrix)
-    reach = term.line(point, point.theta + move.to_raw(step).ravel()).reach
-    return replace(own.about(origin), theta=theta), reach
+    own = Expansion(rows.origin, point.theta, point.value, point.gradient, matrix)
+    return replace(own.about(origin), theta=end), score_change
 
 
 def _add(one: tuple[Expansion, float], other: tuple[Expansion, float]) -> tuple[Expansion, float]:

@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from mapreg._linalg.hessian import DenseHessian, Hessian
-from mapreg._objective.log_likelihood import Line, LogLikelihood, Origin, Point
+from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point
+from mapreg._planner import Plan
 from mapreg._typing import Array
 
 
 @dataclass(frozen=True)
 class Expansion:
-    """The value, gradient and curvature `matrix` at `theta`, in the coordinates of `origin`."""
+    """The value, gradient and Hessian `matrix` at `theta`, in the coordinates of `origin`."""
 
     origin: Origin
     theta: Array
@@ -74,37 +75,39 @@ class Expansion:
         return replace(self, matrix=by_score.reshape(self.matrix.shape))
 
 
-def anchored(matrix: Array, term: LogLikelihood) -> DenseHessian:
-    """The matrix, plus a curvature of their own for the term's `unanchored` columns."""
-    if term.unanchored is not None:
-        matrix, columns = matrix.copy(), np.flatnonzero(term.unanchored)
-        anchors = matrix.diagonal().reshape(term.shape).mean(axis=0)[columns] / term.shape[0]
-        matrix.reshape(term.shape * 2)[:, columns, :, columns] += anchors[:, None, None]
+def anchored(matrix: Array, unanchored: Array | None) -> DenseHessian:
+    """The matrix, plus a curvature of their own for a softmax's `unanchored` columns."""
+    if unanchored is not None:
+        shape, columns = (len(matrix) // len(unanchored), len(unanchored)), unanchored.nonzero()[0]
+        anchors = matrix.diagonal().reshape(shape).mean(axis=0)[columns] / shape[0]
+        matrix = matrix.copy()
+        matrix.reshape(shape * 2)[:, columns, :, columns] += anchors[:, None, None]
     return DenseHessian(matrix)
 
 
 class SumPoint(Point):
     def __init__(self, inner: Point, known: Expansion) -> None:
-        value, gradient = known.at(inner.theta)
-        super().__init__(inner.theta, inner.value + value, lambda: inner.gradient + gradient)
-        self.inner = inner
+        self.inner, (self.known_value, gradient) = inner, known.at(inner.theta)
+        value = inner.value + self.known_value
+        super().__init__(inner.theta, value, lambda: inner.gradient + gradient)
 
 
 class SumLogLikelihood(LogLikelihood):
-    """The term of the rows at hand, plus what was `known` before them."""
+    """The log-likelihood of the rows at hand, plus what was `known` before them."""
 
     def __init__(self, inner: LogLikelihood, known: Expansion) -> None:
+        size = inner.size._replace(form="gram" if inner.quadratic else "summaries")
+        super().__init__(inner.likelihood, size, inner.origin)
         self.inner, self.known = inner, known.about(inner.origin)
-        self.shape, self.origin, self.quadratic = inner.shape, inner.origin, inner.quadratic
-        self._curvatures: tuple[Hessian, Hessian] | None = None
 
     def start(self) -> Array:
         """Where the earlier rows left off: those at hand may all be of one class."""
         return self.known.theta
 
     @cached_property
-    def null_loss(self) -> float:  # type: ignore[override]
-        return self.inner.null_loss if self.quadratic else -self.at(self.start()).value
+    def null(self) -> NullModel:
+        earlier = max(-self.known.value, 0) if self.likelihood._nonpositive else 0
+        return NullModel(self.inner.null.score, self.inner.null.loss + earlier)
 
     def at(self, theta: Array) -> SumPoint:
         return SumPoint(self.inner.at(theta), self.known)
@@ -112,14 +115,13 @@ class SumLogLikelihood(LogLikelihood):
     def line(self, point: Point, target: Array) -> Line:
         assert isinstance(point, SumPoint)
         line = self.inner.line(point.inner, target)
-        return Line(lambda length: SumPoint(line.at(length), self.known), line.reach)
+        return Line(lambda length: SumPoint(line.at(length), self.known), line.score_change)
 
-    def curvature(self, point: Point, exact: bool = False) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, SumPoint)
-        own = self.inner.curvature(point.inner, exact)
-        if self._curvatures is None or self._curvatures[0] is not own:
-            total = anchored(own.matrix + self.known.matrix, self)
-            total.factor_seconds = max(total.factor_seconds, own.factor_seconds)
-            self._curvatures = own, total
-        self._curvatures[1].error = own.error
-        return self._curvatures[1]
+        own = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
+        return anchored(own.matrix + self.known.matrix, unanchored)
+
+    def information_matrix(self, point: Point) -> Array:
+        assert isinstance(point, SumPoint)
+        return np.asarray(self.inner.information_matrix(point.inner) + self.known.matrix)

@@ -3,18 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from mapreg._linalg.hessian import Hessian
+from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods.checks import require_sound
+from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
+from mapreg._planner import Plan, Size
 from mapreg._typing import Array
-
-MANY = 200  # columns, beyond which a working set saves more than it costs
 
 
 class Origin(NamedTuple):
-    """Where a term measures from: its score is `level + theta[0] + (x - shift) @ theta[1:]`.
+    """Where theta is measured from: the score is `level + theta[0] + (x - shift) @ theta[1:]`.
 
     Measuring from the middle of the data keeps large means out of every product.
     """
@@ -47,8 +48,28 @@ class Origin(NamedTuple):
         return raw
 
 
+class NullModel(NamedTuple):
+    """The best fit that ignores X. Its loss is the scale against which rounding is judged."""
+
+    score: Array
+    loss: float  # the rows' weight stands in where the log-density has no natural zero
+    exists: bool = True  # False if the intercept would be infinite; `score` is then zero
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, values: Array, mass: Array, intercept: bool) -> Self:
+        """From a tally of y."""
+        score = np.zeros(likelihood._n_scores)
+        best = likelihood._constant_score(values, mass) if intercept else score
+        exists = bool(np.isfinite(best).all())
+        scores = np.repeat((best if exists else score)[:, None], len(values), axis=1)
+        if likelihood._nonpositive:
+            return cls(scores[:, 0], -likelihood._total(values, scores, mass)[0], exists)
+        require_sound(likelihood, values, scores[0])
+        return cls(scores[:, 0], float(mass.sum()), exists)
+
+
 class Point:
-    """A term's value at `theta`. The gradient costs a pass, so it waits until it is needed."""
+    """The log-likelihood at `theta`. The gradient costs a pass, so it waits until it is needed."""
 
     def __init__(self, theta: Array, value: float, gradient: Callable[[], Array]) -> None:
         self.theta, self.value, self._gradient = theta, value, gradient
@@ -61,58 +82,82 @@ class Point:
 class Line(NamedTuple):
     """The points from one `theta` (length 0) towards a target (length 1).
 
-    `reach` is the furthest that any score moves on the way, if that changes the curvature.
+    `score_change` is the largest change of a score on the way, in units over which a row's
+    curvature changes by a factor of at most e. It is zero where the curvature is constant.
     """
 
     at: Callable[[float], Point]
-    reach: float
+    score_change: float
 
 
 class LogLikelihood(ABC):
-    """A concave log-likelihood that is at most zero.
+    """The value, gradient and Hessian of a log-likelihood at theta. It never changes.
 
     `theta` is flat: `shape[0]` runs, one for each score, of `shape[1]` coefficients, each led by
-    the intercept if there is one.
+    the intercept if there is one. Under a softmax, `unanchored` marks the columns whose
+    coefficients could all move together, prior and all.
     """
 
-    shape: tuple[int, int]
-    origin: Origin
-    quadratic: bool
-    null_loss: float  # minus the value at `start`: the loss_scale of rounding
-    # Under a softmax, the columns whose coefficients could all move together, prior and all.
-    unanchored: Array | None = None
-    well_conditioned = False  # if a sample shows that, a coarser curvature serves as well
-    n_rows: int  # of a term that narrows
-    narrows = False  # whether `narrowed` saves work
-    idle_columns = 0  # how many a narrowed term can hold before they cost as much as its rows do
+    def __init__(self, likelihood: Likelihood, size: Size, origin: Origin) -> None:
+        self.likelihood, self.size, self.origin = likelihood, size, origin
+        self.shape, self.quadratic = (size.n_scores, size.n_columns), likelihood._quadratic
 
-    def start(self) -> Array:
-        """The best fit that ignores X."""
-        return np.zeros(self.shape[0] * self.shape[1])
+    @property
+    @abstractmethod
+    def null(self) -> NullModel: ...
 
     @abstractmethod
     def at(self, theta: Array) -> Point: ...
 
     @abstractmethod
-    def curvature(self, point: Point, exact: bool = False) -> Hessian:
-        """The curvature here; unless `exact`, a dear one from nearby may stand in for it."""
+    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+        """Minus the Hessian, from the likelihood's `curvature`. It steers the ascent."""
+
+    def damped_hessian(self, point: Point, plan: Plan, unanchored: Array | None) -> Hessian:
+        """One that is safe where the scores are so far out that the curvature has vanished."""
+        return self.hessian(point, plan, unanchored)
+
+    def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
+        """Minus the Hessian, from the likelihood's `information`. It gives the statistics."""
+        if self.likelihood._self_concordant:
+            return self.hessian(point, self.plan.for_statistics(), unanchored)
+        return DenseHessian(semidefinite(self.information_matrix(point)))
+
+    def information_matrix(self, point: Point) -> Array:
+        """The same as a sum over the rows, which need not be semi-definite."""
+        return self.hessian(point, self.plan.for_statistics()).matrix
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The plan under a smooth prior."""
+        return Plan.of(self.size, self.quadratic)
+
+    def start(self) -> Array:
+        theta = np.zeros(self.shape)
+        if self.origin.intercept:
+            theta[:, 0] = self.null.score
+        return theta.ravel()
+
+    def loss(self, value: float) -> float:
+        """How far this value is from a perfect fit, or a stand-in of the same order."""
+        return -value if self.likelihood._nonpositive else self.null.loss
 
     def line(self, point: Point, target: Array) -> Line:
         return Line(lambda length: self.at(between(point.theta, target, length)), 0.0)
 
-    def narrowed(self, point: Point, columns: Array) -> tuple["LogLikelihood", Point]:
-        """The term of these columns alone with the others held, and `point` in it."""
+    def restricted(self, point: Point, columns: Array) -> tuple["LogLikelihood", Point]:
+        """The log-likelihood of these columns alone with the others held, and `point` in it."""
         raise NotImplementedError
 
-    def widened(self, narrow: Point, theta: Array) -> Point:
-        """The point at `theta`, which a narrowed term has just evaluated."""
+    def extended(self, restricted: Point, theta: Array) -> Point:
+        """The point at `theta`, which a restricted log-likelihood has just evaluated."""
         return self.at(theta)
 
-    def sample(self) -> "LogLikelihood | None":
-        """A stand-in made of a few rows, if fitting it first would save time."""
+    def subsample(self, n_rows: int) -> "LogLikelihood | None":
+        """About this many rows, weighted to stand for all, if they can be had."""
         return None
 
 
 def between(start: Array, target: Array, length: float) -> Array:
-    """A point on the line, which at length 1 is on the target's kinks and bounds exactly."""
+    """A point on the line, which at length 1 has the target's zeros and bounds exactly."""
     return target if length == 1 else start + length * (target - start)

@@ -2,33 +2,54 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from mapreg._objective.log_likelihood import LogLikelihood, Point
+from mapreg._planner import Plan
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 
 
 class LogPosterior(NamedTuple):
-    """Log-likelihood plus log-prior, each measured down from the most it could be."""
+    """Log-likelihood plus log-prior, up to a constant, and times the dispersion if there is one."""
 
-    term: LogLikelihood
-    prior: Penalty
+    log_likelihood: LogLikelihood
+    penalty: Penalty
 
     @property
     def quadratic(self) -> bool:
-        """Whether it is a quadratic, but for kinks and bounds."""
-        return self.term.quadratic and not self.prior.curved
+        """Whether it is a quadratic, but for L1 terms and bounds."""
+        return self.log_likelihood.quadratic and not self.penalty.curved
+
+    @property
+    def unanchored(self) -> Array | None:
+        """Under a softmax, the columns whose coefficients could all move together."""
+        shape = self.log_likelihood.shape
+        return np.asarray(self.penalty.loose.reshape(shape).all(axis=0)) if shape[0] > 1 else None
 
     def value(self, point: Point) -> float:
-        return point.value + self.prior.value(point.theta)
+        return point.value + self.penalty.value(point.theta)
 
     def gradient(self, point: Point) -> Array:
-        """The gradient without the prior's kinks."""
-        if self.prior.only_l1:
+        """The gradient without the L1 terms."""
+        if self.penalty.only_l1:
             return point.gradient
-        gradient: Array = point.gradient + self.prior.gradient(point.theta)
+        gradient: Array = point.gradient + self.penalty.gradient(point.theta)
         return gradient
 
+    def plan(self, theta: Array) -> Plan:
+        """The plan for an ascent from here."""
+        log_likelihood, penalty = self
+        if penalty.smooth:
+            return log_likelihood.plan
+        n_active = len(theta) - int(np.count_nonzero(penalty.inactive(theta)))
+        return Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
+
     def loss_scale(self, value: float) -> float:
-        """What gains are measured against: the null loss, or less if the fit leaves under 1%."""
-        null_loss = self.term.null_loss
-        return max(-value, min(-100 * value, null_loss), 1e-6 * null_loss)
+        """What `tol` is a share of: the null model's loss, or less if the fit leaves under 1%."""
+        loss, null_loss = self.log_likelihood.loss(value), self.log_likelihood.null.loss
+        return max(loss, min(100 * loss, null_loss), 1e-6 * null_loss)
+
+    def rounding(self, value: float) -> float:
+        """A change of this value that may be only rounding."""
+        return 1e-14 * (self.log_likelihood.null.loss + abs(value))

@@ -1,4 +1,4 @@
-"""All that a linear regression needs to know of its rows."""
+"""The sufficient statistics of a quadratic likelihood."""
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -7,12 +7,14 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from mapreg._linalg import cost
+from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import EPS, Cholesky, inverse_root, rank_tolerance, root_of
 from mapreg._linalg.hessian import DenseHessian
 from mapreg._matrix.base import DesignMatrix, require_finite, triangle_of
-from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
+from mapreg._objective.spread import Spread
+from mapreg._planner import Plan, stream_keeps_qr
 from mapreg._typing import Array
 
 MAX_ROOTED = 2000  # columns; merging wider roots would take seconds for every chunk
@@ -65,11 +67,9 @@ class Moments:
     @classmethod
     def lasting(cls, design: DesignMatrix, y: Array, weights: Array | None) -> Self:
         """The moments of rows that will not be seen again: by QR, if a Gram matrix loses digits."""
-        price = cost.qr(design.n_rows, design.n_columns)
-        affordable = price <= max(cost.AFFORDABLE, 20 * design.gram_seconds)
-        if design.n_columns > MAX_ROOTED or not affordable:
+        if design.n_columns > MAX_ROOTED or not stream_keeps_qr(design.size):
             return cls.of(design, y, weights)
-        if price > cost.NEGLIGIBLE and design.n_rows > design.n_columns:
+        if design.n_rows > design.n_columns and not Plan.of(design.size, quadratic=True).tiny:
             moments = cls.of(design, y, weights)._rooted_if_lossless()
             if moments.rooted:
                 return moments
@@ -117,6 +117,29 @@ class Moments:
                     return replace(self, products=root, rooted=True)
         return self
 
+    def without(self, part: Self) -> Self | None:
+        """The moments of the other rows, if a Gram matrix keeps their digits."""
+        weight = self.weight - part.weight
+        gap = (part.shift - self.shift) + (part.offset - self.offset)
+        between = np.outer(gap, gap * (part.weight * self.weight / weight))
+        products = self.products - part.products - between
+        if (products.diagonal() < 1e-3 * self.products.diagonal()).any():
+            return None
+        offset = self.offset - gap * (part.weight / weight)
+        return replace(self, weight=weight, offset=offset, products=products)
+
+    def mean_squared_errors(self, raw: Array) -> Array | None:
+        """Those of each model in `raw`, over the targets, if a Gram matrix keeps their digits."""
+        first, total = int(self.intercept), np.zeros(len(raw))
+        for target, each in enumerate(raw.swapaxes(0, 1)):
+            mix = np.zeros((len(raw), len(self.products)))  # of the columns, less the target
+            mix[:, : self.n_features], mix[:, self.n_features + target] = each[:, first:], -1
+            squares = np.einsum("gj,gj->g", mix @ self.products, mix)
+            if (squares < LOSSLESS * (mix**2 @ self.squares())).any():
+                return None
+            total += squares / self.weight + (mix @ self.mean + each[:, 0] * first) ** 2
+        return np.asarray(total / raw.shape[1])
+
     @property
     def n_targets(self) -> int:
         return len(self.shift) - self.n_features
@@ -132,22 +155,27 @@ class Moments:
             return np.asarray(np.einsum("ij,ij->j", self.products, self.products))
         return self.products.diagonal()
 
-    def terms(self) -> list[GramLogLikelihood]:
-        """The log-likelihood of each target at unit noise. They share one curvature."""
+    def spread(self) -> Spread:
+        """That of X's columns. Without an intercept it is about zero, not about their means."""
+        columns = slice(self.n_features)
+        return Spread(self.weight, self.mean[columns], self.squares()[columns] / self.weight)
+
+    def log_likelihoods(self, likelihood: Likelihood) -> list[LogLikelihood]:
+        """The log-likelihood of each target at unit noise. They share one Hessian."""
         width, first, mean = self.n_features, int(self.intercept), self.mean
         origins = [Origin(self.intercept, mean[:width], float(level)) for level in mean[width:]]
         if self.rooted:
             rows, unexplained = self._without_rounding()
             whole = np.zeros((first + len(rows), first + rows.shape[1]))
             whole[:first, :first], whole[first:, first:] = np.sqrt(self.weight), rows
-            curvature = DenseHessian(root=np.ascontiguousarray(whole[:, : first + width]))
+            gram = DenseHessian(root=np.ascontiguousarray(whole[:, : first + width]))
             parts = zip(whole.T[first + width :], unexplained, origins, strict=True)
-            return [QRLogLikelihood(curvature, *part) for part in parts]
+            return [QRLogLikelihood(likelihood, gram, *part) for part in parts]
         whole = np.zeros((first + len(self.products), first + width))
         whole[:first, :first], whole[first:, first:] = self.weight, self.products[:, :width]
-        curvature = DenseHessian(whole[: first + width])
+        gram = DenseHessian(whole[: first + width])
         parts = zip(whole[first + width :], self.squares()[width:] / 2, origins, strict=True)
-        return [GramLogLikelihood(curvature, *part) for part in parts]
+        return [GramLogLikelihood(likelihood, gram, *part) for part in parts]
 
     def _without_rounding(self) -> tuple[Array, Array]:
         """The root less the directions of X that are only rounding, and what y loses with them.

@@ -1,50 +1,72 @@
-"""Log-likelihoods that are quadratics, and so need no data."""
+"""A quadratic log-likelihood from its sufficient statistics, which need no rows."""
 
+import numpy as np
+
+from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import DenseHessian, Hessian
-from mapreg._objective.log_likelihood import MANY, LogLikelihood, Origin, Point
+from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, Point
+from mapreg._planner import Plan, Size
 from mapreg._typing import Array
 
 
 class GramLogLikelihood(LogLikelihood):
-    """-null_loss + slope @ theta - theta @ curvature @ theta / 2."""
-
-    quadratic = True
+    """-null_loss + slope @ theta - theta @ gram @ theta / 2."""
 
     def __init__(
-        self, curvature: DenseHessian, slope: Array, null_loss: float, origin: Origin
+        self,
+        likelihood: Likelihood,
+        gram: DenseHessian,
+        slope: Array,
+        null_loss: float,
+        origin: Origin,
     ) -> None:
-        self.fixed_curvature, self.slope, self.null_loss = curvature, slope, null_loss
-        self.origin, self.shape = origin, (1, len(slope))
+        width = len(slope)
+        size = Size(width, width, form="gram")
+        if gram.has_root:
+            size = Size(len(gram.root()), width, form="qr")
+        super().__init__(likelihood, size, origin)
+        self.gram, self.slope, self._null = gram, slope, NullModel(np.zeros(1), null_loss)
+
+    @property
+    def null(self) -> NullModel:
+        return self._null
 
     def at(self, theta: Array) -> Point:
-        gradient = self.slope - self.fixed_curvature.times(theta)
-        value = float((self.slope + gradient) @ theta) / 2 - self.null_loss
+        gradient = self.slope - self.gram.times(theta)
+        value = float((self.slope + gradient) @ theta) / 2 - self.null.loss
         return Point(theta, min(value, 0.0), lambda: gradient)
 
-    def curvature(self, point: Point, exact: bool = False) -> Hessian:
-        return self.fixed_curvature
+    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+        return self.gram
+
+    def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
+        return self.gram
 
 
 class QRLogLikelihood(GramLogLikelihood):
     """-(norm(target - root @ theta)**2 + unexplained) / 2, which keeps twice the digits."""
 
     def __init__(
-        self, curvature: DenseHessian, target: Array, unexplained: float, origin: Origin
+        self,
+        likelihood: Likelihood,
+        gram: DenseHessian,
+        target: Array,
+        unexplained: float,
+        origin: Origin,
     ) -> None:
-        self.root, self.target, self.unexplained = curvature.root(), target, unexplained
+        self.root, self.target, self.unexplained = gram.root(), target, unexplained
         null_loss = (float(target @ target) + unexplained) / 2
-        super().__init__(curvature, target @ self.root, null_loss, origin)
-        self.n_rows, self.narrows = len(target), curvature.wide and self.shape[1] > MANY
+        super().__init__(likelihood, gram, target @ self.root, null_loss, origin)
 
     def at(self, theta: Array) -> Point:
         residual = self.target - self.root @ theta
         value = -(float(residual @ residual) + self.unexplained) / 2
         return Point(theta, value, lambda: residual @ self.root)
 
-    def narrowed(self, point: Point, columns: Array) -> tuple[LogLikelihood, Point]:
+    def restricted(self, point: Point, columns: Array) -> tuple[LogLikelihood, Point]:
         held = point.theta.copy()
         held[columns] = 0
-        curvature = DenseHessian(root=self.root.take(columns, axis=1))
+        gram = DenseHessian(root=self.root.take(columns, axis=1))
         target = self.target - self.root @ held
-        term = QRLogLikelihood(curvature, target, self.unexplained, self.origin)
-        return term, term.at(point.theta[columns])
+        part = QRLogLikelihood(self.likelihood, gram, target, self.unexplained, self.origin)
+        return part, part.at(point.theta[columns])

@@ -1,20 +1,17 @@
-"""The curvature of rows in memory: a weighted Gram matrix, formed only if that pays."""
+"""The Hessian of rows in memory: a weighted Gram matrix, formed only if that pays."""
 
 from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
-from mapreg._likelihoods import RowCurvature
-from mapreg._linalg import cost
+from mapreg._likelihoods import RowHessians
 from mapreg._linalg.contrasts import ContrastFactor, Contrasts
 from mapreg._linalg.factors import Cholesky, Factor, inverse_root
 from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
+from mapreg._planner import BLOCK_COLUMNS, preconditioner_rows
 from mapreg._typing import Array
-
-TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
-HEAVY = 300  # columns whose block the preconditioner inverts whole
 
 
 class RowsHessian(Hessian):
@@ -24,45 +21,30 @@ class RowsHessian(Hessian):
     direction is given a curvature of its own; its gradient is zero, so no step takes it.
     """
 
-    coarse = False  # whether six digits are enough
-
     def __init__(
-        self, design: DesignMatrix, rows: RowCurvature | None, unanchored: Array | None
+        self,
+        design: DesignMatrix,
+        rows: RowHessians | None,
+        unanchored: Array | None = None,
+        has_root: bool = False,
+        single_precision: bool = False,
     ) -> None:
-        self.design, self.rows = design, rows
+        """`rows` is None if each has a curvature of one."""
+        self.design, self.rows, self.wide = design, rows, design.size.wide
+        self.has_root, self.single_precision = has_root, single_precision
         self.n_scores = 1 if rows is None else len(rows.diagonal)
         self.weights = None if rows is None else rows.diagonal[0]
         self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
-        height, side = self.n_scores * design.n_rows, self.n_scores * design.n_columns
-        self.product_seconds = design.pass_seconds * (1.5 + self.n_scores / 2) + 20 * cost.CALL
-        self._wide = 2 * height < side
-        if self._wide:
-            self.root_seconds = 10 * self.n_scores * height * side * cost.DENSE_ENTRY
-            self.factor_seconds = self.root_seconds + height**2 * side / 2 * cost.MULTIPLY_ADD
-            fits = height * side <= cost.MAX_MATRIX_SIDE**2
-        else:
-            self.root_seconds = cost.qr(height, side)
-            self.factor_seconds = design.gram_seconds * self.n_scores**2 + cost.cholesky(side)
-            fits = side <= cost.MAX_MATRIX_SIDE
-        if not fits:
-            self.factor_seconds = np.inf
-        # A factor is exact and serves several steps, so it is chosen even if it costs more.
-        products = TYPICAL_PRODUCTS * self.product_seconds * (1 if self._wide else 2)
-        self.explicit = self.factor_seconds < max(products, cost.CHEAP / 2)
-
-    @property
-    def wide(self) -> bool:
-        return self._wide
 
     def restricted(self, index: Array) -> Hessian:
         if self.n_scores > 1:
             return super().restricted(index)
-        return RowsHessian(self.design.with_columns(index), self.rows, None)
+        return RowsHessian(self.design.with_columns(index), self.rows, has_root=self.has_root)
 
-    def entangled(self, mask: Array) -> bool:
+    def collinear(self, mask: Array) -> bool:
         chosen = np.asarray(mask.reshape(self.n_scores, -1).any(axis=0))
         chosen[: self.design.intercept] = True
-        if not 1 + self.design.intercept < np.count_nonzero(chosen) <= HEAVY:
+        if not 1 + self.design.intercept < np.count_nonzero(chosen) <= BLOCK_COLUMNS:
             return False
         gram = self.design.with_columns(np.flatnonzero(chosen)).gram(None)
         return Cholesky(gram, np.zeros(len(gram)), damping=1e-9).reciprocal_condition < 1e-5
@@ -95,14 +77,14 @@ class RowsHessian(Hessian):
 
     @cached_property
     def blocks(self) -> list[Array]:
-        """The curvature of each score's coefficients with the others held."""
+        """The Hessian of each score's coefficients with the others held."""
         if self.rows is None:
             return [self.design.gram(None)]
         diagonal = self.rows.diagonal
         # At a cold start every row weighs the same, so one plain Gram matrix serves.
-        if not self.coarse and (diagonal == diagonal[:, :1]).all():
+        if not self.single_precision and (diagonal == diagonal[:, :1]).all():
             return list(diagonal[:, :1, None] * self.design.gram(None))
-        gram = self.design.coarse_gram if self.coarse else self.design.gram
+        gram = self.design.single_precision_gram if self.single_precision else self.design.gram
         return [gram(weights) for weights in diagonal]
 
     @cached_property
@@ -160,15 +142,17 @@ class RowsHessian(Hessian):
         anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors)[:, None]
         yield anchors.reshape(-1, side)
 
-    def preconditioner(self, ridge: Array) -> Preconditioner:
+    def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         if self.n_scores > 1:
-            return self._by_score(ridge.reshape(self.n_scores, -1))
+            return self._by_score(ridge.reshape(self.n_scores, -1), block_life)
         slopes = ridge[self.design.intercept :]
         if self.wide and (not slopes.any() or (slopes.all() and self.design.similar_columns)):
             return self._in_sample_space(ridge)
-        return super().preconditioner(ridge) if self.wide else self._by_heavy_block(ridge)
+        return (
+            self._by_heavy_block(ridge, block_life) if block_life else super().preconditioner(ridge)
+        )
 
-    def _by_heavy_block(self, ridge: Array) -> Preconditioner:
+    def _by_heavy_block(self, ridge: Array, life: int) -> Preconditioner:
         """Invert the block of the columns that the prior holds least, and the rest's diagonal.
 
         Dependencies among those columns, such as full sets of dummies, are what slows conjugate
@@ -178,9 +162,11 @@ class RowsHessian(Hessian):
         inverse = inverse_root(diagonal + ridge) ** 2
         lightness = (ridge + 1e-12 * ridge.max(initial=0) + 1e-300) * inverse + (diagonal == 0)
         lightness[: design.intercept] = -1
-        count = min(design.n_rows, max(design.n_rows // 16, 20 * HEAVY))
-        rows, heavy = spread_rows(design.n_rows, count), np.argsort(lightness)[:HEAVY]
-        if design.n_columns > HEAVY:  # part of a set of like columns is worse than none of it
+        count = preconditioner_rows(design.n_rows)
+        rows, heavy = spread_rows(design.n_rows, count), np.argsort(lightness)[:BLOCK_COLUMNS]
+        if (
+            design.n_columns > BLOCK_COLUMNS
+        ):  # part of a set of like columns is worse than none of it
             heavy = heavy[lightness[heavy] < np.median(lightness) / 3]
         if len(heavy) < 2 + design.intercept:
             return super().preconditioner(ridge)
@@ -204,7 +190,7 @@ class RowsHessian(Hessian):
             scaled[heavy] = block.solve(vector[heavy])
             return scaled
 
-        return Preconditioner(precondition, sample.gram_seconds + 3 * self.product_seconds)
+        return Preconditioner(precondition, life)
 
     def _in_sample_space(self, ridge: Array) -> Preconditioner:
         """Scale by the prior, which keeps every iterate in the span of the few rows."""
@@ -215,11 +201,10 @@ class RowsHessian(Hessian):
         inverse[:first] = 1 / diagonal[:first]
         return Preconditioner(lambda vector: vector * inverse)
 
-    def _by_score(self, ridge: Array) -> Preconditioner:
-        """Invert each score's own block if that is cheap, and its diagonal if not."""
-        price = self.n_scores * (self.design.gram_seconds + 2 * cost.cholesky(ridge.shape[1]))
+    def _by_score(self, ridge: Array, life: int) -> Preconditioner:
+        """Invert each score's own block if the plan gives that a `life`, or else its diagonal."""
         inverses = None
-        if price < 3 * TYPICAL_PRODUCTS * self.product_seconds:
+        if life:
             pairs = zip(self.blocks, ridge, strict=True)
             inverses = np.array([Cholesky(block, own, 1e-8).inverse() for block, own in pairs])
         else:
@@ -236,4 +221,4 @@ class RowsHessian(Hessian):
                 runs += common * inverse_root(ridge[0]) ** 2 - runs.mean(axis=0)
             return np.ravel(runs)
 
-        return Preconditioner(precondition, 0.0 if inverses is None else price)
+        return Preconditioner(precondition, life)

@@ -1,4 +1,4 @@
-"""How a two-class log-likelihood's curvature changes with the coefficients.
+"""How the information of a log-likelihood with one score changes with the coefficients.
 
 With it, the expansion of rows that are gone can follow the mode as later rows move it.
 """
@@ -19,22 +19,22 @@ from mapreg._typing import Array
 
 MAX_COLUMNS = 40  # it costs a Gram matrix for each, which here is what the chunk's fit does
 TRUSTED = 0.9  # a relative change of curvature; from 1, none might be left
-NUDGE = 1e-4  # in the score, for a central difference that is good to eight digits
+NUDGE = 1e-4  # in the score's units, for a central difference that is good to eight digits
 
 
 class Skew(NamedTuple):
-    """The derivative of the curvature, in the coordinates of `origin`."""
+    """The derivative of the information, in the coordinates of `origin`."""
 
     origin: Origin
     cube: Array
 
     @classmethod
-    def of(cls, term: BlocksLogLikelihood, theta: Array) -> "Skew | None":
+    def of(cls, rows: BlocksLogLikelihood, theta: Array) -> "Skew | None":
         """One pass; None where the cube would be too large."""
-        if term.shape[0] > 1 or len(term.origin.shift) > MAX_COLUMNS:
+        if rows.shape[0] > 1 or len(rows.origin.shift) > MAX_COLUMNS:
             return None
-        summarise = partial(_block_cube, term.likelihood, term.origin, theta)
-        return cls(term.origin, term.blocks.reduce(summarise, np.add))
+        summarise = partial(_block_cube, rows.likelihood, rows.origin, theta)
+        return cls(rows.origin, rows.blocks.reduce(summarise, np.add))
 
     def about(self, origin: Origin) -> "Skew":
         move, cube = Origin(origin.intercept, self.origin.shift - origin.shift), self.cube
@@ -64,16 +64,18 @@ def _block_cube(
     origin: Origin,
     theta: Array,
     X: Any,
-    labels: Array,
+    y: Array,
     weights: Array | None,
 ) -> Array:
     design = design_matrix(X, weights, origin.intercept)
     own = Origin(origin.intercept, design.shift)
     score = design.times(own.runs(own.from_raw(origin.to_raw(theta))))
-    above, below = (likelihood.curvature(score + way * NUDGE).diagonal[0] for way in (1, -1))
-    slope = (above - below) / (2 * NUDGE) * (1 if weights is None else weights)
+    nudge = NUDGE * likelihood._score_unit(y, score[0])
+    above, below = (likelihood._row_information(y, score + way * nudge)[0][0] for way in (1, -1))
+    slope = (above - below) / (2 * nudge)
+    slope = slope if weights is None else np.where(weights, slope, 0) * weights
     cube = np.zeros((design.n_columns,) * 3)
-    for rows, block in design.blocks(None):
-        for column, values in enumerate(block.T * slope[rows]):
+    for run, block in design.blocks(None):
+        for column, values in enumerate(block.T * slope[run]):
             cube[column] += (block.T * values) @ block
     return Skew(own, cube).about(origin).cube

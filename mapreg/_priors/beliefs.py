@@ -138,7 +138,7 @@ class Beliefs:
                 total += len(belief.columns) * (peak - np.log(scale))
         return float(total)
 
-    def log_prior(self, intercept: bool, n_scores: int = 1) -> Penalty:
+    def penalty(self, intercept: bool, n_scores: int = 1) -> Penalty:
         """The arrays for `n_scores` runs of coefficients, each led by a flat intercept if asked."""
         width = self.n_features + intercept
         mean, l1, precision, lower, upper = arrays = np.zeros((5, width))

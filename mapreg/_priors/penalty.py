@@ -1,4 +1,4 @@
-"""The log-prior of a vector of coefficients, as arrays with one entry for each."""
+"""The penalty: every prior laid over theta, as arrays with an entry for each coefficient."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,7 +20,7 @@ class Curved(NamedTuple):
 
 @dataclass(frozen=True)
 class Penalty:
-    """-l1 * abs(d) - precision * d**2 / 2 + the `curved` parts, where d = theta - mean.
+    """The log-prior -l1 * abs(d) - precision * d**2 / 2 + the `curved` parts; d is theta - mean.
 
     It is zero at the mean. All of it is multiplied by `strength`, which `l1` and `precision`
     already hold.
@@ -48,7 +48,7 @@ class Penalty:
 
     @cached_property
     def only_l1(self) -> bool:
-        """Whether it has no gradient but theirs."""
+        """Whether it has no gradient but that of the L1 terms."""
         return not (self.curved or np.count_nonzero(self.precision))
 
     @property
@@ -85,14 +85,15 @@ class Penalty:
         return value
 
     def gradient(self, theta: Array) -> Array:
-        """The gradient without the kinks."""
+        """The gradient without the L1 terms."""
         away = theta - self.mean
         gradient: Array = -self.precision * away
         for family, index, scale in self.curved:
             gradient[index] = self.strength * family.gradient(away[index] / scale) / scale
         return gradient
 
-    def curvature(self, theta: Array) -> Array:
+    def hessian(self, theta: Array) -> Array:
+        """Minus the second derivatives, or positive stand-ins: the diagonal called `ridge`."""
         curvature = self.precision.copy() if self.curved else self.precision
         for family, index, scale in self.curved:
             z = (theta[index] - self.mean[index]) / scale
@@ -103,23 +104,23 @@ class Penalty:
         return np.minimum(np.maximum(theta, self.lower), self.upper) if self.bounded else theta
 
     def proximal(self, theta: Array, step: Array | float) -> Array:
-        """Move towards each l1 by `step` times its rate, stop there, and keep the bounds."""
+        """Soft-threshold towards the means by `step` times the L1 weights, and keep the bounds."""
         if self.has_l1:
-            away, reach = theta - self.mean if self.off_centre else theta, step * self.l1
-            theta = away - np.minimum(np.maximum(away, -reach), reach)
+            away, threshold = theta - self.mean if self.off_centre else theta, step * self.l1
+            theta = away - np.minimum(np.maximum(away, -threshold), threshold)
             if self.off_centre:
                 theta += self.mean
         return self.clip(theta)
 
     def inactive(self, theta: Array) -> Array:
-        """The coefficients that sit on a l1 or a bound."""
+        """The coefficients that sit on a bound, or on their mean under an L1 weight."""
         inactive: Array = (theta == self.mean) & (self.l1 > 0)
         if self.bounded:
             inactive |= (theta == self.lower) | (theta == self.upper)
         return inactive
 
-    def slope(self, theta: Array, gradient: Array) -> Array:
-        """The steepest slope open to each coefficient, given the rest's `gradient`.
+    def subgradient(self, theta: Array, gradient: Array) -> Array:
+        """The subgradient of least norm, given the `gradient` of all that is smooth.
 
         It is zero throughout at a maximum, and only there.
         """
@@ -131,7 +132,7 @@ class Penalty:
         return slope
 
     def restricted(self, index: Array) -> Self:
-        """The log-prior of the coefficients at these sorted places."""
+        """The penalty of the coefficients at these sorted places."""
         curved = []
         for family, own, scale in self.curved:
             kept = np.isin(own, index)

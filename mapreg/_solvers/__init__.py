@@ -1,4 +1,4 @@
-"""Gradient ascent on a log-posterior. It knows no estimator, likelihood or family of priors."""
+"""Ascent on a log-posterior. It knows no estimator, likelihood, family of priors or layout of X."""
 
 from mapreg._solvers.driver import Result, Settings, Status
 from mapreg._solvers.maximise import SOLVERS, maximise

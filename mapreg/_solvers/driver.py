@@ -1,6 +1,6 @@
-"""The one loop and the one stopping rule."""
+"""The one loop and the one stopping rule. A solver is a generator of steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from itertools import islice
@@ -8,17 +8,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner import Doubt
 
 TOL = 1e-10
-TRUSTED_REACH = 0.3  # a score that moves further takes the quadratic model out of its depth
+MAX_ITER = 500  # Newton steps
+TRUSTED_CHANGE = 0.3  # a score that moves further takes the quadratic model out of its depth
 
 
 class Status(Enum):
     CONVERGED = "converged"
     OUT_OF_ITERATIONS = "out of iterations"
-    STALLED = "stalled"  # the model promises a gain that no step delivers
+    STALLED = "stalled"  # the quadratic model promises an increase that no step delivers
     UNBOUNDED = "unbounded"  # the log-posterior rises for ever, by less and less
     STOPPED_EARLY = "stopped early"  # on purpose, where held-out rows were fitted best
 
@@ -30,9 +33,13 @@ class Settings:
     max_iter: int | None = None
     tol: float = TOL
     random_state: Any = None
-    report: Callable[[int, float], None] | None = None  # gets each iteration and its value
+    verbose: bool = False
     batch_size: int | None = None
     validation_fraction: float | None = None  # the share of rows held out, if stopping early
+
+    @property
+    def newton(self) -> bool:
+        return self.solver in ("auto", "natural")
 
 
 class Step(NamedTuple):
@@ -40,28 +47,30 @@ class Step(NamedTuple):
 
     point: Point
     value: float
-    left: float = np.inf  # the gain still to be had; infinite if the solver cannot tell
-    reach: float = 0.0  # the furthest that the step moved a score
+    left: float = np.inf  # the increase still to be had; infinite if the solver cannot tell
+    score_change: float = 0.0  # the largest in this step
     settled: bool = True  # False while another cheap step would still change the coefficients
-    precise: bool = True  # False if the curvature was too ill-conditioned to trust a Gram matrix
+    doubt: Doubt = Doubt.NONE  # what the ladder within a step could not remove
     unbounded: bool = False
+    hessian: Hessian | None = None  # the last that was used, if it is as good as one made here
 
 
 class Result(NamedTuple):
     point: Point
     status: Status
     history: list[float]
-    precise: bool
+    doubt: Doubt = Doubt.NONE
+    hessian: Hessian | None = None
 
 
 def ascend(
     objective: LogPosterior,
     steps: Iterator[Step],
     tol: float,
-    max_iter: int,
-    report: Callable[[int, float], None] | None = None,
+    max_iter: int = MAX_ITER,
+    verbose: bool = False,
 ) -> Result:
-    """Take steps until the gain that is left is under `tol` times the loss.
+    """Take steps until the increase that is left is under `tol` times the loss.
 
     Neither number changes when a column or y is rescaled. A solver that can do no more ends
     its sequence of steps.
@@ -69,12 +78,16 @@ def ascend(
     history: list[float] = []
     for step in islice(steps, max_iter):
         history.append(step.value)
-        if report:
+        if verbose:
             report(len(history), step.value)
-        if step.unbounded:
-            return Result(step.point, Status.UNBOUNDED, history, step.precise)
+        status = Status.OUT_OF_ITERATIONS if len(history) == max_iter else Status.STALLED
         small = step.left <= tol * objective.loss_scale(step.value)
-        if small and step.reach <= TRUSTED_REACH and (step.settled or len(history) == max_iter):
-            return Result(step.point, Status.CONVERGED, history, step.precise)
-    status = Status.OUT_OF_ITERATIONS if len(history) == max_iter else Status.STALLED
-    return Result(step.point, status, history, step.precise)
+        settled = step.settled or len(history) == max_iter
+        if step.unbounded or (small and settled and step.score_change <= TRUSTED_CHANGE):
+            status = Status.UNBOUNDED if step.unbounded else Status.CONVERGED
+            break
+    return Result(step.point, status, history, step.doubt, step.hessian)
+
+
+def report(iteration: int, value: float) -> None:
+    print(f"iteration {iteration}: unnormalised log-posterior {value:.12g}")

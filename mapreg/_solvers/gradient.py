@@ -1,100 +1,119 @@
-"""First-order steps. The curvature only judges when they have arrived."""
+"""First-order steps. The Newton decrement only judges when they have arrived."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
+from mapreg._likelihoods.checks import refuse_nan
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._solvers.driver import Step
-from mapreg._solvers.proximal_newton import promised, proximal_newton
+from mapreg._solvers.proximal_newton import newton_direction, proximal_newton
+from mapreg._solvers.subproblem import Direction
 from mapreg._typing import Array
 
 
-class Judge:
-    """Asks what a natural step would gain, rarely, and only once the steps gain little."""
+class Lookout:
+    """Finds the Newton direction, rarely, and only once the steps gain little."""
 
     def __init__(self, objective: LogPosterior, tol: float) -> None:
         self.objective, self.tol, self.next_look = objective, tol, 0
 
-    def left(self, iteration: int, point: Point, value: float, gain: float) -> float:
-        if iteration < self.next_look or abs(gain) > self.tol * self.objective.loss_scale(value):
-            return np.inf
+    def arrived(
+        self, iteration: int, point: Point, value: float, increase: float, slack: float = 1.0
+    ) -> Direction | None:
+        """The direction, if it leaves at most `slack` times the tolerance."""
+        small = self.tol * self.objective.loss_scale(value)
+        if iteration < self.next_look or not abs(increase) <= small:
+            return None
         self.next_look = iteration + 1 + iteration // 10
-        proposal = promised(self.objective, point, value, self.tol)
-        return proposal.gain + proposal.left
+        direction = newton_direction(self.objective, point, value, self.tol)
+        return direction if direction.decrement + direction.left <= slack * small else None
+
+
+def last_steps(objective: LogPosterior, point: Point, tol: float) -> Iterator[Step]:
+    """Newton steps remove the last of the tolerance, and show whether the optimum is finite."""
+    plan = replace(objective.plan(point.theta), single_precision=False)
+    return proximal_newton(objective, point, plan, tol)
 
 
 def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iterator[Step]:
-    """Proximal gradient steps with momentum, in units where each column has like curvature.
+    """FISTA (Beck and Teboulle 2009), in units where each column has like curvature.
 
-    The step grows a little each time and halves when it overshoots. Once only `tol` is left, a
-    natural step removes that too, and shows whether the optimum is finite.
+    The step grows a little each time and halves when it overshoots.
     """
-    term, prior = objective
-    units = inverse_root(term.curvature(point).diagonal + prior.curvature(point.theta)) ** 2
-    units[units == 0] = 1e30  # such a coefficient has no gradient: any step takes it to its kink
-    judge, value = Judge(objective, tol), objective.value(point)
+    log_likelihood, penalty = objective
+    hessian = log_likelihood.hessian(point, log_likelihood.plan)
+    units = inverse_root(hessian.diagonal + penalty.hessian(point.theta)) ** 2
+    units[units == 0] = 1e30  # such a coefficient has no gradient: any step takes it to its mean
+    lookout, value = Lookout(objective, tol), objective.value(point)
     ahead, length, age = point, 1.0, 0
     for iteration in count():
         gradient = objective.gradient(ahead)
-        floor = _smooth_value(objective, ahead) - 1e-14 * (term.null_loss - value)
+        floor = _smooth_value(objective, ahead) - objective.rounding(value)
         while True:
             lengths = length * units
-            trial = term.at(prior.proximal(ahead.theta + lengths * gradient, lengths))
+            trial = log_likelihood.at(penalty.proximal(ahead.theta + lengths * gradient, lengths))
             move = trial.theta - ahead.theta
             expected = gradient @ move - move @ (move / lengths) / 2
             if _smooth_value(objective, trial) >= floor + expected or length < 1e-20:
                 break
             length /= 2
-        gain, previous = objective.value(trial) - value, point.theta
-        if gain >= 0 or age == 0:
+        if np.isnan(trial.value) and not log_likelihood.likelihood._nonpositive:
+            refuse_nan(log_likelihood.likelihood)
+        increase, previous = objective.value(trial) - value, point.theta
+        if increase >= 0 or age == 0:
             point, value, age, length = trial, objective.value(trial), age + 1, 1.05 * length
-            ahead = term.at(point.theta + (age - 1) / (age + 2) * (point.theta - previous))
+            ahead = log_likelihood.at(
+                point.theta + (age - 1) / (age + 2) * (point.theta - previous)
+            )
+            if not np.isfinite(ahead.value):
+                ahead, age = point, 0
         else:
             ahead, age = point, 0
-        if judge.left(iteration, point, value, gain) <= 100 * tol * objective.loss_scale(value):
-            yield from proximal_newton(objective, point, tol)
+        if lookout.arrived(iteration, point, value, increase, slack=100):
+            yield from last_steps(objective, point, tol)
             return
         yield Step(point, value)
 
 
 def _smooth_value(objective: LogPosterior, point: Point) -> float:
-    prior = objective.prior
-    return objective.value(point) + float(prior.l1 @ abs(point.theta - prior.mean))
+    penalty = objective.penalty
+    return objective.value(point) + float(penalty.l1 @ abs(point.theta - penalty.mean))
 
 
 def textbook_steps(
     objective: LogPosterior, start: Array | None, rate: float, tol: float
 ) -> Iterator[Step]:
     """`theta += rate * gradient` on the raw columns, then the proximal step."""
-    term, prior = objective
-    origin, rate_given = term.origin, rate
-    rate /= prior.strength  # the objective is the log-posterior times this
-    raw = np.zeros_like(prior.mean) if start is None else origin.to_raw(start).ravel()
-    point, judge = term.at(origin.from_raw(raw)), Judge(objective, tol)
+    log_likelihood, penalty = objective
+    origin, rate_given = log_likelihood.origin, rate
+    rate /= penalty.strength  # the objective is the log-posterior times this
+    raw = np.zeros_like(penalty.mean) if start is None else origin.to_raw(start).ravel()
+    point, lookout = log_likelihood.at(origin.from_raw(raw)), Lookout(objective, tol)
     value = objective.value(point)
-    first = objective.value(term.at(origin.from_raw(prior.clip(raw))))
+    first = objective.value(log_likelihood.at(origin.from_raw(penalty.clip(raw))))
     for iteration in count():
         gradient = origin.raw_gradient(objective.gradient(point)).ravel()
-        raw = prior.proximal(raw + rate * gradient, rate)
+        raw = penalty.proximal(raw + rate * gradient, rate)
         with np.errstate(over="ignore", invalid="ignore"):
-            point = term.at(origin.from_raw(raw))
+            point = log_likelihood.at(origin.from_raw(raw))
             before, value = value, objective.value(point)
         # A rate that is stable never loses ground, so twice the first loss is past doubt.
-        if not value >= 2 * first - 1e-12 * term.null_loss:
+        if not value >= first - log_likelihood.loss(first) - 100 * objective.rounding(first):
             raise ValueError(
                 f"learning_rate={rate_given:g} is too large: the log-posterior diverged at "
                 f"iteration {iteration + 1}. Use learning_rate={_safe_rate(objective):.2g} or "
                 "less, standardise the columns, or leave learning_rate=None."
             )
-        left = judge.left(iteration, point, value, value - before)
-        reach = 0.0
-        if left <= tol * objective.loss_scale(value):
-            reach = term.line(point, promised(objective, point, value, tol).target).reach
-        yield Step(point, value, left, reach)
+        if direction := lookout.arrived(iteration, point, value, value - before):
+            change = log_likelihood.line(point, direction.target).score_change
+            yield Step(point, value, direction.decrement + direction.left, change)
+        else:
+            yield Step(point, value)
 
 
 def _safe_rate(objective: LogPosterior) -> float:
@@ -102,13 +121,15 @@ def _safe_rate(objective: LogPosterior) -> float:
 
     That is half the rate at which steps diverge, which leaves room for curvature to grow.
     """
-    term, prior = objective
-    origin = term.origin._replace(level=0.0)
-    curvature = term.curvature(term.at(np.zeros_like(prior.mean)))
-    ridge = prior.curvature(prior.mean)
+    log_likelihood, penalty = objective
+    origin = log_likelihood.origin._replace(level=0.0)
+    hessian = log_likelihood.hessian(
+        log_likelihood.at(np.zeros_like(penalty.mean)), log_likelihood.plan
+    )
+    ridge = penalty.hessian(penalty.mean)
     vector = np.random.default_rng(0).standard_normal(len(ridge))
     for _ in range(30):
         vector /= np.linalg.norm(vector)
-        product = origin.raw_gradient(curvature.times(origin.from_raw(vector))).ravel()
+        product = origin.raw_gradient(hessian.times(origin.from_raw(vector))).ravel()
         vector = product + ridge * vector
-    return prior.strength / float(np.linalg.norm(vector))
+    return penalty.strength / float(np.linalg.norm(vector))

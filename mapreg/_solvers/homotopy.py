@@ -1,6 +1,6 @@
-"""Follow the maximum of a quadratic as the kinks of its prior weaken.
+"""Follow the maximum of a quadratic as its L1 weights fall (Osborne, Presnell and Turlach 2000).
 
-It moves in straight lines, and turns where a coefficient leaves its kink or returns to it.
+It moves in straight lines, and turns where a coefficient enters the active set or leaves it.
 """
 
 from collections.abc import Iterator
@@ -12,37 +12,37 @@ from mapreg._linalg.factors import Cholesky
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 
-INDEPENDENT = 1e-11  # the least share of a column's curvature that the free ones must leave
+INDEPENDENT = 1e-11  # the least share of a column's curvature that the active ones must leave
 TINY = 1e-200  # stands in for a gap that has closed
 
 
 class Segment(NamedTuple):
     """At strengths from `high` down to `low`, theta - mean is `away + (high - strength) * speed`.
 
-    Only the `free` coefficients are given.
+    Only the `active` coefficients are given.
     """
 
     high: float
     low: float
-    free: Array
+    active: Array
     away: Array
     speed: Array
-    bend: float  # speed @ curvature @ speed
+    curvature: float  # speed @ Hessian @ speed
 
 
-def is_straight(prior: Penalty) -> bool:
-    """Whether the prior has only kinks, and no bounds but on them."""
-    if prior.curved or prior.precision.any() or not prior.has_l1:
+def is_piecewise_linear(penalty: Penalty) -> bool:
+    """Whether the prior has only L1 terms, and no bounds but at their zeros."""
+    if penalty.curved or penalty.precision.any() or not penalty.has_l1:
         return False
-    if not prior.bounded:
+    if not penalty.bounded:
         return True
-    on_kink = np.where(prior.l1 > 0, prior.mean, np.nan)
-    ends = np.array([prior.lower, prior.upper])
-    return bool((np.isinf(ends) | (ends == on_kink)).all())
+    zeros = np.where(penalty.l1 > 0, penalty.mean, np.nan)
+    ends = np.array([penalty.lower, penalty.upper])
+    return bool((np.isinf(ends) | (ends == zeros)).all())
 
 
-class _FreeSet:
-    """The free coefficients, with a square `root` whose Gram matrix inverts their curvature."""
+class _ActiveFactor:
+    """The active coefficients, with a square `root` whose Gram matrix inverts their Hessian."""
 
     def __init__(self, matrix: Array, first: Array) -> None:
         size = len(matrix)
@@ -59,7 +59,7 @@ class _FreeSet:
         return np.asarray((root @ vector) @ root)
 
     def add(self, new: int) -> bool:
-        """False if the column depends on the free ones, and so is not needed."""
+        """False if the column depends on the active ones, and so is not needed."""
         count, own = self.count, self.matrix[new, new]
         root = self.root[:count, :count]
         half = root @ self.rows[:count, new]
@@ -82,71 +82,73 @@ class _FreeSet:
 
 
 def segments(
-    matrix: Array, gradient: Array, prior: Penalty, theta: Array, strength: float
+    matrix: Array, gradient: Array, penalty: Penalty, theta: Array, strength: float
 ) -> Iterator[Segment]:
-    """The path down from `theta`, the maximum under `strength` times the prior's kinks.
+    """The path down from `theta`, the maximum under `strength` times the L1 weights.
 
     `gradient` is the quadratic's there. The path ends at zero, or sooner if its columns are too
     alike to follow it; so whoever needs a true maximum must check the point that it gives.
     """
-    kink, away, gradient = prior.l1, theta - prior.mean, gradient.copy()
+    l1, away, gradient = penalty.l1, theta - penalty.mean, gradient.copy()
     try:
-        chosen = _FreeSet(
-            matrix, np.flatnonzero((away != 0) | (kink == 0) & (matrix.diagonal() > 0))
+        chosen = _ActiveFactor(
+            matrix, np.flatnonzero((away != 0) | (l1 == 0) & (matrix.diagonal() > 0))
         )
     except np.linalg.LinAlgError:
         return
-    pull, free = np.sign(away) * kink, chosen.order[: chosen.count]
-    correction = chosen.solve(gradient[free] - strength * pull[free])  # if theta was only near
-    away[free] += correction
+    pull, active = np.sign(away) * l1, chosen.order[: chosen.count]
+    correction = chosen.solve(gradient[active] - strength * pull[active])  # if theta was only near
+    away[active] += correction
     gradient -= correction @ chosen.rows[: chosen.count]
-    # A inactive coefficient comes free when its gradient over its kink meets the strength.
-    allowed = np.array([prior.upper > prior.mean, prior.lower < prior.mean]) & (kink > 0)
-    sides = allowed * [[1.0], [-1.0]] / np.where(kink > 0, kink, 1)
+    # A coefficient enters when its gradient over its L1 weight meets the strength.
+    allowed = np.array([penalty.upper > penalty.mean, penalty.lower < penalty.mean]) & (l1 > 0)
+    sides = allowed * [[1.0], [-1.0]] / np.where(l1 > 0, l1, 1)
     watched = sides * (pull == 0)
-    for _ in range(100 + 20 * len(kink)):
-        free = chosen.order[: chosen.count].copy()
-        here, own = away[free], pull[free]
+    for _ in range(100 + 20 * len(l1)):
+        active = chosen.order[: chosen.count].copy()
+        here, own = away[active], pull[active]
         speed = chosen.solve(own)
-        change = speed @ chosen.rows[: len(free)]
+        change = speed @ chosen.rows[: len(active)]
         # Each rate is one over the fall in strength at which that event would come.
         entries = (1 - 1e-11 - watched * change) / np.maximum(strength - watched * gradient, TINY)
         exits = -speed * own / np.maximum(here * own, TINY)
-        side, new = divmod(int(entries.argmax()), len(kink))
-        place = int(exits.argmax()) if len(free) else 0
-        entry, exit = float(entries[side, new]), float(exits[place]) if len(free) else 0.0
+        side, new = divmod(int(entries.argmax()), len(l1))
+        place = int(exits.argmax()) if len(active) else 0
+        entry, exit = float(entries[side, new]), float(exits[place]) if len(active) else 0.0
         rate = max(entry, exit)
         length = 1 / rate if rate * strength > 1 else strength
-        yield Segment(strength, strength - length, free, here, speed, float(speed @ own))
+        yield Segment(strength, strength - length, active, here, speed, float(speed @ own))
         if length == strength:
             return
         strength -= length
-        away[free] = here + length * speed
+        away[active] = here + length * speed
         gradient -= length * change
         if exit >= entry:
-            away[free[place]] = pull[free[place]] = 0
+            away[active[place]] = pull[active[place]] = 0
             chosen.drop(place)
             watched = sides * (pull == 0)
         else:
             watched[:, new] = 0
             if chosen.add(new):
-                pull[new] = -kink[new] if side else kink[new]
+                pull[new] = -l1[new] if side else l1[new]
 
 
-def summit(matrix: Array, gradient: Array, prior: Penalty) -> tuple[Array, Array, float, float]:
+def path_start(
+    matrix: Array, gradient: Array, penalty: Penalty
+) -> tuple[Array, Array, float, float]:
     """Where the path starts, from the gradient at the prior's mean.
 
-    Returns theta, the gradient there, the gain over the mean, and the least strength that holds it.
+    Returns theta, its gradient, its increase over the mean, and the least strength that holds it.
     """
-    flat, theta = np.flatnonzero(prior.l1 == 0), prior.mean.copy()
+    flat, theta = np.flatnonzero(penalty.l1 == 0), penalty.mean.copy()
     step = gradient[flat]
     if step.any():
         step = Cholesky(matrix[flat][:, flat], np.zeros(len(flat)), 1e-14).solve(step)
     theta[flat] += step
-    gain, gradient = float(step @ gradient[flat]) / 2, gradient - step @ matrix[flat]
+    increase, gradient = float(step @ gradient[flat]) / 2, gradient - step @ matrix[flat]
     return (
         theta,
         gradient,
-        gain,
-        float((abs(gradient) / np.where(prior.l1, prior.l1, np.inf)).max()),
+        increase,
+        float((abs(gradient) / np.where(penalty.l1, penalty.l1, np.inf)).max()),
     )

@@ -1,12 +1,18 @@
-"""Choose the steps, and climb."""
+"""Choose a start and a solver, and climb."""
 
+from dataclasses import replace
+
+import numpy as np
+
+from mapreg._likelihoods.checks import refuse_nan
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._solvers.driver import Result, Settings, ascend
+from mapreg._planner import Doubt
+from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
-from mapreg._solvers.least_norm import least_norm_start
-from mapreg._solvers.proximal_newton import MAX_ITER, proximal_newton
+from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.stochastic import stochastic_ascent
+from mapreg._solvers.subsample import from_a_subsample
 from mapreg._solvers.working_set import working_set_steps
 from mapreg._typing import Array
 
@@ -16,40 +22,75 @@ FIRST_ORDER_MAX_ITER = 20_000
 
 def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -> Result:
     """Climb from `start`, or from the solver's own choice if that is None."""
-    term, prior = objective
-    tol, limit = settings.tol, FIRST_ORDER_MAX_ITER
+    log_likelihood, penalty = objective
+    tol, limit = settings.tol, settings.max_iter or FIRST_ORDER_MAX_ITER
     if settings.learning_rate is not None and settings.solver != "sgd":
         steps = textbook_steps(objective, start, settings.learning_rate, tol)
-        return ascend(objective, steps, tol, settings.max_iter or limit, settings.report)
-    if not prior.concave and settings.validation_fraction is None:
-        gaussian = LogPosterior(term, prior.concave_stand_in())
+        return ascend(objective, steps, tol, limit, settings.verbose)
+    if not penalty.concave and settings.validation_fraction is None:
+        gaussian = LogPosterior(log_likelihood, penalty.concave_stand_in())
         start = maximise(gaussian, start, Settings(tol=tol)).point.theta
     if settings.solver != "sgd":
-        start = least_norm_start(objective, start, tol)
+        start = _least_norm_start(objective, start, tol)
     point, cold = _first_point(objective, start)
+    plan = objective.plan(point.theta)
+    if settings.verbose:
+        print(f"plan: {plan}")
     if settings.solver == "sgd":
         return stochastic_ascent(objective, point, settings)
     if settings.solver == "gradient":
         steps = accelerated_steps(objective, point, tol)
-    elif term.narrows and not prior.smooth:
-        steps, limit = working_set_steps(objective, point, tol), MAX_ITER
+    elif plan.working_set:
+        steps = working_set_steps(objective, point, plan, tol)
+    elif plan.subsample and cold:
+        steps = from_a_subsample(objective, point, plan, tol)
     else:
-        steps, limit = proximal_newton(objective, point, tol, cold=cold), MAX_ITER
+        steps = proximal_newton(objective, point, plan, tol)
     del point  # it holds vectors as long as X
-    return ascend(objective, steps, tol, settings.max_iter or limit, settings.report)
+    limit = (settings.max_iter or MAX_ITER) if settings.newton else limit
+    return ascend(objective, steps, tol, limit, settings.verbose)
 
 
 def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, bool]:
     """Where to begin, and whether that is a cold start.
 
     Coefficients from other data, or a prior's means on raw columns, can saturate the scores, from
-    where every step is a short one. Then the best fit that ignores X is the better start.
+    where every step is a short one. Then the null model is the better start.
     """
-    term, prior = objective
-    point = term.at(prior.clip(term.start() + prior.mean if start is None else start))
-    guessed = start is not None or prior.off_centre
-    if guessed and not term.quadratic and not point.value >= -2 * term.null_loss:
-        plain = term.at(prior.clip(term.start()))
-        if not objective.value(point) > objective.value(plain):
-            return plain, True
-    return point, start is None
+    log_likelihood, penalty = objective
+    null, cold = log_likelihood.start(), start is None
+    point = log_likelihood.at(penalty.clip(null + penalty.mean if start is None else start))
+    if log_likelihood.quadratic:
+        return point, cold
+    sane = log_likelihood.likelihood._nonpositive and -point.value <= 2 * log_likelihood.null.loss
+    if (penalty.off_centre or not cold) and not sane:
+        plain = log_likelihood.at(penalty.clip(null))
+        if np.isfinite(plain.value) and not objective.value(point) > objective.value(plain):
+            point, cold = plain, True
+    if not (np.isfinite(point.value) or log_likelihood.likelihood._nonpositive):
+        refuse_nan(log_likelihood.likelihood)
+    return point, cold
+
+
+def _least_norm_start(objective: LogPosterior, start: Array | None, tol: float) -> Array | None:
+    """If a flat, bounded prior leaves the optimum open, the fit under a faint Gaussian one.
+
+    That has no part along the directions that the data cannot see, and later steps add none.
+    Without bounds a factor finds the least norm by itself.
+    """
+    log_likelihood, penalty = objective
+    if not (log_likelihood.quadratic and penalty.bounded and penalty.flat.all()):
+        return start
+    if log_likelihood.plan.matrix_at > Doubt.SLIGHT:
+        return start
+    point = log_likelihood.at(penalty.clip(log_likelihood.start()))
+    hessian = log_likelihood.information(point)
+    diagonal = hessian.diagonal
+    if hessian.factor(penalty.precision).rank == np.count_nonzero(diagonal):
+        return start
+    # Above rounding, and too little to change which bounds hold.
+    precision = np.full(len(diagonal), 1e-7 * diagonal[diagonal > 0].min())
+    precision[: log_likelihood.origin.intercept] = 0
+    faint = LogPosterior(log_likelihood, replace(penalty, precision=precision))
+    steps = proximal_newton(faint, point, faint.plan(point.theta), tol)
+    return ascend(faint, steps, tol).point.theta

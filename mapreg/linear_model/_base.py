@@ -9,12 +9,10 @@ from scipy import sparse
 from sklearn import get_config
 
 from mapreg._estimators.base import LinearModel
-from mapreg._estimators.regressor import Regressor
 from mapreg._inputs.frames import is_frame
 from mapreg._inputs.parameters import number, option, whole_number
 from mapreg._solvers import Settings
-from mapreg._solvers.driver import TOL
-from mapreg._solvers.proximal_newton import MAX_ITER
+from mapreg._solvers.driver import MAX_ITER, TOL
 from mapreg._typing import Array
 
 BOOLEAN = True, False
@@ -28,6 +26,7 @@ class DropIn(LinearModel):
     _default_max_iter: ClassVar[int] = 0
     positive = warm_start = False
     tol: float
+    _default_noise_scale: float | None = 1.0  # so that none is estimated
 
     def _settings(self) -> Settings:
         for name in "fit_intercept", "positive", "warm_start":
@@ -53,20 +52,16 @@ class DropIn(LinearModel):
         return score.astype(np.float32) if is_single(self.coef_) and is_single(X) else score
 
 
-class DropInRegressor(DropIn, Regressor):
-    """A `Regressor` whose attributes take X's dtype."""
+class PlainDropIn(DropIn):
+    """One without cross-validation."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Find the coefficients that minimise the objective.
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
-        y : array of shape (n_samples,) or (n_samples, n_targets)
-            The targets. Each is fitted on its own.
-        sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
+        X, y, sample_weight
+            As for `mapreg.MAPLinearRegression.fit`.
 
         Returns
         -------

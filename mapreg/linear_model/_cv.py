@@ -1,30 +1,36 @@
 """The cross-validated linear models, with scikit-learn's signatures and attributes."""
 
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags, column_or_1d
 
-from mapreg._estimators.base import converged
-from mapreg._estimators.linear_cv import LinearSelection
-from mapreg._estimators.selection import Given, is_count, values_of
-from mapreg._inference import leave_one_out
+from mapreg._estimators.linear import MAPLinearRegression
+from mapreg._estimators.regressor import LeastSquares
+from mapreg._estimators.selection import Given, Selection, is_count, values_of
 from mapreg._inference.diagnostics import duality_gap
-from mapreg._inference.linear import LinearMode
-from mapreg._inference.linear_data import LinearData
-from mapreg._inference.linear_problem import LinearProblem
-from mapreg._inference.spectrum import MAX_SIDE
-from mapreg._inference.validation import judged
+from mapreg._inference.fit import Fit
 from mapreg._inputs.parameters import number, whole_number
+from mapreg._planner import MAX_SPECTRUM_SIDE
+from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
+from mapreg._selection import leave_one_out
+from mapreg._selection.paths import Problem
+from mapreg._selection.validation import scored
 from mapreg._typing import Array
 from mapreg.linear_model._base import BOOLEAN, DropIn, share
 from mapreg.linear_model._elastic_net import ElasticNet
 
 
-class DropInSelection(DropIn, LinearSelection):
-    """A `LinearSelection` whose attributes take X's dtype."""
+class DropInSelection(DropIn, Selection, LeastSquares):
+    """A `Selection` whose attributes take X's dtype."""
+
+    noise_scale, _by_alpha = 1.0, True
+
+    def _plain(self) -> Any:
+        return MAPLinearRegression()
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
@@ -109,7 +115,7 @@ class RidgeCV(DropInSelection):
             return super()._scorer()
         return _r_squared
 
-    def _select(self, problem: LinearProblem, given: Given) -> None:
+    def _select(self, problem: Problem, given: Given) -> None:
         grid = values_of(np.atleast_1d(self.alphas), "alphas", zero=self.cv is not None)
         if self.cv is None and leave_one_out.is_exact(problem):
             scores = self._leave_one_out(problem, grid, given)
@@ -118,38 +124,42 @@ class RidgeCV(DropInSelection):
                 if getattr(self, name):
                     raise ValueError(
                         f"cv!=None and {name}=True are incompatible. It needs leave-one-out: "
-                        f"cv=None, and at most {MAX_SIDE:,} rows or {MAX_SIDE:,} columns."
+                        f"cv=None, and at most {MAX_SPECTRUM_SIDE:,} rows or as many columns."
                     )
             splits = self._five_folds(problem) if self.cv is None else self._splits(given)
-            judge = self._judge(given._replace(score_params=self._weighted(problem, given)))
-            found = self._by_folds(problem, grid, None, splits, judge)
-            converged(found.statuses)
+            scorer = self._path_scorer(given._replace(score_params=self._weighted(problem, given)))
+            found = self._by_folds(problem, grid, None, splits, scorer)
+            self._converged(found.statuses)
             scores = found.means
         scores = np.nan_to_num(scores, nan=-np.inf)
         self.alpha_, self.best_score_ = grid[scores.argmax(axis=0)], scores.max(axis=0)
         self._refit(problem, self.alpha_, None, given.y.ndim)
 
-    def _weighted(self, problem: LinearProblem, given: Given) -> dict[str, Any]:
+    def _weighted(self, problem: Problem, given: Given) -> dict[str, Any]:
         """Return the scorer's metadata; the default one is weighted without having to ask."""
-        return {"sample_weight": problem.weights} if self.scoring is None else given.score_params
+        return (
+            {"sample_weight": problem.rows.weights} if self.scoring is None else given.score_params
+        )
 
-    def _leave_one_out(self, problem: LinearProblem, grid: Array, given: Given) -> Array:
+    def _leave_one_out(self, problem: Problem, grid: Array, given: Given) -> Array:
         """Score each alpha, with a column for each target if they choose apart."""
-        (n_rows, n_targets), scores, kept = problem.y.shape, [], []
+        (n_rows, n_targets), scores, kept = problem.rows.y.shape, [], []
         apart, every = self.alpha_per_target and n_targets > 1, np.arange(n_rows)
-        views = [given._replace(y=y) for y in problem.y.T] if apart else [given]
-        judges = [judge for view in views if (judge := self._judge(view))]
+        views = [given._replace(y=y) for y in problem.rows.y.T] if apart else [given]
+        scorers = [scorer for view in views if (scorer := self._path_scorer(view))]
         for results, _ in leave_one_out.exactly(problem, grid):
-            if judges:
-                parts = results.reshape(len(results), len(judges), -1, n_rows)
+            if scorers:
+                parts = results.reshape(len(results), len(scorers), -1, n_rows)
                 table = [
-                    [judged(*pair, every) for pair in zip(judges, each, strict=True)]
+                    [scored(*pair, every) for pair in zip(scorers, each, strict=True)]
                     for each in parts
                 ]
                 scores.append(np.array(table))
             else:
-                results -= problem.y.T
-                results *= results if problem.weights is None else results * problem.weights
+                results -= problem.rows.y.T
+                results *= (
+                    results if problem.rows.weights is None else results * problem.rows.weights
+                )
                 scores.append(-results.mean(axis=2))
             kept += [results] * self.store_cv_results
         if kept:
@@ -241,8 +251,8 @@ class ElasticNetCV(DropInSelection):
     def _prior(self) -> Any:
         return "laplace"  # until `_select` puts each l1_ratio in its place
 
-    def _select(self, problem: LinearProblem, given: Given) -> None:
-        if problem.y.shape[1] > 1:
+    def _select(self, problem: Problem, given: Given) -> None:
+        if problem.rows.y.shape[1] > 1:
             name = type(self).__name__
             raise ValueError(f"For multi-task outputs, use scikit-learn's MultiTask{name}.")
         given = given._replace(y=column_or_1d(given.y, warn=True))
@@ -250,14 +260,14 @@ class ElasticNetCV(DropInSelection):
             share(ratio, "l1_ratio")
             for ratio in values_of(np.ravel(self.l1_ratio), "l1_ratio", True)
         ]
-        problems = [problem.with_beliefs(self._beliefs(GaussianLaplace(r))) for r in ratios]
+        problems = [replace(problem, stated=self._beliefs(GaussianLaplace(r))) for r in ratios]
         grids = np.array([self._grid(*pair) for pair in zip(problems, ratios, strict=True)])
         splits = self._splits(given)
         found = [
             self._by_folds(each, grid, None, splits, None)
             for each, grid in zip(problems, grids, strict=True)
         ]
-        converged([status for each in found for status in each.statuses])
+        self._converged([status for each in found for status in each.statuses])
         row, column = divmod(int(np.nanargmax([each.means for each in found])), grids.shape[1])
         self.mse_path_ = np.squeeze([-each.scores.T for each in found])
         self.alphas_ = grids if is_count(self.alphas) and len(grids) > 1 else grids[0]
@@ -266,7 +276,7 @@ class ElasticNetCV(DropInSelection):
             self.l1_ratio_ = ratios[row]
         self._refit(problems[row], self.alpha_, None, 1)
 
-    def _grid(self, problem: LinearProblem, l1_ratio: float) -> Array:
+    def _grid(self, problem: Problem, l1_ratio: float) -> Array:
         if not is_count(self.alphas):
             return -np.sort(-values_of(self.alphas, "alphas", zero=True))
         if l1_ratio == 0:
@@ -276,8 +286,8 @@ class ElasticNetCV(DropInSelection):
             )
         return -np.sort(-problem.grid(whole_number(self.alphas, "alphas"), number(self.eps, "eps")))
 
-    def _publish(self, data: LinearData, modes: list[LinearMode], *rest: Any) -> None:
-        self.dual_gap_ = np.float64(duality_gap(modes[0]) / data.weight)
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        self.dual_gap_ = np.float64(duality_gap(fits[0].mode))
 
 
 class LassoCV(ElasticNetCV):

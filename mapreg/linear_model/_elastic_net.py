@@ -7,21 +7,23 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.base import converged
+from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.selection import is_count, values_of
 from mapreg._inference.diagnostics import duality_gap
-from mapreg._inference.linear import LinearMode, Strength, fit_linear
-from mapreg._inference.linear_data import LinearData
-from mapreg._inference.linear_problem import LinearProblem
-from mapreg._inputs.arrays import features, finite_features, real_targets
+from mapreg._inference.fit import Fit
+from mapreg._inference.mode import Regression
+from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.parameters import number, whole_number
-from mapreg._inputs.weights import row_weights
+from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
-from mapreg.linear_model._base import BOOLEAN, DropInRegressor, compressed, is_single, share
+from mapreg._priors.strength import Strength
+from mapreg._selection.paths import Problem
+from mapreg._selection.pipeline import fit_regression
+from mapreg.linear_model._base import BOOLEAN, PlainDropIn, compressed, is_single, share
 
 
-class ElasticNet(DropInRegressor):
+class ElasticNet(PlainDropIn, LeastSquares):
     """Least squares with L1 and L2 penalties, as scikit-learn's class of this name has it.
 
     It minimises ``||y - X w - b||^2 / (2 n) + alpha * l1_ratio * ||w||_1
@@ -38,7 +40,7 @@ class ElasticNet(DropInRegressor):
     precompute : bool or array, default=False
         No effect.
     max_iter : int, default=1000
-        The most iterations. Each is a natural step, of which a fit takes a few.
+        The most iterations. Each is a Newton step, of which a fit takes a few.
     copy_X : bool, default=True
         No effect: X is never changed.
     tol : float, default=1e-4
@@ -71,7 +73,7 @@ class ElasticNet(DropInRegressor):
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
     _options: ClassVar = {"copy_X": BOOLEAN, "selection": ("cyclic", "random")}
     _default_max_iter = 1000
-    n_iter_: Any
+    dual_gap_: Any
 
     def __init__(
         self,
@@ -111,12 +113,8 @@ class ElasticNet(DropInRegressor):
 
         Parameters
         ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
-        y : array of shape (n_samples,) or (n_samples, n_targets)
-            The targets. Each is fitted on its own.
-        sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
+        X, y, sample_weight
+            As for `mapreg.MAPLinearRegression.fit`.
         check_input : bool, default=True
             No effect: the input is always checked.
 
@@ -196,26 +194,26 @@ class ElasticNet(DropInRegressor):
         return model._path(X, y, sample_weight, grid, number(eps, "eps"))[: 3 + return_n_iter]
 
     def _path(self, X: Any, y: Any, sample_weight: Any, grid: Any, eps: float) -> tuple[Any, ...]:
-        settings, X = self._settings(), features(self, X, reset=True)
-        y, weights = real_targets(self, y, X.shape[0]), row_weights(sample_weight, X.shape[0])
+        settings, (X, y, weights) = self._settings(), self._rows(X, y, sample_weight, reset=True)
         if y.ndim > 1:
             raise ValueError("path takes a y of one dimension. Call it once for each target.")
         if is_count(grid) and self.l1_ratio == 0:
             raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
         beliefs, fits, start = self._beliefs(self._prior()), [], None
         with finite_features(self, X):
-            problem = LinearProblem(X, y[:, None], weights, beliefs, settings, False, 1.0)
+            data = Data.of(self._likelihood(), X, y, weights, False, smooth=beliefs.smooth)
             if is_count(grid):
-                grid = problem.grid(whole_number(grid, "alphas"), eps)
-            grid = -np.sort(-values_of(grid, "alphas", zero=True))
-            for alpha in grid:
-                mode = fit_linear(
-                    problem.data, 0, beliefs, problem.strength(alpha), settings, start
+                grid = Problem(data, beliefs, settings, True).grid(
+                    whole_number(grid, "alphas"), eps
                 )
-                start, gap = mode.raw[0], duality_gap(mode) / problem.data.weight
-                fits.append((start, gap, len(mode.history), mode.status))
+            grid = -np.sort(-values_of(grid, "alphas", zero=True))
+            regression = Regression(data, 0, settings)
+            for alpha in grid:
+                mode = fit_regression(regression, beliefs, Strength(alpha=alpha), start).mode
+                regression, start, result = mode.regression, mode.raw[0], mode.result
+                fits.append((start, duality_gap(mode), len(result.history), result.status))
         coefs, gaps, counts, statuses = map(list, zip(*fits, strict=True))
-        converged(statuses)
+        self._converged(statuses)
         dtype = np.float32 if is_single(X) else float
         return grid, np.array(coefs, dtype).T, np.array(gaps), counts
 
@@ -224,14 +222,12 @@ class ElasticNet(DropInRegressor):
         return "flat" if number(self.alpha, "alpha", zero=True) == 0 else GaussianLaplace(l1_ratio)
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(None, number(self.alpha, "alpha", zero=True), 1.0)] * n_targets
+        return [Strength(alpha=number(self.alpha, "alpha", zero=True))] * n_targets
 
-    def _publish(
-        self, data: LinearData, modes: list[LinearMode], stated: Beliefs, strengths: list[Strength]
-    ) -> None:
-        counts = [len(mode.history) for mode in modes]
-        gaps = np.array([duality_gap(mode) for mode in modes]) / data.weight
-        self.n_iter_, self.dual_gap_ = (counts, gaps) if len(modes) > 1 else (counts[0], gaps[0])
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        counts = [len(fit.mode.result.history) for fit in fits]
+        gaps = np.array([duality_gap(fit.mode) for fit in fits])
+        self.n_iter_, self.dual_gap_ = (counts, gaps) if len(fits) > 1 else (counts[0], gaps[0])
 
 
 class Lasso(ElasticNet):

@@ -5,15 +5,16 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.regressor import alphas_for
+from mapreg._estimators.regressor import LeastSquares
 from mapreg._inference.diagnostics import singular_values
-from mapreg._inference.linear import LinearMode, Strength
-from mapreg._inference.linear_data import LinearData
+from mapreg._inference.fit import Fit
+from mapreg._inputs.parameters import alphas_for
 from mapreg._priors.beliefs import Beliefs
-from mapreg.linear_model._base import BOOLEAN, DropInRegressor
+from mapreg._priors.strength import Strength
+from mapreg.linear_model._base import BOOLEAN, PlainDropIn
 
 
-class LinearRegression(DropInRegressor):
+class LinearRegression(PlainDropIn, LeastSquares):
     """Minimise ``||y - X w - b||^2``, as scikit-learn's class of this name does.
 
     Parameters
@@ -70,16 +71,14 @@ class LinearRegression(DropInRegressor):
         return "flat"
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(None, 0.0, 1.0)] * n_targets
+        return [Strength(alpha=0.0)] * n_targets
 
-    def _publish(
-        self, data: LinearData, modes: list[LinearMode], stated: Beliefs, strengths: list[Strength]
-    ) -> None:
-        self.rank_ = modes[0].rank
-        self.singular_ = None if self.rank_ is None else singular_values(data, modes[0])
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        self.rank_ = fits[0].mode.rank
+        self.singular_ = None if self.rank_ is None else singular_values(fits[0].mode)
 
 
-class Ridge(DropInRegressor):
+class Ridge(PlainDropIn, LeastSquares):
     """Minimise ``||y - X w - b||^2 + alpha ||w||^2``, as scikit-learn's class of this name does.
 
     Parameters
@@ -121,7 +120,6 @@ class Ridge(DropInRegressor):
         "copy_X": BOOLEAN,
         "solver": ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
     }
-    n_iter_: Any
 
     def __init__(
         self,
@@ -148,10 +146,8 @@ class Ridge(DropInRegressor):
         return "gaussian"
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(None, alpha, 1.0) for alpha in alphas_for(self.alpha, n_targets)]
+        return [Strength(alpha=alpha) for alpha in alphas_for(self.alpha, n_targets)]
 
-    def _publish(
-        self, data: LinearData, modes: list[LinearMode], stated: Beliefs, strengths: list[Strength]
-    ) -> None:
-        self.n_iter_ = np.array([len(mode.history) for mode in modes], dtype=np.int32)
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        self.n_iter_ = np.array([len(fit.mode.result.history) for fit in fits], dtype=np.int32)
         self.solver_ = "natural"

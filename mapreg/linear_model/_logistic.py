@@ -1,22 +1,20 @@
 """Logistic regression with L1 and L2 penalties."""
 
-import warnings
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
-from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.classifier import Classifier
-from mapreg._inference.mode import Mode
-from mapreg._inputs.parameters import _print_progress, number
-from mapreg._priors.beliefs import Beliefs
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.parameters import number
 from mapreg._priors.families import GaussianLaplace
+from mapreg._priors.strength import Strength
 from mapreg._solvers import Settings
-from mapreg.linear_model._base import BOOLEAN, DropIn, compressed, share
+from mapreg.linear_model._base import BOOLEAN, PlainDropIn, compressed, share
 
 
-class LogisticRegression(DropIn, Classifier):
+class LogisticRegression(PlainDropIn, Classifier):
     """Penalised logistic regression, as scikit-learn's class of this name has it.
 
     It minimises ``C * log-loss + l1_ratio * ||w||_1 + (1 - l1_ratio) * ||w||^2 / 2``, with the
@@ -76,6 +74,7 @@ class LogisticRegression(DropIn, Classifier):
         "solver": ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
     }
     _default_max_iter = 100
+    _cure_for_separation = "Give them a prior, with a penalty and a finite C."
 
     def __init__(
         self,
@@ -110,25 +109,6 @@ class LogisticRegression(DropIn, Classifier):
         self.warm_start = warm_start
         self.n_jobs = n_jobs
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find the coefficients that minimise the objective.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns, in any units.
-        y : array of shape (n_samples,)
-            The labels, of two classes or more.
-        sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
-
-        Returns
-        -------
-        self
-            The fitted model. If the fit fails, the model is left as it was.
-        """
-        return super().fit(X, y, sample_weight)._take_dtype_of(X)
-
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller when most of it is zero.
 
@@ -154,7 +134,7 @@ class LogisticRegression(DropIn, Classifier):
         return self
 
     def _settings(self) -> Settings:
-        return replace(super()._settings(), report=_print_progress if self.verbose else None)
+        return replace(super()._settings(), verbose=bool(self.verbose))
 
     def _prior(self) -> Any:
         C = number(self.C, "C", infinite=True)
@@ -163,15 +143,12 @@ class LogisticRegression(DropIn, Classifier):
         given = 0.0 if self.l1_ratio is None else share(self.l1_ratio, "l1_ratio")
         l1_ratio = {"l1": 1.0, "l2": 0.0}.get(str(self.penalty), given)
         if self.penalty is None and C not in (1, float("inf")):
-            warnings.warn(f"penalty=None overrides C={C:g}.", stacklevel=4)
+            warn(f"penalty=None overrides C={C:g}.")
         elif given not in (0, l1_ratio):
-            warnings.warn(f"penalty={self.penalty!r} overrides l1_ratio={given:g}.", stacklevel=4)
+            warn(f"penalty={self.penalty!r} overrides l1_ratio={given:g}.")
         if self.penalty is None or float("inf") == C:
             return "flat"
         return GaussianLaplace(l1_ratio)._at_strength(1 / C)
 
-    def _prior_scale(self) -> float:
-        return 1.0  # unused, as the prior has a scale of its own
-
-    def _publish(self, mode: Mode, stated: Beliefs) -> None:
-        """Publish nothing more: scikit-learn's class says nothing of the posterior."""
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        return [Strength(1.0)]  # unused, as the prior has a scale of its own

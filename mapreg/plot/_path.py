@@ -20,7 +20,7 @@ def path(model: Any, *, output: int | None = None, ax: "Axes | None" = None) -> 
 
     Parameters
     ----------
-    model : MAPLinearRegressionCV or MAPLogisticRegressionCV
+    model : MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV
         A fitted model, or a Pipeline that ends in one.
     output : int, optional
         The row of `coef_` to draw, if there are several targets or classes.
@@ -54,7 +54,7 @@ def validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
 
     Parameters
     ----------
-    model : MAPLinearRegressionCV or MAPLogisticRegressionCV
+    model : MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV
         A fitted model, or a Pipeline that ends in one.
     ax : matplotlib Axes, optional
         Where to draw. By default, on a new figure.
@@ -74,8 +74,7 @@ def validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     reach = max(best - means[0], 4 * np.nan_to_num(errors[model.best_index_]))
     if np.nanmin(means) < best - 3 * reach < best:
         ax.set_ylim(best - 3 * reach, best + reach / 2)
-    default = "neg_mean_squared_error" if name == "alpha" else "neg_log_loss"
-    scoring = model.scoring or default
+    scoring = model.scoring or model._default_scoring or "minus the mean deviance"
     _finish(ax, grid, model.best_index_, name, scoring if isinstance(scoring, str) else "score")
     ax.legend(frameon=False)
     return ax
@@ -88,8 +87,8 @@ def _grid_of(model: Any) -> tuple[Any, Array, str]:
     check_is_fitted(model)
     if not hasattr(model, "coef_path_"):
         raise ValueError(
-            f"{type(model).__name__} has no path to plot. Fit a MAPLinearRegressionCV or a "
-            "MAPLogisticRegressionCV."
+            f"{type(model).__name__} has no path to plot. Fit a MAPLinearRegressionCV, a "
+            "MAPLogisticRegressionCV or a MAPRegressionCV."
         )
     if hasattr(model, "alphas_"):
         return model, model.alphas_, "alpha"

@@ -1,4 +1,4 @@
-"""The local model of a log-posterior: a quadratic, plus the prior's kinks and bounds."""
+"""The log-posterior near a point: a quadratic, plus the L1 terms and the bounds as they are."""
 
 from functools import cached_property
 from math import sqrt
@@ -7,36 +7,59 @@ from typing import NamedTuple
 import numpy as np
 
 from mapreg._linalg.factors import inverse_root
-from mapreg._linalg.hessian import Hessian
+from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner import Doubt, Plan
 from mapreg._typing import Array
+
+EXACT = 1e-6  # the share of its decrement that an exact solve may leave, through rounding
 
 
 class Direction(NamedTuple):
-    """The model's maximum, or near it."""
+    """The Newton direction, which leads to the subproblem's maximum or near it."""
 
     target: Array
-    gain: float  # what the model promises there
+    decrement: float  # the increase that the subproblem promises there
     left: float  # what more it may hold
-    precise: bool = True
+    doubt: Doubt = Doubt.NONE
     error: float = 1.0  # relative, in the step; at most
+    preconditioner: Preconditioner | None = None  # one that may serve the next step
 
 
 class Subproblem:
-    def __init__(self, objective: LogPosterior, point: Point, curvature: Hessian) -> None:
-        self.objective, self.prior, self.curvature = objective, objective.prior, curvature
+    """About a `point` where the objective has this `value`, and is wanted to within `tol`."""
+
+    def __init__(
+        self,
+        objective: LogPosterior,
+        point: Point,
+        value: float,
+        hessian: Hessian,
+        plan: Plan,
+        tol: float,
+    ) -> None:
+        self.objective, self.point, self.value = objective, point, value
+        self.hessian, self.plan, self.tol = hessian, plan, tol
+        self.penalty, self.null_loss = objective.penalty, objective.log_likelihood.null.loss
         self.centre, self.gradient = point.theta, objective.gradient(point)
-        self.ridge = self.prior.curvature(point.theta)
-        self.distance = abs(point.theta - self.prior.mean)  # from each kink
+        self.ridge = self.penalty.hessian(point.theta)
+
+    def using(self, hessian: Hessian, plan: Plan) -> "Subproblem":
+        return Subproblem(self.objective, self.point, self.value, hessian, plan, self.tol)
 
     @cached_property
     def scale(self) -> Array:
         """The units in which every coefficient has a curvature of one."""
-        return inverse_root(self.curvature.diagonal + self.ridge)
+        return inverse_root(self.hessian.diagonal + self.ridge)
+
+    @cached_property
+    def _distance(self) -> Array:
+        return np.asarray(abs(self.centre - self.penalty.mean))
 
     def times(self, vector: Array) -> Array:
-        product: Array = self.curvature.times(vector) + self.ridge * vector
+        product = self.hessian.times(vector)
+        product += self.ridge * vector
         return product
 
     def gradient_at(self, theta: Array) -> Array:
@@ -44,26 +67,20 @@ class Subproblem:
         gradient: Array = self.gradient - self.times(theta - self.centre)
         return gradient
 
-    def gain(self, theta: Array, gradient: Array) -> float:
+    def increase(self, theta: Array, gradient: Array) -> float:
         """The rise from the centre to `theta`, where the quadratic part has this gradient."""
-        kinks = self.prior.l1 @ (abs(theta - self.prior.mean) - self.distance)
-        return float((self.gradient + gradient) @ (theta - self.centre) / 2 - kinks)
+        l1 = self.penalty.l1 @ (abs(theta - self.penalty.mean) - self._distance)
+        return float((self.gradient + gradient) @ (theta - self.centre) / 2 - l1)
+
+    def optimality_residual(self, theta: Array, gradient: Array) -> float:
+        """The squared norm of the scaled subgradient at `theta`: zero only at the maximum."""
+        slope = self.penalty.subgradient(theta, gradient) * self.scale
+        return float(slope @ slope)
 
     def magnitude(self, theta: Array) -> float:
         """The squared size of the numbers that are summed at `theta`, and so of their rounding."""
-        return float(self.curvature.diagonal @ theta**2 + self.objective.term.null_loss)
+        return float(self.hessian.diagonal @ theta**2 + self.null_loss)
 
-    def length(self, vector: Array) -> float:
+    def norm(self, vector: Array) -> float:
         """The norm of coefficients, each in its column's units."""
-        return sqrt((self.curvature.rough_diagonal * vector) @ vector)
-
-    def true_ridge(self) -> Array:
-        """The prior's curvature even where it is negative, by central differences."""
-        nudge = 1e-5 * np.where(self.ridge > 0, inverse_root(self.ridge), 1)
-        fall = self.prior.gradient(self.centre - nudge) - self.prior.gradient(self.centre + nudge)
-        return np.asarray(fall / (2 * nudge))
-
-    def optimality_residual(self, theta: Array, gradient: Array) -> float:
-        """The squared, scaled slope that is open at `theta`: zero only at the maximum."""
-        slope = self.prior.slope(theta, gradient) * self.scale
-        return float(slope @ slope)
+        return sqrt(np.einsum("j,j,j->", self.hessian.rough_diagonal, vector, vector))

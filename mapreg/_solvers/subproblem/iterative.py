@@ -1,4 +1,4 @@
-"""When to stop an iterative search for a model's maximum."""
+"""Inexact Newton steps from products alone (Dembo, Eisenstat and Steihaug 1982)."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -6,49 +6,98 @@ from itertools import islice
 
 import numpy as np
 
+from mapreg._linalg.conjugate_gradients import conjugate_gradients
+from mapreg._linalg.hessian import Preconditioner
+from mapreg._planner import MAX_PRODUCTS, Doubt
 from mapreg._solvers.subproblem.base import Direction, Subproblem
+from mapreg._solvers.subproblem.fista import fista
 from mapreg._typing import Array
 
-FORCING = 0.03  # the share of its gain that an inexact step may leave
+FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
-MAX_PRODUCTS = 3000  # in one step
+STRIDE = 3  # steps of FISTA between looks at their progress
 
-# An iterate, its gain, and its squared slope as a share of the first.
+# Each iterate, its increase, and its optimality residual as a share of the first.
 Progress = Iterator[tuple[Array, float, float]]
 
 
-def far_enough(
-    model: Subproblem, progress: Progress, value: float, tol: float, budget: int
-) -> Direction:
-    """Iterate to the end if the model is the objective, and part of the way if not.
+def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -> Direction:
+    """Conjugate gradients if the penalty is smooth, and FISTA if not."""
+    plan, centre = subproblem.plan, subproblem.centre
+    if not subproblem.penalty.smooth:
+        direction, _ = _far_enough(
+            subproblem, _by_fista(subproblem), plan.max_products // STRIDE + 1
+        )
+        return _doubted(subproblem, direction)
+    apply, life = preconditioner or subproblem.hessian.preconditioner(
+        subproblem.ridge, plan.block_life
+    )
+    iterates = conjugate_gradients(subproblem.times, apply, subproblem.gradient)
+    progress = ((centre + step, increase, share) for step, increase, share, _ in iterates)
+    direction, count = _far_enough(subproblem, progress, plan.max_products)
+    kept = Preconditioner(apply, life - count) if life > count else None
+    return _doubted(subproblem, direction._replace(preconditioner=kept))
 
-    A proposal that claims the end has an `error` below one, and is not `precise` if it came by
-    way of a soft direction. One that ran out of `budget` has infinitely much left.
+
+def _by_fista(subproblem: Subproblem) -> Progress:
+    first = residual = subproblem.optimality_residual(subproblem.centre, subproblem.gradient)
+    steps, rounding = islice(fista(subproblem), STRIDE - 1, None, STRIDE), 1e-27
+    while residual > rounding * subproblem.null_loss:
+        theta, gradient = next(steps)
+        residual = subproblem.optimality_residual(theta, gradient)
+        yield theta, subproblem.increase(theta, gradient), residual / first
+
+
+def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tuple[Direction, int]:
+    """Iterate to the end if the subproblem is the objective, and part of the way if not.
+
+    A direction that claims the end has an `error` below one. The iterates are counted too.
     """
-    objective, last, gains, moves = model.objective, model.centre, [0.0], []
+    objective, tol, last = subproblem.objective, subproblem.tol, subproblem.centre
+    increases, moves, count = [0.0], [], 0
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
-    for count, (theta, gain, share) in enumerate(islice(progress, budget), 1):
-        gains.append(gain)
-        moves.append(model.length(theta - last) ** 2)
-        last = theta
+    for count, (theta, increase, share) in enumerate(islice(progress, budget), 1):
+        increases.append(increase)
+        moves.append(subproblem.norm(theta - last) ** 2)
+        last, decrement = theta, max(increase, 0)
         if count.bit_count() == 1:
-            marks.append((theta, gain))
+            marks.append((theta, increase))
         if share > FORCING:
             continue
         # The slower the progress, the further back this looks to judge what is left.
         window = 1 + count // 8
         decay = max(share ** (window / count), 0.02)
-        left = max(gain * share, abs(gain - gains[-1 - window]) * decay)
-        loss = objective.loss_scale(value + gain * objective.quadratic)
+        left = max(increase * share, abs(increase - increases[-1 - window]) * decay)
+        loss = objective.loss_scale(subproblem.value + increase * objective.quadratic)
         if left > tol * loss:  # Newton's method squares the share left, so finer is waste
-            if not objective.quadratic and left <= gain * min(FORCING, 10 * gain / loss):
-                return Direction(theta, gain, left)
+            if not objective.quadratic and left <= increase * min(FORCING, 10 * increase / loss):
+                return Direction(theta, decrement, left), count
         elif tol > ROUGH:
-            return Direction(theta, max(gain, 0), left)
+            return Direction(theta, decrement, left), count
         elif count > 2:  # the end, unless the coefficients are still crossing a plateau
-            soft = 2 * (gain - marks[0][1]) < SOFT * model.length(theta - marks[0][0]) ** 2
+            soft = 2 * (increase - marks[0][1]) < SOFT * subproblem.norm(theta - marks[0][0]) ** 2
             moving = sum(moves[-3 - window :]) if soft else sum(moves[-window:]) * decay
-            if 2 * moving <= tol * model.length(theta) ** 2 or count >= MAX_PRODUCTS:
-                return Direction(theta, max(gain, 0), left, precise=not soft, error=tol**0.5)
-    return Direction(last, max(gains[-1], 0), np.inf if len(gains) > budget else 0.0)
+            if 2 * moving <= tol * subproblem.norm(theta) ** 2 or count >= MAX_PRODUCTS:
+                doubt = Doubt.SLIGHT if soft else Doubt.NONE
+                return Direction(theta, decrement, left, doubt, tol**0.5), count
+    if count == budget:
+        return Direction(last, max(increases[-1], 0), np.inf, Doubt.FAILED), count
+    return Direction(last, max(increases[-1], 0), 0.0), count
+
+
+def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
+    """The direction, with the doubt that a claim of the end deserves on ill-conditioned data."""
+    hessian, penalty, ridge = subproblem.hessian, subproblem.penalty, subproblem.ridge
+    if direction.error == 1 or subproblem.plan.matrix_at is Doubt.NEVER:
+        return direction
+    if penalty.smooth:
+        # Products cannot see the directions that only a very weak prior decides.
+        weak = 2 * np.count_nonzero(ridge < 1e-4 * hessian.rough_diagonal) > len(ridge)
+        return direction._replace(doubt=Doubt.SERIOUS) if weak else direction
+    # FISTA cannot even see a valley between columns in huge units, which the prior hardly holds.
+    # Conjugate gradients can, through their preconditioner.
+    pull = penalty.l1 * subproblem.scale / subproblem.null_loss**0.5
+    loose = (pull < 1e-5) & (ridge * subproblem.scale**2 < 1e-6)
+    blind = hessian.collinear(loose & ~penalty.inactive(direction.target))
+    return direction._replace(doubt=Doubt.FAILED) if blind else direction

@@ -1,23 +1,25 @@
-"""Learn the scales of Gaussian priors, and the noise, by maximising the evidence."""
+"""Learn the scales of Gaussian priors, and the noise, by maximising the evidence (MacKay 1992)."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from math import exp, log
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._inference.evidence_surface import EvidenceSurface, Site, information
-from mapreg._inference.mode import Mode
-from mapreg._inference.noise import SPENT
-from mapreg._linalg import cost
+from mapreg._inference.fit import Hyperparameters
+from mapreg._inference.mode import Regression
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE, Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
 from mapreg._priors.penalty import Penalty
+from mapreg._priors.strength import Strength
+from mapreg._selection.evidence_surface import Evaluation, EvidenceSurface, centred_diagonal
+from mapreg._selection.ridge_evidence import FAINT, SPENT, ridge_peak
 from mapreg._solvers import Settings, Status, maximise
+from mapreg._solvers.driver import report
 from mapreg._typing import Array
 
 MAX_STEPS = 100
@@ -28,9 +30,10 @@ LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts
 WIDEST, FURTHER = 1e2, 1e4
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
 LEAST_NOISE = 1e-12  # of the variance of y; below it the ridge is lost in a Gram matrix's rounding
-ADVICE = "Choose the scale with MAPLinearRegressionCV or MAPLogisticRegressionCV instead."
-
-AnyMode = TypeVar("AnyMode", bound=Mode)
+ADVICE = (
+    "Choose the scale with MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV "
+    "instead."
+)
 
 
 class Noise(NamedTuple):
@@ -41,29 +44,11 @@ class Noise(NamedTuple):
     weight: float = 0.0
 
 
-class Learned(NamedTuple):
-    beliefs: Beliefs
-    variance: float
-    noise_known: bool
-    log_evidence: float
-    status: Status = Status.CONVERGED
-    theta: Array | None = None  # near the mode
-
-    def marked(self, mode: AnyMode) -> AnyMode:
-        """The mode at these scales, with its evidence and any shortfall of the search."""
-        status = self.status if mode.status is Status.CONVERGED else mode.status
-        return replace(mode, status=status, log_evidence=self.log_evidence)
-
-
-def needs_evidence(stated: Beliefs, scale: float | str | None) -> bool:
-    return isinstance(scale, str) or any(belief.learned for belief in stated.items)
-
-
 class Unknowns:
     """The scales to be learned: one for each entry that asks, and one that the tuned ones share."""
 
-    def __init__(self, stated: Beliefs, scale: float | str | None) -> None:
-        """`scale` is the estimator's: a number, "evidence", or None if it has an alpha."""
+    def __init__(self, stated: Beliefs, strength: Strength) -> None:
+        scale = strength.prior_scale
         self.stated, items = stated, list(enumerate(stated.items))
         self.members = [[k] for k, belief in items if belief.learned]
         tuned = [k for k, belief in items if belief.tuned]
@@ -87,10 +72,10 @@ class Unknowns:
                 items[k] = items[k]._replace(prior=items[k].prior._with(scale=float(scale)))
         return replace(self.stated, items=items)
 
-    def mask(self, members: list[int], term: LogLikelihood) -> Array:
-        mask = np.zeros(term.shape, dtype=bool)
+    def mask(self, members: list[int], log_likelihood: LogLikelihood) -> Array:
+        mask = np.zeros(log_likelihood.shape, dtype=bool)
         for k in members:
-            mask[:, self.stated.items[k].columns + term.origin.intercept] = True
+            mask[:, self.stated.items[k].columns + log_likelihood.origin.intercept] = True
         return mask.ravel()
 
 
@@ -108,66 +93,99 @@ def _require_gaussian(belief: Belief, asking: bool) -> None:
         )
 
 
-def learn_scales(
-    term: LogLikelihood,
-    unknowns: Unknowns,
-    complete: Callable[[Beliefs, float], Beliefs],
-    noise: Noise,
-    settings: Settings,
-) -> Learned:
-    """`complete` fills in the estimator's own strength at a noise variance.
+def maximise_evidence(
+    regression: Regression, stated: Beliefs, strength: Strength
+) -> Hyperparameters:
+    """The scales that ask to be learned, and the noise unless it is given."""
+    data, log_likelihood, unknowns = (
+        regression.data,
+        regression.log_likelihood,
+        Unknowns(stated, strength),
+    )
+    given, ones = data.likelihood._dispersion, np.ones(len(unknowns.members))
+    unit = strength.applied(unknowns.filled(ones), 1.0, data.weight)
+    penalty = unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
+    if not log_likelihood.quadratic:
+        return _by_newton(regression, unknowns, penalty, Noise())
+    if len(ones) == 1 and penalty.smooth:
+        alone = not penalty.precision[~unknowns.mask(unknowns.members[0], log_likelihood)].any()
+        # A few factors of a large square matrix cost less than its eigenvectors.
+        few_rows = data.wide and log_likelihood.size.n_rows <= MAX_SPECTRUM_SIDE
+        if alone and (log_likelihood.plan.spectrum or few_rows):
+            peak, regression = ridge_peak(regression, penalty, lambda own: own.over_scale(given))
+            scale, variance, known, value = peak
+            beliefs = unknowns.filled(np.array([scale]))
+            return Hyperparameters(regression, beliefs, variance, known, log_evidence=value)
+    total = data.total_variance(regression.target)
+    noise = Noise(given or total, given is None, data.weight)
+    found = _by_newton(regression, unknowns, penalty, noise)
+    faint = found.dispersion < FAINT * total and data.moments
+    if sharper := faint and regression.by_qr(Doubt.SERIOUS):
+        return _by_newton(sharper, unknowns, penalty, noise)
+    return found
+
+
+def _by_newton(
+    regression: Regression, unknowns: Unknowns, bounded: Penalty, noise: Noise
+) -> Hyperparameters:
+    """`bounded` is the penalty with every unknown at one.
 
     A coefficient that ends on a bound is held there, and the scales are learned again.
     """
-    n_free = len(unknowns.members)
-    unit = complete(unknowns.filled(np.ones(n_free)), 1.0)
-    bounded = unit.log_prior(term.origin.intercept, term.shape[0])
-    if term.curvature(term.at(term.start() + bounded.mean)).factor_seconds == np.inf:
+    log_likelihood, settings, n_free = (
+        regression.log_likelihood,
+        regression.settings,
+        len(unknowns.members),
+    )
+    if not log_likelihood.size.factorable:
         raise ValueError(
-            f"The evidence needs a factor of the curvature, which is limited to "
-            f"{cost.MAX_MATRIX_SIDE:,} coefficients unless the rows are few; this model has "
+            f"The evidence needs a factor of the Hessian, which is limited to "
+            f"{MAX_MATRIX_SIDE:,} coefficients unless the rows are few; this model has "
             f"{len(bounded.mean):,}. {ADVICE}"
         )
-    masks = [unknowns.mask(members, term) for members in unknowns.members]
-    relative = unknowns.mask(unknowns.relative, term)
+    masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
+    relative = unknowns.mask(unknowns.relative, log_likelihood)
     fixed = (bounded.precision > 0) & ~np.any([*masks, relative], axis=0)
     endless = np.full(len(fixed), np.inf)
-    unbounded = prior = replace(bounded, lower=-endless, upper=endless)
+    unbounded = penalty = replace(bounded, lower=-endless, upper=endless)
     inactive = np.zeros_like(fixed)
     for _ in range(5):
         groups = np.array([*masks, *[fixed & ~inactive] * bool(fixed.any())], dtype=float)
-        surface = EvidenceSurface(term, prior, groups.reshape(-1, len(fixed)), noise.weight)
-        site, status, known = _search(surface, n_free, noise, settings)
+        surface = EvidenceSurface(
+            log_likelihood, penalty, groups.reshape(-1, len(fixed)), noise.weight
+        )
+        here, status, known = _search(surface, n_free, noise, settings)
         if not bounded.bounded:
             break
-        ridge = np.where(inactive, bounded.precision * np.exp(site.place[-1] * fixed), site.ridge)
-        objective = LogPosterior(term, replace(bounded, precision=ridge))
-        theta = maximise(objective, site.point.theta, Settings()).point.theta
+        ridge = np.where(inactive, bounded.precision * np.exp(here.place[-1] * fixed), here.ridge)
+        objective = LogPosterior(log_likelihood, replace(bounded, precision=ridge))
+        theta = maximise(objective, here.point.theta, Settings()).point.theta
         if np.array_equal(bounded.inactive(theta), inactive):
             break
         inactive = bounded.inactive(theta)
-        prior = _holding(unbounded, inactive, theta, surface.first_curvature.diagonal)
-    variance = exp(site.place[-1]) if noise.free else noise.variance
-    beliefs = complete(unknowns.filled(np.exp(site.place[:n_free] / 2)), variance)
-    return Learned(beliefs, variance, known, site.value, status, site.point.theta)
+        penalty = _holding(unbounded, inactive, theta, surface.first_hessian.diagonal)
+    variance = exp(here.place[-1]) if noise.free else noise.variance
+    beliefs = unknowns.filled(np.exp(here.place[:n_free] / 2))
+    start = None if log_likelihood.quadratic else log_likelihood.origin.to_raw(here.point.theta)
+    return Hyperparameters(regression, beliefs, variance, known, start, status, here.value)
 
 
-def _holding(prior: Penalty, inactive: Array, theta: Array, diagonal: Array) -> Penalty:
+def _holding(penalty: Penalty, inactive: Array, theta: Array, diagonal: Array) -> Penalty:
     firm = 1e12 * np.where(diagonal > 0, diagonal, 1)
-    mean = np.where(inactive, theta, prior.mean)
-    return replace(prior, mean=mean, precision=np.where(inactive, firm, prior.precision))
+    mean = np.where(inactive, theta, penalty.mean)
+    return replace(penalty, mean=mean, precision=np.where(inactive, firm, penalty.precision))
 
 
 def _search(
     surface: EvidenceSurface, n_free: int, noise: Noise, settings: Settings
-) -> tuple[Site, Status, bool]:
+) -> tuple[Evaluation, Status, bool]:
     """Climb over the first `n_free` variances and a free noise; also say if that can be told."""
-    term, groups, held = surface.term, surface.groups[:n_free], surface.held
+    log_likelihood, groups, held = surface.log_likelihood, surface.groups[:n_free], surface.held
     count = noise.weight - np.count_nonzero(~held)
     size = len(surface.groups) + 1
     free = np.append(np.arange(size - 1) < n_free, noise.free and count > SPENT)
     # What the data knows of each coefficient, against what its unit prior does.
-    diagonal = information(term, surface.first_curvature)
+    diagonal = centred_diagonal(log_likelihood, surface.first_hessian)
     ratios = diagonal / np.where(held, surface.unit.precision, np.inf)
     least = np.where(groups * ratios > 0, ratios, np.inf).min(axis=1)
     seen = least < np.inf
@@ -179,39 +197,44 @@ def _search(
     explained = groups @ (surface.centre.gradient * inverse_root(diagonal)) ** 2
     excess = np.maximum(explained - chance, chance / 10)
     place[:n_free][seen] = np.log(excess[seen] / (groups @ ratios)[seen])
-    if not term.quadratic:
-        high[:n_free][seen] = np.log(WIDEST * term.null_loss / least[seen])
+    if not log_likelihood.quadratic:
+        high[:n_free][seen] = np.log(WIDEST * log_likelihood.null.loss / least[seen])
     free[:n_free] &= seen
-    if seen.any() and surface.first_curvature.factor_seconds < cost.AFFORDABLE / 2:
+    if seen.any() and log_likelihood.plan.matrix_at is Doubt.SLIGHT:
         span = np.log((groups @ ratios)[seen] / least[seen]).max()
         shifts = np.arange(-6, span + 7, 2)[:, None] * np.append(free[:-1], 0)
-        if term.quadratic or span < UNEVEN + log(len(held)):
+        if log_likelihood.quadratic or span < UNEVEN + log(len(held)):
             rough = np.array([surface.rough(place + shift, count * free[-1]) for shift in shifts])
         else:  # peaks far apart are too much for one quadratic model to rank
             rough = np.array([(surface.at(np.minimum(place + s, high)).value, 0) for s in shifts])
         best = rough[:, 0].argmax()
         place += shifts[best] + rough[best, 1] * free
-    site, status = _newton(surface, np.minimum(place, high), free, low, high, settings)
-    if (site.place >= high).any() and site.point.value < -log(2):  # wide, yet not separated
-        site, status = _newton(surface, site.place, free, low, high + log(FURTHER), settings)
+    here, status = _newton(surface, np.minimum(place, high), free, low, high, settings)
+    if (here.place >= high).any() and log_likelihood.loss(here.point.value) > log(
+        2
+    ):  # yet not separated
+        further = log(FURTHER) * (
+            1 if log_likelihood.likelihood._nonpositive else 4
+        )  # in unknown units
+        here, status = _newton(surface, here.place, free, low, high + further, settings)
     known = not noise.free or (
-        bool(free[-1]) and noise.weight - site.factor.degrees_of_freedom() > SPENT
+        bool(free[-1]) and noise.weight - here.factor.degrees_of_freedom() > SPENT
     )
-    return site, status, known
+    return here, status, known
 
 
 def _newton(
     surface: EvidenceSurface, place: Array, free: Array, low: Array, high: Array, settings: Settings
-) -> tuple[Site, Status]:
-    site, exact = surface.at(place), surface.term.quadratic
+) -> tuple[Evaluation, Status]:
+    here, exact = surface.at(place), surface.log_likelihood.quadratic
     last_length, last = np.inf, None
     for count in range(MAX_STEPS):
-        if settings.report:
-            settings.report(count + 1, site.value)
+        if settings.verbose:
+            report(count + 1, here.value)
         if not free.any():
-            return site, Status.CONVERGED
-        gradient, hessian = surface.derivatives(site)
-        place, value = site.place, site.value
+            return here, Status.CONVERGED
+        gradient, hessian = surface.derivatives(here)
+        place, value = here.place, here.value
         # Towards zero the evidence levels off as -exp(place), where Newton's steps only creep.
         bends = abs(hessian.diagonal())
         fading = abs(hessian.diagonal() - gradient) < -gradient / 50
@@ -224,21 +247,21 @@ def _newton(
         moving &= ~fading
         step[moving] = _uphill(gradient[moving], hessian[np.ix_(moving, moving)])
         length, last = float(abs(step).max()), (place, gradient)
-        gain = float(gradient @ step)
-        if length < 1e-10 or (length > last_length and gain < 1e-12):  # the rest is rounding
-            return site, Status.CONVERGED
+        increase = float(gradient @ step)
+        if length < 1e-10 or (length > last_length and increase < 1e-12):  # the rest is rounding
+            return here, Status.CONVERGED
         rounding = 1e-12 * (abs(value) + surface.weight + 1)
         for halving in range(12):
-            del site  # it holds a factor
-            site = surface.at(np.clip(place + step / 2**halving, low, high))
-            if site.value >= value - rounding or length < 1e-4:
+            del here  # it holds a factor
+            here = surface.at(np.clip(place + step / 2**halving, low, high))
+            if here.value >= value - rounding or length < 1e-4:
                 break
         else:
-            return surface.at(place), Status.CONVERGED if gain < 1e-5 else Status.STALLED
+            return surface.at(place), Status.CONVERGED if increase < 1e-5 else Status.STALLED
         if exact and length < 1e-6:  # the next step would be about its square
-            return site, Status.CONVERGED
+            return here, Status.CONVERGED
         last_length = length
-    return site, Status.CONVERGED if gain < 1e-7 else Status.OUT_OF_ITERATIONS
+    return here, Status.CONVERGED if increase < 1e-7 else Status.OUT_OF_ITERATIONS
 
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:

@@ -5,16 +5,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mapreg._inference import leave_one_out
-from mapreg._inference.linear_problem import LinearProblem
-from mapreg._inference.paths import Path, Problem
+from mapreg._selection import leave_one_out
+from mapreg._selection.paths import Path, Problem
 from mapreg._solvers import Status
 from mapreg._typing import Array
 
 Split = tuple[Array, Array]
 
 
-class Judge(Protocol):
+class Scorer(Protocol):
     """A user's scoring, in which more is better."""
 
     def __call__(self, X: Any, raw: Array, intercept: bool, rows: Array) -> Array:
@@ -54,21 +53,24 @@ def standard_errors(scores: Array) -> Array:
 
 
 def score_fold(
-    problem: Problem, grid: Array, guide: Path | None, split: Split, judge: Judge | None
+    problem: Problem, grid: Array, guide: Path | None, split: Split, scorer: Scorer | None
 ) -> tuple[Array, list[Status]]:
     """The test rows' scores along the training rows' path; NaN if either set cannot serve."""
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
         fold, test = problem.fold(*split), split[1]
-        if fold is None or (problem.weights is not None and not problem.weights[test].any()):
+        if fold is None or (
+            problem.rows.weights is not None and not problem.rows.weights[test].any()
+        ):
             return np.full(len(grid), np.nan), []
         raw, _, statuses = fold.path(grid, guide)
-        if judge is None and (means := fold.held_out_losses(raw)) is not None:
+        moments = fold.held_out if scorer is None else None
+        if moments and (means := moments.mean_squared_errors(raw)) is not None:
             return -means, statuses
-        X, _, weights = problem.rows(test)
-        if judge is not None:
-            return judge(X, raw, problem.design.intercept, test), statuses
+        X, _, weights = problem.take(test)
+        if scorer is not None:
+            return scorer(X, raw, problem.rows.design.intercept, test), statuses
         runs = leave_one_out.chunks(len(grid), X.shape[0] * raw.shape[1])
-        losses = (problem.losses(problem.scores(X, raw[run]), test) for run in runs)
+        losses = (problem.deviances(problem.scores(X, raw[run]), test) for run in runs)
         return -np.concatenate([np.average(each, 1, weights) for each in losses]), statuses
 
 
@@ -76,27 +78,26 @@ def by_leaving_one_out(
     problem: Problem,
     grid: Array,
     path: Path,
-    judge: Judge | None,
+    scorer: Scorer | None,
     batches: Callable[[], list[Array]],
 ) -> Validation | None:
     """None if it would cost more than five folds, or cannot be trusted around its winner.
 
-    A judge sees all the rows at once, so its standard error comes from scoring `batches` of them.
+    A scorer sees all the rows at once, so its standard error comes from scoring `batches` of them.
     """
     if exact := leave_one_out.is_exact(problem):
-        assert isinstance(problem, LinearProblem)
         runs = leave_one_out.exactly(problem, grid)
     elif leave_one_out.is_affordable(problem, path):
         runs = leave_one_out.by_one_step(problem, path)
     else:
         return None
-    groups = [] if judge is None else [np.arange(problem.design.n_rows), *batches()]
+    groups = [] if scorer is None else [np.arange(problem.rows.design.n_rows), *batches()]
     found = []
     for score, trusted in runs:
-        if judge is None:
-            means, errors = _pooled(problem.losses(score, slice(None)), problem.weights)
+        if scorer is None:
+            means, errors = _pooled(problem.deviances(score, slice(None)), problem.rows.weights)
         else:
-            table = np.array([[judged(judge, each, rows) for each in score] for rows in groups])
+            table = np.array([[scored(scorer, each, rows) for each in score] for rows in groups])
             means, errors = table[0], standard_errors(table[1:])
         found.append([means, errors, trusted])
     means, errors, trusted = np.concatenate(found, axis=1)
@@ -106,9 +107,9 @@ def by_leaving_one_out(
     return validation if trusted[: validation.best() + margin + 1].all() else None
 
 
-def judged(judge: Judge, score: Array, rows: Array) -> float:
-    """Judge scores as they stand, by way of a model that passes its features through."""
-    return float(judge(score.T[rows], np.eye(len(score))[None], False, rows)[0])
+def scored(scorer: Scorer, score: Array, rows: Array) -> float:
+    """Score scores as they stand, by way of a model that passes its features through."""
+    return float(scorer(score.T[rows], np.eye(len(score))[None], False, rows)[0])
 
 
 def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -117,6 +118,7 @@ def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:
     count, shares = int(np.count_nonzero(shares)), shares / shares.sum()
     means = losses @ shares
     losses -= means[:, None]
-    losses /= np.where(means > 0, means, 1)[:, None]  # so that their squares stay in range
+    units = np.where(means, abs(means), 1)
+    losses /= units[:, None]  # so that their squares stay in range
     variances = np.square(losses, out=losses) @ shares**2 * (count / max(count - 1, 1))
-    return -means, means * variances**0.5
+    return -means, units * variances**0.5

@@ -1,23 +1,19 @@
-"""Every ridge fit of one data set, from one decomposition."""
+"""Every ridge fit of one data set, from one decomposition (Golub, Heath and Wahba 1979)."""
 
 from typing import Self
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from mapreg._inference.linear_data import LinearData
-from mapreg._linalg import cost
 from mapreg._linalg.factors import inverse_root, rank_tolerance, root_of
 from mapreg._linalg.root_factor import RootFactor
 from mapreg._matrix import DenseMatrix, DesignMatrix
-from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import QRLogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._planner import Doubt, spectrum_by_svd
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
-
-MAX_SIDE = 5000  # the lesser of rows and columns; its eigenvectors take about twenty seconds
-SVD_BUDGET = 2.0  # seconds of QR, up to which small eigenvalues are worth finding accurately
 
 
 class Spectrum:
@@ -34,9 +30,10 @@ class Spectrum:
         targets: Array,
         rest: Array,
         precision: Array,
+        origins: list[Origin],
     ) -> None:
         """`targets` has a row for each; `rest` is the sum of squares that is not in them."""
-        self.design, self.rest = design, rest
+        self.design, self.rest, self.origins = design, rest, origins
         self.roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
         self.spread, self.flat = inverse_root(precision), np.flatnonzero(precision == 0)
         units = np.zeros((len(self.flat), len(precision)))
@@ -55,25 +52,32 @@ class Spectrum:
         self.along, self.flat_along = targets @ self.basis, targets @ flat_basis
 
     @classmethod
-    def of(cls, terms: list[LogLikelihood], prior: Penalty) -> Self:
-        """The spectrum of quadratic terms that share a curvature, about the prior's mean.
+    def of(cls, parts: list[LogLikelihood], penalty: Penalty) -> Self:
+        """The spectrum of quadratic log-likelihoods that share a Hessian, about the prior's mean.
 
         It is in the space of the data's own rows if they are few.
         """
-        first, mean = terms[0], prior.mean
+        first, mean, origins = parts[0], penalty.mean, [part.origin for part in parts]
         if isinstance(first, RowsLogLikelihood) and first.design.n_rows < len(mean):
-            targets = np.array([term.y for term in terms]) - first.design.times(mean[None])  # type: ignore[attr-defined]
-            return cls(first.design, first.weights, targets, np.zeros(len(terms)), prior.precision)
-        points = [term.at(mean) for term in terms]
-        curvature = first.curvature(points[0])
+            targets = np.array([part.y for part in parts]) - first.design.times(mean[None])  # type: ignore[attr-defined]
+            return cls(
+                first.design,
+                first.weights,
+                targets,
+                np.zeros(len(parts)),
+                penalty.precision,
+                origins,
+            )
+        points = [part.at(mean) for part in parts]
+        hessian = first.information(points[0])
         if isinstance(first, QRLogLikelihood):
             root = first.root
-            targets = np.array([term.target for term in terms]) - root @ mean  # type: ignore[attr-defined]
-            rest = np.array([term.unexplained for term in terms])  # type: ignore[attr-defined]
+            targets = np.array([part.target for part in parts]) - root @ mean  # type: ignore[attr-defined]
+            rest = np.array([part.unexplained for part in parts])  # type: ignore[attr-defined]
         else:
-            root = root_of(curvature.matrix)  # whose rows are independent
+            root = root_of(hessian.matrix)  # whose rows are independent
             gradients = [point.gradient for point in points]
-            system = np.vstack([root, *gradients]) * inverse_root(curvature.diagonal)
+            system = np.vstack([root, *gradients]) * inverse_root(hessian.diagonal)
             triangle, rank = np.asarray(np.linalg.qr(system.T, mode="r")), len(root)
             targets = triangle[:rank, rank:].T
             if rank:
@@ -81,9 +85,11 @@ class Spectrum:
             squares = np.array([-2 * point.value for point in points])
             rest = np.maximum(squares - (targets**2).sum(axis=1), 0)
         if not len(root):
-            root, targets = np.zeros((1, len(mean))), np.zeros((len(terms), 1))
+            root, targets = np.zeros((1, len(mean))), np.zeros((len(parts), 1))
         zeros = np.zeros(len(mean))
-        return cls(DenseMatrix(root, zeros, False, zeros), None, targets, rest, prior.precision)
+        return cls(
+            DenseMatrix(root, zeros, False, zeros), None, targets, rest, penalty.precision, origins
+        )
 
     def _loadings(self, vectors: Array) -> Array:
         """Each row of `vectors` times the weighted design."""
@@ -94,12 +100,12 @@ class Spectrum:
     def _decompose(self, others: Array, weights: Array | None) -> tuple[Array, Array]:
         """By the kernel's eigenvalues if they keep their digits, by singular values if not."""
         design, size = self.design, others.shape[1]
-        seconds = cost.qr(design.n_rows, design.n_columns)
-        if size and seconds > 10 * cost.NEGLIGIBLE:
+        svd_at = spectrum_by_svd(design.size)
+        if size and svd_at > Doubt.NONE:
             parts = [design.times(block * self.spread**2) for _, block in design.blocks(weights)]
             kernel = np.concatenate(parts) * self.roots
             values, vectors = np.linalg.eigh(others.T @ kernel @ others)
-            if values[0] > 1e-8 * values[-1] or seconds > SVD_BUDGET:
+            if values[0] > 1e-8 * values[-1] or svd_at is Doubt.NEVER:
                 return values * (values > rank_tolerance(size) * kernel.diagonal().max()), vectors
         rows = next(design.blocks(weights, least=design.n_rows))[1] * self.spread
         rounding = rank_tolerance(size) * np.sqrt(np.einsum("ij,ij->j", rows, rows).max())
@@ -129,12 +135,3 @@ class Spectrum:
         flat_shares = np.tile(self.flat_along, (len(alphas), 1))
         theta = self.coefficients(shares.reshape(len(flat_shares), len(self.values)), flat_shares)
         return np.reshape(theta, (len(alphas), len(self.along), -1))
-
-
-def spectrum_side(data: LinearData) -> int:
-    """The side of the matrix that a spectrum of this data decomposes."""
-    width = data.terms[0].shape[1]
-    if data.design is not None:
-        return min(width, data.design.n_rows)
-    assert data.moments is not None
-    return min(width, len(data.moments.products) + data.moments.intercept)

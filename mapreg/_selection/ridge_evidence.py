@@ -1,4 +1,4 @@
-"""The evidence of a linear regression whose priors have one scale between them.
+"""The evidence of a linear regression whose priors have one scale between them (MacKay 1992).
 
 Along a spectrum it costs next to nothing, so the whole range is scanned for the highest peak.
 Columns in unlike units often give it several.
@@ -10,15 +10,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._inference.noise import LEAST, SPENT
-from mapreg._inference.spectrum import Spectrum
+from mapreg._inference.mode import Regression
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.quadratic import GramLogLikelihood
+from mapreg._planner import MANY_COLUMNS, Doubt
 from mapreg._priors.penalty import Penalty
+from mapreg._selection.spectrum import Spectrum
 from mapreg._typing import Array
 
+# Noise variances, as shares of the variance of y.
+LEAST = 1e-14  # a Gram matrix resolves no less
+FAINT = 1e-6  # below this it keeps too few digits
+SPENT = 1e-4  # degrees of freedom left, below which the residuals say nothing
 REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
-QUICK = 200  # columns, up to which a decomposition is worth trying though it may be thrown away
 ZOOM = np.linspace(0, 1, 129)
 
 
@@ -39,19 +43,19 @@ class Coordinates(NamedTuple):
     flat_log_determinant: float
 
 
-def _coordinates(term: LogLikelihood, prior: Penalty) -> Coordinates:
-    first = int(term.origin.intercept)
-    if type(term) is GramLogLikelihood and prior.precision[first:].all():
+def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates:
+    first = int(log_likelihood.origin.intercept)
+    if type(log_likelihood) is GramLogLikelihood and penalty.precision[first:].all():
         # The usual case needs only the eigenvectors of the Gram matrix, if it is well conditioned.
-        point, spread = term.at(prior.mean), prior.precision[first:] ** -0.5
-        matrix = term.curvature(point).matrix
-        if len(matrix) < QUICK and not matrix[:first, first:].any():
+        point, spread = log_likelihood.at(penalty.mean), penalty.precision[first:] ** -0.5
+        matrix = log_likelihood.gram.matrix
+        if len(matrix) < MANY_COLUMNS and not matrix[:first, first:].any():
             values, axes = np.linalg.eigh(matrix[first:, first:] * spread * spread[:, None])
             if values[0] > 1e-6 * values[-1]:
                 squares = (point.gradient[first:] * spread @ axes) ** 2 / values
                 rest = max(-2 * point.value - squares.sum(), 0)
                 return Coordinates(values, squares, rest, first, log(matrix[0, 0]) * first)
-    spectrum = Spectrum.of([term], prior)
+    spectrum = Spectrum.of([log_likelihood], penalty)
     seen, squares, flat = spectrum.values > 0, spectrum.along[0] ** 2, spectrum.flat_factor
     rest = float(spectrum.rest[0] + squares[~seen].sum())
     return Coordinates(
@@ -60,10 +64,12 @@ def _coordinates(term: LogLikelihood, prior: Penalty) -> Coordinates:
 
 
 class RidgeEvidence:
-    """The evidence under multiples of `prior`. y's `total` variance stands in for hidden noise."""
+    """The evidence under multiples of `penalty`; y's `total` variance stands for hidden noise."""
 
-    def __init__(self, term: LogLikelihood, prior: Penalty, weight: float, total: float) -> None:
-        found = _coordinates(term, prior)
+    def __init__(
+        self, log_likelihood: LogLikelihood, penalty: Penalty, weight: float, total: float
+    ) -> None:
+        found = _coordinates(log_likelihood, penalty)
         self.values, self.squares, self.rest, n_flat, self.flat_log_determinant = found
         self.total, self.count = total, weight - n_flat
         self.ends = (self.values.min(), self.values.max()) if len(self.values) else (1.0, 1.0)
@@ -122,6 +128,16 @@ class RidgeEvidence:
             variance = _highest(curve, low, 2 * max(most, self.total))
             known = self._unspent(variance) > SPENT
         return Peak(1.0, variance, known, float(curve(np.array([variance]))[0][0]))
+
+
+def ridge_peak(
+    regression: Regression, penalty: Penalty, find: Callable[[RidgeEvidence], Peak]
+) -> tuple[Peak, Regression]:
+    """A peak of the evidence; from a QR factor, if its noise is too faint for a Gram matrix."""
+    data, total = regression.data, regression.data.total_variance(regression.target)
+    peak = find(RidgeEvidence(regression.log_likelihood, penalty, data.weight, total))
+    sharper = peak.variance < FAINT * total and data.moments and regression.by_qr(Doubt.SERIOUS)
+    return ridge_peak(sharper, penalty, find) if sharper else (peak, regression)
 
 
 def _highest(curve: Callable[[Array], tuple[Array, Array]], low: float, high: float) -> float:

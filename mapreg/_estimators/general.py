@@ -1,0 +1,184 @@
+"""Regression by maximum a posteriori, with any likelihood."""
+
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mapreg._estimators.base import PriorArgument, changed
+from mapreg._estimators.regressor import Regressor
+from mapreg._estimators.streaming import RegressionStream
+from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._inference.fit import Fit
+from mapreg._inference.prediction import deviance_explained, means
+from mapreg._inputs.arrays import numeric_targets
+from mapreg._inputs.blocks import lazy_on_dask
+from mapreg._inputs.frames import in_memory
+from mapreg._inputs.parameters import scale_or_evidence
+from mapreg._inputs.weights import row_weights
+from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods.checks import checked_likelihood
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
+from mapreg._solvers.driver import TOL
+from mapreg._typing import Array
+
+
+class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
+    """For an estimator whose likelihood is its argument `likelihood`."""
+
+    likelihood: Any
+    _cure_for_noise = "Give its scale, as in likelihood=Normal(scale=1)."
+
+    def set_params(self, **params: Any) -> Any:
+        """Set parameters, such as `likelihood__scale`, which makes an object of a string."""
+        if any(name.startswith("likelihood__") for name in params):
+            params["likelihood"] = checked_likelihood(params.get("likelihood", self.likelihood))
+        return super().set_params(**params)
+
+    def _likelihood(self) -> Likelihood:
+        return checked_likelihood(self.likelihood)
+
+    def _fitted_likelihood(self) -> Likelihood:
+        return self.likelihood_
+
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        super()._publish(fits, stated)
+        dispersion, _, known = fits[0].dispersion
+        dispersion = dispersion if known or fits[0].dispersion_matters else np.nan
+        self.likelihood_ = deepcopy(self._likelihood())._with_dispersion(dispersion)
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the mean of y.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The likelihood's mean at the posterior mode.
+        """
+        return means(self._scores(X), self.likelihood_)
+
+    @lazy_on_dask
+    def _linear_predictor(self, X: Any) -> Array:
+        return self._scores(X)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the share of the deviance that the model explains; R² for a normal likelihood.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1. It is 0 for the best constant, which for `Normal` and `Binomial` is the
+            weighted mean of this y.
+        """
+        y, score, weights = map(in_memory, (y, self._linear_predictor(X), sample_weight))
+        targets = numeric_targets(self, y, len(score), self.likelihood_, multi_output=False)
+        return deviance_explained(
+            self.likelihood_, targets, score, row_weights(weights, len(score))
+        )
+
+
+class MAPRegression(RegressionStream, LikelihoodArgument):
+    """Regression with any likelihood, and a prior on the coefficients.
+
+    Parameters
+    ----------
+    likelihood : str or Likelihood, default="normal"
+        "normal", "binomial", an object from `mapreg.likelihoods`, or one of your own subclass of
+        `mapreg.likelihoods.Likelihood`.
+    prior : str, prior, dict or Posterior, default="gaussian"
+        As for `MAPLinearRegression`.
+    prior_scale : float or "evidence", optional
+        The scale of each prior that has none of its own, in the score's units per unit of the
+        column. By default it is 1 or, for `Normal`, the scale of the noise, so that it follows the
+        units of y.
+    fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
+        As for `MAPLinearRegression`. For a likelihood of your own, `tol` is a share of the rows'
+        total weight.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The coefficients at the mode.
+    intercept_ : float
+        The intercept at the mode.
+    likelihood_ : Likelihood
+        The likelihood as applied, with its parameters filled in.
+    converged_, n_iter_, history_, log_likelihood_, log_posterior_, prior_, prior_scale_, \
+posterior_, log_evidence_, n_features_in_, feature_names_in_
+        As for `MAPLinearRegression`.
+
+    Examples
+    --------
+    >>> from mapreg import MAPRegression
+    >>> shares, trials = [0.2, 0.5], [50, 40]
+    >>> model = MAPRegression("binomial", "flat").fit([[0], [1]], shares, sample_weight=trials)
+    >>> model.predict([[0], [2]]).round(2)
+    array([0.2, 0.8])
+    """
+
+    def __init__(
+        self,
+        likelihood: str | Likelihood = "normal",
+        prior: Any = "gaussian",
+        *,
+        prior_scale: float | Literal["evidence"] | None = None,
+        fit_intercept: bool = True,
+        positive: bool = False,
+        solver: str = "auto",
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        warm_start: bool = False,
+        forgetting: float = 1.0,
+        store_posterior: bool | Literal["auto"] = "auto",
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.likelihood = likelihood
+        self.prior = prior
+        self.prior_scale = prior_scale
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.solver = solver
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.forgetting = forgetting
+        self.store_posterior = store_posterior
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        return [Strength(None if self.prior_scale is None else scale_or_evidence(self.prior_scale))]
+
+    def _declare(self, classes: Any) -> None:
+        """The earlier rows were summarised under one likelihood, up to a normal one's scale."""
+        new = self._likelihood()
+        old: Likelihood = vars(self).get("likelihood_", new)
+        own, earlier = new.get_params(), old.get_params()
+        same = type(new) is type(old) and (
+            new._quadratic or all(np.array_equal(own[name], earlier[name]) for name in own)
+        )
+        if not same:
+            raise ValueError(changed("likelihood"))

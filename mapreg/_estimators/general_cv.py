@@ -1,0 +1,86 @@
+"""Regression with any likelihood, whose prior scale is chosen by cross-validation."""
+
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from mapreg._estimators.general import LikelihoodArgument, MAPRegression
+from mapreg._estimators.selection import PathSelection
+from mapreg._likelihoods import Likelihood
+from mapreg._solvers.driver import TOL
+
+
+class MAPRegressionCV(PathSelection, LikelihoodArgument):
+    """`MAPRegression` with `prior_scale` chosen by cross-validation along a path.
+
+    Parameters
+    ----------
+    likelihood, prior
+        As for `MAPRegression`. The priors without a scale of their own are tuned.
+    prior_scales : int or array, default=30
+        The scales to try, or the length of an automatic grid.
+    cv : int, splitter, iterable of splits or None, default=None
+        None leaves one row out at a time by one Newton step, without refitting. Where that breaks
+        down, or would cost more than five folds, five shuffled folds are used; `cv_method_` says
+        which.
+    scoring : str, callable or None, default=None
+        A scikit-learn scorer. None is minus the mean deviance or, for a likelihood that has none,
+        twice the mean log-density. Under leave-one-out a scorer is called on all the rows at once,
+        and its X holds their held-out scores.
+    rule, n_jobs, random_state, verbose
+        As for `MAPLinearRegressionCV`.
+    fit_intercept, positive, max_iter, tol, store_posterior
+        As for `MAPRegression`.
+
+    Attributes
+    ----------
+    prior_scales_ : ndarray of shape (n_scales,)
+        The grid, from the strongest prior to the weakest.
+    prior_scale_ : float
+        The winner.
+    cv_scores_, cv_std_errors_, cv_method_, coef_path_, intercept_path_, best_index_, best_score_
+        As for `MAPLinearRegressionCV`.
+
+    Notes
+    -----
+    The other attributes are those of `MAPRegression` at `prior_scale_`. `fit` warns if the best
+    score is at either end of the grid.
+    """
+
+    def __init__(
+        self,
+        likelihood: str | Likelihood = "normal",
+        prior: Any = "gaussian",
+        *,
+        prior_scales: int | ArrayLike = 30,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: Literal["best", "1se"] = "best",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        store_posterior: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.likelihood = likelihood
+        self.prior = prior
+        self.prior_scales = prior_scales
+        self.cv = cv
+        self.scoring = scoring
+        self.rule = rule
+        self.fit_intercept = fit_intercept
+        self.positive = positive
+        self.max_iter = max_iter
+        self.tol = tol
+        self.store_posterior = store_posterior
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _plain(self) -> Any:
+        model = MAPRegression(self.likelihood, self.prior)
+        model.likelihood_ = self._likelihood()
+        return model

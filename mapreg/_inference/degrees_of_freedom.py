@@ -1,0 +1,109 @@
+"""Effective degrees of freedom: the trace of the hat matrix.
+
+It is exact wherever the plan has a factor. Beyond that it is Hutchinson's (1990) estimate: how much
+of a target of seeded random signs the same fit explains. Signs are drawn until the standard error
+is `ERROR` of the residual degrees of freedom, and each fit runs until a bound on its own error is
+below that too, or below one degree of freedom.
+"""
+
+from itertools import islice
+
+import numpy as np
+
+from mapreg._linalg.conjugate_gradients import conjugate_gradients
+from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.hessian import Hessian, Preconditioner
+from mapreg._objective.rows_hessian import RowsHessian
+from mapreg._planner import MAX_PRODUCTS, Doubt, Plan
+from mapreg._typing import Array
+
+ERROR = 0.02  # of the noise's variance, and so 1% of its scale
+
+
+def effective_df(hessian: Hessian, ridge: Array, weight: float, needed: bool) -> float:
+    """For rows of this total `weight`. It is worth more time if the coefficients `needed` it."""
+    if isinstance(hessian, RowsHessian) and not hessian.formed:
+        plan = Plan.of(hessian.design.size._replace(form="rows"), quadratic=True)
+        exact = plan.hessian or (needed and plan.matrix_at is Doubt.SLIGHT)
+        if not exact and (found := _Probes(hessian, ridge, weight, plan).mean()) is not None:
+            return found
+    return hessian.factor(ridge).degrees_of_freedom()
+
+
+class _Probes:
+    """Fits to random signs. Each gives what it explained, and a bound on the variance of that."""
+
+    def __init__(self, hessian: RowsHessian, ridge: Array, weight: float, plan: Plan) -> None:
+        self.hessian, self.design, self.ridge, self.weight = hessian, hessian.design, ridge, weight
+        self.roots = np.sqrt(
+            np.ones(self.design.n_rows) if hessian.weights is None else hessian.weights
+        )
+        self.variances, self.plan = inverse_root(ridge) ** 2, plan
+        # With no factor to turn to, the best estimate so far must do.
+        self.bounded = plan.matrix_at < Doubt.NEVER
+        self.products = plan.max_products if self.bounded else MAX_PRODUCTS
+
+    def mean(self) -> float | None:
+        """None once a factor would have been as cheap."""
+        design, random, found = self.design, np.random.default_rng(0), []
+        dual = design.n_rows < design.n_columns and self.ridge[design.intercept :].all()
+        preconditioner = (
+            None if dual else self.hessian.preconditioner(self.ridge, self.plan.block_life)
+        )
+        while self.products > 0:
+            signs = np.sign(self.roots) * (2.0 * random.integers(2, size=design.n_rows) - 1)
+            found.append(
+                self._primal(signs, preconditioner) if preconditioner else self._dual(signs)
+            )
+            df, variance = np.mean(found, axis=0)
+            if self.products > 0 and variance / len(found) <= self._tolerance(df) ** 2:
+                return float(df)
+        return None if self.bounded else float(df)
+
+    def _tolerance(self, df: float) -> float:
+        return max(ERROR * (self.weight - df), 1.0)
+
+    def _primal(self, signs: Array, preconditioner: Preconditioner) -> tuple[float, float]:
+        """What is explained rises with each conjugate gradient, and two bounds cap the rest."""
+        hessian, ridge, count = self.hessian, self.ridge, float(signs @ signs)
+        # No coefficient is better known than it would be if the others were.
+        shares = hessian.diagonal * inverse_root(hessian.diagonal + ridge) ** 2
+        most = min(shares.sum() if self.design.exact_squares else len(ridge), count)
+        # A flat coefficient has no prior to bound its residual, so a faint one stands in.
+        faint = 1e8 * inverse_root(hessian.diagonal) ** 2
+        variances = np.where(ridge > 0, self.variances, faint)
+        variances[: self.design.intercept] = (
+            faint[: self.design.intercept] / 1e8
+        )  # it is orthogonal
+        gradient = self.design.transpose_times((signs * self.roots)[None])[0]
+        iterates = conjugate_gradients(
+            lambda vector: hessian.times(vector) + ridge * vector, preconditioner.apply, gradient
+        )
+        explained = 0.0
+        for _, increase, share, residual in islice(iterates, self.products):
+            explained, self.products = 2 * increase, self.products - 1
+            unexplained = min(most - explained, float(variances @ residual**2))
+            if share < ERROR and unexplained <= self._tolerance(explained) / 2:
+                break
+        self.products -= 1
+        return explained, 2 * max(min(explained, count - explained), 0)
+
+    def _dual(self, signs: Array) -> tuple[float, float]:
+        """In the space of few rows, whose kernel has no eigenvalue below one to hide an error."""
+        design, roots, count = self.design, self.roots, float(signs @ signs)
+        level = roots / np.linalg.norm(roots) * design.intercept
+
+        def times(vector: Array) -> Array:
+            theta = design.transpose_times((vector * roots)[None]) * self.variances
+            return np.asarray(vector + design.times(theta)[0] * roots)
+
+        iterates = conjugate_gradients(
+            times, lambda vector: vector, signs - level * (level @ signs)
+        )
+        left, squares = 0.0, 0.0
+        for step, increase, _, residual in islice(iterates, self.products):
+            left, squares, self.products = 2 * increase, float(step @ step), self.products - 1
+            if residual @ residual <= max(self._tolerance(count - left) / 2, 1):
+                break
+        self.products -= 1
+        return count - left, 2 * max(squares - left**2 / count, 0)

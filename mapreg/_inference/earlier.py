@@ -1,0 +1,51 @@
+"""An earlier fit's posterior as the prior: a Gaussian with a full covariance.
+
+It joins the log-likelihood, so the ascent and the next posterior see flat priors and nothing new.
+"""
+
+from dataclasses import replace
+from math import log, pi
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mapreg._linalg.hessian import DenseHessian
+from mapreg._objective.expansion import Expansion
+from mapreg._objective.log_likelihood import Origin
+from mapreg._typing import Array
+
+
+class Earlier(NamedTuple):
+    """The log-density less its peak, and that fit's dispersion with its degrees of freedom."""
+
+    density: Expansion
+    dispersion: float
+    df: float
+
+    def reordered(self, order: Array) -> Self:
+        """With the columns put in this order."""
+        origin, mean, matrix = self.density.origin, self.density.theta, self.density.matrix
+        places = origin.runs(np.arange(len(mean))).astype(int)
+        places[:, origin.intercept :] = places[:, origin.intercept :][:, order]
+        index, origin = places.ravel(), origin._replace(shift=origin.shift[order])
+        return self._replace(density=gaussian(origin, mean[index], matrix[np.ix_(index, index)]))
+
+    def of_contrasts(self) -> Self:
+        """Integrate out the shift common to all classes, on which no rows can bear."""
+        matrix, shape = self.density.matrix, self.density.origin.runs(self.density.theta).shape
+        if shape[0] == 1:
+            return self
+        pull = matrix.reshape(-1, *shape).sum(axis=1)
+        firmness = pull.reshape(*shape, -1).sum(axis=0).diagonal()
+        held = firmness > 1e-13 * matrix.diagonal().reshape(shape).sum(axis=0)
+        matrix = matrix - pull[:, held] / firmness[held] @ pull[:, held].T
+        return self._replace(density=replace(self.density, matrix=matrix).without_anchors())
+
+    def normaliser(self) -> float:
+        """The log-density at the mean, leaving out the directions in which it is flat."""
+        factor = DenseHessian(self.density.matrix).factor(np.zeros(len(self.density.theta)))
+        return (factor.log_determinant() - factor.rank * log(2 * pi)) / 2
+
+
+def gaussian(origin: Origin, mean: Array, precision: Array) -> Expansion:
+    return Expansion(origin, mean, 0.0, np.zeros(len(mean)), precision)

@@ -1,0 +1,87 @@
+"""What the pipeline hands to an estimator: a mode, and what was chosen around it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._inference.mode import Mode, Regression
+from mapreg._objective.expansion import SumPoint
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
+from mapreg._solvers import Status
+from mapreg._typing import Array
+
+
+class Hyperparameters(NamedTuple):
+    """The scales and the dispersion that a mode is found at, and what their search leaves."""
+
+    regression: Regression  # perhaps from a higher rung than it began on
+    beliefs: Beliefs  # with the learned scales filled in
+    dispersion: float
+    known: bool = True  # False if the data cannot tell the dispersion
+    start: Array | None = None
+    status: Status = Status.CONVERGED
+    log_evidence: float | None = None
+    df: float | None = None  # of the dispersion, if that is not the mode's residual count
+
+
+class Dispersion(NamedTuple):
+    value: float  # the variance of y stands in for a noise that cannot be estimated
+    df: float  # infinite if it was given
+    known: bool
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One target's fit. Each statistic is worked out when it is first asked for."""
+
+    mode: Mode
+    chosen: Hyperparameters
+    strength: Strength
+    dispersion_matters: bool  # whether the coefficients depend on it
+
+    @property
+    def status(self) -> Status:
+        own = self.mode.result.status
+        return self.chosen.status if own is Status.CONVERGED else own
+
+    @cached_property
+    def dispersion(self) -> Dispersion:
+        mode, chosen, data = self.mode, self.chosen, self.mode.regression.data
+        if data.likelihood._dispersion is not None:
+            return Dispersion(chosen.dispersion, np.inf, True)
+        needed = self.dispersion_matters and chosen.log_evidence is None
+        df = mode.residual_df(needed) if chosen.df is None else chosen.df
+        if self.dispersion_matters:
+            return Dispersion(chosen.dispersion, df, chosen.known)
+        total = data.total_variance(mode.regression.target)
+        if df <= 1e-9 * data.weight:
+            return Dispersion(total, df, False)
+        return Dispersion(max(mode.misfit / df, 1e-32 * total), df, True)
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        """With every scale filled in."""
+        weight = self.mode.regression.data.weight
+        return self.strength.applied(self.chosen.beliefs, self.dispersion.value, weight)
+
+    @property
+    def log_likelihood(self) -> float:
+        data, dispersion = self.mode.regression.data, self.dispersion.value
+        normaliser = data.weight * data.likelihood._log_normaliser(dispersion)
+        return normaliser - self.mode.misfit / (2 * dispersion)
+
+    @property
+    def history(self) -> Array:
+        """The normalised log-posterior after each iteration."""
+        (log_likelihood, penalty), point = self.mode.objective, self.mode.point
+        log_prior = penalty.value(point.theta)
+        normaliser = log_likelihood.shape[0] * self.beliefs.normaliser()
+        if (earlier := self.mode.regression.earlier) is not None:
+            assert isinstance(point, SumPoint)
+            log_prior, normaliser = point.known_value, earlier.normaliser()
+        history = np.array(self.mode.result.history)
+        history = (history - history[-1] + log_prior) / self.dispersion.value
+        return np.asarray(history + normaliser + self.log_likelihood)

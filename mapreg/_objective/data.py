@@ -1,0 +1,127 @@
+"""The data of a fit, held in whichever form the planner finds quickest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mapreg._likelihoods import Likelihood
+from mapreg._matrix import DesignMatrix, design_matrix
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.moments import Moments
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._objective.spread import Spread
+from mapreg._planner import Doubt, Form, Plan
+from mapreg._typing import Array
+
+
+class Rows(NamedTuple):
+    """Rows in memory."""
+
+    X: Any
+    y: Array  # a column for each target
+    weights: Array | None
+    design: DesignMatrix
+
+
+@dataclass(frozen=True)
+class Data:
+    """The log-likelihood of each target, and what else is at hand of the rows behind them."""
+
+    log_likelihoods: list[LogLikelihood]
+    weight: float
+    rows: Rows | None = None
+    moments: Moments | None = None
+    spread: Spread | None = None
+    qr_at: Doubt = Doubt.NEVER  # the least doubt that is worth `by_qr`
+
+    @classmethod
+    def of(
+        cls,
+        likelihood: Likelihood,
+        X: Any,
+        y: Array,
+        weights: Array | None,
+        intercept: bool,
+        *,
+        smooth: bool = True,
+        flat: bool = False,
+        form: Form | None = None,
+    ) -> Self:
+        """`smooth` and `flat` describe the prior. A solver that needs the rows names `form`."""
+        design, quadratic = design_matrix(X, weights, intercept), likelihood._quadratic
+        plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
+        y, qr_at = y.reshape(len(y), -1), Doubt.NEVER if form else plan.qr_at
+        if plan.form != "rows":
+            moments = Moments.of(design, y, weights, rooted=plan.form == "qr")
+            return cls.of_moments(likelihood, moments, Rows(X, y, weights, design), qr_at)
+        # In the space of a few rows, the ones must be orthogonal to the other columns.
+        if quadratic or design.n_columns > design.n_rows:
+            design = design.centred(weights)
+        levels = np.zeros(y.shape[1])
+        if quadratic and intercept:  # only the residual counts, so y can be centred too
+            levels = np.average(y, axis=0, weights=weights)
+        parts: list[LogLikelihood] = [
+            RowsLogLikelihood(likelihood, design, own - level if level else own, weights, level)
+            for own, level in zip(y.T, levels.tolist(), strict=True)
+        ]
+        weight = float(len(y) if weights is None else weights.sum())
+        return cls(parts, weight, Rows(X, y, weights, design), qr_at=qr_at)
+
+    @classmethod
+    def of_moments(
+        cls,
+        likelihood: Likelihood,
+        moments: Moments,
+        rows: Rows | None = None,
+        qr_at: Doubt = Doubt.NEVER,
+        spread: Spread | None = None,
+    ) -> Self:
+        parts = moments.log_likelihoods(likelihood)
+        return cls(parts, moments.weight, rows, moments, spread, qr_at)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.log_likelihoods[0].likelihood
+
+    @property
+    def wide(self) -> bool:
+        """Whether the columns are known to outnumber the rows."""
+        if self.rows is not None:
+            return len(self.rows.y) < self.rows.design.n_columns
+        return self.moments is not None and len(self.moments.products) < self.moments.n_features
+
+    @cached_property
+    def by_qr(self) -> "Data":
+        """The top of the ladder: the same rows as a QR factor."""
+        assert self.rows is not None
+        moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
+        return Data.of_moments(self.likelihood, moments, self.rows)
+
+    @cached_property
+    def column_spread(self) -> Spread | None:
+        """The columns' means and variances, unless the rows are gone and took them along."""
+        if self.rows is not None:
+            return Spread.of(self.rows.X, self.rows.weights)
+        if self.moments is not None and self.moments.intercept:
+            return self.moments.spread()
+        return self.spread
+
+    def total_variance(self, target: int) -> float:
+        """That of y, under a quadratic likelihood; 1 if y is constant."""
+        return 2 * self.log_likelihoods[target].null.loss / self.weight or 1.0
+
+    def misfit(self, target: int, theta: Array, value: float) -> float:
+        """Minus twice the log-likelihood's `value` at theta: the sum of squares, if it is one.
+
+        A Gram matrix loses the digits of a fit that is nearly perfect, so then the rows are read.
+        """
+        own = self.log_likelihoods[target]
+        if self.rows is None or own.size.form != "gram" or -2 * value > 1e-5 * own.null.loss:
+            return -2 * value
+        _, y, weights, design = self.rows
+        theta = theta.copy()
+        theta[: design.intercept] += (design.shift - own.origin.shift) @ theta[design.intercept :]
+        residual = y[:, target] - own.origin.level - design.times(theta[None])[0]
+        return float(residual @ (residual if weights is None else residual * weights))

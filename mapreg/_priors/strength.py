@@ -1,0 +1,44 @@
+"""The strength that an estimator gives to each prior that has no scale of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._priors.beliefs import Belief, Beliefs
+
+
+class Strength(NamedTuple):
+    """A scale, "evidence", or scikit-learn's alpha. With neither, the scale is the noise's."""
+
+    prior_scale: float | str | None = None
+    alpha: float | None = None
+
+    def applied(self, stated: Beliefs, dispersion: float, weight: float) -> Beliefs:
+        """The beliefs with every scale filled in, but for those that the evidence is to choose."""
+        if self.alpha is not None:
+            return stated.at_alpha(self.alpha, dispersion, weight)
+        if isinstance(self.prior_scale, str):
+            return stated
+        return stated.at_scale(dispersion**0.5 if self.prior_scale is None else self.prior_scale)
+
+    def needs_evidence(self, stated: Beliefs) -> bool:
+        return isinstance(self.prior_scale, str) or any(belief.learned for belief in stated.items)
+
+    def is_relative(self, stated: Beliefs) -> bool:
+        """Whether some prior's scale follows the dispersion."""
+        return self.prior_scale is None and any(belief.tuned for belief in stated.items)
+
+    def dispersion_matters(self, stated: Beliefs) -> bool:
+        """Whether the mode depends on the dispersion. Under `alpha` or flat priors it does not."""
+        return self.needs_evidence(stated) or not all(map(self._cancels, stated.items))
+
+    def _cancels(self, belief: Belief) -> bool:
+        """Whether this log-prior times the dispersion is the same at every dispersion."""
+        prior = belief.prior
+        if not belief.tuned:
+            return bool(np.isinf(belief.values("scale")).all())
+        if self.alpha is not None:
+            return prior.quadratic or self.alpha == 0
+        if self.prior_scale is None:
+            return prior.quadratic and not prior.kink
+        return self.prior_scale == np.inf

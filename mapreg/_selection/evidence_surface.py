@@ -1,0 +1,173 @@
+"""The log-evidence of Gaussian priors in groups, with its gradient and Hessian.
+
+It is exact for a quadratic likelihood, and Laplace's approximation for any other (MacKay 1992).
+"""
+
+from dataclasses import replace
+from math import exp, log, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._linalg.factors import Factor, inverse_root
+from mapreg._linalg.hessian import Hessian
+from mapreg._objective.log_likelihood import LogLikelihood, Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Settings, maximise
+from mapreg._typing import Array
+
+# The determinant is not stationary at the mode, so the mode must be found to many digits.
+TIGHT = Settings(tol=1e-18, max_iter=60)
+NUDGE = 1e-4  # of a central difference, whose error is then about 1e-9
+
+
+def centred_diagonal(log_likelihood: LogLikelihood, hessian: Hessian) -> Array:
+    """The Hessian's diagonal about the columns' exact means, whatever the rows' shift."""
+    if not isinstance(log_likelihood, RowsLogLikelihood) or not log_likelihood.origin.intercept:
+        return hessian.diagonal
+    weights = (
+        np.ones(log_likelihood.design.n_rows)
+        if log_likelihood.weights is None
+        else log_likelihood.weights
+    )
+    squares = log_likelihood.design.squares(weights[None] / weights.sum())[0]
+    shares = (
+        np.append(1, log_likelihood.design.variances(log_likelihood.weights))
+        * inverse_root(squares) ** 2
+    )
+    return np.asarray(hessian.diagonal * np.tile(shares, log_likelihood.shape[0]))
+
+
+class Evaluation(NamedTuple):
+    """The mode at one `place`: each group's log-variance, then the noise's."""
+
+    place: Array
+    value: float
+    point: Point
+    ridge: Array
+    hessian: Hessian
+    factor: Factor
+
+
+class EvidenceSurface:
+    """`groups` marks each group's coefficients, whose variances in `unit` are to be multiplied.
+
+    A Gaussian coefficient in no group keeps its variance relative to the noise's. `weight` is
+    the rows' total, and zero if the likelihood has no noise.
+    """
+
+    def __init__(
+        self, log_likelihood: LogLikelihood, unit: Penalty, groups: Array, weight: float
+    ) -> None:
+        self.log_likelihood, self.unit, self.groups, self.weight = (
+            log_likelihood,
+            unit,
+            groups,
+            weight,
+        )
+        self.held = unit.precision > 0
+        self.centre = log_likelihood.at(log_likelihood.start() + unit.mean)
+        self.unanchored = LogPosterior(log_likelihood, unit).unanchored
+        self.first_hessian = log_likelihood.hessian(
+            self.centre, log_likelihood.plan.for_statistics(), self.unanchored
+        )
+        self.theta: Array | None = None
+
+    def ridge(self, place: Array) -> Array:
+        return np.asarray(self.unit.precision * np.exp((place[-1] - place[:-1]) @ self.groups))
+
+    def rough(self, place: Array, count: float) -> tuple[float, float]:
+        """The log-evidence of the first quadratic model, up to a constant.
+
+        If the noise has a `count` of degrees of freedom, every variance is first moved by the
+        best common amount, which is returned too.
+        """
+        ridge, gradient, variance = self.ridge(place), self.centre.gradient, exp(place[-1])
+        factor = self.first_hessian.factor(ridge)
+        misfit = -(2 * self.centre.value + float(gradient @ factor.solve(gradient))) / variance
+        move = log(max(misfit / count, 1e-6)) if count else 0.0
+        volume = float(np.log(ridge[self.held]).sum()) - factor.log_determinant()
+        return (volume - misfit / exp(move) - count * move) / 2, move
+
+    def at(self, place: Array) -> Evaluation:
+        log_likelihood, ridge, variance = self.log_likelihood, self.ridge(place), exp(place[-1])
+        objective = LogPosterior(log_likelihood, replace(self.unit, precision=ridge))
+        if log_likelihood.quadratic:
+            step = self.first_hessian.factor(ridge).solve(self.centre.gradient)
+            self.theta = self.centre.theta + step
+        else:
+            self.theta = maximise(objective, self.theta, TIGHT).point.theta
+        point = log_likelihood.at(self.theta)
+        hessian = (
+            self.first_hessian
+            if log_likelihood.quadratic
+            else log_likelihood.information(point, self.unanchored)
+        )
+        factor = hessian.factor(ridge)
+        log_determinant, rank = self._volume(factor)
+        n_flat = rank - np.count_nonzero(self.held)
+        value = np.log(ridge[self.held]).sum() - log_determinant
+        value += (n_flat - self.weight) * log(2 * pi * variance)
+        value = value / 2 + objective.value(point) / variance
+        return Evaluation(place, float(value), point, ridge, hessian, factor)
+
+    def _volume(self, factor: Factor) -> tuple[float, int]:
+        """The log-determinant and the rank, less what was lent to a softmax's common shifts."""
+        log_determinant, (n_scores, _) = factor.log_determinant(), self.log_likelihood.shape
+        columns = np.flatnonzero([] if self.unanchored is None else self.unanchored)
+        for column in columns:
+            shift = np.zeros(self.log_likelihood.shape)
+            shift[:, column] = n_scores**-0.5
+            lent = float(shift.ravel() @ factor.solve(shift.ravel()))
+            log_determinant += log(lent) if lent > 0 else 0
+        return log_determinant, factor.rank - len(columns)
+
+    def derivatives(self, here: Evaluation) -> tuple[Array, Array]:
+        """The gradient, and the Hessian but for what it owes to a curvature that varies."""
+        place, _, point, ridge, _, factor = here
+        away, variance = point.theta - self.unit.mean, exp(place[-1])
+        pulls = self.groups * (ridge * away)
+        drifts = np.array([factor.solve(pull) for pull in pulls]).reshape(pulls.shape)
+        sizes = pulls @ away / variance
+        dfs = self.groups @ (1 - factor.shrinkage())
+        gradient = (sizes - dfs) / 2
+        second = self._overlaps(here, dfs) / 2 + pulls @ drifts.T / variance
+        second -= np.diag(sizes + dfs) / 2
+        if not self.log_likelihood.quadratic:
+            gradient -= [self._volume_slope(here, drift) / 2 for drift in drifts]
+        # So far each variance is relative to the noise's.
+        misfit = (float(ridge @ away**2) - 2 * point.value) / variance
+        count = self.weight - factor.rank + np.count_nonzero(self.held)
+        gradient = np.append(gradient, (misfit - count) / 2)
+        second = np.block([[second, -sizes[:, None] / 2], [-sizes / 2, -misfit / 2]])
+        chain = np.eye(len(place))
+        chain[:-1, -1] = -1
+        return gradient @ chain, chain.T @ second @ chain
+
+    def _overlaps(self, here: Evaluation, dfs: Array) -> Array:
+        """The sum of squares of each block of the hat matrix, in units of the priors' scales."""
+        if here.hessian.wide:  # its inverse would be far larger than the data
+            slopes = []
+            for group in self.groups:
+                nudged = here.hessian.factor(here.ridge * np.exp(-1e-5 * group))
+                slopes.append((self.groups @ (1 - nudged.shrinkage()) - dfs) / 1e-5)
+            return np.asarray(np.diag(dfs) - (np.array(slopes) + np.transpose(slopes)) / 2)
+        hat, roots = here.factor.inverse(), np.sqrt(here.ridge)
+        hat *= roots
+        hat *= roots[:, None]
+        hat.flat[:: len(hat) + 1] -= 1
+        return np.asarray(self.groups @ np.square(hat, out=hat) @ self.groups.T)
+
+    def _volume_slope(self, here: Evaluation, drift: Array) -> float:
+        """How the log-determinant changes as the mode moves by `drift`."""
+        change = self.log_likelihood.line(here.point, here.point.theta + drift).score_change
+        if not self.log_likelihood.likelihood._self_concordant:  # a stand-in may not change at all
+            change = max(change, float(abs(drift @ here.hessian.times(drift)) ** 0.5))
+        nudge, volumes = NUDGE / (change or 1.0), []
+        for sign in 1, -1:
+            point = self.log_likelihood.at(here.point.theta + sign * nudge * drift)
+            factor = self.log_likelihood.information(point, self.unanchored).factor(here.ridge)
+            volumes.append(self._volume(factor)[0])
+        return (volumes[0] - volumes[1]) / (2 * nudge)

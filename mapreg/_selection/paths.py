@@ -1,0 +1,229 @@
+"""Fits along a grid of strengths, from the strongest prior to the weakest."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mapreg._inference.mode import Regression
+from mapreg._matrix import scores
+from mapreg._objective.data import Data, Rows
+from mapreg._objective.moments import Moments
+from mapreg._planner import Doubt, gram_is_large
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.penalty import Penalty
+from mapreg._priors.strength import Strength
+from mapreg._selection.grids import useful_factors
+from mapreg._selection.pipeline import fit_regression
+from mapreg._selection.spectrum import Spectrum
+from mapreg._solvers import Settings, Status
+from mapreg._solvers.driver import report
+from mapreg._solvers.homotopy import is_piecewise_linear
+from mapreg._solvers.lasso_path import lasso_path
+from mapreg._typing import Array
+
+
+class Path(NamedTuple):
+    """Both arrays have the shape (grid, scores or targets, coefficients)."""
+
+    raw: Array
+    ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
+    statuses: list[Status]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Data and priors: all but the strength. A grid holds alphas if `by_alpha`, and else scales."""
+
+    data: Data
+    stated: Beliefs
+    settings: Settings
+    by_alpha: bool
+    held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
+
+    @property
+    def rows(self) -> Rows:
+        assert self.data.rows is not None
+        return self.data.rows
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        if not self.stated.autoscaled:
+            return self.stated
+        assert self.data.column_spread is not None
+        return self.stated.with_variance(self.data.column_spread.variance)
+
+    def strength(self, value: float) -> Strength:
+        return Strength(alpha=float(value)) if self.by_alpha else Strength(float(value))
+
+    def penalty_at_one(self, dispersion: float) -> Penalty:
+        """With a flat prior standing in for each scale that is yet to be learned."""
+        items = [
+            belief._replace(prior=belief.prior._with(scale=np.inf)) if belief.learned else belief
+            for belief in self.beliefs.items
+        ]
+        stated, first = replace(self.beliefs, items=items), self.data.log_likelihoods[0]
+        beliefs = self.strength(1).applied(stated, dispersion, self.data.weight)
+        return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
+
+    @cached_property
+    def unit(self) -> Penalty | None:
+        """The penalty at an alpha of one, if the objective is a quadratic plus alpha times it."""
+        linear = self.by_alpha and self.data.likelihood._quadratic
+        if not linear or self.strength(1).dispersion_matters(self.beliefs):
+            return None
+        return self.penalty_at_one(1.0)
+
+    @property
+    def is_ridge(self) -> bool:
+        return self.unit is not None and self.unit.smooth
+
+    @property
+    def _by_spectrum(self) -> bool:
+        return self.is_ridge and self.data.log_likelihoods[0].plan.spectrum
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        assert self.unit is not None
+        spectrum = Spectrum.of(self.data.log_likelihoods, self.unit)
+        uneven = spectrum.values.min(initial=np.inf) < 1e-9 * spectrum.values.max(initial=0)
+        if uneven and self.data.moments and self.data.qr_at is Doubt.SLIGHT:
+            return Spectrum.of(self.data.by_qr.log_likelihoods, self.unit)
+        return spectrum
+
+    def grid(self, count: int, depth: float | None = None) -> Array:
+        """From a fit which ignores X to one which all but ignores the prior."""
+        spans = []
+        for target, log_likelihood in enumerate(self.data.log_likelihoods):
+            dispersion = self.data.total_variance(target) if log_likelihood.quadratic else 1.0
+            # A precise fit needs a far weaker ridge than a noisy likelihood can tell from none.
+            reach = 1e-7 if self.by_alpha else 1e-2 * dispersion / (log_likelihood.null.loss or 1)
+            unit = self.penalty_at_one(dispersion if self.by_alpha else self._noise(dispersion))
+            spans.append(
+                useful_factors(log_likelihood, unit, self.stated, self.data.weight, depth, reach)
+            )
+        most, least = np.max(spans), np.min(spans)
+        if self._by_spectrum:  # columns that are alike leave some eigenvalues far below the rest
+            values = self.spectrum.values
+            least = min(least, values.min(where=values > 1e-14 * most, initial=np.inf) / 100)
+        if self.by_alpha:
+            return np.geomspace(most, least, count)
+        power = -1 if any(b.tuned and b.prior.kink for b in self.stated.items) else -0.5
+        return np.geomspace(float(most**power), float(least**power), count)
+
+    def _noise(self, total: float) -> float:
+        return self.data.likelihood._dispersion or total
+
+    def path(self, grid: Array, guide: Path | None = None) -> Path:
+        """`guide` is the path of similar rows, which only helps the ascents to start."""
+        if self._by_spectrum:
+            return self.ridge_path(grid)
+        targets = range(len(self.data.log_likelihoods))
+        raws, ridges, statuses = zip(*(self._path(k, grid, guide) for k in targets), strict=True)
+        return Path(np.hstack(raws), np.hstack(ridges), [s for each in statuses for s in each])
+
+    def ridge_path(self, grid: Array) -> Path:
+        assert self.unit is not None
+        thetas = self.spectrum.fits(grid) + self.unit.mean
+        origins = enumerate(self.spectrum.origins)
+        raw = np.stack([origin.to_raw(thetas[:, k]) for k, origin in origins], axis=1)
+        return Path(raw, np.broadcast_to(grid[:, None, None] * self.unit.precision, raw.shape), [])
+
+    def _path(self, target: int, grid: Array, guide: Path | None) -> Path:
+        regression = Regression(self.data, target, replace(self.settings, verbose=False))
+        log_likelihood, unit = regression.log_likelihood, self.unit
+        if unit is not None and is_piecewise_linear(unit):
+            thetas, statuses = lasso_path(log_likelihood, unit, grid, self.settings)
+            ridge = np.where(unit.inactive(thetas), np.inf, 0)
+            return Path(log_likelihood.origin.to_raw(thetas)[:, None], ridge[:, None], statuses)
+        raws: list[Array] = []
+        n_scores, ridges, statuses = log_likelihood.shape[0], [], []
+        own = slice(target * n_scores, (target + 1) * n_scores)
+        for value in grid:
+            start = _next_start(raws, None if guide is None else guide.raw[:, own], self.beliefs)
+            fit = fit_regression(regression, self.beliefs, self.strength(value), start)
+            regression, penalty, theta = (
+                fit.mode.regression,
+                fit.mode.objective.penalty,
+                fit.mode.point.theta,
+            )
+            raws.append(fit.mode.raw)
+            ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
+            statuses.append(fit.status)
+            if self.settings.verbose:
+                report(len(raws), fit.mode.result.history[-1])
+        return Path(np.array(raws), np.reshape(ridges, np.shape(raws)), statuses)
+
+    def fold(self, train: Array, test: Array) -> "Problem | None":
+        """The problem of the training rows; None if they have no weight, or lack a class."""
+        weights, likelihood = self.rows.weights, self.data.likelihood
+        if weights is not None and not weights[train].any():
+            return None
+        quiet = replace(self, settings=replace(self.settings, verbose=False))
+        if (parts := self._by_subtraction(train, test)) is not None:
+            return replace(quiet, data=Data.of_moments(likelihood, parts[0]), held_out=parts[1])
+        intercept, smooth = self.rows.design.intercept, self.stated.smooth
+        data = Data.of(likelihood, *self.take(train), intercept, smooth=smooth)
+        return replace(quiet, data=data) if data.log_likelihoods[0].null.exists else None
+
+    def _by_subtraction(self, train: Array, test: Array) -> tuple[Moments, Moments] | None:
+        """The moments of all the rows less the test rows', and theirs, if that is accurate."""
+        whole, (_, y, weights, design) = self.data.moments, self.rows
+        if whole is None or whole.rooted or not gram_is_large(design.size):
+            return None
+        once = (np.bincount(np.append(train, test), minlength=design.n_rows) == 1).all()
+        if not once or len(test) > len(train) or (self.stated.autoscaled and not design.intercept):
+            return None
+        weights = None if weights is None else weights[test]
+        if weights is not None and not 0 < weights.sum() < 0.9 * whole.weight:
+            return None
+        part = Moments.of(design.with_rows(test), y[test], weights)
+        rest = whole.without(part)
+        return None if rest is None else (rest, part)
+
+    def take(self, rows: Array) -> tuple[Any, Array, Array | None]:
+        """X, y and the weights of some of the rows."""
+        _, y, weights, _ = self.rows
+        return self._by_row[rows], y[rows], None if weights is None else weights[rows]
+
+    @cached_property
+    def _by_row(self) -> Any:
+        X = self.rows.X
+        return X if isinstance(X, np.ndarray) else X.tocsr()
+
+    def scores(self, X: Any, raw: Array) -> Array:
+        """The scores of these rows under part of a path."""
+        first = int(self.rows.design.intercept)
+        score = scores(X, raw[:, :, first:].reshape(-1, X.shape[1])).reshape(*raw.shape[:2], -1)
+        return np.asarray(score + raw[:, :, :1]) if first else score
+
+    def deviances(self, score: Array, rows: Array | slice) -> Array:
+        """Each row's at each point of a grid, from scores shaped (grid, score or target, row)."""
+        likelihood, targets = self.data.likelihood, self.rows.y[rows].T
+        by_target = score.reshape(len(score), len(targets), likelihood._n_scores, -1)
+        total = np.zeros((len(score), score.shape[2]))
+        for point, each in zip(total, by_target, strict=True):
+            for y, own in zip(targets, each, strict=True):
+                point += likelihood._held_out_loss(y, own)
+        total /= len(targets)
+        return total
+
+
+def _next_start(raws: list[Array], guide: Array | None, beliefs: Beliefs) -> Array | None:
+    """The last mode. A smooth path is extrapolated, or else its distance from the guide's is."""
+    if not beliefs.smooth:
+        return raws[-1] if raws else None
+    if guide is None:
+        return _extrapolated(raws) if raws else None
+    gaps = [raw - guide[k] for k, raw in list(enumerate(raws))[-3:]]
+    return np.asarray(guide[len(raws)] + (_extrapolated(gaps) if gaps else 0))
+
+
+def _extrapolated(series: list[Array]) -> Array:
+    """A guess at the next term: the last change again, less whatever it has been fading by."""
+    if len(series) < 3:
+        return series[-1]
+    earlier, last = series[-2] - series[-3], series[-1] - series[-2]
+    pace = np.clip((last[:, 1:] * earlier[:, 1:]).sum() / ((earlier[:, 1:] ** 2).sum() or 1), 0, 1)
+    return np.asarray(series[-1] + pace * last)

@@ -1,0 +1,52 @@
+"""Backtracking to Armijo's condition (Nocedal and Wright 2006, section 3.1)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._likelihoods.checks import refuse_nan
+from mapreg._objective.log_likelihood import Line, Point
+from mapreg._objective.log_posterior import LogPosterior
+
+ARMIJO = 1e-4  # the share of its promise that a step must deliver
+
+
+class Accepted(NamedTuple):
+    point: Point
+    value: float
+    length: float
+
+
+def line_search(
+    objective: LogPosterior, line: Line, value: float, decrement: float, may_lengthen: bool = False
+) -> Accepted | None:
+    """Halve the step until it delivers; lengthen it if it beats its promise. None if none does."""
+
+    def at(length: float) -> Accepted:
+        point = line.at(length)
+        return Accepted(point, objective.value(point), length)
+
+    found = at(1.0)
+    if objective.quadratic:
+        return found
+    rounding, scale = objective.rounding(value), objective.loss_scale(value)
+    # A step that moves a score by thousands, or promises far more than there is, needs more than
+    # halving.
+    excess = max(line.score_change, decrement / scale, 1)
+    too_long, factor, met_nan = 8.0, 1.6, False
+    while not found.value - value >= ARMIJO * found.length * decrement - rounding:
+        too_long, factor, met_nan = found.length, 4, bool(np.isnan(found.value))
+        if too_long * excess < 2e-10:
+            break
+        found = at(min(too_long / 2, 100 / excess))
+    likelihood = objective.log_likelihood.likelihood
+    if met_nan and not likelihood._nonpositive and not found.value - value > 1e-9 * scale:
+        refuse_nan(likelihood)
+    if found.length == too_long:
+        return None
+    beaten = may_lengthen and found.value - value > 1.15 * decrement + rounding
+    while (beaten or found.length < 1) and found.length * factor < too_long:
+        if not (further := at(found.length * factor)).value > found.value:
+            break
+        found = further
+    return found

@@ -1,0 +1,50 @@
+"""The exact maximum of a smooth subproblem: Newton's equations, solved by a factor."""
+
+from itertools import islice
+
+import numpy as np
+
+from mapreg._linalg.conjugate_gradients import conjugate_gradients
+from mapreg._linalg.factors import Factor, inverse_root
+from mapreg._linalg.hessian import Preconditioner
+from mapreg._planner import Doubt
+from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
+from mapreg._typing import Array
+
+UNSOLVED = 1e-24  # an optimality residual, against the numbers summed, that is more than rounding
+
+
+def by_factor(subproblem: Subproblem) -> Direction:
+    factor = subproblem.hessian.factor(subproblem.ridge)
+    step = factor.solve(subproblem.gradient)
+    if not subproblem.penalty.concave:
+        step = _with_true_curvature(subproblem, factor, step)
+    target, decrement = subproblem.centre + step, abs(float(subproblem.gradient @ step)) / 2
+    doubt = Doubt.NONE
+    if factor.truncated:
+        # A slope along a direction that the matrix calls null shows that only rounding hid it.
+        residual = subproblem.optimality_residual(target, subproblem.gradient_at(target))
+        if residual > UNSOLVED * subproblem.magnitude(target):
+            return Direction(target, decrement, np.inf, Doubt.FAILED)
+        doubt = Doubt.SLIGHT
+    if not factor.precise:
+        return Direction(target, decrement, EXACT * decrement, Doubt.SERIOUS, factor.error)
+    life = subproblem.plan.factor_life
+    preconditioner = Preconditioner(factor.solve, life) if life else None
+    return Direction(target, decrement, EXACT * decrement, doubt, factor.error, preconditioner)
+
+
+def _with_true_curvature(subproblem: Subproblem, factor: Factor, step: Array) -> Array:
+    """Lengthen a step where the prior's stand-in for a negative curvature has held it back."""
+    penalty, centre = subproblem.penalty, subproblem.centre
+    nudge = 1e-5 * np.where(subproblem.ridge > 0, inverse_root(subproblem.ridge), 1)
+    ridge = (penalty.gradient(centre - nudge) - penalty.gradient(centre + nudge)) / (2 * nudge)
+
+    def times(vector: Array) -> Array:
+        return np.asarray(subproblem.hessian.times(vector) + ridge * vector)
+
+    for iterate in islice(conjugate_gradients(times, factor.solve, subproblem.gradient), 20):
+        step = iterate.step
+        if iterate.share < EXACT:
+            break
+    return step
