@@ -3,7 +3,7 @@
 It is exact wherever the plan has a factor. Beyond that it is Hutchinson's (1990) estimate: how much
 of a target of seeded random signs the same fit explains. Signs are drawn until the standard error
 is `ERROR` of the residual degrees of freedom, and each fit runs until a bound on its own error is
-below that too, or below one degree of freedom.
+below that too.
 """
 
 from itertools import islice
@@ -20,12 +20,20 @@ from mapreg._typing import Array
 ERROR = 0.02  # of the noise's variance, and so 1% of its scale
 
 
-def effective_df(hessian: Hessian, ridge: Array, weight: float, needed: bool) -> float:
-    """For rows of this total `weight`. It is worth more time if the coefficients `needed` it."""
+def effective_df(
+    hessian: Hessian, ridge: Array, weight: float, unexplained: float, needed: bool
+) -> float:
+    """For rows of this total `weight`, whose fit left the share `unexplained` of y's variance.
+
+    It is worth more time if the coefficients `needed` it.
+    """
     if isinstance(hessian, RowsHessian) and not hessian.formed:
         plan = Plan.of(hessian.design.size._replace(form="rows"), quadratic=True)
         exact = plan.hessian or (needed and plan.matrix_at is Doubt.SLIGHT)
-        if not exact and (found := _Probes(hessian, ridge, weight, plan).mean()) is not None:
+        if (
+            not exact
+            and (found := _Probes(hessian, ridge, weight, plan).mean(unexplained)) is not None
+        ):
             return found
     return hessian.factor(ridge).degrees_of_freedom()
 
@@ -43,7 +51,7 @@ class _Probes:
         self.bounded = plan.matrix_at < Doubt.NEVER
         self.products = plan.max_products if self.bounded else MAX_PRODUCTS
 
-    def mean(self) -> float | None:
+    def mean(self, unexplained: float) -> float | None:
         """None once a factor would have been as cheap."""
         design, random, found = self.design, np.random.default_rng(0), []
         dual = design.n_rows < design.n_columns and self.ridge[design.intercept :].all()
@@ -53,7 +61,9 @@ class _Probes:
         while self.products > 0:
             signs = np.sign(self.roots) * (2.0 * random.integers(2, size=design.n_rows) - 1)
             found.append(
-                self._primal(signs, preconditioner) if preconditioner else self._dual(signs)
+                self._primal(signs, preconditioner)
+                if preconditioner
+                else self._dual(signs, unexplained)
             )
             df, variance = np.mean(found, axis=0)
             if self.products > 0 and variance / len(found) <= self._tolerance(df) ** 2:
@@ -88,14 +98,13 @@ class _Probes:
         self.products -= 1
         return explained, 2 * max(min(explained, count - explained), 0)
 
-    def _dual(self, signs: Array) -> tuple[float, float]:
+    def _dual(self, signs: Array, unexplained: float) -> tuple[float, float]:
         """In the space of few rows, whose kernel has no eigenvalue below one to hide an error."""
         design, roots, count = self.design, self.roots, float(signs @ signs)
         level = roots / np.linalg.norm(roots) * design.intercept
 
         def times(vector: Array) -> Array:
-            theta = design.transpose_times((vector * roots)[None]) * self.variances
-            return np.asarray(vector + design.times(theta)[0] * roots)
+            return np.asarray(vector + design.kernel_times(self.variances, vector * roots) * roots)
 
         iterates = conjugate_gradients(
             times, lambda vector: vector, signs - level * (level @ signs)
@@ -103,7 +112,10 @@ class _Probes:
         left, squares = 0.0, 0.0
         for step, increase, _, residual in islice(iterates, self.products):
             left, squares, self.products = 2 * increase, float(step @ step), self.products - 1
-            if residual @ residual <= max(self._tolerance(count - left) / 2, 1):
+            # Only directions that resist fitting can hide in the last of the residual. If y was
+            # fitted as closely as these signs are, none of its noise lies along any.
+            benign = ERROR * count if unexplained * count <= 2 * squares else 1
+            if residual @ residual <= max(self._tolerance(count - left) / 2, benign):
                 break
         self.products -= 1
         return count - left, 2 * max(squares - left**2 / count, 0)

@@ -116,7 +116,8 @@ class Mode:
         if not (penalty.smooth or ridge.any()):  # Zou, Hastie and Tibshirani (2007)
             return weight - len(active)
         hessian = self.information if penalty.smooth else self.information.restricted(active)
-        return weight - effective_df(hessian, ridge, weight, needed)
+        unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
+        return weight - effective_df(hessian, ridge, weight, unexplained, needed)
 
     @property
     def rank(self) -> int | None:

@@ -182,6 +182,9 @@ def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
             )
         y = column_or_1d(y, warn=True)
     require_length(y, "y", n_rows)
+    if y.dtype.kind in "iu" and 0 <= y.min() <= y.max() < 256:  # the usual labels need no sorting
+        seen = np.bincount(y.astype(np.intp, copy=False)) > 0
+        return np.flatnonzero(seen).astype(y.dtype), (seen.cumsum() - 1).astype(np.uint8)[y]
     try:
         classes = np.unique(y)
     except TypeError:

@@ -92,6 +92,10 @@ class DesignMatrix(ABC):
             score *= weights
         return self.transpose_times(score)
 
+    def kernel_times(self, variances: Array, values: Array) -> Array:
+        """The rows' covariance, under coefficients with these `variances`, times one vector."""
+        return np.asarray(self.times(self.transpose_times(values[None]) * variances)[0])
+
     def squares(self, weights: Array) -> Array:
         """The diagonal of the Gram matrix under each row of `weights`."""
         squares = self._squares(weights)

@@ -19,7 +19,7 @@ from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
-SHARED_ENTRIES = 2**20  # eight megabytes, which stay in the cache that the cores share
+SHARED_ENTRIES = 2**19  # four megabytes, which stay in the cache that the cores share
 
 
 class DenseMatrix(DesignMatrix):
@@ -81,7 +81,11 @@ class DenseMatrix(DesignMatrix):
 
     def _fill(self, rows: slice, out: Array) -> None:
         block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
-        np.subtract(block, self.shift, out=out)
+        if out.dtype == np.float32 and not len(self.off):  # casting first is quicker, and as good
+            out[...] = block
+            out -= self.shift.astype(np.float32)
+        else:
+            np.subtract(block, self.shift, out=out)
 
     def _shifted(self) -> Iterator[tuple[slice, Array]]:
         """Runs of X - shift that are used while still in the cache."""
@@ -137,7 +141,7 @@ class DenseMatrix(DesignMatrix):
         """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
         length = SHARED_ENTRIES // max(self.X.shape[1], 1)
         by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
-        if not (by_row and 16 <= length < self.n_rows / 6):
+        if not (by_row and 16 <= length < self.n_rows / 12):
             return super().gram_times(weights, theta)
         slopes = theta[:, self.intercept :]
         level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
@@ -153,6 +157,21 @@ class DenseMatrix(DesignMatrix):
         products = self._narrowed(products) - sums * self.shift
         return np.concatenate([sums[:, : self.intercept], products], axis=1)
 
+    def kernel_times(self, variances: Array, values: Array) -> Array:
+        """Use each run of columns twice while it is in the cache."""
+        length, first = SHARED_ENTRIES // self.n_rows + 1, int(self.intercept)
+        whole = self.direct and self.chosen is None and not len(self.far)
+        if not (whole and 256 <= length < self.n_columns / 12):
+            return super().kernel_times(variances, values)
+        total = values.sum()
+        score = np.full(self.n_rows, total * variances[:first].sum())
+        for start in range(0, len(self.shift), length):
+            run = slice(start, start + length)
+            block, shift = self.X[:, run], self.shift[run]
+            theta = (values @ block - total * shift) * variances[first:][run]
+            score += block @ theta - shift @ theta
+        return score
+
     def _squares(self, weights: Array) -> Array:
         parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
         return np.asarray(sum(parts))
@@ -166,7 +185,7 @@ class DenseMatrix(DesignMatrix):
         corner = np.zeros((count, count))
         length = self.run_length(width)  # weighting makes a copy of each run
         if weights is None:
-            length = max(length, SHARED_ENTRIES // width, 8 * width)
+            length = max(length, 2 * SHARED_ENTRIES // width, 8 * width)
         for rows in self.spans(length):
             block = self.X[rows]
             sides = np.ones((count, len(block)))

@@ -115,10 +115,15 @@ class Data:
     def misfit(self, target: int, theta: Array, value: float) -> float:
         """Minus twice the log-likelihood's `value` at theta: the sum of squares, if it is one.
 
-        A Gram matrix loses the digits of a fit that is nearly perfect, so then the rows are read.
+        Only a QR factor keeps the digits of a nearly perfect fit, so otherwise the rows are read.
         """
         own = self.log_likelihoods[target]
-        if self.rows is None or own.size.form != "gram" or -2 * value > 1e-5 * own.null.loss:
+        if (
+            self.rows is None
+            or not own.quadratic
+            or own.size.form == "qr"
+            or -2 * value > 1e-5 * own.null.loss
+        ):
             return -2 * value
         _, y, weights, design = self.rows
         theta = theta.copy()

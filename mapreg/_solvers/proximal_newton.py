@@ -15,7 +15,7 @@ from mapreg._typing import Array
 PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has no end
 # Changes of score since a Hessian was made, which bound its relative error.
 STALE = 0.02  # up to this it steers further steps
-FRESH = 1e-3  # up to this it gives the standard errors
+FRESH = 0.005  # up to this it gives the standard errors, which are then within half of it
 
 
 def proximal_newton(
@@ -36,6 +36,9 @@ def proximal_newton(
             subproblem.plan,
             direction.preconditioner,
         )
+        if _is_last_by_products(subproblem, direction):
+            yield _without_a_pass(subproblem, direction)
+            return
         line = log_likelihood.line(point, target)
         change = line.score_change
         found = line_search(objective, line, value, decrement, penalty.smooth and loose is None)
@@ -82,6 +85,21 @@ def newton_direction(objective: LogPosterior, point: Point, value: float, tol: f
     plan = objective.plan(point.theta)
     hessian = objective.log_likelihood.hessian(point, plan, objective.unanchored)
     return solve(Subproblem(objective, point, value, hessian, plan, tol))[0]
+
+
+def _is_last_by_products(subproblem: Subproblem, direction: Direction) -> bool:
+    """Whether conjugate gradients have solved a quadratic objective to the tolerance."""
+    objective, value = subproblem.objective, subproblem.value + direction.decrement
+    iterated = objective.quadratic and objective.penalty.smooth and not subproblem.plan.hessian
+    return iterated and direction.left <= subproblem.tol * objective.loss_scale(value)
+
+
+def _without_a_pass(subproblem: Subproblem, direction: Direction) -> Step:
+    """They know the increase, so the scores need not be worked out to find the value."""
+    (log_likelihood, penalty), theta = subproblem.objective, direction.target
+    value = subproblem.value + direction.decrement
+    point = Point(theta, value - penalty.value(theta), lambda: log_likelihood.at(theta).gradient)
+    return Step(point, value, direction.left, hessian=subproblem.hessian)
 
 
 def _still_to_go(

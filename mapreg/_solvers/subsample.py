@@ -11,7 +11,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner import Doubt, Plan, Rung
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
-from mapreg._solvers.proximal_newton import proximal_newton
+from mapreg._solvers.proximal_newton import FRESH, proximal_newton
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
@@ -26,18 +26,22 @@ def from_a_subsample(
     log_likelihood, penalty = objective
     rough, well_conditioned = _rough_fit(objective, point.theta, plan), False
     if rough and objective.value(trial := log_likelihood.at(rough[0])) > objective.value(point):
-        point, value, hessian, last = trial, objective.value(trial), rough[1], np.inf
+        point, value, hessian = trial, objective.value(trial), rough[1]
         del trial
         well_conditioned = hessian.factor(penalty.hessian(point.theta)).error < 1e-9
         direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
-        while True:
+        last, change_per_root = np.inf, np.inf
+        while plan.keeps_hessian:
             direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
-            if not 1e4 * tol * objective.loss_scale(value) < direction.decrement < last / 5:
+            decrement = direction.decrement
+            # Once the scores all but stand still, one Hessian serves Newton and the statistics.
+            if not (0 < decrement < last / 5 and change_per_root * decrement**0.5 > FRESH / 1.5):
                 break
             line = log_likelihood.line(point, direction.target)
-            if (found := line_search(objective, line, value, direction.decrement)) is None:
+            if (found := line_search(objective, line, value, decrement)) is None:
                 break
-            (point, value, _), last = found, direction.decrement
+            (point, value, _), last = found, decrement
+            change_per_root = line.score_change / decrement**0.5
             del line, found  # each holds vectors as long as X
             yield Step(point, value)
     plan = replace(plan, single_precision=plan.single_precision and well_conditioned)
