@@ -1,5 +1,5 @@
 site_name: mapreg
-site_description: Linear and logistic regression with priors, for scikit-learn
+site_description: Regression with any likelihood and any prior, for scikit-learn
 theme:
   name: readthedocs
   highlightjs: false
@@ -30,6 +30,7 @@ nav:
       - tutorial.md
       - migration.md
   - Priors and intervals:
+      - likelihoods.md
       - priors.md
       - sign-constraints.md
       - intervals.md

@@ -34,7 +34,8 @@ def test_page(page, tmp_path, monkeypatch):
 
 def test_docstrings():
     runner, parser = doctest.DocTestRunner(), doctest.DocTestParser()
-    for module in mapreg, mapreg.priors, mapreg.linear_model, mapreg.conjugate, mapreg.plot:
+    modules = mapreg.likelihoods, mapreg.priors, mapreg.linear_model, mapreg.conjugate, mapreg.plot
+    for module in mapreg, *modules:
         for name in module.__all__:
             text = getattr(module, name).__doc__
             runner.run(parser.get_doctest(text, dict(vars(module)), name, None, 0))

@@ -15,6 +15,7 @@ from sklearn.base import clone
 import mapreg
 from mapreg import linear_model
 from mapreg._saving import FORMAT_VERSION
+from mapreg.likelihoods import Normal
 from mapreg.priors import Flat, Gaussian, Laplace, StudentT
 
 SAVED = Path(__file__).parent / "data" / "saved"
@@ -41,6 +42,9 @@ def models():
         "logistic": (mapreg.MAPLogisticRegression(), X, labels),
         "logistic_stream": (mapreg.MAPLogisticRegression(), X, y > 0),
         "logistic_cv": (mapreg.MAPLogisticRegressionCV(prior_scales=8), X, y > 0),
+        "general": (mapreg.MAPRegression(Normal(), "laplace"), X, y),
+        "general_stream": (mapreg.MAPRegression("binomial"), X, y > 0),
+        "general_cv": (mapreg.MAPRegressionCV("binomial", prior_scales=8), X, y > 0),
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:

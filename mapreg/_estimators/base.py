@@ -12,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.earlier import matched
 from mapreg._inference.fit import Fit
 from mapreg._inference.mode import Regression
 from mapreg._inference.posterior import Posterior
@@ -20,6 +19,7 @@ from mapreg._inference.streams import Past, Survey
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import features, finite_features
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
+from mapreg._inputs.earlier import matched
 from mapreg._inputs.parameters import ascent_settings
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood

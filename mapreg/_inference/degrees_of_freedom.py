@@ -71,7 +71,7 @@ class _Probes:
         return None if self.bounded else float(df)
 
     def _tolerance(self, df: float) -> float:
-        return max(ERROR * (self.weight - df), 1.0)
+        return ERROR * abs(self.weight - df)
 
     def _primal(self, signs: Array, preconditioner: Preconditioner) -> tuple[float, float]:
         """What is explained rises with each conjugate gradient, and two bounds cap the rest."""
@@ -109,13 +109,15 @@ class _Probes:
         iterates = conjugate_gradients(
             times, lambda vector: vector, signs - level * (level @ signs)
         )
-        left, squares = 0.0, 0.0
-        for step, increase, _, residual in islice(iterates, self.products):
+        left, squares, last_share = 0.0, 0.0, 1.0
+        for step, increase, share, residual in islice(iterates, self.products):
+            foreseen, last_share = (2 * increase - left) * share / last_share, share
             left, squares, self.products = 2 * increase, float(step @ step), self.products - 1
-            # Only directions that resist fitting can hide in the last of the residual. If y was
-            # fitted as closely as these signs are, none of its noise lies along any.
-            benign = ERROR * count if unexplained * count <= 2 * squares else 1
-            if residual @ residual <= max(self._tolerance(count - left) / 2, benign):
+            tolerance = self._tolerance(count - left)
+            # Near interpolation the bound is far too wide, unless a few rows repeat others. Then y
+            # would be fitted less closely than these signs are, if the repeats differed in it.
+            benign = share <= ERROR and foreseen <= tolerance and unexplained * count <= 2 * squares
+            if benign or residual @ residual <= tolerance / 2:
                 break
         self.products -= 1
         return count - left, 2 * max(squares - left**2 / count, 0)

@@ -56,7 +56,7 @@ def find_mode(
     if theta is None and settings.newton:
         theta = saturated_start(objective, settings)
     result = maximise(objective, theta, settings)
-    if result.doubt and regression.earlier is None:
+    if regression.earlier is None:
         if sharper := regression.by_qr(result.doubt):
             return find_mode(sharper, beliefs, dispersion)
         if result.doubt >= Doubt.SERIOUS and theta is not None and not penalty.has_l1:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mapreg._likelihoods.checks import require_finite_rows
 from mapreg._objective.expansion import SumLogLikelihood
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
@@ -38,6 +39,8 @@ class Batch:
         """The diagonal of the Hessian."""
         score = self.design.times(theta.reshape(-1, self.design.n_columns))
         curvature = np.where(self.weights, self.likelihood._row_hessians(self.y, score)[0], 0)
+        if not self.likelihood._self_concordant:
+            require_finite_rows(self.likelihood, "curvature", curvature[0], self.y, score[0])
         own = self.design.squares(curvature * self.weights).ravel()
         return own if self.known is None else own + self.known.diagonal()
 

@@ -78,7 +78,7 @@ class Beliefs:
 
     @property
     def smooth(self) -> bool:
-        """Whether no prior has a kink or a bound."""
+        """Whether no prior has an L1 term or a bound."""
         priors = (belief.prior for belief in self.items)
         return not any(p.kink or p.lower is not None or p.upper is not None for p in priors)
 
@@ -170,6 +170,8 @@ def _checked(
     """A copy of the prior with arrays of its own, after refusing what makes no sense."""
     if isinstance(prior, str) and prior in BY_NAME:
         return BY_NAME[prior](lower=0 if positive else None)
+    if hasattr(prior, "in_support"):
+        raise ValueError(f"{subject} is a likelihood, {prior!r}. Give it to MAPRegression as that.")
     if not isinstance(prior, Prior):
         raise ValueError(
             f"{subject} must be 'gaussian', 'laplace', 'flat' (L2, L1 and no penalty), an instance "

@@ -6,11 +6,11 @@ from itertools import count
 
 import numpy as np
 
-from mapreg._likelihoods.checks import refuse_nan
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._solvers.driver import Step
+from mapreg._solvers.line_search import line_search
 from mapreg._solvers.proximal_newton import newton_direction, proximal_newton
 from mapreg._solvers.subproblem import Direction
 from mapreg._typing import Array
@@ -27,11 +27,19 @@ class Lookout:
     ) -> Direction | None:
         """The direction, if it leaves at most `slack` times the tolerance."""
         small = self.tol * self.objective.loss_scale(value)
-        if iteration < self.next_look or not abs(increase) <= small:
+        if iteration < self.next_look or not abs(increase) <= small + self.objective.rounding(
+            value
+        ):
             return None
         self.next_look = iteration + 1 + iteration // 10
         direction = newton_direction(self.objective, point, value, self.tol)
-        return direction if direction.decrement + direction.left <= slack * small else None
+        if direction.decrement + direction.left <= slack * small:
+            return direction
+        log_likelihood = self.objective.log_likelihood
+        if not log_likelihood.likelihood._nonpositive:  # which raises if NaN is what holds them up
+            line = log_likelihood.line(point, direction.target)
+            line_search(self.objective, line, value, direction.decrement)
+        return None
 
 
 def last_steps(objective: LogPosterior, point: Point, tol: float) -> Iterator[Step]:
@@ -62,10 +70,8 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
             if _smooth_value(objective, trial) >= floor + expected or length < 1e-20:
                 break
             length /= 2
-        if np.isnan(trial.value) and not log_likelihood.likelihood._nonpositive:
-            refuse_nan(log_likelihood.likelihood)
         increase, previous = objective.value(trial) - value, point.theta
-        if increase >= 0 or age == 0:
+        if increase >= 0 or (age == 0 and np.isfinite(increase)):
             point, value, age, length = trial, objective.value(trial), age + 1, 1.05 * length
             ahead = log_likelihood.at(
                 point.theta + (age - 1) / (age + 2) * (point.theta - previous)
@@ -74,7 +80,7 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
                 ahead, age = point, 0
         else:
             ahead, age = point, 0
-        if lookout.arrived(iteration, point, value, increase, slack=100):
+        if lookout.arrived(iteration, point, value, np.nan_to_num(increase), slack=100):
             yield from last_steps(objective, point, tol)
             return
         yield Step(point, value)

@@ -85,11 +85,11 @@ def _epochs(
                 theta = penalty.proximal(theta + lengths * gradient, lengths)
             trial = log_likelihood.at(theta) if np.isfinite(theta).all() else None
             increase = -np.inf if trial is None else objective.value(trial) - value
-        if trial is not None and increase > 0:
+        if trial is not None and increase > -objective.rounding(value):
             point, value, share = trial, objective.value(trial), min(1.1 * share, 1)
         else:
             share /= 2 if increase > -log_likelihood.null.loss else 10
-        if lookout.arrived(epoch, point, value, increase):
+        if lookout.arrived(epoch, point, value, np.nan_to_num(increase, neginf=np.inf)):
             yield from last_steps(objective, point, tol)
             return
         yield Step(point, value)

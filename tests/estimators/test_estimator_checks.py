@@ -6,7 +6,14 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from mapreg import MAPLinearRegression, MAPLogisticRegression, MLELinearRegression, linear_model
+from mapreg import (
+    MAPLinearRegression,
+    MAPLogisticRegression,
+    MAPRegression,
+    MAPRegressionCV,
+    MLELinearRegression,
+    linear_model,
+)
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 PRIORS = ["laplace", GaussianLaplace(), StudentT(4), Cauchy(), {0: Laplace(upper=1)}]
@@ -14,6 +21,7 @@ DEFAULTS = [
     MLELinearRegression(),
     MAPLinearRegression(),
     MAPLogisticRegression(),
+    MAPRegression(),
     linear_model.LinearRegression(),
     linear_model.Ridge(),
     linear_model.Lasso(),
@@ -49,6 +57,12 @@ def test_checks(estimator, check):
 @pytest.mark.filterwarnings("ignore:The classes are separated")  # in most of the checks' data
 @parametrize_with_checks([MAPLogisticRegression("flat")])
 def test_checks_without_a_prior(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.filterwarnings("ignore:The best score is at the edge", "ignore:The noise cannot")
+@parametrize_with_checks([MAPRegressionCV(), MAPRegression(prior="laplace")])
+def test_checks_with_a_noise_that_matters(estimator, check):
     check(estimator)
 
 

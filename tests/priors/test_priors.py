@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from families import Logistic
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, sparse, special, stats
 from sklearn.base import clone
@@ -14,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
-from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, Prior, StudentT
+from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(80, 8)) * (RNG.random((80, 8)) < 0.7) * [1, 2, 1, 0.5, 1, 1, 3, 1]
@@ -33,19 +34,6 @@ MIXED = {
 }
 MIXED_BOUNDS = [(None, 0.4), (None, None), (None, None), (-1, 1)] + [(None, None)] * 4
 MIXED_BOUNDS[6] = 0, None
-
-
-class Logistic(Prior):
-    """A user's own family."""
-
-    def log_density(self, z):
-        return stats.logistic.logpdf(z)
-
-    def gradient(self, z):
-        return -np.tanh(z / 2)
-
-    def curvature(self, z):
-        return 2 * special.expit(z) * special.expit(-z)
 
 
 def frame():

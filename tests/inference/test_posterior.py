@@ -6,11 +6,11 @@ import pickle
 import joblib
 import numpy as np
 import pytest
+from families import Logistic
 from mcmc import metropolis
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from test_priors import Logistic
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MLELinearRegression
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
