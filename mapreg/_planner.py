@@ -12,7 +12,7 @@ Each solve reports its `Doubt`, and the plan says what doubt is worth the next r
 likelihood has one rung more: its rows are summarised again, by QR, and the fit starts afresh.
 """
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from math import inf
 from typing import Literal, NamedTuple, Self, TypeAlias
@@ -159,9 +159,15 @@ class Plan:
         return replace(self, hessian=rung, single_precision=False)
 
     def __str__(self) -> str:
-        values = ((field.name, getattr(self, field.name)) for field in fields(self))
-        named = ((name, getattr(value, "name", value)) for name, value in values)
-        return ", ".join(f"{name}={str(value).lower()}" for name, value in named if value)
+        held = {"rows": "as rows", "gram": "as a Gram matrix", "qr": "as a QR factor"}
+        savings = {
+            f"a working set of {self.working_set} columns at first": self.working_set,
+            f"a start from {self.subsample} rows": self.subsample,
+            "Hessians that serve several steps": self.keeps_hessian,
+        }
+        way = "products with the Hessian" if self.hessian is Rung.PRODUCTS else "a factor"
+        parts = [f"data {held.get(self.form, 'as summaries of blocks')}", f"steps by {way}"]
+        return "; ".join(parts + [saving for saving, used in savings.items() if used])
 
 
 def _form(size: Size, direct: bool, smooth: bool, flat: bool) -> Form:

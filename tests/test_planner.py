@@ -212,7 +212,7 @@ def test_the_ladder_is_climbed_only_where_the_doubt_is_worth_it():
     assert huge.above(Rung.PRODUCTS, Doubt.FAILED) is None
 
 
-@pytest.mark.parametrize(("likelihood", "form"), [("normal", "gram"), ("own", "rows")])
+@pytest.mark.parametrize(("likelihood", "form"), [("normal", "a Gram matrix"), ("own", "rows")])
 def test_verbose_prints_the_plan(likelihood, form, capsys):
     estimator(likelihood, "gaussian").set_params(verbose=1).fit(*data(likelihood, "tall"))
-    assert capsys.readouterr().out.startswith(f"plan: form={form}, hessian=matrix")
+    assert capsys.readouterr().out.startswith(f"plan: data as {form}; steps by a factor")

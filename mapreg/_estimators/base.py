@@ -20,6 +20,7 @@ from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import features, finite_features
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.earlier import matched
+from mapreg._inputs.frames import column_labels
 from mapreg._inputs.parameters import ascent_settings
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood
@@ -33,7 +34,15 @@ from mapreg._solvers import Settings, Status
 from mapreg._typing import Array
 
 # The attributes that only some fits set, and which must not outlive theirs.
-OPTIONAL = "feature_names_in_", "posterior_", "log_evidence_", "rank_", "cv_results_", "_stream_"
+OPTIONAL = (
+    "feature_names_in_",
+    "posterior_",
+    "log_evidence_",
+    "rank_",
+    "cv_results_",
+    "_stream_",
+    "_targets_",
+)
 
 
 class LinearModel(Saved, BaseEstimator):
@@ -46,6 +55,7 @@ class LinearModel(Saved, BaseEstimator):
     intercept_: Any
     n_features_in_: int
     n_iter_: Any
+    _targets_: list[Any]  # the labels of y's columns, if it had any
     fit_intercept: bool
     positive: bool
     warm_start: bool
@@ -113,16 +123,18 @@ class LinearModel(Saved, BaseEstimator):
             The fitted model. If the fit fails, the model is left as it was.
         """
         settings = self._settings()
-        with self._draft() as draft:
+        with self._draft(y) as draft:
             if not (by_blocks(X, settings) and draft._fit_blocks(X, y, sample_weight, settings)):
                 draft._fit_rows(X, y, sample_weight, settings)
         return self
 
     @contextmanager
-    def _draft(self) -> Iterator[Self]:
+    def _draft(self, y: Any) -> Iterator[Self]:
         """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
         draft = object.__new__(type(self))
         draft.__dict__ = {name: own for name, own in vars(self).items() if name not in OPTIONAL}
+        if labels := column_labels(y):
+            draft._targets_ = labels
         with np.errstate(invalid="ignore", over="ignore"):  # the products are checked instead
             yield draft
         self.__dict__ = draft.__dict__
@@ -205,7 +217,8 @@ class LinearModel(Saved, BaseEstimator):
             "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
             Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
             "prior no optimum exists and some coefficients grow without end. "
-            + self._cure_for_separation,
+            + self._cure_for_separation
+            + " The intercept has no prior, so y must also vary." * (not is_classifier(self)),
         }.items():
             if status in statuses:
                 warn(message, ConvergenceWarning)

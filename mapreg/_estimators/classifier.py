@@ -11,9 +11,9 @@ from sklearn.metrics import accuracy_score
 from mapreg._estimators.base import LinearModel
 from mapreg._inference.streams import Survey
 from mapreg._inputs.arrays import class_labels
-from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask
-from mapreg._inputs.frames import in_memory, listing
-from mapreg._inputs.weights import class_factors, class_weighted, require_every_class
+from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
+from mapreg._inputs.frames import listing
+from mapreg._inputs.weights import class_factors, class_weighted, require_two_classes, weight_floors
 from mapreg._likelihoods import Binomial, Categorical, Likelihood
 from mapreg._typing import Array
 
@@ -35,8 +35,11 @@ class Classifier(ClassifierMixin, LinearModel):
             raise ValueError(f"y has the classes {classes}, but the model has {self.classes_}.")
         weights = class_weighted(self.class_weight, classes, labels, weights)
         if reset:
-            require_every_class(classes, np.bincount(labels, weights))
+            require_two_classes(classes)
             self.classes_ = classes
+        if weights is not None:
+            floors = weight_floors(np.bincount(labels, weights), n_rows)
+            weights = weights if floors is None else np.maximum(weights, floors[labels])
         return labels, weights
 
     def _blocks(
@@ -44,8 +47,9 @@ class Classifier(ClassifierMixin, LinearModel):
     ) -> tuple[CheckedBlocks, Survey]:
         """A stream has declared its classes; otherwise they are those that a first pass finds."""
         blocks = CheckedBlocks(self, X, y, weights, first)
-        found, mass, spread = Survey.of(blocks, _distinct)
+        found, mass, spread, centre = Survey.of(blocks, _distinct)
         if not streaming:
+            require_two_classes(found)
             self.classes_ = found
         places = {label: place for place, label in enumerate(self.classes_.tolist())}
         if unknown := [label for label in found.tolist() if label not in places]:
@@ -57,12 +61,12 @@ class Classifier(ClassifierMixin, LinearModel):
         factors = None
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, self.classes_, mass)
-        blocks = blocks.labelled(self.classes_, factors)
-        if factors is not None:
-            mass, spread = mass * factors, Survey.of(blocks, _distinct).spread
-        if not streaming:
-            require_every_class(self.classes_, mass)
-        return blocks, Survey(np.arange(len(mass)), mass, spread)
+            mass = mass * factors
+        floors = None if streaming else weight_floors(mass, blocks.n_rows)
+        blocks = blocks.labelled(self.classes_, factors, floors)
+        if factors is None and floors is None:
+            return blocks, Survey(np.arange(len(mass)), mass, spread, centre)
+        return blocks, Survey.of(blocks, self._likelihood()._tally)
 
     def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
         self.coef_ = np.ascontiguousarray(raw[:, int(self.fit_intercept) :])
@@ -153,7 +157,7 @@ class Classifier(ClassifierMixin, LinearModel):
         float
             At most 1.
         """
-        y, predicted, weights = map(in_memory, (y, self.predict(X), sample_weight))
+        predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
 

@@ -13,8 +13,7 @@ from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.prediction import deviance_explained, means
 from mapreg._inputs.arrays import numeric_targets
-from mapreg._inputs.blocks import lazy_on_dask
-from mapreg._inputs.frames import in_memory
+from mapreg._inputs.blocks import lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood
@@ -65,10 +64,6 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
         """
         return means(self._scores(X), self.likelihood_)
 
-    @lazy_on_dask
-    def _linear_predictor(self, X: Any) -> Array:
-        return self._scores(X)
-
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Compute the share of the deviance that the model explains; R² for a normal likelihood.
 
@@ -83,7 +78,7 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
             At most 1. It is 0 for the best constant, which for `Normal` and `Binomial` is the
             weighted mean of this y.
         """
-        y, score, weights = map(in_memory, (y, self._linear_predictor(X), sample_weight))
+        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
         targets = numeric_targets(self, y, len(score), self.likelihood_, multi_output=False)
         return deviance_explained(
             self.likelihood_, targets, score, row_weights(weights, len(score))

@@ -13,6 +13,7 @@ from mapreg._inference.fit import Fit
 from mapreg._inference.prediction import predictive_std
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import alphas_for, scale_or_evidence
+from mapreg._likelihoods import Normal
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
@@ -20,6 +21,9 @@ from mapreg._solvers.driver import TOL
 
 class NoisyLeastSquares(Uncertainty, LeastSquares):
     """Least squares that publishes its noise, and its strength as an alpha."""
+
+    def _fitted_likelihood(self) -> Normal:
+        return Normal()  # the posterior knows the noise
 
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
         super()._publish(fits, stated)
@@ -214,6 +218,8 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
     >>> MAPLinearRegression(alpha=2).fit([[0], [1], [2]], [0, 2, 4]).coef_
     array([1.])
     """
+
+    _cure_for_noise = "Give noise_scale, or state the prior's strength as alpha."
 
     def __init__(
         self,

@@ -11,7 +11,7 @@ from mapreg._estimators.streaming import Stream
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
-from mapreg._inputs.weights import require_every_class
+from mapreg._inputs.weights import require_two_classes
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
 
@@ -143,7 +143,7 @@ log_evidence_, n_features_in_, feature_names_in_
             return
         labels = classes if hasattr(classes, "shape") else np.array(list(classes))
         found = class_labels(self, labels, len(labels))[0]
-        require_every_class(found, np.ones(len(found)))
+        require_two_classes(found)
         if found.tolist() != self.__dict__.setdefault("classes_", found).tolist():
             raise ValueError(
                 f"classes={found.tolist()} is not the same as on the last call to partial_fit or "

@@ -9,8 +9,7 @@ from sklearn.metrics import r2_score
 
 from mapreg._estimators.base import LinearModel
 from mapreg._inputs.arrays import numeric_targets
-from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask
-from mapreg._inputs.frames import in_memory
+from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import number
 from mapreg._likelihoods import Likelihood, Normal
 from mapreg._typing import Array
@@ -78,5 +77,5 @@ class LeastSquares(MultiOutputMixin, Regressor):
         float
             At most 1.
         """
-        y, predicted, weights = map(in_memory, (y, self.predict(X), sample_weight))
+        predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
         return float(r2_score(y, predicted, sample_weight=weights))

@@ -1,7 +1,7 @@
 """What the cross-validated estimators share: folds, scorers, metadata and the choice."""
 
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,9 @@ from sklearn.utils.parallel import Parallel, delayed
 from mapreg._estimators.base import LinearModel
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.frames import is_frame
 from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._inputs.scorers import Given, PathScorer
 from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Data
 from mapreg._selection.paths import Path, Problem
@@ -29,15 +31,6 @@ from mapreg._selection.validation import (
     standard_errors,
 )
 from mapreg._typing import Array
-
-
-class Given(NamedTuple):
-    """What splitters and scorers see of a call to `fit`."""
-
-    X: Any
-    y: Array
-    split_params: dict[str, Any]
-    score_params: dict[str, Any]
 
 
 class Selection(LinearModel):
@@ -73,7 +66,8 @@ class Selection(LinearModel):
             The fitted model. If the fit fails, the model is left as it was.
         """
         settings = self._settings()
-        with self._draft() as draft:
+        with self._draft(y) as draft:
+            table, column = X, y
             X, y, weights = draft._rows(X, y, sample_weight, reset=True)
             require_two_rows(len(y), weights)
             likelihood, stated = draft._likelihood(), draft._beliefs(self._prior())
@@ -81,7 +75,10 @@ class Selection(LinearModel):
                 np.size(y) // len(y) * likelihood._n_scores * draft.n_features_in_
             )
             seen = draft.classes_[y] if is_classifier(self) else y
-            given = self._given(X, seen, row_weights(sample_weight, len(seen)), params)
+            if hasattr(column, "iloc") and np.ndim(column) == seen.ndim:
+                seen = column
+            own = row_weights(sample_weight, len(y))
+            given = self._given(table if is_frame(table) else X, seen, own, params)
             with finite_features(draft, X):
                 data = Data.of(likelihood, X, y, weights, self.fit_intercept, smooth=stated.smooth)
                 draft._select(Problem(data, stated, settings, self._by_alpha), given)
@@ -144,20 +141,8 @@ class Selection(LinearModel):
         return Given(X, y, params, weighted)
 
     def _path_scorer(self, given: Given) -> Scorer | None:
-        scorer, params = self._scorer(), dict(given.score_params)
-        if scorer is None:
-            return None
-
-        def path_scorer(X: Any, raw: Array, intercept: bool, rows: Array) -> Array:
-            model, scores = self._plain(), []
-            model.n_features_in_, first = X.shape[1], int(intercept)
-            own = {name: _of_rows(value, rows, len(given.y)) for name, value in params.items()}
-            for each in raw if given.y.ndim > 1 or is_classifier(self) else raw[:, 0]:
-                model.coef_, model.intercept_ = each[..., first:], each[..., 0] * first
-                scores.append(_score(scorer, model, X, given.y[rows], own))
-            return np.array(scores, dtype=float)
-
-        return path_scorer
+        scorer = self._scorer()
+        return None if scorer is None else PathScorer(self.scoring, scorer, self._plain, given)
 
     def _splits(self, given: Given) -> list[Split]:
         splitter = check_cv(self.cv, given.y, classifier=is_classifier(self))
@@ -306,21 +291,3 @@ def values_of(grid: Any, name: str, zero: bool) -> Array:
 def require_two_rows(n_rows: int, weights: Array | None) -> None:
     if (n_rows if weights is None else np.count_nonzero(weights)) < 2:
         raise ValueError("Cross-validation needs two rows or more with weight; got n_samples=1.")
-
-
-def _of_rows(value: Any, rows: Array, n_rows: int) -> Any:
-    """Metadata with an entry for each row is cut down to these rows."""
-    return np.asarray(value)[rows] if np.shape(value)[:1] == (n_rows,) else value
-
-
-def _score(scorer: Any, model: Any, X: Any, y: Array, params: dict[str, Any]) -> Any:
-    try:
-        return scorer(model, X, y, **params)
-    except TypeError as error:
-        if "sample_weight" not in params or "sample_weight" not in str(error):
-            raise
-    warn(
-        f"The scoring {scorer!r} takes no sample_weight, so its scores are not weighted.",
-    )
-    del params["sample_weight"]
-    return scorer(model, X, y, **params)

@@ -1,6 +1,9 @@
 """`partial_fit`, and what a model keeps in order to offer it."""
 
+from contextlib import suppress
+from threading import RLock
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from numpy.typing import ArrayLike
 
@@ -8,9 +11,16 @@ from mapreg._estimators.base import LinearModel, changed
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior import Posterior
 from mapreg._inference.streams import Past
+from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import MAX_COEFFICIENTS, require_few
+from mapreg._inputs.frames import column_labels, order_of_targets
 from mapreg._inputs.parameters import fraction
+from mapreg._inputs.weights import NoWeightError
 from mapreg._solvers import Settings
+
+CARRIED = "feature_names_in_", "_targets_"
+TOLERABLE = 0.5  # posterior standard deviations between a stream and the batch fit
+LOCKS: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()  # apart, since a lock cannot be saved
 
 
 class Stream(LinearModel):
@@ -20,13 +30,27 @@ class Stream(LinearModel):
     _stream_: dict[str, Any]  # plain data, which is replaced and never changed
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        """Calls take turns, and a later chunk without weight changes nothing."""
+        with LOCKS.setdefault(self, RLock()):
+            state = self._state()
+            with suppress(*[NoWeightError] if state else []):
+                self._update(state, X, y, sample_weight, classes)
+        return self
+
+    def _update(
+        self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
+    ) -> None:
         settings, forgetting = self._settings(), fraction(self.forgetting, "forgetting", one=True)
         if settings.solver == "sgd":  # past rows cannot be dealt out again
             settings = Settings(tol=settings.tol, verbose=settings.verbose)
-        state = self._state()
-        with self._draft() as draft:
-            if hasattr(self, "feature_names_in_"):
-                draft.feature_names_in_ = self.feature_names_in_
+        known, labels = vars(self).get("_targets_"), column_labels(y)
+        if known and labels and labels != known:
+            order_of_targets(labels, known)
+            y = y[known]
+        with self._draft(y) as draft:
+            draft.__dict__.update(
+                (name, vars(self)[name]) for name in CARRIED if name in vars(self)
+            )
             draft._declare(classes)
             blocks, survey = draft._blocks(X, y, sample_weight, first=not state, streaming=True)
             likelihood, y_ndim = draft._likelihood(), state.get("y_ndim", blocks.y_ndim)
@@ -38,10 +62,17 @@ class Stream(LinearModel):
                 .joined(likelihood, blocks, self.fit_intercept, survey, may_wait=not informed)
             )
             strengths = draft._strengths(len(data.log_likelihoods))
-            start = draft._warm_start(data)
+            start = draft._warm_start(data) if data.moments else None  # an expansion has its own
             fit = draft._fit_data(data, draft._stated_beliefs(), strengths, settings, start, y_ndim)
-            draft._keep(past.after(fit.mode).with_skew(data.log_likelihoods[0]), y_ndim)
-        return self
+            past, error = past.updated(fit.mode, blocks.n_rows)
+            if error > TOLERABLE and forgetting == 1:
+                warn(
+                    "This chunk disagrees with the earlier ones, as when rows are sorted by class "
+                    "or by time. Earlier rows are kept only near their own mode, so the fit may be "
+                    "some standard deviations from that of fit on all the rows. Shuffle their "
+                    "order, or set forgetting if the source drifts."
+                )
+            draft._keep(past, y_ndim)
 
     def _state(self) -> dict[str, Any]:
         """That of the stream so far, if it can go on; empty before the first rows."""

@@ -43,7 +43,7 @@ class Uncertainty(LinearModel):
     """A model that publishes its posterior."""
 
     store_posterior: Any
-    _cure_for_noise = "Give noise_scale, or state the prior's strength as alpha."
+    _cure_for_noise = "Give noise_scale, or use more rows."
 
     @cached_property
     def posterior_(self) -> Posterior:
@@ -92,6 +92,8 @@ class Uncertainty(LinearModel):
         if self._keeps_posterior(len(fits) * len(fits[0].mode.raw) * self.n_features_in_):
             labels = vars(self).get("feature_names_in_"), vars(self).get("classes_")
             self.posterior_ = Posterior([record_of(fit) for fit in fits], *labels)
+            if "_targets_" in vars(self):
+                self.posterior_._targets = self._targets_
 
     @staticmethod
     def _leaders(fits: list[Fit], stated: Beliefs) -> list[Any]:
@@ -153,7 +155,7 @@ class Uncertainty(LinearModel):
         level, posterior = checked_level(level), self._posterior()
         option(method, "method", ("auto", "profile"))
         likelihood = self._fitted_likelihood()
-        if odds_ratios and not isinstance(likelihood, Binomial | Categorical):
+        if odds_ratios and type(likelihood).mean not in (Binomial.mean, Categorical.mean):
             raise ValueError("odds_ratios is for classifiers and Binomial; this model has no odds.")
         if method == "profile":
             if X is None or y is None:

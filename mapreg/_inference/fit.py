@@ -71,7 +71,7 @@ class Fit:
     def log_likelihood(self) -> float:
         data, dispersion = self.mode.regression.data, self.dispersion.value
         normaliser = data.weight * data.likelihood._log_normaliser(dispersion)
-        return normaliser - self.mode.misfit / (2 * dispersion)
+        return np.float64(normaliser - self.mode.misfit / (2 * dispersion))
 
     @property
     def history(self) -> Array:

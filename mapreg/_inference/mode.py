@@ -17,6 +17,7 @@ from mapreg._planner import Doubt
 from mapreg._priors.beliefs import Beliefs
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._solvers.lasso_path import saturated_start
+from mapreg._solvers.optimality import verified
 from mapreg._typing import Array
 
 
@@ -62,7 +63,7 @@ def find_mode(
         if result.doubt >= Doubt.SERIOUS and theta is not None and not penalty.has_l1:
             # The start may hold a part that no gradient can see.
             return find_mode(regression, beliefs, dispersion)
-    return Mode(regression, objective, result)
+    return Mode(regression, objective, verified(objective, result, settings))
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class Posterior(Saved):
         The posterior covariance, with the noise held at its estimate.
     """
 
+    _targets: list[Any] | None = None  # the labels of y's columns, if it had any
+
     def __init__(self, records: list[Record], columns: Array | None, classes: Array | None) -> None:
         self._records = records  # one for each target, or one for a classifier
         self._columns = columns  # the names of X's columns, if it had any

@@ -71,22 +71,25 @@ class Profile:
         bound = float((self.penalty.upper if width > 0 else self.penalty.lower)[j])
         if self.part.fixed[j] or self.estimate[j] == bound:
             return float(self.penalty.clip(self.estimate)[j])
-        variance, axis, theta = self.part.record["variance"], self.axes[j] / width, self.theta
+        variance, axis = self.part.record["variance"], self.axes[j] / width
+        solved = {0.0: self.theta}
         spring = STIFFNESS * variance * np.outer(axis, axis)
 
         @cache
         def rest(target: float) -> tuple[float, float]:
             """With the spring this many widths out: the root of the drop, and the coefficient."""
-            nonlocal theta
             anchor = self.theta + target * axis / (axis @ axis)
-            pulled = SumLogLikelihood(
-                self.log_likelihood, gaussian(self.log_likelihood.origin, anchor, spring)
+            pull = gaussian(self.log_likelihood.origin, anchor, spring)
+            pulled = SumLogLikelihood(self.log_likelihood, pull, self.log_likelihood.null)
+            objective = LogPosterior(pulled, self.penalty)
+            ends = (
+                maximise(objective, own, Settings()).point
+                for own in self._starts(solved, target, axis)
             )
-            point = maximise(LogPosterior(pulled, self.penalty), theta, Settings()).point
+            point = max(ends, key=objective.value)
             assert isinstance(point, SumPoint)
             drop = self.peak - point.inner.value - self.penalty.value(point.theta)
-            # Far out under separation the curvature vanishes, which makes a poor start.
-            theta = self.theta if self.separated else point.theta
+            solved[target] = point.theta
             value = self.estimate[j] + self.axes[j] @ (point.theta - self.theta)
             return (2 * max(drop, 0) / variance) ** 0.5, bound if point.theta[j] == bound else value
 
@@ -99,3 +102,16 @@ class Profile:
             near, far = far, 2 * far
         target = brentq(lambda at: (rest(at)[0] if at else 0) - quantile, near, far, rtol=1e-7)
         return rest(target)[1]
+
+    def _starts(self, solved: dict[float, Array], target: float, axis: Array) -> list[Array]:
+        """The line through the two nearest points of the profile.
+
+        Under separation the curvature has vanished, so an ascent from further off would stick.
+        There the mode's own direction, in which the likelihood may rise for ever, is tried too.
+        """
+        near, *rest = sorted(solved, key=lambda known: abs(known - target))[:2]
+        slope = (solved[rest[0]] - solved[near]) / (rest[0] - near) if rest else 0
+        starts = [solved[near] + slope * (target - near)]
+        if self.separated and (along := axis @ self.theta) > 0:
+            starts.append(self.theta * (1 + target / along))
+        return starts

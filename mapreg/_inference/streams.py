@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from scipy.special import chdtri
 
 from mapreg._inference.mode import Mode
 from mapreg._likelihoods import Likelihood
@@ -31,6 +32,7 @@ class Survey(NamedTuple):
     values: Array
     mass: Array
     spread: Spread
+    centre: Array  # a typical row, which one wild entry does not move as it does the mean
 
     @classmethod
     def of(cls, blocks: Blocks, tally: Tally) -> "Survey":
@@ -39,12 +41,15 @@ class Survey(NamedTuple):
 
 
 def _survey(tally: Tally, X: Any, y: Array, weights: Array | None) -> Survey:
-    return Survey(*tally(y, weights), Spread.of(X, weights))
+    design, spread = design_matrix(X, weights, True), Spread.of(X, weights)
+    spread.require_tame(design.rough_variance())
+    return Survey(*tally(y, weights), spread, design.shift)
 
 
 def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
     merged = tally(np.append(one.values, other.values), np.append(one.mass, other.mass))
-    return Survey(*merged, one.spread.merged(other.spread))
+    heavier = one if one.spread.weight >= other.spread.weight else other
+    return Survey(*merged, one.spread.merged(other.spread), heavier.centre)
 
 
 @dataclass(frozen=True)
@@ -111,10 +116,10 @@ class Past:
                 moments, spread = _merge_moments((self.moments, self.spread), (moments, spread))
             data = Data.of_moments(likelihood, moments, spread=spread)
             return data, type(self)(moments, spread=spread)
-        values, mass, own = survey or Survey.of(blocks, likelihood._tally)
+        values, mass, own, centre = survey or Survey.of(blocks, likelihood._tally)
         spread = own if self.spread is None else self.spread.merged(own)
+        origin = Origin(intercept, centre * intercept)
         if self.expansion is not None:
-            origin = Origin(intercept, own.mean * intercept)
             rows: LogLikelihood = BlocksLogLikelihood(likelihood, blocks, origin, (values, mass))
             rows = SumLogLikelihood(rows, self.expansion.without_anchors())
             past = replace(self, spread=self.spread and spread)
@@ -125,9 +130,10 @@ class Past:
         if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
             waiting = _merge_by_value(self.waiting, blocks.reduce(_by_value, _merge_by_value))
             if len(unseen := values[mass == 0]):
-                centre = np.tile(spread.mean, (len(unseen), 1))
-                more.append((centre, unseen, np.full(len(unseen), IMAGINED)))
-        origin, tally = Origin(intercept, spread.mean * intercept), (values, mass)
+                more.append(
+                    (np.tile(spread.mean, (len(unseen), 1)), unseen, np.full(len(unseen), IMAGINED))
+                )
+        tally = values, mass
         if waiting:
             tally = values, np.where(mass > 0, mass, IMAGINED)
         rows = BlocksLogLikelihood(
@@ -156,17 +162,48 @@ class Past:
         expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
         return replace(self, expansion=expansion)
 
-    def with_skew(self, whole: LogLikelihood) -> Self:
-        """After `after`: bring the earlier rows' part up to date, and add the new rows' skew."""
+    def updated(self, mode: Mode, n_rows: int) -> tuple[Self, float]:
+        """`after` a chunk, with the earlier rows' expansion moved to the new mode by their skew.
+
+        Also return `_order_error`, or less if the skew has mended most of that.
+        """
+        past, whole = self.after(mode), mode.regression.log_likelihood
         rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
-        if (expansion := self.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
-            return self
-        skew = Skew.of(rows, expansion.theta)
-        if skew and self.skew and isinstance(whole, SumLogLikelihood):
-            correction = self.skew.correction(whole.known, expansion.theta)
-            if correction is not None:
+        if (expansion := past.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
+            return past, 0.0
+        skew, error = Skew.of(rows, expansion.theta), 0.0
+        if isinstance(whole, SumLogLikelihood):
+            mean_weight = rows.tally[1].sum() / n_rows
+            error, change = _order_error(whole.known, expansion, mean_weight)
+            if (
+                skew
+                and self.skew
+                and (correction := self.skew.correction(whole.known, expansion.theta))
+            ):
                 expansion, skew = expansion.plus(correction), skew.plus(self.skew)
-        return replace(self, expansion=expansion, skew=skew)
+                error *= min(change, 1)
+        return replace(past, expansion=expansion, skew=skew), error
+
+
+def _order_error(old: Expansion, new: Expansion, mean_weight: float) -> tuple[float, float]:
+    """Roughly how many standard deviations a chunk that is unlike the past has put the mode off.
+
+    The old quadratic misses a gradient of about half its own fall. That counts only if the fall is
+    more than chance gives to shuffled rows. Also return the typical change of the old rows' scores.
+    """
+    move, width = new.theta - old.theta, len(old.origin.shift) + old.origin.intercept
+    fall = float(move @ old.matrix @ move)
+    if not fall > chdtri(len(move), 1e-5) * max(mean_weight, 1):
+        return 0.0, 0.0
+    # The information in a shift of all the scores, for which the loss is a rough stand-in.
+    before, now = (
+        max(
+            own.matrix.diagonal()[::width].mean() if own.origin.intercept else abs(own.value) / 3,
+            1e-300,
+        )
+        for own in (old, new)
+    )
+    return fall / 2 / now**0.5, (fall / before) ** 0.5
 
 
 def _moments(

@@ -20,8 +20,9 @@ from mapreg._inputs.frames import (
 )
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_support
-from mapreg._matrix import NonFiniteError
+from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
+from mapreg._objective.spread import WildEntryError
 from mapreg._typing import Array
 
 
@@ -91,11 +92,18 @@ def finite_features(estimator: Any, X: Any) -> Iterator[None]:
             yield
     except NonFiniteError:
         raise ValueError(_fault(X, getattr(estimator, "feature_names_in_", None))) from None
+    except WildEntryError as error:
+        names, column = getattr(estimator, "feature_names_in_", None), error.args[0]
+        raise ValueError(
+            f"Input X has values in column {listing([column if names is None else names[column]])} "
+            "that are too large beside its others, as a code for missing values is. Summaries of "
+            "blocks would lose the others. Replace those values, or call fit on rows in memory."
+        ) from None
 
 
 def _fault(X: Any, names: Array | None) -> str:
     ends = [X.max(axis=0), X.min(axis=0)]  # both carry NaN through
-    ends = [end.toarray().ravel() if sparse.issparse(end) else end for end in ends]
+    ends = [_dense(end).ravel() for end in ends]
     size = abs(np.array(ends, dtype=float)).max(axis=0)
     extreme = (size > SQUARABLE) | ((size > 0) & (size < 1e10 / SQUARABLE))
     for found, fault, advice in [
@@ -128,9 +136,9 @@ def finite_reals(values: Any, subject: str) -> Array:
     """A finite float64 array of one or two dimensions."""
     values = in_memory(values)
     if hasattr(values, "to_frame"):
-        values = frame_values(values.to_frame(), subject)[:, 0]
+        values = _dense(frame_values(values.to_frame(), subject))[:, 0]
     elif is_frame(values):
-        values = frame_values(values, subject)
+        values = _dense(frame_values(values, subject))
     elif isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     if not (type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub"):
@@ -143,11 +151,19 @@ def finite_reals(values: Any, subject: str) -> Array:
     largest = max(reals.max(initial=0), -reals.min(initial=0))
     if not largest < SQUARABLE:
         row = np.nonzero(~(abs(reals) < SQUARABLE))[0][0]
-        fault = "NaN" if np.isnan(largest) else "infinity or a value too large to square"
-        raise ValueError(f"Input {subject} contains {fault}, first in row {row}.")
+        if np.isnan(largest):
+            raise ValueError(f"Input {subject} contains NaN, first in row {row}.")
+        raise ValueError(
+            f"Input {subject} contains infinity or a value too large to square, first in row "
+            f"{row}. Drop that row, or rescale {subject}."
+        )
     if 0 < largest < 1 / SQUARABLE:
         raise ValueError(f"The values of {subject} are too small to square. Rescale them.")
     return reals
+
+
+def _dense(values: Any) -> Any:
+    return values.toarray() if sparse.issparse(values) else values
 
 
 def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
@@ -170,16 +186,21 @@ def numeric_targets(
     return targets
 
 
+def require_labels(y: Any) -> None:
+    """Refuse the missing values that conversion to an array would hide."""
+    missing = np.ravel(np.asarray(y.isna()) if hasattr(y, "isna") else np.ma.getmask(y))
+    if missing.any():
+        raise ValueError(
+            f"Input y contains NaN or a missing label, first in row {missing.argmax()}."
+        )
+
+
 def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
     require_targets(estimator, y)
     y = in_memory(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
-        missing = np.asarray(y.isna()).ravel() if hasattr(y, "isna") else np.zeros(0)
-        if missing.any():
-            raise ValueError(
-                f"Input y contains NaN or a missing label, first in row {missing.argmax()}."
-            )
+        require_labels(y)
         y = column_or_1d(y, warn=True)
     require_length(y, "y", n_rows)
     if y.dtype.kind in "iu" and 0 <= y.min() <= y.max() < 256:  # the usual labels need no sorting

@@ -17,10 +17,11 @@ from mapreg._inputs.arrays import (
     finite_features,
     matrix,
     numeric_targets,
+    require_labels,
     require_length,
     require_targets,
 )
-from mapreg._inputs.frames import frame_values, is_dask, is_frame, rows_of
+from mapreg._inputs.frames import frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, Summary
@@ -74,6 +75,7 @@ class Reader:
     multi_output: bool
     classes: Array | None = None  # once these are known, each label becomes its place among them
     factors: Array | None = None  # on each class's weights
+    floors: Array | None = None  # the least weight of each class's rows
 
     def __call__(
         self, summarise: Callable[..., Summary], start: int, X: Any, y: Any, weights: Any
@@ -98,6 +100,8 @@ class Reader:
         labels = np.searchsorted(self.classes, found).clip(max=len(self.classes) - 1)[labels]
         if self.factors is not None:
             weights = self.factors[labels] * (1 if weights is None else weights)
+        if self.floors is not None and weights is not None:
+            weights = np.maximum(weights, self.floors[labels])
         return labels, weights
 
 
@@ -124,10 +128,10 @@ class CheckedBlocks(Blocks):
         cut = dask_blocks.aligned(X, y, weights) if self.lazy else _cut(head, y, weights)
         self.n_rows, self.parts = cut
 
-    def labelled(self, classes: Array, factors: Array | None) -> Self:
+    def labelled(self, classes: Array, factors: Array | None, floors: Array | None = None) -> Self:
         """The same rows, with each label's place among these classes, and weighted by class."""
         blocks = copy(self)
-        blocks.reader = replace(self.reader, classes=classes, factors=factors)
+        blocks.reader = replace(self.reader, classes=classes, factors=factors, floors=floors)
         return blocks
 
     def thinned(self) -> Self | None:
@@ -160,7 +164,7 @@ def _cut(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
     n_rows, width = X.shape
     if not (isinstance(X, np.memmap) and X.nbytes > LARGE_FILE):
         return n_rows, [(0, X, y, weights)]
-    y, weights = (np.asarray(v) if isinstance(v, list) or is_dask(v) else v for v in (y, weights))
+    y, weights = (np.asarray(v) if isinstance(v, list) else in_memory(v) for v in (y, weights))
     require_length(y, "y", n_rows)
     if not isinstance(weights, Real | None):
         require_length(weights, "sample_weight", n_rows)
@@ -169,6 +173,16 @@ def _cut(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
         (start, *(rows_of(values, start, start + length) for values in (X, y, weights)))
         for start in range(0, n_rows, length)
     ]
+
+
+def with_predictions(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[Any]:
+    """The predictions for X, with y and the weights, all in memory and row for row."""
+    if is_dask(X):
+        predicted, y, weights = dask_blocks.paired(predict, X, y, weights)
+    else:
+        predicted, y, weights = predict(X), in_memory(y), in_memory(weights)
+    require_labels(y)
+    return [predicted, y, some_weights(weights, len(predicted))]
 
 
 def lazy_on_dask(method: Method) -> Method:

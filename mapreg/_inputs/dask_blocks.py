@@ -62,7 +62,7 @@ def _blocks(values: Any) -> tuple[list[Any], list[Any]]:
     if isinstance(values, Real | None):
         return [], []
     if not is_dask(values):
-        return [values if hasattr(values, "iloc") else np.asarray(values)], [len(values)]
+        return [values if hasattr(values, "iloc") else np.asanyarray(values)], [len(values)]
     sizes = [np.nan] * values.npartitions
     if hasattr(values, "chunks"):
         values, sizes = _whole_rows(values), values.chunks[0]
@@ -99,7 +99,7 @@ def _concatenate(*pieces: Any) -> Any:
         import pandas as pd
 
         return pd.concat(pieces)
-    module: Any = np.ma if isinstance(pieces[0], np.ma.MaskedArray) else np
+    module: Any = np.ma if any(map(np.ma.isMaskedArray, pieces)) else np
     return module.concatenate(pieces)
 
 
@@ -113,6 +113,19 @@ def reduce(read: Callable[..., Any], merge: Callable[[Any, Any], Any], parts: li
         pairs = zip(level[::2], level[1::2], strict=False)
         level = [join(*pair) for pair in pairs] + level[len(level) // 2 * 2 :]
     return level[0].compute()
+
+
+def paired(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[Any]:
+    """The predictions, y and the weights in memory.
+
+    They come from one pass, because a shuffle may order its rows anew each time that it runs.
+    """
+    import dask
+
+    lazy = dask.delayed(predict, name="predict")
+    parts = dask.compute(*([lazy(block), *rest] for _, block, *rest in aligned(X, y, weights)[1]))
+    columns = zip(*parts, strict=True)
+    return [own[0] if isinstance(own[0], Real | None) else _concatenate(*own) for own in columns]
 
 
 def mapped(predict: Callable[[Any], Any], X: Any) -> Any:

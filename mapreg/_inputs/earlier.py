@@ -7,7 +7,7 @@ import numpy as np
 from mapreg._inference.earlier import Earlier
 from mapreg._inference.posterior import Posterior
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.frames import listing
+from mapreg._inputs.frames import listing, order_of_targets
 from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 
@@ -31,6 +31,8 @@ def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -
         )
     order = _order(posterior._columns, len(shift), model)
     priors = [part.as_prior().reordered(order) for part in posterior._parts]
+    if posterior._targets and (labels := getattr(model, "_targets_", None)):
+        priors = [priors[k] for k in order_of_targets(labels, posterior._targets)]
     return [prior.of_contrasts() for prior in priors] if stated.smooth else priors
 
 

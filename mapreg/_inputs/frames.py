@@ -1,6 +1,7 @@
 """Turn pandas and polars frames into arrays, or say which columns are in the way."""
 
 from collections import Counter
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ def is_frame(X: Any) -> bool:
 
 
 def is_dask(X: Any) -> bool:
-    return hasattr(type(X), "__dask_graph__")
+    """An xarray has Dask's methods wherever its values are, and is read as an array."""
+    return hasattr(type(X), "__dask_graph__") and not hasattr(type(X), "dims")
 
 
 def in_memory(values: Any) -> Any:
@@ -62,14 +64,38 @@ def frame_values(X: Any, subject: str = "X") -> Any:
     single = all(str(dtype).lower() == "float32" for dtype in dtypes)
     if not is_pandas:
         return (X if single else X.cast(float)).to_numpy()
-    if dtypes and all(getattr(dtype, "fill_value", None) == 0 for dtype in dtypes):
+    if dtypes and all(_is_sparse_about_zero(dtype) for dtype in dtypes):
         return X.astype(type(dtypes[0])(np.float32 if single else float, 0)).sparse.to_coo()
     if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in dtypes):
         return X.to_numpy(dtype=np.float32 if single else float)
     return np.array([_floats(X.iloc[:, j]) for j in range(len(dtypes))]).T
 
 
+def column_labels(y: Any) -> list[Any] | None:
+    """Those of a frame of several targets, unless they are only the default positions."""
+    labels = list(y.columns) if is_frame(y) else []
+    return labels if len(labels) > 1 and labels != list(range(len(labels))) else None
+
+
+def order_of_targets(labels: list[Any], known: list[Any]) -> list[int]:
+    """The place of each of these targets among those of an earlier fit."""
+    if len(labels) != len(known) or set(labels) != set(known) or len(set(known)) < len(known):
+        raise ValueError(
+            f"y has the targets {listing(labels)}, but the earlier rows had {listing(known)}. Give "
+            "the same targets, in any order, or an array in the earlier order."
+        )
+    return [known.index(label) for label in labels]
+
+
+def _is_sparse_about_zero(dtype: Any) -> bool:
+    fill = getattr(dtype, "fill_value", None)
+    return isinstance(fill, Real | np.bool_) and bool(fill == 0)
+
+
 def _floats(column: Any) -> Any:
+    if hasattr(column.dtype, "fill_value"):  # sparse, which cannot convert a fill of NA
+        column = column.astype(object)
+        column = column.sparse.to_dense() if hasattr(column, "sparse") else column
     return column.to_numpy(dtype=float, na_value=np.nan)
 
 

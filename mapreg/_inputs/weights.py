@@ -4,11 +4,18 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils.class_weight import compute_class_weight
 
 from mapreg._inputs.arrays import finite_reals, require_length
 from mapreg._inputs.frames import listing
 from mapreg._typing import Array
+
+# The share of all the weight that a class without any is given. It keeps that class's intercept
+# finite, and its probability about this small.
+TRACE = 1e-12
+
+
+class NoWeightError(ValueError):
+    """Every row has a weight of zero."""
 
 
 def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
@@ -19,7 +26,7 @@ def row_weights(sample_weight: Any, n_rows: int) -> Array | None:
 
 def require_weight(found: bool) -> None:
     if not found:
-        raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
+        raise NoWeightError("Every sample_weight is zero; at least one weight must be positive.")
 
 
 def some_weights(sample_weight: Any, n_rows: int) -> Array | None:
@@ -51,7 +58,7 @@ def class_weighted(
 def class_factors(class_weight: Any, classes: Array, mass: Array) -> Array:
     """The factor on each class, whose rows weigh `mass` without it."""
     if isinstance(class_weight, dict):
-        factors = compute_class_weight(class_weight, classes=classes, y=classes)
+        factors = _by_label(class_weight, classes.tolist())
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise ValueError(f"class_weight must be finite and not negative; got {class_weight}.")
     elif isinstance(class_weight, str) and class_weight == "balanced":
@@ -61,14 +68,26 @@ def class_factors(class_weight: Any, classes: Array, mass: Array) -> Array:
     return np.asarray(factors)
 
 
-def require_every_class(classes: Array, mass: Array) -> None:
-    """Refuse data in which some class's intercept would be infinite."""
+def _by_label(class_weight: dict[Any, Any], labels: list[Any]) -> Array:
+    """As in scikit-learn, a number also names the text of its digits, and 1 is the default."""
+    texts = {str(key): key for key in class_weight}
+    keys = [label if label in class_weight else texts.get(label, label) for label in labels]
+    unnamed = [label for label, key in zip(labels, keys, strict=True) if key not in class_weight]
+    if unnamed and (stray := [key for key in class_weight if key not in keys]):
+        raise ValueError(
+            f"The classes {listing(unnamed)} are not in class_weight, which names {listing(stray)}."
+        )
+    return np.array([class_weight.get(key, 1) for key in keys], dtype=float)
+
+
+def require_two_classes(classes: Array) -> None:
     if len(classes) < 2:
         raise ValueError(
             f"y has only one class, {listing(classes)}; a classifier needs two or more."
         )
-    if not mass.all():
-        raise ValueError(
-            f"Every row of class {listing(classes[mass == 0])} has a weight of zero. "
-            "Give that class some weight, or drop its rows."
-        )
+
+
+def weight_floors(mass: Array, n_rows: int) -> Array | None:
+    """The least weight of each class's rows, if some class has none, as in a bootstrap sample."""
+    require_weight(bool(mass.any()))
+    return None if mass.all() else (mass == 0) * (TRACE * mass.sum() / n_rows)

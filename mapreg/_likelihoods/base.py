@@ -17,7 +17,8 @@ STEP = 1e-5  # of a central difference, whose truncation and rounding are then b
 class RowHessians(NamedTuple):
     """Minus the Hessian of each row's log-density in its scores.
 
-    Entry (k, k) is `diagonal[k]`, and entry (k, l) is `-coupling[k] * coupling[l]`.
+    With one score that is `diagonal` alone. Under a softmax, entry (k, k) is `diagonal[k]`, and
+    entry (k, l) is `-coupling[k] * coupling[l]`.
     """
 
     diagonal: Array
@@ -38,7 +39,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
 
     @abstractmethod
     def log_density(self, y: Array, score: Array) -> Array:
-        """Return the log-density of y. It may have any sign, and leave out any constant."""
+        """Return the log-density of y. Its values may be positive, and lack any constant."""
 
     @abstractmethod
     def gradient(self, y: Array, score: Array) -> Array:
@@ -96,6 +97,11 @@ class Likelihood(Saved, BaseEstimator, ABC):
             for name, default in vars(Likelihood).items():
                 if name[0] == "_" and name[1] != "_" and name not in {*vars(cls), "_abc_impl"}:
                     setattr(cls, name, default)
+        # Nor does a built-in family's deviance or distribution function fit another density.
+        if "log_density" in vars(cls):
+            for name in {"deviance", "cdf"} - vars(cls).keys():
+                if getattr(cls, name).__module__.startswith("mapreg."):
+                    setattr(cls, name, vars(Likelihood)[name])
 
     @property
     def _dispersion(self) -> float | None:
@@ -138,7 +144,16 @@ class Likelihood(Saved, BaseEstimator, ABC):
         """Each row's deviance or, for want of one, what differs from it by a constant."""
         if type(self).deviance is Likelihood.deviance:
             return -2 * self._call("log_density", y, score[0])
-        return self._call("deviance", y, score[0])
+        deviances = self._call("deviance", y, score[0])
+        # An overflow is a score of minus infinity, but NaN anywhere else is a fault.
+        if (
+            faulty := np.isnan(deviances) & np.isfinite(self._call("log_density", y, score[0]))
+        ).any():
+            raise ValueError(
+                f"{type(self).__name__}.deviance returned nan at y={y[faulty][0]:g} and "
+                f"score={score[0][faulty][0]:g}. It must be finite wherever y is possible."
+            )
+        return np.where(np.isnan(deviances), np.inf, deviances)
 
     def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """A few values of y, with weights, that stand for these rows when X is ignored."""
@@ -165,6 +180,9 @@ class Likelihood(Saved, BaseEstimator, ABC):
             return self._call("cdf", y, scores)
 
         centre = self._call("mean", score)
+        ends = (cdf(np.full(len(score), way * 1e100), score) for way in (-1, 1))
+        if (next(ends) > 0.5).any() or (next(ends) < 0.5).any():
+            raise ValueError(f"{type(self).__name__}.cdf must rise from 0 to 1 as y grows.")
         tails = ndtr([-quantile, quantile])
         return np.array([mixture_quantile(cdf, score, std, centre, tail) for tail in tails])
 

@@ -19,7 +19,7 @@ def checked_likelihood(given: Any) -> Likelihood:
         hint = ""
         if isinstance(given, type) and issubclass(given, Likelihood):
             hint = f" That is a class: write {given.__name__}()."
-        elif hasattr(given, "kink"):
+        elif hasattr(given, "kink") or str(given) in ("gaussian", "laplace", "flat"):
             hint = " That is a prior: give it as prior."
         raise ValueError(
             f"likelihood must be one of {', '.join(map(repr, BY_NAME))}, or an instance of a "
@@ -60,6 +60,15 @@ def require_sound(likelihood: Likelihood, y: Array, score: Array) -> None:
             f"the score: at y={y[row]:g} and score={score[row]:g} it gives {slope[row]:g}, and "
             f"differences give {differenced[row]:g}."
         )
+    # Away from a maximum a few rows may curve upwards, but not every one, far off or near.
+    far = [score + way * likelihood._score_unit(y, score) for way in (-10, 0, 10)]
+    information = np.concatenate([likelihood._call("information", y, own) for own in [*far, y]])
+    if (information < 0).any() and not (information > 0).any():
+        raise ValueError(
+            f"The information of {type(likelihood).__name__} is negative for every y. Its "
+            "log_density must be greatest where the fit is best, so it is minus a loss; and its "
+            "information is minus the second derivative of that."
+        )
 
 
 def require_finite_rows(
@@ -72,7 +81,9 @@ def require_finite_rows(
         where = "" if y is None else f"y={y[row]:g} and "
         advice = "It must be finite wherever y is possible."
         if np.isfinite(values[row]):
-            advice = "Where minus the second derivative is negative, return a positive stand-in."
+            advice = (
+                "Is its sign right? If minus the second derivative is negative, use a stand-in."
+            )
         raise ValueError(
             f"{type(likelihood).__name__}.{method} returned {values[row]:g} at {where}"
             f"score={score[row]:g}. {advice}"

@@ -50,6 +50,7 @@ class Contrasts(DenseHessian):
             super().__init__(root=self._root_of_whole())
         else:
             super().__init__(_both_sides(self.basis, whole.matrix))
+        self.blur = self.blur if whole.wide else whole.blur
         self.has_root = whole.has_root or whole.wide
 
     def _root_of_whole(self) -> Array:

@@ -16,6 +16,13 @@ EPS = float(np.finfo(float).eps)
 WELL_CONDITIONED = 1e-9  # the least reciprocal condition at which Cholesky keeps seven digits
 
 
+class NonFiniteError(ValueError):
+    """X holds NaN, infinity, or numbers that cannot be squared.
+
+    The products find this out, which saves a pass over X; the caller names the column.
+    """
+
+
 class Factor(ABC):
     """Solves with Hessian + diag(ridge); where that is singular, for the least norm."""
 
@@ -48,7 +55,11 @@ class Factor(ABC):
 class Cholesky(Factor):
     """Factor of the matrix scaled to a unit diagonal; raises LinAlgError if it is singular."""
 
-    def __init__(self, matrix: Array, ridge: Array, damping: Array | float = 0.0) -> None:
+    def __init__(
+        self, matrix: Array, ridge: Array, damping: Array | float = 0.0, blur: float = 0.0
+    ) -> None:
+        """`blur` is the rounding of the stored columns, as a share of their spread."""
+        self.well_conditioned = max(WELL_CONDITIONED, (100 * blur) ** 2)
         diagonal = matrix.diagonal() + ridge
         self.ridge, self.rank = ridge, int(np.count_nonzero(diagonal > 0))
         self.scale = inverse_root(diagonal)
@@ -63,7 +74,7 @@ class Cholesky(Factor):
 
     @property
     def precise(self) -> bool:  # type: ignore[override]
-        return self.reciprocal_condition >= WELL_CONDITIONED
+        return self.reciprocal_condition >= self.well_conditioned
 
     @property
     def error(self) -> float:

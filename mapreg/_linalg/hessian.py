@@ -28,6 +28,7 @@ class Hessian(ABC):
 
     has_root = False  # whether a factor may go back to the rows where the matrix has lost digits
     wide = False  # whether the root has so few rows that it is cheaper to factor than the matrix
+    blur: Array = np.zeros(1)  # the rounding of each stored column, as a share of its spread
     _factored: tuple[Array, Factor] | None = None
 
     @property
@@ -85,7 +86,7 @@ class Hessian(ABC):
         if self.wide:
             return RootFactor(self.root(), ridge)
         with suppress(np.linalg.LinAlgError):
-            factor = Cholesky(self.matrix, ridge)
+            factor = Cholesky(self.matrix, ridge, blur=self.blur.max())
             if factor.precise or (not self.has_root and factor.reciprocal_condition >= USABLE):
                 return factor
         if self.has_root:
@@ -96,7 +97,10 @@ class Hessian(ABC):
 class DenseHessian(Hessian):
     """A Hessian given as a matrix, as a root of one, or as both."""
 
-    def __init__(self, matrix: Array | None = None, root: Array | None = None) -> None:
+    def __init__(
+        self, matrix: Array | None = None, root: Array | None = None, blur: Array = Hessian.blur
+    ) -> None:
+        self.blur = blur
         self._matrix, self._root, self.has_root = matrix, root, root is not None
         self.wide = root is not None and 2 * len(root) < root.shape[1]
 

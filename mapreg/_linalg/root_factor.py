@@ -3,12 +3,13 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve, qr
+from scipy.linalg import cho_solve, lapack, qr
 
 from mapreg._linalg.factors import (
     WELL_CONDITIONED,
     Cholesky,
     Factor,
+    inverse_root,
     invert_upper,
     rank_tolerance,
     triangle,
@@ -161,6 +162,39 @@ class _Spectrum:
 
     def log_determinant(self) -> float:
         return float(np.log1p(self.squares).sum())
+
+
+def resolved_directions(unit: Array, blur: Array) -> Array:
+    """A basis for the span of unit columns, less the directions that their `blur` accounts for.
+
+    Left in, such a direction would fit the residual with a huge coefficient.
+    """
+    basis, singular, axes = np.linalg.svd(unit, full_matrices=False)
+    rounding = rank_tolerance(min(unit.shape)) * singular.max(initial=0)
+    return np.asarray(basis[:, singular > rounding + np.sqrt(axes**2 @ blur**2)])
+
+
+def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """A full basis of left vectors, the singular values above rounding, and their right vectors.
+
+    Where the columns' sizes differ hugely, only a pivoted QR and Jacobi rotations keep the small
+    singular values (Drmac and Veselic 2008).
+    """
+    norms = np.sqrt(np.einsum("ij,ij->j", matrix, matrix))
+    tolerance = rank_tolerance(len(matrix))
+    if norms.max() <= 1e6 * norms.min(where=norms > 0, initial=np.inf):
+        left, singular, right = np.linalg.svd(matrix, len(matrix) > matrix.shape[1])
+        kept = singular > tolerance * norms.max()
+        return left, singular[kept], right[: len(singular)][kept]
+    # The rank is judged on unit columns, or a large one's rounding would outrank a small one.
+    span, sizes, _ = np.linalg.svd(matrix * inverse_root(norms**2))
+    rank = np.count_nonzero(sizes > tolerance * sizes[0])
+    turn, upper, order = qr(span[:, :rank].T @ matrix, mode="economic", pivoting=True)
+    singular, inner_right, inner_left, work, *_ = lapack.dgejsv(upper.T, joba=2, jobr=0, jobp=0)
+    right = np.empty((rank, len(norms)))
+    right[:, order] = inner_right.T
+    span[:, :rank] = span[:, :rank] @ turn @ inner_left
+    return span, singular * (work[0] / work[1]), right
 
 
 def _flat_part(columns: Array) -> tuple[Array, Array, float]:

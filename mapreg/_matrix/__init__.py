@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from mapreg._matrix.base import DesignMatrix, NonFiniteError, require_finite
+from mapreg._matrix.base import DesignMatrix, require_finite
 from mapreg._matrix.dense import DenseMatrix
 from mapreg._matrix.sparse import SparseMatrix
 from mapreg._typing import Array
 
-__all__ = ["DenseMatrix", "DesignMatrix", "NonFiniteError", "design_matrix", "scores"]
+__all__ = ["DenseMatrix", "DesignMatrix", "design_matrix", "scores"]
 
 
 def design_matrix(X: Any, weights: Array | None, intercept: bool) -> DesignMatrix:

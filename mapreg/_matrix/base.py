@@ -7,20 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._linalg.factors import triangle
+from mapreg._linalg.factors import EPS, NonFiniteError, triangle
 from mapreg._planner import Size
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
+WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
 SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
-
-
-class NonFiniteError(ValueError):
-    """X holds NaN, infinity, or numbers that cannot be squared.
-
-    The products find this out, which saves a pass over X; the caller names the column.
-    """
 
 
 class DesignMatrix(ABC):
@@ -204,6 +198,12 @@ def triangle_of(blocks: Iterable[Array]) -> Array:
     for block in blocks:
         stack = [triangle(np.concatenate([*stack, block]))]
     return stack[0]
+
+
+def rounding_of(values: Array, dtype: Any = float) -> Array:
+    """How far numbers of this size and type may be from each other, and still be the same one."""
+    own = np.finfo(dtype).eps if np.dtype(dtype).kind == "f" else 0
+    return np.asarray(abs(values) * max(16 * EPS, 2 * own))
 
 
 def require_finite(values: Array | float) -> None:

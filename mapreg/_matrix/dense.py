@@ -9,8 +9,10 @@ import numpy as np
 from mapreg._matrix.base import (
     FAR,
     SPARE_ENTRIES,
+    WILD,
     DesignMatrix,
     require_squarable,
+    rounding_of,
     spread_places,
     spread_rows,
 )
@@ -26,9 +28,17 @@ class DenseMatrix(DesignMatrix):
     """An array, handed straight to BLAS where that is accurate and by shifted blocks if not."""
 
     def __init__(
-        self, X: Array, shift: Array, intercept: bool, spread: Array, chosen: Array | None = None
+        self,
+        X: Array,
+        shift: Array,
+        intercept: bool,
+        spread: Array,
+        chosen: Array | None = None,
+        constant: Array | None = None,
     ) -> None:
+        """The `constant` columns differ from their shift only by rounding, and count as zero."""
         super().__init__(X, shift, intercept)
+        self.constant = constant
         self.spread, self.chosen = spread, chosen
         self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
@@ -55,8 +65,11 @@ class DenseMatrix(DesignMatrix):
             totals = np.cumsum(weights)
             rows = np.searchsorted(totals, spread_places(count) * totals[-1], side="right")
         sample = X[rows].astype(float, copy=False)
-        require_squarable(abs(sample).max(axis=0))
-        shift = np.zeros(n_columns)
+        sizes = abs(sample)
+        largest, shift = sizes.max(axis=0), np.zeros(n_columns)
+        require_squarable(largest)
+        if (uneven := ((sizes > 0) & (sizes * WILD**1.5 < largest)).any(axis=0)).any():
+            sample[:, uneven] = _without_wild_entries(sample[:, uneven])
         if intercept:
             # Going by way of the first row makes a constant column exactly zero.
             shift = sample[0] + (sample - sample[0]).sum(axis=0) / count
@@ -66,15 +79,20 @@ class DenseMatrix(DesignMatrix):
         unseen = (spread == 0) & (shift != 0)
         if X.dtype == float and count < n_rows and np.count_nonzero(unseen) > n_columns // 20:
             spread[unseen] = _spread_about(X, shift, weights)[unseen]
-        return cls(X, shift, intercept, spread)
+        constant = _constant(X, shift, (spread <= rounding_of(shift, X.dtype)) & (shift != 0))
+        spread = spread if constant is None else spread * ~constant
+        return cls(X, shift, intercept, spread, constant=constant)
 
     def centred(self, weights: Array | None) -> Self:
         if not self.intercept:
             return self
         sums = self.transpose_times(np.ones((1, self.n_rows)) if weights is None else weights[None])
-        shift = self.shift + sums[0, 1:] / sums[0, 0]
+        offset = sums[0, 1:] / sums[0, 0]
+        shift = self.shift + np.where(
+            (abs(offset) > WILD * self.spread) & (self.spread > 0), 0, offset
+        )
         spread = np.maximum(self.spread, abs(shift - self.shift))
-        return type(self)(self.X, shift, True, spread, self.chosen)
+        return type(self)(self.X, shift, True, spread, self.chosen, self.constant)
 
     def rough_variance(self) -> Array:
         return self.spread**2
@@ -86,6 +104,8 @@ class DenseMatrix(DesignMatrix):
             out -= self.shift.astype(np.float32)
         else:
             np.subtract(block, self.shift, out=out)
+        if self.constant is not None:
+            out[:, self.constant] = 0
 
     def _shifted(self) -> Iterator[tuple[slice, Array]]:
         """Runs of X - shift that are used while still in the cache."""
@@ -102,7 +122,11 @@ class DenseMatrix(DesignMatrix):
     @cached_property
     def _far_columns(self) -> Array:
         places = self.far if self.chosen is None else self.chosen[self.far]
-        return np.asarray(self.X[:, places] - self.shift[self.far])
+        return self._centred_columns(self.X[:, places], self.far)
+
+    def _centred_columns(self, values: Array, columns: Array) -> Array:
+        centred: Array = values - self.shift[columns]
+        return centred if self.constant is None else centred * ~self.constant[columns]
 
     def _widened(self, coefficients: Array) -> Array:
         """The coefficients with a zero for each column of X that is not chosen."""
@@ -191,7 +215,7 @@ class DenseMatrix(DesignMatrix):
             sides = np.ones((count, len(block)))
             if extra is not None:
                 sides[1 : count - len(off)] = extra[rows].T
-            sides[count - len(off) :] = (block[:, off] - self.shift[off]).T
+            sides[count - len(off) :] = self._centred_columns(block[:, off], off).T
             if weights is not None:
                 sides *= np.sqrt(weights[rows])
                 block = block * sides[0][:, None]
@@ -207,19 +231,20 @@ class DenseMatrix(DesignMatrix):
     def _with_columns(self, columns: Array) -> Self:
         shift, spread = self.shift[columns], self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
+        constant = None if self.constant is None else self.constant[columns]
         if self.n_rows * len(columns) > max(SPARE_ENTRIES, self.X.nbytes / 64):
-            return type(self)(self.X, shift, self.intercept, spread, chosen)
+            return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
         known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
         copy, old = np.empty((len(chosen), self.n_rows)), np.isin(chosen, known)
         copy[old] = copies[np.searchsorted(known, chosen[old])]
         copy[~old] = self.X[:, chosen[~old]].T
         self._gathered = chosen, copy
-        return type(self)(copy.T, shift, self.intercept, spread)
+        return type(self)(copy.T, shift, self.intercept, spread, None, constant)
 
     def with_rows(self, rows: Array) -> Self:
         copy = self.X[rows] if self.chosen is None else self.X[np.ix_(rows, self.chosen)]
-        return type(self)(copy, self.shift, self.intercept, self.spread)
+        return type(self)(copy, self.shift, self.intercept, self.spread, None, self.constant)
 
 
 def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
@@ -230,3 +255,24 @@ def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
         squares = np.einsum("i,ij,ij->j", weights, X, X)
     variance = (squares - 2 * shift * (weights @ X)) / weights.sum() + shift**2
     return np.sqrt(np.where((variance > (shift / FAR) ** 2) & (variance < np.inf), variance, 0))
+
+
+def _without_wild_entries(sample: Array) -> Array:
+    """The sample with the median in place of each entry that is far beyond a typical one."""
+    median = np.median(sample, axis=0)
+    away = abs(sample - median)
+    return np.where(
+        (away > WILD * (typical := np.median(away, axis=0))) & (typical > 0), median, sample
+    )
+
+
+def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:
+    """Those of the suspected columns that vary, but only by rounding; None if there are none."""
+    columns, furthest, start = np.flatnonzero(suspects), np.zeros(len(shift)), 0
+    while len(columns) and start < len(X):
+        rows = slice(start, start := start + CACHED_ENTRIES // len(columns) + 1)
+        away = abs(X[rows, columns] - shift[columns]).max(axis=0)
+        furthest[columns] = np.maximum(furthest[columns], away)
+        columns = columns[away <= rounding_of(shift[columns], X.dtype)]
+    columns = columns[furthest[columns] > 0]
+    return np.isin(np.arange(len(shift)), columns) if len(columns) else None

@@ -7,7 +7,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mapreg._matrix.base import SPARE_ENTRIES, DesignMatrix, require_finite, require_squarable
+from mapreg._matrix.base import (
+    SPARE_ENTRIES,
+    WILD,
+    DesignMatrix,
+    require_finite,
+    require_squarable,
+    rounding_of,
+)
 from mapreg._planner import Size, gram_by_pairs
 from mapreg._typing import Array
 
@@ -24,7 +31,7 @@ class SparseMatrix(DesignMatrix):
 
     @classmethod
     def of(cls, X: Any, weights: Array | None, intercept: bool) -> Self:
-        X = _with_data(X, X.data.astype(float, copy=False))
+        dtype, X = X.dtype, _with_data(X, X.data.astype(float, copy=False))
         share = np.ones(X.shape[0]) if weights is None else weights.copy()
         share /= share.sum()
         mean = X.T @ share if intercept else np.zeros(X.shape[1])
@@ -38,9 +45,12 @@ class SparseMatrix(DesignMatrix):
         variance, taken = squares - mean**2, np.zeros_like(mean)
         far = mean**2 > NEAR**2 * variance
         if far.any():
-            X, taken = _shift_full_columns(X, far, int(share.argmax()))
+            X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
             mean = X.T @ share
             variance = _column_squares(X, share[None])[0] - mean**2
+        if (typical := _typical_squares(X, variance)) is not None:
+            wild = variance > WILD**2 * typical
+            mean, variance = np.where(wild, 0, mean), np.where(wild, typical, variance)
         return cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
 
     def variances(self, weights: Array | None) -> Array:
@@ -155,15 +165,35 @@ def _column_squares(X: Any, weights: Array) -> Array:
     return squares
 
 
-def _shift_full_columns(X: Any, far: Array, row: int) -> tuple[Any, Array]:
+def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, Array]:
     """Take one row's values from the `far` columns that have an entry in every row.
 
     Any other column has a zero, so its offset is at most the root of the row count in spreads.
     """
-    columns = X.indices
-    if X.format == "csc":
-        columns = np.repeat(np.arange(X.shape[1], dtype=np.int32), np.diff(X.indptr))
+    columns = _entry_columns(X)
     full = far & (np.bincount(columns, minlength=X.shape[1]) == X.shape[0])
     taken = np.where(full, X[[row]].toarray()[0], 0)
     data = taken[columns]
-    return _with_data(X, np.subtract(X.data, data, out=data)), taken
+    np.subtract(X.data, data, out=data)
+    # A column that varies only by rounding is constant.
+    varies = np.bincount(
+        columns[abs(data) > rounding_of(taken, dtype)[columns]], minlength=len(far)
+    )
+    data *= varies[columns] > 0
+    return _with_data(X, data), taken
+
+
+def _typical_squares(X: Any, variance: Array) -> Array | None:
+    """The square of each column's geometric mean, if any column may hold a wild entry."""
+    some = abs(X.data[:: max(X.nnz // 256, 1)])
+    if not some.any() or variance.max() <= (WILD * np.median(some[some > 0])) ** 2:
+        return None
+    columns, stored = _entry_columns(X), X.data != 0
+    logs = np.bincount(columns[stored], np.log(abs(X.data[stored])), X.shape[1])
+    return np.asarray(np.exp(2 * logs / np.bincount(columns[stored], None, X.shape[1]).clip(1)))
+
+
+def _entry_columns(X: Any) -> Array:
+    if X.format == "csr":
+        return np.asarray(X.indices)
+    return np.repeat(np.arange(X.shape[1], dtype=np.int32), np.diff(X.indptr))

@@ -90,7 +90,7 @@ class BlocksLogLikelihood(LogLikelihood):
 
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, BlocksPoint)
-        return anchored(point.matrix, unanchored)
+        return anchored(point.matrix, self.origin, unanchored)
 
     def information_matrix(self, point: Point) -> Array:
         if self.likelihood._self_concordant:

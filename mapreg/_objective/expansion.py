@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._matrix.base import rounding_of
 from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point
 from mapreg._planner import Plan
 from mapreg._typing import Array
@@ -40,7 +41,9 @@ class Expansion:
     def about(self, origin: Origin) -> Self:
         """The same function in another origin's coordinates."""
         own, shape = self.origin, self.matrix.shape
-        move = Origin(own.intercept, own.shift - origin.shift, own.level - origin.level)
+        gap, unseen = own.shift - origin.shift, own.runs(self.matrix.diagonal()).max(axis=0) == 0
+        gap[unseen[own.intercept :] & (abs(gap) <= rounding_of(own.shift))] = 0  # one constant
+        move = Origin(own.intercept, gap, own.level - origin.level)
         half = move.raw_gradient(self.matrix).reshape(shape)
         return type(self)(
             origin,
@@ -75,14 +78,14 @@ class Expansion:
         return replace(self, matrix=by_score.reshape(self.matrix.shape))
 
 
-def anchored(matrix: Array, unanchored: Array | None) -> DenseHessian:
+def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHessian:
     """The matrix, plus a curvature of their own for a softmax's `unanchored` columns."""
     if unanchored is not None:
         shape, columns = (len(matrix) // len(unanchored), len(unanchored)), unanchored.nonzero()[0]
         anchors = matrix.diagonal().reshape(shape).mean(axis=0)[columns] / shape[0]
         matrix = matrix.copy()
         matrix.reshape(shape * 2)[:, columns, :, columns] += anchors[:, None, None]
-    return DenseHessian(matrix)
+    return DenseHessian(matrix, blur=origin.blur(matrix.diagonal()))
 
 
 class SumPoint(Point):
@@ -95,10 +98,13 @@ class SumPoint(Point):
 class SumLogLikelihood(LogLikelihood):
     """The log-likelihood of the rows at hand, plus what was `known` before them."""
 
-    def __init__(self, inner: LogLikelihood, known: Expansion) -> None:
+    def __init__(
+        self, inner: LogLikelihood, known: Expansion, null: NullModel | None = None
+    ) -> None:
         size = inner.size._replace(form="gram" if inner.quadratic else "summaries")
         super().__init__(inner.likelihood, size, inner.origin)
         self.inner, self.known = inner, known.about(inner.origin)
+        self._null = null
 
     def start(self) -> Array:
         """Where the earlier rows left off: those at hand may all be of one class."""
@@ -106,10 +112,17 @@ class SumLogLikelihood(LogLikelihood):
 
     @cached_property
     def null(self) -> NullModel:
-        earlier = max(-self.known.value, 0) if self.likelihood._nonpositive else 0
-        return NullModel(self.inner.null.score, self.inner.null.loss + earlier)
+        if self._null or self.quadratic or not self.likelihood._nonpositive:
+            return self._null or self.inner.null._replace(exists=True)
+        return NullModel(np.zeros(self.shape[0]), -self._first.value)
+
+    @cached_property
+    def _first(self) -> SumPoint:
+        return SumPoint(self.inner.at(self.start()), self.known)
 
     def at(self, theta: Array) -> SumPoint:
+        if np.array_equal(theta, self.start()):  # which saves a pass over remote rows
+            return self._first
         return SumPoint(self.inner.at(theta), self.known)
 
     def line(self, point: Point, target: Array) -> Line:
@@ -120,7 +133,7 @@ class SumLogLikelihood(LogLikelihood):
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, SumPoint)
         own = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
-        return anchored(own.matrix + self.known.matrix, unanchored)
+        return anchored(own.matrix + self.known.matrix, self.origin, unanchored)
 
     def information_matrix(self, point: Point) -> Array:
         assert isinstance(point, SumPoint)

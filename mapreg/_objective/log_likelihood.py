@@ -9,6 +9,7 @@ import numpy as np
 
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_sound
+from mapreg._linalg.factors import EPS, inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
 from mapreg._planner import Plan, Size
 from mapreg._typing import Array
@@ -40,6 +41,14 @@ class Origin(NamedTuple):
         if self.intercept:
             theta[:, 0] += theta[:, 1:] @ self.shift - self.level
         return theta.ravel()
+
+    def blur(self, diagonal: Array) -> Array:
+        """The rounding of each stored column over its spread, from the diagonal of a Hessian."""
+        runs = self.runs(diagonal)
+        if self.intercept:
+            runs[:, 1:] = runs[:, :1] * (self.shift * inverse_root(runs[:, 1:])) ** 2
+            runs[:, 0] = 0
+        return np.asarray(EPS * np.sqrt(1 + runs.ravel() * self.intercept))
 
     def raw_gradient(self, gradient: Array) -> Array:
         raw = self.runs(gradient)
@@ -152,6 +161,15 @@ class LogLikelihood(ABC):
     def extended(self, restricted: Point, theta: Array) -> Point:
         """The point at `theta`, which a restricted log-likelihood has just evaluated."""
         return self.at(theta)
+
+    def unsaturated(self, point: Point) -> "LogLikelihood | None":
+        """That of the rows which are not fitted all but perfectly, if there are others at hand."""
+        return None
+
+    @cached_property
+    def light_spread(self) -> Array | None:
+        """Each column's spread on the rows that are too light to show in the loss, if any."""
+        return None
 
     def subsample(self, n_rows: int) -> "LogLikelihood | None":
         """About this many rows, weighted to stand for all, if they can be had."""

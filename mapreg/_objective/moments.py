@@ -10,7 +10,14 @@ from scipy.linalg import lapack
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import EPS, Cholesky, inverse_root, rank_tolerance, root_of
 from mapreg._linalg.hessian import DenseHessian
-from mapreg._matrix.base import DesignMatrix, require_finite, triangle_of
+from mapreg._linalg.root_factor import resolved_directions
+from mapreg._matrix.base import (
+    DesignMatrix,
+    require_finite,
+    require_squarable,
+    rounding_of,
+    triangle_of,
+)
 from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._objective.spread import Spread
@@ -51,6 +58,12 @@ class Moments:
             level = level + rest
         with np.errstate(invalid="ignore", over="ignore"):
             products = design.root(weights, y) if rooted else design.gram(weights, y)
+        # A rare, tiny value escapes the design's sample, and leaves a square of zero.
+        vanished = (
+            np.einsum("ij,ij->j", products, products) if rooted else products.diagonal()
+        ) == 0
+        if vanished.any():
+            require_squarable(abs(products[:, vanished]).max(axis=0).clip(max=1e-200))
         offset = np.zeros(products.shape[1] - design.intercept)
         if design.intercept:
             sums, offset = products[0, 1:], products[0, 1:] / products[0, 0]
@@ -82,6 +95,7 @@ class Moments:
             one, other = other, one
         weight = one.weight + other.weight
         gap = (other.shift - one.shift) + (other.offset - one.offset)
+        gap[(one.squares() + other.squares() == 0) & (abs(gap) <= rounding_of(one.shift))] = 0
         offset = one.offset + gap * (other.weight / weight)
         between = gap[None] * np.sqrt(one.weight * (other.weight / weight))
         if rooted := one.rooted and other.rooted:
@@ -173,15 +187,12 @@ class Moments:
             return [QRLogLikelihood(likelihood, gram, *part) for part in parts]
         whole = np.zeros((first + len(self.products), first + width))
         whole[:first, :first], whole[first:, first:] = self.weight, self.products[:, :width]
-        gram = DenseHessian(whole[: first + width])
+        gram = DenseHessian(whole[: first + width], blur=origins[0].blur(whole.diagonal()))
         parts = zip(whole[first + width :], self.squares()[width:] / 2, origins, strict=True)
         return [GramLogLikelihood(likelihood, gram, *part) for part in parts]
 
     def _without_rounding(self) -> tuple[Array, Array]:
-        """The root less the directions of X that are only rounding, and what y loses with them.
-
-        Left in, such a direction would fit the residual with a huge coefficient.
-        """
+        """The root less the directions of X that are only rounding, and what y loses with them."""
         width, squares = self.n_features, self.squares()[: self.n_features]
         # Stored numbers are only as exact as their size, mean included, allows.
         coarseness = np.sqrt(squares + self.weight * self.mean[:width] ** 2) * inverse_root(squares)
@@ -200,8 +211,6 @@ class Moments:
             with suppress(np.linalg.LinAlgError):  # rows that are clearly independent all count
                 if Cholesky(unit @ unit.T, np.zeros(len(rows))).precise and lengths.min() > 1e-6:
                     return rows, np.zeros(rows.shape[1] - width)
-        basis, singular, axes = np.linalg.svd(unit, full_matrices=False)
-        blur = EPS * np.sqrt(axes**2 @ coarseness[varies] ** 2)
-        basis = basis[:, singular > tolerance * singular.max(initial=0) + blur]
+        basis = resolved_directions(unit, EPS * coarseness[varies])
         kept = basis.T @ rows
         return kept, ((rows[:, width:] - basis @ kept[:, width:]) ** 2).sum(axis=0)

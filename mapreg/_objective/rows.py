@@ -23,23 +23,28 @@ from mapreg._planner import Plan, Rung
 from mapreg._typing import Array
 
 CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
-LEAST_CURVATURE = 1e-30  # of a row, below which a step would overflow
+LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would overflow
+SATURATED = 1e-6  # a row's slope, over a typical one's
+LIGHT = 1e-6  # a row's weight, over the greatest
 
 
 class RowsPoint(Point):
-    """A point that remembers its scores, so that a line search needs no pass over X."""
+    """A point that remembers its scores, so that a line search needs no pass over X.
+
+    `slopes` holds each row's weighted gradient in its scores, until `gradient` is X' times them.
+    """
 
     def __init__(self, rows: "RowsLogLikelihood", theta: Array, score: Array) -> None:
-        self.residual, value = np.empty_like(score), 0.0
+        self.slopes, value = np.empty_like(score), 0.0
         for chunk in rows.chunks:
             weights = None if rows.weights is None else rows.weights[chunk]
             part, slopes = rows.likelihood._total(rows.y[chunk], score[:, chunk], weights)
-            self.residual[:, chunk], value = slopes, value + part
+            self.slopes[:, chunk], value = slopes, value + part
         self.theta, self.value, self.score, self.design = theta, value, score, rows.design
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
         """The same scores as a point of other columns, where they have this `theta`."""
-        if gradient is None and "gradient" in vars(self):  # the residuals are gone
+        if gradient is None and "gradient" in vars(self):  # the slopes are gone
             return RowsPoint(rows, theta, self.score)
         point = copy(self)
         point.theta, point.design = theta, rows.design
@@ -49,9 +54,9 @@ class RowsPoint(Point):
 
     @cached_property
     def gradient(self) -> Array:
-        gradient = self.design.transpose_times(self.residual)
+        gradient = self.design.transpose_times(self.slopes)
         require_finite(gradient)
-        del self.residual
+        del self.slopes
         if len(gradient) > 1:  # a softmax's sum to zero; their rounding would outpull a weak prior
             gradient -= gradient.mean(axis=0)
         return gradient.ravel()
@@ -176,17 +181,20 @@ class RowsLogLikelihood(LogLikelihood):
     ) -> RowHessians:
         """Each row's weighted second derivatives, from the likelihood's `method`."""
         assert isinstance(point, RowsPoint)
-        diagonal = np.empty_like(point.score)
+        diagonal, exact = np.empty_like(point.score), self.likelihood._self_concordant
         coupling = np.empty_like(point.score) if len(diagonal) > 1 else None
         for chunk in self.chunks:
             y, score = self.y[chunk], point.score[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
             own, own_coupling = second(y, score)
-            if not self.likelihood._self_concordant:
+            if not exact:
                 own = np.where(weights, own, 0)
                 require_finite_rows(self.likelihood, method, own[0], y, score[0])
-            if method == "curvature":
-                own = np.maximum(own, LEAST_CURVATURE)
+            if method == "curvature" and own.min() < LEAST_CURVATURE:
+                slope = abs(self.likelihood._total(y, score, None)[1])
+                # Where there is none, as in Huber's tails, a share of the squared slope stands in.
+                floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
+                own = np.where(own < LEAST_CURVATURE, np.maximum(own, floor), own)
             diagonal[:, chunk] = own * weights
             if coupling is not None and own_coupling is not None:
                 coupling[:, chunk] = own_coupling * weights**0.5
@@ -207,6 +215,31 @@ class RowsLogLikelihood(LogLikelihood):
     def extended(self, restricted: Point, theta: Array) -> Point:
         assert isinstance(restricted, RowsPoint)
         return restricted.seen_from(self, theta, None)
+
+    def unsaturated(self, point: Point) -> LogLikelihood | None:
+        assert isinstance(point, RowsPoint)
+        if self.quadratic:
+            return None
+        slopes = abs(self.likelihood._total(self.y, point.score, None)[1]).max(axis=0)
+        weights = np.ones(len(slopes)) if self.weights is None else self.weights
+        slopes = np.where(weights > 0, slopes, 0)
+        typical = 1 if self.likelihood._nonpositive else np.average(slopes, weights=weights)
+        kept = weights * (slopes > SATURATED * typical)
+        if np.array_equal(kept, weights):
+            return None
+        return RowsLogLikelihood(
+            self.likelihood, self.design, self.y, kept, offset=self.offset, null=self.null
+        )
+
+    @cached_property
+    def light_spread(self) -> Array | None:
+        weights = self.weights
+        if self.quadratic or weights is None:
+            return None
+        light = (weights > 0) & (weights < LIGHT * weights.max())
+        if not light.any():
+            return None
+        return np.asarray(np.sqrt(self.design.squares(light[None] / np.count_nonzero(light))))
 
     def subsample(self, n_rows: int) -> LogLikelihood:
         """Each class gets a like share, so that a rare one is not missed."""

@@ -7,9 +7,11 @@ import numpy as np
 
 from mapreg._likelihoods import RowHessians
 from mapreg._linalg.contrasts import ContrastFactor, Contrasts
-from mapreg._linalg.factors import Cholesky, Factor, inverse_root
+from mapreg._linalg.factors import Cholesky, Factor, inverse_root, rank_tolerance
 from mapreg._linalg.hessian import Hessian, Preconditioner
+from mapreg._linalg.root_factor import resolved_directions
 from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
+from mapreg._objective.log_likelihood import Origin
 from mapreg._planner import BLOCK_COLUMNS, preconditioner_rows
 from mapreg._typing import Array
 
@@ -119,13 +121,25 @@ class RowsHessian(Hessian):
         anchors: Array = squares[0, self.unanchored] / self.n_scores
         return anchors
 
+    @cached_property
+    def blur(self) -> Array:  # type: ignore[override]
+        return Origin(self.design.intercept, self.design.shift).blur(self.diagonal)
+
     def root(self) -> Array:
-        if self.n_scores > 1:
-            parts = self._softmax_root()
-            return np.concatenate(list(parts)) if self.wide else triangle_of(parts)
         if self.wide:
+            if self.n_scores > 1:
+                return np.concatenate(list(self._softmax_root()))
             return next(self.design.blocks(self.weights, least=self.design.n_rows))[1]
-        return self.design.root(self.weights)
+        root = (
+            triangle_of(self._softmax_root())
+            if self.n_scores > 1
+            else self.design.root(self.weights)
+        )
+        if self.blur.max() < rank_tolerance(0) / 10:
+            return root
+        unit = root * inverse_root(np.einsum("ij,ij->j", root, root))
+        basis = resolved_directions(unit, self.blur)
+        return root if basis.shape[1] == len(root) else np.asarray(basis @ (basis.T @ root))
 
     def _softmax_root(self) -> Iterator[Array]:
         assert self.rows is not None

@@ -5,6 +5,7 @@ With it, the expansion of rows that are gone can follow the mode as later rows m
 
 from dataclasses import replace
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,11 +31,12 @@ class Skew(NamedTuple):
 
     @classmethod
     def of(cls, rows: BlocksLogLikelihood, theta: Array) -> "Skew | None":
-        """One pass; None where the cube would be too large."""
+        """One pass; None where the cube would be too large, or overflows."""
         if rows.shape[0] > 1 or len(rows.origin.shift) > MAX_COLUMNS:
             return None
         summarise = partial(_block_cube, rows.likelihood, rows.origin, theta)
-        return cls(rows.origin, rows.blocks.reduce(summarise, np.add))
+        cube: Array = rows.blocks.reduce(summarise, add)
+        return cls(rows.origin, cube) if np.isfinite(cube).all() else None
 
     def about(self, origin: Origin) -> "Skew":
         move, cube = Origin(origin.intercept, self.origin.shift - origin.shift), self.cube
@@ -52,7 +54,8 @@ class Skew(NamedTuple):
         scale = inverse_root(old.matrix.diagonal())
         sizes, axes = np.linalg.eigh(old.matrix * scale * scale[:, None])
         units = scale[:, None] * axes * inverse_root(np.where(sizes > 1e-10, sizes, 0))
-        if not np.linalg.norm(units.T @ change @ units, 2) <= TRUSTED:
+        relative = units.T @ change @ units
+        if not (np.isfinite(relative).all() and np.linalg.norm(relative, 2) <= TRUSTED):
             return None
         gradient = -change @ move / 2
         value = float(gradient @ move) / 3

@@ -3,8 +3,12 @@
 from typing import Any, NamedTuple
 
 from mapreg._matrix import design_matrix
-from mapreg._matrix.base import require_finite
+from mapreg._matrix.base import WILD, require_finite, rounding_of
 from mapreg._typing import Array
+
+
+class WildEntryError(ValueError):
+    """The column at this place has entries so large that its sums lose the others."""
 
 
 class Spread(NamedTuple):
@@ -21,8 +25,14 @@ class Spread(NamedTuple):
         require_finite(variance)
         return cls(float(weight), design.shift, variance)
 
+    def require_tame(self, typical: Array) -> None:
+        """Compare with the `typical` variances, which wild entries do not move."""
+        if (wild := (typical > 0) & (self.variance > WILD**4 * typical)).any():
+            raise WildEntryError(int(wild.argmax()))
+
     def merged(self, other: "Spread") -> "Spread":
         weight, gap = self.weight + other.weight, other.mean - self.mean
+        gap[(self.variance + other.variance == 0) & (abs(gap) <= rounding_of(self.mean))] = 0
         share = other.weight / weight
         variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
         return Spread(weight, self.mean + share * gap, variance)

@@ -288,7 +288,10 @@ def _scores(y: Any, n_rows: int) -> Array:
         scores = scores.ravel().astype(np.float64)
     except (TypeError, ValueError):
         scores = np.fromiter(map(_float_or_nan, scores.ravel()), dtype=np.float64)
-    _refuse_rows(~np.isfinite(scores), "The score is missing or not a finite number")
+    _refuse_rows(
+        ~np.isfinite(scores) | np.ravel(np.ma.getmask(y)),
+        "The score is missing or not a finite number",
+    )
     return scores
 
 

@@ -211,9 +211,13 @@ def _checked(
 
 
 def _numbers(value: Any, name: str, subject: str, columns: Array, names: Array | None) -> Array:
-    """One number, or one for each of the columns. A pandas series of names is matched by name."""
-    if names is not None and hasattr(value, "loc") and set(value.index) >= set(names[columns]):
-        value = value.loc[names[columns]]
+    """One number, or one for each of the columns. A pandas series is matched by label."""
+    if hasattr(value, "loc") and value.index.tolist() != list(range(len(value))):
+        value = _by_label(
+            value, f"{subject} has a {name}", None if names is None else names[columns]
+        )
+    if np.ma.is_masked(value):
+        raise ValueError(f"{subject} has a {name} with masked entries. Fill them in.")
     try:
         if np.asarray(value).dtype.kind not in "fiubO":
             raise TypeError
@@ -227,3 +231,18 @@ def _numbers(value: Any, name: str, subject: str, columns: Array, names: Array |
             f"Give one number, or an array of length {len(columns)}."
         )
     return values
+
+
+def _by_label(series: Any, subject: str, names: Array | None) -> Any:
+    if names is None:
+        fault = "X has no column names of text to match them with"
+    elif lacking := [name for name in names if name not in series.index]:
+        fault = f"it lacks the column {lacking[0]!r}"
+    elif len(matched := series.loc[names]) > len(names):
+        fault = "some are repeated"
+    else:
+        return matched
+    raise ValueError(
+        f"{subject} that is a series with labels, but {fault}. Label it with X's column names, or "
+        "pass its .to_numpy() to go by position."
+    )

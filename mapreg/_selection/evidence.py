@@ -17,7 +17,7 @@ from mapreg._priors.families import Flat, Gaussian
 from mapreg._priors.penalty import Penalty
 from mapreg._priors.strength import Strength
 from mapreg._selection.evidence_surface import Evaluation, EvidenceSurface, centred_diagonal
-from mapreg._selection.ridge_evidence import FAINT, SPENT, ridge_peak
+from mapreg._selection.ridge_evidence import FAINT, SPENT, least_noise, ridge_peak
 from mapreg._solvers import Settings, Status, maximise
 from mapreg._solvers.driver import report
 from mapreg._typing import Array
@@ -29,7 +29,6 @@ LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts
 # what the labels can show of one column. Where they overlap it may go further.
 WIDEST, FURTHER = 1e2, 1e4
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
-LEAST_NOISE = 1e-12  # of the variance of y; below it the ridge is lost in a Gram matrix's rounding
 ADVICE = (
     "Choose the scale with MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV "
     "instead."
@@ -191,7 +190,7 @@ def _search(
     seen = least < np.inf
     place, low, high = np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf)
     place[-1] = log(noise.variance)
-    low[-1] = place[-1] + log(LEAST_NOISE)
+    low[-1] = place[-1] + log(100 * least_noise(log_likelihood))  # or the ridge is lost in rounding
     # Start from what each column would explain on its own, beyond what chance does.
     chance = np.count_nonzero(groups * ratios, axis=1) * noise.variance
     explained = groups @ (surface.centre.gradient * inverse_root(diagonal)) ** 2

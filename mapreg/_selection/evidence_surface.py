@@ -95,8 +95,10 @@ class EvidenceSurface:
         log_likelihood, ridge, variance = self.log_likelihood, self.ridge(place), exp(place[-1])
         objective = LogPosterior(log_likelihood, replace(self.unit, precision=ridge))
         if log_likelihood.quadratic:
-            step = self.first_hessian.factor(ridge).solve(self.centre.gradient)
-            self.theta = self.centre.theta + step
+            factor = self.first_hessian.factor(ridge)
+            self.theta = self.centre.theta + factor.solve(self.centre.gradient)
+            if not factor.precise:  # one step of iterative refinement
+                self.theta += factor.solve(objective.gradient(log_likelihood.at(self.theta)))
         else:
             self.theta = maximise(objective, self.theta, TIGHT).point.theta
         point = log_likelihood.at(self.theta)

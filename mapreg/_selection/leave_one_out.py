@@ -18,6 +18,7 @@ from mapreg._selection.spectrum import Spectrum
 from mapreg._typing import Array
 
 ENTRIES = 2**24  # scores that are held at a time
+MAX_REFITS = 20  # rows that are left out in earnest
 SWAYING = 0.8  # a leverage beyond which one step no longer stands for a fit without the row
 CROWDED = 0.5  # the same for the mean leverage: the share of the rows that the fit uses up
 DOUBTFUL = 0.1  # the share of the loss that may come from swaying rows
@@ -40,12 +41,18 @@ def exactly(problem: Problem, grid: Array) -> LeftOut:
     """Ridge's residuals over one less the leverage (Allen 1974), a run of the grid at a time."""
     few = problem.rows.design.n_rows <= problem.rows.design.n_columns
     residuals_at = _in_sample_space(problem) if few else _in_column_space(problem)
+    every = np.arange(problem.rows.design.n_rows)
     for run in chunks(len(grid), problem.rows.y.size):
         residuals, room = residuals_at(grid[run])
-        # A row that alone decides a flat coefficient leaves nothing to predict it from.
-        trusted = room.min(axis=1) > 1e-14
-        residuals /= np.maximum(room, 1e-14)[:, None]
-        yield np.subtract(problem.rows.y.T, residuals, out=residuals), trusted
+        residuals /= np.maximum(room, 1e-300)[:, None]
+        score = np.subtract(problem.rows.y.T, residuals, out=residuals)
+        # Where a row all but decides a coefficient, that division has no digits left.
+        lost = np.flatnonzero(room.min(axis=0) < (1e-14 if few else 1e-7))
+        for row in lost[:MAX_REFITS]:
+            X, fold = problem.take(every[[row]])[0], problem.fold(np.delete(every, row), every[:0])
+            if fold is not None:
+                score[:, :, [row]] = problem.scores(X, fold.path(grid[run]).raw)
+        yield score, room[:, lost[MAX_REFITS:]].min(axis=1, initial=1) > 1e-9
 
 
 def _in_sample_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mapreg._inference.mode import Regression
 from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._objective.quadratic import GramLogLikelihood
+from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._planner import MANY_COLUMNS, Doubt
 from mapreg._priors.penalty import Penalty
 from mapreg._selection.spectrum import Spectrum
@@ -41,6 +41,14 @@ class Coordinates(NamedTuple):
     rest: float  # and along none
     n_flat: int
     flat_log_determinant: float
+
+
+def least_noise(log_likelihood: LogLikelihood) -> float:
+    """The least share of y's variance that the data, as it is held, can tell from none."""
+    if not isinstance(log_likelihood, QRLogLikelihood):
+        return LEAST
+    share = log_likelihood.unexplained / (2 * log_likelihood.null.loss or 1)
+    return min(LEAST, LEAST**0.5 * share) if share > 100 * LEAST**2 else LEAST
 
 
 def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates:
@@ -72,6 +80,7 @@ class RidgeEvidence:
         found = _coordinates(log_likelihood, penalty)
         self.values, self.squares, self.rest, n_flat, self.flat_log_determinant = found
         self.total, self.count = total, weight - n_flat
+        self.least = least_noise(log_likelihood)
         self.ends = (self.values.min(), self.values.max()) if len(self.values) else (1.0, 1.0)
 
     def _at(self, alphas: Array, variance: Array | float | None) -> tuple[Array, ...]:
@@ -83,7 +92,7 @@ class RidgeEvidence:
         left = 1 / (1 + ratios)
         misfit = self.rest + left @ self.squares
         if variance is None:
-            variance = np.maximum(misfit / self.count, LEAST * self.total)
+            variance = np.maximum(misfit / self.count, self.least * self.total)
         volume = np.log1p(ratios).sum(axis=1) + self.flat_log_determinant
         value = -(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2
         kept = ratios * left
@@ -99,7 +108,7 @@ class RidgeEvidence:
         """The best scale at this noise variance, or the best of both if it is None."""
         hidden = variance is None and self.count <= SPENT
         given = self.total if hidden else variance
-        reach = 1 / REMOTE if self.count <= len(self.values) + SPENT else LEAST
+        reach = 1 / REMOTE if self.count <= len(self.values) + SPENT else self.least
         if given is not None:
             reach = min(given / (self.total + self.squares.sum()), 1) / REMOTE
 
@@ -121,7 +130,7 @@ class RidgeEvidence:
 
         variance, known = self.total, self._unspent(self.total) > SPENT
         if known:
-            low = self.total * LEAST
+            low = self.total * self.least
             if self.count <= len(self.values) + SPENT:
                 low = min(max(low, self.ends[0] / REMOTE), self.total)
             most = (self.rest + self.squares.sum()) / self._unspent(self.total)

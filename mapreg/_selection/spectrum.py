@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from mapreg._linalg.factors import inverse_root, rank_tolerance, root_of
-from mapreg._linalg.root_factor import RootFactor
+from mapreg._linalg.root_factor import RootFactor, graded_svd
 from mapreg._matrix import DenseMatrix, DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import QRLogLikelihood
@@ -108,9 +108,11 @@ class Spectrum:
             if values[0] > 1e-8 * values[-1] or svd_at is Doubt.NEVER:
                 return values * (values > rank_tolerance(size) * kernel.diagonal().max()), vectors
         rows = next(design.blocks(weights, least=design.n_rows))[1] * self.spread
-        rounding = rank_tolerance(size) * np.sqrt(np.einsum("ij,ij->j", rows, rows).max())
-        vectors, singular, axes = np.linalg.svd(others.T @ rows, size > design.n_columns)
-        singular[singular <= rounding] = 0
+        projected = others.T @ rows
+        # What the flat columns leave of a column may be only its rounding.
+        lengths = [np.einsum("ij,ij->j", each, each) for each in (projected, rows)]
+        projected[:, lengths[0] <= rank_tolerance(size) ** 2 * lengths[1]] = 0
+        vectors, singular, axes = graded_svd(projected)
         values, self.axes = np.zeros(size), np.zeros((size, design.n_columns))
         values[: len(singular)], self.axes[: len(singular)] = singular**2, singular[:, None] * axes
         return values, vectors

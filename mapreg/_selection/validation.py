@@ -16,8 +16,10 @@ Split = tuple[Array, Array]
 class Scorer(Protocol):
     """A user's scoring, in which more is better."""
 
-    def __call__(self, X: Any, raw: Array, intercept: bool, rows: Array) -> Array:
-        """The score of each model in `raw`, on the `rows` whose features are X."""
+    def __call__(
+        self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
+    ) -> Array:
+        """The score of each model in `raw` on these `rows`; X holds their `features` or scores."""
 
 
 class Validation(NamedTuple):
@@ -109,7 +111,7 @@ def by_leaving_one_out(
 
 def scored(scorer: Scorer, score: Array, rows: Array) -> float:
     """Score scores as they stand, by way of a model that passes its features through."""
-    return float(scorer(score.T[rows], np.eye(len(score))[None], False, rows)[0])
+    return float(scorer(score.T[rows], np.eye(len(score))[None], False, rows, features=False)[0])
 
 
 def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:

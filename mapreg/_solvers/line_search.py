@@ -9,6 +9,9 @@ from mapreg._objective.log_likelihood import Line, Point
 from mapreg._objective.log_posterior import LogPosterior
 
 ARMIJO = 1e-4  # the share of its promise that a step must deliver
+LONGEST = 8.0  # in Newton steps, which fall short where the curvature fades along the way
+BEATEN = 1.15  # times its promise, past which a step has met such fading curvature
+FAR = 100  # a change of score to which a far longer step is cut at once
 
 
 class Accepted(NamedTuple):
@@ -33,18 +36,19 @@ def line_search(
     # A step that moves a score by thousands, or promises far more than there is, needs more than
     # halving.
     excess = max(line.score_change, decrement / scale, 1)
-    too_long, factor, met_nan = 8.0, 1.6, False
+    too_long, factor, met_nan = LONGEST, 1.6, False
     while not found.value - value >= ARMIJO * found.length * decrement - rounding:
         too_long, factor, met_nan = found.length, 4, bool(np.isnan(found.value))
         if too_long * excess < 2e-10:
             break
-        found = at(min(too_long / 2, 100 / excess))
+        found = at(min(too_long / 2, FAR / excess))
     likelihood = objective.log_likelihood.likelihood
     if met_nan and not likelihood._nonpositive and not found.value - value > 1e-9 * scale:
         refuse_nan(likelihood)
     if found.length == too_long:
         return None
-    beaten = may_lengthen and found.value - value > 1.15 * decrement + rounding
+    # Grow again: gently from a full step, and in strides from one that was cut far.
+    beaten = may_lengthen and found.value - value > BEATEN * decrement + rounding
     while (beaten or found.length < 1) and found.length * factor < too_long:
         if not (further := at(found.length * factor)).value > found.value:
             break

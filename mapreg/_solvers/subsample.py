@@ -11,7 +11,8 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner import Doubt, Plan, Rung
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
-from mapreg._solvers.proximal_newton import FRESH, proximal_newton
+from mapreg._solvers.progress import FRESH
+from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 

@@ -51,7 +51,14 @@ class Distribution(ABC):
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Unpickling comes through here too, or it would hand back writeable arrays.
         for name, value in state.items():
-            vars(self)[name] = unwrap(np.broadcast_to(value, np.shape(value)))
+            is_parameter = name != "_labels"
+            vars(self)[name] = (
+                unwrap(np.broadcast_to(value, np.shape(value))) if is_parameter else value
+            )
+
+    @property
+    def _parameters(self) -> dict[str, Value]:
+        return {name: value for name, value in vars(self).items() if name != "_labels"}
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; update() returns a new one.")
@@ -62,11 +69,13 @@ class Distribution(ABC):
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        return all(np.array_equal(value, vars(other)[name]) for name, value in vars(self).items())
+        return all(
+            np.array_equal(value, vars(other)[name]) for name, value in self._parameters.items()
+        )
 
     def __hash__(self) -> int:
-        return hash(tuple(tuple(np.ravel(value).tolist()) for value in vars(self).values()))
+        return hash(tuple(tuple(np.ravel(value).tolist()) for value in self._parameters.values()))
 
     def __repr__(self) -> str:
-        parameters = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        parameters = ", ".join(f"{name}={value!r}" for name, value in self._parameters.items())
         return f"{type(self).__name__}({parameters})"

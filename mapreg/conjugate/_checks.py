@@ -21,6 +21,8 @@ def finite(name: str, value: ArrayLike) -> Array:
         if given.dtype.kind in "cmM":  # numpy would cast these, and lose a part or the unit
             raise TypeError(f"got dtype {given.dtype}")
         array = given.astype(np.float64)
+        if np.ma.is_masked(value):
+            array[np.ma.asarray(value).mask] = np.nan
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers, none missing: {error}") from error
     require(np.isfinite(array), name + " is missing or infinite{at}.")

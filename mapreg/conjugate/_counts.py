@@ -10,6 +10,7 @@ from mapreg._typing import Array
 from mapreg.conjugate._base import Distribution, Value, unwrap
 from mapreg.conjugate._checks import broadcast, non_negative, positive, require
 from mapreg.conjugate._evidence import best_beta, best_gamma
+from mapreg.conjugate._labels import by_label
 
 
 class Beta(Distribution):
@@ -32,10 +33,12 @@ class Beta(Distribution):
     a: Value
     b: Value
 
+    @by_label
     def __init__(self, a: ArrayLike, b: ArrayLike) -> None:
         super().__init__(a=positive("a", a), b=positive("b", b))
 
     @classmethod
+    @by_label
     def from_groups(cls, successes: ArrayLike, failures: ArrayLike) -> Self:
         """Learn the prior that many groups share, by maximum marginal likelihood.
 
@@ -59,6 +62,7 @@ class Beta(Distribution):
             raise ValueError("No group has any trials, so there is nothing to learn a prior from.")
         return cls(*best_beta(successes.ravel(), failures.ravel()))
 
+    @by_label
     def update(self, *, successes: ArrayLike, failures: ArrayLike) -> Self:
         """Return the posterior after some trials.
 
@@ -114,10 +118,12 @@ class Gamma(Distribution):
     shape: Value
     rate: Value
 
+    @by_label
     def __init__(self, shape: ArrayLike, rate: ArrayLike) -> None:
         super().__init__(shape=positive("shape", shape), rate=positive("rate", rate))
 
     @classmethod
+    @by_label
     def from_groups(cls, events: ArrayLike, exposure: ArrayLike) -> Self:
         """Learn the prior that many groups share, by maximum marginal likelihood.
 
@@ -139,6 +145,7 @@ class Gamma(Distribution):
             raise ValueError("No group has exposure, so there is nothing to learn a prior from.")
         return cls(*best_gamma(events[observed], exposure[observed]))
 
+    @by_label
     def update(self, *, events: ArrayLike, exposure: ArrayLike) -> Self:
         """Return the posterior after watching for events.
 
@@ -192,12 +199,14 @@ class Dirichlet(Distribution):
 
     concentration: Value
 
+    @by_label
     def __init__(self, concentration: ArrayLike) -> None:
         concentration = positive("concentration", concentration)
         if concentration.ndim:
             _check_categories("concentration", concentration)
         super().__init__(concentration=concentration)
 
+    @by_label
     def update(self, counts: ArrayLike) -> Self:
         """Return the posterior after counting each category.
 

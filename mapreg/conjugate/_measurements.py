@@ -8,6 +8,7 @@ from scipy import stats
 
 from mapreg.conjugate._base import Distribution, Value, unwrap
 from mapreg.conjugate._checks import broadcast, finite, non_negative, positive, require
+from mapreg.conjugate._labels import by_label
 
 
 class Normal(Distribution):
@@ -29,9 +30,11 @@ class Normal(Distribution):
     mean: Value
     scale: Value
 
+    @by_label
     def __init__(self, mean: ArrayLike, scale: ArrayLike) -> None:
         super().__init__(mean=finite("mean", mean), scale=positive("scale", scale))
 
+    @by_label
     def update(self, *, total: ArrayLike, count: ArrayLike, noise_scale: ArrayLike) -> Self:
         """Return the posterior after some measurements.
 
@@ -88,9 +91,11 @@ class InverseGamma(Distribution):
     shape: Value
     scale: Value
 
+    @by_label
     def __init__(self, shape: ArrayLike, scale: ArrayLike) -> None:
         super().__init__(shape=positive("shape", shape), scale=positive("scale", scale))
 
+    @by_label
     def update(self, *, sum_of_squares: ArrayLike, count: ArrayLike) -> Self:
         """Return the posterior after some measurements.
 

@@ -9,10 +9,11 @@ from sklearn.utils import Tags, column_or_1d
 
 from mapreg._estimators.linear import MAPLinearRegression
 from mapreg._estimators.regressor import LeastSquares
-from mapreg._estimators.selection import Given, Selection, is_count, values_of
+from mapreg._estimators.selection import Selection, is_count, values_of
 from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.fit import Fit
 from mapreg._inputs.parameters import number, whole_number
+from mapreg._inputs.scorers import Given
 from mapreg._planner import MAX_SPECTRUM_SIDE
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace

@@ -25,8 +25,10 @@ class LogisticRegression(PlainDropIn, Classifier):
     penalty : {"l1", "l2", "elasticnet", None}, optional
         The older spelling, which scikit-learn has deprecated. "l1" and "l2" override
         `l1_ratio`, and None overrides `C`.
+    alpha : float, default=1.0
+        The penalty's strength, ``1 / C``, as scikit-learn has it from 1.10; 0 for none.
     C : float, default=1.0
-        The inverse of the penalty's strength; ``np.inf`` for none.
+        The inverse of the penalty's strength; ``np.inf`` for none. Change only one of the two.
     l1_ratio : float, default=0.0
         The L1 penalty's share, between 0 and 1.
     dual : bool, default=False
@@ -70,16 +72,17 @@ class LogisticRegression(PlainDropIn, Classifier):
 
     _options: ClassVar = {
         "penalty": ("l1", "l2", "elasticnet", None, "deprecated"),
-        "dual": BOOLEAN,
-        "solver": ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
+        "dual": (*BOOLEAN, "deprecated"),
+        "solver": ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
     }
     _default_max_iter = 100
-    _cure_for_separation = "Give them a prior, with a penalty and a finite C."
+    _cure_for_separation = "Give them a prior, with a penalty, a finite C and an alpha above 0."
 
     def __init__(
         self,
         penalty: str | None = "deprecated",
         *,
+        alpha: float = 1.0,
         C: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
@@ -95,6 +98,7 @@ class LogisticRegression(PlainDropIn, Classifier):
         n_jobs: int | None = None,
     ) -> None:
         self.penalty = penalty
+        self.alpha = alpha
         self.C = C
         self.l1_ratio = l1_ratio
         self.dual = dual
@@ -133,11 +137,18 @@ class LogisticRegression(PlainDropIn, Classifier):
         self.coef_ = self._dense_coef()
         return self
 
+    def _added_in_format_2(self) -> dict[str, Any]:
+        return {"alpha": 1.0}
+
     def _settings(self) -> Settings:
         return replace(super()._settings(), verbose=bool(self.verbose))
 
     def _prior(self) -> Any:
-        C = number(self.C, "C", infinite=True)
+        C = 1.0 if isinstance(self.C, str) and self.C == "deprecated" else self.C
+        C, alpha = number(C, "C", infinite=True), number(self.alpha, "alpha", zero=True)
+        if C != 1 != alpha:
+            raise ValueError(f"alpha is 1 / C, so give only one; got alpha={alpha:g} and C={C:g}.")
+        C = C / alpha if alpha else float("inf")
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("penalty='elasticnet' needs an l1_ratio between 0 and 1; got None.")
         given = 0.0 if self.l1_ratio is None else share(self.l1_ratio, "l1_ratio")

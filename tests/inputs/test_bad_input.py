@@ -79,7 +79,6 @@ def test_bad_rows_to_predict(model, fault):
     ("labels", "weights", "message"),
     [
         (np.full(3000, "a"), None, "one class, 'a'"),
-        (y, y, "class 0 has a weight of zero"),
         (X[:, 0], None, "continuous"),
         (np.where(y, "a", None), None, "missing"),
     ],

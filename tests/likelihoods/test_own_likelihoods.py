@@ -13,7 +13,7 @@ from sklearn.linear_model import GammaRegressor, PoissonRegressor
 from sklearn.model_selection import GridSearchCV
 
 from mapreg import MAPRegression, MAPRegressionCV, predict_interval
-from mapreg.likelihoods import Binomial, Normal
+from mapreg.likelihoods import Binomial, Likelihood, Normal
 from mapreg.priors import Gaussian
 
 FAMILIES = [Waiting(), Counts(), Robust(), Binomial(), Normal(1.5)]
@@ -153,7 +153,7 @@ def test_cross_validation_agrees_with_a_grid_search(likelihood, prior):
 
     def held_out(model, X, y):
         score = X @ model.coef_ + model.intercept_
-        if isinstance(likelihood, Waiting | Robust):
+        if type(likelihood).deviance is Likelihood.deviance:
             return 2 * likelihood.log_density(y, score).mean()
         return -likelihood.deviance(y, score).mean()
 
@@ -285,4 +285,57 @@ def test_a_subclass_of_a_family_is_fitted_by_its_own_density():
 
     X, y = draw(Binomial())
     best = optimize.minimize(lambda w: -Probit().log_density(y, w[0] + X @ w[1:]).sum(), [0.0] * 5)
-    assert_allclose(raw(MAPRegression(Probit(), "flat").fit(X, y)), best.x, atol=1e-4)
+    model = MAPRegression(Probit(), "flat").fit(X, y)
+    assert_allclose(raw(model), best.x, atol=1e-4)
+    with pytest.raises(ValueError, match="no odds"):
+        model.summary(odds_ratios=True)
+    with pytest.raises(NotImplementedError, match=r"Probit\.deviance"):
+        model.score(X, y)
+
+
+class Huber(Robust):
+    """With its exact curvature, which is zero in the tails."""
+
+    def log_density(self, y, score):
+        return -special.huber(1.345, y - score)
+
+    def gradient(self, y, score):
+        return (y - score).clip(-1.345, 1.345)
+
+    def curvature(self, y, score):
+        return abs(y - score) <= 1.345
+
+
+@pytest.mark.parametrize("unit", [1, 1e3, 1e5])
+def test_a_curvature_that_is_mostly_zero_still_reaches_the_mode(unit):
+    X, y = draw(Robust())
+    model = MAPRegression(Huber(), "flat").fit(X, y * unit)
+    slopes = Huber().gradient(y * unit, model.predict(X))
+    assert_allclose(slopes @ np.c_[np.ones(len(X)), X], 0, atol=1e-3)
+
+
+def test_a_loss_given_for_the_log_density_is_caught():
+    class Loss(Waiting):
+        def log_density(self, y, score):
+            return -super().log_density(y, score)
+
+        def gradient(self, y, score):
+            return -super().gradient(y, score)
+
+    with pytest.raises(ValueError, match="minus a loss"):
+        MAPRegression(Loss()).fit(*draw(Waiting()))
+
+
+def test_faults_in_the_optional_methods_are_named():
+    class Careless(Counts):
+        def deviance(self, y, score):
+            return 2 * (y * np.log(y / np.exp(score)) - y + np.exp(score))
+
+        def cdf(self, y, score):
+            return stats.poisson.sf(y, np.exp(score))
+
+    X, y = draw(Counts())
+    with pytest.raises(ValueError, match=r"Careless\.deviance returned nan at y=0"):
+        MAPRegressionCV(Careless()).fit(X, y)
+    with pytest.raises(ValueError, match=r"Careless\.cdf must rise"):
+        predict_interval(MAPRegression(Careless()).fit(X, y), X)

@@ -39,7 +39,8 @@ def form(value):
 @pytest.mark.parametrize("name", NAMES)
 def test_signatures(name):
     our, their = getattr(ours, name), getattr(theirs, name)
-    assert defaults(our) == defaults(their)
+    later = ["alpha"] if name == "LogisticRegression" else []  # from 1.10
+    assert [each for each in defaults(our) if each[0] not in later] == defaults(their)
     public = {member for member in dir(their) if member[0] != "_"} - {"set_callbacks"}
     assert {member for member in dir(our) if member[0] != "_"} - {
         "positive",

@@ -24,7 +24,8 @@ def by_factor(subproblem: Subproblem) -> Direction:
     if factor.truncated:
         # A slope along a direction that the matrix calls null shows that only rounding hid it.
         residual = subproblem.optimality_residual(target, subproblem.gradient_at(target))
-        if residual > UNSOLVED * subproblem.magnitude(target):
+        rounding = UNSOLVED + (10 * subproblem.hessian.blur.max()) ** 2
+        if residual > rounding * subproblem.magnitude(target):
             return Direction(target, decrement, np.inf, Doubt.FAILED)
         doubt = Doubt.SLIGHT
     if not factor.precise:

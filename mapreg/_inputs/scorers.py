@@ -1,0 +1,92 @@
+"""Show each model of a path to a user's scorer, with the rows as the user gave them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import metrics
+
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.frames import is_frame
+from mapreg._typing import Array
+
+# Metrics of probabilities, which are defined on a fold that lacks a class, and their signs.
+OF_PROBABILITIES = {
+    "neg_log_loss": ("log_loss", -1),
+    "neg_brier_score": ("brier_score_loss", -1),
+    "d2_log_loss_score": ("d2_log_loss_score", 1),
+    "d2_brier_score": ("d2_brier_score", 1),
+    "top_k_accuracy": ("top_k_accuracy_score", 1),
+}
+
+
+class Given(NamedTuple):
+    """What splitters and scorers see of a call to `fit`."""
+
+    X: Any
+    y: Any
+    split_params: dict[str, Any]
+    score_params: dict[str, Any]
+
+
+class PathScorer(NamedTuple):
+    """`scoring` is the user's argument, and `plain` an unfitted estimator to hold each model."""
+
+    scoring: Any
+    scorer: Any
+    plain: Any
+    given: Given
+
+    def __call__(
+        self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
+    ) -> Array:
+        model, given = self.plain(), self.given
+        model.n_features_in_, first, y = X.shape[1], int(intercept), _take(given.y, rows)
+        if features and is_frame(given.X):
+            X = _take(given.X, rows)
+            if all(isinstance(name, str) for name in X.columns):
+                model.feature_names_in_ = np.array(list(X.columns), dtype=object)
+        params = {
+            name: _take(value, rows) if np.shape(value)[:1] == (len(given.y),) else value
+            for name, value in given.score_params.items()
+        }
+        classifies = hasattr(model, "classes_")
+        named = classifies and isinstance(self.scoring, str)
+        # scikit-learn's named scorers take 1 for the positive class, whatever the labels.
+        if named and (self.scoring in OF_PROBABILITIES or 1 not in model.classes_.tolist()):
+            y = np.searchsorted(model.classes_, np.asarray(y))
+            model.classes_ = np.arange(len(model.classes_))
+        scores = []
+        for each in raw if np.ndim(y) > 1 or classifies else raw[:, 0]:
+            model.coef_, model.intercept_ = each[..., first:], each[..., 0] * first
+            scores.append(self._score(model, X, y, params))
+        return np.array(scores, dtype=float)
+
+    def _score(self, model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
+        absent = np.setdiff1d(model.classes_, y) if hasattr(model, "classes_") else ()
+        if isinstance(self.scoring, str) and self.scoring in OF_PROBABILITIES and len(absent):
+            # A row of no weight for each absent class tells the metric which column is which.
+            name, sign = OF_PROBABILITIES[self.scoring]
+            shares = np.pad(model.predict_proba(X), [(0, len(absent)), (0, 0)], "edge")
+            weights = np.pad(params.get("sample_weight", np.ones(len(y))), (0, len(absent)))
+            shares = shares[:, 1] if shares.shape[1] == 2 else shares
+            return sign * getattr(metrics, name)(
+                np.append(y, absent), shares, sample_weight=weights
+            )
+        try:
+            return self.scorer(model, X, y, **params)
+        except ValueError:
+            if not len(absent):
+                raise
+            return np.nan  # such as an area under a curve, which needs every class
+        except TypeError as error:
+            if "sample_weight" not in params or "sample_weight" not in str(error):
+                raise
+        warn(f"The scoring {self.scorer!r} takes no sample_weight, so its scores are not weighted.")
+        del params["sample_weight"]
+        return self.scorer(model, X, y, **params)
+
+
+def _take(values: Any, rows: Array) -> Any:
+    if hasattr(values, "iloc"):
+        return values.iloc[rows]
+    return values[rows] if is_frame(values) else np.asarray(values)[rows]

@@ -1,0 +1,77 @@
+"""A check of the KKT conditions after the ascent, which trusts nothing that the solver worked out.
+
+Each coefficient is asked what a Newton step of its own would gain. The ascent can be misled where
+a few saturated rows, such as those with a fill value, hold nearly all of a column's curvature. Then
+the step that ignores them is tried, and the ascent resumes from there.
+"""
+
+import numpy as np
+
+from mapreg._linalg.factors import EPS, NonFiniteError, inverse_root
+from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._solvers.driver import Result, Settings, Status
+from mapreg._solvers.maximise import maximise
+from mapreg._typing import Array
+
+MAX_RESUMED = 20
+UNSETTLED = 1e-2  # a change of score, on rows too light to show in the loss, that is too much
+
+
+def verified(objective: LogPosterior, result: Result, settings: Settings) -> Result:
+    """The result, or a better one; its status is STALLED if it fails the check."""
+    log_likelihood, penalty = objective
+    # Conjugate gradients on a quadratic stop on this very gradient, so it is not found again.
+    if objective.quadratic and penalty.smooth and not log_likelihood.plan.hessian:
+        return result
+    for _ in range(MAX_RESUMED):
+        if result.status not in (Status.CONVERGED, Status.UNBOUNDED):
+            return result
+        point, scale = result.point, objective.loss_scale(result.history[-1])
+        hessian = result.hessian or log_likelihood.hessian(point, log_likelihood.plan)
+        slack, light = max(100 * settings.tol, 1e-8) * scale, log_likelihood.light_spread
+        if light is None and _steps(objective, point, hessian.rough_diagonal)[1].max() <= slack:
+            return result
+        diagonal = hessian.diagonal
+        if (start := _past_saturated_rows(objective, point, diagonal, slack)) is None:
+            break
+        later = maximise(objective, start, settings)
+        result = later._replace(history=result.history + later.history)
+    steps, increases = _steps(objective, point, diagonal)
+    vanished = (diagonal == 0) & penalty.flat & (point.gradient != 0)
+    if (abs(point.gradient[vanished]) < EPS**8).any() and result.status is Status.CONVERGED:
+        raise NonFiniteError("X holds numbers too small to square.")
+    rounding = (100 * EPS) ** 2 * (diagonal @ point.theta**2)
+    short = increases.max() > slack + rounding
+    if light is not None and settings.tol <= UNSETTLED**4:
+        short |= (abs(steps).reshape(log_likelihood.shape) * light).max() > UNSETTLED
+    failed = short and result.status is Status.CONVERGED
+    return result._replace(status=Status.STALLED) if failed else result
+
+
+def _steps(objective: LogPosterior, point: Point, diagonal: Array) -> tuple[Array, Array]:
+    """Each coefficient's own proximal Newton step, and the increase that it promises."""
+    penalty, theta = objective.penalty, point.theta
+    curvature, gradient = diagonal + penalty.hessian(theta), objective.gradient(point)
+    lengths = inverse_root(curvature) ** 2
+    steps = penalty.proximal(theta + lengths * gradient, lengths) - theta
+    return steps, steps**2 * curvature / 2
+
+
+def _past_saturated_rows(
+    objective: LogPosterior, point: Point, diagonal: Array, slack: float
+) -> Array | None:
+    """A better theta, if one coefficient's step on the other rows alone finds one."""
+    log_likelihood, penalty = objective
+    if (rest := log_likelihood.unsaturated(point)) is None:
+        return None
+    here = rest.at(point.theta)
+    own = rest.hessian(here, rest.plan).diagonal
+    steps, increases = _steps(LogPosterior(rest, penalty), here, own)
+    misled = np.flatnonzero((own < 1e-3 * diagonal) & (increases > slack))
+    for place in misled[np.argsort(-increases[misled])][:MAX_RESUMED]:
+        theta = point.theta.copy()
+        theta[place] += steps[place] / 2
+        if objective.value(log_likelihood.at(theta)) > objective.value(point) + slack / 4:
+            return theta
+    return None

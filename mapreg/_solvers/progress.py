@@ -1,0 +1,140 @@
+"""What Newton's steps say of the ascent: how much is left, and whether it is stuck or endless."""
+
+import numpy as np
+
+from mapreg._linalg.hessian import Hessian
+from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner import Plan
+from mapreg._solvers.driver import TRUSTED_CHANGE, Step
+from mapreg._solvers.line_search import Accepted
+from mapreg._solvers.subproblem import Direction, Subproblem
+from mapreg._typing import Array
+
+PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has no end
+# Changes of score since a Hessian was made, which bound its relative error.
+STALE = 0.02  # up to this it steers further steps
+FRESH = 0.005  # up to this it gives the standard errors, which are then within half of it
+
+
+class Progress:
+    """The record that one run of Newton's method keeps of its own steps."""
+
+    def __init__(self, objective: LogPosterior, tol: float) -> None:
+        self.objective, self.tol, self.loose = objective, tol, _may_diverge(objective)
+        self.may_lengthen = objective.penalty.smooth and self.loose is None
+        self.drift = 0.0  # the change of score since the Hessian was made
+        self.idle = self.diverging = 0  # steps in a row of each kind
+        self.last_size = self.last_decrement = np.inf
+        self.stalled = self.overshot = False
+
+    def solved_outright(self, subproblem: Subproblem, direction: Direction) -> Step | None:
+        """The last step, if conjugate gradients have solved a quadratic objective.
+
+        They know its increase, which saves a pass over X.
+        """
+        (log_likelihood, penalty), theta = self.objective, direction.target
+        value = subproblem.value + direction.decrement
+        iterated = self.objective.quadratic and penalty.smooth and not subproblem.plan.hessian
+        if not (iterated and direction.left <= self.tol * self.objective.loss_scale(value)):
+            return None
+        point = Point(
+            theta, value - penalty.value(theta), lambda: log_likelihood.at(theta).gradient
+        )
+        return Step(point, value, direction.left, hessian=subproblem.hessian)
+
+    def step(
+        self, subproblem: Subproblem, direction: Direction, change: float, found: Accepted | None
+    ) -> Step:
+        """Judge what the line search `found` along a direction that changes a score by `change`."""
+        (log_likelihood, penalty), tol = self.objective, self.tol
+        point, value, decrement = subproblem.point, subproblem.value, direction.decrement
+        small = tol * self.objective.loss_scale(value)
+        promising = max(decrement, direction.left) > small and decrement >= self.last_decrement / 2
+        gains = found is not None and found.value - value > small / 100
+        self.idle = self.idle + 1 if promising and not gains else 0
+        if found is None or self.idle >= PATIENCE:
+            self.stalled, left = True, max(direction.left, decrement / 100)
+            return Step(point, value, left, change, doubt=direction.doubt)
+
+        diverges = change > TRUSTED_CHANGE and _diverges(
+            self.objective, point, direction, self.loose
+        )
+        self.diverging = self.diverging + 1 if diverges else 0
+        left, size = _still_to_go(subproblem, direction, self.drift, change)
+        settled = size <= tol**0.5 or (size > 0.95 * self.last_size and not penalty.curved)
+        patience = PATIENCE
+        if log_likelihood.light_spread is not None:  # only their scores tell how light rows fare
+            settled, patience = settled and change <= tol**0.25, 3 * PATIENCE
+
+        self.last_size, self.last_decrement = size, decrement
+        self.drift += found.length * change
+        # A long step that had to be cut came from so far out that the curvature had vanished.
+        self.overshot = found.length < 0.1 and change > 10
+        fresh = self.drift <= FRESH * subproblem.plan.keeps_hessian
+        hessian = (
+            subproblem.hessian if fresh and log_likelihood.likelihood._self_concordant else None
+        )
+        unbounded = self.diverging >= patience
+        return Step(
+            found.point, found.value, left, change, settled, direction.doubt, unbounded, hessian
+        )
+
+    def may_keep(self, hessian: Hessian, plan: Plan) -> bool:
+        still_good = plan.keeps_hessian and hessian.formed and self.drift < STALE
+        return self.objective.log_likelihood.quadratic or still_good
+
+    def renewed(self) -> None:
+        self.drift = np.inf if self.overshot else 0.0
+
+
+def _still_to_go(
+    subproblem: Subproblem, direction: Direction, drift: float, change: float
+) -> tuple[float, float]:
+    """The increase that is left after a step, and its relative size if a further one is cheap.
+
+    Under a weak prior a coefficient can be far out while the increase is already nothing.
+    """
+    log_likelihood, penalty = objective = subproblem.objective
+    if objective.quadratic and direction.error < 1e-9:  # a second step would change nothing
+        return 0.0, 0.0
+    # Newton's error is second order in the change of the Hessian, where that has a bound.
+    bounded = log_likelihood.likelihood._self_concordant and not penalty.curved
+    error = drift + (min(change / 2, 1) if bounded else 1)
+    left = max(direction.left, direction.decrement * error**2) if error < np.inf else error
+    if not (subproblem.plan.polish and subproblem.plan.hessian):
+        return left, 0.0
+    step = subproblem.norm(direction.target - subproblem.centre)
+    return left, step / (subproblem.norm(direction.target) or np.inf)
+
+
+def _may_diverge(objective: LogPosterior) -> Array | None:
+    """The coefficients that the prior lets go to infinity, unless none can want to."""
+    log_likelihood, penalty = objective
+    if log_likelihood.quadratic:
+        return None
+    loose: Array = penalty.flat & (np.isinf(penalty.lower) | np.isinf(penalty.upper))
+    first = log_likelihood.origin.intercept and log_likelihood.null.exists
+    return loose if loose.reshape(log_likelihood.shape)[:, int(first) :].any() else None
+
+
+def _diverges(
+    objective: LogPosterior, point: Point, direction: Direction, loose: Array | None
+) -> bool:
+    """Whether a long step gains nothing, and only `loose` coefficients make it long.
+
+    A weak prior lets scores move far too, but not for ever.
+    """
+    log_likelihood = objective.log_likelihood
+    if loose is None or direction.decrement >= 1e-9 * log_likelihood.null.loss:
+        return False
+    held = np.where(loose, point.theta, direction.target)
+    if log_likelihood.line(point, held).score_change >= TRUSTED_CHANGE / 3:
+        return False
+    if (rest := log_likelihood.unsaturated(point)) is None:
+        return True
+    # A step that only a wild entry makes long leaves the other rows where they are.
+    diagonal = rest.hessian(rest.at(rest.start()), rest.plan).diagonal
+    step = direction.target - held
+    felt = step**2 * diagonal > 1e-10 * log_likelihood.null.loss
+    return bool((felt | ((diagonal == 0) & (step != 0))).any())
