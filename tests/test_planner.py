@@ -8,6 +8,7 @@ import pytest
 from families import Waiting
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse, special
+from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression
 from mapreg._planner import Doubt, Plan, Rung, Size
@@ -156,6 +157,48 @@ def test_every_plan_reaches_the_optimum(plan, likelihood, prior, shape, monkeypa
         assert_allclose(np.atleast_2d(model.coef_), expected, atol=2e-4)
         if gaussian:
             assert_allclose(model.summary().std_error, errors, rtol=1e-3)
+
+
+def rescaled(model, X, y, weights, rng):
+    units = 10.0 ** rng.integers(-8, 9, X.shape[1])
+    return model.fit(X * units, y, weights).coef_ * units
+
+
+def shifted(model, X, y, weights, rng):
+    return model.fit(X + 10.0 ** rng.integers(0, 7, X.shape[1]), y, weights).coef_
+
+
+def permuted(model, X, y, weights, rng):
+    rows, columns = map(rng.permutation, X.shape)
+    return model.fit(X[rows][:, columns], y[rows], weights[rows]).coef_[..., columns.argsort()]
+
+
+def repeated(model, X, y, weights, rng):
+    return model.fit(*(np.repeat(each, weights.astype(int), axis=0) for each in (X, y))).coef_
+
+
+def as_a_chunk(model, X, y, weights, rng):
+    classes = {"classes": np.unique(y)} if hasattr(model, "predict_proba") else {}
+    return model.partial_fit(sparse.csr_array(X), y, sample_weight=weights, **classes).coef_
+
+
+def on_dask(model, X, y, weights, rng):
+    da = pytest.importorskip("dask.array")
+    with pytest.importorskip("dask").config.set(scheduler="synchronous"):
+        return model.fit(da.from_array(X, (80, -1)), y, weights).coef_
+
+
+@pytest.mark.parametrize("change", [rescaled, shifted, permuted, repeated, as_a_chunk, on_dask])
+@pytest.mark.parametrize(
+    ("plan", "likelihood", "prior"),
+    [case[:3] for case in CASES if case[2:] in [("gaussian", "tall"), ("laplace", "tall")]],
+)
+def test_the_form_of_the_data_changes_no_fit(plan, likelihood, prior, change, monkeypatch):
+    rows, family = data(likelihood, "tall"), type(PRIORS[prior][0])
+    model = estimator(likelihood, family(scale=0.5, autoscale=True))
+    expected = clone(model).fit(*rows).coef_
+    force(monkeypatch, PLANS[plan])
+    assert_allclose(change(model, *rows, np.random.default_rng(0)), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("plan", ["products", "matrix", "gram", "qr"])

@@ -89,6 +89,7 @@ def test_a_saved_model_opens_whole(path):
     model, X, y, expected = pickle.loads(path.read_bytes())
     for name, values in outputs(model, X).items():
         assert_allclose(values, expected[name], rtol=1e-6 if name == "lower" else 1e-12)
+    clone(model)  # which needs every parameter, those added since included
     if path.stem.endswith("stream"):
         fresh = fitted(path.stem, clone(model), X, y)
         for stream in model, fresh:

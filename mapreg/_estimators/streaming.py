@@ -44,8 +44,7 @@ class Stream(LinearModel):
         if settings.solver == "sgd":  # past rows cannot be dealt out again
             settings = Settings(tol=settings.tol, verbose=settings.verbose)
         known, labels = vars(self).get("_targets_"), column_labels(y)
-        if known and labels and labels != known:
-            order_of_targets(labels, known)
+        if known and labels and order_of_targets(labels, known) != list(range(len(labels))):
             y = y[known]
         with self._draft(y) as draft:
             draft.__dict__.update(
@@ -56,15 +55,12 @@ class Stream(LinearModel):
             likelihood, y_ndim = draft._likelihood(), state.get("y_ndim", blocks.y_ndim)
             require_few(draft.n_features_in_, likelihood._n_scores)
             informed = isinstance(self._prior(), Posterior)  # so that the intercept has a prior
-            data, past = (
-                Past.from_state(state)
-                .times(forgetting)
-                .joined(likelihood, blocks, self.fit_intercept, survey, may_wait=not informed)
-            )
+            before = Past.from_state(state).times(forgetting)
+            data, past = before.joined(likelihood, blocks, self.fit_intercept, survey, not informed)
             strengths = draft._strengths(len(data.log_likelihoods))
             start = draft._warm_start(data) if data.moments else None  # an expansion has its own
             fit = draft._fit_data(data, draft._stated_beliefs(), strengths, settings, start, y_ndim)
-            past, error = past.updated(fit.mode, blocks.n_rows)
+            past, error = past.updated(fit.mode, before, blocks.n_rows)
             if error > TOLERABLE and forgetting == 1:
                 warn(
                     "This chunk disagrees with the earlier ones, as when rows are sorted by class "

@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, rel_entr
 
 from mapreg._inference.mode import Mode
 from mapreg._likelihoods import Likelihood
@@ -19,9 +19,11 @@ from mapreg._objective.moments import Moments
 from mapreg._objective.skew import Skew
 from mapreg._objective.spread import Spread
 from mapreg._solvers import Status
+from mapreg._solvers.driver import TRUSTED_CHANGE
 from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
+CHANCE = 1e-6  # that a chunk of shuffled rows is taken to differ from those before it
 
 Tally: TypeAlias = Callable[[Array, Array | None], tuple[Array, Array]]
 
@@ -67,6 +69,7 @@ class Past:
     waiting: dict[float, Moments] = field(default_factory=dict)
     spread: Spread | None = None
     skew: Skew | None = None
+    classes: Array | None = None  # the weight of each, to tell a chunk that is unlike the past
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -79,6 +82,7 @@ class Past:
             {value: Moments(**own) for value, own in state.get("waiting", ())},
             spread and Spread(*spread),
             skew and Skew(Origin(*skew[0]), skew[1]),
+            state.get("classes"),
         )
 
     def state(self) -> dict[str, Any]:
@@ -89,6 +93,7 @@ class Past:
             "waiting": [[value, dict(vars(moments))] for value, moments in self.waiting.items()],
             "spread": self.spread and list(self.spread),
             "skew": self.skew and [list(self.skew.origin), self.skew.cube],
+            "classes": self.classes,
         }
 
     def times(self, factor: float) -> Self:
@@ -99,6 +104,7 @@ class Past:
             {value: moments.times(factor) for value, moments in self.waiting.items()},
             self.spread and self.spread._replace(weight=self.spread.weight * factor),
             self.skew and self.skew._replace(cube=self.skew.cube * factor),
+            None if self.classes is None else self.classes * factor,
         )
 
     def joined(
@@ -118,11 +124,12 @@ class Past:
             return data, type(self)(moments, spread=spread)
         values, mass, own, centre = survey or Survey.of(blocks, likelihood._tally)
         spread = own if self.spread is None else self.spread.merged(own)
-        origin = Origin(intercept, centre * intercept)
+        origin, classes = Origin(intercept, centre * intercept), _by_class(likelihood, values, mass)
+        classes = classes if self.classes is None else classes + self.classes
         if self.expansion is not None:
             rows: LogLikelihood = BlocksLogLikelihood(likelihood, blocks, origin, (values, mass))
             rows = SumLogLikelihood(rows, self.expansion.without_anchors())
-            past = replace(self, spread=self.spread and spread)
+            past = replace(self, spread=self.spread and spread, classes=classes)
             return Data([rows], spread.weight, spread=past.spread), past
         more, waiting = [_stand_ins(moments, y) for y, moments in self.waiting.items()], {}
         for _, y, weights in more:
@@ -140,7 +147,7 @@ class Past:
             likelihood, _Extended(blocks, more) if more else blocks, origin, tally
         )
         return Data([rows], spread.weight, spread=spread), type(self)(
-            waiting=waiting, spread=spread
+            waiting=waiting, spread=spread, classes=classes
         )
 
     def after(self, mode: Mode) -> Self:
@@ -160,50 +167,60 @@ class Past:
             gradient = point.gradient
         matrix = (mode.information if alone else log_likelihood.information(point)).matrix
         expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
-        return replace(self, expansion=expansion)
+        classes, rows = self.classes, data.rows
+        if classes is None and rows is not None:
+            classes = _by_class(data.likelihood, rows.y[:, 0], rows.weights)
+        return replace(self, expansion=expansion, classes=classes)
 
-    def updated(self, mode: Mode, n_rows: int) -> tuple[Self, float]:
+    def updated(self, mode: Mode, before: Self, n_rows: int) -> tuple[Self, float]:
         """`after` a chunk, with the earlier rows' expansion moved to the new mode by their skew.
 
-        Also return `_order_error`, or less if the skew has mended most of that.
+        Also return roughly how many standard deviations the order of the rows has put the mode off.
+        It is zero unless the chunk differs from the past `before` it by more than chance would.
         """
         past, whole = self.after(mode), mode.regression.log_likelihood
         rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
-        if (expansion := past.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
+        if (new := past.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
             return past, 0.0
-        skew, error = Skew.of(rows, expansion.theta), 0.0
-        if isinstance(whole, SumLogLikelihood):
-            mean_weight = rows.tally[1].sum() / n_rows
-            error, change = _order_error(whole.known, expansion, mean_weight)
-            if (
-                skew
-                and self.skew
-                and (correction := self.skew.correction(whole.known, expansion.theta))
-            ):
-                expansion, skew = expansion.plus(correction), skew.plus(self.skew)
-                error *= min(change, 1)
-        return replace(past, expansion=expansion, skew=skew), error
-
-
-def _order_error(old: Expansion, new: Expansion, mean_weight: float) -> tuple[float, float]:
-    """Roughly how many standard deviations a chunk that is unlike the past has put the mode off.
-
-    The old quadratic misses a gradient of about half its own fall. That counts only if the fall is
-    more than chance gives to shuffled rows. Also return the typical change of the old rows' scores.
-    """
-    move, width = new.theta - old.theta, len(old.origin.shift) + old.origin.intercept
-    fall = float(move @ old.matrix @ move)
-    if not fall > chdtri(len(move), 1e-5) * max(mean_weight, 1):
-        return 0.0, 0.0
-    # The information in a shift of all the scores, for which the loss is a rough stand-in.
-    before, now = (
-        max(
-            own.matrix.diagonal()[::width].mean() if own.origin.intercept else abs(own.value) / 3,
-            1e-300,
+        assert self.classes is not None
+        added = self.classes - (0 if before.classes is None else before.classes)
+        weight, skew = max(added.sum() / n_rows, 1), Skew.of(rows, new.theta)  # of a typical row
+        unlike = before.classes is not None and _differ(before.classes / weight, added / weight)
+        if not isinstance(whole, SumLogLikelihood):  # rows that waited are known only roughly
+            return replace(past, skew=skew), np.inf if unlike else 0.0
+        old, width = whole.known, whole.shape[1]
+        move = new.theta - old.theta
+        fall = float(move @ old.matrix @ move)
+        # The information in a shift of all the scores, for which the loss is a rough stand-in.
+        then, now = (
+            max(
+                own.matrix.diagonal()[::width].mean()
+                if own.origin.intercept
+                else abs(own.value) / 3,
+                1e-300,
+            )
+            for own in (old, new)
         )
-        for own in (old, new)
-    )
-    return fall / 2 / now**0.5, (fall / before) ** 0.5
+        # The old quadratic misses a gradient of about half its own fall.
+        error, change = fall / 2 / now**0.5, (fall / then) ** 0.5
+        if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
+            new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
+        if unlike and change > TRUSTED_CHANGE:
+            error = np.inf
+        surprising = unlike or fall > chdtri(len(move), CHANCE) * weight
+        return replace(past, expansion=new, skew=skew), error if surprising else 0.0
+
+
+def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
+    values, mass = likelihood._tally(y, weights)
+    return np.bincount(likelihood._strata(values), mass)
+
+
+def _differ(one: Array, other: Array) -> bool:
+    """Whether two tables of counts have different shares, by the likelihood-ratio test."""
+    counts = np.array([one, other]).clip(0)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    return len(one) > 1 and 2 * rel_entr(counts, expected).sum() > chdtri(len(one) - 1, CHANCE)
 
 
 def _moments(

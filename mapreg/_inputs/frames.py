@@ -72,19 +72,24 @@ def frame_values(X: Any, subject: str = "X") -> Any:
 
 
 def column_labels(y: Any) -> list[Any] | None:
-    """Those of a frame of several targets, unless they are only the default positions."""
-    labels = list(y.columns) if is_frame(y) else []
-    return labels if len(labels) > 1 and labels != list(range(len(labels))) else None
+    """Those of a frame of several targets."""
+    return list(y.columns) if is_frame(y) and len(y.columns) > 1 else None
 
 
 def order_of_targets(labels: list[Any], known: list[Any]) -> list[int]:
-    """The place of each of these targets among those of an earlier fit."""
-    if len(labels) != len(known) or set(labels) != set(known) or len(set(known)) < len(known):
-        raise ValueError(
-            f"y has the targets {listing(labels)}, but the earlier rows had {listing(known)}. Give "
-            "the same targets, in any order, or an array in the earlier order."
-        )
-    return [known.index(label) for label in labels]
+    """The place of each of these targets among those of an earlier fit.
+
+    Default labels count by position, unless the others are the same numbers in another order.
+    """
+    positions = list(range(len(labels)))
+    if len(labels) == len(set(known)) and set(labels) == set(known):
+        return [known.index(label) for label in labels]
+    if labels in (known, positions) or known == list(range(len(known))):
+        return positions
+    raise ValueError(
+        f"y has the targets {listing(labels)}, but the earlier rows had {listing(known)}. Give "
+        "the same targets, in any order, or an array in the earlier order."
+    )
 
 
 def _is_sparse_about_zero(dtype: Any) -> bool:

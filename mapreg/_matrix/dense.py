@@ -62,8 +62,10 @@ class DenseMatrix(DesignMatrix):
         if weights is None:
             rows = spread_rows(n_rows, count)
         else:
-            totals = np.cumsum(weights)
-            rows = np.searchsorted(totals, spread_places(count) * totals[-1], side="right")
+            totals = np.cumsum(weights)  # from just past zero, where a row of any weight lies
+            rows = np.searchsorted(
+                totals, (spread_places(count) + 1e-3) % 1 * totals[-1], side="right"
+            )
         sample = X[rows].astype(float, copy=False)
         sizes = abs(sample)
         largest, shift = sizes.max(axis=0), np.zeros(n_columns)

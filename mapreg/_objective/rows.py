@@ -24,6 +24,7 @@ from mapreg._typing import Array
 
 CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
 LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would overflow
+UNDERFLOW = 745  # a score whose exponential is zero
 SATURATED = 1e-6  # a row's slope, over a typical one's
 LIGHT = 1e-6  # a row's weight, over the greatest
 
@@ -124,7 +125,11 @@ class RowsLogLikelihood(LogLikelihood):
             ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
             before, after = np.log(np.nan_to_num(ends).clip(np.finfo(float).tiny))
             change = after - before
-        counted = True if self.weights is None else self.weights > 0
+        counted: Array | bool = True if self.weights is None else self.weights > 0
+        if self.likelihood._self_concordant and max(score.max(), -score.min()) > UNDERFLOW:
+            # A row that has no curvature at either end, as with a fill value, may move freely.
+            ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
+            counted &= np.any(ends, axis=(0, 1)) | (score * (score + change) < 0).any(axis=0)
         ends = [change.max(where=counted, initial=0), -change.min(where=counted, initial=0)]
         return float(max(ends))
 

@@ -15,6 +15,7 @@ from mapreg._solvers.maximise import maximise
 from mapreg._typing import Array
 
 MAX_RESUMED = 20
+VANISHED = 1e-130  # a gradient so small that its column's squares must have underflowed
 UNSETTLED = 1e-2  # a change of score, on rows too light to show in the loss, that is too much
 
 
@@ -30,7 +31,9 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
         point, scale = result.point, objective.loss_scale(result.history[-1])
         hessian = result.hessian or log_likelihood.hessian(point, log_likelihood.plan)
         slack, light = max(100 * settings.tol, 1e-8) * scale, log_likelihood.light_spread
-        if light is None and _steps(objective, point, hessian.rough_diagonal)[1].max() <= slack:
+        rough = hessian.rough_diagonal
+        unseen = (rough + penalty.precision == 0) & (abs(objective.gradient(point)) > penalty.l1)
+        if light is None and not unseen.any() and _steps(objective, point, rough)[1].max() <= slack:
             return result
         diagonal = hessian.diagonal
         if (start := _past_saturated_rows(objective, point, diagonal, slack)) is None:
@@ -39,7 +42,7 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
         result = later._replace(history=result.history + later.history)
     steps, increases = _steps(objective, point, diagonal)
     vanished = (diagonal == 0) & penalty.flat & (point.gradient != 0)
-    if (abs(point.gradient[vanished]) < EPS**8).any() and result.status is Status.CONVERGED:
+    if (abs(point.gradient[vanished]) < VANISHED).any() and result.status is Status.CONVERGED:
         raise NonFiniteError("X holds numbers too small to square.")
     rounding = (100 * EPS) ** 2 * (diagonal @ point.theta**2)
     short = increases.max() > slack + rounding

@@ -31,13 +31,16 @@ def by_label(method: Method) -> Method:
 def _aligned(value: Any, labels: dict[int, list[Any]]) -> Any:
     """Return `value` in the order of `labels`, which takes those of any axis that it lacks."""
     for axis, index in enumerate(value.axes if hasattr(value, "iloc") else ()):
-        own = index.tolist()
-        if type(index).__name__ == "RangeIndex" and own == list(range(len(own))):
-            continue
-        known = labels.setdefault(value.ndim - axis, own)
+        own, place = index.tolist(), value.ndim - axis
+        known = labels.setdefault(place, own)
         if own == known:
             continue
         if not index.is_unique or len(own) != len(known) or set(own) != set(known):
+            # Default labels count by position, unless the others are those numbers reordered.
+            if known == list(range(len(known))):
+                labels[place] = own
+            if labels[place] is own or own == list(range(len(own))):
+                continue
             odd = [label for label in [*own, *known] if (label in own) != (label in known)]
             fault = f"{odd[0]!r} is not in all of them" if odd else "some are repeated"
             raise ValueError(
