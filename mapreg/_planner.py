@@ -14,6 +14,7 @@ likelihood has one rung more: its rows are summarised again, by QR, and the fit 
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import lru_cache
 from math import inf
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -109,6 +110,7 @@ class Plan:
     tiny: bool  # whether even a QR factor costs nothing to speak of
 
     @classmethod
+    @lru_cache(maxsize=256)
     def of(
         cls, size: Size, quadratic: bool, smooth: bool = True, flat: bool = False, n_active: int = 0
     ) -> Self:

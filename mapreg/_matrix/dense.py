@@ -70,7 +70,11 @@ class DenseMatrix(DesignMatrix):
         sizes = abs(sample)
         largest, shift = sizes.max(axis=0), np.zeros(n_columns)
         require_squarable(largest)
-        if (uneven := ((sizes > 0) & (sizes * WILD**1.5 < largest)).any(axis=0)).any():
+        few = sizes[:: max(count // 8, 1)]
+        smallest = few.min(axis=0, where=few > 0, initial=np.inf)
+        # A column that is mostly zero has only the other columns to be compared with.
+        smallest[smallest >= largest] = smallest.min()
+        if (uneven := largest > WILD**1.5 * smallest).any():
             sample[:, uneven] = _without_wild_entries(sample[:, uneven])
         if intercept:
             # Going by way of the first row makes a constant column exactly zero.
@@ -263,9 +267,7 @@ def _without_wild_entries(sample: Array) -> Array:
     """The sample with the median in place of each entry that is far beyond a typical one."""
     median = np.median(sample, axis=0)
     away = abs(sample - median)
-    return np.where(
-        (away > WILD * (typical := np.median(away, axis=0))) & (typical > 0), median, sample
-    )
+    return np.where(away > WILD * np.median(away, axis=0), median, sample)
 
 
 def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:

@@ -98,19 +98,20 @@ class SparseMatrix(DesignMatrix):
         return super().single_precision_gram(weights)
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        if not gram_by_pairs(self.size):
-            return super()._gram(weights, extra)
         sides = np.ones((1, self.n_rows))
         if extra is not None:
             sides = np.concatenate([sides, extra.T])
         weighted = sides if weights is None else sides * weights
         raw = np.zeros((len(self.lazy), len(self.lazy)))
-        for rows in self.spans(max(self.n_rows // 4, 2**14)):  # bounds the copies
+        by_pairs = gram_by_pairs(self.size)
+        length = max(self.n_rows // 4, 2**14) if by_pairs else 4 * self.run_length(self.n_columns)
+        for rows in self.spans(length):  # which bounds the copies
             block = self.by_row[rows]
-            left = block.T.tocsr()
             if weights is not None:
-                left.data *= weights[rows][left.indices]
-            raw += (left @ block).toarray()
+                roots = np.repeat(np.sqrt(weights[rows]), np.diff(block.indptr))
+                block = _with_data(block, block.data * roots)
+            block = block if by_pairs else block.toarray()
+            raw += (block.T.tocsr() @ block).toarray() if by_pairs else block.T @ block
         border = _product(self.transposed, weighted)
         return self._assemble(raw, border, weighted @ sides.T, self.lazy)
 

@@ -32,6 +32,12 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
         hessian = result.hessian or log_likelihood.hessian(point, log_likelihood.plan)
         slack, light = max(100 * settings.tol, 1e-8) * scale, log_likelihood.light_spread
         rough = hessian.rough_diagonal
+        # Huge coefficients that cancel leave the scores too few digits for any check.
+        if (
+            result.status is Status.CONVERGED
+            and EPS**2 * (rough @ point.theta**2) > 1e-10 * log_likelihood.null.loss > 0
+        ):
+            return result._replace(status=Status.STALLED)
         unseen = (rough + penalty.precision == 0) & (abs(objective.gradient(point)) > penalty.l1)
         if light is None and not unseen.any() and _steps(objective, point, rough)[1].max() <= slack:
             return result

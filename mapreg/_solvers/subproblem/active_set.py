@@ -21,6 +21,7 @@ from mapreg._typing import Array
 # On a singular face this turns an endless ridge into a long step, which an L1 term then stops.
 DAMPING = 1e-13
 ROOT_DAMPING = 1e-22
+GRAM_ROUNDING = 200 * EPS  # what the sums over many rows leave of a zero pivot
 UNTHREADED = 64  # the side up to which scipy's LAPACK wakes no threads to compete with numpy's
 
 
@@ -123,7 +124,7 @@ class ActiveSet:
     def only_copies(self, face: Array) -> bool:
         """Whether each small pivot of the face is an exact dependency, which needs no care."""
         unit = self.unit[np.ix_(face, face)] - self.damping * np.eye(len(face))
-        upper, _, rank, _ = lapack.dpstrf(unit, tol=30 * EPS) if len(face) else (unit, 0, 0, 0)
+        upper, _, rank, _ = lapack.dpstrf(unit, tol=GRAM_ROUNDING) if len(face) else (unit, 0, 0, 0)
         return bool(upper.diagonal()[:rank].min(initial=1) ** 2 > WELL_CONDITIONED)
 
     def _face_maximum(self, theta: Array, slope: Array, active: Array, greedy: bool) -> Array:
