@@ -4,7 +4,7 @@ Costs are read here and nowhere else. A plan may change the time of a fit, never
 
 Where only the run can tell, a fit climbs this ladder, and never comes down:
 
-    PRODUCTS  conjugate gradients or FISTA, which need only products with the Hessian
+    PRODUCTS  conjugate gradients or quasi-Newton steps, which need only products with the Hessian
     MATRIX    a Cholesky factor or an active set, on the Hessian formed as a matrix
     ROOT      the same from a QR factor or an SVD of the rows, which keeps twice the digits
 
@@ -18,6 +18,8 @@ from functools import lru_cache
 from math import inf
 from typing import Literal, NamedTuple, Self, TypeAlias
 
+import numpy as np
+
 from mapreg._typing import Array
 
 # The cost model, in flops of a matrix product, of which the two cores that it was measured on
@@ -26,7 +28,9 @@ MULTIPLY_ADD = 2
 DENSE_ENTRY = 16  # of a matrix-vector product, which runs at the memory's speed
 SPARSE_ENTRY = 52  # the same, through an index and on one thread
 SPARSE_PAIR = 240  # two non-zeros of one row, in a sparse Gram matrix
+LIKELIHOOD_ENTRY = 200  # a row's log-density and gradient, exponential included
 CALL = 8e4  # numpy's own charge for any operation
+HAND_OVER = 7e6  # the least work that pays for waking a thread
 
 NEGLIGIBLE = 8e6  # less than checking the input takes
 CHEAP = 8e8  # what a fit spends to be exact as a matter of course
@@ -35,8 +39,10 @@ MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
 MAX_SPECTRUM_SIDE = 5000  # its eigenvectors take about twenty seconds
 MAX_PRODUCTS = 3000  # in one solve
 GRAM_COLUMNS = 1000  # up to which a Gram matrix is cheap enough to be worth its exactness
+PATH_COLUMNS = 2500  # of the Hessian that a path keeps
 BLOCK_COLUMNS = 300  # whose block a preconditioner inverts whole
 MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
+FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
 
 # How the data is held: as rows, as the sufficient statistics of a quadratic likelihood (a Gram
@@ -99,6 +105,8 @@ class Plan:
     root_at: Doubt
     qr_at: Doubt
     working_set: int  # the columns in the first, or 0 for none
+    sparse_gram: bool  # whether products may come from X'X, if that is sparse too
+    merges_rows: bool  # whether to look for equal rows, and give each once with their weight
     subsample: int  # the rows whose fit is the start, or 0 for none
     single_precision: bool  # whether Newton steps may use a float32 Hessian
     keeps_hessian: bool  # whether it serves further steps while the scores hardly move
@@ -120,14 +128,17 @@ class Plan:
         # A factor is exact and serves several steps, so it is chosen even if it costs more.
         direct = factor < max(TYPICAL_PRODUCTS * product * (1 if size.wide else 2), CHEAP / 2)
         form = size.form or (_form(size, direct, smooth, flat) if quadratic else "rows")
-        rung = Rung.PRODUCTS if form == "rows" and not direct else Rung.MATRIX
+        unformed = form == "rows" or (size.sparse and size.form == "gram")
+        rung = Rung.PRODUCTS if unformed and not direct else Rung.MATRIX
         # An active set needs the matrix itself, and several factors of it.
         solve = factor if smooth else factor + 5 * _cholesky(n_active)
         if not smooth and side > MAX_MATRIX_SIDE:
             solve = inf
-        narrows = not smooth and n_columns > MANY_COLUMNS
-        narrows &= form == "rows" or (form == "qr" and size.wide)
         subsample = 0 if quadratic else _subsample(size, form)
+        dear_gram = n_columns > MANY_COLUMNS / 4 and _gram(size) > CHEAP / 8 and not subsample
+        narrows = not smooth and (n_columns > MANY_COLUMNS or dear_gram)
+        narrows &= form == "rows" or (form == "qr" and size.wide)
+        few_pairs = size.entries <= 32 * n_rows
         dear = form == "rows" and factor > 5 * NEGLIGIBLE
         return cls(
             form=form,
@@ -137,6 +148,8 @@ class Plan:
             root_at=_worth_a_root(root, Doubt.FAILED),
             qr_at=_worth_a_qr(size, form) if quadratic else Doubt.NEVER,
             working_set=_working_set(size) if narrows else 0,
+            sparse_gram=quadratic and size.sparse and few_pairs and n_rows > 4 * n_columns,
+            merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
             subsample=subsample,
             single_precision=subsample > 0,
             keeps_hessian=dear,
@@ -206,7 +219,8 @@ def _working_set(size: Size) -> int:
     """A size that is little beside a pass over X, and leaves rows to spare."""
     per_column = max(size.entries / size.n_columns, 32) if size.sparse else size.n_rows
     as_dear_as_the_rows = int(size.n_rows / per_column)
-    return min(max(MANY_COLUMNS, size.n_columns // 256, as_dear_as_the_rows), 1 + size.n_rows // 3)
+    most = 1 + min(size.n_rows, size.n_columns) // 3
+    return min(max(MANY_COLUMNS, size.n_columns // 256, as_dear_as_the_rows), most)
 
 
 def _subsample(size: Size, form: Form) -> int:
@@ -232,6 +246,63 @@ def _block_life(size: Size) -> int:
 def preconditioner_rows(n_rows: int) -> int:
     """The rows from which a block preconditioner is estimated."""
     return min(n_rows, max(n_rows // 16, 20 * BLOCK_COLUMNS))
+
+
+def most_threads(flops: float) -> int:
+    """Waking them costs more with each, so their number grows as the root of the work."""
+    return max(int((2 * flops / HAND_OVER) ** 0.5), 1)
+
+
+def worth_blas_threads(flops: float) -> bool:
+    """Whether they gain more than their spinning afterwards will cost."""
+    return flops > CHEAP / 4
+
+
+def pass_cost(size: Size, n_vectors: int = 1) -> float:
+    """Of a product with this many vectors."""
+    return _pass(size) * (3 + n_vectors) / 4
+
+
+def gram_cost(size: Size) -> float:
+    return _gram(size)
+
+
+def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
+    """How few unusual entries make an array worth a sparse copy; 0 if none could."""
+    by_gram = quadratic and size.n_columns <= GRAM_COLUMNS + 1
+    if _gram(size) < CHEAP / 2 * (1 + by_gram) or 16 * size.n_rows < size.n_columns:
+        return 0
+    return size.n_rows * size.n_columns // (16 if by_gram else 10)
+
+
+def path_columns(size: Size, quadratic: bool, n_active: int) -> int:
+    """The coefficients that a path's working set should hold, or 0 if a matrix of them is too dear.
+
+    A quadratic's Hessian never grows stale, so it looks further ahead.
+    """
+    side = size.n_scores * size.n_columns
+    if size.form != "rows":
+        return side
+    ahead = max(n_active, 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
+    count = min(n_active + ahead, side, PATH_COLUMNS)
+    chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
+    dear = not quadratic and _gram(chosen) + _cholesky(count) > 8 * TYPICAL_PRODUCTS * _pass(size)
+    return 0 if count < min(1.1 * n_active, side) or (dear and count > 500) else count
+
+
+def path_renews(size: Size, n_chosen: int) -> bool:
+    """Whether a new Hessian at each mode of a path costs less than the two steps that it saves."""
+    chosen = Size(size.n_rows, n_chosen, size.entries, size.sparse)
+    return _gram(chosen) + _cholesky(n_chosen) < 2 * (_product(size) + 100 * CALL)
+
+
+def gram_stays_sparse(size: Size, counts: Array) -> bool:
+    """Whether X'X, from each column's count of entries, should have hardly more entries than X."""
+    counts = np.sort(counts.astype(float))
+    # Two columns are expected to meet in count * count / n_rows rows, which make one entry.
+    rare = counts.searchsorted(size.n_rows / np.maximum(counts, 1))
+    met = counts * np.append(0, counts.cumsum())[rare] / size.n_rows + (len(counts) - rare)
+    return bool(met.sum() <= 3 * size.entries)
 
 
 def gram_by_pairs(size: Size) -> bool:
@@ -278,6 +349,8 @@ def _product(size: Size) -> float:
     """Of the Hessian with a vector."""
     if size.form in (None, "rows"):
         return _pass(size) * (1.5 + size.n_scores / 2) + 20 * CALL
+    if size.sparse:
+        return size.entries * SPARSE_ENTRY + 30 * CALL
     side = size.n_scores * size.n_columns
     return side * (2 * size.n_rows if size.wide else side) * DENSE_ENTRY + CALL
 

@@ -17,7 +17,6 @@ from mapreg._inference.propagation import (
 from mapreg._inference.tilted import Factors, Tilted
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian
-from mapreg._matrix.base import triangle_of
 from mapreg._objective.log_likelihood import Origin
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._solvers import Status
@@ -42,9 +41,7 @@ def record_of(fit: Fit) -> Record:
     """What the posterior needs of a fit, as plain data. Arrays are referred to, not copied."""
     mode, (dispersion, df, known) = fit.mode, fit.dispersion
     (log_likelihood, penalty), point, hessian = mode.objective, mode.point, mode.information
-    root = hessian.root() if hessian.wide or log_likelihood.plan.tiny else None
-    if root is not None and hessian.wide and log_likelihood.size.form == "rows":
-        root = triangle_of([root])  # it was the rows themselves, which a model must not keep
+    root = mode.root
     return {
         "origin": list(log_likelihood.origin),
         "raw": mode.raw,

@@ -8,6 +8,7 @@ import numpy as np
 
 from mapreg._inference.degrees_of_freedom import effective_df
 from mapreg._inference.earlier import Earlier
+from mapreg._linalg.factors import triangle
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.data import Data
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
@@ -16,8 +17,9 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner import Doubt
 from mapreg._priors.beliefs import Beliefs
 from mapreg._solvers import Result, Settings, maximise
-from mapreg._solvers.lasso_path import saturated_start
 from mapreg._solvers.optimality import verified
+from mapreg._solvers.path import saturated_start
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 
@@ -38,6 +40,7 @@ class Regression(NamedTuple):
         return self._replace(data=self.data.by_qr) if doubt >= self.data.qr_at else None
 
 
+@blas_held()
 def find_mode(
     regression: Regression, beliefs: Beliefs, dispersion: float, start: Array | None = None
 ) -> "Mode":
@@ -88,10 +91,7 @@ class Mode:
 
     @cached_property
     def raw(self) -> Array:
-        """A row for each score: the intercept if there is one, then the coefficients."""
-        raw = self.objective.log_likelihood.origin.to_raw(self.point.theta)
-        if (unanchored := self.objective.unanchored) is not None:
-            raw[:, unanchored] -= raw[:, unanchored].mean(axis=0)
+        raw = self.objective.to_raw(self.point.theta)
         return raw + self._refinement(raw[0]) if self.regression.settings.newton else raw
 
     @cached_property
@@ -100,11 +100,20 @@ class Mode:
         return self.result.hessian or log_likelihood.information(self.point, unanchored)
 
     @cached_property
+    def root(self) -> Array | None:
+        """A root of the information for a model to keep, if it is the smaller or comes free."""
+        log_likelihood, hessian = self.objective.log_likelihood, self.information
+        if hessian.wide and log_likelihood.size.form == "rows":
+            return triangle(hessian.root())  # it was the rows themselves
+        return hessian.root() if hessian.wide or log_likelihood.plan.tiny else None
+
+    @cached_property
     def misfit(self) -> float:
         """Minus twice the data's log-likelihood at unit dispersion: the sum of squares, if any."""
         data, target, *_ = self.regression
         return data.misfit(target, self.point.theta, self.data_point.value)
 
+    @blas_held()
     def residual_df(self, needed: bool = True) -> float:
         """The rows' weight less the trace of their hat matrix. The fit may have `needed` it."""
         penalty, theta = self.objective.penalty, self.point.theta

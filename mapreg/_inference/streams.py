@@ -165,7 +165,10 @@ class Past:
             gradient = -penalty.gradient(point.theta)  # which saves a pass over the rows
         else:
             gradient = point.gradient
-        matrix = (mode.information if alone else log_likelihood.information(point)).matrix
+        hessian = mode.information if alone else log_likelihood.information(point)
+        # A wide root stands for the matrix until the state is read, which may be never.
+        matrix = mode.root if alone and hessian.wide else hessian.matrix
+        assert matrix is not None
         expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
         classes, rows = self.classes, data.rows
         if classes is None and rows is not None:

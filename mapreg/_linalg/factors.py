@@ -1,8 +1,4 @@
-"""Factors of a Hessian plus a diagonal `ridge`, the prior's share of it.
-
-Products and factorisations run in numpy's BLAS. scipy's has its own pool of threads, so only
-its single-threaded triangular solves are called in between.
-"""
+"""Factors of a Hessian plus a diagonal `ridge`, the prior's share of it."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
@@ -10,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
+from mapreg._threads import blas_held, blas_released
 from mapreg._typing import Array
 
 EPS = float(np.finfo(float).eps)
@@ -66,7 +63,8 @@ class Cholesky(Factor):
         self.scaled = matrix * self.scale
         self.scaled *= self.scale[:, None]
         self.scaled.flat[:: len(ridge) + 1] = 1 + damping
-        self.upper = np.linalg.cholesky(self.scaled).T
+        with blas_released(len(ridge) ** 3 / 3):
+            self.upper = np.linalg.cholesky(self.scaled).T
 
     @cached_property
     def reciprocal_condition(self) -> float:
@@ -88,7 +86,8 @@ class Cholesky(Factor):
     @cached_property
     def inverse_root(self) -> Array:
         """The matrix whose product with its own transpose is the inverse."""
-        root: Array = invert_upper(self.upper) * self.scale[:, None]
+        with blas_released(len(self.upper) ** 3 / 3):
+            root: Array = invert_upper(self.upper) * self.scale[:, None]
         return root
 
     def inverse(self) -> Array:
@@ -163,7 +162,12 @@ def inverse_root(values: Array) -> Array:
 
 def triangle(rows: Array) -> Array:
     """The R of a QR factorisation."""
-    return np.asarray(np.linalg.qr(rows, mode="r"))
+    if not rows.size:
+        return rows[: min(rows.shape)]
+    with blas_held(), blas_released(rows.size * min(rows.shape)):
+        # The recursive kind (Elmroth and Gustavson 2000) is several times as quick as numpy's.
+        packed = lapack.dgeqrt(min(32, *rows.shape), rows)[0]
+    return np.triu(packed[: min(rows.shape)])
 
 
 def invert_upper(upper: Array) -> Array:

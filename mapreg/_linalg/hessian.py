@@ -11,6 +11,7 @@ import numpy as np
 
 from mapreg._linalg.factors import Cholesky, Factor, PivotedCholesky, inverse_root, root_of
 from mapreg._linalg.root_factor import RootFactor
+from mapreg._threads import blas_released
 from mapreg._typing import Array
 
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
@@ -84,14 +85,20 @@ class Hessian(ABC):
 
     def _factor(self, ridge: Array) -> Factor:
         if self.wide:
-            return RootFactor(self.root(), ridge)
+            return self._root_factor(ridge)
         with suppress(np.linalg.LinAlgError):
             factor = Cholesky(self.matrix, ridge, blur=self.blur.max())
             if factor.precise or (not self.has_root and factor.reciprocal_condition >= USABLE):
                 return factor
         if self.has_root:
-            return RootFactor(self.root(), ridge, precise=False)
-        return PivotedCholesky(self.matrix, ridge)
+            return self._root_factor(ridge, precise=False)
+        with blas_released(len(ridge) ** 3 / 3):
+            return PivotedCholesky(self.matrix, ridge)
+
+    def _root_factor(self, ridge: Array, precise: bool = True) -> Factor:
+        root = self.root()
+        with blas_released(root.size * min(root.shape)):
+            return RootFactor(root, ridge, precise)
 
 
 class DenseHessian(Hessian):

@@ -1,14 +1,16 @@
 """What every layout of X provides, and the column of ones that they share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
 
 from mapreg._linalg.factors import EPS, NonFiniteError, triangle
-from mapreg._planner import Size
+from mapreg._linalg.sparse_gram import SparseGram
+from mapreg._planner import GRAM_COLUMNS, Size, gram_cost
+from mapreg._threads import blas_released, count_threads, even_spans, side_by_side, total
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
@@ -55,6 +57,10 @@ class DesignMatrix(ABC):
     def with_rows(self, rows: Array) -> Self: ...
 
     @abstractmethod
+    def equal_rows(self, others: Array) -> Array:
+        """Whether each row is known to equal the one whose place is in `others`."""
+
+    @abstractmethod
     def rough_variance(self) -> Array:
         """Each column's variance, as well as it is known without a pass over X."""
 
@@ -67,6 +73,14 @@ class DesignMatrix(ABC):
     def centred(self, weights: Array | None) -> Self:
         """The design whose shift is the exact mean."""
         return self
+
+    def thinned(self, weights: Array | None, quadratic: bool) -> "DesignMatrix":
+        """The same matrix in a layout whose products are quicker, if there is one."""
+        return self
+
+    def sparse_gram(self, weights: Array | None) -> SparseGram | None:
+        """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""
+        return None
 
     def times(self, theta: Array) -> Array:
         score = self._times(theta[:, self.intercept :])
@@ -112,8 +126,20 @@ class DesignMatrix(ABC):
         """Rows at a time: enough for BLAS, and few for the cache and beside X."""
         return min(max(self.n_rows // 24, 2**17 // max(width, 1), 1), 4096)
 
-    def spans(self, length: int) -> list[slice]:
-        return [slice(start, start + length) for start in range(0, self.n_rows, length)]
+    def spans(self, length: int, within: slice = slice(None)) -> list[slice]:
+        first, last, _ = within.indices(self.n_rows)
+        return [slice(start, min(start + length, last)) for start in range(first, last, length)]
+
+    def _summed_over_rows(self, gram: Callable[[slice, int], Array]) -> Array:
+        """Add up a `gram` of some rows, which is told among how many threads to share the memory."""
+        if self.n_rows <= 256 and self.n_columns <= GRAM_COLUMNS:
+            return gram(slice(0, self.n_rows), 1)
+        cost, few = gram_cost(self.size), self.n_columns <= GRAM_COLUMNS
+        # Each thread has a matrix of its own, so a large one is left to BLAS's threads.
+        count = min(count_threads(cost / 4), self.n_rows // (4 * self.n_columns) + 1) if few else 1
+        spans = even_spans(self.n_rows, count)
+        with blas_released(cost * (len(spans) == 1)):
+            return np.asarray(total(side_by_side(lambda rows: gram(rows, len(spans)), spans)))
 
     def blocks(
         self,
@@ -122,17 +148,18 @@ class DesignMatrix(ABC):
         least: int = 256,
         repeats: int = 1,
         dtype: type = float,
+        within: slice = slice(None),
     ) -> Iterator[tuple[slice, Array]]:
         """Dense runs of rows, with `extra` columns, times the root of their weights.
 
         Each block is overwritten by the next. It is shorter if the caller `repeats` its entries.
         """
         width = self.n_columns + (0 if extra is None else extra.shape[1])
-        spans = self.spans(max(self.run_length(width) // repeats, least))
+        spans = self.spans(max(self.run_length(width) // repeats, least), within)
         by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
-        buffer = np.empty((min(spans[0].stop, self.n_rows), width), dtype, order="CF"[by_column])  # type: ignore[call-overload]
+        buffer = np.empty((spans[0].stop - spans[0].start, width), dtype, order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
-            block = buffer[: min(rows.stop, self.n_rows) - rows.start]
+            block = buffer[: rows.stop - rows.start]
             block[:, : self.intercept] = 1
             self._fill(rows, block[:, self.intercept : self.n_columns])
             if extra is not None:
@@ -152,13 +179,21 @@ class DesignMatrix(ABC):
         spread = self.rough_variance()
         if not 1e-20 < spread.min(initial=1) <= spread.max(initial=1) < 1e20:
             return self.gram(weights)
-        gram, unit = np.zeros((self.n_columns,) * 2), weights.max()
-        for _, block in self.blocks(weights / unit, dtype=np.float32):
-            gram += block.T @ block
+        unit = weights.max()
+        gram = self._gram_by_blocks(weights / unit, None, np.float32)
         return gram * unit if np.isfinite(gram).all() else self.gram(weights)
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        return np.asarray(sum(block.T @ block for _, block in self.blocks(weights, extra)))
+        return self._gram_by_blocks(weights, extra, float)
+
+    def _gram_by_blocks(self, weights: Array | None, extra: Array | None, dtype: type) -> Array:
+        def gram(rows: slice, n_threads: int) -> Array:
+            blocks = self.blocks(weights, extra, repeats=n_threads, dtype=dtype, within=rows)
+            return np.asarray(
+                sum((block.T @ block).astype(float, copy=False) for _, block in blocks)
+            )
+
+        return self._summed_over_rows(gram)
 
     def root(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The triangle whose Gram matrix is `gram`'s, found without squaring anything."""

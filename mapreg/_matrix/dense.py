@@ -1,10 +1,11 @@
 """The design of an array, in any order and of any real type."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._matrix.base import (
     FAR,
@@ -16,12 +17,14 @@ from mapreg._matrix.base import (
     spread_places,
     spread_rows,
 )
-from mapreg._planner import Size, gram_is_large
+from mapreg._matrix.sparse import SparseMatrix
+from mapreg._planner import Size, gram_is_large, most_entries_as_sparse, pass_cost
+from mapreg._threads import Answer, count_threads, even_spans, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
-SHARED_ENTRIES = 2**19  # four megabytes, which stay in the cache that the cores share
+SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
 class DenseMatrix(DesignMatrix):
@@ -100,6 +103,50 @@ class DenseMatrix(DesignMatrix):
         spread = np.maximum(self.spread, abs(shift - self.shift))
         return type(self)(self.X, shift, True, spread, self.chosen, self.constant)
 
+    def thinned(self, weights: Array | None, quadratic: bool) -> DesignMatrix:
+        """A sparse matrix plus a shift, if most entries are their column's usual one.
+
+        Dummies are like that, standardised or not.
+        """
+        most = most_entries_as_sparse(self.size, quadratic) / self.X.size
+        if not most or self.constant is not None or self.chosen is not None:
+            return self
+        sample = self.X[spread_rows(self.n_rows, min(self.n_rows, 31))]
+        usual = np.sort(sample, axis=0)[len(sample) // 2].astype(float) * self.intercept
+        if np.mean(sample != usual) > most:
+            return self
+        width = len(usual)
+
+        def gather(span: slice) -> list[Any]:
+            room, own = 1.5 * most * width * (span.stop - span.start), []
+            for rows in self.spans(SHARED_ENTRIES // width + 1, span):
+                unusual = self.X[rows] != usual
+                lines, columns = np.divmod(np.flatnonzero(unusual), width)
+                if (room := room - len(lines)) < 0:
+                    return []
+                data = self.X[rows][lines, columns] - usual[columns]
+                indptr = lines.searchsorted(np.arange(len(unusual) + 1))
+                arrays = data, columns.astype(np.int32), indptr.astype(np.int32)
+                own.append(sparse.csr_array(arrays, shape=unusual.shape))
+            return own
+
+        if not all(parts := self._by_rows(gather, 8)):
+            return self
+        X = sparse.vstack([block for own in parts for block in own], format="csr")
+        thin = SparseMatrix.of(X, weights, self.intercept)
+        return SparseMatrix(thin.X, thin.shift + usual, self.intercept, thin.lazy, thin.variance)
+
+    def equal_rows(self, others: Array) -> Array:
+        equal, length = np.ones(self.n_rows, dtype=bool), CACHED_ENTRIES // self.X.shape[1] + 1
+
+        def compare(span: slice) -> None:
+            for rows in self.spans(length, span):
+                unlike = np.flatnonzero(self.X[rows] != self.X[others[rows]])
+                equal[rows.start + unlike // self.X.shape[1]] = False
+
+        self._by_rows(compare, 8)
+        return equal
+
     def rough_variance(self) -> Array:
         return self.spread**2
 
@@ -113,16 +160,22 @@ class DenseMatrix(DesignMatrix):
         if self.constant is not None:
             out[:, self.constant] = 0
 
-    def _shifted(self) -> Iterator[tuple[slice, Array]]:
+    def _by_rows(self, work: Callable[[slice], Answer], n_vectors: int) -> list[Answer]:
+        if self.size.entries * n_vectors < CACHED_ENTRIES:
+            return [work(slice(0, self.n_rows))]
+        # An array that stays in the cache is read at thrice the speed that the cost model has.
+        count = count_threads(pass_cost(self.size, n_vectors) / 3)
+        return side_by_side(work, even_spans(self.n_rows, count))
+
+    def _shifted(self, within: slice) -> Iterator[tuple[slice, Array]]:
         """Runs of X - shift that are used while still in the cache."""
         width = len(self.shift)
         by_column = self.X.strides[0] < self.X.strides[1]
         length = max(CACHED_ENTRIES // max(width, 1), 64 if by_column else 8)
         length = min(length, self.n_rows)
         buffer = np.empty((width, length)).T if by_column else np.empty((length, width))
-        for start in range(0, self.n_rows, length):
-            rows, block = slice(start, start + length), buffer[: self.n_rows - start]
-            self._fill(rows, block)
+        for rows in self.spans(length, within):
+            self._fill(rows, block := buffer[: rows.stop - rows.start])
             yield rows, block
 
     @cached_property
@@ -146,23 +199,34 @@ class DenseMatrix(DesignMatrix):
         return products if self.chosen is None else products[:, self.chosen]
 
     def _times(self, coefficients: Array) -> Array:
-        if not self.direct:
-            score = np.empty((len(coefficients), self.n_rows))
-            for rows, block in self._shifted():
-                score[:, rows] = coefficients @ block.T
-            return score
-        lazy = coefficients.copy()
-        lazy[:, self.far] = 0
-        score = np.asarray(self._widened(lazy) @ self.X.T)
-        score -= (lazy @ self.shift)[:, None]
+        score, lazy = np.empty((len(coefficients), self.n_rows)), coefficients
         if len(self.far):
+            lazy = coefficients.copy()
+            lazy[:, self.far] = 0
+        wide, level = self._widened(lazy), (lazy @ self.shift)[:, None]
+
+        def fill(span: slice) -> None:
+            if self.direct:
+                np.subtract(wide @ self.X[span].T, level, out=score[:, span])
+            else:
+                for rows, block in self._shifted(span):
+                    score[:, rows] = coefficients @ block.T
+
+        self._by_rows(fill, len(score))
+        if self.direct and len(self.far):
             score += coefficients[:, self.far] @ self._far_columns.T
         return score
 
     def _transpose_times(self, values: Array, sums: Array) -> Array:
+        def part(span: slice) -> Array:
+            if self.direct:
+                return np.asarray(values[:, span] @ self.X[span])
+            return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted(span)))
+
+        products: Array = total(self._by_rows(part, len(values)))
         if not self.direct:
-            return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted()))
-        products: Array = self._narrowed(values @ self.X) - sums * self.shift
+            return products
+        products = self._narrowed(products) - sums * self.shift
         if len(self.far):
             products[:, self.far] = values @ self._far_columns
         return products
@@ -171,63 +235,83 @@ class DenseMatrix(DesignMatrix):
         """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
         length = SHARED_ENTRIES // max(self.X.shape[1], 1)
         by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
-        if not (by_row and 16 <= length < self.n_rows / 12):
+        if not (by_row and 16 <= length < self.n_rows / 8):
             return super().gram_times(weights, theta)
         slopes = theta[:, self.intercept :]
         level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
         slopes = self._widened(slopes)
-        products, sums = np.zeros_like(slopes), np.zeros((len(theta), 1))
-        for start in range(0, self.n_rows, length):
-            block = self.X[start : start + length]
-            score = slopes @ block.T + level[:, None]
-            if weights is not None:
-                score *= weights[start : start + length]
-            products += score @ block
-            sums += score.sum(axis=1, keepdims=True)
+
+        def part(span: slice) -> Array:
+            own = np.zeros((len(theta), 1 + slopes.shape[1]))
+            for rows in self.spans(length, span):
+                score = slopes @ self.X[rows].T + level[:, None]
+                if weights is not None:
+                    score *= weights[rows]
+                own[:, 0] += score.sum(axis=1)
+                own[:, 1:] += score @ self.X[rows]
+            return own
+
+        sums, products = np.split(total(self._by_rows(part, 2 * len(theta))), [1], axis=1)
         products = self._narrowed(products) - sums * self.shift
         return np.concatenate([sums[:, : self.intercept], products], axis=1)
 
     def kernel_times(self, variances: Array, values: Array) -> Array:
         """Use each run of columns twice while it is in the cache."""
-        length, first = SHARED_ENTRIES // self.n_rows + 1, int(self.intercept)
+        length, first = 2 * SHARED_ENTRIES // self.n_rows + 1, int(self.intercept)
         whole = self.direct and self.chosen is None and not len(self.far)
         if not (whole and 256 <= length < self.n_columns / 12):
             return super().kernel_times(variances, values)
-        total = values.sum()
-        score = np.full(self.n_rows, total * variances[:first].sum())
-        for start in range(0, len(self.shift), length):
-            run = slice(start, start + length)
-            block, shift = self.X[:, run], self.shift[run]
-            theta = (values @ block - total * shift) * variances[first:][run]
-            score += block @ theta - shift @ theta
-        return score
+        mass = values.sum()
+
+        def part(span: slice) -> Array:
+            score = np.zeros(self.n_rows)
+            for start in range(span.start, span.stop, length):
+                run = slice(start, min(start + length, span.stop))
+                block, shift = self.X[:, run], self.shift[run]
+                theta = (values @ block - mass * shift) * variances[first:][run]
+                score += block @ theta - shift @ theta
+            return score
+
+        spans = even_spans(len(self.shift), count_threads(pass_cost(self.size)))
+        return np.asarray(total(side_by_side(part, spans)) + mass * variances[:first].sum())
 
     def _squares(self, weights: Array) -> Array:
-        parts = (weights[:, rows] @ np.square(block, out=block) for rows, block in self._shifted())
-        return np.asarray(sum(parts))
+        def part(span: slice) -> Array:
+            squares = ((rows, np.square(own, out=own)) for rows, own in self._shifted(span))
+            return np.asarray(sum(weights[:, rows] @ block for rows, block in squares))
+
+        return np.asarray(total(self._by_rows(part, 8 + len(weights))))
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if not (self.near and gram_is_large(self.size)):
             return super()._gram(weights, extra)
         width, off = len(self.shift), self.off
         count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
-        raw, border = np.zeros((width, width)), np.zeros((count, width))
-        corner = np.zeros((count, count))
-        length = self.run_length(width)  # weighting makes a copy of each run
-        if weights is None:
-            length = max(length, 2 * SHARED_ENTRIES // width, 8 * width)
-        for rows in self.spans(length):
-            block = self.X[rows]
-            sides = np.ones((count, len(block)))
-            if extra is not None:
-                sides[1 : count - len(off)] = extra[rows].T
-            sides[count - len(off) :] = self._centred_columns(block[:, off], off).T
-            if weights is not None:
-                sides *= np.sqrt(weights[rows])
-                block = block * sides[0][:, None]
-            raw += block.T @ block
-            border += sides @ block
-            corner += sides @ sides.T
+
+        def gram(span: slice, n_threads: int) -> Array:
+            sums = np.zeros((width + count,) * 2)
+            length = max(self.run_length(width) // n_threads, 256)  # weighting copies each run
+            if weights is None:
+                length = max(length, 4 * SHARED_ENTRIES // width, 8 * width)
+            else:
+                buffer = np.empty_like(self.X[span][:length])
+            for rows in self.spans(length, span):
+                block = self.X[rows]
+                sides = np.ones((count, len(block)))
+                if extra is not None:
+                    sides[1 : count - len(off)] = extra[rows].T
+                if len(off):
+                    sides[count - len(off) :] = self._centred_columns(block[:, off], off).T
+                if weights is not None:
+                    sides *= np.sqrt(weights[rows])
+                    block = np.multiply(block, sides[0][:, None], out=buffer[: len(block)])
+                sums[:width, :width] += block.T @ block
+                sums[width:, :width] += sides @ block
+                sums[width:, width:] += sides @ sides.T
+            return sums
+
+        sums = self._summed_over_rows(gram)
+        raw, border, corner = sums[:width, :width], sums[width:, :width], sums[width:, width:]
         whole = self._assemble(raw, border, corner, self.shift)
         # The shifted copies came last; they take the places of the columns that they copy.
         order = np.arange(len(whole) - len(off))

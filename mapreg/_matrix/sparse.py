@@ -1,12 +1,12 @@
 """The design of a CSR or CSC matrix, centred lazily so that it stays sparse."""
 
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 
+from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
     SPARE_ENTRIES,
     WILD,
@@ -15,7 +15,9 @@ from mapreg._matrix.base import (
     require_squarable,
     rounding_of,
 )
-from mapreg._planner import Size, gram_by_pairs
+from mapreg._matrix.compressed import Compressed, Piece, view
+from mapreg._planner import Size, gram_by_pairs, gram_stays_sparse, pass_cost
+from mapreg._threads import count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 NEAR = 30  # an offset of this many spreads costs a lazily centred Gram matrix three digits
@@ -26,7 +28,7 @@ class SparseMatrix(DesignMatrix):
 
     def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
         super().__init__(X, shift, intercept)
-        self.lazy, self.variance, self.transposed = lazy, variance, X.T
+        self.lazy, self.variance = lazy, variance
         self.size = Size(self.n_rows, self.n_columns, X.nnz, sparse=True)
 
     @classmethod
@@ -34,8 +36,8 @@ class SparseMatrix(DesignMatrix):
         dtype, X = X.dtype, _with_data(X, X.data.astype(float, copy=False))
         share = np.ones(X.shape[0]) if weights is None else weights.copy()
         share /= share.sum()
-        mean = X.T @ share if intercept else np.zeros(X.shape[1])
-        squares = _column_squares(X, share[None])[0]
+        mean, squares = _moments(X, share)
+        mean *= intercept
         # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
         # is large enough to cancel what is left; and looking for them all means sorting.
         if _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
@@ -46,8 +48,8 @@ class SparseMatrix(DesignMatrix):
         far = mean**2 > NEAR**2 * variance
         if far.any():
             X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
-            mean = X.T @ share
-            variance = _column_squares(X, share[None])[0] - mean**2
+            mean, squares = _moments(X, share)
+            variance = squares - mean**2
         if (typical := _typical_squares(X, variance)) is not None:
             wild = variance > WILD**2 * typical
             mean, variance = np.where(wild, 0, mean), np.where(wild, typical, variance)
@@ -66,6 +68,10 @@ class SparseMatrix(DesignMatrix):
         return self.variance
 
     @cached_property
+    def compressed(self) -> Compressed:
+        return _in_pieces(self.X)
+
+    @cached_property
     def by_row(self) -> Any:
         return self.X.tocsr()
 
@@ -78,18 +84,31 @@ class SparseMatrix(DesignMatrix):
         np.subtract(self.by_row[rows].toarray(), self.lazy, out=out)
 
     def _times(self, coefficients: Array) -> Array:
-        score = _product(self.X, coefficients)
-        score -= np.einsum("kj,j->k", coefficients, self.lazy)[:, None]
+        score = self.compressed.times(coefficients)
+        score -= (coefficients @ self.lazy)[:, None]
         return score
 
     def _transpose_times(self, values: Array, sums: Array) -> Array:
-        products = _product(self.transposed, values)
+        products = self.compressed.transpose_times(values)
         products -= sums * self.lazy
         return products
 
+    def gram_times(self, weights: Array | None, theta: Array) -> Array:
+        if len(theta) > 1:
+            return super().gram_times(weights, theta)
+        first, product = int(self.intercept), np.empty_like(theta)
+        level = theta[0, :first].sum() - theta[0, first:] @ self.lazy
+        raw, mass = self.compressed.gram_times(weights, theta[0, first:], level)
+        product[0, :first] = mass
+        np.multiply(self.lazy, -mass, out=product[0, first:])
+        product[0, first:] += raw
+        return product
+
     def _squares(self, weights: Array) -> Array:
-        raw, sums = _column_squares(self.X, weights), weights.sum(axis=1, keepdims=True)
-        squares = raw - self.lazy * (2 * _product(self.transposed, weights) - sums * self.lazy)
+        raw, sums = self.compressed.squares(weights), weights.sum(axis=1, keepdims=True)
+        squares = raw - self.lazy * (
+            2 * self.compressed.transpose_times(weights) - sums * self.lazy
+        )
         return np.where(abs(squares) > 1e-14 * raw, abs(squares), 0)
 
     def single_precision_gram(self, weights: Array) -> Array:
@@ -102,18 +121,44 @@ class SparseMatrix(DesignMatrix):
         if extra is not None:
             sides = np.concatenate([sides, extra.T])
         weighted = sides if weights is None else sides * weights
-        raw = np.zeros((len(self.lazy), len(self.lazy)))
         by_pairs = gram_by_pairs(self.size)
-        length = max(self.n_rows // 4, 2**14) if by_pairs else 4 * self.run_length(self.n_columns)
-        for rows in self.spans(length):  # which bounds the copies
-            block = self.by_row[rows]
-            if weights is not None:
-                roots = np.repeat(np.sqrt(weights[rows]), np.diff(block.indptr))
-                block = _with_data(block, block.data * roots)
-            block = block if by_pairs else block.toarray()
-            raw += (block.T.tocsr() @ block).toarray() if by_pairs else block.T @ block
-        border = _product(self.transposed, weighted)
+
+        def gram(span: slice, n_threads: int) -> Array:
+            raw = np.zeros((len(self.lazy), len(self.lazy)))
+            length = max(self.n_rows // 4, 2**16) if by_pairs else 4 * self.run_length(len(raw))
+            for rows in self.spans(max(length // n_threads, 256), span):  # which bounds the copies
+                block = self._weighted(weights, rows)
+                block = block if by_pairs else block.toarray()
+                raw += (block.tocsc().T @ block).toarray() if by_pairs else block.T @ block
+            return raw
+
+        raw = self._summed_over_rows(gram)
+        border = self.compressed.transpose_times(weighted)
         return self._assemble(raw, border, weighted @ sides.T, self.lazy)
+
+    def sparse_gram(self, weights: Array | None) -> SparseGram | None:
+        X, size = self.by_row, self.size
+        if not gram_stays_sparse(size, np.bincount(X.indices, minlength=X.shape[1])):
+            return None
+
+        def gram(rows: slice) -> Any:
+            block = self._weighted(weights, rows)
+            return block.tocsc().T @ block
+
+        count = min(count_threads(pass_cost(size)), 4)  # the sum of their parts is not shared
+        raw = reduce(add, side_by_side(gram, even_spans(self.n_rows, count)))
+        weight = self.n_rows if weights is None else weights.sum()
+        found = SparseGram(raw, self.lazy, weight, self.intercept)
+        # A column with a wild entry is not centred on its mean.
+        exact = np.allclose(found.diagonal[self.intercept :], weight * self.variance, 1e-6, 0)
+        return found if exact else None
+
+    def _weighted(self, weights: Array | None, rows: slice) -> Any:
+        """These rows times the roots of their weights."""
+        block = Piece.of(self.by_row, rows).lines
+        if weights is not None:
+            block.data = block.data * np.repeat(np.sqrt(weights[rows]), np.diff(block.indptr))
+        return block
 
     def _with_columns(self, columns: Array) -> Self:
         shift, lazy, variance = self.shift[columns], self.lazy[columns], self.variance[columns]
@@ -122,13 +167,25 @@ class SparseMatrix(DesignMatrix):
     def with_rows(self, rows: Array) -> Self:
         return type(self)(self.by_row[rows], self.shift, self.intercept, self.lazy, self.variance)
 
+    def equal_rows(self, others: Array) -> Array:
+        X, equal = self.by_row, np.empty(self.n_rows, dtype=bool)
+        lengths = np.diff(X.indptr)
+
+        def compare(span: slice) -> None:
+            for rows in self.spans(2**16, span):
+                equal[rows] = lengths[rows] == lengths[others[rows]]
+                own = Piece.of(X, rows).lines
+                twins = X[np.where(equal[rows], others[rows], np.arange(rows.start, rows.stop))]
+                unlike = np.flatnonzero((own.indices != twins.indices) | (own.data != twins.data))
+                equal[rows.start + own.indptr.searchsorted(unlike, "right") - 1] = False
+
+        side_by_side(compare, even_spans(self.n_rows, count_threads(pass_cost(self.size))))
+        return equal
+
 
 def _with_data(X: Any, data: Array) -> Any:
     """A matrix with X's pattern and these values, which shares X's index arrays."""
-    layout = sparse.csr_array if X.format == "csr" else sparse.csc_array
-    matrix = layout(X.shape)
-    matrix.data, matrix.indices, matrix.indptr = data, X.indices, X.indptr
-    return matrix
+    return view(X.format, X.shape, data, X.indices, X.indptr)
 
 
 def _has_repeats(X: Any, columns: Array) -> bool:
@@ -144,26 +201,16 @@ def canonical(X: Any) -> Any:
     return X
 
 
-def _product(matrix: Any, vectors: Array) -> Array:
-    if len(vectors) == 1:
-        return np.asarray(matrix @ vectors[0])[None]
-    return np.ascontiguousarray((matrix @ vectors.T).T)
+def _in_pieces(X: Any) -> Compressed:
+    """Each piece has a sum as long as X is broad, so it must have more entries than that."""
+    count = count_threads(pass_cost(Size(*X.shape, entries=X.nnz, sparse=True)))
+    return Compressed(X, min(count, 1 + X.nnz // (2 * X.shape[X.format == "csr"] + 1)))
 
 
-def _column_squares(X: Any, weights: Array) -> Array:
-    """The weighted sums of squares, in pieces so that X's values are never all copied."""
-    squares = np.zeros((len(weights), X.shape[1]))
-    cuts = np.linspace(0, len(X.indptr) - 1, 2 + min(X.nnz // 2**19, 4), dtype=int)
-    for start, stop in pairwise(cuts):
-        entries = slice(X.indptr[start], X.indptr[stop])
-        piece = sparse.csr_array((stop - start, X.shape[X.format == "csr"]))
-        piece.data, piece.indices = np.square(X.data[entries]), X.indices[entries]
-        piece.indptr = X.indptr[start : stop + 1] - entries.start
-        if X.format == "csr":
-            squares += _product(piece.T, weights[:, start:stop])
-        else:
-            squares[:, start:stop] = _product(piece, weights)
-    return squares
+def _moments(X: Any, share: Array) -> tuple[Array, Array]:
+    """Each column's mean and mean square."""
+    pieces = _in_pieces(X)
+    return pieces.transpose_times(share[None])[0], pieces.squares(share[None])[0]
 
 
 def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, Array]:

@@ -8,11 +8,13 @@ import numpy as np
 
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import DesignMatrix, design_matrix
+from mapreg._objective.equal_rows import merged
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._objective.spread import Spread
 from mapreg._planner import Doubt, Form, Plan
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 
@@ -37,6 +39,7 @@ class Data:
     qr_at: Doubt = Doubt.NEVER  # the least doubt that is worth `by_qr`
 
     @classmethod
+    @blas_held()
     def of(
         cls,
         likelihood: Likelihood,
@@ -51,6 +54,7 @@ class Data:
     ) -> Self:
         """`smooth` and `flat` describe the prior. A solver that needs the rows names `form`."""
         design, quadratic = design_matrix(X, weights, intercept), likelihood._quadratic
+        design = design if form else design.thinned(weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
         y, qr_at = y.reshape(len(y), -1), Doubt.NEVER if form else plan.qr_at
         if plan.form != "rows":
@@ -59,7 +63,10 @@ class Data:
         # In the space of a few rows, the ones must be orthogonal to the other columns.
         if quadratic or design.n_columns > design.n_rows:
             design = design.centred(weights)
-        levels = np.zeros(y.shape[1])
+        rows, levels = Rows(X, y, weights, design), np.zeros(y.shape[1])
+        if plan.merges_rows and not form:
+            design, y, weights = merged(design, y[:, 0], weights)
+            y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
             levels = np.average(y, axis=0, weights=weights)
         parts: list[LogLikelihood] = [
@@ -67,7 +74,7 @@ class Data:
             for own, level in zip(y.T, levels.tolist(), strict=True)
         ]
         weight = float(len(y) if weights is None else weights.sum())
-        return cls(parts, weight, Rows(X, y, weights, design), qr_at=qr_at)
+        return cls(parts, weight, rows, qr_at=qr_at)
 
     @classmethod
     def of_moments(

@@ -26,6 +26,8 @@ class Expansion:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         fields: dict[str, Any] = state | {"origin": Origin(*state["origin"])}
+        if len(root := state["matrix"]) < root.shape[1]:
+            fields["matrix"] = root.T @ root
         return cls(**fields)
 
     def state(self) -> dict[str, Any]:

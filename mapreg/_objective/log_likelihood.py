@@ -158,6 +158,10 @@ class LogLikelihood(ABC):
         """The log-likelihood of these columns alone with the others held, and `point` in it."""
         raise NotImplementedError
 
+    def of_columns(self, columns: Array) -> "LogLikelihood":
+        """The log-likelihood of these columns alone, with the others at zero."""
+        raise NotImplementedError
+
     def extended(self, restricted: Point, theta: Array) -> Point:
         """The point at `theta`, which a restricted log-likelihood has just evaluated."""
         return self.at(theta)

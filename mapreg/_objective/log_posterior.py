@@ -27,6 +27,13 @@ class LogPosterior(NamedTuple):
         shape = self.log_likelihood.shape
         return np.asarray(self.penalty.loose.reshape(shape).all(axis=0)) if shape[0] > 1 else None
 
+    def to_raw(self, theta: Array) -> Array:
+        """A row for each score: the intercept if there is one, then the coefficients."""
+        raw = self.log_likelihood.origin.to_raw(theta)
+        if (unanchored := self.unanchored) is not None:
+            raw[:, unanchored] -= raw[:, unanchored].mean(axis=0)
+        return raw
+
     def value(self, point: Point) -> float:
         return point.value + self.penalty.value(point.theta)
 

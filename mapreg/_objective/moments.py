@@ -1,5 +1,6 @@
 """The sufficient statistics of a quadratic likelihood."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -131,14 +132,20 @@ class Moments:
                     return replace(self, products=root, rooted=True)
         return self
 
-    def without(self, part: Self) -> Self | None:
-        """The moments of the other rows, if a Gram matrix keeps their digits."""
+    def without(self, part: Self, constant: Callable[[Array], bool]) -> Self | None:
+        """The moments of the other rows, if a Gram matrix keeps their digits.
+
+        It does if the columns that lose nearly all their spread are `constant` there, as a rare
+        dummy may be.
+        """
         weight = self.weight - part.weight
         gap = (part.shift - self.shift) + (part.offset - self.offset)
         between = np.outer(gap, gap * (part.weight * self.weight / weight))
         products = self.products - part.products - between
-        if (products.diagonal() < 1e-3 * self.products.diagonal()).any():
-            return None
+        if len(lost := np.flatnonzero(products.diagonal() < 1e-3 * self.products.diagonal())):
+            if not (self.intercept and lost[-1] < self.n_features and constant(lost)):
+                return None
+            products[lost] = products[:, lost] = 0
         offset = self.offset - gap * (part.weight / weight)
         return replace(self, weight=weight, offset=offset, products=products)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, Point
 from mapreg._planner import Plan, Size
 from mapreg._typing import Array
@@ -15,14 +16,16 @@ class GramLogLikelihood(LogLikelihood):
     def __init__(
         self,
         likelihood: Likelihood,
-        gram: DenseHessian,
+        gram: Hessian,
         slope: Array,
         null_loss: float,
         origin: Origin,
     ) -> None:
         width = len(slope)
         size = Size(width, width, form="gram")
-        if gram.has_root:
+        if isinstance(gram, SparseGram):
+            size = Size(width, width, gram.raw.nnz, sparse=True, form="gram")
+        elif gram.has_root:
             size = Size(len(gram.root()), width, form="qr")
         super().__init__(likelihood, size, origin)
         self.gram, self.slope, self._null = gram, slope, NullModel(np.zeros(1), null_loss)

@@ -18,11 +18,13 @@ from mapreg._objective.log_likelihood import (
     Point,
     between,
 )
-from mapreg._objective.rows_hessian import RowsHessian
-from mapreg._planner import Plan, Rung
+from mapreg._objective.quadratic import GramLogLikelihood
+from mapreg._objective.rows_hessian import RowsHessian, SparseGramHessian
+from mapreg._planner import LIKELIHOOD_ENTRY, Plan, Rung
+from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
-CHUNK = 2**13  # scores at a time, so that the likelihood's temporaries stay in the cache
+CHUNK = 2**15  # scores at a time, so that the likelihood's temporaries stay in the cache
 LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would overflow
 UNDERFLOW = 745  # a score whose exponential is zero
 SATURATED = 1e-6  # a row's slope, over a typical one's
@@ -36,11 +38,15 @@ class RowsPoint(Point):
     """
 
     def __init__(self, rows: "RowsLogLikelihood", theta: Array, score: Array) -> None:
-        self.slopes, value = np.empty_like(score), 0.0
-        for chunk in rows.chunks:
+        self.slopes = np.empty_like(score)
+
+        def evaluate(chunk: slice) -> float:
             weights = None if rows.weights is None else rows.weights[chunk]
-            part, slopes = rows.likelihood._total(rows.y[chunk], score[:, chunk], weights)
-            self.slopes[:, chunk], value = slopes, value + part
+            value, slopes = rows.likelihood._total(rows.y[chunk], score[:, chunk], weights)
+            self.slopes[:, chunk] = slopes
+            return value
+
+        value = sum(rows.by_chunks(evaluate))
         self.theta, self.value, self.score, self.design = theta, value, score, rows.design
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
@@ -78,15 +84,22 @@ class RowsLogLikelihood(LogLikelihood):
     ) -> None:
         size = design.size._replace(n_scores=likelihood._n_scores, form="rows")
         super().__init__(likelihood, size, Origin(design.intercept, design.shift, level))
-        self.design, self.y, self.weights, self.offset, self._null = (
-            design,
-            y,
-            weights,
-            offset,
-            null,
+        self.design, self.y, self.weights, self.offset = design, y, weights, offset
+        self._null, self.is_whole = null, null is None  # a part is told the whole's null model
+
+    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
+        """`work` on each run of rows. Only the package's own families are trusted on threads."""
+        n_rows, n_scores = len(self.y), self.shape[0]
+        if n_rows <= 2048:
+            return [work(slice(None))]
+        cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
+        count = count_threads(cost * self.likelihood._self_concordant)
+        length = max(min(CHUNK // n_scores, n_rows // 4 // count + 1), CHUNK // 2 // n_scores, 512)
+        parts = side_by_side(
+            lambda span: [work(chunk) for chunk in self.design.spans(length, span)],
+            even_spans(n_rows, count),
         )
-        length = max(min(CHUNK // size.n_scores, len(y) // 8), 2048)
-        self.chunks = [slice(start, start + length) for start in range(0, len(y), length)]
+        return [answer for part in parts for answer in part]
 
     @cached_property
     def null(self) -> NullModel:
@@ -97,7 +110,7 @@ class RowsLogLikelihood(LogLikelihood):
 
     def _score(self, theta: Array) -> Array:
         runs = theta.reshape(self.shape)
-        if runs[:, self.design.intercept :].any():
+        if np.count_nonzero(runs[:, self.design.intercept :]):
             return self.design.times(runs)
         return np.repeat(runs[:, :1], self.design.n_rows, axis=1)
 
@@ -107,8 +120,12 @@ class RowsLogLikelihood(LogLikelihood):
             score += self.offset
         return RowsPoint(self, theta, score)
 
+    def _scored(self, point: Point) -> RowsPoint:
+        """A quadratic's point may have been found without its scores."""
+        return point if isinstance(point, RowsPoint) else self.at(point.theta)
+
     def line(self, point: Point, target: Array) -> Line:
-        assert isinstance(point, RowsPoint)
+        point = self._scored(point)
         change = self._score(target - point.theta)
         if len(change) > 1:  # a softmax ignores what its scores have in common
             change -= change.mean(axis=0)
@@ -173,9 +190,14 @@ class RowsLogLikelihood(LogLikelihood):
 
     @cached_property
     def _constant_hessian(self) -> RowsHessian:
-        return RowsHessian(
-            self.design, None if self.weights is None else RowHessians(self.weights[None])
-        )
+        rows = None if self.weights is None else RowHessians(self.weights[None])
+        if (
+            self.is_whole
+            and self.plan.sparse_gram
+            and (gram := self.design.sparse_gram(self.weights))
+        ):
+            return SparseGramHessian(self.design, rows, gram)
+        return RowsHessian(self.design, rows)
 
     def _hessian(self, rows: RowHessians, plan: Plan, unanchored: Array | None) -> RowsHessian:
         has_root = plan.hessian is Rung.ROOT
@@ -188,7 +210,8 @@ class RowsLogLikelihood(LogLikelihood):
         assert isinstance(point, RowsPoint)
         diagonal, exact = np.empty_like(point.score), self.likelihood._self_concordant
         coupling = np.empty_like(point.score) if len(diagonal) > 1 else None
-        for chunk in self.chunks:
+
+        def fill(chunk: slice) -> None:
             y, score = self.y[chunk], point.score[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
             own, own_coupling = second(y, score)
@@ -203,28 +226,54 @@ class RowsLogLikelihood(LogLikelihood):
             diagonal[:, chunk] = own * weights
             if coupling is not None and own_coupling is not None:
                 coupling[:, chunk] = own_coupling * weights**0.5
+
+        self.by_chunks(fill)
         return RowHessians(diagonal, coupling)
 
     def restricted(self, point: Point, columns: Array) -> tuple[LogLikelihood, Point]:
-        assert isinstance(point, RowsPoint)
-        design, runs = self.design.with_columns(columns), point.theta.reshape(self.shape)
-        kept, offset = runs[:, columns], None
+        runs = point.theta.reshape(self.shape)
+        kept = runs[:, columns]
         if np.count_nonzero(runs) > np.count_nonzero(kept):
-            offset = point.score - design.times(kept)
-        part = RowsLogLikelihood(
-            self.likelihood, design, self.y, self.weights, offset=offset, null=self.null
-        )
+            design, point = self.design.with_columns(columns), self._scored(point)
+            part: LogLikelihood = self._part(design, point.score - design.times(kept))
+        else:
+            part = self.of_columns(columns)
+        if not (isinstance(part, RowsLogLikelihood) and isinstance(point, RowsPoint)):
+            return part, part.at(kept.ravel())
         gradient = point.gradient.reshape(self.shape)[:, columns].ravel()
         return part, point.seen_from(part, kept.ravel(), gradient)
 
+    def of_columns(self, columns: Array) -> LogLikelihood:
+        if self.quadratic and isinstance(self._constant_hessian, SparseGramHessian):
+            gram, zero = self._constant_hessian.restricted(columns), self._at_zero
+            origin = self.origin._replace(
+                shift=self.origin.shift[columns[self.origin.intercept :] - self.origin.intercept]
+            )
+            return GramLogLikelihood(
+                self.likelihood, gram, zero.gradient[columns], -zero.value, origin
+            )
+        return self._part(self.design.with_columns(columns), self.offset)
+
+    @cached_property
+    def _at_zero(self) -> Point:
+        point = self.at(np.zeros(self.shape[1]))
+        return Point(point.theta, point.value, point.gradient.view)
+
+    def _part(self, design: DesignMatrix, offset: Array | None) -> "RowsLogLikelihood":
+        return RowsLogLikelihood(
+            self.likelihood, design, self.y, self.weights, 0, offset, self.null
+        )
+
     def extended(self, restricted: Point, theta: Array) -> Point:
-        assert isinstance(restricted, RowsPoint)
-        return restricted.seen_from(self, theta, None)
+        if isinstance(restricted, RowsPoint):
+            return restricted.seen_from(self, theta, None)
+        gradient = self._at_zero.gradient - self._constant_hessian.times(theta)
+        return Point(theta, restricted.value, gradient.view)
 
     def unsaturated(self, point: Point) -> LogLikelihood | None:
-        assert isinstance(point, RowsPoint)
         if self.quadratic:
             return None
+        assert isinstance(point, RowsPoint)
         slopes = abs(self.likelihood._total(self.y, point.score, None)[1]).max(axis=0)
         weights = np.ones(len(slopes)) if self.weights is None else self.weights
         slopes = np.where(weights > 0, slopes, 0)

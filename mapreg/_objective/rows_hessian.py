@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from mapreg._likelihoods import RowHessians
 from mapreg._linalg.contrasts import ContrastFactor, Contrasts
 from mapreg._linalg.factors import Cholesky, Factor, inverse_root, rank_tolerance
-from mapreg._linalg.hessian import Hessian, Preconditioner
+from mapreg._linalg.hessian import DenseHessian, Hessian, Preconditioner
 from mapreg._linalg.root_factor import resolved_directions
+from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
 from mapreg._objective.log_likelihood import Origin
 from mapreg._planner import BLOCK_COLUMNS, preconditioner_rows
+from mapreg._threads import blas_released
 from mapreg._typing import Array
 
 
@@ -39,9 +42,13 @@ class RowsHessian(Hessian):
         self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
 
     def restricted(self, index: Array) -> Hessian:
-        if self.n_scores > 1:
+        if self.n_scores == 1:
+            if len(index) == self.design.n_columns:
+                return self
+            return RowsHessian(self.design.with_columns(index), self.rows, has_root=self.has_root)
+        if self.has_root or "matrix" in vars(self):
             return super().restricted(index)
-        return RowsHessian(self.design.with_columns(index), self.rows, has_root=self.has_root)
+        return DenseHessian(self._softmax_matrix(index))
 
     def collinear(self, mask: Array) -> bool:
         chosen = np.asarray(mask.reshape(self.n_scores, -1).any(axis=0))
@@ -93,16 +100,32 @@ class RowsHessian(Hessian):
     def matrix(self) -> Array:
         if self.rows is None or self.rows.coupling is None:
             return self.blocks[0]
-        width = self.design.n_columns
-        matrix = np.zeros((self.n_scores * width,) * 2)
-        for rows, block in self.design.blocks(None, repeats=self.n_scores):
-            spread = self.rows.coupling[:, rows].T[:, :, None] * block[:, None, :]
-            spread = spread.reshape(len(block), -1)
-            matrix -= spread.T @ spread
-        by_score = matrix.reshape(self.n_scores, width, self.n_scores, width)
-        for score, block in enumerate(self.blocks):
-            by_score[score, :, score] = block
-        by_score[:, self.unanchored, :, self.unanchored] += self._anchors[:, None, None]
+        return self._softmax_matrix(np.arange(self.n_scores * self.design.n_columns))
+
+    def _softmax_matrix(self, index: Array) -> Array:
+        """That of these sorted coefficients alone."""
+        assert self.rows is not None
+        diagonal, coupling = self.rows
+        assert coupling is not None
+        scores, columns = np.divmod(index, self.design.n_columns)
+        ends = scores.searchsorted(np.arange(self.n_scores + 1)).tolist()
+        matrix, runs = np.zeros((len(index),) * 2), [slice(*pair) for pair in pairwise(ends)]
+        same = [np.zeros((run.stop - run.start,) * 2) for run in runs]
+        with blas_released(self.design.n_rows * len(index) ** 2):
+            for rows, block in self.design.blocks(
+                None, repeats=len(index) // self.design.n_columns + 1
+            ):
+                picked = block.T[columns]
+                spread = picked * coupling[scores, rows]
+                matrix -= spread @ spread.T
+                picked *= np.sqrt(diagonal[:, rows])[scores]
+                for own, run in zip(same, runs, strict=True):
+                    own += picked[run] @ picked[run].T
+        for own, run in zip(same, runs, strict=True):
+            matrix[run, run] = own
+        for column, anchor in zip(self.unanchored, self._anchors, strict=True):
+            places = np.flatnonzero(columns == column)
+            matrix[places[:, None], places] += anchor
         return matrix
 
     def _factor(self, ridge: Array) -> Factor:
@@ -117,7 +140,9 @@ class RowsHessian(Hessian):
     def _anchors(self) -> Array:
         """The curvature given to each unanchored column, of the same order as its own."""
         assert self.rows is not None
-        squares = self.design.squares(self.rows.diagonal.mean(axis=0, keepdims=True))
+        weights = self.rows.diagonal.mean(axis=0, keepdims=True)
+        plain = (self.unanchored < self.design.intercept).all()  # the ones need no pass over X
+        squares = weights.sum(axis=1, keepdims=True) if plain else self.design.squares(weights)
         anchors: Array = squares[0, self.unanchored] / self.n_scores
         return anchors
 
@@ -176,20 +201,14 @@ class RowsHessian(Hessian):
         inverse = inverse_root(diagonal + ridge) ** 2
         lightness = (ridge + 1e-12 * ridge.max(initial=0) + 1e-300) * inverse + (diagonal == 0)
         lightness[: design.intercept] = -1
-        count = preconditioner_rows(design.n_rows)
-        rows, heavy = spread_rows(design.n_rows, count), np.argsort(lightness)[:BLOCK_COLUMNS]
-        if (
-            design.n_columns > BLOCK_COLUMNS
-        ):  # part of a set of like columns is worse than none of it
+        heavy = np.argsort(lightness)[:BLOCK_COLUMNS]
+        # Part of a set of like columns is worse than none of it.
+        if design.n_columns > BLOCK_COLUMNS:
             heavy = heavy[lightness[heavy] < np.median(lightness) / 3]
         if len(heavy) < 2 + design.intercept:
             return super().preconditioner(ridge)
         heavy.sort()
-        weights = np.full(count, design.n_rows / count)
-        if self.weights is not None:
-            weights *= self.weights[rows]
-        sample = design.with_rows(rows).with_columns(heavy)
-        gram = sample.gram(weights)
+        gram, count = self._block(heavy, preconditioner_rows(design.n_rows))
         # Where the sample misjudges a column, its own diagonal is the better guess.
         seen = abs(gram.diagonal() - diagonal[heavy]) < diagonal[heavy] / 2
         if not seen.any():
@@ -205,6 +224,16 @@ class RowsHessian(Hessian):
             return scaled
 
         return Preconditioner(precondition, life)
+
+    def _block(self, heavy: Array, count: int) -> tuple[Array, int]:
+        """These columns' block, from about `count` rows; and one over the share that it may miss."""
+        rows, weights = (
+            spread_rows(self.design.n_rows, count),
+            np.full(count, self.design.n_rows / count),
+        )
+        if self.weights is not None:
+            weights *= self.weights[rows]
+        return self.design.with_rows(rows).with_columns(heavy).gram(weights), count
 
     def _in_sample_space(self, ridge: Array) -> Preconditioner:
         """Scale by the prior, which keeps every iterate in the span of the few rows."""
@@ -236,3 +265,20 @@ class RowsHessian(Hessian):
             return np.ravel(runs)
 
         return Preconditioner(precondition, life)
+
+
+class SparseGramHessian(RowsHessian):
+    """A quadratic likelihood's, whose products come from a sparse `gram` and not from the rows."""
+
+    def __init__(self, design: DesignMatrix, rows: RowHessians | None, gram: SparseGram) -> None:
+        super().__init__(design, rows)
+        self.gram, self.diagonal = gram, gram.diagonal
+
+    def times(self, vector: Array) -> Array:
+        return self.gram.times(vector)
+
+    def restricted(self, index: Array) -> Hessian:
+        return super().restricted(index) if self.has_root else self.gram.restricted(index)
+
+    def _block(self, heavy: Array, count: int) -> tuple[Array, int]:
+        return self.gram.restricted(heavy).matrix, self.design.n_rows**2

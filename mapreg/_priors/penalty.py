@@ -9,6 +9,8 @@ import numpy as np
 from mapreg._priors.base import Prior
 from mapreg._typing import Array
 
+KINDS = "has_l1", "bounded", "off_centre", "only_l1"
+
 
 class Curved(NamedTuple):
     """Coefficients under a family whose curvature varies, and so must be asked each time."""
@@ -119,12 +121,25 @@ class Penalty:
             inactive |= (theta == self.lower) | (theta == self.upper)
         return inactive
 
+    @cached_property
+    def zeros(self) -> Array:
+        """Where the L1 terms would have each coefficient."""
+        return self.clip(self.mean)
+
+    def face(self, theta: Array, slope: Array) -> tuple[Array, Array]:
+        """The limits within which the L1 terms are linear; at a zero, on the side of the `slope`."""
+        away = theta - self.mean if self.off_centre else theta
+        side = np.where(away, away, slope) * self.l1
+        return np.where(side > 0, self.zeros, self.lower), np.where(
+            side < 0, self.zeros, self.upper
+        )
+
     def subgradient(self, theta: Array, gradient: Array) -> Array:
         """The subgradient of least norm, given the `gradient` of all that is smooth.
 
         It is zero throughout at a maximum, and only there.
         """
-        side = np.sign(theta - self.mean)
+        side = np.sign(theta - self.mean if self.off_centre else theta)
         held = np.minimum(np.maximum(gradient, -self.l1), self.l1)
         slope: Array = gradient - np.where(side, side * self.l1, held)
         if self.bounded:
@@ -144,10 +159,15 @@ class Penalty:
     def times(self, factor: float) -> Self:
         if factor == 1:
             return self
-        l1, precision, strength = self.l1 * factor, self.precision * factor, self.strength
-        return type(self)(
-            self.mean, l1, precision, self.lower, self.upper, self.curved, strength * factor
+        l1, precision = (
+            self.l1 * factor,
+            self.precision if self.only_l1 else self.precision * factor,
         )
+        arrays = self.mean, l1, precision, self.lower, self.upper
+        scaled = type(self)(*arrays, self.curved, self.strength * factor)
+        if factor:  # what kind of penalty it is need not be worked out again
+            vars(scaled).update({name: getattr(self, name) for name in KINDS})
+        return scaled
 
     def concave_stand_in(self) -> Self:
         """The same, with a Gaussian of equal scale in place of each prior that is not concave."""

@@ -9,6 +9,7 @@ import numpy as np
 from mapreg._inference.mode import Regression
 from mapreg._matrix import scores
 from mapreg._objective.data import Data, Rows
+from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.moments import Moments
 from mapreg._planner import Doubt, gram_is_large
 from mapreg._priors.beliefs import Beliefs
@@ -19,8 +20,8 @@ from mapreg._selection.pipeline import fit_regression
 from mapreg._selection.spectrum import Spectrum
 from mapreg._solvers import Settings, Status
 from mapreg._solvers.driver import report
-from mapreg._solvers.homotopy import is_piecewise_linear
-from mapreg._solvers.lasso_path import lasso_path
+from mapreg._solvers.path import MAX_STEPS, PathFollower
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 
@@ -40,6 +41,7 @@ class Problem:
     stated: Beliefs
     settings: Settings
     by_alpha: bool
+    is_fold: bool = False  # its path needs no `ridge`
     held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
 
     @property
@@ -120,6 +122,8 @@ class Problem:
         if self._by_spectrum:
             return self.ridge_path(grid)
         targets = range(len(self.data.log_likelihoods))
+        if len(targets) == 1:
+            return self._path(0, grid, guide)
         raws, ridges, statuses = zip(*(self._path(k, grid, guide) for k in targets), strict=True)
         return Path(np.hstack(raws), np.hstack(ridges), [s for each in statuses for s in each])
 
@@ -130,37 +134,74 @@ class Problem:
         raw = np.stack([origin.to_raw(thetas[:, k]) for k, origin in origins], axis=1)
         return Path(raw, np.broadcast_to(grid[:, None, None] * self.unit.precision, raw.shape), [])
 
+    @blas_held()
     def _path(self, target: int, grid: Array, guide: Path | None) -> Path:
         regression = Regression(self.data, target, replace(self.settings, verbose=False))
-        log_likelihood, unit = regression.log_likelihood, self.unit
-        if unit is not None and is_piecewise_linear(unit):
-            thetas, statuses = lasso_path(log_likelihood, unit, grid, self.settings)
-            ridge = np.where(unit.inactive(thetas), np.inf, 0)
-            return Path(log_likelihood.origin.to_raw(thetas)[:, None], ridge[:, None], statuses)
+        follower: PathFollower | None = None
         raws: list[Array] = []
-        n_scores, ridges, statuses = log_likelihood.shape[0], [], []
+        n_scores, ridges, statuses = regression.log_likelihood.shape[0], [], []
         own = slice(target * n_scores, (target + 1) * n_scores)
         for value in grid:
-            start = _next_start(raws, None if guide is None else guide.raw[:, own], self.beliefs)
-            fit = fit_regression(regression, self.beliefs, self.strength(value), start)
-            regression, penalty, theta = (
-                fit.mode.regression,
-                fit.mode.objective.penalty,
-                fit.mode.point.theta,
-            )
-            raws.append(fit.mode.raw)
-            ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
-            statuses.append(fit.status)
+            penalty = self._followed(value)
+            theta = follower.advance(penalty) if follower and penalty else None
+            if follower and penalty and theta is not None:
+                objective = LogPosterior(follower.whole, penalty)
+                raws.append(objective.to_raw(theta))
+                height = follower.value + penalty.value(theta)
+            else:
+                guess = None if guide is None else guide.raw[:, own]
+                start = _next_start(raws, guess, self.beliefs)
+                fit = fit_regression(regression, self.beliefs, self.strength(value), start)
+                regression, objective, result = (
+                    fit.mode.regression,
+                    fit.mode.objective,
+                    fit.mode.result,
+                )
+                theta, height = result.point.theta, result.history[-1]
+                raws.append(fit.mode.raw)
+                statuses.append(fit.status)
+                if penalty and fit.status is Status.CONVERGED:
+                    if not follower or follower.whole is not objective.log_likelihood:
+                        follower = PathFollower(objective.log_likelihood, self.settings.tol)
+                    follower.restart(result.point)
+                else:
+                    follower = None
+            if not self.is_fold:
+                penalty = objective.penalty
+                ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
             if self.settings.verbose:
-                report(len(raws), fit.mode.result.history[-1])
-        return Path(np.array(raws), np.reshape(ridges, np.shape(raws)), statuses)
+                report(len(raws), height)
+        return Path(np.array(raws), np.array(ridges).reshape(-1, *raws[0].shape), statuses)
+
+    def _followed(self, value: float) -> Penalty | None:
+        """The penalty at a point of the grid, if it is known beforehand and suits a follower."""
+        if self._first_followed is None or not 0 < value < np.inf:
+            return None
+        if not (self._first_followed.only_l1 and all(own.tuned for own in self.beliefs.items)):
+            return self._penalty(value)
+        return self._first_followed.times(value if self.by_alpha else 1 / value)
+
+    @cached_property
+    def _first_followed(self) -> Penalty | None:
+        strength, limit = self.strength(1), self.settings.max_iter or MAX_STEPS
+        unknown = self.data.likelihood._dispersion is None
+        if strength.needs_evidence(self.beliefs) or self.beliefs.smooth or limit < MAX_STEPS:
+            return None
+        if unknown and strength.dispersion_matters(self.beliefs):
+            return None
+        return None if (penalty := self._penalty(1)).curved else penalty
+
+    def _penalty(self, value: float) -> Penalty:
+        dispersion, first = self.data.likelihood._dispersion or 1.0, self.data.log_likelihoods[0]
+        beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
+        return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
 
     def fold(self, train: Array, test: Array) -> "Problem | None":
         """The problem of the training rows; None if they have no weight, or lack a class."""
         weights, likelihood = self.rows.weights, self.data.likelihood
         if weights is not None and not weights[train].any():
             return None
-        quiet = replace(self, settings=replace(self.settings, verbose=False))
+        quiet = replace(self, settings=replace(self.settings, verbose=False), is_fold=True)
         if (parts := self._by_subtraction(train, test)) is not None:
             return replace(quiet, data=Data.of_moments(likelihood, parts[0]), held_out=parts[1])
         intercept, smooth = self.rows.design.intercept, self.stated.smooth
@@ -179,7 +220,12 @@ class Problem:
         if weights is not None and not 0 < weights.sum() < 0.9 * whole.weight:
             return None
         part = Moments.of(design.with_rows(test), y[test], weights)
-        rest = whole.without(part)
+
+        def constant(columns: Array) -> bool:
+            values = self._by_row[:, columns][train]
+            return not (values.max(axis=0) != values.min(axis=0)).sum()
+
+        rest = whole.without(part, constant)
         return None if rest is None else (rest, part)
 
     def take(self, rows: Array) -> tuple[Any, Array, Array | None]:

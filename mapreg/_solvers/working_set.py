@@ -11,10 +11,13 @@ import numpy as np
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner import Doubt, Plan
+from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton
+from mapreg._solvers.subproblem.iterative import ROUGH
 from mapreg._typing import Array
 
+FORCING = 1e-3  # of the last increase, which is about what newcomers will add
 NEARLY = 0.1  # a column whose gradient is within this share of its L1 weight may well enter soon
 
 
@@ -24,14 +27,17 @@ def working_set_steps(
     """Each step makes one pass over all of X, then climbs to the top of the chosen columns."""
     log_likelihood, penalty = objective
     value, doubt, settled, stuck = objective.value(point), Doubt.NONE, False, False
+    increase = np.inf
     while True:
         chosen, n_waiting, complete = _choose(objective, point, plan.working_set)
         if not n_waiting and (settled or not chosen.any()):
             yield Step(point, value, 0.0, doubt=doubt)
             return
         # While many columns are still arriving, a fine fit would be thrown away.
-        arriving = n_waiting / np.count_nonzero(chosen)
-        inner_tol = tol if arriving < 0.02 or stuck else max(tol, 1e-4 if complete else 3e-3)
+        left = abs(increase) / objective.loss_scale(value) * FORCING
+        inner_tol = max(tol, min(left, 1e-4 if complete else 3e-3)) if n_waiting else tol
+        if stuck or (inner_tol <= ROUGH and n_waiting < 0.002 * np.count_nonzero(chosen)):
+            inner_tol = tol
         index = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0]))
         part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
         narrow = LogPosterior(part, penalty.restricted(index))
@@ -71,12 +77,8 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, i
     if not len(index):
         return chosen, 0, True
     near = penalty.restricted(index)
-    theta, gradient, rates = theta[index], gradient[index], np.where(near.l1 > 0, near.l1, 1)
-    slope = near.subgradient(theta, gradient)
-    violation = np.where(slope != 0, abs(slope), np.minimum(abs(gradient) - near.l1, 0)) / rates
-    blocked = np.where(gradient > 0, theta == near.upper, theta == near.lower) & (slope == 0)
-    violation[blocked] = -np.inf
-    n_active, n_violating = int(np.count_nonzero(chosen)), int(np.count_nonzero(slope))
+    violation = violations(near, theta[index], gradient[index])
+    n_active, n_violating = int(np.count_nonzero(chosen)), int(np.count_nonzero(violation > 0))
     room = min(max(first, n_active), n_violating + 10 + n_active // 8)
     best = (
         np.argpartition(violation, -room)[-room:]
@@ -85,3 +87,14 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, i
     )
     chosen[index[best[violation[best] > -np.inf]] % log_likelihood.shape[1]] = True
     return chosen, min(n_violating, room), n_violating <= room
+
+
+def violations(penalty: Penalty, theta: Array, gradient: Array) -> Array:
+    """By how much of its L1 weight each inactive coefficient's pull exceeds it, or falls short."""
+    excess = abs(gradient) - penalty.l1
+    if penalty.bounded:
+        slope = penalty.subgradient(theta, gradient)
+        excess = np.where(slope != 0, abs(slope), np.minimum(excess, 0))
+        blocked = np.where(gradient > 0, theta == penalty.upper, theta == penalty.lower)
+        excess[blocked & (slope == 0)] = -np.inf
+    return np.asarray(excess / np.where(penalty.l1 > 0, penalty.l1, 1))

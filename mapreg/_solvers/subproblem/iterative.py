@@ -10,24 +10,24 @@ from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner import MAX_PRODUCTS, Doubt
 from mapreg._solvers.subproblem.base import Direction, Subproblem
-from mapreg._solvers.subproblem.fista import fista
+from mapreg._solvers.subproblem.quasi_newton import quasi_newton
 from mapreg._typing import Array
 
 FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
-STRIDE = 3  # steps of FISTA between looks at their progress
+STRIDE = 2  # quasi-Newton steps between looks at their progress
 
 # Each iterate, its increase, and its optimality residual as a share of the first.
 Progress = Iterator[tuple[Array, float, float]]
 
 
 def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -> Direction:
-    """Conjugate gradients if the penalty is smooth, and FISTA if not."""
+    """Conjugate gradients if the penalty is smooth, and quasi-Newton steps if not."""
     plan, centre = subproblem.plan, subproblem.centre
     if not subproblem.penalty.smooth:
         direction, _ = _far_enough(
-            subproblem, _by_fista(subproblem), plan.max_products // STRIDE + 1
+            subproblem, _by_quasi_newton(subproblem), plan.max_products // STRIDE + 1
         )
         return _doubted(subproblem, direction)
     apply, life = preconditioner or subproblem.hessian.preconditioner(
@@ -40,13 +40,15 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
     return _doubted(subproblem, direction._replace(preconditioner=kept))
 
 
-def _by_fista(subproblem: Subproblem) -> Progress:
-    first = residual = subproblem.optimality_residual(subproblem.centre, subproblem.gradient)
-    steps, rounding = islice(fista(subproblem), STRIDE - 1, None, STRIDE), 1e-27
-    while residual > rounding * subproblem.null_loss:
-        theta, gradient = next(steps)
-        residual = subproblem.optimality_residual(theta, gradient)
-        yield theta, subproblem.increase(theta, gradient), residual / first
+def _by_quasi_newton(subproblem: Subproblem) -> Progress:
+    first = subproblem.optimality_residual(subproblem.centre, subproblem.gradient)
+    rounding = 1e-27 * subproblem.null_loss
+    for count, (theta, gradient, slope) in enumerate(quasi_newton(subproblem), 1):
+        residual = float(np.square(slope * subproblem.scale).sum())
+        if count % STRIDE == 0 or residual <= rounding:
+            yield theta, subproblem.increase(theta, gradient), residual / (first or 1)
+        if residual <= rounding:
+            return
 
 
 def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tuple[Direction, int]:
@@ -95,7 +97,7 @@ def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
         # Products cannot see the directions that only a very weak prior decides.
         weak = 2 * np.count_nonzero(ridge < 1e-4 * hessian.rough_diagonal) > len(ridge)
         return direction._replace(doubt=Doubt.SERIOUS) if weak else direction
-    # FISTA cannot even see a valley between columns in huge units, which the prior hardly holds.
+    # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior hardly holds.
     # Conjugate gradients can, through their preconditioner.
     pull = penalty.l1 * subproblem.scale / subproblem.null_loss**0.5
     loose = (pull < 1e-5) & (ridge * subproblem.scale**2 < 1e-6)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner import Doubt, Rung
+from mapreg._planner import TYPICAL_PRODUCTS, Doubt, Rung
 from mapreg._solvers.subproblem.active_set import by_active_set
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._solvers.subproblem.factor import by_factor
@@ -17,9 +17,8 @@ def solve(
     smooth, plan = subproblem.penalty.smooth, subproblem.plan
     rung, start = plan.hessian, None
     # A factor from an earlier step, or a rough tolerance, makes products the cheaper way.
-    if (preconditioner is not None if smooth else subproblem.tol > ROUGH) and (
-        not subproblem.hessian.formed
-    ):
+    rough = subproblem.tol > ROUGH and plan.max_products > TYPICAL_PRODUCTS
+    if (preconditioner is not None if smooth else rough) and not subproblem.hessian.formed:
         rung = Rung.PRODUCTS
     while True:
         if rung is Rung.PRODUCTS:

@@ -1,0 +1,50 @@
+"""Equal rows as one row with their total weight, which is the same likelihood."""
+
+import numpy as np
+
+from mapreg._linalg.factors import inverse_root
+from mapreg._matrix import DesignMatrix
+from mapreg._matrix.base import spread_rows
+from mapreg._planner import FEW_DISTINCT
+from mapreg._typing import Array
+
+SAMPLE = 2048  # rows from which the number of distinct ones is estimated
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # of Knuth's multiplicative hash
+
+
+def merged(
+    design: DesignMatrix, y: Array, weights: Array | None
+) -> tuple[DesignMatrix, Array, Array | None]:
+    """The distinct rows and their weights if they are few, and otherwise the rows as they are."""
+    most = FEW_DISTINCT * design.n_rows
+    mix = np.random.default_rng(0).uniform(1, 2, design.n_columns)
+    spread = design.rough_variance()
+    mix[design.intercept :] *= np.where(spread > 0, inverse_root(spread), 1)
+
+    def keys(part: DesignMatrix, targets: Array) -> Array:
+        return np.asarray(part.times(mix[None])[0] + targets)
+
+    rows = spread_rows(design.n_rows, min(SAMPLE, design.n_rows))
+    if (expected := _richness(keys(design.with_rows(rows), y[rows]))) > most:
+        return design, y, weights
+    # Each row finds one with its key in a hash table, and stands for itself unless they are equal.
+    every, bits = np.arange(design.n_rows), min(int(64 * expected), design.n_rows).bit_length()
+    places = keys(design, y).view(np.uint64)
+    places *= GOLDEN
+    places >>= np.uint64(64 - bits)
+    table = np.empty(2**bits, dtype=np.intp)
+    table[places.view(np.int64)] = every
+    twins = table[places.view(np.int64)]
+    np.copyto(twins, every, where=(y[twins] != y) | ~design.equal_rows(twins))
+    rows = np.flatnonzero(twins == every)
+    if len(rows) > most:
+        return design, y, weights
+    mass = np.bincount(twins, weights, design.n_rows)[rows].astype(float)
+    return design.with_rows(rows), y[rows], mass
+
+
+def _richness(keys: Array) -> float:
+    """How many distinct values there are, unseen ones included (Chao 1984)."""
+    counts = np.unique(keys, return_counts=True)[1]
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    return float(len(counts) + once * (once - 1) / (2 * twice + 2))

@@ -1,0 +1,183 @@
+"""Modes under a series of penalties with L1 terms or bounds, by prediction and correction.
+
+Each mode is extrapolated from the last ones, and corrected by proximal Newton steps (Park and
+Hastie 2007). The working set, its Hessian and that one's factor pass from mode to mode, and are
+renewed only when a coefficient outside wants to enter or the steps converge slowly. Where that does
+not settle at once, the full ascent takes over.
+"""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from mapreg._objective.log_likelihood import LogLikelihood, Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner import path_columns, path_renews
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers.driver import Settings
+from mapreg._solvers.subproblem.active_set import FUTILE, SMALL_PIVOT, ActiveSet
+from mapreg._solvers.working_set import violations
+from mapreg._typing import Array
+
+MAX_STEPS = 20  # of one correction
+SLOW = 0.02  # a decrement, as a share of the last, at which the Hessian is renewed
+DEEPEST = 1e4  # a fall of the L1 weights by which the active columns have all been found
+
+
+class PathFollower:
+    """Remembers the modes so far, and the work that found them."""
+
+    def __init__(self, log_likelihood: LogLikelihood, tol: float) -> None:
+        self.whole, self.tol = log_likelihood, tol
+        self.modes: list[Array] = []
+        self.working: _WorkingSet | None = None
+
+    def restart(self, point: Point) -> None:
+        """Go on from a mode that was found in another way."""
+        self.modes, self.working = [*self.modes[-2:], point.theta], None
+        self.gradient, self.value = point.gradient, point.value
+
+    def advance(self, penalty: Penalty) -> Array | None:
+        """The mode under the next penalty, or None if it needs the full ascent."""
+        whole, gradient = self.whole, self.gradient
+        theta = self.modes[-1] if whole.quadratic else self._predicted(penalty)
+        for _ in range(MAX_STEPS):
+            self.working = self.working or _WorkingSet.of(whole, penalty, theta, gradient)
+            if not (self.working and (point := self.working.climb(penalty, theta, self.tol))):
+                return None
+            theta, gradient = point.theta, point.gradient
+            if self.working.suffices(penalty, theta, gradient):
+                self.modes, self.gradient, self.value = (
+                    [*self.modes[-2:], theta],
+                    gradient,
+                    point.value,
+                )
+                return theta
+            self.working = None
+        return None
+
+    def _predicted(self, penalty: Penalty) -> Array:
+        """The last change again, grown as it has been growing, as far as the first zeros."""
+        *earlier, last = self.modes
+        if len(earlier) < 2:
+            return penalty.clip(last)
+        change, before = last - earlier[1], earlier[1] - earlier[0]
+        if abs(change - before).sum() > abs(change).sum():  # the grid is uneven, or the path turns
+            return penalty.clip(last)
+        steady = (change != 0) & (before != 0) & (earlier[0] != penalty.mean)
+        guess = last + (change + (change - before) * steady) * ~penalty.inactive(last)
+        low, high = penalty.face(last, change)
+        return np.minimum(np.maximum(guess, low), high)
+
+
+class _WorkingSet:
+    """Some coefficients, the log-likelihood of their columns, and the last search among them."""
+
+    def __init__(self, whole: LogLikelihood, penalty: Penalty, chosen: Array, theta: Array) -> None:
+        self.whole, self.index, runs = whole, chosen.nonzero()[0], chosen.reshape(whole.shape)
+        needed = runs.any(axis=0) | theta.reshape(whole.shape).any(axis=0)
+        self.part = whole if needed.all() else whole.of_columns(needed.nonzero()[0])
+        # Where the part's coefficients lie in the whole, and where the chosen lie in the part.
+        self.taken = np.tile(needed, len(runs)).nonzero()[0]
+        self.places = chosen[self.taken].nonzero()[0]
+        unanchored = LogPosterior(whole, penalty).unanchored
+        self.unanchored = None if unanchored is None else unanchored[needed]
+        self.renews = not whole.quadratic and path_renews(self.part.size, len(self.index))
+        self.plan = replace(whole.plan, single_precision=False)
+        self.search: ActiveSet | None = None
+        self.point: Point | None = None
+
+    @classmethod
+    def of(
+        cls, whole: LogLikelihood, penalty: Penalty, theta: Array, gradient: Array
+    ) -> Self | None:
+        """The active coefficients and those nearest to entering, unless they are too many."""
+        inactive = penalty.inactive(theta)
+        n_active = len(theta) - int(np.count_nonzero(inactive))
+        if not (count := path_columns(whole.size, whole.quadratic, n_active)):
+            return None
+        chosen = np.ones(len(theta), dtype=bool)
+        if count < len(theta):
+            violation = violations(penalty, theta, gradient + penalty.gradient(theta))
+            chosen[np.where(inactive, violation, np.inf).argpartition(-count)[:-count]] = False
+        return cls(whole, penalty, chosen, theta)
+
+    def suffices(self, penalty: Penalty, theta: Array, gradient: Array) -> bool:
+        """Whether the other coefficients meet the KKT conditions."""
+        if len(self.index) == len(theta):
+            return True
+        if not penalty.only_l1:
+            gradient = gradient + penalty.gradient(theta)
+        outside = abs(gradient) > (1 + FUTILE) * penalty.l1
+        if penalty.bounded:
+            outside = abs(penalty.subgradient(theta, gradient)) > FUTILE * penalty.l1
+        outside[self.index] = False
+        return not np.count_nonzero(outside)
+
+    def climb(self, penalty: Penalty, theta: Array, tol: float) -> Point | None:
+        """The whole's point at the maximum over these coefficients, from a start nearby."""
+        part, places, narrow = self.part, self.places, theta[self.taken]
+        own = penalty.restricted(self.index) if len(self.index) < len(theta) else penalty
+        objective, point = LogPosterior(part, own), self.point
+        if point is None or point.theta.tobytes() != narrow.tobytes():
+            point = part.at(narrow)
+        batch = max(min(len(places), (self.whole.size.n_rows - np.count_nonzero(narrow)) // 4), 1)
+        value, last, renew = -np.inf, 0.0, self.renews
+        for _ in range(MAX_STEPS):
+            here = point.theta[places]
+            before, value = value, point.value + own.value(here)
+            if not value >= before - objective.rounding(value):
+                return None
+            search = self._search(point, own, renew)
+            gradient = point.gradient[places]
+            if not own.only_l1:
+                gradient += own.gradient(here)
+            narrow = point.theta.copy()
+            narrow[places], decrement, finished = search.maximum(own, here, gradient, batch)
+            if not finished or search.least_pivot < SMALL_PIVOT:
+                return None
+            self.point = point = part.at(narrow)
+            # What is left falls as the decrements did, or with a margin for its unevenness.
+            rate = 0.0 if part.quadratic else decrement / last if last else 1.0
+            if decrement * min(3 * rate, 1) <= tol * objective.loss_scale(value):
+                theta = theta.copy()
+                theta[self.taken] = narrow
+                return point if part is self.whole else self.whole.extended(point, theta)
+            renew = last > 0 and rate > SLOW
+            last = 0.0 if renew else decrement
+        return None
+
+    def _search(self, point: Point, penalty: Penalty, renew: bool) -> ActiveSet:
+        """The last search, or one under the Hessian here."""
+        part, search = self.part, self.search
+        if renew or search is None:
+            hessian = part.hessian(point, self.plan, self.unanchored)
+            if len(self.places) < len(point.theta):
+                hessian = hessian.restricted(self.places)
+        elif penalty.only_l1:
+            return search
+        else:
+            hessian = search.hessian
+        self.search = ActiveSet(hessian, penalty.precision, part.null.loss)
+        return self.search
+
+
+def saturated_start(objective: LogPosterior, settings: Settings) -> Array | None:
+    """The end of a path, if the prior is so weak that nearly a column for each row will enter.
+
+    There every column that enters pushes another out, and a cold ascent would do so many times.
+    """
+    log_likelihood, penalty = objective
+    if not (penalty.has_l1 and penalty.only_l1 and objective.plan(penalty.mean).homotopy):
+        return None
+    point = log_likelihood.at(penalty.zeros)
+    top = float((abs(point.gradient) / np.where(penalty.l1, penalty.l1, np.inf)).max())
+    if not top > log_likelihood.size.n_rows / 4:  # where the two ways were measured to cost alike
+        return None
+    follower, depth = PathFollower(log_likelihood, settings.tol), min(top, DEEPEST)
+    follower.restart(point)
+    for strength in np.geomspace(top, top / depth, 2 + int(1.5 * np.log(depth)))[1:]:
+        if follower.advance(penalty.times(strength)) is None:
+            break
+    return follower.modes[-1]

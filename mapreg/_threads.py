@@ -1,0 +1,123 @@
+"""Who has the cores: the passes over X, or BLAS.
+
+scipy's sparse products and numpy's arithmetic use one core, but release the interpreter, so spans
+of rows can run side by side. BLAS's threads spin after each call and would compete with them, and
+numpy's and scipy's BLAS stall each other in the same way. So a fit holds BLAS to one thread, and
+lets go only for a large factor. It uses as many threads as BLAS was allowed, by threadpoolctl or
+the environment, and fits that run at the same time share them.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
+from threading import Lock, get_ident
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from mapreg._planner import most_threads, worth_blas_threads
+
+Part = TypeVar("Part")
+Answer = TypeVar("Answer")
+
+
+class _Cores:
+    """The state of one process; a forked child has none of its parent's threads."""
+
+    def __init__(self) -> None:
+        self.blas = ThreadpoolController().select(user_api="blas")
+        self.lock, self.pool = Lock(), ThreadPoolExecutor(os.cpu_count(), "mapreg")
+        self.holders: set[int] = set()
+        self.limiter: Any = None
+        self.allowed = 1
+
+    def join(self) -> None:
+        with self.lock:
+            if not self.holders:
+                self.allowed = min((own["num_threads"] for own in self.blas.info()), default=1)
+                self.limiter = self.blas.limit(limits=1)
+            self.holders.add(get_ident())
+
+    def leave(self) -> None:
+        with self.lock:
+            self.holders.remove(get_ident())
+            if not self.holders:
+                self.limiter.restore_original_limits()
+
+
+@cache
+def _cores_of(process: int) -> _Cores:
+    return _Cores()
+
+
+@contextmanager
+def blas_held() -> Iterator[_Cores]:
+    """Hold BLAS to one thread. Its limit comes back when the last holder has left."""
+    cores = _cores_of(os.getpid())
+    if get_ident() in cores.holders:
+        yield cores
+        return
+    cores.join()
+    try:
+        yield cores
+    finally:
+        cores.leave()
+
+
+def blas_released(flops: float) -> AbstractContextManager[None]:
+    """Give BLAS the cores back for work of this size, unless another fit is running."""
+    return _released() if worth_blas_threads(flops) else nullcontext()
+
+
+@contextmanager
+def _released() -> Iterator[None]:
+    cores = _cores_of(os.getpid())
+    with ExitStack() as stack:
+        if get_ident() in cores.holders:
+            cores.leave()
+            stack.callback(cores.join)
+        yield
+
+
+def count_threads(flops: float) -> int:
+    """Into how many parts to cut this work. Other fits do not change it, and so no rounding."""
+    if (most := most_threads(flops)) == 1:
+        return 1
+    with blas_held() as cores:
+        return min(most, cores.allowed)
+
+
+def even_spans(length: int, count: int) -> list[slice]:
+    if (count := min(count, length)) <= 1:
+        return [slice(0, length)]
+    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
+
+
+def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[Answer]:
+    """`work` on each part, in this fit's share of the cores. It must not call this in turn."""
+    if len(parts) == 1:
+        return [work(parts[0])]
+    errors: Any = np.geterr()
+
+    def run(span: slice) -> list[Answer]:
+        with np.errstate(**errors):  # another thread does not inherit it
+            return [work(part) for part in parts[span]]
+
+    with blas_held() as cores:
+        own, *others = even_spans(len(parts), cores.allowed // len(cores.holders))
+        futures = [cores.pool.submit(run, span) for span in others]
+        try:
+            answers = run(own)
+        finally:
+            wait(futures)
+        return answers + [answer for future in futures for answer in future.result()]
+
+
+def total(parts: list[Any]) -> Any:
+    """The sum of fresh arrays, in the first of them."""
+    for part in parts[1:]:
+        parts[0] += part
+    return parts[0]
