@@ -166,7 +166,7 @@ def triangle(rows: Array) -> Array:
         return rows[: min(rows.shape)]
     with blas_held(), blas_released(rows.size * min(rows.shape)):
         # The recursive kind (Elmroth and Gustavson 2000) is several times as quick as numpy's.
-        packed = lapack.dgeqrt(min(32, *rows.shape), rows)[0]
+        packed: Array = lapack.dgeqrt(min(32, *rows.shape), rows)[0]
     return np.triu(packed[: min(rows.shape)])
 
 

@@ -30,12 +30,12 @@ class UpdatedCholesky:
         """Factor these coefficients. Those that are factored anew go by falling `priority`."""
         if (key := members.tobytes()) == self.members:
             return
-        tail, first = members & self.curved, 0
+        fresh, first = members & self.curved, 0
         if len(self.order) > SHORT:
             stay = members[self.order]
             first = len(stay) if stay.all() else int(stay.argmin())
-            tail[self.order[:first]] = False
-        tail = tail.nonzero()[0]
+            fresh[self.order[:first]] = False
+        tail = fresh.nonzero()[0]
         tail = tail[(-priority[tail]).argsort(kind="stable")]
         self.order, self.members = np.concatenate([self.order[:first], tail]), key
         with blas_released(len(tail) * len(self.order) ** 2 / 3):

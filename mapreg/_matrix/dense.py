@@ -226,7 +226,7 @@ class DenseMatrix(DesignMatrix):
         products: Array = total(self._by_rows(part, len(values)))
         if not self.direct:
             return products
-        products = self._narrowed(products) - sums * self.shift
+        products = np.asarray(self._narrowed(products) - sums * self.shift)
         if len(self.far):
             products[:, self.far] = values @ self._far_columns
         return products

@@ -203,7 +203,7 @@ def canonical(X: Any) -> Any:
 
 def _in_pieces(X: Any) -> Compressed:
     """Each piece has a sum as long as X is broad, so it must have more entries than that."""
-    count = count_threads(pass_cost(Size(*X.shape, entries=X.nnz, sparse=True)))
+    count = count_threads(pass_cost(Size(X.shape[0], X.shape[1], X.nnz, sparse=True)))
     return Compressed(X, min(count, 1 + X.nnz // (2 * X.shape[X.format == "csr"] + 1)))
 
 

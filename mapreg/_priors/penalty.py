@@ -127,12 +127,11 @@ class Penalty:
         return self.clip(self.mean)
 
     def face(self, theta: Array, slope: Array) -> tuple[Array, Array]:
-        """The limits within which the L1 terms are linear; at a zero, on the side of the `slope`."""
+        """The limits within which the L1 terms are linear; at a zero, on the `slope`'s side."""
         away = theta - self.mean if self.off_centre else theta
         side = np.where(away, away, slope) * self.l1
-        return np.where(side > 0, self.zeros, self.lower), np.where(
-            side < 0, self.zeros, self.upper
-        )
+        low = np.where(side > 0, self.zeros, self.lower)
+        return low, np.where(side < 0, self.zeros, self.upper)
 
     def subgradient(self, theta: Array, gradient: Array) -> Array:
         """The subgradient of least norm, given the `gradient` of all that is smooth.

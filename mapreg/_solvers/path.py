@@ -48,11 +48,8 @@ class PathFollower:
                 return None
             theta, gradient = point.theta, point.gradient
             if self.working.suffices(penalty, theta, gradient):
-                self.modes, self.gradient, self.value = (
-                    [*self.modes[-2:], theta],
-                    gradient,
-                    point.value,
-                )
+                self.modes = [*self.modes[-2:], theta]
+                self.gradient, self.value = gradient, point.value
                 return theta
             self.working = None
         return None
@@ -68,7 +65,7 @@ class PathFollower:
         steady = (change != 0) & (before != 0) & (earlier[0] != penalty.mean)
         guess = last + (change + (change - before) * steady) * ~penalty.inactive(last)
         low, high = penalty.face(last, change)
-        return np.minimum(np.maximum(guess, low), high)
+        return np.asarray(np.minimum(np.maximum(guess, low), high))
 
 
 class _WorkingSet:
@@ -76,7 +73,7 @@ class _WorkingSet:
 
     def __init__(self, whole: LogLikelihood, penalty: Penalty, chosen: Array, theta: Array) -> None:
         self.whole, self.index, runs = whole, chosen.nonzero()[0], chosen.reshape(whole.shape)
-        needed = runs.any(axis=0) | theta.reshape(whole.shape).any(axis=0)
+        needed = np.asarray(runs.any(axis=0) | theta.reshape(whole.shape).any(axis=0))
         self.part = whole if needed.all() else whole.of_columns(needed.nonzero()[0])
         # Where the part's coefficients lie in the whole, and where the chosen lie in the part.
         self.taken = np.tile(needed, len(runs)).nonzero()[0]
@@ -122,7 +119,8 @@ class _WorkingSet:
         objective, point = LogPosterior(part, own), self.point
         if point is None or point.theta.tobytes() != narrow.tobytes():
             point = part.at(narrow)
-        batch = max(min(len(places), (self.whole.size.n_rows - np.count_nonzero(narrow)) // 4), 1)
+        spare_rows = self.whole.size.n_rows - int(np.count_nonzero(narrow))
+        batch = max(min(len(places), spare_rows // 4), 1)
         value, last, renew = -np.inf, 0.0, self.renews
         for _ in range(MAX_STEPS):
             here = point.theta[places]

@@ -75,7 +75,7 @@ def _first_face(subproblem: Subproblem, start: Array | None) -> tuple[Array, Arr
 
 
 class ActiveSet:
-    """Searches under one Hessian. The factor of the last face serves the next, and later searches."""
+    """Searches under one Hessian. Each face's factor serves the next, and later searches."""
 
     def __init__(self, hessian: Hessian, ridge: Array, null_loss: float) -> None:
         self.hessian, self.ridge = hessian, ridge

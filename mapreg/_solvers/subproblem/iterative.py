@@ -97,8 +97,8 @@ def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
         # Products cannot see the directions that only a very weak prior decides.
         weak = 2 * np.count_nonzero(ridge < 1e-4 * hessian.rough_diagonal) > len(ridge)
         return direction._replace(doubt=Doubt.SERIOUS) if weak else direction
-    # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior hardly holds.
-    # Conjugate gradients can, through their preconditioner.
+    # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior
+    # hardly holds. Conjugate gradients can, through their preconditioner.
     pull = penalty.l1 * subproblem.scale / subproblem.null_loss**0.5
     loose = (pull < 1e-5) & (ridge * subproblem.scale**2 < 1e-6)
     blind = hessian.collinear(loose & ~penalty.inactive(direction.target))

@@ -25,7 +25,7 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
     while True:
         free = (slope != 0) | ~penalty.inactive(theta)
         low, high = penalty.face(theta, slope)
-        target = theta + _two_loops(*(pairs * free), slope, units)
+        target = theta + _two_loops(pairs * free, slope, units)
         np.minimum(np.maximum(target, low, out=target), high, out=target)
         move = target - theta
         change = subproblem.times(move)
@@ -44,10 +44,10 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
             return
 
 
-def _two_loops(moves: Array, changes: Array, slope: Array, units: Array) -> Array:
+def _two_loops(pairs: Array, slope: Array, units: Array) -> Array:
     """The quasi-Newton step, from the newest pair first (Nocedal and Wright 2006, section 7.2)."""
     step, used, size = slope.copy(), [], 0.0
-    for move, change in zip(moves, changes, strict=True):
+    for move, change in zip(*pairs, strict=True):
         if (curvature := float(move @ change)) > 0:
             size = size or curvature / (float(change @ (change * units)) or curvature)
             weight = float(move @ step) / curvature
