@@ -120,11 +120,24 @@ class Plan:
     @classmethod
     @lru_cache(maxsize=256)
     def of(
-        cls, size: Size, quadratic: bool, smooth: bool = True, flat: bool = False, n_active: int = 0
+        cls,
+        size: Size,
+        quadratic: bool,
+        smooth: bool = True,
+        flat: bool = False,
+        n_active: int = 0,
+        ridge: bool = False,
     ) -> Self:
-        """Plan for this data and likelihood; the last three arguments describe the prior."""
+        """Plan for this data and likelihood; the other arguments describe the prior.
+
+        It is a `ridge` if it is smooth, and flat on only a few coefficients.
+        """
         n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
         product, factor, root = _product(size), _factor(size), _root(size)
+        renewal = factor
+        if ridge and size.wide and size.form == "rows" and size.n_scores == 1 and size.factorable:
+            renewal = _cholesky(n_rows)  # the kernel is made only once
+            factor = kernel_cost(size) + renewal
         # A factor is exact and serves several steps, so it is chosen even if it costs more.
         direct = factor < max(TYPICAL_PRODUCTS * product * (1 if size.wide else 2), CHEAP / 2)
         form = size.form or (_form(size, direct, smooth, flat) if quadratic else "rows")
@@ -144,7 +157,7 @@ class Plan:
             form=form,
             hessian=Rung.ROOT if form == "qr" else rung,
             max_products=int(min(solve / product, MAX_PRODUCTS * (1 if smooth else 3))) + 1,
-            matrix_at=_worth(factor, solve <= max(BUDGETS[Doubt.FAILED], MAX_PRODUCTS * product)),
+            matrix_at=_worth(solve, solve <= max(BUDGETS[Doubt.FAILED], MAX_PRODUCTS * product)),
             root_at=_worth_a_root(root, Doubt.FAILED),
             qr_at=_worth_a_qr(size, form) if quadratic else Doubt.NEVER,
             working_set=_working_set(size) if narrows else 0,
@@ -153,7 +166,9 @@ class Plan:
             subsample=subsample,
             single_precision=subsample > 0,
             keeps_hessian=dear,
-            factor_life=int(min(2 * factor / product, 1e9)) if dear and factor > 4 * product else 0,
+            factor_life=int(min(2 * renewal / product, 1e9))
+            if dear and renewal > 4 * product
+            else 0,
             block_life=_block_life(size),
             polish=quadratic or factor < 5 * NEGLIGIBLE,
             # With more rows a path has so many turns that it seldom beats Newton's method.
@@ -255,7 +270,7 @@ def most_threads(flops: float) -> int:
 
 def worth_blas_threads(flops: float) -> bool:
     """Whether they gain more than their spinning afterwards will cost."""
-    return flops > CHEAP / 4
+    return flops > CHEAP
 
 
 def pass_cost(size: Size, n_vectors: int = 1) -> float:
@@ -265,6 +280,19 @@ def pass_cost(size: Size, n_vectors: int = 1) -> float:
 
 def gram_cost(size: Size) -> float:
     return _gram(size)
+
+
+def kernel_cost(size: Size) -> float:
+    return _gram(size._replace(n_rows=size.n_columns, n_columns=size.n_rows))
+
+
+def dual_pays(size: Size, heaviness: Array) -> bool:
+    """Whether a kernel needs no preconditioner, from each column's curvature over its prior's.
+
+    A heavy column gives it an eigenvalue apart from the others, which costs a product or two.
+    """
+    typical = heaviness.sum() / size.n_rows
+    return bool(np.count_nonzero(heaviness > max(100, 10 * typical)) <= 3 * TYPICAL_PRODUCTS)
 
 
 def most_entries_as_sparse(size: Size, quadratic: bool) -> int:

@@ -31,6 +31,7 @@ from mapreg._priors.strength import Strength
 from mapreg._saving import Saved
 from mapreg._selection.pipeline import fit_regression
 from mapreg._solvers import Settings, Status
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 # The attributes that only some fits set, and which must not outlive theirs.
@@ -144,6 +145,7 @@ class LinearModel(Saved, BaseEstimator):
         X = features(self, X, reset)
         return X, *self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
 
+    @blas_held()
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
         likelihood, stated = self._likelihood(), self._stated_beliefs()

@@ -30,6 +30,7 @@ from mapreg._selection.validation import (
     score_fold,
     standard_errors,
 )
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 
@@ -79,7 +80,7 @@ class Selection(LinearModel):
                 seen = column
             own = row_weights(sample_weight, len(y))
             given = self._given(table if is_frame(table) else X, seen, own, params)
-            with finite_features(draft, X):
+            with blas_held(), finite_features(draft, X):
                 data = Data.of(likelihood, X, y, weights, self.fit_intercept, smooth=stated.smooth)
                 draft._select(Problem(data, stated, settings, self._by_alpha), given)
         return self

@@ -46,7 +46,7 @@ class _Probes:
         self.roots = np.sqrt(
             np.ones(self.design.n_rows) if hessian.weights is None else hessian.weights
         )
-        self.variances, self.plan = inverse_root(ridge) ** 2, plan
+        self.plan = plan
         # With no factor to turn to, the best estimate so far must do.
         self.bounded = plan.matrix_at < Doubt.NEVER
         self.products = plan.max_products if self.bounded else MAX_PRODUCTS
@@ -81,10 +81,8 @@ class _Probes:
         most = min(shares.sum() if self.design.exact_squares else len(ridge), count)
         # A flat coefficient has no prior to bound its residual, so a faint one stands in.
         faint = 1e8 * inverse_root(hessian.diagonal) ** 2
-        variances = np.where(ridge > 0, self.variances, faint)
-        variances[: self.design.intercept] = (
-            faint[: self.design.intercept] / 1e8
-        )  # it is orthogonal
+        variances = np.where(ridge > 0, inverse_root(ridge) ** 2, faint)
+        variances[: self.design.intercept] /= 1e8  # it is orthogonal to the others
         gradient = self.design.transpose_times((signs * self.roots)[None])[0]
         iterates = conjugate_gradients(
             lambda vector: hessian.times(vector) + ridge * vector, preconditioner.apply, gradient
@@ -100,15 +98,7 @@ class _Probes:
 
     def _dual(self, signs: Array, unexplained: float) -> tuple[float, float]:
         """In the space of few rows, whose kernel has no eigenvalue below one to hide an error."""
-        design, roots, count = self.design, self.roots, float(signs @ signs)
-        level = roots / np.linalg.norm(roots) * design.intercept
-
-        def times(vector: Array) -> Array:
-            return np.asarray(vector + design.kernel_times(self.variances, vector * roots) * roots)
-
-        iterates = conjugate_gradients(
-            times, lambda vector: vector, signs - level * (level @ signs)
-        )
+        iterates, count = self.hessian.kernel(self.ridge).solutions(signs), float(signs @ signs)
         left, squares, last_share = 0.0, 0.0, 1.0
         for step, increase, share, residual in islice(iterates, self.products):
             foreseen, last_share = (2 * increase - left) * share / last_share, share

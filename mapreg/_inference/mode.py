@@ -113,7 +113,6 @@ class Mode:
         data, target, *_ = self.regression
         return data.misfit(target, self.point.theta, self.data_point.value)
 
-    @blas_held()
     def residual_df(self, needed: bool = True) -> float:
         """The rows' weight less the trace of their hat matrix. The fit may have `needed` it."""
         penalty, theta = self.objective.penalty, self.point.theta

@@ -60,15 +60,18 @@ class Cholesky(Factor):
         diagonal = matrix.diagonal() + ridge
         self.ridge, self.rank = ridge, int(np.count_nonzero(diagonal > 0))
         self.scale = inverse_root(diagonal)
-        self.scaled = matrix * self.scale
-        self.scaled *= self.scale[:, None]
-        self.scaled.flat[:: len(ridge) + 1] = 1 + damping
+        scaled = np.multiply(matrix, self.scale, order="C")
+        scaled *= self.scale[:, None]
+        scaled.flat[:: len(ridge) + 1] = 1 + damping
+        self.norm = lapack.dlange("1", scaled.T)
         with blas_released(len(ridge) ** 3 / 3):
-            self.upper = np.linalg.cholesky(self.scaled).T
+            self.upper, failed = lapack.dpotrf(scaled.T, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
 
     @cached_property
     def reciprocal_condition(self) -> float:
-        return float(lapack.dpocon(self.upper, lapack.dlange("1", self.scaled.T))[0])
+        return float(lapack.dpocon(self.upper, self.norm)[0])
 
     @property
     def precise(self) -> bool:  # type: ignore[override]
@@ -86,13 +89,13 @@ class Cholesky(Factor):
     @cached_property
     def inverse_root(self) -> Array:
         """The matrix whose product with its own transpose is the inverse."""
-        with blas_released(len(self.upper) ** 3 / 3):
-            root: Array = invert_upper(self.upper) * self.scale[:, None]
+        root = invert_upper(self.upper)
+        root *= self.scale[:, None]
         return root
 
     def inverse(self) -> Array:
-        inverse: Array = self.inverse_root @ self.inverse_root.T
-        return inverse
+        with blas_released(len(self.upper) ** 3):
+            return np.asarray(self.inverse_root @ self.inverse_root.T)
 
     def shrinkage(self) -> Array:
         if not self.ridge.any():
@@ -171,16 +174,8 @@ def triangle(rows: Array) -> Array:
 
 
 def invert_upper(upper: Array) -> Array:
-    """Invert a triangular matrix by halves, so that numpy's products do the work."""
-    half = len(upper) // 2
-    if half < 32:
-        small: Array = lapack.dtrtri(upper)[0]
-        return small
-    inverse = np.zeros(upper.shape)
-    first = inverse[:half, :half] = invert_upper(upper[:half, :half])
-    second = inverse[half:, half:] = invert_upper(upper[half:, half:])
-    inverse[:half, half:] = -(first @ upper[:half, half:]) @ second
-    return inverse
+    with blas_released(len(upper) ** 3 / 3):
+        return np.asarray(lapack.dtrtri(upper)[0])
 
 
 def _pivoted(matrix: Array) -> tuple[Array, Array, Array]:

@@ -184,8 +184,8 @@ def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:
     tolerance = rank_tolerance(len(matrix))
     if norms.max() <= 1e6 * norms.min(where=norms > 0, initial=np.inf):
         left, singular, right = np.linalg.svd(matrix, len(matrix) > matrix.shape[1])
-        kept = singular > tolerance * norms.max()
-        return left, singular[kept], right[: len(singular)][kept]
+        rank = np.count_nonzero(singular > tolerance * norms.max())
+        return left, singular[:rank], right[:rank]
     # The rank is judged on unit columns, or a large one's rounding would outrank a small one.
     span, sizes, _ = np.linalg.svd(matrix * inverse_root(norms**2))
     rank = np.count_nonzero(sizes > tolerance * sizes[0])

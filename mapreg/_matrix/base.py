@@ -9,7 +9,7 @@ import numpy as np
 
 from mapreg._linalg.factors import EPS, NonFiniteError, triangle
 from mapreg._linalg.sparse_gram import SparseGram
-from mapreg._planner import GRAM_COLUMNS, Size, gram_cost
+from mapreg._planner import GRAM_COLUMNS, Size, gram_cost, kernel_cost
 from mapreg._threads import blas_released, count_threads, even_spans, side_by_side, total
 from mapreg._typing import Array
 
@@ -27,6 +27,7 @@ class DesignMatrix(ABC):
 
     size: Size
     exact_squares = True  # False where entries that are stored twice are squared apart
+    _last_kernel: tuple[Array, Array] | None = None
 
     def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
         self.X, self.shift, self.intercept = X, shift, intercept
@@ -45,6 +46,9 @@ class DesignMatrix(ABC):
 
     @abstractmethod
     def _squares(self, weights: Array) -> Array: ...
+
+    @abstractmethod
+    def _kernel(self, variances: Array) -> Array: ...
 
     @abstractmethod
     def _fill(self, rows: slice, out: Array) -> None:
@@ -100,9 +104,19 @@ class DesignMatrix(ABC):
             score *= weights
         return self.transpose_times(score)
 
-    def kernel_times(self, variances: Array, values: Array) -> Array:
-        """The rows' covariance, under coefficients with these `variances`, times one vector."""
-        return np.asarray(self.times(self.transpose_times(values[None]) * variances)[0])
+    def kernel(self, variances: Array, keep: bool = True) -> Array:
+        """The scores' covariance under the slopes' `variances`, which it may `keep` for later."""
+        if self._last_kernel is not None and np.array_equal(self._last_kernel[0], variances):
+            return self._last_kernel[1].copy()
+        with blas_released(kernel_cost(self.size)):
+            kernel = self._kernel(variances[self.intercept :])
+        require_finite(kernel.diagonal())
+        self._last_kernel = (variances, kernel.copy()) if keep else None
+        return kernel
+
+    def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
+        """The same as a function. With an intercept it is for contrasts, and up to a constant."""
+        return lambda values: self.times(self.transpose_times(values[None]) * variances)[0]
 
     def squares(self, weights: Array) -> Array:
         """The diagonal of the Gram matrix under each row of `weights`."""
@@ -131,7 +145,7 @@ class DesignMatrix(ABC):
         return [slice(start, min(start + length, last)) for start in range(first, last, length)]
 
     def _summed_over_rows(self, gram: Callable[[slice, int], Array]) -> Array:
-        """Add up a `gram` of some rows, which is told among how many threads to share the memory."""
+        """Add up a `gram` of some rows, which is told how many threads share the memory."""
         if self.n_rows <= 256 and self.n_columns <= GRAM_COLUMNS:
             return gram(slice(0, self.n_rows), 1)
         cost, few = gram_cost(self.size), self.n_columns <= GRAM_COLUMNS

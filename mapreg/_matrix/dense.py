@@ -1,7 +1,7 @@
 """The design of an array, in any order and of any real type."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -255,25 +255,35 @@ class DenseMatrix(DesignMatrix):
         products = self._narrowed(products) - sums * self.shift
         return np.concatenate([sums[:, : self.intercept], products], axis=1)
 
-    def kernel_times(self, variances: Array, values: Array) -> Array:
-        """Use each run of columns twice while it is in the cache."""
-        length, first = 2 * SHARED_ENTRIES // self.n_rows + 1, int(self.intercept)
-        whole = self.direct and self.chosen is None and not len(self.far)
-        if not (whole and 256 <= length < self.n_columns / 12):
-            return super().kernel_times(variances, values)
-        mass = values.sum()
+    def _kernel(self, variances: Array) -> Array:
+        kernel, spread = np.zeros((self.n_rows,) * 2), np.sqrt(variances)
+        spread = spread if self.constant is None else spread * ~self.constant
+        length = max(CACHED_ENTRIES // 4 // self.n_rows, 2 * self.n_rows)
+        for start in range(0, len(spread), length):
+            run = slice(start, start + length)
+            block = self.X[:, run if self.chosen is None else self.chosen[run]] - self.shift[run]
+            block *= spread[run]
+            kernel += block @ block.T
+        return kernel
 
-        def part(span: slice) -> Array:
+    def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
+        """Use each run of columns twice while it is in the cache."""
+        length, width = 2 * SHARED_ENTRIES // self.n_rows + 1, len(self.shift)
+        if not (self.near and not len(self.far) and 256 <= length < width / 12):
+            return super().kernel_product(variances)
+        spans, variances = (
+            even_spans(width, count_threads(pass_cost(self.size))),
+            variances[-width:],
+        )
+
+        def part(values: Array, span: slice) -> Array:
             score = np.zeros(self.n_rows)
             for start in range(span.start, span.stop, length):
                 run = slice(start, min(start + length, span.stop))
-                block, shift = self.X[:, run], self.shift[run]
-                theta = (values @ block - mass * shift) * variances[first:][run]
-                score += block @ theta - shift @ theta
+                score += self.X[:, run] @ (values @ self.X[:, run] * variances[run])
             return score
 
-        spans = even_spans(len(self.shift), count_threads(pass_cost(self.size)))
-        return np.asarray(total(side_by_side(part, spans)) + mass * variances[:first].sum())
+        return lambda values: total(side_by_side(partial(part, values), spans))
 
     def _squares(self, weights: Array) -> Array:
         def part(span: slice) -> Array:

@@ -1,5 +1,6 @@
 """The design of a CSR or CSC matrix, centred lazily so that it stays sparse."""
 
+from collections.abc import Callable
 from functools import cached_property, reduce
 from operator import add
 from typing import Any, Self
@@ -102,6 +103,36 @@ class SparseMatrix(DesignMatrix):
         product[0, :first] = mass
         np.multiply(self.lazy, -mass, out=product[0, first:])
         product[0, first:] += raw
+        return product
+
+    def _kernel(self, variances: Array) -> Array:
+        X = self.X.tocsc(copy=True)
+        X.data *= np.repeat(np.sqrt(variances), counts := np.diff(X.indptr))
+        full = (counts > self.n_rows // 10) & (variances > 0)  # BLAS is quicker at these
+        thin, block = X[:, ~full & (variances > 0)], X[:, full].toarray()
+        kernel: Array = (thin.tocsr() @ thin.T).toarray()
+        shift = self.lazy * np.sqrt(variances)
+        block -= shift[full]
+        shift[full] = 0
+        along, ones = X @ shift - shift @ shift / 2, np.ones(self.n_rows)
+        kernel += np.column_stack([block, along, ones]) @ np.vstack([block.T, -ones, -along])
+        return kernel
+
+    def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
+        """A column with one entry adds only to the diagonal, as most words of a text do."""
+        X, variances, diagonal = self.X, variances[self.intercept :], np.zeros(self.n_rows)
+        shared = np.bincount(_entry_columns(X), minlength=len(variances)) > 1
+        if X.format == "csr" and np.count_nonzero(shared) < len(shared) / 2:
+            diagonal = _with_data(X, X.data**2) @ (variances * ~shared)
+            places = (shared.cumsum() * shared).astype(X.indices.dtype)  # the rest go to the first
+            variances = np.append(0, variances[shared])
+            X = view("csr", (self.n_rows, len(variances)), X.data, places[X.indices], X.indptr)
+        pieces = _in_pieces(X)
+
+        def product(values: Array) -> Array:
+            score = pieces.times(pieces.transpose_times(values[None]) * variances)[0]
+            return np.asarray(score + diagonal * values)
+
         return product
 
     def _squares(self, weights: Array) -> Array:

@@ -48,7 +48,8 @@ class LogPosterior(NamedTuple):
         """The plan for an ascent from here."""
         log_likelihood, penalty = self
         if penalty.smooth:
-            return log_likelihood.plan
+            ridge = bool(4 * np.count_nonzero(penalty.flat) <= log_likelihood.size.n_rows)
+            return Plan.of(log_likelihood.size, log_likelihood.quadratic, ridge=ridge)
         n_active = len(theta) - int(np.count_nonzero(penalty.inactive(theta)))
         return Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
 

@@ -14,6 +14,7 @@ from mapreg._linalg.root_factor import resolved_directions
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
 from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.sample_space import Kernel, KernelFactor
 from mapreg._planner import BLOCK_COLUMNS, preconditioner_rows
 from mapreg._threads import blas_released
 from mapreg._typing import Array
@@ -25,6 +26,8 @@ class RowsHessian(Hessian):
     Under a softmax, moving an `unanchored` column's coefficients together changes nothing. That
     direction is given a curvature of its own; its gradient is zero, so no step takes it.
     """
+
+    _kernel: tuple[Array, Kernel] | None = None
 
     def __init__(
         self,
@@ -129,12 +132,21 @@ class RowsHessian(Hessian):
         return matrix
 
     def _factor(self, ridge: Array) -> Factor:
+        if self.wide and self.n_scores == 1 and not self.has_root:
+            by_kernel = KernelFactor.of(self.design, self.weights, ridge, self.rough_diagonal)
+            return by_kernel or super()._factor(ridge)
         runs = ridge.reshape(self.n_scores, -1)
         if self.n_scores == 1 or (runs != runs[0]).any():
             return super()._factor(ridge)
         common = runs[0].copy()
         common[self.unanchored] += self.n_scores * self._anchors
         return ContrastFactor(Contrasts(self, self.n_scores), self.n_scores, runs[0], common)
+
+    def kernel(self, ridge: Array) -> Kernel:
+        """The same plus diag(ridge), in the space of the rows. The last one is remembered."""
+        if self._kernel is None or not np.array_equal(self._kernel[0], ridge):
+            self._kernel = ridge, Kernel(self.design, self.weights, ridge)
+        return self._kernel[1]
 
     @cached_property
     def _anchors(self) -> Array:
@@ -226,7 +238,7 @@ class RowsHessian(Hessian):
         return Preconditioner(precondition, life)
 
     def _block(self, heavy: Array, count: int) -> tuple[Array, int]:
-        """These columns' block, from about `count` rows; and one over the share that it may miss."""
+        """These columns' block from about `count` rows, and one over the share it may miss."""
         rows, weights = (
             spread_rows(self.design.n_rows, count),
             np.full(count, self.design.n_rows / count),

@@ -15,6 +15,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner import MAX_SPECTRUM_SIDE, leave_one_out_pays
 from mapreg._selection.paths import Path, Problem
 from mapreg._selection.spectrum import Spectrum
+from mapreg._threads import blas_released
 from mapreg._typing import Array
 
 ENTRIES = 2**24  # scores that are held at a time
@@ -206,10 +207,11 @@ def _spreads(
         np.empty((design.n_rows, n_scores, n_scores)),
         np.empty((design.n_rows, n_scores)),
     )
-    for rows, block in narrow.blocks(None):
-        block[:, first:] += offset
-        drift[rows] = block @ move.reshape(n_scores, -1).T
-        for k in range(n_scores):
-            half = (block @ by_column[k]).reshape(len(block), n_scores, -1)
-            spreads[rows, k] = np.einsum("ilj,ij->il", half, block)
+    with blas_released(2 * design.n_rows * inverse.size):
+        for rows, block in narrow.blocks(None):
+            block[:, first:] += offset
+            drift[rows] = block @ move.reshape(n_scores, -1).T
+            for k in range(n_scores):
+                half = (block @ by_column[k]).reshape(len(block), n_scores, -1)
+                spreads[rows, k] = np.einsum("ilj,ij->il", half, block)
     return spreads, drift

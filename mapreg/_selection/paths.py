@@ -21,7 +21,6 @@ from mapreg._selection.spectrum import Spectrum
 from mapreg._solvers import Settings, Status
 from mapreg._solvers.driver import report
 from mapreg._solvers.path import MAX_STEPS, PathFollower
-from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 
@@ -134,7 +133,6 @@ class Problem:
         raw = np.stack([origin.to_raw(thetas[:, k]) for k, origin in origins], axis=1)
         return Path(raw, np.broadcast_to(grid[:, None, None] * self.unit.precision, raw.shape), [])
 
-    @blas_held()
     def _path(self, target: int, grid: Array, guide: Path | None) -> Path:
         regression = Regression(self.data, target, replace(self.settings, verbose=False))
         follower: PathFollower | None = None

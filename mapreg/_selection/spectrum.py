@@ -3,7 +3,7 @@
 from typing import Self
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack, qr, solve_triangular
 
 from mapreg._linalg.factors import inverse_root, rank_tolerance, root_of
 from mapreg._linalg.root_factor import RootFactor, graded_svd
@@ -13,6 +13,7 @@ from mapreg._objective.quadratic import QRLogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner import Doubt, spectrum_by_svd
 from mapreg._priors.penalty import Penalty
+from mapreg._threads import blas_released
 from mapreg._typing import Array
 
 
@@ -44,10 +45,11 @@ class Spectrum:
         self.flat_factor = RootFactor(columns, np.zeros(len(units)))
         flat_basis = columns @ self.flat_factor.pseudo_inverse
         self.overlap = self._loadings(flat_basis.T)
-        others = np.linalg.qr(flat_basis, mode="complete")[0][:, self.flat_factor.rank :]
         self.axes: Array | None = None
-        self.values, vectors = self._decompose(others, weights)
-        self.basis = others @ vectors
+        others = _Complement(flat_basis)
+        with blas_released(design.n_rows**2 * design.n_columns):
+            self.values, vectors = self._decompose(others, weights)
+            self.basis = others.expanded(vectors)
         targets = targets * self.roots
         self.along, self.flat_along = targets @ self.basis, targets @ flat_basis
 
@@ -97,25 +99,30 @@ class Spectrum:
             return np.zeros((0, len(self.spread)))
         return self.design.transpose_times(vectors * self.roots)
 
-    def _decompose(self, others: Array, weights: Array | None) -> tuple[Array, Array]:
+    def _decompose(self, others: "_Complement", weights: Array | None) -> tuple[Array, Array]:
         """By the kernel's eigenvalues if they keep their digits, by singular values if not."""
-        design, size = self.design, others.shape[1]
+        design, size = self.design, others.size
         svd_at = spectrum_by_svd(design.size)
         if size and svd_at > Doubt.NONE:
-            parts = [design.times(block * self.spread**2) for _, block in design.blocks(weights)]
-            kernel = np.concatenate(parts) * self.roots
-            values, vectors = np.linalg.eigh(others.T @ kernel @ others)
+            kernel = design.kernel(self.spread**2, keep=False)
+            kernel *= self.roots
+            kernel *= self.roots[:, None]
+            floor = rank_tolerance(size) * kernel.diagonal().max()
+            kernel = others.reduced(others.reduced(kernel).T)
+            values, vectors = np.linalg.eigh(kernel)
             if values[0] > 1e-8 * values[-1] or svd_at is Doubt.NEVER:
-                return values * (values > rank_tolerance(size) * kernel.diagonal().max()), vectors
-        rows = next(design.blocks(weights, least=design.n_rows))[1] * self.spread
-        projected = others.T @ rows
+                return values * (values > floor), vectors
+            del kernel, vectors
+        projected = next(design.blocks(weights, least=design.n_rows))[1]
+        projected *= self.spread
+        before, projected = np.einsum("ij,ij->j", projected, projected), others.reduced(projected)
         # What the flat columns leave of a column may be only its rounding.
-        lengths = [np.einsum("ij,ij->j", each, each) for each in (projected, rows)]
-        projected[:, lengths[0] <= rank_tolerance(size) ** 2 * lengths[1]] = 0
+        after = np.einsum("ij,ij->j", projected, projected)
+        projected[:, after <= rank_tolerance(size) ** 2 * before] = 0
         vectors, singular, axes = graded_svd(projected)
-        values, self.axes = np.zeros(size), np.zeros((size, design.n_columns))
-        values[: len(singular)], self.axes[: len(singular)] = singular**2, singular[:, None] * axes
-        return values, vectors
+        axes *= singular[:, None]
+        self.axes = axes
+        return np.append(singular**2, np.zeros(size - len(singular))), vectors
 
     def coefficients(self, shares: Array, flat_shares: Array | float = 0.0) -> Array:
         """For each row, the coefficients whose scores are `shares * values` in the basis.
@@ -126,7 +133,7 @@ class Spectrum:
         if self.axes is None:
             theta = self._loadings(shares @ self.basis.T) * self.spread**2
         else:
-            theta = shares @ self.axes * self.spread
+            theta = shares[:, : len(self.axes)] @ self.axes * self.spread
         flat_shares = flat_shares - theta @ self.overlap.T
         theta[:, self.flat] = flat_shares @ self.flat_factor.pseudo_inverse.T
         return np.asarray(theta)
@@ -137,3 +144,25 @@ class Spectrum:
         flat_shares = np.tile(self.flat_along, (len(alphas), 1))
         theta = self.coefficients(shares.reshape(len(flat_shares), len(self.values)), flat_shares)
         return np.reshape(theta, (len(alphas), len(self.along), -1))
+
+
+class _Complement:
+    """An orthonormal basis of what some columns leave, held as Householder reflections."""
+
+    def __init__(self, columns: Array) -> None:
+        self.count, self.size = columns.shape[1], len(columns) - columns.shape[1]
+        self.reflections = qr(columns, mode="raw")[0] if self.count else ()
+
+    def _reflected(self, matrix: Array, way: str) -> Array:
+        if not (self.count and matrix.size):
+            return matrix
+        room = 64 * matrix.shape[1] + 4160
+        turned = lapack.dormqr("R", way, *self.reflections, matrix.T, room, overwrite_c=True)[0]
+        return np.asarray(turned.T)
+
+    def reduced(self, matrix: Array) -> Array:
+        """The coordinates of each column of `matrix`, which is overwritten."""
+        return self._reflected(matrix, "N")[self.count :]
+
+    def expanded(self, coordinates: Array) -> Array:
+        return self._reflected(np.pad(coordinates, [(self.count, 0), (0, 0)]), "T")

@@ -8,6 +8,7 @@ import numpy as np
 from mapreg._selection import leave_one_out
 from mapreg._selection.paths import Path, Problem
 from mapreg._solvers import Status
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 Split = tuple[Array, Array]
@@ -54,6 +55,7 @@ def standard_errors(scores: Array) -> Array:
     )
 
 
+@blas_held()
 def score_fold(
     problem: Problem, grid: Array, guide: Path | None, split: Split, scorer: Scorer | None
 ) -> tuple[Array, list[Status]]:

@@ -23,7 +23,7 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
     """The result, or a better one; its status is STALLED if it fails the check."""
     log_likelihood, penalty = objective
     # Conjugate gradients on a quadratic stop on this very gradient, so it is not found again.
-    if objective.quadratic and penalty.smooth and not log_likelihood.plan.hessian:
+    if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).hessian:
         return result
     for _ in range(MAX_RESUMED):
         if result.status not in (Status.CONVERGED, Status.UNBOUNDED):

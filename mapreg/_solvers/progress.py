@@ -15,6 +15,7 @@ PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has n
 # Changes of score since a Hessian was made, which bound its relative error.
 STALE = 0.02  # up to this it steers further steps
 FRESH = 0.005  # up to this it gives the standard errors, which are then within half of it
+ROUGHEST = 2e-3  # a tolerance that does not wait for the scores to stand still
 
 
 class Progress:
@@ -76,6 +77,9 @@ class Progress:
             subproblem.hessian if fresh and log_likelihood.likelihood._self_concordant else None
         )
         unbounded = self.diverging >= patience
+        if self.loose is None and tol >= ROUGHEST:
+            # There is a mode, and even in the flat of an exponential it is only a few steps higher.
+            left, change = max(left, 3 * decrement * (change > TRUSTED_CHANGE)), 0.0
         return Step(
             found.point, found.value, left, change, settled, direction.doubt, unbounded, hessian
         )

@@ -10,6 +10,7 @@ from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner import MAX_PRODUCTS, Doubt
 from mapreg._solvers.subproblem.base import Direction, Subproblem
+from mapreg._solvers.subproblem.dual import by_dual_products
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton
 from mapreg._typing import Array
 
@@ -30,6 +31,8 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
             subproblem, _by_quasi_newton(subproblem), plan.max_products // STRIDE + 1
         )
         return _doubted(subproblem, direction)
+    if dual := by_dual_products(subproblem):
+        return dual
     apply, life = preconditioner or subproblem.hessian.preconditioner(
         subproblem.ridge, plan.block_life
     )

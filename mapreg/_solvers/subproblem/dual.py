@@ -1,0 +1,54 @@
+"""A ridge on wide data, by conjugate gradients on its dual (Saunders, Gammerman and Vovk 1998).
+
+Their vectors are as long as the rows are many, and half their squared residual is the duality gap.
+"""
+
+import numpy as np
+
+from mapreg._objective.rows_hessian import RowsHessian
+from mapreg._planner import Doubt, dual_pays
+from mapreg._solvers.subproblem.base import Direction, Subproblem
+from mapreg._typing import Array
+
+CANCELLING = 1e6  # the prior's step's promise over the loss; beyond this it leaves under ten digits
+
+
+def by_dual_products(subproblem: Subproblem) -> Direction | None:
+    """None if the problem is no such ridge, or is better solved in the space of its columns."""
+    hessian, objective, tol = subproblem.hessian, subproblem.objective, subproblem.tol
+    if not (isinstance(hessian, RowsHessian) and hessian.wide and objective.quadratic):
+        return None
+    design, ridge, first = hessian.design, subproblem.ridge, int(hessian.design.intercept)
+    if not (
+        ridge[first:].all()
+        and dual_pays(design.size, hessian.rough_diagonal[first:] / ridge[first:])
+    ):
+        return None
+    kernel = hessian.kernel(ridge)
+    # Without the intercept's share, each column counts from its mean.
+    weight = float(kernel.roots @ kernel.roots)
+    means = design.transpose_times(kernel.roots[None] ** 2 / weight)[0] * first
+    level = subproblem.gradient[0] / weight * first
+    gradient = subproblem.gradient - level * weight * means
+    if (unseen := gradient * kernel.variances) @ gradient > CANCELLING * subproblem.null_loss:
+        return None
+
+    def direction_at(dual: Array, residual: Array) -> Direction:
+        step = unseen - kernel.variances * design.transpose_times((dual * kernel.roots)[None])[0]
+        increase = (level**2 * weight + gradient @ step - residual @ (dual + residual)) / 2
+        step[0] += level - means @ step
+        return Direction(subproblem.centre + step, max(increase, 0), residual @ residual / 2)
+
+    scores = kernel.centred(design.times(unseen[None])[0] * kernel.roots)
+    dual, residual, wanted = 0 * scores, scores, tol * subproblem.null_loss
+    for count, (dual, _, _, residual) in enumerate(kernel.solutions(scores), 1):
+        if residual @ residual / 2 <= wanted:
+            direction = direction_at(dual, residual)
+            # In the prior's norm, the coefficients' error is at most half the residual's length.
+            size = -2 * subproblem.penalty.value(direction.target)
+            loss = objective.loss_scale(subproblem.value + direction.decrement)
+            if direction.left <= (wanted := tol * min(loss, 2 * size)):
+                return direction
+        if count >= subproblem.plan.max_products:
+            return direction_at(dual, residual)._replace(left=np.inf, doubt=Doubt.FAILED)
+    return direction_at(dual, residual)
