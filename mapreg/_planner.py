@@ -42,6 +42,7 @@ GRAM_COLUMNS = 1000  # up to which a Gram matrix is cheap enough to be worth its
 PATH_COLUMNS = 2500  # of the Hessian that a path keeps
 BLOCK_COLUMNS = 300  # whose block a preconditioner inverts whole
 MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
+SMALL_COPY = 2**22  # entries, too few for their memory to matter
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
 
@@ -152,7 +153,7 @@ class Plan:
         narrows = not smooth and (n_columns > MANY_COLUMNS or dear_gram)
         narrows &= form == "rows" or (form == "qr" and size.wide)
         few_pairs = size.entries <= 32 * n_rows
-        dear = form == "rows" and factor > 5 * NEGLIGIBLE
+        dear = form == "rows" and renewal > 5 * NEGLIGIBLE
         return cls(
             form=form,
             hessian=Rung.ROOT if form == "qr" else rung,
@@ -170,7 +171,7 @@ class Plan:
             if dear and renewal > 4 * product
             else 0,
             block_life=_block_life(size),
-            polish=quadratic or factor < 5 * NEGLIGIBLE,
+            polish=quadratic or renewal < 5 * NEGLIGIBLE,
             # With more rows a path has so many turns that it seldom beats Newton's method.
             homotopy=quadratic and narrows and n_rows <= min(600, n_columns),
             spectrum=quadratic and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,
@@ -301,6 +302,17 @@ def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
     if _gram(size) < CHEAP / 2 * (1 + by_gram) or 16 * size.n_rows < size.n_columns:
         return 0
     return size.n_rows * size.n_columns // (16 if by_gram else 10)
+
+
+def quicker_as_dense(size: Size, quadratic: bool) -> bool:
+    """Whether a sparse matrix is small, and would be made dense for each of its many Hessians."""
+    entries = size.n_rows * size.n_columns
+    return not quadratic and entries <= SMALL_COPY / 2 and 8 * size.entries >= entries
+
+
+def copies_to_single_precision(size: Size) -> bool:
+    """A tall X is fitted with few products, and with little memory beside it."""
+    return size.n_rows * size.n_columns <= SMALL_COPY and size.n_rows < 30_000
 
 
 def path_columns(size: Size, quadratic: bool, n_active: int) -> int:

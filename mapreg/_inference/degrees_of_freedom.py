@@ -6,6 +6,7 @@ is `ERROR` of the residual degrees of freedom, and each fit runs until a bound o
 below that too.
 """
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian, Preconditioner
-from mapreg._objective.rows_hessian import RowsHessian
+from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._planner import MAX_PRODUCTS, Doubt, Plan
 from mapreg._typing import Array
 
@@ -85,7 +86,7 @@ class _Probes:
         variances[: self.design.intercept] /= 1e8  # it is orthogonal to the others
         gradient = self.design.transpose_times((signs * self.roots)[None])[0]
         iterates = conjugate_gradients(
-            lambda vector: hessian.times(vector) + ridge * vector, preconditioner.apply, gradient
+            partial(hessian.times_with, ridge), preconditioner.apply, gradient
         )
         explained = 0.0
         for _, increase, share, residual in islice(iterates, self.products):

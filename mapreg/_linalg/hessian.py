@@ -49,6 +49,12 @@ class Hessian(ABC):
         product: Array = self.matrix @ vector
         return product
 
+    def times_with(self, ridge: Array, vector: Array) -> Array:
+        """The product with this plus diag(ridge)."""
+        product = self.times(vector)
+        product += ridge * vector
+        return product
+
     def root(self) -> Array:
         """A matrix whose Gram matrix is this one."""
         return root_of(self.matrix)
@@ -67,6 +73,10 @@ class Hessian(ABC):
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         inverse = inverse_root(self.diagonal + ridge) ** 2
         return Preconditioner(lambda vector: vector * inverse)
+
+    def coarse(self, ridge: Array) -> "Hessian":
+        """One with quicker products, whose error is far below this `ridge`."""
+        return self
 
     def collinear(self, mask: Array) -> bool:
         """Whether some of these coefficients' columns are nearly combinations of the others."""

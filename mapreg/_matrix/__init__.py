@@ -7,10 +7,11 @@ from scipy.sparse import issparse
 
 from mapreg._matrix.base import DesignMatrix, require_finite
 from mapreg._matrix.dense import DenseMatrix
+from mapreg._matrix.layouts import quickest_layout
 from mapreg._matrix.sparse import SparseMatrix
 from mapreg._typing import Array
 
-__all__ = ["DenseMatrix", "DesignMatrix", "design_matrix", "scores"]
+__all__ = ["DenseMatrix", "DesignMatrix", "design_matrix", "quickest_layout", "scores"]
 
 
 def design_matrix(X: Any, weights: Array | None, intercept: bool) -> DesignMatrix:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,8 +15,14 @@ from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
 WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
-SPARE_ENTRIES = 2**22  # a copy of this many entries is too small to matter
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
+
+
+class SinglePrecision(NamedTuple):
+    """The whole design in float32, and each column's sum of squares."""
+
+    matrix: Array
+    squares: Array
 
 
 class DesignMatrix(ABC):
@@ -78,9 +84,10 @@ class DesignMatrix(ABC):
         """The design whose shift is the exact mean."""
         return self
 
-    def thinned(self, weights: Array | None, quadratic: bool) -> "DesignMatrix":
-        """The same matrix in a layout whose products are quicker, if there is one."""
-        return self
+    @property
+    def single_precision(self) -> SinglePrecision | None:
+        """A copy whose products take half the time or less, if it is small enough to make."""
+        return None
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""

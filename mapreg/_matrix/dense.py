@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from mapreg._matrix.base import (
     FAR,
-    SPARE_ENTRIES,
     WILD,
     DesignMatrix,
+    SinglePrecision,
     require_squarable,
     rounding_of,
     spread_places,
     spread_rows,
 )
-from mapreg._matrix.sparse import SparseMatrix
-from mapreg._planner import Size, gram_is_large, most_entries_as_sparse, pass_cost
+from mapreg._planner import SMALL_COPY, Size, copies_to_single_precision, gram_is_large, pass_cost
 from mapreg._threads import Answer, count_threads, even_spans, side_by_side, total
 from mapreg._typing import Array
 
@@ -81,8 +79,10 @@ class DenseMatrix(DesignMatrix):
             sample[:, uneven] = _without_wild_entries(sample[:, uneven])
         if intercept:
             # Going by way of the first row makes a constant column exactly zero.
-            shift = sample[0] + (sample - sample[0]).sum(axis=0) / count
-            sample -= shift
+            first = sample[0].copy()
+            sample -= first
+            shift = first + sample.sum(axis=0) / count
+            sample -= shift - first
         spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
         # A standardised dummy that the sample missed looks like a constant, far from zero.
         unseen = (spread == 0) & (shift != 0)
@@ -103,39 +103,6 @@ class DenseMatrix(DesignMatrix):
         spread = np.maximum(self.spread, abs(shift - self.shift))
         return type(self)(self.X, shift, True, spread, self.chosen, self.constant)
 
-    def thinned(self, weights: Array | None, quadratic: bool) -> DesignMatrix:
-        """A sparse matrix plus a shift, if most entries are their column's usual one.
-
-        Dummies are like that, standardised or not.
-        """
-        most = most_entries_as_sparse(self.size, quadratic) / self.X.size
-        if not most or self.constant is not None or self.chosen is not None:
-            return self
-        sample = self.X[spread_rows(self.n_rows, min(self.n_rows, 31))]
-        usual = np.sort(sample, axis=0)[len(sample) // 2].astype(float) * self.intercept
-        if np.mean(sample != usual) > most:
-            return self
-        width = len(usual)
-
-        def gather(span: slice) -> list[Any]:
-            room, own = 1.5 * most * width * (span.stop - span.start), []
-            for rows in self.spans(SHARED_ENTRIES // width + 1, span):
-                unusual = self.X[rows] != usual
-                lines, columns = np.divmod(np.flatnonzero(unusual), width)
-                if (room := room - len(lines)) < 0:
-                    return []
-                data = self.X[rows][lines, columns] - usual[columns]
-                indptr = lines.searchsorted(np.arange(len(unusual) + 1))
-                arrays = data, columns.astype(np.int32), indptr.astype(np.int32)
-                own.append(sparse.csr_array(arrays, shape=unusual.shape))
-            return own
-
-        if not all(parts := self._by_rows(gather, 8)):
-            return self
-        X = sparse.vstack([block for own in parts for block in own], format="csr")
-        thin = SparseMatrix.of(X, weights, self.intercept)
-        return SparseMatrix(thin.X, thin.shift + usual, self.intercept, thin.lazy, thin.variance)
-
     def equal_rows(self, others: Array) -> Array:
         equal, length = np.ones(self.n_rows, dtype=bool), CACHED_ENTRIES // self.X.shape[1] + 1
 
@@ -144,11 +111,20 @@ class DenseMatrix(DesignMatrix):
                 unlike = np.flatnonzero(self.X[rows] != self.X[others[rows]])
                 equal[rows.start + unlike // self.X.shape[1]] = False
 
-        self._by_rows(compare, 8)
+        self.by_rows(compare, 8)
         return equal
 
     def rough_variance(self) -> Array:
         return self.spread**2
+
+    @cached_property
+    def single_precision(self) -> SinglePrecision | None:
+        if not copies_to_single_precision(Size(self.n_rows, self.n_columns, self.size.entries)):
+            return None
+        copy = next(self.blocks(None, least=self.n_rows, dtype=np.float32))[1]
+        squares = np.einsum("ij,ij->j", copy, copy).astype(float)
+        squares[squares < 1e-12] = 1e-4  # float32 may have lost these, so their prior must rule
+        return SinglePrecision(copy, squares) if (squares < 1e20).all() else None
 
     def _fill(self, rows: slice, out: Array) -> None:
         block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
@@ -160,7 +136,7 @@ class DenseMatrix(DesignMatrix):
         if self.constant is not None:
             out[:, self.constant] = 0
 
-    def _by_rows(self, work: Callable[[slice], Answer], n_vectors: int) -> list[Answer]:
+    def by_rows(self, work: Callable[[slice], Answer], n_vectors: int) -> list[Answer]:
         if self.size.entries * n_vectors < CACHED_ENTRIES:
             return [work(slice(0, self.n_rows))]
         # An array that stays in the cache is read at thrice the speed that the cost model has.
@@ -212,7 +188,7 @@ class DenseMatrix(DesignMatrix):
                 for rows, block in self._shifted(span):
                     score[:, rows] = coefficients @ block.T
 
-        self._by_rows(fill, len(score))
+        self.by_rows(fill, len(score))
         if self.direct and len(self.far):
             score += coefficients[:, self.far] @ self._far_columns.T
         return score
@@ -223,7 +199,7 @@ class DenseMatrix(DesignMatrix):
                 return np.asarray(values[:, span] @ self.X[span])
             return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted(span)))
 
-        products: Array = total(self._by_rows(part, len(values)))
+        products: Array = total(self.by_rows(part, len(values)))
         if not self.direct:
             return products
         products = np.asarray(self._narrowed(products) - sums * self.shift)
@@ -251,11 +227,18 @@ class DenseMatrix(DesignMatrix):
                 own[:, 1:] += score @ self.X[rows]
             return own
 
-        sums, products = np.split(total(self._by_rows(part, 2 * len(theta))), [1], axis=1)
+        sums, products = np.split(total(self.by_rows(part, 2 * len(theta))), [1], axis=1)
         products = self._narrowed(products) - sums * self.shift
         return np.concatenate([sums[:, : self.intercept], products], axis=1)
 
     def _kernel(self, variances: Array) -> Array:
+        if self.near and not len(self.off) and (variances == variances[0]).all():
+            kernel: Array = self.X @ self.X.T
+            along = self.X @ self.shift - self.shift @ self.shift / 2
+            kernel -= along
+            kernel -= along[:, None]
+            kernel *= variances[0]
+            return kernel
         kernel, spread = np.zeros((self.n_rows,) * 2), np.sqrt(variances)
         spread = spread if self.constant is None else spread * ~self.constant
         length = max(CACHED_ENTRIES // 4 // self.n_rows, 2 * self.n_rows)
@@ -290,7 +273,7 @@ class DenseMatrix(DesignMatrix):
             squares = ((rows, np.square(own, out=own)) for rows, own in self._shifted(span))
             return np.asarray(sum(weights[:, rows] @ block for rows, block in squares))
 
-        return np.asarray(total(self._by_rows(part, 8 + len(weights))))
+        return np.asarray(total(self.by_rows(part, 8 + len(weights))))
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if not (self.near and gram_is_large(self.size)):
@@ -332,7 +315,7 @@ class DenseMatrix(DesignMatrix):
         shift, spread = self.shift[columns], self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
         constant = None if self.constant is None else self.constant[columns]
-        if self.n_rows * len(columns) > max(SPARE_ENTRIES, self.X.nbytes / 64):
+        if self.n_rows * len(columns) > max(SMALL_COPY, self.X.nbytes / 64):
             return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
         known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))

@@ -9,7 +9,6 @@ import numpy as np
 
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
-    SPARE_ENTRIES,
     WILD,
     DesignMatrix,
     require_finite,
@@ -17,7 +16,7 @@ from mapreg._matrix.base import (
     rounding_of,
 )
 from mapreg._matrix.compressed import Compressed, Piece, view
-from mapreg._planner import Size, gram_by_pairs, gram_stays_sparse, pass_cost
+from mapreg._planner import SMALL_COPY, Size, gram_by_pairs, gram_stays_sparse, pass_cost
 from mapreg._threads import count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
@@ -79,7 +78,7 @@ class SparseMatrix(DesignMatrix):
     @cached_property
     def _for_picking(self) -> Any:
         """X in the layout that gives up columns fastest, if a copy is too small to matter."""
-        return self.X.tocsc() if self.X.nnz <= SPARE_ENTRIES // 4 else self.X
+        return self.X.tocsc() if self.X.nnz <= SMALL_COPY // 4 else self.X
 
     def _fill(self, rows: slice, out: Array) -> None:
         np.subtract(self.by_row[rows].toarray(), self.lazy, out=out)
@@ -122,11 +121,9 @@ class SparseMatrix(DesignMatrix):
         """A column with one entry adds only to the diagonal, as most words of a text do."""
         X, variances, diagonal = self.X, variances[self.intercept :], np.zeros(self.n_rows)
         shared = np.bincount(_entry_columns(X), minlength=len(variances)) > 1
-        if X.format == "csr" and np.count_nonzero(shared) < len(shared) / 2:
+        if np.count_nonzero(shared) < len(shared) / 2:
             diagonal = _with_data(X, X.data**2) @ (variances * ~shared)
-            places = (shared.cumsum() * shared).astype(X.indices.dtype)  # the rest go to the first
-            variances = np.append(0, variances[shared])
-            X = view("csr", (self.n_rows, len(variances)), X.data, places[X.indices], X.indptr)
+            X, variances = X[:, shared], variances[shared]
         pieces = _in_pieces(X)
 
         def product(values: Array) -> Array:

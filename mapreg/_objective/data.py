@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mapreg._likelihoods import Likelihood
-from mapreg._matrix import DesignMatrix, design_matrix
+from mapreg._matrix import DesignMatrix, design_matrix, quickest_layout
 from mapreg._objective.equal_rows import merged
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
@@ -54,7 +54,7 @@ class Data:
     ) -> Self:
         """`smooth` and `flat` describe the prior. A solver that needs the rows names `form`."""
         design, quadratic = design_matrix(X, weights, intercept), likelihood._quadratic
-        design = design if form else design.thinned(weights, quadratic)
+        design = design if form else quickest_layout(design, weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
         y, qr_at = y.reshape(len(y), -1), Doubt.NEVER if form else plan.qr_at
         if plan.form != "rows":

@@ -10,6 +10,7 @@ from mapreg._likelihoods import Likelihood, RowHessians
 from mapreg._likelihoods.checks import require_finite_rows
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
 from mapreg._matrix.base import DesignMatrix, require_finite
+from mapreg._objective.hessians.rows import RowsHessian, SparseGramHessian
 from mapreg._objective.log_likelihood import (
     Line,
     LogLikelihood,
@@ -19,7 +20,6 @@ from mapreg._objective.log_likelihood import (
     between,
 )
 from mapreg._objective.quadratic import GramLogLikelihood
-from mapreg._objective.rows_hessian import RowsHessian, SparseGramHessian
 from mapreg._planner import LIKELIHOOD_ENTRY, Plan, Rung
 from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array

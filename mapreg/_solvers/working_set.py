@@ -10,10 +10,11 @@ import numpy as np
 
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Doubt, Plan
+from mapreg._planner import TYPICAL_PRODUCTS, Doubt, Plan
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton
+from mapreg._solvers.subproblem.active_set import FUTILE
 from mapreg._solvers.subproblem.iterative import ROUGH
 from mapreg._typing import Array
 
@@ -36,12 +37,16 @@ def working_set_steps(
         # While many columns are still arriving, a fine fit would be thrown away.
         left = abs(increase) / objective.loss_scale(value) * FORCING
         inner_tol = max(tol, min(left, 1e-4 if complete else 3e-3)) if n_waiting else tol
-        if stuck or (inner_tol <= ROUGH and n_waiting < 0.002 * np.count_nonzero(chosen)):
-            inner_tol = tol
         index = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0]))
         part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
         narrow = LogPosterior(part, penalty.restricted(index))
         narrow_plan = replace(narrow.plan(start.theta), single_precision=False)
+        # Steps by a factor are exact anyway, and the last few of them can share one Hessian.
+        nearly = inner_tol <= 30 * ROUGH and complete
+        exact = narrow_plan.hessian and narrow_plan.max_products <= TYPICAL_PRODUCTS
+        few = inner_tol <= ROUGH and n_waiting < 0.002 * np.count_nonzero(chosen)
+        if stuck or few or (exact and (nearly or narrow.quadratic)):
+            inner_tol = tol
         steps = proximal_newton(narrow, start, narrow_plan, inner_tol)
         result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
         increase, theta = result.history[-1] - narrow.value(start), point.theta.copy()
@@ -78,7 +83,8 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, i
         return chosen, 0, True
     near = penalty.restricted(index)
     violation = violations(near, theta[index], gradient[index])
-    n_active, n_violating = int(np.count_nonzero(chosen)), int(np.count_nonzero(violation > 0))
+    n_active = int(np.count_nonzero(chosen))
+    n_violating = int(np.count_nonzero(violation > FUTILE * (near.l1 > 0)))
     room = min(max(first, n_active), n_violating + 10 + n_active // 8)
     best = (
         np.argpartition(violation, -room)[-room:]

@@ -89,9 +89,7 @@ class ActiveSet:
         return float(self.factor.pivots.min(initial=1))
 
     def times(self, vector: Array) -> Array:
-        product = self.hessian.times(vector)
-        product += self.ridge * vector
-        return product
+        return self.hessian.times_with(self.ridge, vector)
 
     def independent(self, penalty: Penalty, theta: Array) -> Array:
         """`theta`, with each L1 coefficient whose column larger ones span put to zero."""

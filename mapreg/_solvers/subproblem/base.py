@@ -58,9 +58,7 @@ class Subproblem:
         return np.asarray(abs(self.centre - self.penalty.mean))
 
     def times(self, vector: Array) -> Array:
-        product = self.hessian.times(vector)
-        product += self.ridge * vector
-        return product
+        return self.hessian.times_with(self.ridge, vector)
 
     def gradient_at(self, theta: Array) -> Array:
         """The gradient of the quadratic part."""

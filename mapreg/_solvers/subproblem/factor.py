@@ -1,5 +1,6 @@
 """The exact maximum of a smooth subproblem: Newton's equations, solved by a factor."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -40,10 +41,7 @@ def _with_true_curvature(subproblem: Subproblem, factor: Factor, step: Array) ->
     penalty, centre = subproblem.penalty, subproblem.centre
     nudge = 1e-5 * np.where(subproblem.ridge > 0, inverse_root(subproblem.ridge), 1)
     ridge = (penalty.gradient(centre - nudge) - penalty.gradient(centre + nudge)) / (2 * nudge)
-
-    def times(vector: Array) -> Array:
-        return np.asarray(subproblem.hessian.times(vector) + ridge * vector)
-
+    times = partial(subproblem.hessian.times_with, ridge)
     for iterate in islice(conjugate_gradients(times, factor.solve, subproblem.gradient), 20):
         step = iterate.step
         if iterate.share < EXACT:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -17,6 +18,7 @@ from mapreg._typing import Array
 FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
+NEAR = 1e3  # times the tolerance: a greater gain is far from the end, whatever the move
 STRIDE = 2  # quasi-Newton steps between looks at their progress
 
 # Each iterate, its increase, and its optimality residual as a share of the first.
@@ -33,10 +35,11 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
         return _doubted(subproblem, direction)
     if dual := by_dual_products(subproblem):
         return dual
-    apply, life = preconditioner or subproblem.hessian.preconditioner(
-        subproblem.ridge, plan.block_life
-    )
-    iterates = conjugate_gradients(subproblem.times, apply, subproblem.gradient)
+    hessian, ridge = subproblem.hessian, subproblem.ridge
+    if not subproblem.objective.quadratic:  # the next step will mend what this one misses
+        hessian = hessian.coarse(ridge)
+    apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
+    iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
     progress = ((centre + step, increase, share) for step, increase, share, _ in iterates)
     direction, count = _far_enough(subproblem, progress, plan.max_products)
     kept = Preconditioner(apply, life - count) if life > count else None
@@ -64,7 +67,8 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
     for count, (theta, increase, share) in enumerate(islice(progress, budget), 1):
         increases.append(increase)
-        moves.append(subproblem.norm(theta - last) ** 2)
+        near = increase - increases[-2] <= NEAR * tol * subproblem.null_loss
+        moves.append(subproblem.norm(theta - last) ** 2 if near else np.inf)
         last, decrement = theta, max(increase, 0)
         if count.bit_count() == 1:
             marks.append((theta, increase))

@@ -13,11 +13,14 @@ from mapreg._linalg.hessian import DenseHessian, Hessian, Preconditioner
 from mapreg._linalg.root_factor import resolved_directions
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
+from mapreg._objective.hessians.preconditioners import by_heavy_block, by_prior, by_score
+from mapreg._objective.hessians.sample_space import Kernel, KernelFactor
 from mapreg._objective.log_likelihood import Origin
-from mapreg._objective.sample_space import Kernel, KernelFactor
 from mapreg._planner import BLOCK_COLUMNS, preconditioner_rows
 from mapreg._threads import blas_released
 from mapreg._typing import Array
+
+SINGLE_CONDITION = 1e5  # a column's curvature over its prior's, up to which float32 steers well
 
 
 class RowsHessian(Hessian):
@@ -80,12 +83,7 @@ class RowsHessian(Hessian):
         runs = vector.reshape(self.n_scores, -1)
         if self.rows is None or self.rows.coupling is None:
             return self.design.gram_times(self.weights, runs).ravel()
-        diagonal, coupling = self.rows
-        score = self.design.times(runs)
-        coupled = coupling * score
-        score *= diagonal
-        score += coupling * (coupled - coupled.sum(axis=0))
-        return self.design.transpose_times(score).ravel()
+        return self.design.transpose_times(_curved(self.design.times(runs), *self.rows)).ravel()
 
     @cached_property
     def blocks(self) -> list[Array]:
@@ -194,89 +192,84 @@ class RowsHessian(Hessian):
         yield anchors.reshape(-1, side)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
+        design, slopes = self.design, ridge[self.design.intercept :]
         if self.n_scores > 1:
-            return self._by_score(ridge.reshape(self.n_scores, -1), block_life)
-        slopes = ridge[self.design.intercept :]
-        if self.wide and (not slopes.any() or (slopes.all() and self.design.similar_columns)):
-            return self._in_sample_space(ridge)
-        return (
-            self._by_heavy_block(ridge, block_life) if block_life else super().preconditioner(ridge)
-        )
+            own = np.array(self.blocks) if block_life else self.diagonal
+            return by_score(own, ridge.reshape(self.n_scores, -1), block_life)
+        if self.wide and (not slopes.any() or (slopes.all() and design.similar_columns)):
+            return by_prior(self.rough_diagonal, ridge, design.intercept, design.n_rows)
+        block = None
+        if block_life:
+            block = by_heavy_block(self.diagonal, ridge, design.intercept, self._block, block_life)
+        return block or super().preconditioner(ridge)
 
-    def _by_heavy_block(self, ridge: Array, life: int) -> Preconditioner:
-        """Invert the block of the columns that the prior holds least, and the rest's diagonal.
+    def _block(self, heavy: Array) -> tuple[Array, float]:
+        """These columns' block from a sample of the rows, and the share that it may miss."""
+        count = preconditioner_rows(self.design.n_rows)
+        rows = spread_rows(self.design.n_rows, count)
+        weights = np.ones(count) if self.weights is None else self.weights[rows]
+        sample = self.design.with_rows(rows).with_columns(heavy)
+        return sample.gram(weights * (self.design.n_rows / count)), 1 / count
 
-        Dependencies among those columns, such as full sets of dummies, are what slows conjugate
-        gradients, and a sample of the rows has the same ones.
-        """
-        design, diagonal = self.design, self.diagonal
-        inverse = inverse_root(diagonal + ridge) ** 2
-        lightness = (ridge + 1e-12 * ridge.max(initial=0) + 1e-300) * inverse + (diagonal == 0)
-        lightness[: design.intercept] = -1
-        heavy = np.argsort(lightness)[:BLOCK_COLUMNS]
-        # Part of a set of like columns is worse than none of it.
-        if design.n_columns > BLOCK_COLUMNS:
-            heavy = heavy[lightness[heavy] < np.median(lightness) / 3]
-        if len(heavy) < 2 + design.intercept:
-            return super().preconditioner(ridge)
-        heavy.sort()
-        gram, count = self._block(heavy, preconditioner_rows(design.n_rows))
-        # Where the sample misjudges a column, its own diagonal is the better guess.
-        seen = abs(gram.diagonal() - diagonal[heavy]) < diagonal[heavy] / 2
-        if not seen.any():
-            return super().preconditioner(ridge)
-        heavy = heavy[seen]
-        # Damping stands for rows that the sample missed, unless it would swamp a weak prior.
-        damping = np.clip(1e3 * lightness[heavy], 1e-11, 1 / count)
-        block = Cholesky(gram[np.ix_(seen, seen)], ridge[heavy], damping)
+    def coarse(self, ridge: Array) -> Hessian:
+        if (
+            self.rows is None
+            or "matrix" in vars(self)
+            or not (copy := self.design.single_precision)
+        ):
+            return self
+        diagonal, coupling = self.rows
+        most = float((diagonal if coupling is None else diagonal + coupling**2).max())
+        held = most * copy.squares <= SINGLE_CONDITION * ridge.reshape(self.n_scores, -1)
+        if not (most > 0 and held[:, self.design.intercept :].all()):
+            return self
+        return SinglePrecisionHessian(self.design, self.rows, copy.matrix, most)
 
-        def precondition(vector: Array) -> Array:
-            scaled: Array = vector * inverse
-            scaled[heavy] = block.solve(vector[heavy])
-            return scaled
 
-        return Preconditioner(precondition, life)
+class SinglePrecisionHessian(RowsHessian):
+    """For products and preconditioners alone. Its curvatures are in units of the `most`."""
 
-    def _block(self, heavy: Array, count: int) -> tuple[Array, int]:
-        """These columns' block from about `count` rows, and one over the share it may miss."""
-        rows, weights = (
-            spread_rows(self.design.n_rows, count),
-            np.full(count, self.design.n_rows / count),
-        )
-        if self.weights is not None:
-            weights *= self.weights[rows]
-        return self.design.with_rows(rows).with_columns(heavy).gram(weights), count
+    def __init__(self, design: DesignMatrix, rows: RowHessians, copy: Array, most: float) -> None:
+        super().__init__(design, rows)
 
-    def _in_sample_space(self, ridge: Array) -> Preconditioner:
-        """Scale by the prior, which keeps every iterate in the span of the few rows."""
-        diagonal, first = self.rough_diagonal, int(self.design.intercept)
-        inverse = np.empty_like(ridge)
-        spread = 1 / ridge[first:] if ridge[first:].all() else np.ones(len(ridge) - first)
-        inverse[first:] = spread / (1 + diagonal[first:] @ spread / self.design.n_rows)
-        inverse[:first] = 1 / diagonal[:first]
-        return Preconditioner(lambda vector: vector * inverse)
+        def single(shares: Array) -> Array:  # without subnormal numbers, which are very slow
+            return np.asarray((shares * (shares > 1e-12)).astype(np.float32))
 
-    def _by_score(self, ridge: Array, life: int) -> Preconditioner:
-        """Invert each score's own block if the plan gives that a `life`, or else its diagonal."""
-        inverses = None
-        if life:
-            pairs = zip(self.blocks, ridge, strict=True)
-            inverses = np.array([Cholesky(block, own, 1e-8).inverse() for block, own in pairs])
-        else:
-            scale = inverse_root(self.diagonal.reshape(ridge.shape) + ridge) ** 2
-        # The data says nothing of a shift common to all scores, and an even prior wants none.
-        even = bool((ridge == ridge[0]).all())
+        self.copy, self.most, self.own = copy, np.float64(most), single(rows.diagonal / most)
+        self.coupling = None if rows.coupling is None else single(rows.coupling / most**0.5)
 
-        def precondition(vector: Array) -> Array:
-            runs = vector.reshape(ridge.shape)
-            common = runs.mean(axis=0) if even else 0
-            runs = runs - common
-            runs = runs * scale if inverses is None else (inverses @ runs[:, :, None])[:, :, 0]
-            if even:
-                runs += common * inverse_root(ridge[0]) ** 2 - runs.mean(axis=0)
-            return np.ravel(runs)
+    def times(self, vector: Array) -> Array:
+        runs = vector.reshape(self.n_scores, -1)
+        unit = abs(runs).max() or 1.0
+        score = (runs / unit).astype(np.float32) @ self.copy.T
+        products = _curved(score, self.own, self.coupling) @ self.copy * (self.most * unit)
+        if self.n_scores > 1:  # a softmax's sum to zero, but for rounding
+            products -= products.sum(axis=0) / self.n_scores
+        return np.ravel(products)
 
-        return Preconditioner(precondition, life)
+    @cached_property
+    def diagonal(self) -> Array:
+        return np.ravel(self.own @ np.square(self.copy) * self.most)
+
+    @cached_property
+    def blocks(self) -> list[Array]:
+        weighted = (self.copy * roots[:, None] for roots in np.sqrt(self.own))
+        if (self.own == self.own[:, :1]).all():
+            return list(self.most * self.own[:, :1, None] * (self.copy.T @ self.copy))
+        return [rows.T @ rows * self.most for rows in weighted]
+
+
+def _curved(score: Array, diagonal: Array, coupling: Array | None) -> Array:
+    """Each row's Hessian times its `score`, which is overwritten."""
+    if coupling is None:
+        score *= diagonal
+        return score
+    coupled = coupling * score
+    coupled -= coupled.sum(axis=0)
+    coupled *= coupling
+    score *= diagonal
+    score += coupled
+    return score
 
 
 class SparseGramHessian(RowsHessian):
@@ -292,5 +285,5 @@ class SparseGramHessian(RowsHessian):
     def restricted(self, index: Array) -> Hessian:
         return super().restricted(index) if self.has_root else self.gram.restricted(index)
 
-    def _block(self, heavy: Array, count: int) -> tuple[Array, int]:
-        return self.gram.restricted(heavy).matrix, self.design.n_rows**2
+    def _block(self, heavy: Array) -> tuple[Array, float]:
+        return self.gram.restricted(heavy).matrix, self.design.n_rows**-2.0

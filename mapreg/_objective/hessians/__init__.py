@@ -1,0 +1,1 @@
+"""The Hessian of rows in memory, and the ways to invert it."""
