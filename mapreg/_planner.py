@@ -14,7 +14,7 @@ likelihood has one rung more: its rows are summarised again, by QR, and the fit 
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import inf
 from typing import Literal, NamedTuple, Self, TypeAlias
 
@@ -184,6 +184,10 @@ class Plan:
             return max(self.hessian, Rung.MATRIX)
         return Rung.ROOT if rung is Rung.MATRIX and doubt >= self.root_at else None
 
+    @cached_property
+    def in_double_precision(self) -> Self:
+        return replace(self, single_precision=False)
+
     def for_statistics(self) -> Self:
         """The plan for a Hessian that is reported: in float64, with its root if that is cheap."""
         rung = Rung.ROOT if self.root_at is Doubt.SLIGHT else self.hessian
@@ -323,7 +327,7 @@ def path_columns(size: Size, quadratic: bool, n_active: int) -> int:
     side = size.n_scores * size.n_columns
     if size.form != "rows":
         return side
-    ahead = max(n_active, 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
+    ahead = max(min(n_active, 300), 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
     count = min(n_active + ahead, side, PATH_COLUMNS)
     chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
     dear = not quadratic and _gram(chosen) + _cholesky(count) > 8 * TYPICAL_PRODUCTS * _pass(size)

@@ -25,46 +25,63 @@ class UpdatedCholesky:
         self.order, self.members = np.empty(0, dtype=np.intp), bytes(len(matrix))
         self.lower = np.empty(matrix.shape, order="F")  # the factor is its leading block
         self.pivots = np.empty(0)  # the share of each one's curvature that those before it leave
+        self.least_pivot = 1.0
 
     def cover(self, members: Array, priority: Array) -> None:
         """Factor these coefficients. Those that are factored anew go by falling `priority`."""
         if (key := members.tobytes()) == self.members:
             return
-        fresh, first = members & self.curved, 0
-        if len(self.order) > SHORT:
-            stay = members[self.order]
-            first = len(stay) if stay.all() else int(stay.argmin())
-            fresh[self.order[:first]] = False
+        fresh, old, first = members & self.curved, self.order, 0
+        if len(old) > SHORT:
+            stay = members[old]
+            first = len(stay) if np.count_nonzero(stay) == len(stay) else int(stay.argmin())
+            fresh[old[:first]] = False
         tail = fresh.nonzero()[0]
         tail = tail[(-priority[tail]).argsort(kind="stable")]
-        self.order, self.members = np.concatenate([self.order[:first], tail]), key
+        self.order, self.members = np.concatenate([old[:first], tail]), key
         with blas_released(len(tail) * len(self.order) ** 2 / 3):
-            while not self._factor_from(first):  # rounding in the matrix outweighed the damping
+            while not self._factor_from(first, old):  # the matrix's rounding outweighed the damping
                 self.damping, first = 100 * self.damping, 0
-        self.pivots = self.lower.diagonal()[: len(self.order)] ** 2 / self.diagonal[self.order]
+        self.curvatures = self.diagonal[self.order]
+        self.pivots = self.lower.diagonal()[: len(self.order)] ** 2 / self.curvatures
+        self.least_pivot = float(self.pivots[self.pivots.argmin()]) if len(self.order) else 1.0
 
-    def _factor_from(self, first: int) -> bool:
-        head, tail, end = self.order[:first], self.order[first:], len(self.order)
+    def _factor_from(self, first: int, old: Array) -> bool:
+        tail, end = self.order[first:], len(self.order)
         if first == end:
             return True
-        rows = self.matrix.take(tail, axis=0)
-        schur = rows.take(tail, axis=1)
+        schur = self.matrix.take(tail, axis=0).take(tail, axis=1)
         schur.flat[:: len(tail) + 1] = self.diagonal[tail] * (1 + self.damping)
         if first:
-            border = lapack.dtrtrs(self.lower[:, :first], rows.take(head, axis=1).T, lower=1)[0]
-            self.lower[first:end, :first] = border.T
-            schur -= border.T @ border
+            border = self.lower[first:end, :first] = self._border(tail, first, old)
+            schur -= border @ border.T
         corner, failed = lapack.dpotrf(schur.T, lower=True, clean=False, overwrite_a=True)
         self.lower[first:end, first:end] = corner
         return not failed
 
-    def solve(self, vector: Array) -> Array:
+    def _border(self, tail: Array, first: int, old: Array) -> Array:
+        """The tail's rows under the kept columns. Those that the `old` order had still hold."""
+
+        def solved(new: Array) -> Array:
+            rows = self.matrix.take(new, axis=0).take(old[:first], axis=1)
+            return np.asarray(lapack.dtrtrs(self.lower[:, :first], rows.T, lower=1)[0].T)
+
+        if first == len(old) or first < 4 * SHORT:
+            return solved(tail)
+        places = np.zeros(len(self.matrix), dtype=np.intp)
+        places[old] = np.arange(len(old))
+        border = self.lower[:, :first][places[tail]]
+        if (new := places[tail] == 0).any():
+            border[new] = solved(tail[new])
+        return border
+
+    def solve(self, vector: Array, refine: bool = True) -> Array:
         """The solution on these coefficients, and zero on the others."""
         solution = np.zeros(len(vector))
         if len(self.order):
             part = self._solve(vector[self.order])
-            # A second solve takes the damping's bias out of every direction that has curvature.
-            part += self._solve(self.damping * self.diagonal[self.order] * part)
+            if refine:  # which takes the damping's bias out of every direction that has curvature
+                part += self._solve(self.damping * self.curvatures * part)
             solution[self.order] = part
         return solution
 

@@ -1,7 +1,8 @@
 """Products with a CSR or CSC matrix, in pieces that threads work on side by side."""
 
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,21 +13,26 @@ from mapreg._typing import Array
 SQUARED_ENTRIES = 2**17  # at a time, so that X's values are never all copied
 
 
-class Piece(NamedTuple):
-    """A span of lines, which are the rows of a CSR matrix and the columns of a CSC one."""
+class Piece:
+    """A span of lines, which are the rows of a CSR matrix and the columns of a CSC one.
 
-    span: slice
-    lines: Any
-    transposed: Any
+    It is a view of X, or of its pattern with other `data`. scipy's own slices would copy.
+    """
 
-    @classmethod
-    def of(cls, X: Any, span: slice, data: Array | None = None) -> "Piece":
-        """A view of X, or its pattern with other `data`. scipy's own slices would copy."""
+    def __init__(self, X: Any, span: slice, data: Array | None = None) -> None:
         entries = slice(X.indptr[span.start], X.indptr[span.stop])
         data = X.data[entries] if data is None else data
-        arrays = data, X.indices[entries], X.indptr[span.start : span.stop + 1] - entries.start
-        shape = span.stop - span.start, X.shape[X.format == "csr"]
-        return cls(span, view("csr", shape, *arrays), view("csc", shape[::-1], *arrays))
+        indptr = X.indptr[span.start : span.stop + 1]
+        self.arrays = data, X.indices[entries], indptr - entries.start if entries.start else indptr
+        self.span, self.shape = span, (span.stop - span.start, X.shape[X.format == "csr"])
+
+    @cached_property
+    def lines(self) -> Any:
+        return view("csr", self.shape, *self.arrays)
+
+    @cached_property
+    def transposed(self) -> Any:
+        return view("csc", self.shape[::-1], *self.arrays)
 
 
 class Compressed:
@@ -35,7 +41,7 @@ class Compressed:
     def __init__(self, X: Any, count: int) -> None:
         self.X, self.by_row = X, X.format == "csr"
         self.n_lines = len(X.indptr) - 1
-        self.pieces = [Piece.of(X, span) for span in _cuts(X, slice(0, self.n_lines), count)]
+        self.pieces = [Piece(X, span) for span in _cuts(X, slice(0, self.n_lines), count)]
 
     def times(self, coefficients: Array) -> Array:
         return self._along(coefficients) if self.by_row else self._across(coefficients)
@@ -85,9 +91,9 @@ class Compressed:
         def part(whole: Piece) -> Array:
             squares = np.zeros((len(weights), X.shape[1]))
             size = max(SQUARED_ENTRIES, 2 * squares.size)
-            for span in _cuts(X, whole.span, whole.lines.nnz // size + 1):
+            for span in _cuts(X, whole.span, len(whole.arrays[0]) // size + 1):
                 data = np.square(X.data[X.indptr[span.start] : X.indptr[span.stop]])
-                piece = Piece.of(X, span, data)
+                piece = Piece(X, span, data)
                 if self.by_row:
                     squares += (piece.transposed @ _columns(weights[:, span])).T
                 else:

@@ -53,7 +53,9 @@ class DenseMatrix(DesignMatrix):
         entries = self.n_rows * self.n_columns
         # BLAS passes over all of X sooner than a share of its columns can be gathered.
         passed = X.size if self.direct else entries * (3 if chosen is None else 6)
-        self.size = Size(self.n_rows, self.n_columns, passed)
+        self.size = Size(
+            self.n_rows, self.n_columns, passed if entries > SHARED_ENTRIES else entries
+        )
 
     @classmethod
     def of(cls, X: Array, weights: Array | None, intercept: bool) -> Self:
@@ -116,6 +118,23 @@ class DenseMatrix(DesignMatrix):
 
     def rough_variance(self) -> Array:
         return self.spread**2
+
+    @cached_property
+    def _explicit(self) -> Array | None:
+        """A small design written out, a row for each column, which saves each product's calls."""
+        if self.n_rows * self.n_columns > SHARED_ENTRIES:
+            return None
+        columns = np.ones((self.n_columns, self.n_rows))
+        self._fill(slice(None), columns[self.intercept :].T)
+        return columns
+
+    def times(self, theta: Array) -> Array:
+        return super().times(theta) if self._explicit is None else theta @ self._explicit
+
+    def transpose_times(self, values: Array) -> Array:
+        if self._explicit is None:
+            return super().transpose_times(values)
+        return np.asarray(values @ self._explicit.T)
 
     @cached_property
     def single_precision(self) -> SinglePrecision | None:
@@ -276,6 +295,9 @@ class DenseMatrix(DesignMatrix):
         return np.asarray(total(self.by_rows(part, 8 + len(weights))))
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
+        if extra is None and (columns := self._explicit) is not None:
+            columns = columns if weights is None else columns * np.sqrt(weights)
+            return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):
             return super()._gram(weights, extra)
         width, off = len(self.shift), self.off
@@ -315,12 +337,19 @@ class DenseMatrix(DesignMatrix):
         shift, spread = self.shift[columns], self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
         constant = None if self.constant is None else self.constant[columns]
+        if self._explicit is not None:
+            part = type(self)(self.X, shift, self.intercept, spread, chosen, constant)
+            part._explicit = self._explicit[
+                np.append(np.arange(int(self.intercept)), columns + self.intercept)
+            ]
+            return part
         if self.n_rows * len(columns) > max(SMALL_COPY, self.X.nbytes / 64):
             return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
         known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
-        copy, old = np.empty((len(chosen), self.n_rows)), np.isin(chosen, known)
-        copy[old] = copies[np.searchsorted(known, chosen[old])]
+        copy, places = np.empty((len(chosen), self.n_rows)), known.searchsorted(chosen)
+        old = np.append(known, -1)[places] == chosen
+        copy[old] = copies[places[old]]
         copy[~old] = self.X[:, chosen[~old]].T
         self._gathered = chosen, copy
         return type(self)(copy.T, shift, self.intercept, spread, None, constant)

@@ -183,7 +183,7 @@ class SparseMatrix(DesignMatrix):
 
     def _weighted(self, weights: Array | None, rows: slice) -> Any:
         """These rows times the roots of their weights."""
-        block = Piece.of(self.by_row, rows).lines
+        block = Piece(self.by_row, rows).lines
         if weights is not None:
             block.data = block.data * np.repeat(np.sqrt(weights[rows]), np.diff(block.indptr))
         return block
@@ -202,7 +202,7 @@ class SparseMatrix(DesignMatrix):
         def compare(span: slice) -> None:
             for rows in self.spans(2**16, span):
                 equal[rows] = lengths[rows] == lengths[others[rows]]
-                own = Piece.of(X, rows).lines
+                own = Piece(X, rows).lines
                 twins = X[np.where(equal[rows], others[rows], np.arange(rows.start, rows.stop))]
                 unlike = np.flatnonzero((own.indices != twins.indices) | (own.data != twins.data))
                 equal[rows.start + own.indptr.searchsorted(unlike, "right") - 1] = False

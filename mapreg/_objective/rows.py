@@ -25,6 +25,7 @@ from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 CHUNK = 2**15  # scores at a time, so that the likelihood's temporaries stay in the cache
+FEW_ROWS = 2048  # which are one chunk
 LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would overflow
 UNDERFLOW = 745  # a score whose exponential is zero
 SATURATED = 1e-6  # a row's slope, over a typical one's
@@ -38,6 +39,10 @@ class RowsPoint(Point):
     """
 
     def __init__(self, rows: "RowsLogLikelihood", theta: Array, score: Array) -> None:
+        self.theta, self.score, self.design = theta, score, rows.design
+        if len(rows.y) <= FEW_ROWS:
+            self.value, self.slopes = rows.likelihood._total(rows.y, score, rows.weights)
+            return
         self.slopes = np.empty_like(score)
 
         def evaluate(chunk: slice) -> float:
@@ -46,8 +51,7 @@ class RowsPoint(Point):
             self.slopes[:, chunk] = slopes
             return value
 
-        value = sum(rows.by_chunks(evaluate))
-        self.theta, self.value, self.score, self.design = theta, value, score, rows.design
+        self.value = sum(rows.by_chunks(evaluate))
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
         """The same scores as a point of other columns, where they have this `theta`."""
@@ -65,7 +69,7 @@ class RowsPoint(Point):
         require_finite(gradient)
         del self.slopes
         if len(gradient) > 1:  # a softmax's sum to zero; their rounding would outpull a weak prior
-            gradient -= gradient.mean(axis=0)
+            gradient -= gradient.sum(axis=0) / len(gradient)
         return gradient.ravel()
 
 
@@ -90,7 +94,7 @@ class RowsLogLikelihood(LogLikelihood):
     def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
         """`work` on each run of rows. Only the package's own families are trusted on threads."""
         n_rows, n_scores = len(self.y), self.shape[0]
-        if n_rows <= 2048:
+        if n_rows <= FEW_ROWS:
             return [work(slice(None))]
         cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
         count = count_threads(cost * self.likelihood._self_concordant)

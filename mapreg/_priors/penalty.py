@@ -9,7 +9,7 @@ import numpy as np
 from mapreg._priors.base import Prior
 from mapreg._typing import Array
 
-KINDS = "has_l1", "bounded", "off_centre", "only_l1"
+UNSCALED = "has_l1", "bounded", "off_centre", "only_l1", "kinks", "never_zero", "zeros"
 
 
 class Curved(NamedTuple):
@@ -75,8 +75,16 @@ class Penalty:
         loose: Array = self.flat & np.isinf(self.lower) & np.isinf(self.upper)
         return loose
 
+    @cached_property
+    def never_zero(self) -> Array:
+        """Infinity for each coefficient without an L1 weight, and zero for the others."""
+        return np.where(self.l1, 0.0, np.inf)
+
+    def away(self, theta: Array) -> Array:
+        return theta - self.mean if self.off_centre else theta
+
     def value(self, theta: Array) -> float:
-        away = theta - self.mean if self.off_centre else theta
+        away = self.away(theta)
         value = 0.0 if self.only_l1 else -0.5 * float((self.precision * away) @ away)
         if self.has_l1:
             value -= float(self.l1 @ abs(away))
@@ -108,7 +116,7 @@ class Penalty:
     def proximal(self, theta: Array, step: Array | float) -> Array:
         """Soft-threshold towards the means by `step` times the L1 weights, and keep the bounds."""
         if self.has_l1:
-            away, threshold = theta - self.mean if self.off_centre else theta, step * self.l1
+            away, threshold = self.away(theta), step * self.l1
             theta = away - np.minimum(np.maximum(away, -threshold), threshold)
             if self.off_centre:
                 theta += self.mean
@@ -116,10 +124,15 @@ class Penalty:
 
     def inactive(self, theta: Array) -> Array:
         """The coefficients that sit on a bound, or on their mean under an L1 weight."""
-        inactive: Array = (theta == self.mean) & (self.l1 > 0)
+        inactive: Array = theta == self.kinks
         if self.bounded:
             inactive |= (theta == self.lower) | (theta == self.upper)
         return inactive
+
+    @cached_property
+    def kinks(self) -> Array:
+        """The mean under an L1 weight, and elsewhere NaN, which equals nothing."""
+        return np.where(self.l1, self.mean, np.nan)
 
     @cached_property
     def zeros(self) -> Array:
@@ -128,7 +141,7 @@ class Penalty:
 
     def face(self, theta: Array, slope: Array) -> tuple[Array, Array]:
         """The limits within which the L1 terms are linear; at a zero, on the `slope`'s side."""
-        away = theta - self.mean if self.off_centre else theta
+        away = self.away(theta)
         side = np.where(away, away, slope) * self.l1
         low = np.where(side > 0, self.zeros, self.lower)
         return low, np.where(side < 0, self.zeros, self.upper)
@@ -138,12 +151,18 @@ class Penalty:
 
         It is zero throughout at a maximum, and only there.
         """
-        side = np.sign(theta - self.mean if self.off_centre else theta)
+        side = np.sign(self.away(theta))
         held = np.minimum(np.maximum(gradient, -self.l1), self.l1)
         slope: Array = gradient - np.where(side, side * self.l1, held)
         if self.bounded:
             slope[np.where(slope > 0, theta == self.upper, theta == self.lower)] = 0
         return slope
+
+    def excess(self, theta: Array, gradient: Array) -> Array:
+        """For an inactive coefficient, by how much its pull exceeds what holds it."""
+        if self.bounded:
+            return np.asarray(abs(self.subgradient(theta, gradient)))
+        return np.asarray(abs(gradient) - self.l1)
 
     def restricted(self, index: Array) -> Self:
         """The penalty of the coefficients at these sorted places."""
@@ -164,8 +183,8 @@ class Penalty:
         )
         arrays = self.mean, l1, precision, self.lower, self.upper
         scaled = type(self)(*arrays, self.curved, self.strength * factor)
-        if factor:  # what kind of penalty it is need not be worked out again
-            vars(scaled).update({name: getattr(self, name) for name in KINDS})
+        if factor:  # what does not depend on the strength need not be worked out again
+            vars(scaled).update({name: getattr(self, name) for name in UNSCALED})
         return scaled
 
     def concave_stand_in(self) -> Self:

@@ -145,7 +145,7 @@ class Problem:
             if follower and penalty and theta is not None:
                 objective = LogPosterior(follower.whole, penalty)
                 raws.append(objective.to_raw(theta))
-                height = follower.value + penalty.value(theta)
+                likelihood = follower.value
             else:
                 guess = None if guide is None else guide.raw[:, own]
                 start = _next_start(raws, guess, self.beliefs)
@@ -155,7 +155,7 @@ class Problem:
                     fit.mode.objective,
                     fit.mode.result,
                 )
-                theta, height = result.point.theta, result.history[-1]
+                theta, likelihood = result.point.theta, result.point.value
                 raws.append(fit.mode.raw)
                 statuses.append(fit.status)
                 if penalty and fit.status is Status.CONVERGED:
@@ -168,7 +168,7 @@ class Problem:
                 penalty = objective.penalty
                 ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
             if self.settings.verbose:
-                report(len(raws), height)
+                report(len(raws), likelihood + objective.penalty.value(theta))
         return Path(np.array(raws), np.array(ridges).reshape(-1, *raws[0].shape), statuses)
 
     def _followed(self, value: float) -> Penalty | None:

@@ -6,7 +6,6 @@ renewed only when a coefficient outside wants to enter or the steps converge slo
 not settle at once, the full ascent takes over.
 """
 
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -36,12 +35,16 @@ class PathFollower:
     def restart(self, point: Point) -> None:
         """Go on from a mode that was found in another way."""
         self.modes, self.working = [*self.modes[-2:], point.theta], None
-        self.gradient, self.value = point.gradient, point.value
+        self.gradients, self.value = [point.gradient] * 2, point.value
 
     def advance(self, penalty: Penalty) -> Array | None:
         """The mode under the next penalty, or None if it needs the full ascent."""
-        whole, gradient = self.whole, self.gradient
-        theta = self.modes[-1] if whole.quadratic else self._predicted(penalty)
+        whole, theta, gradient = self.whole, self.modes[-1], self.gradients[1]
+        if not whole.quadratic:
+            theta, gradient = self._predicted(penalty), 2 * gradient - self.gradients[0]
+            # Like the strong rule (Tibshirani et al. 2012), this renews the set before it fails.
+            if self.working and not self.working.suffices(penalty, theta, gradient):
+                self.working = None
         for _ in range(MAX_STEPS):
             self.working = self.working or _WorkingSet.of(whole, penalty, theta, gradient)
             if not (self.working and (point := self.working.climb(penalty, theta, self.tol))):
@@ -49,7 +52,7 @@ class PathFollower:
             theta, gradient = point.theta, point.gradient
             if self.working.suffices(penalty, theta, gradient):
                 self.modes = [*self.modes[-2:], theta]
-                self.gradient, self.value = gradient, point.value
+                self.gradients, self.value = [self.gradients[1], gradient], point.value
                 return theta
             self.working = None
         return None
@@ -60,12 +63,12 @@ class PathFollower:
         if len(earlier) < 2:
             return penalty.clip(last)
         change, before = last - earlier[1], earlier[1] - earlier[0]
-        if abs(change - before).sum() > abs(change).sum():  # the grid is uneven, or the path turns
+        growth = change - before
+        if abs(growth).sum() > abs(change).sum():  # the grid is uneven, or the path turns
             return penalty.clip(last)
-        steady = (change != 0) & (before != 0) & (earlier[0] != penalty.mean)
-        guess = last + (change + (change - before) * steady) * ~penalty.inactive(last)
-        low, high = penalty.face(last, change)
-        return np.asarray(np.minimum(np.maximum(guess, low), high))
+        guess = last + change + growth * (change * before * penalty.away(earlier[0]) != 0)
+        crossed = penalty.away(guess) * penalty.away(last) <= 0
+        return penalty.clip(np.where(crossed & (penalty.l1 > 0), penalty.mean, guess))
 
 
 class _WorkingSet:
@@ -81,7 +84,7 @@ class _WorkingSet:
         unanchored = LogPosterior(whole, penalty).unanchored
         self.unanchored = None if unanchored is None else unanchored[needed]
         self.renews = not whole.quadratic and path_renews(self.part.size, len(self.index))
-        self.plan = replace(whole.plan, single_precision=False)
+        self.plan = whole.plan.in_double_precision
         self.search: ActiveSet | None = None
         self.point: Point | None = None
 
@@ -106,9 +109,7 @@ class _WorkingSet:
             return True
         if not penalty.only_l1:
             gradient = gradient + penalty.gradient(theta)
-        outside = abs(gradient) > (1 + FUTILE) * penalty.l1
-        if penalty.bounded:
-            outside = abs(penalty.subgradient(theta, gradient)) > FUTILE * penalty.l1
+        outside = penalty.excess(theta, gradient) > FUTILE * penalty.l1
         outside[self.index] = False
         return not np.count_nonzero(outside)
 
@@ -132,8 +133,10 @@ class _WorkingSet:
             if not own.only_l1:
                 gradient += own.gradient(here)
             narrow = point.theta.copy()
-            narrow[places], decrement, finished = search.maximum(own, here, gradient, batch)
-            if not finished or search.least_pivot < SMALL_PIVOT:
+            found = search.on_last_face(own, here, gradient) if last else None
+            found = found or search.maximum(own, here, gradient, batch)
+            narrow[places], decrement, finished = found
+            if not finished or search.factor.least_pivot < SMALL_PIVOT:
                 return None
             self.point = point = part.at(narrow)
             # What is left falls as the decrements did, or with a margin for its unevenness.
@@ -153,7 +156,7 @@ class _WorkingSet:
             hessian = part.hessian(point, self.plan, self.unanchored)
             if len(self.places) < len(point.theta):
                 hessian = hessian.restricted(self.places)
-        elif penalty.only_l1:
+        elif penalty.only_l1 or penalty.precision is search.ridge:
             return search
         else:
             hessian = search.hessian

@@ -56,7 +56,7 @@ def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array
     if (few := objective.log_likelihood.subsample(plan.subsample)) is None:
         return None
     rough, tol = LogPosterior(few, objective.penalty), 1e-3
-    plan = replace(rough.plan(start), single_precision=False)
+    plan = rough.plan(start).in_double_precision
     result = ascend(rough, proximal_newton(rough, few.at(start), plan, tol), tol, max_iter=15)
     if result.status is not Status.CONVERGED:
         return None

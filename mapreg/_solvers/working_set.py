@@ -4,7 +4,6 @@ The working set doubles, as in Johnson and Guestrin (2015).
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
@@ -28,47 +27,46 @@ def working_set_steps(
     """Each step makes one pass over all of X, then climbs to the top of the chosen columns."""
     log_likelihood, penalty = objective
     value, doubt, settled, stuck = objective.value(point), Doubt.NONE, False, False
-    increase = np.inf
+    increase, last = np.inf, np.zeros(0, dtype=bool)
     while True:
-        chosen, n_waiting, complete = _choose(objective, point, plan.working_set)
-        if not n_waiting and (settled or not chosen.any()):
+        chosen, waiting, complete = _choose(objective, point, plan.working_set)
+        if not len(waiting) and (settled or not chosen.any()):
             yield Step(point, value, 0.0, doubt=doubt)
             return
+        count = np.count_nonzero(chosen)
+        # The last set serves again if no other column wants to enter, and few have left.
+        again = 0 < np.count_nonzero(last) < 1.5 * count and last[waiting].all()
+        if not again:
+            index, last = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0])), chosen
+            part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
+            narrow = LogPosterior(part, penalty.restricted(index))
+        narrow_plan = narrow.plan(start.theta).in_double_precision
         # While many columns are still arriving, a fine fit would be thrown away.
         left = abs(increase) / objective.loss_scale(value) * FORCING
-        inner_tol = max(tol, min(left, 1e-4 if complete else 3e-3)) if n_waiting else tol
-        index = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0]))
-        part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
-        narrow = LogPosterior(part, penalty.restricted(index))
-        narrow_plan = replace(narrow.plan(start.theta), single_precision=False)
+        inner_tol = max(tol, min(left, 1e-4 if complete else 3e-3))
+        few = inner_tol <= ROUGH and (again or len(waiting) < 0.002 * count)
         # Steps by a factor are exact anyway, and the last few of them can share one Hessian.
-        nearly = inner_tol <= 30 * ROUGH and complete
         exact = narrow_plan.hessian and narrow_plan.max_products <= TYPICAL_PRODUCTS
-        few = inner_tol <= ROUGH and n_waiting < 0.002 * np.count_nonzero(chosen)
-        if stuck or few or (exact and (nearly or narrow.quadratic)):
+        nearly = narrow.quadratic or (complete and inner_tol <= 30 * ROUGH)
+        if stuck or few or not len(waiting) or (exact and nearly):
             inner_tol = tol
         steps = proximal_newton(narrow, start, narrow_plan, inner_tol)
         result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
         increase, theta = result.history[-1] - narrow.value(start), point.theta.copy()
-        theta[index] = result.point.theta
-        point, value, doubt = (
-            log_likelihood.extended(result.point, theta),
-            value + increase,
-            result.doubt,
-        )
+        theta[index], start, doubt = result.point.theta, result.point, result.doubt
+        point, value = log_likelihood.extended(start, theta), value + increase
         settled = result.status is Status.CONVERGED and inner_tol == tol
         left = abs(increase) if complete and settled else np.inf
-        del part, narrow, steps, start  # they hold a copy of the chosen columns
         yield Step(point, value, left, doubt=doubt, unbounded=result.status is Status.UNBOUNDED)
         if inner_tol == tol and not settled and increase <= 0:
             return
         stuck = increase <= tol * objective.loss_scale(value)
 
 
-def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, int, bool]:
+def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, Array, bool]:
     """A mask of the active columns and the likeliest to join them.
 
-    Also return how many of them violate the KKT conditions, and whether that is all such.
+    Also return those of them that violate the KKT conditions, and whether that is all such.
     """
     log_likelihood, penalty = objective
     theta, gradient = point.theta, objective.gradient(point)
@@ -80,19 +78,15 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, i
     )
     index = index[~chosen[index % log_likelihood.shape[1]]]
     if not len(index):
-        return chosen, 0, True
+        return chosen, index, True
     near = penalty.restricted(index)
     violation = violations(near, theta[index], gradient[index])
-    n_active = int(np.count_nonzero(chosen))
-    n_violating = int(np.count_nonzero(violation > FUTILE * (near.l1 > 0)))
-    room = min(max(first, n_active), n_violating + 10 + n_active // 8)
-    best = (
-        np.argpartition(violation, -room)[-room:]
-        if room < len(violation)
-        else np.arange(len(violation))
-    )
-    chosen[index[best[violation[best] > -np.inf]] % log_likelihood.shape[1]] = True
-    return chosen, min(n_violating, room), n_violating <= room
+    violates, columns = violation > FUTILE * (near.l1 > 0), index % log_likelihood.shape[1]
+    n_active, n_violating = int(np.count_nonzero(chosen)), int(np.count_nonzero(violates))
+    room = min(max(first, n_active), n_violating + 10 + n_active // 8, len(index))
+    best = np.argpartition(violation, -room)[-room:]
+    chosen[columns[best[violation[best] > -np.inf]]] = True
+    return chosen, columns[best[violates[best]]], n_violating <= room
 
 
 def violations(penalty: Penalty, theta: Array, gradient: Array) -> Array:

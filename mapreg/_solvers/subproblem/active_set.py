@@ -36,7 +36,7 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
         theta, gradient = thinned, subproblem.gradient_at(thinned)
     before = subproblem.increase(theta, gradient)
     theta, increase, finished = search.maximum(penalty, theta, gradient, batch)
-    increase, doubt, pivot = before + increase, Doubt.NONE, search.least_pivot
+    increase, doubt, pivot = before + increase, Doubt.NONE, search.factor.least_pivot
     if finished and pivot < SMALL_PIVOT:
         move = theta - subproblem.centre
         withheld = search.factor.damping * float(hessian.diagonal @ move**2)
@@ -84,10 +84,6 @@ class ActiveSet:
         self.scale, self.units = inverse_root(diagonal + ridge), np.sqrt(abs(diagonal + ridge))
         self.rounding = np.sqrt(abs(diagonal) * (ROUNDING * null_loss))
 
-    @property
-    def least_pivot(self) -> float:
-        return float(self.factor.pivots.min(initial=1))
-
     def times(self, vector: Array) -> Array:
         return self.hessian.times_with(self.ridge, vector)
 
@@ -106,7 +102,7 @@ class ActiveSet:
 
     def _priority(self, penalty: Penalty, theta: Array) -> Array:
         """How far each coefficient is from leaving; those with no L1 weight come first."""
-        return np.where(penalty.l1, abs(theta - penalty.mean) * self.units, np.inf)
+        return np.asarray(abs(penalty.away(theta)) * self.units + penalty.never_zero)
 
     def maximum(
         self, penalty: Penalty, theta: Array, gradient: Array, batch: int
@@ -119,10 +115,11 @@ class ActiveSet:
             theta = np.where((self.scale == 0) & (penalty.l1 > 0), penalty.zeros, theta)
         increase, solved, rounding = 0.0, False, self.rounding + FUTILE * penalty.l1
         for _ in range(100 + 10 * len(theta)):
-            slope, inactive = penalty.subgradient(theta, gradient), penalty.inactive(theta)
-            entering = (inactive & (abs(slope) > rounding)).nonzero()[0]
+            inactive = penalty.inactive(theta)
+            entering = (inactive & (penalty.excess(theta, gradient) > rounding)).nonzero()[0]
             if solved and not len(entering):
                 return theta, increase, True
+            slope = penalty.subgradient(theta, gradient)
             active, priority, exchange = ~inactive, self._priority(penalty, theta), False
             if len(entering):
                 violation = abs(slope[entering]) * self.scale[entering]
@@ -144,6 +141,21 @@ class ActiveSet:
             solved = True
         return theta, increase, False
 
+    def on_last_face(
+        self, penalty: Penalty, theta: Array, gradient: Array
+    ) -> tuple[Array, float, bool] | None:
+        """The same from where the last search ended, if no coefficient enters or leaves."""
+        inactive = penalty.inactive(theta)
+        if penalty.bounded or self.factor.members != (~inactive).tobytes():
+            return None
+        pull = np.sign(penalty.away(theta)) * penalty.l1
+        slope = gradient - pull
+        end = theta + (step := self.factor.solve(slope, refine=False))
+        enters = penalty.excess(end, gradient - self.times(step)) > self.rounding
+        if np.count_nonzero(np.where(inactive, enters, penalty.away(end) * pull < 0)):
+            return None
+        return end, float(slope @ step) / 2, True
+
     def _admit(
         self, penalty: Penalty, active: Array, entering: Array, priority: Array, solved: bool
     ) -> bool:
@@ -153,8 +165,9 @@ class ActiveSet:
         """
         active[entering] = True
         self.factor.cover(active, priority)
-        if not len(spanned := self.factor.order[self.factor.pivots < SMALL_PIVOT]):
+        if self.factor.least_pivot >= SMALL_PIVOT:
             return False
+        spanned = self.factor.order[self.factor.pivots < SMALL_PIVOT]
         spanned = spanned[(priority[spanned] < 0) & (penalty.l1[spanned] > 0)]
         exchange = solved and entering[0] in spanned
         active[entering[1:] if exchange else spanned] = False
