@@ -327,7 +327,9 @@ def path_columns(size: Size, quadratic: bool, n_active: int) -> int:
     side = size.n_scores * size.n_columns
     if size.form != "rows":
         return side
-    ahead = max(min(n_active, 300), 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
+    ahead = (
+        max(min(n_active, 300), 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
+    )
     count = min(n_active + ahead, side, PATH_COLUMNS)
     chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
     dear = not quadratic and _gram(chosen) + _cholesky(count) > 8 * TYPICAL_PRODUCTS * _pass(size)

@@ -134,7 +134,7 @@ class _WorkingSet:
                 gradient += own.gradient(here)
             narrow = point.theta.copy()
             found = search.on_last_face(own, here, gradient) if last else None
-            found = found or search.maximum(own, here, gradient, batch)
+            found = found or search.maximum(own, here, gradient, batch, face_first=True)
             narrow[places], decrement, finished = found
             if not finished or search.factor.least_pivot < SMALL_PIVOT:
                 return None

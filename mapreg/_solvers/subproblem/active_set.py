@@ -105,11 +105,12 @@ class ActiveSet:
         return np.asarray(abs(penalty.away(theta)) * self.units + penalty.never_zero)
 
     def maximum(
-        self, penalty: Penalty, theta: Array, gradient: Array, batch: int
+        self, penalty: Penalty, theta: Array, gradient: Array, batch: int, face_first: bool = False
     ) -> tuple[Array, float, bool]:
         """Climb from `theta`, letting up to `batch` coefficients enter at first.
 
-        Also return the increase, and whether the search came to its end.
+        Near the maximum most of a crowd would leave again, so it is quicker to solve the
+        `face_first`. Also return the increase, and whether the search came to its end.
         """
         if np.count_nonzero(self.scale) < len(theta):  # the prior alone places these
             theta = np.where((self.scale == 0) & (penalty.l1 > 0), penalty.zeros, theta)
@@ -119,6 +120,8 @@ class ActiveSet:
             entering = (inactive & (penalty.excess(theta, gradient) > rounding)).nonzero()[0]
             if solved and not len(entering):
                 return theta, increase, True
+            if waiting := face_first and not solved and len(entering) > 3:
+                entering = entering[:0]
             slope = penalty.subgradient(theta, gradient)
             active, priority, exchange = ~inactive, self._priority(penalty, theta), False
             if len(entering):
@@ -136,7 +139,7 @@ class ActiveSet:
                     theta, gradient, increase = trial, gradient - change, increase + rise
                     break
             else:
-                if solved or not len(entering):
+                if solved or not (len(entering) or waiting):
                     return theta, increase, True
             solved = True
         return theta, increase, False
