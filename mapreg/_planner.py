@@ -295,9 +295,11 @@ def dual_pays(size: Size, heaviness: Array) -> bool:
     """Whether a kernel needs no preconditioner, from each column's curvature over its prior's.
 
     A heavy column gives it an eigenvalue apart from the others, which costs a product or two.
+    Beside the products with a dense X, long vectors cost nothing.
     """
     typical = heaviness.sum() / size.n_rows
-    return bool(np.count_nonzero(heaviness > max(100, 10 * typical)) <= 3 * TYPICAL_PRODUCTS)
+    n_heavy = np.count_nonzero(heaviness > max(100, 10 * typical))
+    return size.sparse and bool(n_heavy <= 3 * TYPICAL_PRODUCTS)
 
 
 def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
