@@ -43,6 +43,7 @@ PATH_COLUMNS = 2500  # of the Hessian that a path keeps
 BLOCK_COLUMNS = 300  # whose block a preconditioner inverts whole
 MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
+TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
 
@@ -317,8 +318,20 @@ def quicker_as_dense(size: Size, quadratic: bool) -> bool:
 
 
 def copies_to_single_precision(size: Size) -> bool:
-    """A tall X is fitted with few products, and with little memory beside it."""
-    return size.n_rows * size.n_columns <= SMALL_COPY and size.n_rows < 30_000
+    return size.n_rows * size.n_columns <= SMALL_COPY and size.n_rows < TALL
+
+
+def gathers_columns(size: Size, count: int) -> bool:
+    """Whether so many columns of an array are worth a copy. Up to three are held at once."""
+    if size.n_rows >= TALL:
+        return 16 * count <= size.n_columns or size.n_rows * count <= SMALL_COPY / 16
+    return 8 * count <= size.n_columns or size.n_rows * count <= SMALL_COPY
+
+
+def keeps_scores(size: Size) -> bool:
+    """Whether a fit may hold its seven arrays of scores, or must work them out for each use."""
+    large = not size.sparse and size.n_rows >= TALL and size.entries > SMALL_COPY
+    return not (large and size.n_scores > 1 and 7 * size.n_scores > size.n_columns / 5)
 
 
 def path_columns(size: Size, quadratic: bool, n_active: int) -> int:

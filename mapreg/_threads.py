@@ -8,10 +8,12 @@ the environment, and fits that run at the same time share them.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from functools import cache
+from contextvars import ContextVar, copy_context
+from functools import cache, reduce
+from operator import iadd
 from threading import Lock, get_ident
 from typing import Any, TypeVar
 
@@ -19,9 +21,12 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from mapreg._planner import most_threads, worth_blas_threads
+from mapreg._typing import Array
 
 Part = TypeVar("Part")
 Answer = TypeVar("Answer")
+
+_sharing = ContextVar("sharing", default=False)  # true within work that has one core of several
 
 
 class _Cores:
@@ -69,7 +74,7 @@ def blas_held() -> Iterator[_Cores]:
 
 def blas_released(flops: float) -> AbstractContextManager[None]:
     """Give BLAS the cores back for work of this size, unless another fit is running."""
-    return _released() if worth_blas_threads(flops) else nullcontext()
+    return _released() if worth_blas_threads(flops) and not _sharing.get() else nullcontext()
 
 
 @contextmanager
@@ -84,7 +89,7 @@ def _released() -> Iterator[None]:
 
 def count_threads(flops: float) -> int:
     """Into how many parts to cut this work. Other fits do not change it, and so no rounding."""
-    if (most := most_threads(flops)) == 1:
+    if (most := most_threads(flops)) == 1 or _sharing.get():
         return 1
     with blas_held() as cores:
         return min(most, cores.allowed)
@@ -97,27 +102,31 @@ def even_spans(length: int, count: int) -> list[slice]:
 
 
 def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[Answer]:
-    """`work` on each part, in this fit's share of the cores. It must not call this in turn."""
-    if len(parts) == 1:
-        return [work(parts[0])]
+    """`work` on each part, in this fit's share of the cores."""
+    if len(parts) == 1 or _sharing.get():
+        return [work(part) for part in parts]
     errors: Any = np.geterr()
 
     def run(span: slice) -> list[Answer]:
+        _sharing.set(True)
         with np.errstate(**errors):  # another thread does not inherit it
             return [work(part) for part in parts[span]]
 
     with blas_held() as cores:
         own, *others = even_spans(len(parts), cores.allowed // len(cores.holders))
-        futures = [cores.pool.submit(run, span) for span in others]
+        futures = [cores.pool.submit(copy_context().run, run, span) for span in others]
         try:
-            answers = run(own)
+            answers = copy_context().run(run, own)
         finally:
             wait(futures)
         return answers + [answer for future in futures for answer in future.result()]
 
 
-def total(parts: list[Any]) -> Any:
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`, which keeps the interpreter's lock if its result is short. `dot` does not."""
+    return np.asarray(np.dot(left, right) if right.flags.forc else left @ right)  # dot would copy
+
+
+def total(parts: Iterable[Any]) -> Any:
     """The sum of fresh arrays, in the first of them."""
-    for part in parts[1:]:
-        parts[0] += part
-    return parts[0]
+    return reduce(iadd, parts)

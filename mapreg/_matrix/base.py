@@ -10,7 +10,7 @@ import numpy as np
 from mapreg._linalg.factors import EPS, NonFiniteError, triangle
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._planner import GRAM_COLUMNS, Size, gram_cost, kernel_cost
-from mapreg._threads import blas_released, count_threads, even_spans, side_by_side, total
+from mapreg._threads import blas_released, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
@@ -64,7 +64,7 @@ class DesignMatrix(ABC):
     def _with_columns(self, columns: Array) -> Self: ...
 
     @abstractmethod
-    def with_rows(self, rows: Array) -> Self: ...
+    def with_rows(self, rows: Array | slice) -> Self: ...
 
     @abstractmethod
     def equal_rows(self, others: Array) -> Array:
@@ -211,7 +211,7 @@ class DesignMatrix(ABC):
         def gram(rows: slice, n_threads: int) -> Array:
             blocks = self.blocks(weights, extra, repeats=n_threads, dtype=dtype, within=rows)
             return np.asarray(
-                sum((block.T @ block).astype(float, copy=False) for _, block in blocks)
+                total(product(block.T, block).astype(float, copy=False) for _, block in blocks)
             )
 
         return self._summed_over_rows(gram)

@@ -16,8 +16,14 @@ from mapreg._matrix.base import (
     spread_places,
     spread_rows,
 )
-from mapreg._planner import SMALL_COPY, Size, copies_to_single_precision, gram_is_large, pass_cost
-from mapreg._threads import Answer, count_threads, even_spans, side_by_side, total
+from mapreg._planner import (
+    Size,
+    copies_to_single_precision,
+    gathers_columns,
+    gram_is_large,
+    pass_cost,
+)
+from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
@@ -155,12 +161,12 @@ class DenseMatrix(DesignMatrix):
         if self.constant is not None:
             out[:, self.constant] = 0
 
-    def by_rows(self, work: Callable[[slice], Answer], n_vectors: int) -> list[Answer]:
-        if self.size.entries * n_vectors < CACHED_ENTRIES:
-            return [work(slice(0, self.n_rows))]
+    def _count_threads(self, n_vectors: int) -> int:
         # An array that stays in the cache is read at thrice the speed that the cost model has.
-        count = count_threads(pass_cost(self.size, n_vectors) / 3)
-        return side_by_side(work, even_spans(self.n_rows, count))
+        return count_threads(pass_cost(self.size, n_vectors) / 3)
+
+    def by_rows(self, work: Callable[[slice], Answer], n_vectors: int) -> list[Answer]:
+        return side_by_side(work, even_spans(self.n_rows, self._count_threads(n_vectors)))
 
     def _shifted(self, within: slice) -> Iterator[tuple[slice, Array]]:
         """Runs of X - shift that are used while still in the cache."""
@@ -202,10 +208,10 @@ class DenseMatrix(DesignMatrix):
 
         def fill(span: slice) -> None:
             if self.direct:
-                np.subtract(wide @ self.X[span].T, level, out=score[:, span])
+                np.subtract(product(wide, self.X[span].T), level, out=score[:, span])
             else:
                 for rows, block in self._shifted(span):
-                    score[:, rows] = coefficients @ block.T
+                    score[:, rows] = product(coefficients, block.T)
 
         self.by_rows(fill, len(score))
         if self.direct and len(self.far):
@@ -215,10 +221,15 @@ class DenseMatrix(DesignMatrix):
     def _transpose_times(self, values: Array, sums: Array) -> Array:
         def part(span: slice) -> Array:
             if self.direct:
-                return np.asarray(values[:, span] @ self.X[span])
-            return np.asarray(sum(values[:, rows] @ block for rows, block in self._shifted(span)))
+                return product(values[:, span], self.X[span])
+            blocks = self._shifted(span)
+            return np.asarray(total(product(values[:, rows], block) for rows, block in blocks))
 
-        products: Array = total(self.by_rows(part, len(values)))
+        if self.direct and self.X.flags.f_contiguous:  # only spans of its columns are contiguous
+            spans = even_spans(self.X.shape[1], self._count_threads(len(values)))
+            products = np.hstack(side_by_side(lambda own: product(values, self.X[:, own]), spans))
+        else:
+            products = total(self.by_rows(part, len(values)))
         if not self.direct:
             return products
         products = np.asarray(self._narrowed(products) - sums * self.shift)
@@ -239,11 +250,11 @@ class DenseMatrix(DesignMatrix):
         def part(span: slice) -> Array:
             own = np.zeros((len(theta), 1 + slopes.shape[1]))
             for rows in self.spans(length, span):
-                score = slopes @ self.X[rows].T + level[:, None]
+                score = product(slopes, self.X[rows].T) + level[:, None]
                 if weights is not None:
                     score *= weights[rows]
                 own[:, 0] += score.sum(axis=1)
-                own[:, 1:] += score @ self.X[rows]
+                own[:, 1:] += product(score, self.X[rows])
             return own
 
         sums, products = np.split(total(self.by_rows(part, 2 * len(theta))), [1], axis=1)
@@ -290,7 +301,7 @@ class DenseMatrix(DesignMatrix):
     def _squares(self, weights: Array) -> Array:
         def part(span: slice) -> Array:
             squares = ((rows, np.square(own, out=own)) for rows, own in self._shifted(span))
-            return np.asarray(sum(weights[:, rows] @ block for rows, block in squares))
+            return np.asarray(total(product(weights[:, rows], block) for rows, block in squares))
 
         return np.asarray(total(self.by_rows(part, 8 + len(weights))))
 
@@ -320,8 +331,8 @@ class DenseMatrix(DesignMatrix):
                 if weights is not None:
                     sides *= np.sqrt(weights[rows])
                     block = np.multiply(block, sides[0][:, None], out=buffer[: len(block)])
-                sums[:width, :width] += block.T @ block
-                sums[width:, :width] += sides @ block
+                sums[:width, :width] += product(block.T, block)
+                sums[width:, :width] += product(sides, block)
                 sums[width:, width:] += sides @ sides.T
             return sums
 
@@ -343,7 +354,7 @@ class DenseMatrix(DesignMatrix):
                 np.append(np.arange(int(self.intercept)), columns + self.intercept)
             ]
             return part
-        if self.n_rows * len(columns) > max(SMALL_COPY, self.X.nbytes / 64):
+        if not gathers_columns(Size(self.n_rows, self.X.shape[1]), len(columns)):
             return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
         known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
@@ -354,9 +365,12 @@ class DenseMatrix(DesignMatrix):
         self._gathered = chosen, copy
         return type(self)(copy.T, shift, self.intercept, spread, None, constant)
 
-    def with_rows(self, rows: Array) -> Self:
-        copy = self.X[rows] if self.chosen is None else self.X[np.ix_(rows, self.chosen)]
-        return type(self)(copy, self.shift, self.intercept, self.spread, None, self.constant)
+    def with_rows(self, rows: Array | slice) -> Self:
+        if self.chosen is None or isinstance(rows, slice):
+            X, chosen = self.X[rows], self.chosen
+        else:
+            X, chosen = self.X[np.ix_(rows, self.chosen)], None
+        return type(self)(X, self.shift, self.intercept, self.spread, chosen, self.constant)
 
 
 def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:

@@ -126,11 +126,11 @@ class SparseMatrix(DesignMatrix):
             X, variances = X[:, shared], variances[shared]
         pieces = _in_pieces(X)
 
-        def product(values: Array) -> Array:
+        def times(values: Array) -> Array:
             score = pieces.times(pieces.transpose_times(values[None]) * variances)[0]
             return np.asarray(score + diagonal * values)
 
-        return product
+        return times
 
     def _squares(self, weights: Array) -> Array:
         raw, sums = self.compressed.squares(weights), weights.sum(axis=1, keepdims=True)
@@ -192,7 +192,7 @@ class SparseMatrix(DesignMatrix):
         shift, lazy, variance = self.shift[columns], self.lazy[columns], self.variance[columns]
         return type(self)(self._for_picking[:, columns], shift, self.intercept, lazy, variance)
 
-    def with_rows(self, rows: Array) -> Self:
+    def with_rows(self, rows: Array | slice) -> Self:
         return type(self)(self.by_row[rows], self.shift, self.intercept, self.lazy, self.variance)
 
     def equal_rows(self, others: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import copy
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -91,19 +92,19 @@ class RowsLogLikelihood(LogLikelihood):
         self.design, self.y, self.weights, self.offset = design, y, weights, offset
         self._null, self.is_whole = null, null is None  # a part is told the whole's null model
 
-    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
-        """`work` on each run of rows. Only the package's own families are trusted on threads."""
+    def by_spans(self, work: Callable[[list[slice]], Answer]) -> list[Answer]:
+        """`work` on each thread's chunks. Only the package's own families are trusted so."""
         n_rows, n_scores = len(self.y), self.shape[0]
-        if n_rows <= FEW_ROWS:
-            return [work(slice(None))]
         cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
         count = count_threads(cost * self.likelihood._self_concordant)
         length = max(min(CHUNK // n_scores, n_rows // 4 // count + 1), CHUNK // 2 // n_scores, 512)
-        parts = side_by_side(
-            lambda span: [work(chunk) for chunk in self.design.spans(length, span)],
-            even_spans(n_rows, count),
-        )
-        return [answer for part in parts for answer in part]
+        spans = even_spans(n_rows, count)
+        return side_by_side(lambda span: work(self.design.spans(length, span)), spans)
+
+    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
+        if len(self.y) <= FEW_ROWS:
+            return [work(slice(None))]
+        return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
 
     @cached_property
     def null(self) -> NullModel:
@@ -118,30 +119,37 @@ class RowsLogLikelihood(LogLikelihood):
             return self.design.times(runs)
         return np.repeat(runs[:, :1], self.design.n_rows, axis=1)
 
-    def at(self, theta: Array) -> RowsPoint:
+    def scores(self, theta: Array) -> Array:
         score = self._score(theta)
         if self.offset is not None:
             score += self.offset
-        return RowsPoint(self, theta, score)
+        return score
+
+    def changes(self, step: Array) -> Array:
+        """Those of the scores, less what a softmax ignores: their common part."""
+        runs = step.reshape(self.shape)
+        return self._score(runs - runs.mean(axis=0) if len(runs) > 1 else runs)
+
+    def at(self, theta: Array) -> Point:
+        return RowsPoint(self, theta, self.scores(theta))
 
     def _scored(self, point: Point) -> RowsPoint:
-        """A quadratic's point may have been found without its scores."""
-        return point if isinstance(point, RowsPoint) else self.at(point.theta)
+        """A point may have been found without its scores."""
+        if isinstance(point, RowsPoint):
+            return point
+        return RowsPoint(self, point.theta, self.scores(point.theta))
 
     def line(self, point: Point, target: Array) -> Line:
-        point = self._scored(point)
-        change = self._score(target - point.theta)
-        if len(change) > 1:  # a softmax ignores what its scores have in common
-            change -= change.mean(axis=0)
+        point, change = self._scored(point), self.changes(target - point.theta)
 
         def at(length: float) -> Point:
             score = change * length
             score += point.score
             return RowsPoint(self, between(point.theta, target, length), score)
 
-        return Line(at, 0.0 if self.quadratic else self._score_change(point.score, change))
+        return Line(at, 0.0 if self.quadratic else self.score_change(point.score, change))
 
-    def _score_change(self, score: Array, change: Array) -> float:
+    def score_change(self, score: Array, change: Array) -> float:
         if not self.likelihood._self_concordant:  # its scores may be in any units, so measure it
             ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
             before, after = np.log(np.nan_to_num(ends).clip(np.finfo(float).tiny))
@@ -158,8 +166,10 @@ class RowsLogLikelihood(LogLikelihood):
         if self.quadratic:
             constant = self._constant_hessian
             return constant.with_root() if plan.hessian is Rung.ROOT else constant
-        rows = self._by_row(point, self.likelihood._row_hessians, "curvature")
-        return self._hessian(rows, plan, unanchored)
+        return self._hessian(self.row_hessians(self._scored(point).score), plan, unanchored)
+
+    def row_hessians(self, score: Array) -> RowHessians:
+        return self._by_row(score, self.likelihood._row_hessians, "curvature")
 
     def damped_hessian(self, point: Point, plan: Plan, unanchored: Array | None) -> Hessian:
         """That of the scores drawn back in: near the bound of Jaakkola and Jordan (2000)."""
@@ -172,12 +182,15 @@ class RowsLogLikelihood(LogLikelihood):
             coupling = None if coupling is None else coupling * shrink**0.5
             return RowHessians(diagonal * shrink, coupling)
 
-        return self._hessian(self._by_row(point, drawn_in, "curvature"), plan, unanchored)
+        rows = self._by_row(self._scored(point).score, drawn_in, "curvature")
+        return self._hessian(rows, plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
         if self.likelihood._self_concordant:
             return super().information(point, unanchored)
-        rows = self._by_row(point, self.likelihood._row_information, "information")
+        rows = self._by_row(
+            self._scored(point).score, self.likelihood._row_information, "information"
+        )
         if rows.diagonal.min() >= 0:
             return self._hessian(rows, self.plan.for_statistics(), unanchored)
         return DenseHessian(semidefinite(self._signed_gram(rows.diagonal[0])))
@@ -185,7 +198,9 @@ class RowsLogLikelihood(LogLikelihood):
     def information_matrix(self, point: Point) -> Array:
         if self.likelihood._self_concordant:
             return super().information_matrix(point)
-        rows = self._by_row(point, self.likelihood._row_information, "information")
+        rows = self._by_row(
+            self._scored(point).score, self.likelihood._row_information, "information"
+        )
         return self._signed_gram(rows.diagonal[0])
 
     def _signed_gram(self, weights: Array) -> Array:
@@ -208,15 +223,14 @@ class RowsLogLikelihood(LogLikelihood):
         return RowsHessian(self.design, rows, unanchored, has_root, plan.single_precision)
 
     def _by_row(
-        self, point: Point, second: Callable[[Array, Array], RowHessians], method: str
+        self, scores: Array, second: Callable[[Array, Array], RowHessians], method: str
     ) -> RowHessians:
         """Each row's weighted second derivatives, from the likelihood's `method`."""
-        assert isinstance(point, RowsPoint)
-        diagonal, exact = np.empty_like(point.score), self.likelihood._self_concordant
-        coupling = np.empty_like(point.score) if len(diagonal) > 1 else None
+        diagonal, exact = np.empty_like(scores), self.likelihood._self_concordant
+        coupling = np.empty_like(scores) if len(diagonal) > 1 else None
 
         def fill(chunk: slice) -> None:
-            y, score = self.y[chunk], point.score[:, chunk]
+            y, score = self.y[chunk], scores[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
             own, own_coupling = second(y, score)
             if not exact:
@@ -264,9 +278,7 @@ class RowsLogLikelihood(LogLikelihood):
         return Point(point.theta, point.value, point.gradient.view)
 
     def _part(self, design: DesignMatrix, offset: Array | None) -> "RowsLogLikelihood":
-        return RowsLogLikelihood(
-            self.likelihood, design, self.y, self.weights, 0, offset, self.null
-        )
+        return type(self)(self.likelihood, design, self.y, self.weights, 0, offset, self.null)
 
     def extended(self, restricted: Point, theta: Array) -> Point:
         if isinstance(restricted, RowsPoint):
@@ -277,8 +289,7 @@ class RowsLogLikelihood(LogLikelihood):
     def unsaturated(self, point: Point) -> LogLikelihood | None:
         if self.quadratic:
             return None
-        assert isinstance(point, RowsPoint)
-        slopes = abs(self.likelihood._total(self.y, point.score, None)[1]).max(axis=0)
+        slopes = abs(self.likelihood._total(self.y, self._scored(point).score, None)[1]).max(axis=0)
         weights = np.ones(len(slopes)) if self.weights is None else self.weights
         slopes = np.where(weights > 0, slopes, 0)
         typical = 1 if self.likelihood._nonpositive else np.average(slopes, weights=weights)

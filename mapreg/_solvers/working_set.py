@@ -52,6 +52,7 @@ def working_set_steps(
             inner_tol = tol
         steps = proximal_newton(narrow, start, narrow_plan, inner_tol)
         result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
+        del steps  # it holds vectors as long as X
         increase, theta = result.history[-1] - narrow.value(start), point.theta.copy()
         theta[index], start, doubt = result.point.theta, result.point, result.doubt
         point, value = log_likelihood.extended(start, theta), value + increase

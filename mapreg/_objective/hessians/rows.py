@@ -54,7 +54,7 @@ class RowsHessian(Hessian):
             return RowsHessian(self.design.with_columns(index), self.rows, has_root=self.has_root)
         if self.has_root or "matrix" in vars(self):
             return super().restricted(index)
-        return DenseHessian(self._softmax_matrix(index))
+        return DenseHessian(self.softmax_matrix(index))
 
     def collinear(self, mask: Array) -> bool:
         chosen = np.asarray(mask.reshape(self.n_scores, -1).any(axis=0))
@@ -74,8 +74,14 @@ class RowsHessian(Hessian):
     @cached_property
     def rough_diagonal(self) -> Array:
         variance = np.append(np.ones(int(self.design.intercept)), self.design.rough_variance())
-        mass = [self.design.n_rows] if self.rows is None else self.rows.diagonal.sum(axis=1)
-        return np.outer(mass, variance).ravel()
+        return np.ravel(self.masses[:, None] * variance)
+
+    @cached_property
+    def masses(self) -> Array:
+        """Each score's curvature, summed over the rows."""
+        if self.rows is None:
+            return np.array([float(self.design.n_rows)])
+        return np.asarray(self.rows.diagonal.sum(axis=1))
 
     def times(self, vector: Array) -> Array:
         if "matrix" in vars(self):
@@ -101,9 +107,9 @@ class RowsHessian(Hessian):
     def matrix(self) -> Array:
         if self.rows is None or self.rows.coupling is None:
             return self.blocks[0]
-        return self._softmax_matrix(np.arange(self.n_scores * self.design.n_columns))
+        return self.softmax_matrix(np.arange(self.n_scores * self.design.n_columns))
 
-    def _softmax_matrix(self, index: Array) -> Array:
+    def softmax_matrix(self, index: Array) -> Array:
         """That of these sorted coefficients alone."""
         assert self.rows is not None
         diagonal, coupling = self.rows
@@ -124,7 +130,7 @@ class RowsHessian(Hessian):
                     own += picked[run] @ picked[run].T
         for own, run in zip(same, runs, strict=True):
             matrix[run, run] = own
-        for column, anchor in zip(self.unanchored, self._anchors, strict=True):
+        for column, anchor in zip(self.unanchored, self.anchors, strict=True):
             places = np.flatnonzero(columns == column)
             matrix[places[:, None], places] += anchor
         return matrix
@@ -137,7 +143,7 @@ class RowsHessian(Hessian):
         if self.n_scores == 1 or (runs != runs[0]).any():
             return super()._factor(ridge)
         common = runs[0].copy()
-        common[self.unanchored] += self.n_scores * self._anchors
+        common[self.unanchored] += self.n_scores * self.anchors
         return ContrastFactor(Contrasts(self, self.n_scores), self.n_scores, runs[0], common)
 
     def kernel(self, ridge: Array) -> Kernel:
@@ -147,7 +153,7 @@ class RowsHessian(Hessian):
         return self._kernel[1]
 
     @cached_property
-    def _anchors(self) -> Array:
+    def anchors(self) -> Array:
         """The curvature given to each unanchored column, of the same order as its own."""
         assert self.rows is not None
         weights = self.rows.diagonal.mean(axis=0, keepdims=True)
@@ -188,7 +194,7 @@ class RowsHessian(Hessian):
             factor = own - lean[:, None] * coupling[:, rows]
             yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
         anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
-        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self._anchors)[:, None]
+        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self.anchors)[:, None]
         yield anchors.reshape(-1, side)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:

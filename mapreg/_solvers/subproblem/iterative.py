@@ -32,7 +32,7 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
         direction, _ = _far_enough(
             subproblem, _by_quasi_newton(subproblem), plan.max_products // STRIDE + 1
         )
-        return _doubted(subproblem, direction)
+        return _doubted(subproblem, _at_medians(subproblem, direction))
     if dual := by_dual_products(subproblem):
         return dual
     hessian, ridge = subproblem.hessian, subproblem.ridge
@@ -55,6 +55,26 @@ def _by_quasi_newton(subproblem: Subproblem) -> Progress:
             yield theta, subproblem.increase(theta, gradient), residual / (first or 1)
         if residual <= rounding:
             return
+
+
+def _at_medians(subproblem: Subproblem, direction: Direction) -> Direction:
+    """Shift each column's coefficients together, which a softmax ignores, to their least L1 norm.
+
+    Products would only creep that way (Friedman, Hastie and Tibshirani 2010, section 4.1).
+    """
+    penalty, shape = subproblem.penalty, subproblem.objective.log_likelihood.shape
+    if shape[0] == 1 or penalty.bounded or not penalty.only_l1:
+        return direction
+    away = penalty.away(direction.target).reshape(shape)
+    ranked = np.sort(away, axis=0)
+    shift = np.clip(0, ranked[(shape[0] - 1) // 2], ranked[shape[0] // 2])
+    gains = (penalty.l1.reshape(shape) * (abs(away) - abs(away - shift))).sum(axis=0)
+    if not (shift := shift * (gains > 0)).any():
+        return direction
+    target, gain = penalty.mean + np.ravel(away - shift), float(gains.clip(0).sum())
+    return direction._replace(
+        target=target, decrement=direction.decrement + gain, left=direction.left + gain
+    )
 
 
 def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tuple[Direction, int]:
