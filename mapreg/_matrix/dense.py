@@ -239,9 +239,9 @@ class DenseMatrix(DesignMatrix):
 
     def gram_times(self, weights: Array | None, theta: Array) -> Array:
         """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
-        length = SHARED_ENTRIES // max(self.X.shape[1], 1)
+        length = 3 * SHARED_ENTRIES // max(self.X.shape[1], 1)
         by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
-        if not (by_row and 16 <= length < self.n_rows / 8):
+        if not (by_row and 16 <= length < self.n_rows / 3):
             return super().gram_times(weights, theta)
         slopes = theta[:, self.intercept :]
         level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
