@@ -44,6 +44,7 @@ BLOCK_COLUMNS = 300  # whose block a preconditioner inverts whole
 MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
+TILE = 2**17  # entries of a vector that stay in a core's own cache
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
 
@@ -115,7 +116,7 @@ class Plan:
     factor_life: int  # the products that an old factor may precondition before it is renewed
     block_life: int  # the same for a block preconditioner, or 0 for a diagonal one
     polish: bool  # whether to step on until the coefficients settle, and not only the loss
-    homotopy: bool  # whether a weak lasso starts from the end of its path
+    starts_on_path: bool  # whether a weak lasso starts from the end of its path
     spectrum: bool  # whether all ridge fits come from one eigendecomposition
     tiny: bool  # whether even a QR factor costs nothing to speak of
 
@@ -154,6 +155,8 @@ class Plan:
         narrows = not smooth and (n_columns > MANY_COLUMNS or dear_gram)
         narrows &= form == "rows" or (form == "qr" and size.wide)
         few_pairs = size.entries <= 32 * n_rows
+        if ridge and not quadratic and not size.sparse and copies_to_single_precision(size):
+            product /= 3  # half the bytes, and they stay in the cache
         dear = form == "rows" and renewal > 5 * NEGLIGIBLE
         return cls(
             form=form,
@@ -169,12 +172,12 @@ class Plan:
             single_precision=subsample > 0,
             keeps_hessian=dear,
             factor_life=int(min(2 * renewal / product, 1e9))
-            if dear and renewal > 4 * product
+            if dear and renewal > 4 * _product(size)
             else 0,
             block_life=_block_life(size),
             polish=quadratic or renewal < 5 * NEGLIGIBLE,
             # With more rows a path has so many turns that it seldom beats Newton's method.
-            homotopy=quadratic and narrows and n_rows <= min(600, n_columns),
+            starts_on_path=quadratic and narrows and n_rows <= min(600, n_columns),
             spectrum=quadratic and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,
             tiny=root <= NEGLIGIBLE,
         )
@@ -274,6 +277,11 @@ def most_threads(flops: float) -> int:
     return max(int((2 * flops / HAND_OVER) ** 0.5), 1)
 
 
+def worth_any_threads(entries: float) -> bool:
+    """With fewer entries in X, BLAS keeps to one thread by itself."""
+    return entries > 8192
+
+
 def worth_blas_threads(flops: float) -> bool:
     """Whether they gain more than their spinning afterwards will cost."""
     return flops > CHEAP
@@ -364,6 +372,14 @@ def gram_stays_sparse(size: Size, counts: Array) -> bool:
     rare = counts.searchsorted(size.n_rows / np.maximum(counts, 1))
     met = counts * np.append(0, counts.cumsum())[rare] / size.n_rows + (len(counts) - rare)
     return bool(met.sum() <= 3 * size.entries)
+
+
+def misses_the_cache(indices: Array) -> bool:
+    """Whether a sparse matrix's entries are scattered over far more places than a tile has."""
+    if len(indices) < 32 * TILE:
+        return False
+    sample = indices[:: len(indices) // TILE]
+    return len(np.unique(sample)) > 0.85 * len(sample)  # as among 3 tiles of equally likely places
 
 
 def gram_by_pairs(size: Size) -> bool:

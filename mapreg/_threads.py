@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache, reduce
+from math import inf
 from operator import iadd
 from threading import Lock, get_ident
 from typing import Any, TypeVar
@@ -20,13 +21,13 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from mapreg._planner import most_threads, worth_blas_threads
+from mapreg._planner import most_threads, worth_any_threads, worth_blas_threads
 from mapreg._typing import Array
 
 Part = TypeVar("Part")
 Answer = TypeVar("Answer")
 
-_sharing = ContextVar("sharing", default=False)  # true within work that has one core of several
+_one_core = ContextVar("one_core", default=False)  # true in a part of shared work, or a tiny fit
 
 
 class _Cores:
@@ -59,22 +60,24 @@ def _cores_of(process: int) -> _Cores:
 
 
 @contextmanager
-def blas_held() -> Iterator[_Cores]:
-    """Hold BLAS to one thread. Its limit comes back when the last holder has left."""
+def blas_held(entries: float = inf) -> Iterator[_Cores]:
+    """Hold BLAS to one thread. Its limit comes back when the last holder has left.
+
+    A fit of an X with few `entries` has no use for any threads, and is spared the trouble.
+    """
     cores = _cores_of(os.getpid())
-    if get_ident() in cores.holders:
+    with ExitStack() as stack:
+        if not worth_any_threads(entries):
+            stack.callback(_one_core.reset, _one_core.set(True))
+        elif not (_one_core.get() or get_ident() in cores.holders):
+            cores.join()
+            stack.callback(cores.leave)
         yield cores
-        return
-    cores.join()
-    try:
-        yield cores
-    finally:
-        cores.leave()
 
 
 def blas_released(flops: float) -> AbstractContextManager[None]:
     """Give BLAS the cores back for work of this size, unless another fit is running."""
-    return _released() if worth_blas_threads(flops) and not _sharing.get() else nullcontext()
+    return _released() if worth_blas_threads(flops) and not _one_core.get() else nullcontext()
 
 
 @contextmanager
@@ -89,7 +92,7 @@ def _released() -> Iterator[None]:
 
 def count_threads(flops: float) -> int:
     """Into how many parts to cut this work. Other fits do not change it, and so no rounding."""
-    if (most := most_threads(flops)) == 1 or _sharing.get():
+    if (most := most_threads(flops)) == 1 or _one_core.get():
         return 1
     with blas_held() as cores:
         return min(most, cores.allowed)
@@ -103,12 +106,12 @@ def even_spans(length: int, count: int) -> list[slice]:
 
 def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[Answer]:
     """`work` on each part, in this fit's share of the cores."""
-    if len(parts) == 1 or _sharing.get():
+    if len(parts) == 1 or _one_core.get():
         return [work(part) for part in parts]
     errors: Any = np.geterr()
 
     def run(span: slice) -> list[Answer]:
-        _sharing.set(True)
+        _one_core.set(True)
         with np.errstate(**errors):  # another thread does not inherit it
             return [work(part) for part in parts[span]]
 

@@ -26,7 +26,7 @@ PLANS = {
     "working set": {"working_set": 2},
     "working set by products": BY_PRODUCTS | {"working_set": 2},
     "subsample": {"subsample": 60, "single_precision": True, "keeps_hessian": True},
-    "homotopy": {"homotopy": True, "working_set": 2},
+    "path": {"starts_on_path": True, "working_set": 2},
     "gram": {"form": "gram"},
     "qr": {"form": "qr"},
 }
@@ -48,8 +48,8 @@ def applies(plan, likelihood, prior, shape):
     quadratic, smooth = likelihood == "normal", prior in ("flat", "gaussian", "student")
     if shape == "wide" and (prior == "flat" or plan == "subsample"):
         return False
-    if plan in ("gram", "qr", "refit by qr", "homotopy"):
-        return quadratic and (plan != "homotopy" or prior == "laplace")
+    if plan in ("gram", "qr", "refit by qr", "path"):
+        return quadratic and (plan != "path" or prior == "laplace")
     return not (smooth and "working set" in plan) and not (quadratic and plan == "subsample")
 
 

@@ -145,13 +145,12 @@ class LinearModel(Saved, BaseEstimator):
         X = features(self, X, reset)
         return X, *self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
 
-    @blas_held()
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
         likelihood, stated = self._likelihood(), self._stated_beliefs()
         strengths = self._strengths(y.size // len(y))
         self._keeps_posterior(len(strengths) * likelihood._n_scores * X.shape[1])
-        with finite_features(self, X):
+        with blas_held(X.shape[0] * X.shape[1] * likelihood._n_scores), finite_features(self, X):
             data = Data.of(
                 likelihood,
                 X,

@@ -229,9 +229,8 @@ class DesignMatrix(ABC):
         whole = np.empty((len(shift) + len(corner),) * 2)
         own = slice(1, 1 + len(shift))
         sides = np.r_[0, own.stop : len(whole)]
-        np.subtract(
-            raw, np.stack([shift, centre], 1) @ np.stack([centre, shift]), out=whole[own, own]
-        )
+        np.matmul(np.stack([shift, centre], 1), -np.stack([centre, shift]), out=whole[own, own])
+        whole[own, own] += raw
         whole[sides, own] = border - np.outer(corner[0], shift)
         whole[own, sides] = whole[sides, own].T
         whole[np.ix_(sides, sides)] = corner

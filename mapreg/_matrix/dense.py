@@ -76,11 +76,11 @@ class DenseMatrix(DesignMatrix):
                 totals, (spread_places(count) + 1e-3) % 1 * totals[-1], side="right"
             )
         sample = X[rows].astype(float, copy=False)
-        sizes = abs(sample)
-        largest, shift = sizes.max(axis=0), np.zeros(n_columns)
+        largest, shift = np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.zeros(n_columns)
         require_squarable(largest)
-        few = sizes[:: max(count // 8, 1)]
-        smallest = few.min(axis=0, where=few > 0, initial=np.inf)
+        few = abs(sample[:: max(count // 8, 1)])
+        few[few == 0] = np.inf
+        smallest = few.min(axis=0)
         # A column that is mostly zero has only the other columns to be compared with.
         smallest[smallest >= largest] = smallest.min()
         if (uneven := largest > WILD**1.5 * smallest).any():
@@ -385,9 +385,14 @@ def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
 
 def _without_wild_entries(sample: Array) -> Array:
     """The sample with the median in place of each entry that is far beyond a typical one."""
-    median = np.median(sample, axis=0)
+    median = _median(sample)
     away = abs(sample - median)
-    return np.where(away > WILD * np.median(away, axis=0), median, sample)
+    return np.where(away > WILD * _median(away), median, sample)
+
+
+def _median(sample: Array) -> Array:
+    ranked = np.sort(sample, axis=0)  # for so few rows, several times as quick as numpy's own
+    return np.asarray((ranked[len(sample) // 2] + ranked[(len(sample) - 1) // 2]) / 2)
 
 
 def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:

@@ -17,7 +17,7 @@ from mapreg._matrix.base import (
 )
 from mapreg._matrix.compressed import Compressed, Piece, view
 from mapreg._planner import SMALL_COPY, Size, gram_by_pairs, gram_stays_sparse, pass_cost
-from mapreg._threads import count_threads, even_spans, side_by_side
+from mapreg._threads import count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 30  # an offset of this many spreads costs a lazily centred Gram matrix three digits
@@ -151,14 +151,18 @@ class SparseMatrix(DesignMatrix):
         weighted = sides if weights is None else sides * weights
         by_pairs = gram_by_pairs(self.size)
 
+        length = max(self.n_rows // 4, 2**16) if by_pairs else 4 * self.run_length(self.n_columns)
+
+        def of_rows(rows: slice) -> Any:
+            block = self._weighted(weights, rows)
+            if by_pairs:
+                return (block.tocsc().T @ block).toarray()
+            block = block.toarray()
+            return product(block.T, block)
+
         def gram(span: slice, n_threads: int) -> Array:
-            raw = np.zeros((len(self.lazy), len(self.lazy)))
-            length = max(self.n_rows // 4, 2**16) if by_pairs else 4 * self.run_length(len(raw))
-            for rows in self.spans(max(length // n_threads, 256), span):  # which bounds the copies
-                block = self._weighted(weights, rows)
-                block = block if by_pairs else block.toarray()
-                raw += (block.tocsc().T @ block).toarray() if by_pairs else block.T @ block
-            return raw
+            runs = self.spans(max(length // n_threads, 256), span)  # which bounds the copies
+            return np.asarray(total(map(of_rows, runs)))
 
         raw = self._summed_over_rows(gram)
         border = self.compressed.transpose_times(weighted)

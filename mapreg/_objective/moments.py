@@ -70,8 +70,9 @@ class Moments:
             sums, offset = products[0, 1:], products[0, 1:] / products[0, 0]
             products = products[1:, 1:]
             if not rooted:
-                before = products.diagonal()
-                products = products - sums[:, None] * offset
+                before = products.diagonal().copy()
+                if (sums * offset > EPS / 10 * before).any():
+                    products -= sums[:, None] * offset
                 constant = products.diagonal() <= 1e-14 * before
                 products[constant] = products[:, constant] = 0
         weight = float(design.n_rows if weights is None else weights.sum())

@@ -170,7 +170,7 @@ def saturated_start(objective: LogPosterior, settings: Settings) -> Array | None
     There every column that enters pushes another out, and a cold ascent would do so many times.
     """
     log_likelihood, penalty = objective
-    if not (penalty.has_l1 and penalty.only_l1 and objective.plan(penalty.mean).homotopy):
+    if not (penalty.has_l1 and penalty.only_l1 and objective.plan(penalty.mean).starts_on_path):
         return None
     point = log_likelihood.at(penalty.zeros)
     top = float((abs(point.gradient) / np.where(penalty.l1, penalty.l1, np.inf)).max())
