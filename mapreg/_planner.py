@@ -44,7 +44,6 @@ BLOCK_COLUMNS = 300  # whose block a preconditioner inverts whole
 MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
-TILE = 2**17  # entries of a vector that stay in a core's own cache
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
 
@@ -372,14 +371,6 @@ def gram_stays_sparse(size: Size, counts: Array) -> bool:
     rare = counts.searchsorted(size.n_rows / np.maximum(counts, 1))
     met = counts * np.append(0, counts.cumsum())[rare] / size.n_rows + (len(counts) - rare)
     return bool(met.sum() <= 3 * size.entries)
-
-
-def misses_the_cache(indices: Array) -> bool:
-    """Whether a sparse matrix's entries are scattered over far more places than a tile has."""
-    if len(indices) < 32 * TILE:
-        return False
-    sample = indices[:: len(indices) // TILE]
-    return len(np.unique(sample)) > 0.85 * len(sample)  # as among 3 tiles of equally likely places
 
 
 def gram_by_pairs(size: Size) -> bool:

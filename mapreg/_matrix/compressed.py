@@ -1,6 +1,5 @@
 """Products with a CSR or CSC matrix, in pieces that threads work on side by side."""
 
-from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mapreg._planner import TILE, TYPICAL_PRODUCTS, misses_the_cache
 from mapreg._threads import side_by_side, total
 from mapreg._typing import Array
 
@@ -36,15 +34,6 @@ class Piece:
     def transposed(self) -> Any:
         return view("csc", self.shape[::-1], *self.arrays)
 
-    def tiled(self) -> "Piece":
-        """A copy in an order that keeps to one cached stretch of a long vector at a time."""
-        entries, twin = self.lines.tocoo(copy=False), copy(self)
-        order = (entries.col // TILE).astype(np.uint16).argsort(kind="stable")
-        places = entries.row[order], entries.col[order]
-        twin.lines = sparse.coo_array((entries.data[order], places), shape=self.shape)
-        twin.transposed = twin.lines.T
-        return twin
-
 
 class Compressed:
     """X in `count` pieces with about as many entries each. Vectors are rows."""
@@ -53,16 +42,6 @@ class Compressed:
         self.X, self.by_row = X, X.format == "csr"
         self.n_lines = len(X.indptr) - 1
         self.pieces = [Piece(X, span) for span in _cuts(X, slice(0, self.n_lines), count)]
-        self.tiles, self.n_products = self.pieces, 0
-
-    def _for(self, n_vectors: int) -> list[Piece]:
-        """The pieces, in tiles once so many products have missed the cache that a copy pays."""
-        if n_vectors > 1:
-            return self.pieces
-        self.n_products += 1
-        if self.n_products == TYPICAL_PRODUCTS and misses_the_cache(self.X.indices):
-            self.tiles = side_by_side(Piece.tiled, self.pieces)
-        return self.tiles
 
     def times(self, coefficients: Array) -> Array:
         return self._along(coefficients) if self.by_row else self._across(coefficients)
@@ -76,12 +55,12 @@ class Compressed:
         def fill(piece: Piece) -> None:
             products[:, piece.span] = (piece.lines @ columns).T
 
-        side_by_side(fill, self._for(len(vectors)))
+        side_by_side(fill, self.pieces)
         return products
 
     def _across(self, vectors: Array) -> Array:
         parts = side_by_side(
-            lambda own: own.transposed @ _columns(vectors[:, own.span]), self._for(len(vectors))
+            lambda own: own.transposed @ _columns(vectors[:, own.span]), self.pieces
         )
         return np.atleast_2d(np.ascontiguousarray(total(parts).T))
 
@@ -102,7 +81,7 @@ class Compressed:
             score = part(piece.span, piece.lines @ slopes)
             return piece.transposed @ score, score.sum()
 
-        parts, sums = zip(*side_by_side(products, self._for(1)), strict=True)
+        parts, sums = zip(*side_by_side(products, self.pieces), strict=True)
         return total(list(parts)), sum(sums)
 
     def squares(self, weights: Array) -> Array:
