@@ -5,6 +5,7 @@ python benchmarks/footprint.py [small | memory | growth | startup ...]
 
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 from measuring import peak_bytes, seconds_of
@@ -37,9 +38,10 @@ def dense_data(n_rows, n_columns=80):
     return X, X @ rng.standard_normal(n_columns) / n_columns**0.5 + rng.standard_normal(n_rows)
 
 
-def sparse_data(side, per_row=20):
+def sparse_data(side, per_row=20, skew=1):
+    """With `skew` above one, a few columns are common and most are rare, as words are."""
     rng = np.random.default_rng(0)
-    columns = rng.integers(side, size=side * per_row, dtype=np.int32)
+    columns = (side * rng.random(side * per_row) ** skew).astype(np.int32)
     starts = np.arange(side + 1, dtype=np.int32) * per_row
     X = sparse.csr_array((rng.standard_normal(len(columns)), columns, starts), shape=(side, side))
     X.sum_duplicates()
@@ -87,11 +89,21 @@ def memory():
             laid = X.astype(dtype, order=order)
             shares = [peak_bytes(fit)[1] / laid.nbytes for fit in fitters(laid, y)]
             row(f"200,000 x 80, {laid.dtype}, order {order}", *(f"{s:.0%}" for s in shares))
+    table("Peak extra memory, share of X", "logistic", "logistic L1")
+    for n_classes in 3, 10:
+        labels = np.argsort(np.argsort(y)) * n_classes // len(y)
+        models = (MAPLogisticRegression(prior) for prior in ("gaussian", "laplace"))
+        shares = [peak_bytes(model.fit, X, labels)[1] / X.nbytes for model in models]
+        row(f"200,000 x 80, {n_classes} classes", *(f"{share:.0%}" for share in shares))
 
 
 def growth():
     table("Seconds, and peak extra MB", *MODELS)
-    for make, name in (dense_data, "Dense {0:,} x 80"), (sparse_data, "Sparse {0:,} x {0:,}"):
+    for name, make in {
+        "Dense {0:,} x 80": dense_data,
+        "Skewed {0:,} x {0:,}": partial(sparse_data, skew=5),
+        "Uniform {0:,} x {0:,}": sparse_data,
+    }.items():
         costs = []
         for size in 100_000, 1_000_000:
             fits, rounds = fitters(*make(size)), range(3 if size < 1e6 else 1)

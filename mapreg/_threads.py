@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
-from functools import cache, reduce
+from functools import reduce
 from math import inf
 from operator import iadd
 from threading import Lock, get_ident
@@ -54,9 +54,12 @@ class _Cores:
                 self.limiter.restore_original_limits()
 
 
-@cache
-def _cores_of(process: int) -> _Cores:
-    return _Cores()
+_BY_PROCESS: dict[int, _Cores] = {}
+
+
+def _cores() -> _Cores:
+    """Of two threads that come first at once, both must get the same one."""
+    return _BY_PROCESS.get(os.getpid()) or _BY_PROCESS.setdefault(os.getpid(), _Cores())
 
 
 @contextmanager
@@ -65,7 +68,7 @@ def blas_held(entries: float = inf) -> Iterator[_Cores]:
 
     A fit of an X with few `entries` has no use for any threads, and is spared the trouble.
     """
-    cores = _cores_of(os.getpid())
+    cores = _cores()
     with ExitStack() as stack:
         if not worth_any_threads(entries):
             stack.callback(_one_core.reset, _one_core.set(True))
@@ -82,7 +85,7 @@ def blas_released(flops: float) -> AbstractContextManager[None]:
 
 @contextmanager
 def _released() -> Iterator[None]:
-    cores = _cores_of(os.getpid())
+    cores = _cores()
     with ExitStack() as stack:
         if get_ident() in cores.holders:
             cores.leave()

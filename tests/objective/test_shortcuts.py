@@ -1,0 +1,118 @@
+"""Each shortcut that only large data takes gives the fit that the plain rows give."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone
+
+from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression, _planner
+from mapreg._likelihoods import Binomial, Normal
+from mapreg._matrix import DenseMatrix, design_matrix, quickest_layout
+from mapreg._objective import data as data_module
+from mapreg._objective.data import Data
+from mapreg._objective.hessians.rows import SinglePrecisionHessian, SparseGramHessian
+from mapreg.priors import Gaussian, Laplace
+
+
+def one_hot(rng, n_rows, levels):
+    return np.hstack([np.eye(count)[rng.integers(count, size=n_rows)] for count in levels])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array, sparse.csc_array])
+def test_equal_rows_count_as_their_weight(layout):
+    rng = np.random.default_rng(0)
+    X, weights = one_hot(rng, 12_000, [3, 4]), rng.integers(3, size=12_000) * 1.0
+    X[0, 0] += 1e-15  # a row that only its last digits set apart
+    y = 1 * (X @ rng.normal(size=7) + rng.logistic(size=len(X)) > 0)
+    distinct, places = np.unique(np.column_stack([X, y]), axis=0, return_inverse=True)
+    kept = Data.of(Binomial(), layout(X), y, weights, True).log_likelihoods[0].size.n_rows
+    assert len(distinct) <= kept < len(X) / 5
+    model = MAPLogisticRegression().fit(layout(X), y, weights)
+    plain = clone(model).fit(
+        distinct[:, :-1], distinct[:, -1], np.bincount(places.ravel(), weights)
+    )
+    assert_allclose(model.coef_, plain.coef_, atol=1e-8)
+    assert_allclose(model.summary().std_error, plain.summary().std_error, rtol=1e-6)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_standardised_dummies_are_sparse_plus_a_shift(intercept):
+    rng = np.random.default_rng(0)
+    X = one_hot(rng, 3000, [200, 300]) * rng.uniform(1, 9, 500) - intercept * rng.random(500)
+    design = quickest_layout(design_matrix(X, None, intercept), None, quadratic=False)
+    assert design.size.sparse
+    full = np.column_stack([np.ones((3000, int(intercept))), X - design.shift])
+    theta = rng.normal(size=(2, design.n_columns))
+    assert_allclose(design.times(theta), theta @ full.T, atol=1e-10)
+    assert_allclose(design.gram(None), full.T @ full, atol=1e-9)
+
+
+@pytest.mark.parametrize("prior", ["gaussian", "laplace"])
+def test_a_sparse_gram_matrix_meets_the_kkt_conditions(prior):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(600, size=(8000, 2)) + np.array([0, 600])
+    X = sparse.csr_array((np.ones(16_000), codes.ravel(), 2 * np.arange(8001)), shape=(8000, 1200))
+    y, weights = X @ rng.normal(size=1200) + rng.normal(size=8000), rng.random(8000)
+    rows = Data.of(Normal(), X, y, weights, True, smooth=False).log_likelihoods[0]
+    assert isinstance(rows.hessian(rows.at(rows.start()), rows.plan), SparseGramHessian)
+    model = MAPLinearRegression(prior, prior_scale=0.5, noise_scale=1).fit(X, y, weights)
+    pull, coef = X.T @ (weights * (y - model.predict(X))), model.coef_
+    held = 4 * coef if prior == "gaussian" else np.where(coef, 2 * np.sign(coef), pull.clip(-2, 2))
+    assert_allclose(pull, held, atol=1e-3)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("unit", [1, 1e-30])
+def test_single_precision_only_steers(n_classes, unit, monkeypatch):
+    rng, products, times = np.random.default_rng(0), [], SinglePrecisionHessian.times
+    X = rng.normal(size=(1200, 700)) + rng.normal(size=(1200, 1))
+    y = (X[:, :n_classes] + rng.gumbel(size=(1200, n_classes))).argmax(axis=1)
+    X[:, 0] *= unit  # too small for float32
+    monkeypatch.setattr(SinglePrecisionHessian, "times", lambda *a: products.append(1) or times(*a))
+    model = MAPLogisticRegression(Gaussian(scale=0.1, autoscale=True), store_posterior=False)
+    found = model.fit(X, y).coef_ * X.std(axis=0)
+    assert bool(products) == (unit == 1)
+    monkeypatch.setattr(DenseMatrix, "single_precision", None)
+    assert_allclose(found, model.set_params(tol=1e-14).fit(X, y).coef_ * X.std(axis=0), atol=1e-5)
+
+
+@pytest.mark.parametrize("prior", ["flat", Gaussian(), Laplace(scale=0.1), Gaussian(lower=0)])
+@pytest.mark.parametrize("shape", [(25_000, 4), (600, 210)])
+def test_scores_that_are_not_kept_change_nothing(shape, prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=shape) + 3, rng.integers(3, size=shape[0]) * 1.0
+    y = (X[:, :3] / 3 + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
+    X = X[:, :20] if prior == "flat" else X
+    model = MAPLogisticRegression(prior).fit(X, y, weights)
+    monkeypatch.setattr(data_module, "keeps_scores", lambda size: False)
+    lean = clone(model).fit(X, y, weights)
+    assert_allclose(lean.predict_proba(X), model.predict_proba(X), atol=1e-5)
+    if len(X) > 1000:
+        assert_allclose(lean.summary().std_error, model.summary().std_error, rtol=3e-3)
+
+
+def peak_share(model, X, y):
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        return tracemalloc.get_traced_memory()[1] / X.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_several_classes_take_little_memory_beside_a_tall_x():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(250_000, 20))
+    assert X.size > _planner.SMALL_COPY
+    y = (X[:, :3] + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
+    assert peak_share(MAPLogisticRegression(), X, y) < 0.25
+
+
+@pytest.mark.filterwarnings("ignore:The best score")
+def test_leave_one_out_holds_few_copies_of_a_square_x():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(1100, 1100)), rng.normal(size=1100)
+    assert peak_share(MAPLinearRegressionCV(), X, y) < 4

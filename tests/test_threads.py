@@ -1,0 +1,99 @@
+"""Threads change the time of a fit, and nothing else."""
+
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import sparse
+from sklearn.base import clone
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from mapreg import (
+    MAPLinearRegression,
+    MAPLinearRegressionCV,
+    MAPLogisticRegression,
+    _matrix,
+    _planner,
+    _threads,
+)
+
+LAYOUTS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "float32": np.float32,
+    "csr": sparse.csr_array,
+    "csc": sparse.csc_array,
+}
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Make any work worth sharing, and collect the names of the pool's threads that took some."""
+    names, errstate = set(), np.errstate
+
+    def noted(**options):
+        if (name := threading.current_thread().name).startswith("mapreg"):
+            names.add(name)
+        return errstate(**options)
+
+    monkeypatch.setattr(_planner, "HAND_OVER", 1)
+    monkeypatch.setattr(_matrix.dense, "SHARED_ENTRIES", 2**10)
+    monkeypatch.setattr(np, "errstate", noted)
+    return names
+
+
+def blas_limits():
+    return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+
+
+def data(n_classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3001, 200)) * (rng.random((3001, 200)) < 0.04)
+    y = X[:, :20].sum(axis=1) + rng.normal(size=len(X))
+    return X, y.argsort().argsort() * n_classes // len(y) if n_classes else y, rng.random(len(y))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("prior", ["gaussian", "laplace"])
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_any_number_of_threads_gives_the_same_fit(n_classes, prior, layout, workers):
+    X, y, weights = data(n_classes)
+    model = (MAPLogisticRegression if n_classes else MAPLinearRegression)(prior, prior_scale=0.2)
+    model.set_params(tol=1e-14)
+    with threadpool_limits(1):
+        expected = clone(model).fit(LAYOUTS[layout](X), y, weights).coef_
+    assert not workers
+    with threadpool_limits(3):
+        assert_allclose(model.fit(LAYOUTS[layout](X), y, weights).coef_, expected, atol=1e-7)
+    assert workers
+
+
+def test_the_limit_of_blas_comes_back_even_after_an_error():
+    X, y, _ = data(0)
+    with threadpool_limits(2):
+        MAPLinearRegressionCV("laplace", cv=3, n_jobs=2).fit(X, y)
+        assert blas_limits() == {2}
+        X[-1, -1] = np.nan
+        with pytest.raises(ValueError, match="NaN"):
+            MAPLinearRegression().fit(X, y)
+        assert blas_limits() == {2}
+
+
+def test_fits_that_run_at_once_share_the_cores():
+    together, used = threading.Barrier(2), []
+
+    def fit():
+        with _threads.blas_held():
+            together.wait(10)
+            used.append(set(_threads.side_by_side(lambda _: threading.get_ident(), range(4))))
+            used.append(blas_limits())
+            together.wait(10)
+
+    with threadpool_limits(2):
+        other = threading.Thread(target=fit)
+        other.start()
+        fit()
+        other.join()
+    assert sorted(map(min, used)) == sorted([1, 1, other.ident, threading.get_ident()])
+    assert all(len(own) == 1 for own in used)
