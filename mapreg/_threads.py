@@ -36,22 +36,25 @@ class _Cores:
     def __init__(self) -> None:
         self.blas = ThreadpoolController().select(user_api="blas")
         self.lock, self.pool = Lock(), ThreadPoolExecutor(os.cpu_count(), "mapreg")
-        self.holders: set[int] = set()
-        self.limiter: Any = None
+        self.holders: dict[int, Any] = {}  # each thread, and the limit that it must undo
         self.allowed = 1
 
+    def _blas_threads(self) -> int:
+        return int(min((own["num_threads"] for own in self.blas.info()), default=1))
+
     def join(self) -> None:
+        """Threadpoolctl may heed only one thread's limits, so each thread undoes its own."""
         with self.lock:
-            if not self.holders:
-                self.allowed = min((own["num_threads"] for own in self.blas.info()), default=1)
-                self.limiter = self.blas.limit(limits=1)
-            self.holders.add(get_ident())
+            before = self._blas_threads()
+            limit = self.blas.limit(limits=1) if before > 1 else None
+            if not self.holders:  # if the limit went unheeded, the cores stay with BLAS
+                self.allowed = before if limit and self._blas_threads() == 1 else 1
+            self.holders[get_ident()] = limit
 
     def leave(self) -> None:
         with self.lock:
-            self.holders.remove(get_ident())
-            if not self.holders:
-                self.limiter.restore_original_limits()
+            if limit := self.holders.pop(get_ident()):
+                limit.restore_original_limits()
 
 
 _BY_PROCESS: dict[int, _Cores] = {}
@@ -64,7 +67,7 @@ def _cores() -> _Cores:
 
 @contextmanager
 def blas_held(entries: float = inf) -> Iterator[_Cores]:
-    """Hold BLAS to one thread. Its limit comes back when the last holder has left.
+    """Hold BLAS to one thread, and give it back its limit afterwards.
 
     A fit of an X with few `entries` has no use for any threads, and is spared the trouble.
     """
@@ -87,7 +90,7 @@ def blas_released(flops: float) -> AbstractContextManager[None]:
 def _released() -> Iterator[None]:
     cores = _cores()
     with ExitStack() as stack:
-        if get_ident() in cores.holders:
+        if list(cores.holders) == [get_ident()]:
             cores.leave()
             stack.callback(cores.join)
         yield

@@ -80,20 +80,31 @@ def test_the_limit_of_blas_comes_back_even_after_an_error():
         assert blas_limits() == {2}
 
 
-def test_fits_that_run_at_once_share_the_cores():
-    together, used = threading.Barrier(2), []
+def threads_used():
+    return len(set(_threads.side_by_side(lambda _: threading.get_ident(), range(4))))
 
-    def fit():
+
+@pytest.mark.parametrize("leaves_first", [False, True])
+def test_fits_that_run_at_once_share_the_cores(leaves_first):
+    joined, may_leave, seen = threading.Event(), threading.Event(), []
+
+    def other_fit():
         with _threads.blas_held():
-            together.wait(10)
-            used.append(set(_threads.side_by_side(lambda _: threading.get_ident(), range(4))))
-            used.append(blas_limits())
-            together.wait(10)
+            seen.append((threads_used(), blas_limits()))
+            joined.set()
+            may_leave.wait(10)
 
+    other = threading.Thread(target=other_fit)
     with threadpool_limits(2):
-        other = threading.Thread(target=fit)
-        other.start()
-        fit()
+        with _threads.blas_held():
+            assert threads_used() == 2
+            other.start()
+            joined.wait(10)
+            seen.append((threads_used(), blas_limits()))
+            if leaves_first:
+                may_leave.set()
+                other.join()
+        may_leave.set()
         other.join()
-    assert sorted(map(min, used)) == sorted([1, 1, other.ident, threading.get_ident()])
-    assert all(len(own) == 1 for own in used)
+        assert blas_limits() == {2}
+    assert seen == [(1, {1})] * 2
