@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from mapreg._planner import most_threads, worth_any_threads, worth_blas_threads
+from mapreg._planner.shortcuts import most_threads, worth_any_threads, worth_blas_threads
 from mapreg._typing import Array
 
 Part = TypeVar("Part")

@@ -11,7 +11,8 @@ from scipy import optimize, sparse, special
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression
-from mapreg._planner import Doubt, Plan, Rung, Size
+from mapreg._planner.costs import Size
+from mapreg._planner.plan import Doubt, Plan, Rung
 from mapreg.priors import Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 BY_PRODUCTS = {"hessian": Rung.PRODUCTS, "matrix_at": Doubt.NEVER, "max_products": 9000}

@@ -14,9 +14,9 @@ from mapreg import (
     MAPLinearRegressionCV,
     MAPLogisticRegression,
     _matrix,
-    _planner,
     _threads,
 )
+from mapreg._planner import shortcuts
 
 LAYOUTS = {
     "rows": np.ascontiguousarray,
@@ -37,7 +37,7 @@ def workers(monkeypatch):
             names.add(name)
         return errstate(**options)
 
-    monkeypatch.setattr(_planner, "HAND_OVER", 1)
+    monkeypatch.setattr(shortcuts, "HAND_OVER", 1)
     monkeypatch.setattr(_matrix.dense, "SHARED_ENTRIES", 2**10)
     monkeypatch.setattr(np, "errstate", noted)
     return names

@@ -22,7 +22,7 @@ from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import option
 from mapreg._likelihoods import Binomial, Categorical, Likelihood
 from mapreg._objective.data import Data
-from mapreg._planner import MAX_MATRIX_SIDE
+from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
 from mapreg._typing import Array
 

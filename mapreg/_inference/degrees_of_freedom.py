@@ -15,7 +15,8 @@ from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._objective.hessians.rows import RowsHessian
-from mapreg._planner import MAX_PRODUCTS, Doubt, Plan
+from mapreg._planner.costs import MAX_PRODUCTS
+from mapreg._planner.plan import Doubt, Plan
 from mapreg._typing import Array
 
 ERROR = 0.02  # of the noise's variance, and so 1% of its scale

@@ -14,7 +14,7 @@ from mapreg._objective.data import Data
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Doubt
+from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Beliefs
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._solvers.optimality import verified

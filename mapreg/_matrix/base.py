@@ -9,12 +9,13 @@ import numpy as np
 
 from mapreg._linalg.factors import EPS, NonFiniteError, triangle
 from mapreg._linalg.sparse_gram import SparseGram
-from mapreg._planner import GRAM_COLUMNS, Size, gram_cost, kernel_cost
+from mapreg._planner.costs import GRAM_COLUMNS, Size, gram_cost, kernel_cost
 from mapreg._threads import blas_released, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
 WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
+CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
 
 

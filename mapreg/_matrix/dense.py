@@ -7,27 +7,19 @@ from typing import Self
 import numpy as np
 
 from mapreg._matrix.base import (
+    CACHED_ENTRIES,
     FAR,
     WILD,
     DesignMatrix,
     SinglePrecision,
-    require_squarable,
-    rounding_of,
-    spread_places,
-    spread_rows,
 )
-from mapreg._planner import (
-    Size,
-    copies_to_single_precision,
-    gathers_columns,
-    gram_is_large,
-    pass_cost,
-)
+from mapreg._matrix.centring import centre_of
+from mapreg._planner.costs import Size, pass_cost
+from mapreg._planner.shortcuts import copies_to_single_precision, gathers_columns, gram_is_large
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
-CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -65,39 +57,7 @@ class DenseMatrix(DesignMatrix):
 
     @classmethod
     def of(cls, X: Array, weights: Array | None, intercept: bool) -> Self:
-        """Shift by the mean of a few rows, which is near enough to keep every digit."""
-        n_rows, n_columns = X.shape
-        count = min(n_rows, max(16, min(256, n_rows // 16, CACHED_ENTRIES // max(n_columns, 1))))
-        if weights is None:
-            rows = spread_rows(n_rows, count)
-        else:
-            totals = np.cumsum(weights)  # from just past zero, where a row of any weight lies
-            rows = np.searchsorted(
-                totals, (spread_places(count) + 1e-3) % 1 * totals[-1], side="right"
-            )
-        sample = X[rows].astype(float, copy=False)
-        largest, shift = np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.zeros(n_columns)
-        require_squarable(largest)
-        few = abs(sample[:: max(count // 8, 1)])
-        few[few == 0] = np.inf
-        smallest = few.min(axis=0)
-        # A column that is mostly zero has only the other columns to be compared with.
-        smallest[smallest >= largest] = smallest.min()
-        if (uneven := largest > WILD**1.5 * smallest).any():
-            sample[:, uneven] = _without_wild_entries(sample[:, uneven])
-        if intercept:
-            # Going by way of the first row makes a constant column exactly zero.
-            first = sample[0].copy()
-            sample -= first
-            shift = first + sample.sum(axis=0) / count
-            sample -= shift - first
-        spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
-        # A standardised dummy that the sample missed looks like a constant, far from zero.
-        unseen = (spread == 0) & (shift != 0)
-        if X.dtype == float and count < n_rows and np.count_nonzero(unseen) > n_columns // 20:
-            spread[unseen] = _spread_about(X, shift, weights)[unseen]
-        constant = _constant(X, shift, (spread <= rounding_of(shift, X.dtype)) & (shift != 0))
-        spread = spread if constant is None else spread * ~constant
+        shift, spread, constant = centre_of(X, weights, intercept)
         return cls(X, shift, intercept, spread, constant=constant)
 
     def centred(self, weights: Array | None) -> Self:
@@ -371,37 +331,3 @@ class DenseMatrix(DesignMatrix):
         else:
             X, chosen = self.X[np.ix_(rows, self.chosen)], None
         return type(self)(X, self.shift, self.intercept, self.spread, chosen, self.constant)
-
-
-def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
-    """Each column's spread about `shift`, or zero where the shift is too large to tell it."""
-    if weights is None:
-        weights, squares = np.ones(len(X)), np.einsum("ij,ij->j", X, X)
-    else:
-        squares = np.einsum("i,ij,ij->j", weights, X, X)
-    variance = (squares - 2 * shift * (weights @ X)) / weights.sum() + shift**2
-    return np.sqrt(np.where((variance > (shift / FAR) ** 2) & (variance < np.inf), variance, 0))
-
-
-def _without_wild_entries(sample: Array) -> Array:
-    """The sample with the median in place of each entry that is far beyond a typical one."""
-    median = _median(sample)
-    away = abs(sample - median)
-    return np.where(away > WILD * _median(away), median, sample)
-
-
-def _median(sample: Array) -> Array:
-    ranked = np.sort(sample, axis=0)  # for so few rows, several times as quick as numpy's own
-    return np.asarray((ranked[len(sample) // 2] + ranked[(len(sample) - 1) // 2]) / 2)
-
-
-def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:
-    """Those of the suspected columns that vary, but only by rounding; None if there are none."""
-    columns, furthest, start = np.flatnonzero(suspects), np.zeros(len(shift)), 0
-    while len(columns) and start < len(X):
-        rows = slice(start, start := start + CACHED_ENTRIES // len(columns) + 1)
-        away = abs(X[rows, columns] - shift[columns]).max(axis=0)
-        furthest[columns] = np.maximum(furthest[columns], away)
-        columns = columns[away <= rounding_of(shift[columns], X.dtype)]
-    columns = columns[furthest[columns] > 0]
-    return np.isin(np.arange(len(shift)), columns) if len(columns) else None

@@ -8,7 +8,7 @@ from scipy import sparse
 from mapreg._matrix.base import DesignMatrix, spread_rows
 from mapreg._matrix.dense import SHARED_ENTRIES, DenseMatrix
 from mapreg._matrix.sparse import SparseMatrix
-from mapreg._planner import most_entries_as_sparse, quicker_as_dense
+from mapreg._planner.shortcuts import most_entries_as_sparse, quicker_as_dense
 from mapreg._typing import Array
 
 

@@ -16,7 +16,8 @@ from mapreg._matrix.base import (
     rounding_of,
 )
 from mapreg._matrix.compressed import Compressed, Piece, view
-from mapreg._planner import SMALL_COPY, Size, gram_by_pairs, gram_stays_sparse, pass_cost
+from mapreg._planner.costs import Size, pass_cost
+from mapreg._planner.shortcuts import SMALL_COPY, gram_by_pairs, gram_stays_sparse
 from mapreg._threads import count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 

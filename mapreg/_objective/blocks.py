@@ -16,7 +16,8 @@ from mapreg._matrix.base import require_finite
 from mapreg._objective.expansion import Expansion, anchored
 from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point, between
 from mapreg._objective.rows import RowsLogLikelihood
-from mapreg._planner import Plan, Size
+from mapreg._planner.costs import Size
+from mapreg._planner.plan import Plan
 from mapreg._typing import Array
 
 Summary = TypeVar("Summary")

@@ -14,7 +14,7 @@ from mapreg._linalg.hessian import Hessian
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._objective.log_likelihood import Line, LogLikelihood, Point, between
 from mapreg._objective.rows import RowsLogLikelihood
-from mapreg._planner import Plan, Rung
+from mapreg._planner.plan import Plan, Rung
 from mapreg._threads import Answer, total
 from mapreg._typing import Array
 

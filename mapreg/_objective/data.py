@@ -14,7 +14,9 @@ from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._objective.spread import Spread
-from mapreg._planner import Doubt, Form, Plan, keeps_scores
+from mapreg._planner.costs import Form
+from mapreg._planner.plan import Doubt, Plan
+from mapreg._planner.shortcuts import keeps_scores
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 

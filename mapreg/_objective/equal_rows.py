@@ -5,7 +5,7 @@ import numpy as np
 from mapreg._linalg.factors import inverse_root
 from mapreg._matrix import DesignMatrix
 from mapreg._matrix.base import spread_rows
-from mapreg._planner import FEW_DISTINCT
+from mapreg._planner.shortcuts import FEW_DISTINCT
 from mapreg._typing import Array
 
 SAMPLE = 2048  # rows from which the number of distinct ones is estimated

@@ -9,7 +9,7 @@ import numpy as np
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._matrix.base import rounding_of
 from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point
-from mapreg._planner import Plan
+from mapreg._planner.plan import Plan
 from mapreg._typing import Array
 
 

@@ -11,7 +11,8 @@ from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_sound
 from mapreg._linalg.factors import EPS, inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
-from mapreg._planner import Plan, Size
+from mapreg._planner.costs import Size
+from mapreg._planner.plan import Plan
 from mapreg._typing import Array
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapreg._objective.log_likelihood import LogLikelihood, Point
-from mapreg._planner import Plan
+from mapreg._planner.plan import Plan
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 

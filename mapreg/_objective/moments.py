@@ -22,7 +22,7 @@ from mapreg._matrix.base import (
 from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._objective.spread import Spread
-from mapreg._planner import Plan, stream_keeps_qr
+from mapreg._planner.plan import Plan, stream_keeps_qr
 from mapreg._typing import Array
 
 MAX_ROOTED = 2000  # columns; merging wider roots would take seconds for every chunk

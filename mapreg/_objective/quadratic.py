@@ -6,7 +6,8 @@ from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, Point
-from mapreg._planner import Plan, Size
+from mapreg._planner.costs import Size
+from mapreg._planner.plan import Plan
 from mapreg._typing import Array
 
 

@@ -21,7 +21,8 @@ from mapreg._objective.log_likelihood import (
     between,
 )
 from mapreg._objective.quadratic import GramLogLikelihood
-from mapreg._planner import LIKELIHOOD_ENTRY, Plan, Rung
+from mapreg._planner.costs import LIKELIHOOD_ENTRY
+from mapreg._planner.plan import Plan, Rung
 from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 

@@ -12,7 +12,8 @@ import numpy as np
 from mapreg._inference.fit import Hyperparameters
 from mapreg._inference.mode import Regression, find_mode
 from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._planner import GRAM_COLUMNS, Doubt
+from mapreg._planner.costs import GRAM_COLUMNS
+from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.penalty import Penalty
 from mapreg._priors.strength import Strength

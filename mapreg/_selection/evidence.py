@@ -11,7 +11,8 @@ from mapreg._inference.mode import Regression
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE, Doubt
+from mapreg._planner.costs import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE
+from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
 from mapreg._priors.penalty import Penalty

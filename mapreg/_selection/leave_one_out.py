@@ -12,7 +12,8 @@ from mapreg._linalg.factors import inverse_root
 from mapreg._matrix import DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import MAX_SPECTRUM_SIDE, leave_one_out_pays
+from mapreg._planner.costs import MAX_SPECTRUM_SIDE
+from mapreg._planner.plan import leave_one_out_pays
 from mapreg._selection.paths import Path, Problem
 from mapreg._selection.spectrum import Spectrum
 from mapreg._threads import blas_released

@@ -11,7 +11,8 @@ from mapreg._matrix import scores
 from mapreg._objective.data import Data, Rows
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.moments import Moments
-from mapreg._planner import Doubt, gram_is_large
+from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import gram_is_large
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.penalty import Penalty
 from mapreg._priors.strength import Strength

@@ -13,7 +13,8 @@ import numpy as np
 from mapreg._inference.mode import Regression
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
-from mapreg._planner import MANY_COLUMNS, Doubt
+from mapreg._planner.costs import MANY_COLUMNS
+from mapreg._planner.plan import Doubt
 from mapreg._priors.penalty import Penalty
 from mapreg._selection.spectrum import Spectrum
 from mapreg._typing import Array

@@ -11,7 +11,7 @@ from mapreg._matrix import DenseMatrix, DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import QRLogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
-from mapreg._planner import Doubt, spectrum_by_svd
+from mapreg._planner.plan import Doubt, spectrum_by_svd
 from mapreg._priors.penalty import Penalty
 from mapreg._threads import blas_released
 from mapreg._typing import Array

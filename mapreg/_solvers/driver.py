@@ -11,7 +11,7 @@ import numpy as np
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Doubt
+from mapreg._planner.plan import Doubt
 
 TOL = 1e-10
 MAX_ITER = 500  # Newton steps

@@ -7,7 +7,7 @@ import numpy as np
 from mapreg._likelihoods.checks import refuse_nan
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Doubt
+from mapreg._planner.plan import Doubt
 from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
 from mapreg._solvers.proximal_newton import proximal_newton

@@ -12,7 +12,7 @@ import numpy as np
 
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import path_columns, path_renews
+from mapreg._planner.shortcuts import path_columns, path_renews
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import Settings
 from mapreg._solvers.subproblem.active_set import FUTILE, SMALL_PIVOT, ActiveSet

@@ -5,7 +5,7 @@ import numpy as np
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Plan
+from mapreg._planner.plan import Plan
 from mapreg._solvers.driver import TRUSTED_CHANGE, Step
 from mapreg._solvers.line_search import Accepted
 from mapreg._solvers.subproblem import Direction, Subproblem

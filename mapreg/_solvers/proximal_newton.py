@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Plan
+from mapreg._planner.plan import Plan
 from mapreg._solvers.driver import Step
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import Progress

@@ -8,7 +8,7 @@ import numpy as np
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Doubt, Plan, Rung
+from mapreg._planner.plan import Doubt, Plan, Rung
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import FRESH

@@ -9,7 +9,8 @@ import numpy as np
 
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import TYPICAL_PRODUCTS, Doubt, Plan
+from mapreg._planner.costs import TYPICAL_PRODUCTS
+from mapreg._planner.plan import Doubt, Plan
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton

@@ -14,7 +14,7 @@ from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.fit import Fit
 from mapreg._inputs.parameters import number, whole_number
 from mapreg._inputs.scorers import Given
-from mapreg._planner import MAX_SPECTRUM_SIDE
+from mapreg._planner.costs import MAX_SPECTRUM_SIDE
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._selection import leave_one_out

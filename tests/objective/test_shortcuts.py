@@ -8,12 +8,13 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
 
-from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression, _planner
+from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression
 from mapreg._likelihoods import Binomial, Normal
 from mapreg._matrix import DenseMatrix, design_matrix, quickest_layout
 from mapreg._objective import data as data_module
 from mapreg._objective.data import Data
 from mapreg._objective.hessians.rows import SinglePrecisionHessian, SparseGramHessian
+from mapreg._planner.shortcuts import SMALL_COPY
 from mapreg.priors import Gaussian, Laplace
 
 
@@ -106,7 +107,7 @@ def peak_share(model, X, y):
 def test_several_classes_take_little_memory_beside_a_tall_x():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(250_000, 20))
-    assert X.size > _planner.SMALL_COPY
+    assert X.size > SMALL_COPY
     y = (X[:, :3] + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
     assert peak_share(MAPLogisticRegression(), X, y) < 0.25
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from mapreg._linalg.factors import Cholesky, inverse_root
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner import BLOCK_COLUMNS
+from mapreg._planner.costs import BLOCK_COLUMNS
 from mapreg._typing import Array
 
 

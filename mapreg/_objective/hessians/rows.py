@@ -16,7 +16,8 @@ from mapreg._matrix.base import DesignMatrix, spread_rows, triangle_of
 from mapreg._objective.hessians.preconditioners import by_heavy_block, by_prior, by_score
 from mapreg._objective.hessians.sample_space import Kernel, KernelFactor
 from mapreg._objective.log_likelihood import Origin
-from mapreg._planner import BLOCK_COLUMNS, preconditioner_rows
+from mapreg._planner.costs import BLOCK_COLUMNS
+from mapreg._planner.plan import preconditioner_rows
 from mapreg._threads import blas_released
 from mapreg._typing import Array
 

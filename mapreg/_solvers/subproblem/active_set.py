@@ -15,7 +15,7 @@ from mapreg._linalg.conjugate_gradients import ROUNDING
 from mapreg._linalg.factors import EPS, WELL_CONDITIONED, inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.updated_cholesky import UpdatedCholesky
-from mapreg._planner import Doubt
+from mapreg._planner.plan import Doubt
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton

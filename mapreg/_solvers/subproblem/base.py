@@ -10,7 +10,7 @@ from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner import Doubt, Plan
+from mapreg._planner.plan import Doubt, Plan
 from mapreg._typing import Array
 
 EXACT = 1e-6  # the share of its decrement that an exact solve may leave, through rounding

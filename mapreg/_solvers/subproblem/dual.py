@@ -6,7 +6,8 @@ Their vectors are as long as the rows are many, and half their squared residual 
 import numpy as np
 
 from mapreg._objective.hessians.rows import RowsHessian
-from mapreg._planner import Doubt, dual_pays
+from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import dual_pays
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._typing import Array
 

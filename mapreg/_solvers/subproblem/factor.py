@@ -8,7 +8,7 @@ import numpy as np
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import Factor, inverse_root
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner import Doubt
+from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
 from mapreg._typing import Array
 

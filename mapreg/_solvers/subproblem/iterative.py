@@ -9,7 +9,8 @@ import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner import MAX_PRODUCTS, Doubt
+from mapreg._planner.costs import MAX_PRODUCTS
+from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton

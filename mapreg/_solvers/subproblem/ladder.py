@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner import TYPICAL_PRODUCTS, Doubt, Rung
+from mapreg._planner.costs import TYPICAL_PRODUCTS
+from mapreg._planner.plan import Doubt, Rung
 from mapreg._solvers.subproblem.active_set import by_active_set
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._solvers.subproblem.factor import by_factor

@@ -1,0 +1,119 @@
+"""What each way of computing costs, from the size of the data."""
+
+from math import inf
+from typing import Literal, NamedTuple, TypeAlias
+
+# The cost model, in flops of a matrix product, of which the two cores that it was measured on
+# do 4e10 a second. Only the ratios matter, and those vary little between machines.
+MULTIPLY_ADD = 2
+DENSE_ENTRY = 16  # of a matrix-vector product, which runs at the memory's speed
+SPARSE_ENTRY = 52  # the same, through an index and on one thread
+SPARSE_PAIR = 240  # two non-zeros of one row, in a sparse Gram matrix
+LIKELIHOOD_ENTRY = 200  # a row's log-density and gradient, exponential included
+CALL = 8e4  # numpy's own charge for any operation
+HAND_OVER = 7e6  # the least work that pays for waking a thread
+
+NEGLIGIBLE = 8e6  # less than checking the input takes
+CHEAP = 8e8  # what a fit spends to be exact as a matter of course
+
+MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
+MAX_SPECTRUM_SIDE = 5000  # its eigenvectors take about twenty seconds
+MAX_PRODUCTS = 3000  # in one solve
+GRAM_COLUMNS = 1000  # up to which a Gram matrix is cheap enough to be worth its exactness
+BLOCK_COLUMNS = 300  # whose block a preconditioner inverts whole
+MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
+TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
+
+# How the data is held: as rows, as the sufficient statistics of a quadratic likelihood (a Gram
+# matrix or a QR factor), or as summaries that come with their Hessian already formed.
+Form: TypeAlias = Literal["rows", "gram", "qr", "summaries"]
+
+
+class Size(NamedTuple):
+    """All that the planner knows of the data. `form` is None until the plan has chosen it."""
+
+    n_rows: int
+    n_columns: int
+    entries: int = 0  # that a product with the design matrix reads
+    sparse: bool = False
+    n_scores: int = 1
+    form: Form | None = None
+
+    @property
+    def wide(self) -> bool:
+        """Whether the rows are so few that they are cheaper to factor than the Hessian."""
+        return 2 * self.n_rows < self.n_columns and self.form not in ("gram", "summaries")
+
+    @property
+    def factorable(self) -> bool:
+        """Whether a factor of the Hessian fits in memory."""
+        side = self.n_scores * self.n_columns
+        height = self.n_scores * self.n_rows if self.wide else side
+        return height * side <= MAX_MATRIX_SIDE**2 or self.form in ("gram", "qr")
+
+
+def kernel_cost(size: Size) -> float:
+    return gram_cost(size._replace(n_rows=size.n_columns, n_columns=size.n_rows))
+
+
+def pass_cost(size: Size, n_vectors: int = 1) -> float:
+    """Of a product with this many vectors."""
+    one = size.entries * DENSE_ENTRY + 3 * CALL
+    if size.sparse:
+        one = (size.entries + size.n_rows) * SPARSE_ENTRY + 10 * CALL
+    return one * (3 + n_vectors) / 4
+
+
+def product_cost(size: Size) -> float:
+    """Of the Hessian with a vector."""
+    if size.form in (None, "rows"):
+        return pass_cost(size) * (1.5 + size.n_scores / 2) + 20 * CALL
+    if size.sparse:
+        return size.entries * SPARSE_ENTRY + 30 * CALL
+    side = size.n_scores * size.n_columns
+    return side * (2 * size.n_rows if size.wide else side) * DENSE_ENTRY + CALL
+
+
+def factor_cost(size: Size) -> float:
+    """Of the Hessian, from the data as it is held."""
+    height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
+    if not size.factorable:
+        return inf
+    if size.wide:
+        return root_cost(size) + height**2 * side / 2 * MULTIPLY_ADD
+    return (
+        0 if size.form in ("gram", "qr") else gram_cost(size) * size.n_scores**2
+    ) + cholesky_cost(side)
+
+
+def root_cost(size: Size) -> float:
+    height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
+    if size.form not in (None, "rows"):
+        return 0 if size.form == "qr" else inf
+    return 10 * size.n_scores * height * side * DENSE_ENTRY if size.wide else qr_cost(height, side)
+
+
+def gram_cost(size: Size) -> float:
+    return min(gram_cost_by_pairs(size) if size.sparse else inf, gram_cost_by_blocks(size))
+
+
+def gram_cost_by_blocks(size: Size) -> float:
+    copying = (10 if size.sparse else 5) * DENSE_ENTRY
+    return size.n_rows * size.n_columns * (size.n_columns / 2 * MULTIPLY_ADD + copying)
+
+
+def gram_cost_by_pairs(size: Size) -> float:
+    pairs = size.entries**2 / size.n_rows * SPARSE_PAIR
+    return pairs + 10 * pass_cost(size) + 10 * size.n_columns**2 * DENSE_ENTRY
+
+
+def cholesky_cost(side: float) -> float:
+    """It runs at about half of a product's speed."""
+    return side**3 / 3 * MULTIPLY_ADD + 6 * side**2 * DENSE_ENTRY + 10 * CALL
+
+
+def qr_cost(n_rows: int, n_columns: int) -> float:
+    """It runs at about a fifth of a product's speed."""
+    if min(n_rows, n_columns) > MAX_MATRIX_SIDE:
+        return inf
+    return 5 * n_rows * n_columns * (min(n_rows, n_columns) * MULTIPLY_ADD + DENSE_ENTRY)

@@ -1,0 +1,276 @@
+"""The plan of one fit.
+
+Where only the run can tell, a fit climbs this ladder, and never comes down:
+
+    PRODUCTS  conjugate gradients or quasi-Newton steps, which need only products with the Hessian
+    MATRIX    a Cholesky factor or an active set, on the Hessian formed as a matrix
+    ROOT      the same from a QR factor or an SVD of the rows, which keeps twice the digits
+
+Each solve reports its `Doubt`, and the plan says what doubt is worth the next rung. A quadratic
+likelihood has one rung more: its rows are summarised again, by QR, and the fit starts afresh.
+"""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property, lru_cache
+from math import inf
+from typing import Self
+
+from mapreg._planner.costs import (
+    BLOCK_COLUMNS,
+    CHEAP,
+    DENSE_ENTRY,
+    GRAM_COLUMNS,
+    MANY_COLUMNS,
+    MAX_MATRIX_SIDE,
+    MAX_PRODUCTS,
+    MAX_SPECTRUM_SIDE,
+    MULTIPLY_ADD,
+    NEGLIGIBLE,
+    TYPICAL_PRODUCTS,
+    Form,
+    Size,
+    cholesky_cost,
+    factor_cost,
+    gram_cost,
+    kernel_cost,
+    pass_cost,
+    product_cost,
+    qr_cost,
+    root_cost,
+)
+from mapreg._planner.shortcuts import copies_to_single_precision
+from mapreg._typing import Array
+
+
+class Rung(IntEnum):
+    """How the Hessian is held."""
+
+    PRODUCTS = 0
+    MATRIX = 1
+    ROOT = 2
+
+
+class Doubt(IntEnum):
+    """How far a solve distrusts its answer."""
+
+    NONE = 0
+    SLIGHT = 1  # it crept along a direction of low curvature, or found the matrix singular
+    SERIOUS = 2  # the prior is too weak for products to see, or the matrix is ill-conditioned
+    FAILED = 3  # the answer is known to fall short
+    NEVER = 4  # as a threshold: no doubt is worth that rung
+
+
+BUDGETS = {Doubt.SLIGHT: 1e10, Doubt.SERIOUS: 1.2e11, Doubt.FAILED: 2.4e12}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one fit is computed."""
+
+    form: Form
+    hessian: Rung  # where on the ladder it starts
+    max_products: int  # of an iterative solve, by when a factor would have been as cheap
+    matrix_at: Doubt  # the least doubt that is worth each higher rung
+    root_at: Doubt
+    qr_at: Doubt
+    working_set: int  # the columns in the first, or 0 for none
+    sparse_gram: bool  # whether products may come from X'X, if that is sparse too
+    merges_rows: bool  # whether to look for equal rows, and give each once with their weight
+    subsample: int  # the rows whose fit is the start, or 0 for none
+    single_precision: bool  # whether Newton steps may use a float32 Hessian
+    keeps_hessian: bool  # whether it serves further steps while the scores hardly move
+    factor_life: int  # the products that an old factor may precondition before it is renewed
+    block_life: int  # the same for a block preconditioner, or 0 for a diagonal one
+    polish: bool  # whether to step on until the coefficients settle, and not only the loss
+    starts_on_path: bool  # whether a weak lasso starts from the end of its path
+    spectrum: bool  # whether all ridge fits come from one eigendecomposition
+    tiny: bool  # whether even a QR factor costs nothing to speak of
+
+    @classmethod
+    @lru_cache(maxsize=256)
+    def of(
+        cls,
+        size: Size,
+        quadratic: bool,
+        smooth: bool = True,
+        flat: bool = False,
+        n_active: int = 0,
+        ridge: bool = False,
+    ) -> Self:
+        """Plan for this data and likelihood; the other arguments describe the prior.
+
+        It is a `ridge` if it is smooth, and flat on only a few coefficients.
+        """
+        n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
+        product, factor, root = product_cost(size), factor_cost(size), root_cost(size)
+        renewal = factor
+        if ridge and size.wide and size.form == "rows" and size.n_scores == 1 and size.factorable:
+            renewal = cholesky_cost(n_rows)  # the kernel is made only once
+            factor = kernel_cost(size) + renewal
+        # A factor is exact and serves several steps, so it is chosen even if it costs more.
+        direct = factor < max(TYPICAL_PRODUCTS * product * (1 if size.wide else 2), CHEAP / 2)
+        form = size.form or (_form(size, direct, smooth, flat) if quadratic else "rows")
+        unformed = form == "rows" or (size.sparse and size.form == "gram")
+        rung = Rung.PRODUCTS if unformed and not direct else Rung.MATRIX
+        # An active set needs the matrix itself, and several factors of it.
+        solve = factor if smooth else factor + 5 * cholesky_cost(n_active)
+        if not smooth and side > MAX_MATRIX_SIDE:
+            solve = inf
+        subsample = 0 if quadratic else _subsample(size, form)
+        dear_gram = n_columns > MANY_COLUMNS / 4 and gram_cost(size) > CHEAP / 8 and not subsample
+        narrows = not smooth and (n_columns > MANY_COLUMNS or dear_gram)
+        narrows &= form == "rows" or (form == "qr" and size.wide)
+        few_pairs = size.entries <= 32 * n_rows
+        dear = form == "rows" and renewal > 5 * NEGLIGIBLE
+        reused = dear and renewal > 4 * product
+        if ridge and not quadratic and not size.sparse and copies_to_single_precision(size):
+            product /= 3  # half the bytes, and they stay in the cache
+        return cls(
+            form=form,
+            hessian=Rung.ROOT if form == "qr" else rung,
+            max_products=int(min(solve / product, MAX_PRODUCTS * (1 if smooth else 3))) + 1,
+            matrix_at=least_doubt_worth(
+                solve, solve <= max(BUDGETS[Doubt.FAILED], MAX_PRODUCTS * product)
+            ),
+            root_at=_worth_a_root(root, Doubt.FAILED),
+            qr_at=_worth_a_qr(size, form) if quadratic else Doubt.NEVER,
+            working_set=_working_set(size) if narrows else 0,
+            sparse_gram=quadratic and size.sparse and few_pairs and n_rows > 4 * n_columns,
+            merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
+            subsample=subsample,
+            single_precision=subsample > 0,
+            keeps_hessian=dear,
+            factor_life=int(min(2 * renewal / product, 1e9)) if reused else 0,
+            block_life=_block_life(size),
+            polish=quadratic or renewal < 5 * NEGLIGIBLE,
+            # With more rows a path has so many turns that it seldom beats Newton's method.
+            starts_on_path=quadratic and narrows and n_rows <= min(600, n_columns),
+            spectrum=quadratic and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,
+            tiny=root <= NEGLIGIBLE,
+        )
+
+    def above(self, rung: Rung, doubt: Doubt) -> Rung | None:
+        """The next rung of the ladder, if this doubt is worth it."""
+        if rung is Rung.PRODUCTS and doubt >= self.matrix_at:
+            return max(self.hessian, Rung.MATRIX)
+        return Rung.ROOT if rung is Rung.MATRIX and doubt >= self.root_at else None
+
+    @cached_property
+    def in_double_precision(self) -> Self:
+        return replace(self, single_precision=False)
+
+    def for_statistics(self) -> Self:
+        """The plan for a Hessian that is reported: in float64, with its root if that is cheap."""
+        rung = Rung.ROOT if self.root_at is Doubt.SLIGHT else self.hessian
+        return replace(self, hessian=rung, single_precision=False)
+
+    def __str__(self) -> str:
+        held = {"rows": "as rows", "gram": "as a Gram matrix", "qr": "as a QR factor"}
+        savings = {
+            f"a working set of {self.working_set} columns at first": self.working_set,
+            f"a start from {self.subsample} rows": self.subsample,
+            "Hessians that serve several steps": self.keeps_hessian,
+        }
+        way = "products with the Hessian" if self.hessian is Rung.PRODUCTS else "a factor"
+        parts = [f"data {held.get(self.form, 'as summaries of blocks')}", f"steps by {way}"]
+        return "; ".join(parts + [saving for saving, used in savings.items() if used])
+
+
+def _form(size: Size, direct: bool, smooth: bool, flat: bool) -> Form:
+    """The form in which a quadratic likelihood is quickest to fit."""
+    # With no prior to steady it, only a factor can tell the rank.
+    needs_rank = flat and smooth and factor_cost(size) < BUDGETS[Doubt.SERIOUS]
+    quicker = smooth and direct and not size.wide
+    if not (size.n_columns <= GRAM_COLUMNS + 1 or needs_rank or quicker):
+        return "rows"
+    return "qr" if size.wide or (flat and root_cost(size) < 10 * NEGLIGIBLE) else "gram"
+
+
+def least_doubt_worth(cost: float, possible: bool) -> Doubt:
+    """The least doubt whose budget covers this cost."""
+    covering = (doubt for doubt, budget in BUDGETS.items() if cost <= budget)
+    return next(covering, Doubt.FAILED) if possible else Doubt.NEVER
+
+
+def _worth_a_root(cost: float, if_dear: Doubt) -> Doubt:
+    if cost <= CHEAP:
+        return Doubt.SLIGHT
+    return if_dear if cost <= BUDGETS[Doubt.FAILED] else Doubt.NEVER
+
+
+def _worth_a_qr(size: Size, form: Form) -> Doubt:
+    """It is made once, not at every step, so less doubt is enough."""
+    if form not in ("rows", "gram"):
+        return Doubt.NEVER
+    doubt = _worth_a_root(qr_cost(size.n_rows, size.n_columns), Doubt.SERIOUS)
+    return doubt if form == "gram" else max(doubt, Doubt.SERIOUS)
+
+
+def _working_set(size: Size) -> int:
+    """A size that is little beside a pass over X, and leaves rows to spare."""
+    per_column = max(size.entries / size.n_columns, 32) if size.sparse else size.n_rows
+    as_dear_as_the_rows = int(size.n_rows / per_column)
+    most = 1 + min(size.n_rows, size.n_columns) // 3
+    return min(max(MANY_COLUMNS, size.n_columns // 256, as_dear_as_the_rows), most)
+
+
+def _subsample(size: Size, form: Form) -> int:
+    """With 200 rows for each coefficient its Hessian is within about 15%; half as many pay too."""
+    if form == "summaries":
+        return size.n_rows // 16
+    side, tenth = size.n_scores * size.n_columns, size.n_rows // 10
+    enough = tenth >= max(100 * side, 4096) and side <= 1500
+    return (
+        max(min(200 * side, tenth), 4096)
+        if enough and gram_cost(size) >= 3 * pass_cost(size)
+        else 0
+    )
+
+
+def _block_life(size: Size) -> int:
+    """A block preconditioner serves until the products that it sped have cost what it did."""
+    if size.n_scores > 1:
+        products = (
+            size.n_scores
+            * (gram_cost(size) + 2 * cholesky_cost(size.n_columns))
+            / product_cost(size)
+        )
+        return int(products) + 1 if products < 3 * TYPICAL_PRODUCTS else 0
+    rows = preconditioner_rows(size.n_rows)
+    entries = size.entries * rows // size.n_rows
+    block = Size(rows, min(size.n_columns, BLOCK_COLUMNS), entries, size.sparse)
+    return 0 if size.wide else int(gram_cost(block) / product_cost(size)) + 3
+
+
+def preconditioner_rows(n_rows: int) -> int:
+    """The rows from which a block preconditioner is estimated."""
+    return min(n_rows, max(n_rows // 16, 20 * BLOCK_COLUMNS))
+
+
+def stream_keeps_qr(size: Size) -> bool:
+    """Whether rows that will not be seen again are worth a QR factor, if they need one."""
+    return qr_cost(size.n_rows, size.n_columns) <= max(BUDGETS[Doubt.SLIGHT], 20 * gram_cost(size))
+
+
+def spectrum_by_svd(size: Size) -> Doubt:
+    """The least doubt of a kernel's eigenvalues that is worth singular values instead."""
+    cost = qr_cost(size.n_rows, size.n_columns)
+    return (
+        Doubt.NONE
+        if cost <= 10 * NEGLIGIBLE
+        else least_doubt_worth(cost, cost <= BUDGETS[Doubt.SERIOUS])
+    )
+
+
+def leave_one_out_pays(size: Size, from_rows: bool, active_columns: Array) -> bool:
+    """Whether one Newton step for each row costs less than five folds, along a whole path."""
+    columns, n_scores = active_columns.astype(float), size.n_scores
+    if columns.max() * n_scores > MAX_SPECTRUM_SIDE:
+        return False
+    leverages = size.n_rows * columns * (columns * MULTIPLY_ADD + 10 * DENSE_ENTRY) * n_scores**2
+    steps = leverages + [3 * cholesky_cost(count * n_scores) for count in columns]
+    refits = steps.clip(max=50 * pass_cost(size) * n_scores).sum()
+    if not from_rows:
+        refits = len(steps) * (pass_cost(size) / 10 + 2 * NEGLIGIBLE)
+    return bool(steps.sum() <= max(5 * refits, BUDGETS[Doubt.SLIGHT]))

@@ -1,0 +1,126 @@
+"""When a thread, a copy, another layout or a path's working set pays."""
+
+import numpy as np
+
+from mapreg._planner.costs import (
+    CALL,
+    CHEAP,
+    GRAM_COLUMNS,
+    HAND_OVER,
+    NEGLIGIBLE,
+    TYPICAL_PRODUCTS,
+    Size,
+    cholesky_cost,
+    gram_cost,
+    gram_cost_by_blocks,
+    gram_cost_by_pairs,
+    pass_cost,
+    product_cost,
+)
+from mapreg._typing import Array
+
+PATH_COLUMNS = 2500  # of the Hessian that a path keeps
+SMALL_COPY = 2**22  # entries, too few for their memory to matter
+TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
+FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
+
+
+def most_threads(flops: float) -> int:
+    """Waking them costs more with each, so their number grows as the root of the work."""
+    return max(int((2 * flops / HAND_OVER) ** 0.5), 1)
+
+
+def worth_any_threads(entries: float) -> bool:
+    """With fewer entries in X, BLAS keeps to one thread by itself."""
+    return entries > 8192
+
+
+def worth_blas_threads(flops: float) -> bool:
+    """Whether they gain more than their spinning afterwards will cost."""
+    return flops > CHEAP
+
+
+def dual_pays(size: Size, heaviness: Array) -> bool:
+    """Whether a kernel needs no preconditioner, from each column's curvature over its prior's.
+
+    A heavy column gives it an eigenvalue apart from the others, which costs a product or two.
+    Beside the products with a dense X, long vectors cost nothing.
+    """
+    typical = heaviness.sum() / size.n_rows
+    n_heavy = np.count_nonzero(heaviness > max(100, 10 * typical))
+    return size.sparse and bool(n_heavy <= 3 * TYPICAL_PRODUCTS)
+
+
+def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
+    """How few unusual entries make an array worth a sparse copy; 0 if none could."""
+    by_gram = quadratic and size.n_columns <= GRAM_COLUMNS + 1
+    if gram_cost(size) < CHEAP / 2 * (1 + by_gram) or 16 * size.n_rows < size.n_columns:
+        return 0
+    return size.n_rows * size.n_columns // (16 if by_gram else 10)
+
+
+def quicker_as_dense(size: Size, quadratic: bool) -> bool:
+    """Whether a sparse matrix is small, and would be made dense for each of its many Hessians."""
+    entries = size.n_rows * size.n_columns
+    return not quadratic and entries <= SMALL_COPY / 2 and 8 * size.entries >= entries
+
+
+def copies_to_single_precision(size: Size) -> bool:
+    return size.n_rows * size.n_columns <= SMALL_COPY and size.n_rows < TALL
+
+
+def gathers_columns(size: Size, count: int) -> bool:
+    """Whether so many columns of an array are worth a copy. Up to three are held at once."""
+    if size.n_rows >= TALL:
+        return 16 * count <= size.n_columns or size.n_rows * count <= SMALL_COPY / 16
+    return 8 * count <= size.n_columns or size.n_rows * count <= SMALL_COPY
+
+
+def keeps_scores(size: Size) -> bool:
+    """Whether a fit may hold its seven arrays of scores, or must work them out for each use."""
+    large = not size.sparse and size.n_rows >= TALL and size.entries > SMALL_COPY
+    return not (large and size.n_scores > 1 and 7 * size.n_scores > size.n_columns / 5)
+
+
+def path_columns(size: Size, quadratic: bool, n_active: int) -> int:
+    """The coefficients that a path's working set should hold, or 0 if a matrix of them is too dear.
+
+    A quadratic's Hessian never grows stale, so it looks further ahead.
+    """
+    side = size.n_scores * size.n_columns
+    if size.form != "rows":
+        return side
+    ahead = (
+        max(min(n_active, 300), 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
+    )
+    count = min(n_active + ahead, side, PATH_COLUMNS)
+    chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
+    dear = not quadratic and gram_cost(chosen) + cholesky_cost(
+        count
+    ) > 8 * TYPICAL_PRODUCTS * pass_cost(size)
+    return 0 if count < min(1.1 * n_active, side) or (dear and count > 500) else count
+
+
+def path_renews(size: Size, n_chosen: int) -> bool:
+    """Whether a new Hessian at each mode of a path costs less than the two steps that it saves."""
+    chosen = Size(size.n_rows, n_chosen, size.entries, size.sparse)
+    return gram_cost(chosen) + cholesky_cost(n_chosen) < 2 * (product_cost(size) + 100 * CALL)
+
+
+def gram_stays_sparse(size: Size, counts: Array) -> bool:
+    """Whether X'X, from each column's count of entries, should have hardly more entries than X."""
+    counts = np.sort(counts.astype(float))
+    # Two columns are expected to meet in count * count / n_rows rows, which make one entry.
+    rare = counts.searchsorted(size.n_rows / np.maximum(counts, 1))
+    met = counts * np.append(0, counts.cumsum())[rare] / size.n_rows + (len(counts) - rare)
+    return bool(met.sum() <= 3 * size.entries)
+
+
+def gram_by_pairs(size: Size) -> bool:
+    """Whether a sparse Gram matrix is quicker from pairs of non-zeros than from dense blocks."""
+    return gram_cost_by_pairs(size) < gram_cost_by_blocks(size)
+
+
+def gram_is_large(size: Size) -> bool:
+    """Whether a Gram matrix is worth a shortcut: lazy centring, or subtracting a fold's."""
+    return gram_cost(size) > 7 * NEGLIGIBLE
