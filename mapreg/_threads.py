@@ -10,7 +10,7 @@ the environment, and fits that run at the same time share them.
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import reduce
 from math import inf
@@ -122,13 +122,16 @@ def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[
             return [work(part) for part in parts[span]]
 
     with blas_held() as cores:
-        own, *others = even_spans(len(parts), cores.allowed // len(cores.holders))
-        futures = [cores.pool.submit(copy_context().run, run, span) for span in others]
+        spans, futures = even_spans(len(parts), cores.allowed // len(cores.holders)), []
+        with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+            while len(spans) > 1:
+                futures.append(cores.pool.submit(copy_context().run, run, spans[-1]))
+                spans.pop()
         try:
-            answers = copy_context().run(run, own)
+            answers = copy_context().run(run, slice(spans[-1].stop))
         finally:
             wait(futures)
-        return answers + [answer for future in futures for answer in future.result()]
+        return answers + [answer for future in futures[::-1] for answer in future.result()]
 
 
 def product(left: Array, right: Array) -> Array:

@@ -1,5 +1,7 @@
 """Threads change the time of a fit, and nothing else."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -108,3 +110,16 @@ def test_fits_that_run_at_once_share_the_cores(leaves_first):
         other.join()
         assert blas_limits() == {2}
     assert seen == [(1, {1})] * 2
+
+
+def test_a_fit_may_outlive_the_main_thread():
+    script = """
+import threading, numpy, threadpoolctl, mapreg
+X = numpy.random.default_rng(0).normal(size=(60_000, 40))
+def fit():
+    threading.main_thread().join()
+    with threadpoolctl.threadpool_limits(2):
+        print(mapreg.MLELinearRegression().fit(X, 3 * X[:, 0]).coef_[0].round(6))
+threading.Thread(target=fit).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "3.0"

@@ -39,7 +39,6 @@ from mapreg._planner.costs import (
     qr_cost,
     root_cost,
 )
-from mapreg._planner.shortcuts import copies_to_single_precision
 from mapreg._typing import Array
 
 
@@ -124,8 +123,6 @@ class Plan:
         few_pairs = size.entries <= 32 * n_rows
         dear = form == "rows" and renewal > 5 * NEGLIGIBLE
         reused = dear and renewal > 4 * product
-        if ridge and not quadratic and not size.sparse and copies_to_single_precision(size):
-            product /= 3  # half the bytes, and they stay in the cache
         return cls(
             form=form,
             hessian=Rung.ROOT if form == "qr" else rung,

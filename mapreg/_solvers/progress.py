@@ -79,7 +79,9 @@ class Progress:
         unbounded = self.diverging >= patience
         if self.loose is None and tol >= ROUGHEST:
             # There is a mode, and even in the flat of an exponential it is only a few steps higher.
-            left, change = max(left, 3 * decrement * (change > TRUSTED_CHANGE)), 0.0
+            # So far out, that is judged against the loss itself and not against its wider scale.
+            wider = self.objective.loss_scale(value) / (log_likelihood.loss(found.value) or np.inf)
+            left, change = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE)), 0.0
         return Step(
             found.point, found.value, left, change, settled, direction.doubt, unbounded, hessian
         )

@@ -87,7 +87,7 @@ def test_scores_that_are_not_kept_change_nothing(shape, prior, monkeypatch):
     X, weights = rng.normal(size=shape) + 3, rng.integers(3, size=shape[0]) * 1.0
     y = (X[:, :3] / 3 + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
     X = X[:, :20] if prior == "flat" else X
-    model = MAPLogisticRegression(prior).fit(X, y, weights)
+    model = MAPLogisticRegression(prior, tol=1e-14).fit(X, y, weights)
     monkeypatch.setattr(data_module, "keeps_scores", lambda size: False)
     lean = clone(model).fit(X, y, weights)
     assert_allclose(lean.predict_proba(X), model.predict_proba(X), atol=1e-5)

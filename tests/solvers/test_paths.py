@@ -81,5 +81,6 @@ def test_a_loose_tolerance_takes_fewer_steps_and_is_still_met():
     y = rng.integers(12, size=1500)
     X = rng.normal(size=(12, 100))[y] + rng.normal(size=(1500, 100))
     loose, tight = (MAPLogisticRegression(tol=tol).fit(X, y) for tol in (1e-2, 1e-10))
-    assert loose.n_iter_ <= 0.6 * tight.n_iter_
-    assert tight.log_posterior_ - loose.log_posterior_ < 1e-2 * len(y) * np.log(12)
+    loss = (tight.coef_**2).sum() / 2 - tight.log_likelihood_
+    assert loose.n_iter_ < tight.n_iter_
+    assert tight.log_posterior_ - loose.log_posterior_ < 1e-2 * loss

@@ -120,9 +120,8 @@ class RowsHessian(Hessian):
         matrix, runs = np.zeros((len(index),) * 2), [slice(*pair) for pair in pairwise(ends)]
         same = [np.zeros((run.stop - run.start,) * 2) for run in runs]
         with blas_released(self.design.n_rows * len(index) ** 2):
-            for rows, block in self.design.blocks(
-                None, repeats=len(index) // self.design.n_columns + 1
-            ):
+            least, repeats = max(len(index), 256), len(index) // self.design.n_columns + 1
+            for rows, block in self.design.blocks(None, least=least, repeats=repeats):
                 picked = block.T[columns]
                 spread = picked * coupling[scores, rows]
                 matrix -= spread @ spread.T

@@ -4,12 +4,13 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from math import ceil
 
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner.costs import MAX_PRODUCTS
+from mapreg._planner.costs import MAX_PRODUCTS, SINGLE_PRODUCTS
 from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
@@ -33,7 +34,7 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
         direction, _ = _far_enough(
             subproblem, _by_quasi_newton(subproblem), plan.max_products // STRIDE + 1
         )
-        return _doubted(subproblem, _at_medians(subproblem, direction))
+        return _doubted(subproblem, _recentred(subproblem, direction))
     if dual := by_dual_products(subproblem):
         return dual
     hessian, ridge = subproblem.hessian, subproblem.ridge
@@ -42,8 +43,13 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
     apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
     iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
     progress = ((centre + step, increase, share) for step, increase, share, _ in iterates)
-    direction, count = _far_enough(subproblem, progress, plan.max_products)
-    kept = Preconditioner(apply, life - count) if life > count else None
+    rate = 1 if hessian is subproblem.hessian else SINGLE_PRODUCTS
+    budget = rate * plan.max_products
+    if plan.matrix_at is Doubt.SLIGHT and not (preconditioner or subproblem.objective.quadratic):
+        budget = budget // 2 + 1  # a factor would serve the next steps too
+    direction, count = _far_enough(subproblem, progress, budget)
+    life -= ceil(count / rate)
+    kept = Preconditioner(apply, life) if life > 0 else None
     return _doubted(subproblem, direction._replace(preconditioner=kept))
 
 
@@ -58,24 +64,27 @@ def _by_quasi_newton(subproblem: Subproblem) -> Progress:
             return
 
 
-def _at_medians(subproblem: Subproblem, direction: Direction) -> Direction:
-    """Shift each column's coefficients together, which a softmax ignores, to their least L1 norm.
+def _recentred(subproblem: Subproblem, direction: Direction) -> Direction:
+    """Shift each column's coefficients together, which a softmax ignores, as their prior likes.
 
     Products would only creep that way (Friedman, Hastie and Tibshirani 2010, section 4.1).
     """
     penalty, shape = subproblem.penalty, subproblem.objective.log_likelihood.shape
-    if shape[0] == 1 or penalty.bounded or not penalty.only_l1:
+    if shape[0] == 1 or penalty.curved:
         return direction
-    away = penalty.away(direction.target).reshape(shape)
-    ranked = np.sort(away, axis=0)
-    shift = np.clip(0, ranked[(shape[0] - 1) // 2], ranked[shape[0] // 2])
-    gains = (penalty.l1.reshape(shape) * (abs(away) - abs(away - shift))).sum(axis=0)
-    if not (shift := shift * (gains > 0)).any():
+    arrays = penalty.mean, penalty.l1, penalty.precision, penalty.lower, penalty.upper
+    mean, l1, precision, lower, upper = (array.reshape(shape) for array in arrays)
+    target = direction.target.reshape(shape)
+    ranked = np.sort(away := target - mean, axis=0)
+    median = np.clip(0, ranked[(shape[0] - 1) // 2], ranked[shape[0] // 2])
+    shift = np.where(l1.any(axis=0), median, away.mean(axis=0))
+    shift = shift.clip((target - upper).max(axis=0), (target - lower).min(axis=0))
+    gains = (l1 * (abs(away) - abs(away - shift)) + precision * shift * (away - shift / 2)).sum(0)
+    if not (gain := float(gains.clip(0).sum())):
         return direction
-    target, gain = penalty.mean + np.ravel(away - shift), float(gains.clip(0).sum())
-    return direction._replace(
-        target=target, decrement=direction.decrement + gain, left=direction.left + gain
-    )
+    target = penalty.clip(np.where(gains > 0, mean + (away - shift), target).ravel())
+    decrement, left = direction.decrement + gain, direction.left + gain
+    return direction._replace(target=target, decrement=decrement, left=left)
 
 
 def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tuple[Direction, int]:
@@ -84,6 +93,7 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
     A direction that claims the end has an `error` below one. The iterates are counted too.
     """
     objective, tol, last = subproblem.objective, subproblem.tol, subproblem.centre
+    forcing = min(max(FORCING, 20 * tol), 0.2)  # a loose tolerance makes each step cheaper too
     increases, moves, count = [0.0], [], 0
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
     for count, (theta, increase, share) in enumerate(islice(progress, budget), 1):
@@ -93,7 +103,7 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
         last, decrement = theta, max(increase, 0)
         if count.bit_count() == 1:
             marks.append((theta, increase))
-        if share > FORCING:
+        if share > forcing:
             continue
         # The slower the progress, the further back this looks to judge what is left.
         window = 1 + count // 8
@@ -101,7 +111,7 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
         left = max(increase * share, abs(increase - increases[-1 - window]) * decay)
         loss = objective.loss_scale(subproblem.value + increase * objective.quadratic)
         if left > tol * loss:  # Newton's method squares the share left, so finer is waste
-            if not objective.quadratic and left <= increase * min(FORCING, 10 * increase / loss):
+            if not objective.quadratic and left <= increase * min(forcing, 10 * increase / loss):
                 return Direction(theta, decrement, left), count
         elif tol > ROUGH:
             return Direction(theta, decrement, left), count
