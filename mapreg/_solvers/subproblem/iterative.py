@@ -44,10 +44,7 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
     iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
     progress = ((centre + step, increase, share) for step, increase, share, _ in iterates)
     rate = 1 if hessian is subproblem.hessian else SINGLE_PRODUCTS
-    budget = rate * plan.max_products
-    if plan.matrix_at is Doubt.SLIGHT and not (preconditioner or subproblem.objective.quadratic):
-        budget = budget // 2 + 1  # a factor would serve the next steps too
-    direction, count = _far_enough(subproblem, progress, budget)
+    direction, count = _far_enough(subproblem, progress, rate * plan.max_products)
     life -= ceil(count / rate)
     kept = Preconditioner(apply, life) if life > 0 else None
     return _doubted(subproblem, direction._replace(preconditioner=kept))
