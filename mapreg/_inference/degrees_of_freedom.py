@@ -56,7 +56,7 @@ class _Probes:
     def mean(self, unexplained: float) -> float | None:
         """None once a factor would have been as cheap."""
         design, random, found = self.design, np.random.default_rng(0), []
-        dual = design.n_rows < design.n_columns and self.ridge[design.intercept :].all()
+        dual = self.hessian.suits_kernel(self.ridge)
         preconditioner = (
             None if dual else self.hessian.preconditioner(self.ridge, self.plan.block_life)
         )

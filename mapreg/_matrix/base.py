@@ -87,7 +87,7 @@ class DesignMatrix(ABC):
 
     @property
     def single_precision(self) -> SinglePrecision | None:
-        """A copy whose products take half the time or less, if it is small enough to make."""
+        """A copy whose products take half the time or less, if this layout has one."""
         return None
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:

@@ -15,7 +15,7 @@ from mapreg._matrix.base import (
 )
 from mapreg._matrix.centring import centre_of
 from mapreg._planner.costs import Size, pass_cost
-from mapreg._planner.shortcuts import copies_to_single_precision, gathers_columns, gram_is_large
+from mapreg._planner.shortcuts import gathers_columns, gram_is_large
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
@@ -104,8 +104,6 @@ class DenseMatrix(DesignMatrix):
 
     @cached_property
     def single_precision(self) -> SinglePrecision | None:
-        if not copies_to_single_precision(Size(self.n_rows, self.n_columns, self.size.entries)):
-            return None
         copy = next(self.blocks(None, least=self.n_rows, dtype=np.float32))[1]
         squares = np.einsum("ij,ij->j", copy, copy).astype(float)
         squares[squares < 1e-12] = 1e-4  # float32 may have lost these, so their prior must rule

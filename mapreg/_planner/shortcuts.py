@@ -40,15 +40,13 @@ def worth_blas_threads(flops: float) -> bool:
     return flops > CHEAP
 
 
-def dual_pays(size: Size, heaviness: Array) -> bool:
+def kernel_is_even(size: Size, heaviness: Array) -> bool:
     """Whether a kernel needs no preconditioner, from each column's curvature over its prior's.
 
     A heavy column gives it an eigenvalue apart from the others, which costs a product or two.
-    Beside the products with a dense X, long vectors cost nothing.
     """
     typical = heaviness.sum() / size.n_rows
-    n_heavy = np.count_nonzero(heaviness > max(100, 10 * typical))
-    return size.sparse and bool(n_heavy <= 3 * TYPICAL_PRODUCTS)
+    return bool(np.count_nonzero(heaviness > max(100, 10 * typical)) <= 3 * TYPICAL_PRODUCTS)
 
 
 def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
@@ -66,7 +64,9 @@ def quicker_as_dense(size: Size, quadratic: bool) -> bool:
 
 
 def copies_to_single_precision(size: Size) -> bool:
-    return size.n_rows * size.n_columns <= SMALL_COPY and size.n_rows < TALL
+    """The products of a smaller array are as quick without."""
+    entries = size.n_rows * size.n_columns
+    return SMALL_COPY / 4 / size.n_scores < entries <= SMALL_COPY and size.n_rows < TALL
 
 
 def gathers_columns(size: Size, count: int) -> bool:

@@ -18,6 +18,7 @@ from mapreg._objective.hessians.sample_space import Kernel, KernelFactor
 from mapreg._objective.log_likelihood import Origin
 from mapreg._planner.costs import BLOCK_COLUMNS
 from mapreg._planner.plan import preconditioner_rows
+from mapreg._planner.shortcuts import copies_to_single_precision, kernel_is_even
 from mapreg._threads import blas_released
 from mapreg._typing import Array
 
@@ -146,6 +147,13 @@ class RowsHessian(Hessian):
         common[self.unanchored] += self.n_scores * self.anchors
         return ContrastFactor(Contrasts(self, self.n_scores), self.n_scores, runs[0], common)
 
+    def suits_kernel(self, ridge: Array) -> bool:
+        """Whether conjugate gradients are quick in the space of the rows."""
+        size, slopes = self.design.size, slice(int(self.design.intercept), None)
+        if size.n_rows >= size.n_columns or not ridge[slopes].all():
+            return False
+        return kernel_is_even(size, self.rough_diagonal[slopes] / ridge[slopes])
+
     def kernel(self, ridge: Array) -> Kernel:
         """The same plus diag(ridge), in the space of the rows. The last one is remembered."""
         if self._kernel is None or not np.array_equal(self._kernel[0], ridge):
@@ -218,10 +226,11 @@ class RowsHessian(Hessian):
         return sample.gram(weights * (self.design.n_rows / count)), 1 / count
 
     def coarse(self, ridge: Array) -> Hessian:
+        pays = copies_to_single_precision(self.design.size._replace(n_scores=self.n_scores))
         if (
             self.rows is None
-            or "matrix" in vars(self)
-            or not (copy := self.design.single_precision)
+            or self.formed
+            or not (pays and (copy := self.design.single_precision))
         ):
             return self
         diagonal, coupling = self.rows

@@ -7,7 +7,6 @@ import numpy as np
 
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._planner.plan import Doubt
-from mapreg._planner.shortcuts import dual_pays
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._typing import Array
 
@@ -20,10 +19,7 @@ def by_dual_products(subproblem: Subproblem) -> Direction | None:
     if not (isinstance(hessian, RowsHessian) and hessian.wide and objective.quadratic):
         return None
     design, ridge, first = hessian.design, subproblem.ridge, int(hessian.design.intercept)
-    if not (
-        ridge[first:].all()
-        and dual_pays(design.size, hessian.rough_diagonal[first:] / ridge[first:])
-    ):
+    if not (design.size.sparse and hessian.suits_kernel(ridge)):  # else long vectors cost nothing
         return None
     kernel = hessian.kernel(ridge)
     # Without the intercept's share, each column counts from its mean.
