@@ -69,8 +69,8 @@ def test_a_sparse_gram_matrix_meets_the_kkt_conditions(prior):
 @pytest.mark.parametrize("unit", [1, 1e-30])
 def test_single_precision_only_steers(n_classes, unit, monkeypatch):
     rng, products, times = np.random.default_rng(0), [], SinglePrecisionHessian.times
-    X = rng.normal(size=(1200, 700)) + rng.normal(size=(1200, 1))
-    y = (X[:, :n_classes] + rng.gumbel(size=(1200, n_classes))).argmax(axis=1)
+    X = rng.normal(size=(1500, 720)) + rng.normal(size=(1500, 1))
+    y = (X[:, :n_classes] + rng.gumbel(size=(1500, n_classes))).argmax(axis=1)
     X[:, 0] *= unit  # too small for float32
     monkeypatch.setattr(SinglePrecisionHessian, "times", lambda *a: products.append(1) or times(*a))
     model = MAPLogisticRegression(Gaussian(scale=0.1, autoscale=True), store_posterior=False)
