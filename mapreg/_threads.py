@@ -135,7 +135,7 @@ def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[
 
 
 def product(left: Array, right: Array) -> Array:
-    """`left @ right`, which keeps the interpreter's lock if its result is short. `dot` does not."""
+    """`left @ right` without the interpreter's lock, which `@` keeps if its result is short."""
     return np.asarray(np.dot(left, right) if right.flags.forc else left @ right)  # dot would copy
 
 

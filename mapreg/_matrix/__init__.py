@@ -26,6 +26,7 @@ def scores(X: Any, coefficients: Array) -> Array:
         require_finite(X.data)
         return np.asarray(X @ coefficients.T, dtype=float).T
     zeros = np.zeros(X.shape[1])
-    score = DenseMatrix(X, zeros, False, zeros).times(coefficients.astype(float, copy=False))
+    design = DenseMatrix(X, zeros, False, zeros)  # whose own `times` would copy a small X
+    score = DesignMatrix.times(design, coefficients.astype(float, copy=False))
     require_finite(score)
     return score

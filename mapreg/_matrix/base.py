@@ -190,6 +190,10 @@ class DesignMatrix(ABC):
                 block *= np.sqrt(weights[rows]).astype(dtype, copy=False)[:, None]
             yield rows, block
 
+    def written_out(self, weights: Array | None, dtype: type = float) -> Array:
+        """All the rows as one of `blocks`."""
+        return next(self.blocks(weights, least=self.n_rows, dtype=dtype))[1]
+
     def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The weighted Gram matrix of the columns, followed by the `extra` ones."""
         gram = self._gram(weights, extra)

@@ -104,7 +104,7 @@ class DenseMatrix(DesignMatrix):
 
     @cached_property
     def single_precision(self) -> SinglePrecision | None:
-        copy = next(self.blocks(None, least=self.n_rows, dtype=np.float32))[1]
+        copy = self.written_out(None, np.float32)
         squares = np.einsum("ij,ij->j", copy, copy).astype(float)
         squares[squares < 1e-12] = 1e-4  # float32 may have lost these, so their prior must rule
         return SinglePrecision(copy, squares) if (squares < 1e20).all() else None

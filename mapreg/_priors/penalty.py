@@ -9,7 +9,7 @@ import numpy as np
 from mapreg._priors.base import Prior
 from mapreg._typing import Array
 
-UNSCALED = "has_l1", "bounded", "off_centre", "only_l1", "kinks", "never_zero", "zeros"
+UNSCALED = "has_l1", "bounded", "off_centre", "only_l1", "loose", "kinks", "never_zero", "zeros"
 
 
 class Curved(NamedTuple):
@@ -69,7 +69,7 @@ class Penalty:
             flat[part.places] = False
         return flat
 
-    @property
+    @cached_property
     def loose(self) -> Array:
         """The flat coefficients that have no bound either."""
         loose: Array = self.flat & np.isinf(self.lower) & np.isinf(self.upper)
@@ -163,6 +163,15 @@ class Penalty:
         if self.bounded:
             return np.asarray(abs(self.subgradient(theta, gradient)))
         return np.asarray(abs(gradient) - self.l1)
+
+    def violations(self, theta: Array, gradient: Array) -> Array:
+        """The same over the L1 weight. Below zero, it ranks those that are nearest to entering."""
+        excess = self.excess(theta, gradient)
+        if self.bounded:
+            blocked = np.where(gradient > 0, theta == self.upper, theta == self.lower)
+            short = np.where(blocked, -np.inf, np.minimum(abs(gradient) - self.l1, 0))
+            excess = np.where(excess != 0, excess, short)
+        return np.asarray(excess / np.where(self.l1 > 0, self.l1, 1))
 
     def restricted(self, index: Array) -> Self:
         """The penalty of the coefficients at these sorted places."""

@@ -113,7 +113,7 @@ class Spectrum:
             if values[0] > 1e-8 * values[-1] or svd_at is Doubt.NEVER:
                 return values * (values > floor), vectors
             del kernel, vectors
-        projected = next(design.blocks(weights, least=design.n_rows))[1]
+        projected = design.written_out(weights)
         projected *= self.spread
         before, projected = np.einsum("ij,ij->j", projected, projected), others.reduced(projected)
         # What the flat columns leave of a column may be only its rounding.

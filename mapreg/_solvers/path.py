@@ -16,7 +16,6 @@ from mapreg._planner.shortcuts import path_columns, path_renews
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import Settings
 from mapreg._solvers.subproblem.active_set import FUTILE, SMALL_PIVOT, ActiveSet
-from mapreg._solvers.working_set import violations
 from mapreg._typing import Array
 
 MAX_STEPS = 20  # of one correction
@@ -99,7 +98,7 @@ class _WorkingSet:
             return None
         chosen = np.ones(len(theta), dtype=bool)
         if count < len(theta):
-            violation = violations(penalty, theta, gradient + penalty.gradient(theta))
+            violation = penalty.violations(theta, gradient + penalty.gradient(theta))
             chosen[np.where(inactive, violation, np.inf).argpartition(-count)[:-count]] = False
         return cls(whole, penalty, chosen, theta)
 

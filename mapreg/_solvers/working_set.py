@@ -11,7 +11,6 @@ from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import TYPICAL_PRODUCTS
 from mapreg._planner.plan import Doubt, Plan
-from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem.active_set import FUTILE
@@ -82,21 +81,10 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, A
     if not len(index):
         return chosen, index, True
     near = penalty.restricted(index)
-    violation = violations(near, theta[index], gradient[index])
+    violation = near.violations(theta[index], gradient[index])
     violates, columns = violation > FUTILE * (near.l1 > 0), index % log_likelihood.shape[1]
     n_active, n_violating = int(np.count_nonzero(chosen)), int(np.count_nonzero(violates))
     room = min(max(first, n_active), n_violating + 10 + n_active // 8, len(index))
     best = np.argpartition(violation, -room)[-room:]
     chosen[columns[best[violation[best] > -np.inf]]] = True
     return chosen, columns[best[violates[best]]], n_violating <= room
-
-
-def violations(penalty: Penalty, theta: Array, gradient: Array) -> Array:
-    """By how much of its L1 weight each inactive coefficient's pull exceeds it, or falls short."""
-    excess = abs(gradient) - penalty.l1
-    if penalty.bounded:
-        slope = penalty.subgradient(theta, gradient)
-        excess = np.where(slope != 0, abs(slope), np.minimum(excess, 0))
-        blocked = np.where(gradient > 0, theta == penalty.upper, theta == penalty.lower)
-        excess[blocked & (slope == 0)] = -np.inf
-    return np.asarray(excess / np.where(penalty.l1 > 0, penalty.l1, 1))

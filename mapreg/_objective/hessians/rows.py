@@ -178,7 +178,7 @@ class RowsHessian(Hessian):
         if self.wide:
             if self.n_scores > 1:
                 return np.concatenate(list(self._softmax_root()))
-            return next(self.design.blocks(self.weights, least=self.design.n_rows))[1]
+            return self.design.written_out(self.weights)
         root = (
             triangle_of(self._softmax_root())
             if self.n_scores > 1

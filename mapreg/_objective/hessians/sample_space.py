@@ -57,7 +57,7 @@ class KernelFactor(Factor):
 
     def _rows(self, columns: Array | None = None) -> Array:
         design = self.design if columns is None else self.design.with_columns(columns)
-        return next(design.blocks(self.weights, least=design.n_rows))[1]
+        return design.written_out(self.weights)
 
     @property
     def error(self) -> float:
