@@ -1,10 +1,13 @@
 """What keeps a saved model opening: public paths and plain data in its pickle, and a version."""
 
+from inspect import signature
 from typing import Any
 
 from sklearn import config_context
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# The format that added each parameter, and the value under which a model behaves as it did before.
+ADDED = [(2, "alpha", 1.0), (3, "weight_type", "frequency")]
 ROUTED = "fit", "partial_fit", "predict", "score"  # the methods that can request metadata
 
 
@@ -33,16 +36,17 @@ class Saved:
                 f"This {type(self).__name__} was saved in format {version}, and this release of "
                 f"mapreg reads up to format {FORMAT_VERSION}. Upgrade mapreg."
             )
-        if version < 2:
-            state = self._added_in_format_2() | state
+        if version < FORMAT_VERSION:
+            state = self._added_since(version) | state
         self.__dict__.update({name: _restored(value) for name, value in state.items()})
         for method, requested in requests.items():
             with config_context(enable_metadata_routing=True):
                 getattr(self, f"set_{method}_request")(**requested)
 
-    def _added_in_format_2(self) -> dict[str, Any]:
-        """Return the attributes that a model of format 1 lacks."""
-        return {}
+    def _added_since(self, version: int) -> dict[str, Any]:
+        """Return the values of the parameters that a model of this format lacks."""
+        accepted = signature(type(self).__init__).parameters
+        return {name: value for added, name, value in ADDED if added > version and name in accepted}
 
 
 def _plain(value: Any) -> Any:

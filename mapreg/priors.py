@@ -1,9 +1,17 @@
 """Beliefs about coefficients, to give an estimator as `prior`, alone or in a dict by column."""
 
 from mapreg._priors.base import Prior
-from mapreg._priors.families import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
+from mapreg._priors.families import (
+    Cauchy,
+    Fixed,
+    Flat,
+    Gaussian,
+    GaussianLaplace,
+    Laplace,
+    StudentT,
+)
 from mapreg._saving import claim as _claim
 
-__all__ = ["Cauchy", "Flat", "Gaussian", "GaussianLaplace", "Laplace", "Prior", "StudentT"]
+__all__ = ["Cauchy", "Fixed", "Flat", "Gaussian", "GaussianLaplace", "Laplace", "Prior", "StudentT"]
 
 _claim(globals())

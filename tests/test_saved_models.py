@@ -15,8 +15,8 @@ from sklearn.base import clone
 import mapreg
 from mapreg import linear_model
 from mapreg._saving import FORMAT_VERSION
-from mapreg.likelihoods import Normal
-from mapreg.priors import Flat, Gaussian, Laplace, StudentT
+from mapreg.likelihoods import Normal, Tweedie
+from mapreg.priors import Fixed, Flat, Gaussian, Laplace, StudentT
 
 SAVED = Path(__file__).parent / "data" / "saved"
 FILES = sorted(SAVED.glob("*/*.pickle"))
@@ -32,6 +32,7 @@ def models():
     mixed = {0: Flat(), 1: Laplace(upper=0), 2: StudentT(4, scale=1.0), 3: Gaussian(0.1, 0.5)}
     earlier = mapreg.MAPLinearRegression().fit(X[:HALF], y[:HALF]).posterior_
     pairs = np.column_stack([np.arange(len(X)) // 4, rng.integers(8, size=len(X))])
+    offset = {0: Fixed(1), "*": Flat()}
     found = {
         "mle": (mapreg.MLELinearRegression(), X, y),
         "linear": (mapreg.MAPLinearRegression(mixed, prior_scale=0.5), X, y),
@@ -45,6 +46,13 @@ def models():
         "general": (mapreg.MAPRegression(Normal(), "laplace"), X, y),
         "general_stream": (mapreg.MAPRegression("binomial"), X, y > 0),
         "general_cv": (mapreg.MAPRegressionCV("binomial", prior_scales=8), X, y > 0),
+        "counts": (mapreg.MAPRegression("negative_binomial", offset), X, np.exp(y).round()),
+        "amounts_stream": (
+            mapreg.MAPRegression(Tweedie(1.3), weight_type="precision"),
+            X,
+            np.exp(y).round(),
+        ),
+        "sums_stream": (mapreg.MAPRegression("gamma"), X[:, :1], np.exp(y)),
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:
@@ -56,6 +64,8 @@ def fitted(name, model, X, y):
     if not name.endswith("stream"):
         return model.fit(X, y)
     options = {"classes": [False, True]} if "logistic" in name else {}
+    for _ in range(4 if "sums" in name else 0):  # past the rows that are kept as they are
+        model.partial_fit(X[:HALF], y[:HALF])
     return model.partial_fit(X[:HALF], y[:HALF], **options)
 
 

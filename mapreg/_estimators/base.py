@@ -220,6 +220,8 @@ class LinearModel(Saved, BaseEstimator):
             "prior no optimum exists and some coefficients grow without end. "
             + self._cure_for_separation
             + " The intercept has no prior, so y must also vary." * (not is_classifier(self)),
+            Status.COLLAPSED: "The likelihood's scale collapsed to zero, because most rows can be "
+            "fitted exactly, so no optimum exists. Give it a scale, as in StudentT(scale=1).",
         }.items():
             if status in statuses:
                 warn(message, ConvergenceWarning)

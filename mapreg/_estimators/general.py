@@ -1,10 +1,12 @@
 """Regression by maximum a posteriori, with any likelihood."""
 
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 
 from mapreg._estimators.base import PriorArgument, changed
 from mapreg._estimators.regressor import Regressor
@@ -12,6 +14,7 @@ from mapreg._estimators.streaming import RegressionStream
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.prediction import deviance_explained, means
+from mapreg._inference.streams import Past
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import scale_or_evidence
@@ -28,7 +31,13 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
     """For an estimator whose likelihood is its argument `likelihood`."""
 
     likelihood: Any
-    _cure_for_noise = "Give its scale, as in likelihood=Normal(scale=1)."
+    _cure_for_noise = "Give the likelihood its scale or dispersion, as in Normal(scale=1)."
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # `fit` reports a bad likelihood
+            tags.target_tags.positive_only = checked_likelihood(self.likelihood)._positive
+        return tags
 
     def set_params(self, **params: Any) -> Any:
         """Set parameters, such as `likelihood__scale`, which makes an object of a string."""
@@ -37,16 +46,18 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
         return super().set_params(**params)
 
     def _likelihood(self) -> Likelihood:
-        return checked_likelihood(self.likelihood)
+        return self._with_weight_type(checked_likelihood(self.likelihood))
 
     def _fitted_likelihood(self) -> Likelihood:
-        return self.likelihood_
+        return self._with_weight_type(self.likelihood_)
 
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
         super()._publish(fits, stated)
-        dispersion, _, known = fits[0].dispersion
-        dispersion = dispersion if known or fits[0].dispersion_matters else np.nan
-        self.likelihood_ = deepcopy(self._likelihood())._with_dispersion(dispersion)
+        fit, likelihood = fits[0], deepcopy(checked_likelihood(self.likelihood))
+        if fit.estimated:
+            known = fit.dispersion.known or fit.dispersion_matters
+            likelihood = likelihood._filled((fit.likelihood._estimate or 0) if known else np.nan)
+        self.likelihood_ = likelihood
 
     @lazy_on_dask
     def predict(self, X: ArrayLike) -> Array:
@@ -75,13 +86,13 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
         Returns
         -------
         float
-            At most 1. It is 0 for the best constant, which for `Normal` and `Binomial` is the
-            weighted mean of this y.
+            At most 1. It is 0 for the weighted mean of this y or, under a likelihood of your own,
+            for the best constant.
         """
         score, y, weights = with_predictions(self._scores, X, y, sample_weight)
         targets = numeric_targets(self, y, len(score), self.likelihood_, multi_output=False)
         return deviance_explained(
-            self.likelihood_, targets, score, row_weights(weights, len(score))
+            self._fitted_likelihood(), targets, score, row_weights(weights, len(score))
         )
 
 
@@ -91,15 +102,15 @@ class MAPRegression(RegressionStream, LikelihoodArgument):
     Parameters
     ----------
     likelihood : str or Likelihood, default="normal"
-        "normal", "binomial", an object from `mapreg.likelihoods`, or one of your own subclass of
-        `mapreg.likelihoods.Likelihood`.
+        "normal", "student_t", "poisson", "negative_binomial", "gamma", "tweedie", "binomial", an
+        object from `mapreg.likelihoods`, or one of your own subclass of its `Likelihood`.
     prior : str, prior, dict or Posterior, default="gaussian"
         As for `MAPLinearRegression`.
     prior_scale : float or "evidence", optional
         The scale of each prior that has none of its own, in the score's units per unit of the
-        column. By default it is 1 or, for `Normal`, the scale of the noise, so that it follows the
-        units of y.
-    fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+        column. By default it is 1 or, for `Normal` and `StudentT`, the scale of the noise, so that
+        it follows the units of y.
+    weight_type, fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`. For a likelihood of your own, `tol` is a share of the rows'
         total weight.
@@ -131,6 +142,7 @@ posterior_, log_evidence_, n_features_in_, feature_names_in_
         prior: Any = "gaussian",
         *,
         prior_scale: float | Literal["evidence"] | None = None,
+        weight_type: Literal["frequency", "precision"] = "frequency",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -149,6 +161,7 @@ posterior_, log_evidence_, n_features_in_, feature_names_in_
         self.likelihood = likelihood
         self.prior = prior
         self.prior_scale = prior_scale
+        self.weight_type = weight_type
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver
@@ -165,15 +178,19 @@ posterior_, log_evidence_, n_features_in_, feature_names_in_
         self.verbose = verbose
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(None if self.prior_scale is None else scale_or_evidence(self.prior_scale))]
+        if self.prior_scale is None:
+            return [Strength(None if self._likelihood()._identity_link else 1.0)]
+        return [Strength(scale_or_evidence(self.prior_scale))]
 
-    def _declare(self, classes: Any) -> None:
-        """The earlier rows were summarised under one likelihood, up to a normal one's scale."""
-        new = self._likelihood()
-        old: Likelihood = vars(self).get("likelihood_", new)
+    def _declare(self, state: dict[str, Any], classes: Any) -> None:
+        """The earlier rows were summarised under one likelihood, up to its dispersion."""
+        past, new = Past.from_state(state), self._likelihood()
+        if not state or past.first_rows:
+            return
+        old, name = self.likelihood_, new._parameter
         own, earlier = new.get_params(), old.get_params()
-        same = type(new) is type(old) and (
-            new._quadratic or all(np.array_equal(own[name], earlier[name]) for name in own)
-        )
-        if not same:
+        was_estimated = past.sums is None or not np.isnan(past.sums.numerator)
+        if name and (was_estimated or not (new._joint or own[name] is None)):
+            del own[name]
+        if type(new) is not type(old) or not all(np.array_equal(own[k], earlier[k]) for k in own):
             raise ValueError(changed("likelihood"))

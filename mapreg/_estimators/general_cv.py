@@ -25,11 +25,12 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         which.
     scoring : str, callable or None, default=None
         A scikit-learn scorer. None is minus the mean deviance or, for a likelihood that has none,
-        twice the mean log-density. Under leave-one-out a scorer is called on all the rows at once,
-        and its X holds their held-out scores.
+        twice the mean log-density. Each fit estimates its own shape or scale, but all are scored
+        with that of the fit in the middle of the grid. Under leave-one-out a scorer is called on
+        all the rows at once, and its X holds their held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    fit_intercept, positive, max_iter, tol, store_posterior
+    weight_type, fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPRegression`.
 
     Attributes
@@ -56,6 +57,7 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         cv: Any = None,
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
+        weight_type: Literal["frequency", "precision"] = "frequency",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -71,6 +73,7 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         self.cv = cv
         self.scoring = scoring
         self.rule = rule
+        self.weight_type = weight_type
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter
@@ -81,6 +84,6 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         self.verbose = verbose
 
     def _plain(self) -> Any:
-        model = MAPRegression(self.likelihood, self.prior)
-        model.likelihood_ = self._likelihood()
+        model, own = MAPRegression(self.likelihood, self.prior), self._likelihood()
+        model.likelihood_ = self.likelihood_ if own._joint and own._estimate is None else own
         return model

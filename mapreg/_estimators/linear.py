@@ -70,7 +70,7 @@ class MLELinearRegression(RegressionStream, NoisyLeastSquares):
 
     Parameters
     ----------
-    fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+    weight_type, fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
 
@@ -91,6 +91,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     def __init__(
         self,
         *,
+        weight_type: Literal["frequency", "precision"] = "frequency",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -106,6 +107,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
+        self.weight_type = weight_type
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver
@@ -147,6 +149,9 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         `Lasso`'s for a Laplace one. It is 1 if neither it nor `prior_scale` is given.
     noise_scale : float, optional
         The standard deviation of the noise. By default it is estimated.
+    weight_type : {"frequency", "precision"}, default="frequency"
+        Whether a sample weight counts copies of its row, or divides its variance. Under the second
+        the degrees of freedom count the rows that have weight, as R's `lm` and `glm` do.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     positive : bool, default=False
@@ -228,6 +233,7 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         prior_scale: float | Literal["evidence"] | None = None,
         alpha: ArrayLike | None = None,
         noise_scale: float | None = None,
+        weight_type: Literal["frequency", "precision"] = "frequency",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -247,6 +253,7 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         self.prior_scale = prior_scale
         self.alpha = alpha
         self.noise_scale = noise_scale
+        self.weight_type = weight_type
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver

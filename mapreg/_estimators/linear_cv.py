@@ -34,7 +34,7 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         The seed of the five folds that stand in for leave-one-out. None is the same as 0.
     verbose : int, default=0
         If positive, report the progress of the path and the folds.
-    noise_scale, fit_intercept, positive, max_iter, tol, store_posterior
+    noise_scale, weight_type, fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLinearRegression`.
 
     Attributes
@@ -82,6 +82,7 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
         noise_scale: float | None = None,
+        weight_type: Literal["frequency", "precision"] = "frequency",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -97,6 +98,7 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         self.scoring = scoring
         self.rule = rule
         self.noise_scale = noise_scale
+        self.weight_type = weight_type
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

@@ -132,7 +132,7 @@ log_evidence_, n_features_in_, feature_names_in_
             )
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def _declare(self, classes: Any) -> None:
+    def _declare(self, state: dict[str, Any], classes: Any) -> None:
         """Record the stream's classes, or check them against those recorded."""
         if classes is None:
             if not hasattr(self, "classes_"):

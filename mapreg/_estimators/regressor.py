@@ -10,7 +10,7 @@ from sklearn.metrics import r2_score
 from mapreg._estimators.base import LinearModel
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
-from mapreg._inputs.parameters import number
+from mapreg._inputs.parameters import number, option
 from mapreg._likelihoods import Likelihood, Normal
 from mapreg._typing import Array
 
@@ -19,6 +19,11 @@ class Regressor(RegressorMixin, LinearModel):
     """A model of one numeric target or, if `_multi_output`, of several."""
 
     _keeps_target_axis = False  # whether a y of one column gives a `coef_` of one row
+
+    def _with_weight_type(self, likelihood: Likelihood) -> Likelihood:
+        weight_type = vars(self).get("weight_type", "frequency")
+        option(weight_type, "weight_type", ("frequency", "precision"))
+        return likelihood._weighted_by(weight_type)
 
     def _targets(
         self, y: Any, n_rows: int, weights: Array | None, reset: bool
@@ -46,7 +51,9 @@ class LeastSquares(MultiOutputMixin, Regressor):
 
     def _likelihood(self) -> Likelihood:
         scale = getattr(self, "noise_scale", self._default_noise_scale)
-        return Normal(None if scale is None else number(scale, "noise_scale"))
+        return self._with_weight_type(
+            Normal(None if scale is None else number(scale, "noise_scale"))
+        )
 
     @lazy_on_dask
     def predict(self, X: ArrayLike) -> Array:

@@ -233,7 +233,7 @@ class PathSelection(Selection):
         grid = grid[::-1].copy() if self._by_alpha else grid
         setattr(self, f"{name}_", grid)
         path = problem.path(grid)
-        best = self._choose(problem, grid, path, given, name)
+        best = self._choose(problem.judged(path), grid, path, given, name)
         self._refit(problem, grid[best], path.raw[best], given.y.ndim)
         first, count = int(self.fit_intercept), len(grid)
         self.coef_path_ = path.raw[:, :, first:].reshape(count, *self.coef_.shape).copy()
@@ -243,6 +243,8 @@ class PathSelection(Selection):
     def _choose(self, problem: Problem, grid: Array, path: Path, given: Given, name: str) -> int:
         """Publish the scores, and return the winner's place in the grid."""
         cautious = self.rule == "1se"
+        if problem.judge is not None:  # for a scorer to see, until the winner's takes its place
+            self.likelihood_ = problem.judge
         found = self._validate(problem, grid, path, given, cautious)
         if self._path_scorer(given) is None:
             unit = self._score_per_deviance

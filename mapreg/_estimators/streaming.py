@@ -50,7 +50,7 @@ class Stream(LinearModel):
             draft.__dict__.update(
                 (name, vars(self)[name]) for name in CARRIED if name in vars(self)
             )
-            draft._declare(classes)
+            draft._declare(state, classes)
             blocks, survey = draft._blocks(X, y, sample_weight, first=not state, streaming=True)
             likelihood, y_ndim = draft._likelihood(), state.get("y_ndim", blocks.y_ndim)
             require_few(draft.n_features_in_, likelihood._n_scores)
@@ -60,7 +60,7 @@ class Stream(LinearModel):
             strengths = draft._strengths(len(data.log_likelihoods))
             start = draft._warm_start(data) if data.moments else None  # an expansion has its own
             fit = draft._fit_data(data, draft._stated_beliefs(), strengths, settings, start, y_ndim)
-            past, error = past.updated(fit.mode, before, blocks.n_rows)
+            past, error = past.updated(fit, before, blocks.n_rows)
             if error > TOLERABLE and forgetting == 1:
                 warn(
                     "This chunk disagrees with the earlier ones, as when rows are sorted by class "
@@ -82,9 +82,11 @@ class Stream(LinearModel):
             )
         if state and state["intercept"] != self.fit_intercept:
             raise ValueError(changed("fit_intercept"))
+        if state and bool(state.get("census")) != (vars(self).get("weight_type") == "precision"):
+            raise ValueError(changed("weight_type"))
         return state
 
-    def _declare(self, classes: Any) -> None:
+    def _declare(self, state: dict[str, Any], classes: Any) -> None:
         """Record what the call says of the whole stream, or check it against what is recorded."""
 
     def _remember(self, past: Past, fit: Fit, y_ndim: int) -> None:
@@ -92,7 +94,7 @@ class Stream(LinearModel):
             "posterior_" in vars(self)
             and len(fit.mode.raw) * self.n_features_in_ <= MAX_COEFFICIENTS
         ):
-            self._keep(past.after(fit.mode), y_ndim)
+            self._keep(past.after(fit), y_ndim)
 
     def _keep(self, past: Past, y_ndim: int) -> None:
         self._stream_ = past.state() | {"intercept": self.fit_intercept, "y_ndim": y_ndim}

@@ -74,7 +74,7 @@ class Uncertainty(LinearModel):
         if any(fit.dispersion_matters and not fit.dispersion.known for fit in fits):
             warn(
                 "The noise cannot be estimated, because the fit leaves no degrees of freedom (the "
-                f"rows' weights sum to {fits[0].mode.regression.data.weight:g}), yet the "
+                f"rows count as {fits[0].mode.regression.data.count:g}), yet the "
                 f"coefficients depend on it. {self._cure_for_noise}"
             )
         histories = [fit.history for fit in fits]
@@ -83,7 +83,7 @@ class Uncertainty(LinearModel):
         self.log_posterior_ = float(self.history_[-1])
         self.log_likelihood_ = sum(fit.log_likelihood for fit in fits)
         if fits[0].chosen.log_evidence is not None:
-            self.log_evidence_ = sum(fit.chosen.log_evidence or 0.0 for fit in fits)
+            self.log_evidence_ = sum(fit.log_evidence or 0.0 for fit in fits)
         priors, leaders = [fit.beliefs.stated() for fit in fits], self._leaders(fits, stated)
         self.prior_ = priors if len(fits) > 1 else priors[0]
         if isinstance(self._prior(), Posterior):

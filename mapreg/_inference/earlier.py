@@ -21,6 +21,7 @@ class Earlier(NamedTuple):
     density: Expansion
     dispersion: float
     df: float
+    estimate: float  # its likelihood's parameter, as `Likelihood._estimate` has it
 
     def reordered(self, order: Array) -> Self:
         """With the columns put in this order."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapreg._inference.mode import Mode, Regression
+from mapreg._likelihoods import Likelihood
 from mapreg._objective.expansion import SumPoint
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
@@ -25,6 +26,7 @@ class Hyperparameters(NamedTuple):
     status: Status = Status.CONVERGED
     log_evidence: float | None = None
     df: float | None = None  # of the dispersion, if that is not the mode's residual count
+    estimated: bool = False  # whether the likelihood's parameter was filled in by a search
 
 
 class Dispersion(NamedTuple):
@@ -44,22 +46,34 @@ class Fit:
 
     @property
     def status(self) -> Status:
-        own = self.mode.result.status
-        return self.chosen.status if own is Status.CONVERGED else own
+        own, chosen = self.mode.result.status, self.chosen.status
+        return chosen if own is Status.CONVERGED or chosen is Status.COLLAPSED else own
 
     @cached_property
     def dispersion(self) -> Dispersion:
         mode, chosen, data = self.mode, self.chosen, self.mode.regression.data
         if data.likelihood._dispersion is not None:
-            return Dispersion(chosen.dispersion, np.inf, True)
+            df = np.inf if chosen.df is None else chosen.df
+            return Dispersion(chosen.dispersion, df, chosen.known)
         needed = self.dispersion_matters and chosen.log_evidence is None
         df = mode.residual_df(needed) if chosen.df is None else chosen.df
         if self.dispersion_matters:
             return Dispersion(chosen.dispersion, df, chosen.known)
         total = data.total_variance(mode.regression.target)
-        if df <= 1e-9 * data.weight:
+        if df <= 1e-9 * data.count:
             return Dispersion(total, df, False)
-        return Dispersion(max(mode.misfit / df, 1e-32 * total), df, True)
+        return Dispersion(max(mode.estimating_sums[0] / df, 1e-32 * total), df, True)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the likelihood's parameter was left to the fit."""
+        return self.chosen.estimated or self.mode.regression.data.likelihood._estimate is None
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """With its parameter filled in."""
+        own = self.mode.regression.data.likelihood
+        return own._filled(self.dispersion.value) if own._estimate is None else own
 
     @cached_property
     def beliefs(self) -> Beliefs:
@@ -67,11 +81,19 @@ class Fit:
         weight = self.mode.regression.data.weight
         return self.strength.applied(self.chosen.beliefs, self.dispersion.value, weight)
 
+    @cached_property
+    def _peak(self) -> float:
+        return self.mode.peak(self.likelihood, self.dispersion.value)
+
     @property
     def log_likelihood(self) -> float:
         data, dispersion = self.mode.regression.data, self.dispersion.value
-        normaliser = data.weight * data.likelihood._log_normaliser(dispersion)
+        normaliser = self._peak + data.count * data.likelihood._log_normaliser(dispersion)
         return np.float64(normaliser - self.mode.misfit / (2 * dispersion))
+
+    @property
+    def log_evidence(self) -> float | None:
+        return None if self.chosen.log_evidence is None else self.chosen.log_evidence + self._peak
 
     @property
     def history(self) -> Array:

@@ -31,17 +31,19 @@ NO_MODE = (
 )
 NO_NOISE = (
     "There are no intervals, because the fit leaves no degrees of freedom from which to estimate "
-    "the noise. Give MAPLinearRegression a noise_scale or MAPRegression a Normal(scale), or use "
-    "more rows, fewer columns or a stronger prior. "
-    "Sample weights count as copies of rows, so do not scale them to sum to 1."
+    "the noise. Give MAPLinearRegression a noise_scale or the likelihood its scale or dispersion, "
+    "or use more rows, fewer columns or a stronger prior. Sample weights count as copies of rows, "
+    "so do not scale them to sum to 1 unless weight_type='precision'."
 )
+NO_SCALE = "There is no posterior, because the likelihood's scale collapsed. Give it a scale."
+FLAWS = {Status.UNBOUNDED: NO_MODE, Status.COLLAPSED: NO_SCALE}
 
 
 def record_of(fit: Fit) -> Record:
     """What the posterior needs of a fit, as plain data. Arrays are referred to, not copied."""
     mode, (dispersion, df, known) = fit.mode, fit.dispersion
     (log_likelihood, penalty), point, hessian = mode.objective, mode.point, mode.information
-    root = mode.root
+    root, pearson = mode.root, df < np.inf and not log_likelihood.quadratic
     return {
         "origin": list(log_likelihood.origin),
         "raw": mode.raw,
@@ -52,11 +54,13 @@ def record_of(fit: Fit) -> Record:
         "matrix": hessian.matrix if root is None else None,
         "priors": [[belief.prior, belief.columns, belief.kept] for belief in fit.beliefs.items],
         "spread": fit.beliefs.spread,
-        "flaw": NO_MODE if fit.status is Status.UNBOUNDED else "" if known else NO_NOISE,
+        "flaw": FLAWS.get(fit.status, "" if known else NO_NOISE),
         "variance": dispersion,
         "freedom": df,
         "squares": -2 * point.value,
-        "weight": mode.regression.data.weight if df < np.inf else np.inf,
+        "pearson": mode.estimating_sums[0] if pearson else -2 * point.value,
+        "estimate": fit.likelihood._estimate,
+        "weight": mode.regression.data.count if df < np.inf else np.inf,
     }
 
 
@@ -64,7 +68,12 @@ class Marginals:
     """One record's posterior. It keeps the fit's shifted coordinates until the last step."""
 
     def __init__(self, record: Record, names: list[str]) -> None:
-        self.record, self.names = record, names
+        # Formats 1 and 2 had only the normal likelihood's parameter to estimate.
+        self.record = record = {
+            "pearson": record["squares"],
+            "estimate": record["variance"],
+        } | record
+        self.names = names
         self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
         self.hessian = DenseHessian(record["matrix"], record["root"])
         items = [Belief(None, *parts) for parts in record["priors"]]
@@ -118,7 +127,7 @@ class Marginals:
         if gradient is None:
             gradient = -self.penalty.gradient(theta) * variance
         likelihood = LocalLikelihood(
-            theta, gradient, self.hessian, variance, record["squares"], record["weight"]
+            theta, gradient, self.hessian, variance, record["pearson"], record["weight"]
         )
         return propagate(likelihood, precision, self.factors)
 
@@ -157,7 +166,9 @@ class Marginals:
         density = gaussian(
             self.origin, mean.copy(), matrix + np.diag(np.where(self.fixed, firm, sites))
         )
-        return Earlier(density, self.record["variance"], self.record["freedom"])
+        return Earlier(
+            density, *(self.record[name] for name in ("variance", "freedom", "estimate"))
+        )
 
     def centred(self, raw: Array) -> Array:
         """Runs of raw coefficients as a row for each model, with the contrasts summing to zero."""

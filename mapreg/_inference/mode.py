@@ -8,6 +8,7 @@ import numpy as np
 
 from mapreg._inference.degrees_of_freedom import effective_df
 from mapreg._inference.earlier import Earlier
+from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import triangle
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.data import Data
@@ -113,10 +114,42 @@ class Mode:
         data, target, *_ = self.regression
         return data.misfit(target, self.point.theta, self.data_point.value)
 
+    @cached_property
+    def estimating_sums(self) -> tuple[float, float]:
+        """The likelihood's, a stream's earlier rows included. The first is Pearson's statistic."""
+        own, earlier = self.regression.log_likelihood, self.regression.data.sums
+        if own.quadratic:
+            return self.misfit, 0.0
+        numerator, denominator = own.over_rows(own.likelihood._estimating_sums, self.data_point)
+        if earlier is None:
+            return numerator, denominator
+        # To second order, their Pearson statistic has since changed as their deviance has.
+        change = 0.0 if own.likelihood._joint else 2 * self._earlier_rows_loss()
+        return numerator + max(earlier.numerator + change, 0), denominator + earlier.denominator
+
+    def _earlier_rows_loss(self) -> float:
+        """What a stream's earlier rows have lost by the mode's move."""
+        own, point = self.regression.log_likelihood, self.data_point
+        assert isinstance(own, SumLogLikelihood)
+        assert isinstance(point, SumPoint)
+        return own.known.value - point.known_value
+
+    def peak(self, likelihood: Likelihood, dispersion: float) -> float:
+        """The part of the log-likelihood that depends on y or the weights, but not on the fit."""
+        data, own = self.regression.data, self.regression.log_likelihood
+        if likelihood._normalised:
+            return data.census.log_weights / 2 if data.census and own.quadratic else 0.0
+        peak = float(own.over_rows(likelihood._peak_sum, self.data_point))
+        if data.sums is None:
+            return peak
+        assert isinstance(own, SumLogLikelihood)
+        return peak + data.sums.log_likelihood - own.known.value / dispersion
+
     def residual_df(self, needed: bool = True) -> float:
-        """The rows' weight less the trace of their hat matrix. The fit may have `needed` it."""
+        """The observations less the trace of their hat matrix. The fit may have `needed` it."""
         penalty, theta = self.objective.penalty, self.point.theta
-        weight, active = self.regression.data.weight, np.flatnonzero(~penalty.inactive(theta))
+        weight, active = self.regression.data.count, np.flatnonzero(~penalty.inactive(theta))
+        active = np.arange(len(theta)) if penalty.smooth else active
         ridge = penalty.hessian(theta)[active]
         if self.regression.earlier is not None and len(active):
             own = self.regression.log_likelihood.information(self.data_point).matrix
@@ -134,7 +167,8 @@ class Mode:
         log_likelihood, penalty = self.objective
         if not (self._least_squares and (log_likelihood.plan.hessian or self.information.formed)):
             return None
-        return self.information.factor(penalty.precision).rank - log_likelihood.origin.intercept
+        rank = self.information.factor(penalty.hessian(penalty.mean)).rank
+        return rank - int(np.count_nonzero(penalty.fixed)) - log_likelihood.origin.intercept
 
     @property
     def _least_squares(self) -> bool:
@@ -153,10 +187,13 @@ class Mode:
         if not (rows and small and log_likelihood.size.form == "qr" and self._least_squares):
             return 0.0
         origin, X = log_likelihood.origin, rows.X.astype(np.longdouble)
-        first, factor = int(origin.intercept), self.information.factor(np.zeros(len(raw)))
+        first, penalty = int(origin.intercept), self.objective.penalty
+        factor = self.information.factor(penalty.hessian(penalty.mean))
         if factor.rank < len(raw):
             return 0.0
         residual = rows.y[:, self.regression.target] - X @ raw[first:] - raw[:first].sum()
         residual *= 1 if rows.weights is None else rows.weights
         gradient = np.append(np.full(first, residual.sum()), residual @ (X - origin.shift))
-        return origin._replace(level=0.0).to_raw(factor.solve(gradient.astype(float)))
+        return origin._replace(level=0.0).to_raw(
+            factor.solve(gradient.astype(float)) * ~penalty.fixed
+        )

@@ -27,17 +27,18 @@ def means(score: Array, likelihood: Likelihood) -> Array:
 def deviance_explained(
     likelihood: Likelihood, y: Array, score: Array, weights: Array | None
 ) -> float:
-    """One less the deviance over that of the best constant score."""
+    """One less the deviance over that of a constant score."""
     weights = np.ones(len(y)) if weights is None else weights
     y, score, weights = (each[weights > 0] for each in (y, score, weights))
-    deviances = likelihood._call("deviance", y, score)
+    observed = likelihood._observed(y, weights)
+    deviances = likelihood._call("deviance", observed, score)
     require_finite_rows(
         likelihood, "deviance", np.where(np.isinf(deviances), 0, deviances), y, score
     )
     if y.min() == y.max():  # nothing to explain, so only a perfect fit scores, as for R²
         return float(not deviances.any())
     null = likelihood._call(
-        "deviance", y, np.full(len(y), likelihood._constant_score(y, weights)[0])
+        "deviance", observed, np.full(len(y), likelihood._baseline_score(y, weights))
     )
     return float(1 - (weights @ deviances) / (weights @ null))
 

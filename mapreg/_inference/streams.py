@@ -6,13 +6,14 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from scipy.sparse import issparse
 from scipy.special import chdtri, rel_entr
 
-from mapreg._inference.mode import Mode
+from mapreg._inference.fit import Fit
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import design_matrix
 from mapreg._objective.blocks import Blocks, BlocksLogLikelihood, Summary
-from mapreg._objective.data import Data
+from mapreg._objective.data import Census, Data, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
 from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin
 from mapreg._objective.moments import Moments
@@ -62,6 +63,9 @@ class Past:
     `expansion` at the mode (Opper 1998). But until y has varied enough, as when every class has
     come, there is no finite mode, and an expansion far out would forget the rows. Meanwhile they
     are `waiting`, as the moments of X for each value of y.
+
+    A dispersion or a shape from too few rows would misweigh them for good. So a family that may
+    have one keeps its `first_rows` as they are, and afterwards its running `sums`.
     """
 
     moments: Moments | None = None
@@ -70,6 +74,9 @@ class Past:
     spread: Spread | None = None
     skew: Skew | None = None
     classes: Array | None = None  # the weight of each, to tell a chunk that is unlike the past
+    census: Census | None = None
+    first_rows: tuple[Array, Array, Array] | None = None
+    sums: RunningSums | None = None
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -83,6 +90,9 @@ class Past:
             spread and Spread(*spread),
             skew and Skew(Origin(*skew[0]), skew[1]),
             state.get("classes"),
+            Census(*state["census"]) if state.get("census") else None,
+            state.get("first_rows"),
+            RunningSums(*state["sums"]) if state.get("sums") else None,
         )
 
     def state(self) -> dict[str, Any]:
@@ -94,6 +104,9 @@ class Past:
             "spread": self.spread and list(self.spread),
             "skew": self.skew and [list(self.skew.origin), self.skew.cube],
             "classes": self.classes,
+            "census": self.census and list(self.census),
+            "first_rows": self.first_rows,
+            "sums": self.sums and list(self.sums),
         }
 
     def times(self, factor: float) -> Self:
@@ -105,6 +118,9 @@ class Past:
             self.spread and self.spread._replace(weight=self.spread.weight * factor),
             self.skew and self.skew._replace(cube=self.skew.cube * factor),
             None if self.classes is None else self.classes * factor,
+            self.census and Census(*(factor * own for own in self.census)),
+            self.first_rows and (*self.first_rows[:2], self.first_rows[2] * factor),
+            self.sums and RunningSums(*(factor * own for own in self.sums)),
         )
 
     def joined(
@@ -116,6 +132,28 @@ class Past:
         may_wait: bool = False,
     ) -> tuple[Data, Self]:
         """The data of the past and these blocks, and the past as far as it can yet be updated."""
+        if self.first_rows is not None:
+            return type(self)().joined(
+                likelihood, _Extended(blocks, [self.first_rows]), intercept, None, may_wait
+            )
+        data, past = self._joined(likelihood, blocks, intercept, survey, may_wait)
+        first = may_wait and self.spread is None and self.expansion is None
+        n_columns = data.log_likelihoods[0].shape[1]
+        if first and not likelihood._normalised and blocks.n_rows < enough_rows(n_columns):
+            past = type(self)(first_rows=blocks.reduce(_written_out, _stacked))
+        if likelihood._precision_weights:
+            census = blocks.reduce(Census.of, Census.plus).plus(self.census or Census(0, 0))
+            data, past = replace(data, census=census), replace(past, census=census)
+        return replace(data, sums=self.sums), past
+
+    def _joined(
+        self,
+        likelihood: Likelihood,
+        blocks: Blocks,
+        intercept: bool,
+        survey: Survey | None,
+        may_wait: bool,
+    ) -> tuple[Data, Self]:
         if likelihood._quadratic:
             moments, spread = blocks.reduce(partial(_moments, intercept), _merge_moments)
             if self.moments is not None:
@@ -150,18 +188,24 @@ class Past:
             waiting=waiting, spread=spread, classes=classes
         )
 
-    def after(self, mode: Mode) -> Self:
+    def after(self, fit: Fit) -> Self:
         """The past with the rows of this fit in it."""
-        data = mode.regression.data
-        if self.waiting or self.moments is not None:
+        mode, data = fit.mode, fit.mode.regression.data
+        if self.waiting or self.first_rows or self.moments is not None:
             return self
         if data.likelihood._quadratic:
             assert data.rows is not None
             _, y, weights, design = data.rows
-            return replace(self, moments=data.moments or Moments.of(design, y, weights))
+            return replace(
+                self, moments=data.moments or Moments.of(design, y, weights), census=data.census
+            )
         log_likelihood, point = mode.regression.log_likelihood, mode.data_point
         penalty, alone = mode.objective.penalty, mode.regression.earlier is None
-        if alone and penalty.smooth and mode.result.status is Status.CONVERGED:
+        if (
+            alone
+            and not (penalty.has_l1 or penalty.bounded)
+            and mode.result.status is Status.CONVERGED
+        ):
             gradient = -penalty.gradient(point.theta)  # which saves a pass over the rows
         else:
             gradient = point.gradient
@@ -173,15 +217,19 @@ class Past:
         classes, rows = self.classes, data.rows
         if classes is None and rows is not None:
             classes = _by_class(data.likelihood, rows.y[:, 0], rows.weights)
-        return replace(self, expansion=expansion, classes=classes)
+        sums = None
+        if not data.likelihood._normalised:
+            estimating = mode.estimating_sums if fit.estimated else (np.nan, np.nan)
+            sums = RunningSums(*map(float, (fit.log_likelihood, *estimating)))
+        return replace(self, expansion=expansion, classes=classes, census=data.census, sums=sums)
 
-    def updated(self, mode: Mode, before: Self, n_rows: int) -> tuple[Self, float]:
+    def updated(self, fit: Fit, before: Self, n_rows: int) -> tuple[Self, float]:
         """`after` a chunk, with the earlier rows' expansion moved to the new mode by their skew.
 
         Also return roughly how many standard deviations the order of the rows has put the mode off.
         It is zero unless the chunk differs from the past `before` it by more than chance would.
         """
-        past, whole = self.after(mode), mode.regression.log_likelihood
+        past, whole = self.after(fit), fit.mode.regression.log_likelihood
         rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
         if (new := past.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
             return past, 0.0
@@ -205,13 +253,31 @@ class Past:
             for own in (old, new)
         )
         # The old quadratic misses a gradient of about half its own fall.
-        error, change = fall / 2 / now**0.5, (fall / then) ** 0.5
+        dispersion = fit.dispersion.value
+        unit = dispersion**0.5 if fit.likelihood._identity_link else 1.0  # of the score
+        error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
         if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
             new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
         if unlike and change > TRUSTED_CHANGE:
             error = np.inf
-        surprising = unlike or fall > chdtri(len(move), CHANCE) * weight
+        surprising = unlike or fall > chdtri(len(move), CHANCE) * dispersion * (
+            1 if self.census else weight
+        )
         return replace(past, expansion=new, skew=skew), error if surprising else 0.0
+
+
+def enough_rows(n_columns: int) -> int:
+    """From which to estimate a dispersion or a shape, without much more memory than a Hessian's."""
+    return 100 + min(10 * n_columns, n_columns + 1000)
+
+
+def _written_out(X: Any, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    X = np.array(X.toarray() if issparse(X) else X, dtype=float)
+    return X, y.copy(), np.ones(len(y)) if weights is None else weights.copy()
+
+
+def _stacked(one: tuple[Array, ...], other: tuple[Array, ...]) -> Any:
+    return tuple(map(np.concatenate, zip(one, other, strict=True)))
 
 
 def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
@@ -248,7 +314,8 @@ class _Extended(Blocks):
     """Blocks, and a few more that are in memory."""
 
     def __init__(self, blocks: Blocks, more: list[tuple[Array, Array, Array]]) -> None:
-        self.blocks, self.more, self.n_rows = blocks, more, blocks.n_rows
+        self.blocks, self.more = blocks, more
+        self.n_rows = blocks.n_rows + sum(len(y) for _, y, _ in more)
 
     def reduce(
         self,

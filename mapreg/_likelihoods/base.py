@@ -1,13 +1,16 @@
 """What a likelihood provides: four methods of its own, and what the pipeline makes of them."""
 
 from abc import ABC, abstractmethod
+from copy import copy
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator
 
-from mapreg._likelihoods.numerics import mixture_quantile, sign_change, tally
+from mapreg._likelihoods.numerics import sign_change, tally
+from mapreg._likelihoods.quantiles import quantile_by_bisection
 from mapreg._saving import Saved
 from mapreg._typing import Array
 
@@ -89,6 +92,14 @@ class Likelihood(Saved, BaseEstimator, ABC):
     _nonpositive = False  # whether minus the log-density is a loss, which is zero for a perfect fit
     # Whether `curvature` is exact, and its logarithm moves no faster than the score (Bach 2010).
     _self_concordant = False
+    _normalised = True  # False if `_total` leaves out a part that depends on y: `_peak_sum`
+    _redescending = False  # whether a row's pull fades with distance, which makes local modes
+    _identity_link = False  # whether the score has y's units, and a scale to measure it by
+    _logit_link = False  # whether each gradient is a difference of probabilities
+    _positive = False  # whether y cannot be negative
+    _parameter: str | None = None  # the one that a fit estimates if it is None
+    _joint = False  # whether the loss depends on it, so that it is found with the coefficients
+    _precision_weights = False  # whether a weight divides its row's variance, or counts copies
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Keep a subclass that rewrites the density from inheriting its parent's shortcuts."""
@@ -97,22 +108,60 @@ class Likelihood(Saved, BaseEstimator, ABC):
             for name, default in vars(Likelihood).items():
                 if name[0] == "_" and name[1] != "_" and name not in {*vars(cls), "_abc_impl"}:
                     setattr(cls, name, default)
-        # Nor does a built-in family's deviance or distribution function fit another density.
+        # Nor does a built-in family's information, deviance or cdf fit another density.
         if "log_density" in vars(cls):
-            for name in {"deviance", "cdf"} - vars(cls).keys():
+            for name in {"information", "deviance", "cdf"} - vars(cls).keys():
                 if getattr(cls, name).__module__.startswith("mapreg."):
                     setattr(cls, name, vars(Likelihood)[name])
+
+    def _check(self) -> None:
+        """Refuse bad values of the family's own parameters."""
+        value = None if self._parameter is None else getattr(self, self._parameter)
+        number = isinstance(value, Real) and not isinstance(value, bool)
+        if value is not None and not (number and value > 0 and self._estimate != np.inf):
+            raise ValueError(
+                f"{type(self).__name__}'s {self._parameter} must be None or a positive number; "
+                f"got {value!r}."
+            )
+
+    def _weighted_by(self, weight_type: str) -> Self:
+        """The same, told what a weight means."""
+        if weight_type == "frequency":
+            return self
+        told = copy(self)
+        told._precision_weights = True
+        return told
+
+    def _observed(self, y: Array, weights: Array | None) -> Array:
+        """Y as the methods below take it, with whatever else must travel with each row."""
+        return y
 
     @property
     def _dispersion(self) -> float | None:
         """What divides the log-density, or None if that is to be estimated."""
         return 1.0
 
-    def _with_dispersion(self, dispersion: float) -> Self:
+    @property
+    def _estimate(self) -> float | None:
+        """`_parameter` as a variance, which is how it is sought; None until it is known."""
+        return 1.0
+
+    def _filled(self, estimate: float) -> Self:
         return self
 
+    def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
+        """From a tally of `count` rows: where to start on a `_joint` estimate, and its floor."""
+        raise NotImplementedError
+
+    def _estimating_sums(self, y: Array, score: Array, weights: Array | None) -> Array:
+        """Two sums over rows, whose ratio is a better `_estimate` than the present one."""
+        raise NotImplementedError
+
+    def _peak_sum(self, y: Array, score: Array, weights: Array | None) -> Array:
+        raise NotImplementedError
+
     def _log_normaliser(self, dispersion: float) -> float:
-        """What `_total` leaves out of a row's log-density."""
+        """What `_total` leaves out of every row's log-density alike."""
         return 0.0
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
@@ -125,6 +174,15 @@ class Likelihood(Saved, BaseEstimator, ABC):
 
     def _row_hessians(self, y: Array, score: Array) -> RowHessians:
         return RowHessians(self._call("curvature", y, score[0])[None])
+
+    def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
+        """Ones that are safe where the scores are so far out that the curvature has vanished."""
+        if not self._logit_link:
+            return self._row_hessians(y, score)
+        # With the scores drawn back in, which is near the bound of Jaakkola and Jordan (2000).
+        shrink = 2 / np.maximum(abs(score).max(axis=0), 2)
+        diagonal, coupling = self._row_hessians(y, score * shrink)
+        return RowHessians(diagonal * shrink, None if coupling is None else coupling * shrink**0.5)
 
     def _row_information(self, y: Array, score: Array) -> RowHessians:
         if self._self_concordant:
@@ -173,6 +231,14 @@ class Likelihood(Saved, BaseEstimator, ABC):
         start = max(0.0, float(np.median(y)), key=lambda s: np.nan_to_num(at(s)[0], nan=-np.inf))
         return np.array([sign_change(lambda score: float(at(score)[1].sum()), start)])
 
+    def _baseline_score(self, y: Array, weights: Array) -> float:
+        """That of the model which explains none of the deviance."""
+        return float(self._constant_score(y, weights)[0])
+
+    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
+        """`NullModel`'s loss and ceiling, from a tally and its `loss` at the first scores."""
+        return loss, np.inf
+
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
         """The ends for a new y, where the score is normal and each tail lies past `quantile`."""
 
@@ -184,12 +250,13 @@ class Likelihood(Saved, BaseEstimator, ABC):
         if (next(ends) > 0.5).any() or (next(ends) < 0.5).any():
             raise ValueError(f"{type(self).__name__}.cdf must rise from 0 to 1 as y grows.")
         tails = ndtr([-quantile, quantile])
-        return np.array([mixture_quantile(cdf, score, std, centre, tail) for tail in tails])
+        return np.array([quantile_by_bisection(cdf, score, std, centre, tail) for tail in tails])
 
     def _call(self, method: str, *arrays: Array) -> Array:
         """One of the public methods, which may neither change its arguments nor their shape."""
         with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
-            values = np.asarray(getattr(self, method)(*(own.astype(float) for own in arrays)))
+            copies = (own if own.dtype.names else own.astype(float) for own in arrays)
+            values = np.asarray(getattr(self, method)(*copies))
         if values.shape != arrays[0].shape or values.dtype.kind not in "fiub":
             raise ValueError(
                 f"{type(self).__name__}.{method} must return a number for each row: an array of "

@@ -33,7 +33,7 @@ class Binomial(Likelihood):
     def in_support(self, y: Array) -> Array:
         return np.asarray((y >= 0) & (y <= 1))
 
-    _nonpositive = _self_concordant = True
+    _nonpositive = _self_concordant = _logit_link = True
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
         """The density and its gradient share one exponential: the odds of the rarer outcome."""

@@ -13,7 +13,7 @@ class Categorical(Likelihood):
     Its scores have a row for each class.
     """
 
-    _nonpositive = _self_concordant = True
+    _nonpositive = _self_concordant = _logit_link = True
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes = self._n_scores = n_classes

@@ -1,13 +1,11 @@
 """Errors that name the likelihood: for a y outside its support, and for faults in its methods."""
 
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 
 from mapreg._likelihoods import BY_NAME
 from mapreg._likelihoods.base import STEP, Likelihood
-from mapreg._likelihoods.normal import Normal
 from mapreg._typing import Array
 
 
@@ -21,14 +19,13 @@ def checked_likelihood(given: Any) -> Likelihood:
             hint = f" That is a class: write {given.__name__}()."
         elif hasattr(given, "kink") or str(given) in ("gaussian", "laplace", "flat"):
             hint = " That is a prior: give it as prior."
+            if type(given).__name__ == "StudentT":
+                hint += " The likelihood of that name is mapreg.likelihoods.StudentT."
         raise ValueError(
             f"likelihood must be one of {', '.join(map(repr, BY_NAME))}, or an instance of a "
             f"subclass of mapreg.likelihoods.Likelihood; got {given!r}.{hint}"
         )
-    scale = given.scale if isinstance(given, Normal) else None
-    number = isinstance(scale, Real) and not isinstance(scale, bool)
-    if scale is not None and not (number and 0 < scale < np.inf):
-        raise ValueError(f"Normal's scale must be None or a positive number; got {scale!r}.")
+    given._check()
     return given
 
 
@@ -96,3 +93,14 @@ def refuse_nan(likelihood: Likelihood) -> NoReturn:
         "scores that the fit has to pass. They must be finite for every score; if y has values "
         "that are not possible, write in_support to have them named."
     )
+
+
+def refuse_start(likelihood: Likelihood) -> None:
+    """The log-likelihood is not finite where an ascent would start. The products check X itself."""
+    if not likelihood._nonpositive:
+        refuse_nan(likelihood)
+    if likelihood._positive:
+        raise ValueError(
+            f"The mean of {type(likelihood).__name__}, exp(score), overflows at the coefficients "
+            "that the prior fixes or bounds. An offset must be the logarithm of the exposure."
+        )

@@ -46,15 +46,18 @@ class Normal(Likelihood):
 
     # The pipeline works at unit variance, and multiplies the log-prior by the variance instead.
 
-    _quadratic = _nonpositive = _self_concordant = True
+    _quadratic = _nonpositive = _self_concordant = _identity_link = True
+    _parameter = "scale"
 
     @property
     def _dispersion(self) -> float | None:
         return None if self.scale is None else float(self.scale) ** 2
 
-    def _with_dispersion(self, dispersion: float) -> Self:
+    _estimate = _dispersion
+
+    def _filled(self, estimate: float) -> Self:
         filled = copy(self)
-        filled.scale = dispersion**0.5 if self.scale is None else self.scale
+        filled.scale = estimate**0.5
         return filled
 
     def _log_normaliser(self, dispersion: float) -> float:

@@ -1,9 +1,12 @@
-"""The searches that spare a likelihood from knowing its link or its quantiles."""
+"""Summaries of y, a search that needs no link, and Stirling's series."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.special import gammaln
+from sklearn.utils import gen_batches
 
 from mapreg._typing import Array
 
@@ -18,6 +21,20 @@ def tally(y: Array, weights: Array | None, most: int = 256) -> tuple[Array, Arra
     # The ends stay apart: they are often special, as zero is, or outweigh the rest.
     edges = np.r_[0, np.linspace(1, len(values) - 1, most - 1).astype(int), len(values)]
     return values[(edges[:-1] + edges[1:] - 1) // 2], np.add.reduceat(mass, edges[:-1])
+
+
+def tally_by_magnitude(y: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The mean and the weight of the values that share a sign and a power of two. It needs no sort.
+
+    If none is positive, a 1 without weight stands for those that are yet to be seen.
+    """
+    y = np.ascontiguousarray(y, dtype=float)
+    places = (y.view(np.uint64) >> np.uint64(52)).view(np.int64)
+    mass = np.bincount(places, weights).astype(float)
+    values = np.bincount(places, y if weights is None else y * weights)[mass > 0] / mass[mass > 0]
+    if (values > 0).any():
+        return values, mass[mass > 0]
+    return np.append(values, 1), np.append(mass[mass > 0], 0)
 
 
 def sign_change(slope: Callable[[float], float], start: float) -> float:
@@ -42,28 +59,18 @@ def sign_change(slope: Callable[[float], float], start: float) -> float:
     return float(way * np.inf)
 
 
-def mixture_quantile(
-    cdf: Callable[[Array, Array], Array], score: Array, std: Array, centre: Array, tail: float
-) -> Array:
-    """The least y whose probability reaches `tail`, averaged over a normal score.
+def stirling_error(x: Any) -> Array:
+    """What log(x!) has beyond Stirling's formula. In it, densities cancel nothing (Loader 2000)."""
+    x = np.array(x, dtype=float, ndmin=1)
+    square = x**-2.0
+    error: Array = (1 / 12 - (1 / 360 - (1 / 1260 - square / 1680) * square) * square) / x
+    small = x < 16
+    x = x[small]
+    error[small] = gammaln(x + 1) - (x + 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
+    return error
 
-    It bisects the floats themselves, in their order as integers. So it needs no bracket, and lands
-    exactly on the jumps of a discrete y. A NaN is taken for the end of the support that is on its
-    side of `centre`.
-    """
-    nodes = np.linspace(-5, 5, 65)
-    weights = np.exp(-(nodes**2) / 2)
-    scores, weights = (score[:, None] + np.outer(std, nodes)).ravel(), weights / weights.sum()
-    top = np.float64(np.inf).view(np.int64)
-    low, high = np.full(len(score), -top), np.full(len(score), top)
 
-    def value(rank: Array) -> Array:
-        return np.asarray(np.sign(rank) * abs(rank).view(float))
-
-    for _ in range(64):
-        middle = (low >> 1) + (high >> 1) + (low & high & 1)
-        y = value(middle)
-        shares = cdf(np.repeat(y, len(nodes)), scores).reshape(len(y), -1)
-        reached = np.where(np.isnan(shares), (y > centre)[:, None], shares).clip(0, 1) @ weights
-        low, high = np.where(reached >= tail, [low, middle], [middle, high])
-    return value(high)
+def in_batches(function: Callable[..., Array], *arrays: Array, size: int = 2048) -> Array:
+    """A function that takes many numbers for each row, on a few rows at a time."""
+    runs = gen_batches(len(arrays[0]), size) if len(arrays[0]) else []
+    return np.concatenate([[], *(function(*(own[run] for own in arrays)) for run in runs)])

@@ -14,7 +14,15 @@ from mapreg._linalg.hessian import Hessian
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
 from mapreg._objective.expansion import Expansion, anchored
-from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point, between
+from mapreg._objective.log_likelihood import (
+    Line,
+    LogLikelihood,
+    NullModel,
+    Origin,
+    Point,
+    RowSum,
+    between,
+)
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.costs import Size
 from mapreg._planner.plan import Plan
@@ -64,7 +72,15 @@ class BlocksLogLikelihood(LogLikelihood):
         n_rows, width = blocks.n_rows, len(origin.shift) + origin.intercept
         size = Size(n_rows, width, n_rows * width, False, likelihood._n_scores, "summaries")
         super().__init__(likelihood, size, origin)
-        self.blocks, self.tally, self.factor = blocks, tally, factor
+        self.blocks, self._tally, self.factor = blocks, tally, factor
+
+    @property
+    def tally(self) -> tuple[Array, Array]:
+        return self._tally
+
+    def over_rows(self, part: RowSum, point: Point) -> Array:
+        summarise = partial(_over_block, self.likelihood, self.origin, part, point.theta)
+        return np.asarray(self.blocks.reduce(summarise, add))
 
     @cached_property
     def null(self) -> NullModel:
@@ -113,19 +129,31 @@ def _weight(X: Any, y: Array, weights: Array | None) -> float:
     return float(len(y) if weights is None else weights.sum())
 
 
+def _in_memory(
+    likelihood: Likelihood, origin: Origin, X: Any, y: Array, weights: Array | None
+) -> tuple[RowsLogLikelihood, Origin]:
+    """One block's log-likelihood, and what turns the whole's theta into its own."""
+    rows = RowsLogLikelihood(likelihood, design_matrix(X, weights, origin.intercept), y, weights)
+    return rows, Origin(origin.intercept, origin.shift - rows.origin.shift)
+
+
+def _over_block(
+    likelihood: Likelihood, origin: Origin, part: RowSum, theta: Array, *block: Any
+) -> Array:
+    rows, move = _in_memory(likelihood, origin, *block)
+    return rows.over_rows(part, rows.at(move.to_raw(theta).ravel()))
+
+
 def _expand(
     likelihood: Likelihood,
     origin: Origin,
     start: Array,
     end: Array,
     information: bool,
-    X: Any,
-    y: Array,
-    weights: Array | None,
+    *block: Any,
 ) -> tuple[Expansion, float]:
     """One block's part of `BlocksLogLikelihood._read`."""
-    rows = RowsLogLikelihood(likelihood, design_matrix(X, weights, origin.intercept), y, weights)
-    move = Origin(origin.intercept, origin.shift - rows.origin.shift)
+    rows, move = _in_memory(likelihood, origin, *block)
     point = rows.at(move.to_raw(end).ravel())
     score_change = rows.line(point, move.to_raw(start).ravel()).score_change
     if not np.isfinite(point.value):  # a step too far, which the line search will shorten

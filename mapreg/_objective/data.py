@@ -1,6 +1,6 @@
 """The data of a fit, held in whichever form the planner finds quickest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -30,6 +30,30 @@ class Rows(NamedTuple):
     design: DesignMatrix
 
 
+class Census(NamedTuple):
+    """What precision weights do not tell by their total: the rows that have any, and their logs."""
+
+    n_rows: float
+    log_weights: float
+
+    @classmethod
+    def of(cls, X: Any, y: Array, weights: Array | None) -> "Census":
+        if weights is None:
+            return cls(float(len(y)), 0.0)
+        return cls(float(np.count_nonzero(weights)), float(np.log(weights[weights > 0]).sum()))
+
+    def plus(self, other: "Census") -> "Census":
+        return Census(self.n_rows + other.n_rows, self.log_weights + other.log_weights)
+
+
+class RunningSums(NamedTuple):
+    """Those of a stream's earlier rows, each at the fit that it first entered."""
+
+    log_likelihood: float
+    numerator: float  # of the family's parameter; NaN if that was given
+    denominator: float
+
+
 @dataclass(frozen=True)
 class Data:
     """The log-likelihood of each target, and what else is at hand of the rows behind them."""
@@ -40,6 +64,8 @@ class Data:
     moments: Moments | None = None
     spread: Spread | None = None
     qr_at: Doubt = Doubt.NEVER  # the least doubt that is worth `by_qr`
+    census: Census | None = None  # under precision weights
+    sums: RunningSums | None = None
 
     @classmethod
     @blas_held()
@@ -60,14 +86,17 @@ class Data:
         design = design if form else quickest_layout(design, weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
         y, qr_at = y.reshape(len(y), -1), Doubt.NEVER if form else plan.qr_at
+        census = Census.of(X, y, weights) if likelihood._precision_weights else None
         if plan.form != "rows":
             moments = Moments.of(design, y, weights, rooted=plan.form == "qr")
-            return cls.of_moments(likelihood, moments, Rows(X, y, weights, design), qr_at)
+            return cls.of_moments(
+                likelihood, moments, Rows(X, y, weights, design), qr_at, census=census
+            )
         # In the space of a few rows, the ones must be orthogonal to the other columns.
         if quadratic or design.n_columns > design.n_rows:
             design = design.centred(weights)
         rows, levels = Rows(X, y, weights, design), np.zeros(y.shape[1])
-        if plan.merges_rows and not form:
+        if plan.merges_rows and not (form or census):
             design, y, weights = merged(design, y[:, 0], weights)
             y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
@@ -79,7 +108,7 @@ class Data:
             for own, level in zip(y.T, levels.tolist(), strict=True)
         ]
         weight = float(len(y) if weights is None else weights.sum())
-        return cls(parts, weight, rows, qr_at=qr_at)
+        return cls(parts, weight, rows, qr_at=qr_at, census=census)
 
     @classmethod
     def of_moments(
@@ -89,13 +118,24 @@ class Data:
         rows: Rows | None = None,
         qr_at: Doubt = Doubt.NEVER,
         spread: Spread | None = None,
+        census: Census | None = None,
     ) -> Self:
         parts = moments.log_likelihoods(likelihood)
-        return cls(parts, moments.weight, rows, moments, spread, qr_at)
+        return cls(parts, moments.weight, rows, moments, spread, qr_at, census)
 
     @property
     def likelihood(self) -> Likelihood:
         return self.log_likelihoods[0].likelihood
+
+    @property
+    def count(self) -> float:
+        """The number of observations, from which degrees of freedom are spent."""
+        return self.weight if self.census is None else self.census.n_rows
+
+    def under(self, likelihood: Likelihood) -> Self:
+        return replace(
+            self, log_likelihoods=[own.under(likelihood) for own in self.log_likelihoods]
+        )
 
     @property
     def wide(self) -> bool:
@@ -109,7 +149,7 @@ class Data:
         """The top of the ladder: the same rows as a QR factor."""
         assert self.rows is not None
         moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
-        return Data.of_moments(self.likelihood, moments, self.rows)
+        return Data.of_moments(self.likelihood, moments, self.rows, census=self.census)
 
     @cached_property
     def column_spread(self) -> Spread | None:
@@ -121,8 +161,8 @@ class Data:
         return self.spread
 
     def total_variance(self, target: int) -> float:
-        """That of y, under a quadratic likelihood; 1 if y is constant."""
-        return 2 * self.log_likelihoods[target].null.loss / self.weight or 1.0
+        """The null deviance of an observation: y's variance, if it is normal. 1 for none."""
+        return 2 * self.log_likelihoods[target].null.loss / self.count or 1.0
 
     def misfit(self, target: int, theta: Array, value: float) -> float:
         """Minus twice the log-likelihood's `value` at theta: the sum of squares, if it is one.

@@ -6,11 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._matrix.base import rounding_of
-from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point
+from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point, RowSum
 from mapreg._planner.plan import Plan
 from mapreg._typing import Array
+
+EXPLODED = 1e10  # a loss, over the null model's, from which Newton's steps would only creep down
 
 
 @dataclass(frozen=True)
@@ -108,22 +111,38 @@ class SumLogLikelihood(LogLikelihood):
         self.inner, self.known = inner, known.about(inner.origin)
         self._null = null
 
+    @property
+    def tally(self) -> tuple[Array, Array]:
+        return self.inner.tally
+
+    def under(self, likelihood: Likelihood) -> Self:
+        return type(self)(self.inner.under(likelihood), self.known)
+
+    def over_rows(self, part: RowSum, point: Point) -> Array:
+        assert isinstance(point, SumPoint)
+        return self.inner.over_rows(part, point.inner)
+
     def start(self) -> Array:
-        """Where the earlier rows left off: those at hand may all be of one class."""
+        """Where the earlier rows left off, unless the mean of a new row explodes there."""
+        if self.likelihood._positive and not -self._first.value < EXPLODED * self.null.loss:
+            return self.inner.start()
         return self.known.theta
 
     @cached_property
     def null(self) -> NullModel:
-        if self._null or self.quadratic or not self.likelihood._nonpositive:
-            return self._null or self.inner.null._replace(exists=True)
-        return NullModel(np.zeros(self.shape[0]), -self._first.value)
+        if self._null or self.quadratic:
+            return self._null or self.inner.null
+        if self.likelihood._logit_link:  # the rows at hand may all be of one class
+            return NullModel(np.zeros(self.shape[0]), -self._first.value)
+        null, earlier = self.inner.null, abs(self.known.value) * self.likelihood._nonpositive
+        return null._replace(loss=null.loss + earlier, exists=True)
 
     @cached_property
     def _first(self) -> SumPoint:
-        return SumPoint(self.inner.at(self.start()), self.known)
+        return SumPoint(self.inner.at(self.known.theta), self.known)
 
     def at(self, theta: Array) -> SumPoint:
-        if np.array_equal(theta, self.start()):  # which saves a pass over remote rows
+        if np.array_equal(theta, self.known.theta):  # which saves a pass over remote rows
             return self._first
         return SumPoint(self.inner.at(theta), self.known)
 

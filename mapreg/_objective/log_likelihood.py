@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
 from mapreg._planner.costs import Size
 from mapreg._planner.plan import Plan
 from mapreg._typing import Array
+
+RowSum: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of y, a score and the weights
 
 
 class Origin(NamedTuple):
@@ -64,6 +67,7 @@ class NullModel(NamedTuple):
     score: Array
     loss: float  # the rows' weight stands in where the log-density has no natural zero
     exists: bool = True  # False if the intercept would be infinite; `score` is then zero
+    ceiling: float = np.inf  # on the loss by which a fit is judged, lest it hide the lightest rows
 
     @classmethod
     def of(cls, likelihood: Likelihood, values: Array, mass: Array, intercept: bool) -> Self:
@@ -73,7 +77,9 @@ class NullModel(NamedTuple):
         exists = bool(np.isfinite(best).all())
         scores = np.repeat((best if exists else score)[:, None], len(values), axis=1)
         if likelihood._nonpositive:
-            return cls(scores[:, 0], -likelihood._total(values, scores, mass)[0], exists)
+            loss = -likelihood._total(values, scores, mass)[0]
+            loss, ceiling = likelihood._loss_scales(values, mass, loss)
+            return cls(scores[:, 0], loss, exists, ceiling)
         require_sound(likelihood, values, scores[0])
         return cls(scores[:, 0], float(mass.sum()), exists)
 
@@ -141,6 +147,25 @@ class LogLikelihood(ABC):
     def plan(self) -> Plan:
         """The plan under a smooth prior."""
         return Plan.of(self.size, self.quadratic)
+
+    @property
+    def tally(self) -> tuple[Array, Array]:
+        """The likelihood's, of the rows at hand."""
+        raise NotImplementedError
+
+    def under(self, likelihood: Likelihood) -> Self:
+        """The same rows under the same family, with another value of its parameter."""
+        twin = copy(self)
+        twin.likelihood = likelihood
+        vars(twin).pop("null", None)
+        return twin
+
+    def over_rows(self, part: RowSum, point: Point) -> Array:
+        """The total of `part` over the rows at hand, which have one score each."""
+        raise NotImplementedError
+
+    def require_finite_scores(self, point: Point) -> None:  # noqa: B027
+        """Tell a NaN in X from an overflow of the likelihood."""
 
     def start(self) -> Array:
         theta = np.zeros(self.shape)

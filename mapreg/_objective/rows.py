@@ -18,6 +18,7 @@ from mapreg._objective.log_likelihood import (
     NullModel,
     Origin,
     Point,
+    RowSum,
     between,
 )
 from mapreg._objective.quadratic import GramLogLikelihood
@@ -90,7 +91,8 @@ class RowsLogLikelihood(LogLikelihood):
     ) -> None:
         size = design.size._replace(n_scores=likelihood._n_scores, form="rows")
         super().__init__(likelihood, size, Origin(design.intercept, design.shift, level))
-        self.design, self.y, self.weights, self.offset = design, y, weights, offset
+        self.design, self.weights, self.offset = design, weights, offset
+        self.y = likelihood._observed(y, weights)
         self._null, self.is_whole = null, null is None  # a part is told the whole's null model
 
     def by_spans(self, work: Callable[[list[slice]], Answer]) -> list[Answer]:
@@ -108,11 +110,23 @@ class RowsLogLikelihood(LogLikelihood):
         return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
 
     @cached_property
+    def tally(self) -> tuple[Array, Array]:
+        return self.likelihood._tally(self.y, self.weights)
+
+    @cached_property
     def null(self) -> NullModel:
-        likelihood, intercept = self.likelihood, self.design.intercept
-        return self._null or NullModel.of(
-            likelihood, *likelihood._tally(self.y, self.weights), intercept
+        return self._null or NullModel.of(self.likelihood, *self.tally, self.design.intercept)
+
+    def over_rows(self, part: RowSum, point: Point) -> Array:
+        y, score, weights = self.y, self._scored(point).score[0], self.weights
+        runs = self.design.spans(2 * CHUNK)
+        parts = (
+            part(y[run], score[run], None if weights is None else weights[run]) for run in runs
         )
+        return np.asarray(sum(parts))
+
+    def require_finite_scores(self, point: Point) -> None:
+        require_finite(self._scored(point).score)
 
     def _score(self, theta: Array) -> Array:
         runs = theta.reshape(self.shape)
@@ -173,17 +187,9 @@ class RowsLogLikelihood(LogLikelihood):
         return self._by_row(score, self.likelihood._row_hessians, "curvature")
 
     def damped_hessian(self, point: Point, plan: Plan, unanchored: Array | None) -> Hessian:
-        """That of the scores drawn back in: near the bound of Jaakkola and Jordan (2000)."""
-        if not self.likelihood._self_concordant:
-            return self.hessian(point, plan, unanchored)
-
-        def drawn_in(y: Array, score: Array) -> RowHessians:
-            shrink = 2 / np.maximum(abs(score).max(axis=0), 2)
-            diagonal, coupling = self.likelihood._row_hessians(y, score * shrink)
-            coupling = None if coupling is None else coupling * shrink**0.5
-            return RowHessians(diagonal * shrink, coupling)
-
-        rows = self._by_row(self._scored(point).score, drawn_in, "curvature")
+        rows = self._by_row(
+            self._scored(point).score, self.likelihood._damped_hessians, "curvature"
+        )
         return self._hessian(rows, plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
@@ -234,14 +240,16 @@ class RowsLogLikelihood(LogLikelihood):
             y, score = self.y[chunk], scores[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
             own, own_coupling = second(y, score)
-            if not exact:
+            if not (exact and own.max() < np.inf):  # a row without weight may overflow freely
                 own = np.where(weights, own, 0)
+            if not exact:
                 require_finite_rows(self.likelihood, method, own[0], y, score[0])
             if method == "curvature" and own.min() < LEAST_CURVATURE:
                 slope = abs(self.likelihood._total(y, score, None)[1])
                 # Where there is none, as in Huber's tails, a share of the squared slope stands in.
                 floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
                 own = np.where(own < LEAST_CURVATURE, np.maximum(own, floor), own)
+                own = np.where(weights, own, 0)
             diagonal[:, chunk] = own * weights
             if coupling is not None and own_coupling is not None:
                 coupling[:, chunk] = own_coupling * weights**0.5
@@ -293,7 +301,7 @@ class RowsLogLikelihood(LogLikelihood):
         slopes = abs(self.likelihood._total(self.y, self._scored(point).score, None)[1]).max(axis=0)
         weights = np.ones(len(slopes)) if self.weights is None else self.weights
         slopes = np.where(weights > 0, slopes, 0)
-        typical = 1 if self.likelihood._nonpositive else np.average(slopes, weights=weights)
+        typical = 1 if self.likelihood._logit_link else np.average(slopes, weights=weights)
         kept = weights * (slopes > SATURATED * typical)
         if np.array_equal(kept, weights):
             return None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mapreg._priors.base import Prior
-from mapreg._priors.families import BY_NAME, Flat, Gaussian
+from mapreg._priors.families import BY_NAME, Fixed, Flat, Gaussian
 from mapreg._priors.keys import assign_columns
 from mapreg._priors.penalty import Curved, Penalty
 from mapreg._typing import Array
@@ -78,8 +78,8 @@ class Beliefs:
 
     @property
     def smooth(self) -> bool:
-        """Whether no prior has an L1 term or a bound."""
-        priors = (belief.prior for belief in self.items)
+        """Whether no prior has an L1 term or a bound. A fixed coefficient is simply left out."""
+        priors = (belief.prior for belief in self.items if not isinstance(belief.prior, Fixed))
         return not any(p.kink or p.lower is not None or p.upper is not None for p in priors)
 
     @property
@@ -146,6 +146,11 @@ class Beliefs:
         curved = []
         for belief in self.items:
             family, scale = belief.prior, self._scale(belief)
+            if n_scores > 1 and type(family) is Fixed:
+                raise ValueError(
+                    "A Fixed prior has no effect with three classes or more: it adds the same to "
+                    "every class's score, which cancels. Drop the column, or give it another prior."
+                )
             index = belief.columns + intercept if self.by_key else slice(int(intercept), None)
             mean[index] = belief.values("mean")
             if family.lower is not None or family.upper is not None:
@@ -171,7 +176,10 @@ def _checked(
     if isinstance(prior, str) and prior in BY_NAME:
         return BY_NAME[prior](lower=0 if positive else None)
     if hasattr(prior, "in_support"):
-        raise ValueError(f"{subject} is a likelihood, {prior!r}. Give it to MAPRegression as that.")
+        twin = " The prior of that name is mapreg.priors.StudentT." * hasattr(prior, "df")
+        raise ValueError(
+            f"{subject} is a likelihood, {prior!r}. Give it to MAPRegression as that.{twin}"
+        )
     if not isinstance(prior, Prior):
         raise ValueError(
             f"{subject} must be 'gaussian', 'laplace', 'flat' (L2, L1 and no penalty), an instance "
@@ -179,6 +187,11 @@ def _checked(
             f"fitted model's posterior_; got {prior!r}."
         )
     prior._check()
+    if isinstance(prior, Fixed):
+        known = _numbers(prior.value, "value", subject, columns, names)
+        if not np.isfinite(known).all():
+            raise ValueError(f"{subject} needs a finite value; got {prior.value!r}.")
+        return prior._with(value=known if known.ndim else prior.value)
     if not isinstance(prior.autoscale, bool | np.bool_):
         raise ValueError(f"{subject} needs autoscale to be True or False; got {prior.autoscale!r}.")
     found, arrays = [], {}
@@ -194,8 +207,8 @@ def _checked(
         raise ValueError(f"{subject} needs a finite mean; got {prior.mean!r}.")
     if not (scale > NARROWEST).all():
         raise ValueError(
-            f"{subject} needs a positive scale; got {prior.scale!r}. To fix a coefficient, set "
-            "lower and upper to its value."
+            f"{subject} needs a positive scale; got {prior.scale!r}. To fix a coefficient, use "
+            "Fixed(value), or set lower and upper to its value."
         )
     if np.isnan(lower).any() or np.isnan(upper).any():
         raise ValueError(f"{subject} has NaN as a bound. For no bound, use None or infinity.")

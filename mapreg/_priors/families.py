@@ -215,4 +215,26 @@ class Flat(Prior):
         return np.zeros_like(z)
 
 
+class Fixed(Flat):
+    """A coefficient that is known. Its column is then an offset, as an exposure's logarithm is.
+
+    It has no error, and uses no degree of freedom. `positive=True` leaves it alone. A scaler must
+    pass its column through unchanged.
+
+    Parameters
+    ----------
+    value : float or array, default=1
+        The coefficient.
+    """
+
+    def __init__(self, value: ArrayLike = 1) -> None:
+        self.value = value
+
+    @property
+    def mean(self) -> Any:  # type: ignore[override]
+        return self.value
+
+    lower = upper = mean
+
+
 BY_NAME: dict[str, type[Prior]] = {"gaussian": Gaussian, "laplace": Laplace, "flat": Flat}

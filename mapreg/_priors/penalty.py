@@ -9,7 +9,19 @@ import numpy as np
 from mapreg._priors.base import Prior
 from mapreg._typing import Array
 
-UNSCALED = "has_l1", "bounded", "off_centre", "only_l1", "loose", "kinks", "never_zero", "zeros"
+UNSCALED = (
+    "has_l1",
+    "bounded",
+    "off_centre",
+    "only_l1",
+    "smooth",
+    "fixed",
+    "loose",
+    "kinks",
+    "never_zero",
+    "zeros",
+)
+FIRM = 1e250  # the curvature that holds a fixed coefficient: beyond any data's, and yet finite
 
 
 class Curved(NamedTuple):
@@ -53,9 +65,17 @@ class Penalty:
         """Whether it has no gradient but that of the L1 terms."""
         return not (self.curved or np.count_nonzero(self.precision))
 
-    @property
+    @cached_property
+    def fixed(self) -> Array:
+        """The coefficients that their bounds hold at their means."""
+        return np.asarray((self.lower == self.mean) & (self.mean == self.upper))
+
+    @cached_property
     def smooth(self) -> bool:
-        return not (self.has_l1 or self.bounded)
+        """Whether Newton's equations find its mode: it has no L1 term, and only fixing bounds."""
+        if self.has_l1 or not self.bounded:
+            return not self.has_l1
+        return bool((self.fixed | (np.isinf(self.lower) & np.isinf(self.upper))).all())
 
     @property
     def concave(self) -> bool:
@@ -108,7 +128,7 @@ class Penalty:
         for family, index, scale in self.curved:
             z = (theta[index] - self.mean[index]) / scale
             curvature[index] = self.strength * family.curvature(z) / scale**2
-        return curvature
+        return np.where(self.fixed, FIRM, curvature) if self.bounded and self.smooth else curvature
 
     def clip(self, theta: Array) -> Array:
         return np.minimum(np.maximum(theta, self.lower), self.upper) if self.bounded else theta

@@ -38,9 +38,9 @@ def solve_for_dispersion(
     search = regression if regression.settings.newton else regression._replace(settings=Settings())
     solved = False
     if earlier is not None:  # the prior's mean alone leaves the most that the noise could be
-        most = -2 * log_likelihood.at(earlier.density.about(origin).theta).value / data.weight
+        most = -2 * log_likelihood.at(earlier.density.about(origin).theta).value / data.count
         variance = most or earlier.dispersion
-        floor, solved, known = LEAST * variance, data.weight < FEW_ROWS, data.weight >= FEW_ROWS
+        floor, solved, known = LEAST * variance, data.count < FEW_ROWS, data.count >= FEW_ROWS
     elif not strength.is_relative(stated):  # then the penalty is proportional to the variance
         penalty = strength.applied(stated, 1.0, data.weight).penalty(origin.intercept)
         ridge = penalty.smooth and not penalty.curved
@@ -49,7 +49,7 @@ def solve_for_dispersion(
             return Hyperparameters(regression, stated, peak.variance, peak.noise_known)
         small = data.moments is not None and size.n_columns <= GRAM_COLUMNS + 1
         on_path = small and is_piecewise_linear(penalty)
-        if on_path and (found := variance_on_path(log_likelihood, penalty, data.weight, variance)):
+        if on_path and (found := variance_on_path(log_likelihood, penalty, data.count, variance)):
             (variance, known, theta), solved = found, wide or found[0] >= faint
             start = origin.to_raw(theta)
 

@@ -15,7 +15,7 @@ from mapreg._planner.costs import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE
 from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
-from mapreg._priors.penalty import Penalty
+from mapreg._priors.penalty import FIRM, Penalty
 from mapreg._priors.strength import Strength
 from mapreg._selection.evidence_surface import Evaluation, EvidenceSurface, centred_diagonal
 from mapreg._selection.ridge_evidence import FAINT, SPENT, least_noise, ridge_peak
@@ -106,7 +106,7 @@ def maximise_evidence(
     unit = strength.applied(unknowns.filled(ones), 1.0, data.weight)
     penalty = unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
     if not log_likelihood.quadratic:
-        return _by_newton(regression, unknowns, penalty, Noise())
+        return _by_newton(regression, unknowns, penalty, Noise(given or 1.0))
     if len(ones) == 1 and penalty.smooth:
         alone = not penalty.precision[~unknowns.mask(unknowns.members[0], log_likelihood)].any()
         # A few factors of a large square matrix cost less than its eigenvectors.
@@ -117,7 +117,7 @@ def maximise_evidence(
             beliefs = unknowns.filled(np.array([scale]))
             return Hyperparameters(regression, beliefs, variance, known, log_evidence=value)
     total = data.total_variance(regression.target)
-    noise = Noise(given or total, given is None, data.weight)
+    noise = Noise(given or total, given is None, data.count)
     found = _by_newton(regression, unknowns, penalty, noise)
     faint = found.dispersion < FAINT * total and data.moments
     if sharper := faint and regression.by_qr(Doubt.SERIOUS):
@@ -145,35 +145,34 @@ def _by_newton(
         )
     masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
     relative = unknowns.mask(unknowns.relative, log_likelihood)
-    fixed = (bounded.precision > 0) & ~np.any([*masks, relative], axis=0)
-    endless = np.full(len(fixed), np.inf)
-    unbounded = penalty = replace(bounded, lower=-endless, upper=endless)
-    inactive = np.zeros_like(fixed)
+    given = (bounded.precision > 0) & ~np.any([*masks, relative], axis=0)
+    endless, inactive = np.full(len(given), np.inf), bounded.fixed
+    unbounded = replace(bounded, lower=-endless, upper=endless)
+    penalty = _holding(unbounded, inactive, bounded.mean)
     for _ in range(5):
-        groups = np.array([*masks, *[fixed & ~inactive] * bool(fixed.any())], dtype=float)
+        groups = np.array([*masks, *[given & ~inactive] * bool(given.any())], dtype=float)
         surface = EvidenceSurface(
-            log_likelihood, penalty, groups.reshape(-1, len(fixed)), noise.weight
+            log_likelihood, penalty, groups.reshape(-1, len(given)), noise.weight
         )
         here, status, known = _search(surface, n_free, noise, settings)
-        if not bounded.bounded:
+        if bounded.smooth:
             break
-        ridge = np.where(inactive, bounded.precision * np.exp(here.place[-1] * fixed), here.ridge)
+        ridge = np.where(inactive, bounded.precision * np.exp(here.place[-1] * given), here.ridge)
         objective = LogPosterior(log_likelihood, replace(bounded, precision=ridge))
         theta = maximise(objective, here.point.theta, Settings()).point.theta
         if np.array_equal(bounded.inactive(theta), inactive):
             break
         inactive = bounded.inactive(theta)
-        penalty = _holding(unbounded, inactive, theta, surface.first_hessian.diagonal)
+        penalty = _holding(unbounded, inactive, theta)
     variance = exp(here.place[-1]) if noise.free else noise.variance
     beliefs = unknowns.filled(np.exp(here.place[:n_free] / 2))
     start = None if log_likelihood.quadratic else log_likelihood.origin.to_raw(here.point.theta)
     return Hyperparameters(regression, beliefs, variance, known, start, status, here.value)
 
 
-def _holding(penalty: Penalty, inactive: Array, theta: Array, diagonal: Array) -> Penalty:
-    firm = 1e12 * np.where(diagonal > 0, diagonal, 1)
+def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
     mean = np.where(inactive, theta, penalty.mean)
-    return replace(penalty, mean=mean, precision=np.where(inactive, firm, penalty.precision))
+    return replace(penalty, mean=mean, precision=np.where(inactive, FIRM, penalty.precision))
 
 
 def _search(
@@ -210,12 +209,10 @@ def _search(
         best = rough[:, 0].argmax()
         place += shifts[best] + rough[best, 1] * free
     here, status = _newton(surface, np.minimum(place, high), free, low, high, settings)
-    if (here.place >= high).any() and log_likelihood.loss(here.point.value) > log(
-        2
-    ):  # yet not separated
-        further = log(FURTHER) * (
-            1 if log_likelihood.likelihood._nonpositive else 4
-        )  # in unknown units
+    separated = log_likelihood.loss(here.point.value) <= log(2) * noise.variance
+    if (here.place >= high).any() and not separated:
+        # A user's own likelihood has scores in unknown units.
+        further = log(FURTHER) * (1 if log_likelihood.likelihood._nonpositive else 4)
         here, status = _newton(surface, here.place, free, low, high + further, settings)
     known = not noise.free or (
         bool(free[-1]) and noise.weight - here.factor.degrees_of_freedom() > SPENT

@@ -166,7 +166,8 @@ class EvidenceSurface:
         """How the log-determinant changes as the mode moves by `drift`."""
         change = self.log_likelihood.line(here.point, here.point.theta + drift).score_change
         if not self.log_likelihood.likelihood._self_concordant:  # a stand-in may not change at all
-            change = max(change, float(abs(drift @ here.hessian.times(drift)) ** 0.5))
+            errors = abs(drift @ here.hessian.times(drift)) / exp(here.place[-1])
+            change = max(change, float(errors**0.5))
         nudge, volumes = NUDGE / (change or 1.0), []
         for sign in 1, -1:
             point = self.log_likelihood.at(here.point.theta + sign * nudge * drift)

@@ -69,7 +69,7 @@ def _in_sample_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]
             problem.rows.weights,
             targets,
             0 * levels[:, 0],
-            unit.precision,
+            unit,
             spectrum.origins,
         )
 
@@ -127,11 +127,12 @@ def by_one_step(problem: Problem, path: Path) -> LeftOut:
         else problem.rows.weights
     )
     shape = len(problem.data.log_likelihoods), problem.data.likelihood._n_scores, -1
-    targets = problem.rows.y.T
-    for raw, ridge in zip(path.raw, path.ridge, strict=True):
+    targets = problem.targets(slice(None))
+    for place, (raw, ridge) in enumerate(zip(path.raw, path.ridge, strict=True)):
+        data = problem.data.under(path.likelihoods[place]) if path.likelihoods else problem.data
         score = problem.scores(problem.rows.X, raw[None])
         parts = (
-            problem.data.log_likelihoods,
+            data.log_likelihoods,
             targets,
             raw.reshape(shape),
             ridge.reshape(shape),

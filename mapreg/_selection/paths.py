@@ -1,5 +1,6 @@
 """Fits along a grid of strengths, from the strongest prior to the weakest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mapreg._inference.mode import Regression
+from mapreg._likelihoods import Likelihood
 from mapreg._matrix import scores
-from mapreg._objective.data import Data, Rows
+from mapreg._objective.data import Census, Data, Rows
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.moments import Moments
 from mapreg._planner.plan import Doubt
@@ -17,6 +19,7 @@ from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.penalty import Penalty
 from mapreg._priors.strength import Strength
 from mapreg._selection.grids import useful_factors
+from mapreg._selection.parameter import search_range
 from mapreg._selection.pipeline import fit_regression
 from mapreg._selection.spectrum import Spectrum
 from mapreg._solvers import Settings, Status
@@ -31,6 +34,7 @@ class Path(NamedTuple):
     raw: Array
     ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
     statuses: list[Status]
+    likelihoods: Sequence[Likelihood] = ()  # at each mode, if the loss has a parameter to estimate
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class Problem:
     by_alpha: bool
     is_fold: bool = False  # its path needs no `ridge`
     held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
+    judge: Likelihood | None = None  # whose deviance scores every fit, if they differ in theirs
 
     @property
     def rows(self) -> Rows:
@@ -96,14 +101,18 @@ class Problem:
 
     def grid(self, count: int, depth: float | None = None) -> Array:
         """From a fit which ignores X to one which all but ignores the prior."""
-        spans = []
+        likelihood, spans = self.data.likelihood, []
+        if likelihood._estimate is None and not likelihood._quadratic:
+            data = self.data.under(likelihood._filled(search_range(self.data)[0]))
+            return replace(self, data=data).grid(count, depth)
         for target, log_likelihood in enumerate(self.data.log_likelihoods):
-            dispersion = self.data.total_variance(target) if log_likelihood.quadratic else 1.0
+            total = self.data.total_variance(target)
+            dispersion = total if log_likelihood.quadratic else self._noise(total)
             # A precise fit needs a far weaker ridge than a noisy likelihood can tell from none.
             reach = 1e-7 if self.by_alpha else 1e-2 * dispersion / (log_likelihood.null.loss or 1)
             unit = self.penalty_at_one(dispersion if self.by_alpha else self._noise(dispersion))
             spans.append(
-                useful_factors(log_likelihood, unit, self.stated, self.data.weight, depth, reach)
+                useful_factors(log_likelihood, unit, self.stated, self.data.count, depth, reach)
             )
         most, least = np.max(spans), np.min(spans)
         if self._by_spectrum:  # columns that are alike leave some eigenvalues far below the rest
@@ -124,7 +133,7 @@ class Problem:
         targets = range(len(self.data.log_likelihoods))
         if len(targets) == 1:
             return self._path(0, grid, guide)
-        raws, ridges, statuses = zip(*(self._path(k, grid, guide) for k in targets), strict=True)
+        raws, ridges, statuses, _ = zip(*(self._path(k, grid, guide) for k in targets), strict=True)
         return Path(np.hstack(raws), np.hstack(ridges), [s for each in statuses for s in each])
 
     def ridge_path(self, grid: Array) -> Path:
@@ -138,6 +147,7 @@ class Problem:
         regression = Regression(self.data, target, replace(self.settings, verbose=False))
         follower: PathFollower | None = None
         raws: list[Array] = []
+        filled: list[Likelihood] = []
         n_scores, ridges, statuses = regression.log_likelihood.shape[0], [], []
         own = slice(target * n_scores, (target + 1) * n_scores)
         for value in grid:
@@ -150,12 +160,15 @@ class Problem:
             else:
                 guess = None if guide is None else guide.raw[:, own]
                 start = _next_start(raws, guess, self.beliefs)
-                fit = fit_regression(regression, self.beliefs, self.strength(value), start)
-                regression, objective, result = (
-                    fit.mode.regression,
-                    fit.mode.objective,
-                    fit.mode.result,
+                estimate = filled[-1]._estimate if filled else None
+                fit = fit_regression(
+                    regression, self.beliefs, self.strength(value), start, estimate
                 )
+                objective, result = fit.mode.objective, fit.mode.result
+                if fit.chosen.estimated:
+                    filled.append(fit.likelihood)
+                else:
+                    regression = fit.mode.regression
                 theta, likelihood = result.point.theta, result.point.value
                 raws.append(fit.mode.raw)
                 statuses.append(fit.status)
@@ -170,7 +183,12 @@ class Problem:
                 ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
             if self.settings.verbose:
                 report(len(raws), likelihood + objective.penalty.value(theta))
-        return Path(np.array(raws), np.array(ridges).reshape(-1, *raws[0].shape), statuses)
+        return Path(
+            np.array(raws),
+            np.array(ridges).reshape(-1, *raws[0].shape),
+            statuses,
+            filled if self.data.likelihood._joint else (),
+        )
 
     def _followed(self, value: float) -> Penalty | None:
         """The penalty at a point of the grid, if it is known beforehand and suits a follower."""
@@ -183,10 +201,12 @@ class Problem:
     @cached_property
     def _first_followed(self) -> Penalty | None:
         strength, limit = self.strength(1), self.settings.max_iter or MAX_STEPS
-        unknown = self.data.likelihood._dispersion is None
+        likelihood = self.data.likelihood
         if strength.needs_evidence(self.beliefs) or self.beliefs.smooth or limit < MAX_STEPS:
             return None
-        if unknown and strength.dispersion_matters(self.beliefs):
+        if likelihood._estimate is None and (
+            likelihood._joint or strength.dispersion_matters(self.beliefs)
+        ):
             return None
         return None if (penalty := self._penalty(1)).curved else penalty
 
@@ -202,7 +222,10 @@ class Problem:
             return None
         quiet = replace(self, settings=replace(self.settings, verbose=False), is_fold=True)
         if (parts := self._by_subtraction(train, test)) is not None:
-            return replace(quiet, data=Data.of_moments(likelihood, parts[0]), held_out=parts[1])
+            kept = None if weights is None else weights[train]
+            census = self.data.census and Census.of(None, train, kept)
+            data = Data.of_moments(likelihood, parts[0], census=census)
+            return replace(quiet, data=data, held_out=parts[1])
         intercept, smooth = self.rows.design.intercept, self.stated.smooth
         data = Data.of(likelihood, *self.take(train), intercept, smooth=smooth)
         return replace(quiet, data=data) if data.log_likelihoods[0].null.exists else None
@@ -243,9 +266,19 @@ class Problem:
         score = scores(X, raw[:, :, first:].reshape(-1, X.shape[1])).reshape(*raw.shape[:2], -1)
         return np.asarray(score + raw[:, :, :1]) if first else score
 
+    def targets(self, rows: Array | slice) -> list[Array]:
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        return [self.data.likelihood._observed(y, weights) for y in self.rows.y[rows].T]
+
+    def judged(self, path: Path) -> "Problem":
+        """Deviances under different shapes cannot be compared, so take the middle fit's."""
+        if not path.likelihoods:
+            return self
+        return replace(self, judge=path.likelihoods[len(path.likelihoods) // 2])
+
     def deviances(self, score: Array, rows: Array | slice) -> Array:
         """Each row's at each point of a grid, from scores shaped (grid, score or target, row)."""
-        likelihood, targets = self.data.likelihood, self.rows.y[rows].T
+        likelihood, targets = self.judge or self.data.likelihood, self.targets(rows)
         by_target = score.reshape(len(score), len(targets), likelihood._n_scores, -1)
         total = np.zeros((len(score), score.shape[2]))
         for point, each in zip(total, by_target, strict=True):

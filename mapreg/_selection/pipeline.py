@@ -6,15 +6,28 @@ from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._selection.dispersion import solve_for_dispersion
 from mapreg._selection.evidence import maximise_evidence
+from mapreg._selection.parameter import estimate_parameter
 from mapreg._typing import Array
 
 
 def fit_regression(
-    regression: Regression, stated: Beliefs, strength: Strength, start: Array | None = None
+    regression: Regression,
+    stated: Beliefs,
+    strength: Strength,
+    start: Array | None = None,
+    guess: float | None = None,
 ) -> Fit:
-    """Choose what the mode depends on, then find it, from the raw `start` if that is given."""
-    given, informed = regression.data.likelihood._dispersion, regression.earlier is not None
-    matters = informed or strength.dispersion_matters(stated)
+    """Choose what the mode depends on, then find it.
+
+    The raw coefficients may `start` from a neighbour's, and a family's parameter from its `guess`.
+    """
+    likelihood, informed = regression.data.likelihood, regression.earlier is not None
+    given = likelihood._dispersion
+    matters = informed or likelihood._joint or strength.dispersion_matters(stated)
+    if likelihood._estimate is None and matters and not likelihood._quadratic:
+        return estimate_parameter(
+            lambda own, near: fit_regression(own, stated, strength, near), regression, start, guess
+        )
     if strength.needs_evidence(stated) and not informed:
         chosen = maximise_evidence(regression, stated, strength)
     elif given is None and matters:

@@ -54,7 +54,11 @@ def least_noise(log_likelihood: LogLikelihood) -> float:
 
 def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates:
     first = int(log_likelihood.origin.intercept)
-    if type(log_likelihood) is GramLogLikelihood and penalty.precision[first:].all():
+    if (
+        type(log_likelihood) is GramLogLikelihood
+        and penalty.precision[first:].all()
+        and not penalty.bounded
+    ):
         # The usual case needs only the eigenvectors of the Gram matrix, if it is well conditioned.
         point, spread = log_likelihood.at(penalty.mean), penalty.precision[first:] ** -0.5
         matrix = log_likelihood.gram.matrix
@@ -145,7 +149,7 @@ def ridge_peak(
 ) -> tuple[Peak, Regression]:
     """A peak of the evidence; from a QR factor, if its noise is too faint for a Gram matrix."""
     data, total = regression.data, regression.data.total_variance(regression.target)
-    peak = find(RidgeEvidence(regression.log_likelihood, penalty, data.weight, total))
+    peak = find(RidgeEvidence(regression.log_likelihood, penalty, data.count, total))
     sharper = peak.variance < FAINT * total and data.moments and regression.by_qr(Doubt.SERIOUS)
     return ridge_peak(sharper, penalty, find) if sharper else (peak, regression)
 

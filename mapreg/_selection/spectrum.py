@@ -18,7 +18,7 @@ from mapreg._typing import Array
 
 
 class Spectrum:
-    """Least squares under `alpha * precision`, for any alpha; a precision of zero is flat.
+    """Least squares under any multiple, alpha, of a smooth and quadratic penalty.
 
     With the flat columns projected out, the rows' space has a `basis` in which the fit keeps the
     share `values / (values + alpha)` of each coordinate, `along`, of each target.
@@ -30,12 +30,13 @@ class Spectrum:
         weights: Array | None,
         targets: Array,
         rest: Array,
-        precision: Array,
+        penalty: Penalty,
         origins: list[Origin],
     ) -> None:
         """`targets` has a row for each; `rest` is the sum of squares that is not in them."""
         self.design, self.rest, self.origins = design, rest, origins
         self.roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
+        precision = np.where(penalty.fixed, np.inf, penalty.precision)
         self.spread, self.flat = inverse_root(precision), np.flatnonzero(precision == 0)
         units = np.zeros((len(self.flat), len(precision)))
         units[np.arange(len(units)), self.flat] = 1
@@ -67,7 +68,7 @@ class Spectrum:
                 first.weights,
                 targets,
                 np.zeros(len(parts)),
-                penalty.precision,
+                penalty,
                 origins,
             )
         points = [part.at(mean) for part in parts]
@@ -89,9 +90,7 @@ class Spectrum:
         if not len(root):
             root, targets = np.zeros((1, len(mean))), np.zeros((len(parts), 1))
         zeros = np.zeros(len(mean))
-        return cls(
-            DenseMatrix(root, zeros, False, zeros), None, targets, rest, penalty.precision, origins
-        )
+        return cls(DenseMatrix(root, zeros, False, zeros), None, targets, rest, penalty, origins)
 
     def _loadings(self, vectors: Array) -> Array:
         """Each row of `vectors` times the weighted design."""

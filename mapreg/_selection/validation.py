@@ -66,7 +66,7 @@ def score_fold(
             problem.rows.weights is not None and not problem.rows.weights[test].any()
         ):
             return np.full(len(grid), np.nan), []
-        raw, _, statuses = fold.path(grid, guide)
+        raw, _, statuses, _ = fold.path(grid, guide)
         moments = fold.held_out if scorer is None else None
         if moments and (means := moments.mean_squared_errors(raw)) is not None:
             return -means, statuses

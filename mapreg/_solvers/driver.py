@@ -23,6 +23,7 @@ class Status(Enum):
     OUT_OF_ITERATIONS = "out of iterations"
     STALLED = "stalled"  # the quadratic model promises an increase that no step delivers
     UNBOUNDED = "unbounded"  # the log-posterior rises for ever, by less and less
+    COLLAPSED = "collapsed"  # the likelihood rises for ever as its scale shrinks
     STOPPED_EARLY = "stopped early"  # on purpose, where held-out rows were fitted best
 
 

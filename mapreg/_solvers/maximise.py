@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mapreg._likelihoods.checks import refuse_nan
+from mapreg._likelihoods.checks import refuse_start
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
@@ -30,6 +30,8 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
     if not penalty.concave and settings.validation_fraction is None:
         gaussian = LogPosterior(log_likelihood, penalty.concave_stand_in())
         start = maximise(gaussian, start, Settings(tol=tol)).point.theta
+    if start is None and settings.validation_fraction is None:
+        start = _graduated_start(objective)
     if settings.solver != "sgd":
         start = _least_norm_start(objective, start, tol)
     point, cold = _first_point(objective, start)
@@ -67,9 +69,23 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
         plain = log_likelihood.at(penalty.clip(null))
         if np.isfinite(plain.value) and not objective.value(point) > objective.value(plain):
             point, cold = plain, True
-    if not (np.isfinite(point.value) or log_likelihood.likelihood._nonpositive):
-        refuse_nan(log_likelihood.likelihood)
+    if not np.isfinite(point.value):
+        log_likelihood.require_finite_scores(point)
+        refuse_start(log_likelihood.likelihood)
     return point, cold
+
+
+def _graduated_start(objective: LogPosterior) -> Array | None:
+    """The mode at a wider scale, if most rows are far in a tail (Blake and Zisserman 1987)."""
+    log_likelihood, likelihood = objective.log_likelihood, objective.log_likelihood.likelihood
+    if not (likelihood._redescending and (variance := likelihood._estimate)):
+        return None
+    point = log_likelihood.at(objective.penalty.clip(log_likelihood.start()))
+    squares, weight = log_likelihood.over_rows(likelihood._estimating_sums, point)
+    if not squares > 2 * variance * weight:
+        return None
+    wider = log_likelihood.under(likelihood._filled(16 * variance))
+    return maximise(LogPosterior(wider, objective.penalty), None, Settings(tol=1e-5)).point.theta
 
 
 def _least_norm_start(objective: LogPosterior, start: Array | None, tol: float) -> Array | None:
@@ -79,7 +95,7 @@ def _least_norm_start(objective: LogPosterior, start: Array | None, tol: float) 
     Without bounds a factor finds the least norm by itself.
     """
     log_likelihood, penalty = objective
-    if not (log_likelihood.quadratic and penalty.bounded and penalty.flat.all()):
+    if not (log_likelihood.quadratic and not penalty.smooth and penalty.flat.all()):
         return start
     if log_likelihood.plan.matrix_at > Doubt.SLIGHT:
         return start

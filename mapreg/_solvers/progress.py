@@ -131,8 +131,8 @@ def _diverges(
 
     A weak prior lets scores move far too, but not for ever.
     """
-    log_likelihood = objective.log_likelihood
-    if loose is None or direction.decrement >= 1e-9 * log_likelihood.null.loss:
+    log_likelihood, null = objective.log_likelihood, objective.log_likelihood.null
+    if loose is None or direction.decrement >= 1e-9 * min(null.loss, null.ceiling):
         return False
     held = np.where(loose, point.theta, direction.target)
     if log_likelihood.line(point, held).score_change >= TRUSTED_CHANGE / 3:
@@ -142,5 +142,5 @@ def _diverges(
     # A step that only a wild entry makes long leaves the other rows where they are.
     diagonal = rest.hessian(rest.at(rest.start()), rest.plan).diagonal
     step = direction.target - held
-    felt = step**2 * diagonal > 1e-10 * log_likelihood.null.loss
+    felt = step**2 * diagonal > 1e-10 * min(null.loss, null.ceiling)
     return bool((felt | ((diagonal == 0) & (step != 0))).any())

@@ -137,9 +137,6 @@ class LogisticRegression(PlainDropIn, Classifier):
         self.coef_ = self._dense_coef()
         return self
 
-    def _added_in_format_2(self) -> dict[str, Any]:
-        return {"alpha": 1.0}
-
     def _settings(self) -> Settings:
         return replace(super()._settings(), verbose=bool(self.verbose))
 

@@ -1,5 +1,6 @@
 """scikit-learn's own checks, on every plain estimator, prior and solver."""
 
+import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
@@ -14,6 +15,7 @@ from mapreg import (
     MLELinearRegression,
     linear_model,
 )
+from mapreg.likelihoods import Poisson
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 PRIORS = ["laplace", GaussianLaplace(), StudentT(4), Cauchy(), {0: Laplace(upper=1)}]
@@ -63,6 +65,36 @@ def test_checks_without_a_prior(estimator, check):
 @pytest.mark.filterwarnings("ignore:The best score is at the edge", "ignore:The noise cannot")
 @parametrize_with_checks([MAPRegressionCV(), MAPRegression(prior="laplace")])
 def test_checks_with_a_noise_that_matters(estimator, check):
+    check(estimator)
+
+
+class Shares(MAPRegression):
+    """Squashes the checks' y into the range of a binomial likelihood."""
+
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(X, squashed(y), sample_weight)
+
+    def partial_fit(self, X, y, sample_weight=None):
+        return super().partial_fit(X, squashed(y), sample_weight)
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, squashed(y), sample_weight)
+
+
+def squashed(y):
+    values = np.asarray(y)
+    numeric = y is not None and values.dtype.kind in "fiO"
+    return (
+        np.arctan(values.astype(float)) / np.pi + 0.5 + 0 * values.astype(float) if numeric else y
+    )
+
+
+FAMILIES = ["student_t", "poisson", Poisson(None), "negative_binomial", "gamma", "tweedie"]
+
+
+@pytest.mark.filterwarnings("ignore:The likelihood's scale collapsed", "ignore:The noise cannot")
+@parametrize_with_checks([*map(MAPRegression, FAMILIES), Shares("binomial")])
+def test_checks_of_each_family(estimator, check):
     check(estimator)
 
 

@@ -44,6 +44,8 @@ class Subproblem:
         self.penalty, self.null_loss = objective.penalty, objective.log_likelihood.null.loss
         self.centre, self.gradient = point.theta, objective.gradient(point)
         self.ridge = self.penalty.hessian(point.theta)
+        if self.penalty.bounded and self.penalty.smooth:
+            self.gradient = np.where(self.penalty.fixed, 0, self.gradient)
 
     def using(self, hessian: Hessian, plan: Plan) -> "Subproblem":
         return Subproblem(self.objective, self.point, self.value, hessian, plan, self.tol)

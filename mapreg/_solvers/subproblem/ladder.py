@@ -33,4 +33,6 @@ def solve(
         subproblem = subproblem.using(hessian.with_root() if rung is Rung.ROOT else hessian, plan)
     if rung is Rung.PRODUCTS:  # their doubts and errors say nothing of a matrix's
         direction = direction._replace(doubt=Doubt.NONE, error=1.0)
+    if smooth and subproblem.penalty.bounded:  # a fixed zero would show the least of steps
+        direction = direction._replace(target=subproblem.penalty.clip(direction.target))
     return direction, subproblem

@@ -1,0 +1,140 @@
+"""Likelihoods for counts."""
+
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import betainc, digamma, gammaincc
+
+from mapreg._likelihoods.family import LogLink, PowerVariance
+from mapreg._likelihoods.numerics import stirling_error
+from mapreg._typing import Array
+
+NEARLY_NONE = np.nextafter(-1, 0)  # a relative change whose logarithm is finite, for a y of zero
+UNDETECTABLE = 1e-6  # an excess of the variance over the mean, as a share of it
+
+
+class Poisson(PowerVariance):
+    """Counts, or rates, whose mean is ``exp(score)`` and whose variance is `dispersion` times that.
+
+    Parameters
+    ----------
+    dispersion : float or None, default=1
+        Any other value than 1 makes it quasi-Poisson, and None has a fit estimate it by Pearson's
+        statistic. The log-density is then the extended quasi-likelihood (Nelder and Pregibon
+        1987). A new y is negative binomial with that variance, or Poisson if that would be wider.
+    """
+
+    power, _counts = 1, True
+
+    def __init__(self, dispersion: float | None = 1) -> None:
+        self.dispersion = dispersion
+
+    def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
+        mean = np.exp(score)
+        residual = y - mean
+        return y * np.log1p(np.fmax(residual / mean, NEARLY_NONE)) - residual, residual
+
+    def _curvature(self, y: Array, score: Array) -> Array:
+        return np.asarray(np.exp(score))
+
+    def _peak(self, y: Array, precision: Any) -> Array:
+        return np.asarray(_poisson_peak(y * precision) - np.log(self._divisor) / 2)
+
+    def _smooth_cdf(self, y: Array, score: Array) -> Array:
+        mean, excess = np.exp(score), self._divisor - 1
+        return _count_cdf(y, mean, mean / excess if excess > UNDETECTABLE else None)
+
+
+class NegativeBinomial(LogLink):
+    """Counts whose mean is ``exp(score)``, and whose variance is ``mean + mean**2 / shape``.
+
+    Parameters
+    ----------
+    shape : float, optional
+        R's theta. Infinity gives `Poisson`. By default a fit estimates it by maximum likelihood,
+        jointly with the coefficients; until then the methods here take it for 1.
+    """
+
+    _parameter, _joint, _counts, _divisor = "shape", True, True, 1.0
+
+    def __init__(self, shape: float | None = None) -> None:
+        self.shape = shape
+
+    @property
+    def _estimate(self) -> float | None:
+        """The overdispersion, 1 / shape, in which the likelihood is regular at Poisson's."""
+        return None if self.shape is None else 1 / self.shape
+
+    def _filled(self, estimate: float) -> Self:
+        filled = copy(self)
+        filled.shape = 1 / float(estimate) if estimate else np.inf
+        return filled
+
+    def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
+        mean = np.average(y, weights=weights) or 1.0
+        excess = (np.average((y - mean) ** 2, weights=weights) - mean) / mean**2
+        scale = weights.sum() / count  # of a precision weight
+        return scale * np.clip(excess, 0.01 / (1 + mean), 5), UNDETECTABLE / (1 + mean)
+
+    def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
+        if (shape := self.shape or 1.0) == np.inf:
+            return Poisson()._loss(y, score)
+        mean = np.exp(score)
+        residual = y - mean
+        # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
+        own = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
+        loss = y * own - shape * _log_ratio(y, mean, shape)
+        return loss, residual / (1 + mean / shape)
+
+    def _curvature(self, y: Array, score: Array) -> Array:
+        mean, shape = np.exp(score), self.shape or 1.0
+        return np.asarray(mean / (1 + mean / shape) * (1 + y / shape) / (1 + mean / shape))
+
+    def _expected_information(self, score: Array) -> Array:
+        return np.asarray(1 / (np.exp(-score) + 1 / (self.shape or 1.0)))
+
+    def _peak(self, y: Array, precision: Any) -> Array:
+        y, shape = y * precision, (self.shape or 1.0) * precision
+        rest = stirling_error(y + shape) - stirling_error(shape) - np.log1p(y / shape) / 2
+        return np.asarray(_poisson_peak(y) + rest)
+
+    def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
+        """A step of Fisher scoring in the overdispersion (Lawless 1987)."""
+        if (shape := self.shape or 1.0) == np.inf:
+            mean = np.exp(score)
+            return np.array([(precision * (y - mean) ** 2 - y) / 2, mean**2 / 2])
+        mean = np.exp(score)
+        by_shape = _log_ratio(y, mean, shape) - (y - mean) / (mean + shape)
+        by_shape += _digamma_excess(y * precision, shape * precision)
+        inflation = 1 + mean / shape
+        information = (mean / inflation) * mean / (inflation + 1 / (shape * precision)) / 2
+        return np.array([information / shape - shape**2 * precision * by_shape, information])
+
+    def _smooth_cdf(self, y: Array, score: Array) -> Array:
+        return _count_cdf(y, np.exp(score), None if self.shape == np.inf else self.shape or 1.0)
+
+
+def _poisson_peak(y: Array) -> Array:
+    return np.where(y > 0, -np.log(2 * np.pi * y) / 2 - stirling_error(y), 0)
+
+
+def _log_ratio(y: Array, mean: Array, shape: float) -> Array:
+    """log((y + shape) / (mean + shape)), to full precision whether it is small or large."""
+    return np.asarray(
+        np.copysign(np.log1p(abs(y - mean) / (np.minimum(y, mean) + shape)), y - mean)
+    )
+
+
+def _digamma_excess(y: Array, shape: Any) -> Array:
+    """digamma(y + shape) - digamma(shape), less the difference of their logarithms."""
+    series = y / (shape * (y + shape)) * (1 / 2 + (1 / shape + 1 / (y + shape)) / 12)
+    direct = digamma(y + shape) - digamma(shape) - np.log1p(y / shape)
+    return np.asarray(np.where(shape > 1e3, series, direct))
+
+
+def _count_cdf(y: Array, mean: Array, shape: Any) -> Array:
+    """The negative binomial's, or Poisson's if there is no shape."""
+    if shape is None:
+        return np.where(y < 0, 0, gammaincc(y + 1, mean))
+    return np.where(y < 0, 0, betainc(shape, y + 1, shape / (shape + mean)))

@@ -1,0 +1,211 @@
+"""What the families with a dispersion or a shape share. Each is defined by its deviance."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from copy import copy
+from typing import Any, Self
+
+import numpy as np
+
+from mapreg._likelihoods.base import Likelihood, RowHessians
+from mapreg._likelihoods.numerics import tally_by_magnitude
+from mapreg._likelihoods.quantiles import smooth_quantiles
+from mapreg._typing import Array
+
+UNDERFLOW = -700  # a score whose inverse exponential is still finite
+LEAST_SPREAD = 0.1  # in the score's units; a y that varies less has too little loss to judge by
+HEAVIEST = 1e6  # the loss against which a fit is judged, over the curvature of its lightest row
+
+
+class Family(Likelihood):
+    """A log-density of the form `peak(y) - loss(y, score) / dispersion` (Jørgensen 1997).
+
+    The loss is half the unit deviance. The pipeline climbs it at unit dispersion, and multiplies
+    the log-prior by the dispersion instead.
+    """
+
+    @abstractmethod
+    def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
+        """The loss, and minus its derivative in the score."""
+
+    @abstractmethod
+    def _curvature(self, y: Array, score: Array) -> Array:
+        """The loss's second derivative, or a positive stand-in."""
+
+    @abstractmethod
+    def _expected_information(self, score: Array) -> Array:
+        """The mean of that derivative over y."""
+
+    @abstractmethod
+    def _peak(self, y: Array, precision: Any) -> Array:
+        """The log-density of a perfect fit, for a row whose variance is divided by `precision`."""
+
+    @abstractmethod
+    def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
+        """Each row's part in the numerator and the denominator of `_estimating_sums`."""
+
+    @abstractmethod
+    def _smooth_cdf(self, y: Array, score: Array) -> Array:
+        """The distribution function; for counts, a smooth curve through its steps' corners."""
+
+    @property
+    @abstractmethod
+    def _divisor(self) -> float:
+        """The dispersion, or 1 until that is estimated."""
+
+    def log_density(self, y: Array, score: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self._peak(y, 1.0) - self._loss(y, score)[0] / self._divisor)
+
+    def gradient(self, y: Array, score: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self._loss(y, score)[1] / self._divisor)
+
+    def curvature(self, y: Array, score: Array) -> Array:
+        return np.asarray(self._curvature(y, score) / self._divisor)
+
+    def information(self, y: Array, score: Array) -> Array:
+        """Return the observed information if the density is log-concave, else the expected."""
+        return np.asarray(self._row_information(y, score[None]).diagonal[0] / self._divisor)
+
+    def deviance(self, y: Array, score: Array) -> Array:
+        """Return the unit deviance. As is usual, it is not divided by the dispersion."""
+        return self._held_out_loss(y, score[None])
+
+    def cdf(self, y: Array, score: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self._smooth_cdf(np.floor(y) if self._counts else y, score)
+
+    _nonpositive, _normalised = True, False
+    _counts = False
+
+    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
+        with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
+            losses, slopes = self._loss(y, score[0])
+            if weights is not None:
+                losses, slopes = losses * weights, slopes * weights
+            total = float(losses.sum())
+            if weights is not None and np.isnan(total):  # a row without weight may overflow freely
+                total, slopes = float(losses[weights > 0].sum()), np.where(weights > 0, slopes, 0)
+        return -total if np.isfinite(total) else -np.inf, slopes[None]
+
+    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
+        with np.errstate(all="ignore"):
+            return RowHessians(self._curvature(y, score[0])[None])
+
+    def _row_information(self, y: Array, score: Array) -> RowHessians:
+        if self._self_concordant:
+            return self._row_hessians(y, score)
+        with np.errstate(all="ignore"):
+            return RowHessians(self._expected_information(score[0])[None])
+
+    def _held_out_loss(self, y: Array, score: Array) -> Array:
+        with np.errstate(all="ignore"):
+            losses = self._loss(y, score[0])[0]
+        return np.where(np.isfinite(losses), 2 * losses.clip(0), np.inf)
+
+    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
+        """Without an intercept, the loss at a score of zero says more of y's units than of y."""
+        if not np.isfinite(best := self._constant_score(y, weights)[0]):
+            return loss, np.inf
+        score = np.full(len(y), best)
+        least = (LEAST_SPREAD * self._score_unit(y, score)) ** 2 * self._expected_information(score)
+        loss = min(loss, -self._total(y, score[None], weights)[0])
+        return max(loss, float(weights @ least)), np.inf
+
+    def _peak_sum(self, y: Array, score: Array, weights: Array | None) -> Array:
+        return self._summed(lambda y, _, precision: self._peak(y, precision), y, score, weights)
+
+    def _estimating_sums(self, y: Array, score: Array, weights: Array | None) -> Array:
+        return self._summed(self._estimating_terms, y, score, weights)
+
+    def _summed(
+        self, terms: Callable[..., Array], y: Array, score: Array, weights: Array | None
+    ) -> Array:
+        if weights is not None and not weights.all():
+            y, score, weights = (each[weights > 0] for each in (y, score, weights))
+        with np.errstate(all="ignore"):
+            if weights is None or self._precision_weights:
+                return np.asarray(terms(y, score, 1.0 if weights is None else weights).sum(axis=-1))
+            return np.asarray(terms(y, score, 1.0) @ weights)
+
+    def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
+        own = self if self._joint else self._filled(dispersion)
+        with np.errstate(all="ignore"):
+            spread = np.sqrt(own._divisor / own._expected_information(score))
+            ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, self._positive)
+        return np.ceil(ends) if self._counts else ends
+
+
+class LogLink(Family):
+    """A family whose mean is exp(score)."""
+
+    _self_concordant = _positive = True
+
+    def mean(self, score: Array) -> Array:
+        return np.asarray(np.exp(score))
+
+    def in_support(self, y: Array) -> Array:
+        return np.asarray(y >= 0)
+
+    def _score_unit(self, y: Array, score: Array) -> float:
+        return 1.0
+
+    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+        return tally_by_magnitude(y, weights)
+
+    def _strata(self, y: Array) -> Array:
+        return (y > 0).view(np.uint8)
+
+    def _constant_score(self, y: Array, weights: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.log([max(np.average(y, weights=weights), 0)])
+
+    def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
+        """About the secant to each row's own peak, so that no row asks to be moved past it."""
+        with np.errstate(all="ignore"):
+            curvature, slope = self._curvature(y, score[0]), abs(self._loss(y, score[0])[1])
+            distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
+        return RowHessians(np.fmax(curvature, slope / distance)[None])
+
+    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
+        """Counts in the millions must not hide from the stopping rule a group of small ones."""
+        loss, seen = super()._loss_scales(y, weights, loss)[0], (y > 0) & (weights > 0)
+        rows = self._expected_information(np.log(y[seen])) * np.minimum(weights[seen], 1)
+        return loss, max(HEAVIEST * rows.min(initial=np.inf), 1e-10 * loss)
+
+
+class PowerVariance(LogLink):
+    """A family whose variance is `dispersion * mean**power`."""
+
+    power: float
+    dispersion: float | None
+    _parameter = "dispersion"
+
+    @property
+    def _divisor(self) -> float:
+        return self.dispersion or 1.0
+
+    @property
+    def _dispersion(self) -> float | None:
+        return self.dispersion
+
+    _estimate = _dispersion
+
+    def _filled(self, estimate: float) -> Self:
+        filled = copy(self)
+        filled.dispersion = float(estimate)
+        return filled
+
+    def _expected_information(self, score: Array) -> Array:
+        return np.asarray(np.exp((2 - self.power) * score))
+
+    def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
+        """Squared Pearson residuals. Their denominator is the residual degrees of freedom."""
+        squares = precision * self._expected_information(score) * (over_mean(y, score) - 1) ** 2
+        return np.array([squares, np.zeros(len(y))])
+
+
+def over_mean(y: Array, score: Array) -> Array:
+    """Y / exp(score), which is zero for a y of zero however low the score."""
+    return np.asarray(y * np.exp(-np.maximum(score, UNDERFLOW)))
