@@ -1,5 +1,6 @@
 """Likelihoods for counts."""
 
+from collections.abc import Callable
 from copy import copy
 from typing import Any, Self
 
@@ -39,7 +40,7 @@ class Poisson(PowerVariance):
         return np.asarray(np.exp(score))
 
     def _peak(self, y: Array, precision: Any) -> Array:
-        return np.asarray(_poisson_peak(y * precision) - np.log(self._divisor) / 2)
+        return np.asarray(_tabulated(_poisson_peak, y * precision) - np.log(self._divisor) / 2)
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
         mean, excess = np.exp(score), self._divisor - 1
@@ -95,9 +96,7 @@ class NegativeBinomial(LogLink):
         return np.asarray(1 / (np.exp(-score) + 1 / (self.shape or 1.0)))
 
     def _peak(self, y: Array, precision: Any) -> Array:
-        y, shape = y * precision, (self.shape or 1.0) * precision
-        rest = stirling_error(y + shape) - stirling_error(shape) - np.log1p(y / shape) / 2
-        return np.asarray(_poisson_peak(y) + rest)
+        return _tabulated(_peak, y * precision, (self.shape or 1.0) * precision)
 
     def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
         """A step of Fisher scoring in the overdispersion (Lawless 1987)."""
@@ -106,13 +105,27 @@ class NegativeBinomial(LogLink):
             return np.array([(precision * (y - mean) ** 2 - y) / 2, mean**2 / 2])
         mean = np.exp(score)
         by_shape = _log_ratio(y, mean, shape) - (y - mean) / (mean + shape)
-        by_shape += _digamma_excess(y * precision, shape * precision)
+        by_shape += _tabulated(_digamma_excess, y * precision, shape * precision)
         inflation = 1 + mean / shape
         information = (mean / inflation) * mean / (inflation + 1 / (shape * precision)) / 2
         return np.array([information / shape - shape**2 * precision * by_shape, information])
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
         return _count_cdf(y, np.exp(score), None if self.shape == np.inf else self.shape or 1.0)
+
+
+def _tabulated(function: Callable[..., Array], y: Array, *shape: Any) -> Array:
+    """Special functions are dear, and counts take few values."""
+    if 0 <= y.min(initial=0) <= y.max(initial=0) < len(y) / 4 and not any(map(np.ndim, shape)):
+        counts = y.astype(np.intp)
+        if (counts == y).all():
+            return np.asarray(function(np.arange(counts.max() + 1.0), *shape)[counts])
+    return function(y, *shape)
+
+
+def _peak(y: Array, shape: Any) -> Array:
+    rest = stirling_error(y + shape) - stirling_error(shape) - np.log1p(y / shape) / 2
+    return np.asarray(_poisson_peak(y) + rest)
 
 
 def _poisson_peak(y: Array) -> Array:

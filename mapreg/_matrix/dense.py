@@ -15,11 +15,12 @@ from mapreg._matrix.base import (
 )
 from mapreg._matrix.centring import centre_of
 from mapreg._planner.costs import Size, pass_cost
-from mapreg._planner.shortcuts import gathers_columns, gram_is_large
+from mapreg._planner.shortcuts import gathers_columns, gram_is_large, is_narrow, writes_out
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
+SMALL_PRODUCT = 900_000  # multiplications, up to which OpenBLAS packs no operand
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -88,9 +89,10 @@ class DenseMatrix(DesignMatrix):
     @cached_property
     def _explicit(self) -> Array | None:
         """A small design written out, a row for each column, which saves each product's calls."""
-        if self.n_rows * self.n_columns > SHARED_ENTRIES:
+        if not writes_out(self.size):
             return None
-        columns = np.ones((self.n_columns, self.n_rows))
+        columns = np.empty((self.n_columns, self.n_rows))
+        columns[: self.intercept] = 1
         self._fill(slice(None), columns[self.intercept :].T)
         return columns
 
@@ -265,6 +267,12 @@ class DenseMatrix(DesignMatrix):
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if extra is None and (columns := self._explicit) is not None:
+            if is_narrow(self.size):
+                weights = np.ones(self.n_rows) if weights is None else weights
+                spans = self.spans(min(SMALL_PRODUCT // self.n_columns**2, 8192))
+                runs = ((columns[:, rows], weights[rows]) for rows in spans)
+                gram = total((run * own) @ run.T for run, own in runs)
+                return np.asarray((gram + gram.T) / 2)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):

@@ -8,7 +8,7 @@ from mapreg._matrix.base import spread_rows
 from mapreg._planner.shortcuts import FEW_DISTINCT
 from mapreg._typing import Array
 
-SAMPLE = 2048  # rows from which the number of distinct ones is estimated
+SAMPLE = 4  # times the root of the rows; if they are worth merging, it holds 40 equal pairs
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # of Knuth's multiplicative hash
 
 
@@ -24,7 +24,7 @@ def merged(
     def keys(part: DesignMatrix, targets: Array) -> Array:
         return np.asarray(part.times(mix[None])[0] + targets)
 
-    rows = spread_rows(design.n_rows, min(SAMPLE, design.n_rows))
+    rows = spread_rows(design.n_rows, min(int(SAMPLE * design.n_rows**0.5), design.n_rows))
     if (expected := _richness(keys(design.with_rows(rows), y[rows]))) > most:
         return design, y, weights
     # Each row finds one with its key in a hash table, and stands for itself unless they are equal.

@@ -28,7 +28,6 @@ from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 CHUNK = 2**15  # scores at a time, so that the likelihood's temporaries stay in the cache
-FEW_ROWS = 2048  # which are one chunk
 LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would overflow
 UNDERFLOW = 745  # a score whose exponential is zero
 SATURATED = 1e-6  # a row's slope, over a typical one's
@@ -43,7 +42,7 @@ class RowsPoint(Point):
 
     def __init__(self, rows: "RowsLogLikelihood", theta: Array, score: Array) -> None:
         self.theta, self.score, self.design = theta, score, rows.design
-        if len(rows.y) <= FEW_ROWS:
+        if rows.in_one_piece:
             self.value, self.slopes = rows.likelihood._total(rows.y, score, rows.weights)
             return
         self.slopes = np.empty_like(score)
@@ -95,6 +94,10 @@ class RowsLogLikelihood(LogLikelihood):
         self.y = likelihood._observed(y, weights)
         self._null, self.is_whole = null, null is None  # a part is told the whole's null model
 
+    @property
+    def in_one_piece(self) -> bool:
+        return len(self.y) <= max(CHUNK // self.shape[0] // 4 * 3, 2048)
+
     def by_spans(self, work: Callable[[list[slice]], Answer]) -> list[Answer]:
         """`work` on each thread's chunks. Only the package's own families are trusted so."""
         n_rows, n_scores = len(self.y), self.shape[0]
@@ -105,7 +108,7 @@ class RowsLogLikelihood(LogLikelihood):
         return side_by_side(lambda span: work(self.design.spans(length, span)), spans)
 
     def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
-        if len(self.y) <= FEW_ROWS:
+        if self.in_one_piece:
             return [work(slice(None))]
         return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
 
@@ -174,8 +177,7 @@ class RowsLogLikelihood(LogLikelihood):
             # A row that has no curvature at either end, as with a fill value, may move freely.
             ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
             counted &= np.any(ends, axis=(0, 1)) | (score * (score + change) < 0).any(axis=0)
-        ends = [change.max(where=counted, initial=0), -change.min(where=counted, initial=0)]
-        return float(max(ends))
+        return float(abs(change if counted is True else change * counted).max())
 
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         if self.quadratic:

@@ -21,6 +21,7 @@ from mapreg._planner.costs import (
     CHEAP,
     DENSE_ENTRY,
     GRAM_COLUMNS,
+    LIKELIHOOD_ENTRY,
     MANY_COLUMNS,
     MAX_MATRIX_SIDE,
     MAX_PRODUCTS,
@@ -121,7 +122,9 @@ class Plan:
         narrows = not smooth and (n_columns > MANY_COLUMNS or dear_gram)
         narrows &= form == "rows" or (form == "qr" and size.wide)
         few_pairs = size.entries <= 32 * n_rows
-        dear = form == "rows" and renewal > 5 * NEGLIGIBLE
+        # A step also passes over the rows for their likelihood, which tells on narrow data.
+        step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
+        dear = form == "rows" and step > 5 * NEGLIGIBLE
         reused = dear and renewal > 4 * product
         return cls(
             form=form,
@@ -140,7 +143,7 @@ class Plan:
             keeps_hessian=dear,
             factor_life=int(min(2 * renewal / product, 1e9)) if reused else 0,
             block_life=_block_life(size),
-            polish=quadratic or renewal < 5 * NEGLIGIBLE,
+            polish=quadratic or step < 5 * NEGLIGIBLE,
             # With more rows a path has so many turns that it seldom beats Newton's method.
             starts_on_path=quadratic and narrows and n_rows <= min(600, n_columns),
             spectrum=quadratic and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,

@@ -22,6 +22,7 @@ from mapreg._typing import Array
 PATH_COLUMNS = 2500  # of the Hessian that a path keeps
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
+NARROW = 24  # columns, too few to fill BLAS's kernels
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 
 
@@ -67,6 +68,16 @@ def copies_to_single_precision(size: Size) -> bool:
     """The products of a smaller array are as quick without."""
     entries = size.n_rows * size.n_columns
     return SMALL_COPY / 4 / size.n_scores < entries <= SMALL_COPY and size.n_rows < TALL
+
+
+def writes_out(size: Size) -> bool:
+    """Whether a design is so small that a copy of it saves time, and its memory is no matter."""
+    return size.n_rows * size.n_columns <= SMALL_COPY / (8 if size.n_columns <= NARROW else 16)
+
+
+def is_narrow(size: Size) -> bool:
+    """Whether BLAS's general product is quicker at its Gram matrix than the symmetric one."""
+    return size.n_columns <= NARROW and size.n_rows >= 1024
 
 
 def gathers_columns(size: Size, count: int) -> bool:

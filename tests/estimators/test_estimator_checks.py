@@ -82,11 +82,11 @@ class Shares(MAPRegression):
 
 
 def squashed(y):
-    values = np.asarray(y)
-    numeric = y is not None and values.dtype.kind in "fiO"
-    return (
-        np.arctan(values.astype(float)) / np.pi + 0.5 + 0 * values.astype(float) if numeric else y
-    )
+    """What is not a finite number is left for the model to refuse."""
+    if y is None or np.asarray(y).dtype.kind not in "fiO":
+        return y
+    values = np.asarray(y).astype(float)
+    return np.where(np.isfinite(values), np.arctan(values) / np.pi + 0.5, values)
 
 
 FAMILIES = ["student_t", "poisson", Poisson(None), "negative_binomial", "gamma", "tweedie"]
