@@ -220,8 +220,9 @@ class LinearModel(Saved, BaseEstimator):
             "prior no optimum exists and some coefficients grow without end. "
             + self._cure_for_separation
             + " The intercept has no prior, so y must also vary." * (not is_classifier(self)),
-            Status.COLLAPSED: "The likelihood's scale collapsed to zero, because most rows can be "
-            "fitted exactly, so no optimum exists. Give it a scale, as in StudentT(scale=1).",
+            Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
+            "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
+            "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",
         }.items():
             if status in statuses:
                 warn(message, ConvergenceWarning)

@@ -47,7 +47,8 @@ class Fit:
     @property
     def status(self) -> Status:
         own, chosen = self.mode.result.status, self.chosen.status
-        return chosen if own is Status.CONVERGED or chosen is Status.COLLAPSED else own
+        collapsed = chosen is Status.COLLAPSED and own is not Status.UNBOUNDED
+        return chosen if own is Status.CONVERGED or collapsed else own
 
     @cached_property
     def dispersion(self) -> Dispersion:

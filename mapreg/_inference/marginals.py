@@ -35,7 +35,7 @@ NO_NOISE = (
     "or use more rows, fewer columns or a stronger prior. Sample weights count as copies of rows, "
     "so do not scale them to sum to 1 unless weight_type='precision'."
 )
-NO_SCALE = "There is no posterior, because the likelihood's scale collapsed. Give it a scale."
+NO_SCALE = "There is no posterior: the likelihood's scale or dispersion collapsed. Give it one."
 FLAWS = {Status.UNBOUNDED: NO_MODE, Status.COLLAPSED: NO_SCALE}
 
 

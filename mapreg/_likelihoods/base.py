@@ -150,7 +150,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
         return self
 
     def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
-        """From a tally of `count` rows: where to start on a `_joint` estimate, and its floor."""
+        """From a tally of `count` rows: where to start on the `_estimate`, and its floor."""
         raise NotImplementedError
 
     def _estimating_sums(self, y: Array, score: Array, weights: Array | None) -> Array:

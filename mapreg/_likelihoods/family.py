@@ -14,6 +14,7 @@ from mapreg._typing import Array
 
 UNDERFLOW = -700  # a score whose inverse exponential is still finite
 LEAST_SPREAD = 0.1  # in the score's units; a y that varies less has too little loss to judge by
+COLLAPSED = 1e-14  # a dispersion, over the null model's, that stands for zero
 HEAVIEST = 1e6  # the loss against which a fit is judged, over the curvature of its lightest row
 
 
@@ -132,7 +133,8 @@ class Family(Likelihood):
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
         own = self if self._joint else self._filled(dispersion)
         with np.errstate(all="ignore"):
-            spread = np.sqrt(own._divisor / own._expected_information(score))
+            most = np.fmax(*(own._expected_information(score + way * std) for way in (-2, 2)))
+            spread = np.sqrt(own._divisor / most)
             ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, self._positive)
         return np.ceil(ends) if self._counts else ends
 
@@ -200,10 +202,17 @@ class PowerVariance(LogLink):
     def _expected_information(self, score: Array) -> Array:
         return np.asarray(np.exp((2 - self.power) * score))
 
+    def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
+        """Down from the null model's estimate."""
+        score = np.full(len(y), np.nan_to_num(self._constant_score(y, weights)[0], neginf=0))
+        least = LEAST_SPREAD**2 * self._expected_information(score)
+        dispersion = weights @ np.maximum(self._estimating_terms(y, score, 1.0)[0], least) / count
+        return dispersion, COLLAPSED * dispersion
+
     def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
         """Squared Pearson residuals. Their denominator is the residual degrees of freedom."""
-        squares = precision * self._expected_information(score) * (over_mean(y, score) - 1) ** 2
-        return np.array([squares, np.zeros(len(y))])
+        residuals = over_mean(y, self.power / 2 * score) - np.exp((1 - self.power / 2) * score)
+        return np.array([precision * residuals**2, np.zeros(len(y))])
 
 
 def over_mean(y: Array, score: Array) -> Array:

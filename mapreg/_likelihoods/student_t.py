@@ -7,11 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betaln, stdtr
 
-from mapreg._likelihoods.family import Family
+from mapreg._likelihoods.family import COLLAPSED, Family
 from mapreg._typing import Array
 
 LEAST_CURVATURE = 0.1  # of a row's weight in reweighted least squares, which is a bound on it
-COLLAPSED = 1e-14  # a squared scale, over that of y
 WITH_PRECISION = np.dtype([("value", float), ("precision", float)])
 
 

@@ -77,10 +77,9 @@ class Tweedie(PowerVariance):
         return size * tweedie_series.loss(ratio, self.power), size * (ratio - 1)
 
     def _curvature(self, y: Array, score: Array) -> Array:
-        share = (self.power - 1) * over_mean(y, score) + (2 - self.power)
-        if not self._self_concordant:
-            share = np.maximum(share, LEAST_CURVATURE)
-        return np.asarray(share * self._expected_information(score))
+        power, expected = self.power, self._expected_information(score)
+        observed: Array = (power - 1) * over_mean(y, (power - 1) * score) + (2 - power) * expected
+        return observed if self._self_concordant else np.fmax(observed, LEAST_CURVATURE * expected)
 
     def _peak(self, y: Array, precision: Any) -> Array:
         if limit := self._limit:

@@ -95,7 +95,7 @@ def _by_integral(variation: Array, power: float) -> Array:
 
 def _cdf_by_quadrature(y: Array, variation: Array, power: float) -> Array:
     """The density of log(y), from there to where the tail on that side has died away."""
-    variance, start = np.exp(variation), np.log(y).clip(-WIDEST, WIDEST)
+    variance, start = np.exp(variation), np.fmin(np.log(y).clip(-WIDEST), WIDEST)
     side = np.where(start > 0, 1, -1)
     end = side * np.sqrt(variance).clip(max=1)
     while (short := loss(np.exp(end), power) < 30 * variance).any():

@@ -127,6 +127,8 @@ def consistent_variance(
         excess = log(max(squares / df, floor)) - place if df > 0 else inf
         if abs(excess) <= tol:
             return variance, True
+        if place == above and excess < inf:  # a second visit, at which only rounding differs
+            return variance, not exhausted
         if excess > 0:
             below, exhausted = place, excess == inf
         else:

@@ -13,19 +13,16 @@ from mapreg._inference.fit import Fit
 from mapreg._inference.mode import Regression
 from mapreg._objective.data import Data
 from mapreg._selection.dispersion import FEW_ROWS, consistent_variance
-from mapreg._selection.ridge_evidence import LEAST
 from mapreg._solvers import Settings, Status
 from mapreg._typing import Array
 
 
 def search_range(data: Data) -> tuple[float, float]:
     """Where the search starts, and its floor."""
-    if data.likelihood._joint:
-        first, floor = data.likelihood._search_range(*data.log_likelihoods[0].tally, data.count)
-        if data.sums is not None and data.sums.numerator > 0:  # a small chunk says little
-            first = data.sums.numerator / data.sums.denominator
-        return max(first, floor), floor
-    return data.total_variance(0), LEAST * data.total_variance(0)
+    first, floor = data.likelihood._search_range(*data.log_likelihoods[0].tally, data.count)
+    if data.sums is not None and data.sums.numerator > 0:  # a small chunk says little
+        first = data.sums.numerator / (data.sums.denominator or data.count)
+    return max(first, floor), floor
 
 
 def estimate_parameter(
@@ -33,8 +30,12 @@ def estimate_parameter(
     regression: Regression,
     start: Array | None,
     guess: float | None,
+    searches: bool,
 ) -> Fit:
-    """`fit_given` fits from a start, under a likelihood whose parameter is filled in."""
+    """`fit_given` fits from a start, under a likelihood whose parameter is filled in.
+
+    If it `searches` for the priors' scales too, they follow the parameter.
+    """
     data, settings, earlier = regression.data, regression.settings, regression.earlier
     likelihood, (first, floor), found = data.likelihood, search_range(data), None
 
@@ -54,14 +55,16 @@ def estimate_parameter(
     if earlier is not None and data.count < FEW_ROWS:
         fit = fit_at(earlier.estimate, settings)
         return replace(fit, chosen=fit.chosen._replace(df=earlier.df, estimated=True))
-    # An inexact Newton step leaves more noise in the sums than the finer tolerance allows for.
-    tol = 1e-8 if regression.log_likelihood.plan.polish else 1e-5
+    # A search, or a fit that is not polished, leaves too much noise for the finer tolerance.
+    tol = 1e-8 if regression.log_likelihood.plan.polish and not searches else 1e-5
     estimate, known = consistent_variance(sums_at, max(guess or first, floor), floor, tol)
     assert found is not None
     df = np.inf if likelihood._joint else found.mode.residual_df()
-    vanished = likelihood._joint and estimate < 2 * floor
-    collapsed = vanished and likelihood._identity_link
-    if vanished and not collapsed:
+    (values, mass), vanished = regression.log_likelihood.tally, estimate < 2 * floor
+    # Where zeros, spare columns or heavy tails let rows be fitted exactly, nothing is left to tell.
+    exact = likelihood._redescending or data.wide or mass[values == 0].any()
+    collapsed = vanished and exact and likelihood._dispersion is None
+    if vanished and likelihood._joint and not collapsed:
         found = fit_at(0.0, settings)
     elif not settings.newton:
         found = fit_at(estimate, settings)

@@ -22,13 +22,15 @@ def fit_regression(
     The raw coefficients may `start` from a neighbour's, and a family's parameter from its `guess`.
     """
     likelihood, informed = regression.data.likelihood, regression.earlier is not None
-    given = likelihood._dispersion
+    given, searches = likelihood._dispersion, strength.needs_evidence(stated) and not informed
     matters = informed or likelihood._joint or strength.dispersion_matters(stated)
     if likelihood._estimate is None and matters and not likelihood._quadratic:
-        return estimate_parameter(
-            lambda own, near: fit_regression(own, stated, strength, near), regression, start, guess
-        )
-    if strength.needs_evidence(stated) and not informed:
+
+        def fit_given(filled: Regression, near: Array | None) -> Fit:
+            return fit_regression(filled, stated, strength, near)
+
+        return estimate_parameter(fit_given, regression, start, guess, searches)
+    if searches:
         chosen = maximise_evidence(regression, stated, strength)
     elif given is None and matters:
         chosen = solve_for_dispersion(regression, stated, strength, start)

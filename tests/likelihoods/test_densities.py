@@ -97,7 +97,7 @@ def test_deviances_are_scikit_learns(power):
 @pytest.mark.parametrize("n_rows", [8, 400])
 def test_an_interval_is_the_quantile_of_the_mixture(likelihood, peer, n_rows):
     y, X = points(likelihood, n_rows)[0], np.linspace(-1, 1, n_rows)[:, None]
-    model, Z = MAPRegression(likelihood).fit(X, y), np.array([[1, 0.0], [1, 3]])
+    model, Z = MAPRegression(likelihood).fit(X, y + 1), np.array([[1, 0.0], [1, 3]])
     std = np.einsum("ij,jk,ik->i", Z, model.posterior_.covariance, Z) ** 0.5
     nodes = np.linspace(-6, 6, 601)
     shares = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()

@@ -264,6 +264,23 @@ def test_a_constant_y_is_fitted(likelihood):
     assert_allclose(model.predict(X), 3)
 
 
+@pytest.mark.parametrize("likelihood", [Poisson(None), Tweedie()], ids=repr)
+def test_a_dispersion_that_separated_zeros_drive_to_nothing_warns(likelihood):
+    X = draw(likelihood, n=40)[0]
+    y = 3.0 * (X[:, 0] == X[:, 0].max())
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        MAPRegression(likelihood, prior_scale=10).fit(X, y)
+    assert MAPRegression(clone(likelihood).set_params(dispersion=1)).fit(X, y).converged_
+
+
+def test_a_tiny_y_does_not_hide_the_dispersion():
+    X, y = draw(Tweedie(3))
+    y[0] = 1e-25
+    model = MAPRegression(Tweedie(3), prior_scale=1e3).fit(X, y)
+    pearson = ((y - model.predict(X)) ** 2 / model.predict(X) ** 3).sum()
+    assert model.likelihood_.dispersion == pytest.approx(pearson / (240 - 6), rel=1e-4)
+
+
 def test_the_shape_is_infinite_without_overdispersion():
     X = draw(Poisson())[0]
     y = np.random.default_rng(0).binomial(10, stats.logistic.cdf(X[:, 0]))
