@@ -31,6 +31,7 @@ nav:
       - migration.md
   - Priors and intervals:
       - likelihoods.md
+      - own-likelihood.md
       - priors.md
       - sign-constraints.md
       - intervals.md

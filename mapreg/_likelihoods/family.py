@@ -9,7 +9,7 @@ import numpy as np
 
 from mapreg._likelihoods.base import Likelihood, RowHessians
 from mapreg._likelihoods.numerics import tally_by_magnitude
-from mapreg._likelihoods.quantiles import smooth_quantiles
+from mapreg._likelihoods.quantiles import Search, smooth_quantiles
 from mapreg._typing import Array
 
 UNDERFLOW = -700  # a score whose inverse exponential is still finite
@@ -134,8 +134,11 @@ class Family(Likelihood):
         own = self if self._joint else self._filled(dispersion)
         with np.errstate(all="ignore"):
             most = np.fmax(*(own._expected_information(score + way * std) for way in (-2, 2)))
-            spread = np.sqrt(own._divisor / most)
-            ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, self._positive)
+            spread = np.sqrt(own._divisor / most).clip(max=np.inf if self._identity_link else 1)
+            search = Search(self.mean(score), np.full(len(score), own._divisor**0.5), False)
+            if self._positive:
+                search = Search(score, np.hypot(std, spread), True)
+            ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, search)
         return np.ceil(ends) if self._counts else ends
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import ndtr, ndtri, roots_hermitenorm
@@ -15,6 +15,14 @@ Cdf: TypeAlias = Callable[[Array, Array], Array]
 FURTHEST = 7.0  # standard deviations; a probability nearer to one has too few digits
 SLIGHT = 0.15  # a doubt, over y's own spread, that four nodes integrate to nine digits
 MOST_NODES = 1024
+
+
+class Search(NamedTuple):
+    """Roughly where each y lies and how far it strays; or its logarithm does, if `positive`."""
+
+    centre: Array
+    width: Array
+    positive: bool
 
 
 def quantile_by_bisection(cdf: Cdf, score: Array, std: Array, centre: Array, tail: float) -> Array:
@@ -43,14 +51,14 @@ def quantile_by_bisection(cdf: Cdf, score: Array, std: Array, centre: Array, tai
 
 
 def smooth_quantiles(
-    cdf: Cdf, score: Array, std: Array, spread: Array, quantile: float, positive: bool
+    cdf: Cdf, score: Array, std: Array, spread: Array, quantile: float, search: Search
 ) -> Array:
     """Both ends, in a hundredth of the evaluations, if `cdf` is smooth but for a jump at zero.
 
-    `spread` is y's own, in the score's units. A `positive` y is sought in its logarithm.
+    `spread` is y's own, in the score's units.
     """
     quantile, ends = min(quantile, FURTHEST), np.empty((2, len(score)))
-    doubt = np.nan_to_num(std / (np.fmin(spread, 1) if positive else spread))
+    doubt = np.nan_to_num(std / spread)
     # The trapezoid rule needs a node for each standard deviation of its integrand.
     needed = (2 * (quantile + 4) * np.hypot(1, doubt)).clip(max=MOST_NODES)
     counts = np.where(doubt < SLIGHT, 4, 2 ** np.ceil(np.log2(needed))).astype(int)
@@ -59,10 +67,11 @@ def smooth_quantiles(
         if count > 4:
             nodes = np.linspace(-quantile - 4, quantile + 4, count)
             weights = np.exp(-(nodes**2) / 2)
-        rows = counts == count
+        rows, weights = counts == count, weights / weights.sum()
+        arrays = [own[rows] for own in (score, std, search.centre, search.width)]
         for end, depth in zip(ends, (-quantile, quantile), strict=True):
-            solve = partial(_smooth_quantile, cdf, nodes, weights / weights.sum(), depth, positive)
-            end[rows] = in_batches(solve, score[rows], std[rows], spread[rows], size=2**17 // count)
+            solve = partial(_smooth_quantile, cdf, nodes, weights, depth, search.positive)
+            end[rows] = in_batches(solve, *arrays, size=2**17 // count)
     return ends
 
 
@@ -74,7 +83,8 @@ def _smooth_quantile(
     positive: bool,
     score: Array,
     std: Array,
-    spread: Array,
+    centre: Array,
+    width: Array,
 ) -> Array:
     scores = score[:, None] + np.outer(std, nodes)
 
@@ -86,9 +96,8 @@ def _smooth_quantile(
 
     rows, places = np.arange(len(score)), np.full(len(score), -np.inf)
     if positive:
-        rows, spread = rows[excess(places, rows) < 0], np.fmin(spread, 1)
-    width = np.hypot(std, spread)[rows]
-    places[rows] = _rising_root(excess, rows, score[rows] + depth * width, width)
+        rows = rows[excess(places, rows) < 0]
+    places[rows] = _rising_root(excess, rows, (centre + depth * width)[rows], width[rows])
     return np.exp(places) if positive else places
 
 

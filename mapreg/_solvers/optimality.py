@@ -22,6 +22,8 @@ UNSETTLED = 1e-2  # a change of score, on rows too light to show in the loss, th
 def verified(objective: LogPosterior, result: Result, settings: Settings) -> Result:
     """The result, or a better one; its status is STALLED if it fails the check."""
     log_likelihood, penalty = objective
+    if log_likelihood.likelihood._positive and not log_likelihood.null.exists:  # y is all zeros
+        return result._replace(status=Status.UNBOUNDED)
     # Conjugate gradients on a quadratic stop on this very gradient, so it is not found again.
     if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).hessian:
         return result
