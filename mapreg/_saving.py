@@ -7,7 +7,7 @@ from sklearn import config_context
 
 FORMAT_VERSION = 3
 # The format that added each parameter, and the value under which a model behaves as it did before.
-ADDED = [(2, "alpha", 1.0), (3, "weight_type", "frequency")]
+ADDED = [(2, "alpha", 1.0), (3, "weight_type", "frequency"), (3, "categorical_features", "auto")]
 ROUTED = "fit", "partial_fit", "predict", "score"  # the methods that can request metadata
 
 

@@ -10,8 +10,21 @@ from mapreg._priors.families import (
     Laplace,
     StudentT,
 )
+from mapreg._priors.joint import GroupLaplace, MultivariateGaussian, RandomWalk
 from mapreg._saving import claim as _claim
 
-__all__ = ["Cauchy", "Fixed", "Flat", "Gaussian", "GaussianLaplace", "Laplace", "Prior", "StudentT"]
+__all__ = [
+    "Cauchy",
+    "Fixed",
+    "Flat",
+    "Gaussian",
+    "GaussianLaplace",
+    "GroupLaplace",
+    "Laplace",
+    "MultivariateGaussian",
+    "Prior",
+    "RandomWalk",
+    "StudentT",
+]
 
 _claim(globals())

@@ -16,7 +16,7 @@ import mapreg
 from mapreg import linear_model
 from mapreg._saving import FORMAT_VERSION
 from mapreg.likelihoods import Normal, Tweedie
-from mapreg.priors import Fixed, Flat, Gaussian, Laplace, StudentT
+from mapreg.priors import Fixed, Flat, Gaussian, GroupLaplace, Laplace, RandomWalk, StudentT
 
 SAVED = Path(__file__).parent / "data" / "saved"
 FILES = sorted(SAVED.glob("*/*.pickle"))
@@ -53,6 +53,18 @@ def models():
             np.exp(y).round(),
         ),
         "sums_stream": (mapreg.MAPRegression("gamma"), X[:, :1], np.exp(y)),
+        "categories_stream": (
+            mapreg.MAPLinearRegression(
+                {0: RandomWalk(), "*": GroupLaplace()}, categorical_features=[0]
+            ),
+            np.column_stack([np.arange(len(X)) // 10, X]),
+            y,
+        ),
+        "many_levels": (
+            mapreg.MAPLinearRegression(categorical_features=[0]),
+            np.column_stack([np.arange(1100) % 1050, np.arange(1100) % 3]),
+            np.resize(y, 1100).round(1),
+        ),
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:

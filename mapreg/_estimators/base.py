@@ -17,19 +17,27 @@ from mapreg._inference.mode import Regression
 from mapreg._inference.posterior import Posterior
 from mapreg._inference.streams import Past, Survey
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.arrays import features, finite_features
+from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.earlier import matched
-from mapreg._inputs.frames import column_labels
+from mapreg._inputs.encoding import (
+    Unseen,
+    columns_of,
+    known_features,
+    new_features,
+    training_features,
+)
+from mapreg._inputs.frames import column_labels, listing
 from mapreg._inputs.parameters import ascent_settings
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import scores
 from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.columns import Columns
 from mapreg._priors.strength import Strength
 from mapreg._saving import Saved
-from mapreg._selection.pipeline import fit_regression
+from mapreg._selection.pipeline import fit_regression, with_totals
 from mapreg._solvers import Settings, Status
 from mapreg._threads import blas_held
 from mapreg._typing import Array
@@ -43,6 +51,8 @@ OPTIONAL = (
     "cv_results_",
     "_stream_",
     "_targets_",
+    "_levels_",
+    "_unseen_",
 )
 
 
@@ -57,6 +67,10 @@ class LinearModel(Saved, BaseEstimator):
     n_features_in_: int
     n_iter_: Any
     _targets_: list[Any]  # the labels of y's columns, if it had any
+    _levels_: dict[int, list[Any]]  # of each category column, if there are any
+    _unseen_: dict[
+        int, Array
+    ]  # for each target, the mean and variance of such a column's new level
     fit_intercept: bool
     positive: bool
     warm_start: bool
@@ -98,7 +112,7 @@ class LinearModel(Saved, BaseEstimator):
     def _remember(self, past: Past, fit: Fit, y_ndim: int) -> None:
         """Keep what a later update needs, if this model offers any."""
 
-    def _keeps_posterior(self, n_coefficients: int) -> bool:
+    def _keeps_posterior(self, n_targets: int, data: Data | None = None) -> bool:
         """Whether a fit of this size stores its posterior. It refuses one that cannot."""
         return False
 
@@ -123,9 +137,12 @@ class LinearModel(Saved, BaseEstimator):
         self
             The fitted model. If the fit fails, the model is left as it was.
         """
-        settings = self._settings()
+        settings, categories = self._settings(), vars(self).get("categorical_features", "auto")
         with self._draft(y) as draft:
-            if not (by_blocks(X, settings) and draft._fit_blocks(X, y, sample_weight, settings)):
+            if not (
+                by_blocks(X, settings, categories)
+                and draft._fit_blocks(X, y, sample_weight, settings)
+            ):
                 draft._fit_rows(X, y, sample_weight, settings)
         return self
 
@@ -142,15 +159,18 @@ class LinearModel(Saved, BaseEstimator):
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Array, Any]:
         """X, y and the weights, checked."""
-        X = features(self, X, reset)
+        X = training_features(self, X, reset) if reset else known_features(self, X)
         return X, *self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
         likelihood, stated = self._likelihood(), self._stated_beliefs()
         strengths = self._strengths(y.size // len(y))
-        self._keeps_posterior(len(strengths) * likelihood._n_scores * X.shape[1])
-        with blas_held(X.shape[0] * X.shape[1] * likelihood._n_scores), finite_features(self, X):
+        self._keeps_posterior(len(strengths))
+        with (
+            blas_held(X.shape[0] * X.shape[1] * likelihood._n_scores),
+            finite_features(self._columns, X),
+        ):
             data = Data.of(
                 likelihood,
                 X,
@@ -168,7 +188,7 @@ class LinearModel(Saved, BaseEstimator):
     def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> bool:
         """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
         blocks, survey = self._blocks(X, y, sample_weight, first=True, streaming=False)
-        likelihood, n_features = self._likelihood(), self.n_features_in_
+        likelihood, n_features = self._likelihood(), self._columns.width
         if not blocks.lazy and likelihood._n_scores * n_features > MAX_FILE_COEFFICIENTS:
             return False
         require_few(n_features, likelihood._n_scores)
@@ -189,9 +209,11 @@ class LinearModel(Saved, BaseEstimator):
         y_ndim: int,
     ) -> Fit:
         """Fit each target and publish them all. Return the last, which has the sharpest data."""
+        stated.require_effect(data.likelihood._n_scores)
         prior, count, fits = self._prior(), len(strengths), []
         earlier = matched(prior, self, count, stated) if isinstance(prior, Posterior) else None
         starts = [None] * count if start is None else np.split(start, count)
+        stated = with_totals(stated, data)
         if stated.autoscaled:
             stated = stated.with_variance(_variances(data))
         for target, strength in enumerate(strengths):
@@ -231,11 +253,46 @@ class LinearModel(Saved, BaseEstimator):
     def _stated_beliefs(self) -> Beliefs:
         """The prior on each column, which is flat where a posterior stands in for them all."""
         prior = self._prior()
-        return self._beliefs("flat" if isinstance(prior, Posterior) else prior)
+        if isinstance(prior, Posterior):
+            return Beliefs.of("flat", self._columns, self.positive)
+        return self._beliefs(prior)
 
     def _beliefs(self, prior: Any) -> Beliefs:
-        names = getattr(self, "feature_names_in_", None)
-        return Beliefs.of(prior, names, self.n_features_in_, self.positive)
+        columns = self._columns
+        beliefs = Beliefs.of(prior, columns, self.positive)
+        for belief in beliefs.items:
+            if (
+                belief.learned
+                and len(belief.columns) == 1
+                and (j := columns.inputs[belief.columns[0]]) not in columns.levels
+            ):
+                warn(
+                    f"The column {columns.name(j)!r} has an 'evidence' prior to itself, and is "
+                    "read as numbers. For a random intercept on its codes, list it in "
+                    "categorical_features."
+                )
+        if not columns.levels:
+            return beliefs
+        own = vars(self)
+        flat = np.array_equal(own.get("alpha", 1), 0) or own.get("prior_scale") == np.inf
+        return beliefs.with_references(columns, self.fit_intercept, bool(flat))
+
+    @property
+    def _columns(self) -> Columns:
+        return columns_of(self)
+
+    def _new_levels(self, unseen: list[Unseen], n_rows: int, n_targets: int) -> Array:
+        """The mean and the variance that they add to each row's score, for each target."""
+        extra = np.zeros((n_targets, 2, n_rows))
+        for column, levels, rows in unseen:
+            if column not in vars(self).get("_unseen_", {}):
+                raise ValueError(
+                    f"The column {self._columns.name(column)!r} holds {listing(levels)}, which "
+                    "training did not see, and its prior says nothing of a new level. Give the "
+                    "whole column one such as Gaussian(scale='evidence'), or drop those rows."
+                )
+            extra[:, :, rows] += self._unseen_[column][:, :, None]
+        return extra
 
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
@@ -246,7 +303,7 @@ class LinearModel(Saved, BaseEstimator):
             return None
         coef = np.atleast_2d(self._dense_coef())
         n_scores = len(data.log_likelihoods) * data.likelihood._n_scores
-        if coef.shape != (n_scores, self.n_features_in_):
+        if coef.shape != (n_scores, self._columns.width):
             return None
         intercept = np.broadcast_to(self.intercept_, n_scores)
         return np.column_stack([intercept, coef]) if self.fit_intercept else coef
@@ -254,9 +311,12 @@ class LinearModel(Saved, BaseEstimator):
     def _scores(self, X: Any) -> Array:
         """A score for each row, with a column for each row of a two-dimensional `coef_`."""
         check_is_fitted(self, "coef_")
-        X, coef = features(self, X, reset=False), self._dense_coef()
-        with finite_features(self, X):
+        (X, unseen), coef = new_features(self, X), self._dense_coef()
+        with finite_features(self._columns, X):
             score = scores(X, np.atleast_2d(coef)).T + self.intercept_
+        if unseen:
+            n_targets = 1 if is_classifier(self) else score.shape[1]
+            score = score + self._new_levels(unseen, len(score), n_targets)[:, 0].T
         return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 

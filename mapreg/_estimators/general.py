@@ -1,5 +1,6 @@
 """Regression by maximum a posteriori, with any likelihood."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.prediction import deviance_explained, means
 from mapreg._inference.streams import Past
+from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import scale_or_evidence
@@ -57,6 +59,12 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
         if fit.estimated:
             known = fit.dispersion.known or fit.dispersion_matters
             likelihood = likelihood._filled((fit.likelihood._estimate or 0) if known else np.nan)
+        for name in {vars(kind).get("_parameter") for kind in type(likelihood).__mro__} - {None}:
+            if getattr(likelihood, str(name), 1) is None:
+                warn(
+                    f"{type(likelihood).__name__} rewrites a method of its family, so its {name} is "
+                    "not estimated, and is taken for 1. Give it a value."
+                )
         self.likelihood_ = likelihood
 
     @lazy_on_dask
@@ -108,9 +116,10 @@ class MAPRegression(RegressionStream, LikelihoodArgument):
         As for `MAPLinearRegression`.
     prior_scale : float or "evidence", optional
         The scale of each prior that has none of its own, in the score's units per unit of the
-        column. By default it is 1 or, for `Normal` and `StudentT`, the scale of the noise, so that
-        it follows the units of y.
-    weight_type, fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+        column. By default it is 1 or, for `Normal` and `StudentT`, the noise of a row of mean
+        weight, so that it follows the units of y.
+    weight_type, categorical_features, \
+fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`. For a likelihood of your own, `tol` is a share of the rows'
         total weight.
@@ -124,7 +133,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     likelihood_ : Likelihood
         The likelihood as applied, with its parameters filled in.
     converged_, n_iter_, history_, log_likelihood_, log_posterior_, prior_, prior_scale_, \
-posterior_, log_evidence_, n_features_in_, feature_names_in_
+posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         As for `MAPLinearRegression`.
 
     Examples
@@ -143,6 +152,7 @@ posterior_, log_evidence_, n_features_in_, feature_names_in_
         *,
         prior_scale: float | Literal["evidence"] | None = None,
         weight_type: Literal["frequency", "precision"] = "frequency",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -162,6 +172,7 @@ posterior_, log_evidence_, n_features_in_, feature_names_in_
         self.prior = prior
         self.prior_scale = prior_scale
         self.weight_type = weight_type
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver

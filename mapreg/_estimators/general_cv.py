@@ -1,5 +1,6 @@
 """Regression with any likelihood, whose prior scale is chosen by cross-validation."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -30,7 +31,8 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         all the rows at once, and its X holds their held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    weight_type, fit_intercept, positive, max_iter, tol, store_posterior
+    weight_type, categorical_features, \
+fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPRegression`.
 
     Attributes
@@ -58,6 +60,7 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
         weight_type: Literal["frequency", "precision"] = "frequency",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -74,6 +77,7 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         self.scoring = scoring
         self.rule = rule
         self.weight_type = weight_type
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

@@ -1,5 +1,6 @@
 """Linear regression by maximum likelihood and by maximum a posteriori."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -70,7 +71,8 @@ class MLELinearRegression(RegressionStream, NoisyLeastSquares):
 
     Parameters
     ----------
-    weight_type, fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+    weight_type, categorical_features, \
+fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
 
@@ -92,6 +94,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         self,
         *,
         weight_type: Literal["frequency", "precision"] = "frequency",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -108,6 +111,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         verbose: int = 0,
     ) -> None:
         self.weight_type = weight_type
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver
@@ -152,6 +156,9 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
     weight_type : {"frequency", "precision"}, default="frequency"
         Whether a sample weight counts copies of its row, or divides its variance. Under the second
         the degrees of freedom count the rows that have weight, as R's `lm` and `glm` do.
+    categorical_features : "auto" or list of names or positions, default="auto"
+        "auto" takes as categories the text and category columns of a pandas or polars frame. A
+        list adds other columns, in arrays too. Each level has a coefficient.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     positive : bool, default=False
@@ -181,7 +188,8 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
     forgetting : float, default=1.0
         Each call of `partial_fit` first multiplies the weight of all earlier rows by this.
     store_posterior : bool or "auto", default="auto"
-        Whether to keep `posterior_`; "auto" does for up to 1,000 coefficients.
+        Whether to keep `posterior_`; "auto" does for up to 1,000 coefficients, or more if they are
+        levels of categories.
     random_state : int, RandomState, Generator or None, default=None
         The seed of "sgd".
     verbose : int, default=0
@@ -212,6 +220,9 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         The distribution of the coefficients, if `store_posterior` keeps it.
     log_evidence_ : float
         The log marginal likelihood, if a scale is "evidence".
+    coef_names_ : ndarray of str
+        The name of each coefficient. A category's are like "fuel[diesel]", so with categories
+        `coef_` is longer than n_features.
     n_features_in_ : int
         The number of columns.
     feature_names_in_ : ndarray of shape (n_features,)
@@ -234,6 +245,7 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         alpha: ArrayLike | None = None,
         noise_scale: float | None = None,
         weight_type: Literal["frequency", "precision"] = "frequency",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -254,6 +266,7 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         self.alpha = alpha
         self.noise_scale = noise_scale
         self.weight_type = weight_type
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver

@@ -1,5 +1,6 @@
 """Linear regression whose strength is chosen by cross-validation."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -34,7 +35,8 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         The seed of the five folds that stand in for leave-one-out. None is the same as 0.
     verbose : int, default=0
         If positive, report the progress of the path and the folds.
-    noise_scale, weight_type, fit_intercept, positive, max_iter, tol, store_posterior
+    noise_scale, weight_type, categorical_features, \
+fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLinearRegression`.
 
     Attributes
@@ -83,6 +85,7 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         rule: Literal["best", "1se"] = "best",
         noise_scale: float | None = None,
         weight_type: Literal["frequency", "precision"] = "frequency",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -99,6 +102,7 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         self.rule = rule
         self.noise_scale = noise_scale
         self.weight_type = weight_type
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

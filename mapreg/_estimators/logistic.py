@@ -1,5 +1,6 @@
 """Logistic regression by maximum a posteriori."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -28,7 +29,8 @@ class MAPLogisticRegression(PriorArgument, Uncertainty, Stream, Classifier):
         scikit-learn's C is its square under a Gaussian prior, and itself under a Laplace one.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's rows. "balanced" makes the classes weigh the same.
-    fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
+    categorical_features, \
+fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
 
@@ -43,7 +45,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     n_iter_ : ndarray of shape (1,)
         The number of iterations.
     converged_, history_, log_likelihood_, log_posterior_, prior_, prior_scale_, posterior_, \
-log_evidence_, n_features_in_, feature_names_in_
+log_evidence_, coef_names_, n_features_in_, feature_names_in_
         As for `MAPLinearRegression`.
 
     Examples
@@ -59,6 +61,7 @@ log_evidence_, n_features_in_, feature_names_in_
         *,
         prior_scale: float | Literal["evidence"] = 1.0,
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -77,6 +80,7 @@ log_evidence_, n_features_in_, feature_names_in_
         self.prior = prior
         self.prior_scale = prior_scale
         self.class_weight = class_weight
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver

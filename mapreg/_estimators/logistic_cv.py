@@ -1,5 +1,6 @@
 """Logistic regression whose prior scale is chosen by cross-validation."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from numpy.typing import ArrayLike
@@ -31,7 +32,8 @@ class MAPLogisticRegressionCV(PriorArgument, PathSelection, Uncertainty, Classif
         held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    class_weight, fit_intercept, positive, max_iter, tol, store_posterior
+    class_weight, categorical_features, \
+fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLogisticRegression`. "balanced" is worked out once, from all the rows.
 
     Attributes
@@ -60,6 +62,7 @@ class MAPLogisticRegressionCV(PriorArgument, PathSelection, Uncertainty, Classif
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -75,6 +78,7 @@ class MAPLogisticRegressionCV(PriorArgument, PathSelection, Uncertainty, Classif
         self.scoring = scoring
         self.rule = rule
         self.class_weight = class_weight
+        self.categorical_features = categorical_features
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

@@ -72,15 +72,14 @@ class Selection(LinearModel):
             X, y, weights = draft._rows(X, y, sample_weight, reset=True)
             require_two_rows(len(y), weights)
             likelihood, stated = draft._likelihood(), draft._beliefs(self._prior())
-            draft._keeps_posterior(
-                np.size(y) // len(y) * likelihood._n_scores * draft.n_features_in_
-            )
+            draft._keeps_posterior(np.size(y) // len(y))
+            stated.require_effect(likelihood._n_scores)
             seen = draft.classes_[y] if is_classifier(self) else y
             if hasattr(column, "iloc") and np.ndim(column) == seen.ndim:
                 seen = column
             own = row_weights(sample_weight, len(y))
             given = self._given(table if is_frame(table) else X, seen, own, params)
-            with blas_held(), finite_features(draft, X):
+            with blas_held(), finite_features(draft._columns, X):
                 data = Data.of(likelihood, X, y, weights, self.fit_intercept, smooth=stated.smooth)
                 draft._select(Problem(data, stated, settings, self._by_alpha), given)
         return self
@@ -143,7 +142,11 @@ class Selection(LinearModel):
 
     def _path_scorer(self, given: Given) -> Scorer | None:
         scorer = self._scorer()
-        return None if scorer is None else PathScorer(self.scoring, scorer, self._plain, given)
+        return (
+            None
+            if scorer is None
+            else PathScorer(self.scoring, scorer, self._plain, given, self._columns.levels)
+        )
 
     def _splits(self, given: Given) -> list[Split]:
         splitter = check_cv(self.cv, given.y, classifier=is_classifier(self))

@@ -5,6 +5,7 @@ from threading import RLock
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import LinearModel, changed
@@ -18,7 +19,7 @@ from mapreg._inputs.parameters import fraction
 from mapreg._inputs.weights import NoWeightError
 from mapreg._solvers import Settings
 
-CARRIED = "feature_names_in_", "_targets_"
+CARRIED = "feature_names_in_", "_targets_", "_levels_"
 TOLERABLE = 0.5  # posterior standard deviations between a stream and the batch fit
 LOCKS: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()  # apart, since a lock cannot be saved
 
@@ -27,6 +28,7 @@ class Stream(LinearModel):
     """A model that takes further rows."""
 
     forgetting: float
+    store_posterior: Any
     _stream_: dict[str, Any]  # plain data, which is replaced and never changed
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
@@ -53,9 +55,14 @@ class Stream(LinearModel):
             draft._declare(state, classes)
             blocks, survey = draft._blocks(X, y, sample_weight, first=not state, streaming=True)
             likelihood, y_ndim = draft._likelihood(), state.get("y_ndim", blocks.y_ndim)
-            require_few(draft.n_features_in_, likelihood._n_scores)
+            require_few(draft._columns.width, likelihood._n_scores)
             informed = isinstance(self._prior(), Posterior)  # so that the intercept has a prior
             before = Past.from_state(state).times(forgetting)
+            if state and (width := draft._columns.width) > self._columns.width:
+                places = {name: place for place, name in enumerate(draft._columns.coef_names)}
+                before = before.widened(
+                    np.array([places[own] for own in self._columns.coef_names]), width
+                )
             data, past = before.joined(likelihood, blocks, self.fit_intercept, survey, not informed)
             strengths = draft._strengths(len(data.log_likelihoods))
             start = draft._warm_start(data) if data.moments else None  # an expansion has its own
@@ -63,8 +70,8 @@ class Stream(LinearModel):
             past, error = past.updated(fit, before, blocks.n_rows)
             if error > TOLERABLE and forgetting == 1:
                 warn(
-                    "This chunk disagrees with the earlier ones, as when rows are sorted by class "
-                    "or by time. Earlier rows are kept only near their own mode, so the fit may be "
+                    "This chunk disagrees with the earlier ones, as when rows are sorted by y or "
+                    "by time. Earlier rows are kept only near their own mode, so the fit may be "
                     "some standard deviations from that of fit on all the rows. Shuffle their "
                     "order, or set forgetting if the source drifts."
                 )
@@ -74,10 +81,10 @@ class Stream(LinearModel):
         """That of the stream so far, if it can go on; empty before the first rows."""
         state: dict[str, Any] = vars(self).get("_stream_", {})
         if not state and hasattr(self, "coef_"):
-            require_few(self.n_features_in_)
+            require_few(self._columns.width)
             raise ValueError(
                 "partial_fit cannot continue from this fit, because its posterior was not stored "
-                "(store_posterior='auto' keeps it for up to 1,000 coefficients). Fit with "
+                "whole (store_posterior='auto' does so for up to 1,000 coefficients). Fit with "
                 "store_posterior=True, or give the first rows to partial_fit too."
             )
         if state and state["intercept"] != self.fit_intercept:
@@ -90,10 +97,11 @@ class Stream(LinearModel):
         """Record what the call says of the whole stream, or check it against what is recorded."""
 
     def _remember(self, past: Past, fit: Fit, y_ndim: int) -> None:
-        if (
-            "posterior_" in vars(self)
-            and len(fit.mode.raw) * self.n_features_in_ <= MAX_COEFFICIENTS
-        ):
+        size = len(fit.mode.raw) * self._columns.width
+        many_levels = (
+            fit.mode.regression.log_likelihood.size.by_levels and self.store_posterior == "auto"
+        )
+        if "posterior_" in vars(self) and size <= MAX_COEFFICIENTS and not many_levels:
             self._keep(past.after(fit), y_ndim)
 
     def _keep(self, past: Past, y_ndim: int) -> None:

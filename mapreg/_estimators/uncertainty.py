@@ -16,9 +16,11 @@ from mapreg._inference.posterior import Posterior
 from mapreg._inference.prediction import interval
 from mapreg._inference.profile import MAX_COEFFICIENTS
 from mapreg._inference.summary import Summary, as_odds_ratios
+from mapreg._inference.unseen import new_level
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.arrays import features, finite_features
+from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import lazy_on_dask
+from mapreg._inputs.encoding import new_features
 from mapreg._inputs.parameters import option
 from mapreg._likelihoods import Binomial, Categorical, Likelihood
 from mapreg._objective.data import Data
@@ -52,15 +54,31 @@ class Uncertainty(LinearModel):
         check_is_fitted(self, "coef_")
         raise AttributeError(NOT_STORED)
 
+    @property
+    def coef_names_(self) -> Array:
+        """The name of each coefficient in `coef_`, such as "age" or "fuel[diesel]"."""
+        check_is_fitted(self, "coef_")
+        return self._columns.coef_names
+
     def _posterior(self) -> Posterior:
         check_is_fitted(self, "coef_")
         if "posterior_" not in vars(self):
             raise ValueError(NOT_STORED)
         return self.posterior_
 
-    def _keeps_posterior(self, n_coefficients: int) -> bool:
-        """Whether a fit of this size stores its posterior. It refuses one that cannot."""
+    def _keeps_posterior(self, n_targets: int, data: Data | None = None) -> bool:
+        """Whether a fit of this size stores its posterior. It refuses one that cannot.
+
+        Until the `data` is known, it takes the largest category's levels to be eliminated.
+        """
+        columns, n_scores = self._columns, self._likelihood()._n_scores
+        sizes = [len(own) for own in columns.levels.values()]
+        by_levels = n_scores == 1 and (data is None or data.log_likelihoods[0].size.by_levels)
+        n_coefficients = n_targets * n_scores * (columns.width - by_levels * max(sizes, default=0))
         if isinstance(self.store_posterior, str):
+            if by_levels and sizes:  # the other categories' block is stored sparsely too
+                numbers = columns.width - sum(sizes)
+                return n_targets * numbers <= AUTO_LIMIT and n_coefficients < MAX_MATRIX_SIDE
             return n_coefficients <= AUTO_LIMIT
         if self.store_posterior and n_coefficients > MAX_MATRIX_SIDE:
             raise ValueError(
@@ -89,11 +107,30 @@ class Uncertainty(LinearModel):
         if isinstance(self._prior(), Posterior):
             self.prior_ = self._prior()
         self.prior_scale_ = by_target([np.nan if own is None else own.scale for own in leaders])
-        if self._keeps_posterior(len(fits) * len(fits[0].mode.raw) * self.n_features_in_):
-            labels = vars(self).get("feature_names_in_"), vars(self).get("classes_")
+        columns = self._columns
+        if columns.levels:
+            self._unseen_ = self._unseen(fits)
+        if self._keeps_posterior(len(fits), fits[0].mode.regression.data):
+            labels = columns.known_names, vars(self).get("classes_")
             self.posterior_ = Posterior([record_of(fit) for fit in fits], *labels)
+            if columns.levels:
+                self.posterior_._levels = {
+                    columns.name(j): own for j, own in columns.levels.items()
+                }
+                self.posterior_._unseen = {columns.name(j): own for j, own in self._unseen_.items()}
             if "_targets_" in vars(self):
                 self.posterior_._targets = self._targets_
+
+    def _unseen(self, fits: list[Fit]) -> dict[int, Array]:
+        columns, prior = self._columns, self._prior()
+        if isinstance(prior, Posterior):
+            return {
+                j: prior._unseen[name]
+                for j in columns.levels
+                if (name := columns.name(j)) in prior._unseen
+            }
+        found = {j: [new_level(fit.beliefs, j) for fit in fits] for j in columns.levels}
+        return {j: np.array(own) for j, own in found.items() if None not in own}
 
     @staticmethod
     def _leaders(fits: list[Fit], stated: Beliefs) -> list[Any]:
@@ -104,9 +141,12 @@ class Uncertainty(LinearModel):
         return self._likelihood()
 
     def _by_target(self, function: Callable[..., Array], X: Any, *options: Any) -> list[Array]:
-        parts, X = self._posterior()._parts, features(self, X, reset=False)
-        with finite_features(self, X):
-            return [function(part, X, *options) for part in parts]
+        parts, (X, unseen) = self._posterior()._parts, new_features(self, X)
+        extras = self._new_levels(unseen, X.shape[0], len(parts))
+        with finite_features(self._columns, X):
+            return [
+                function(part, X, own, *options) for part, own in zip(parts, extras, strict=True)
+            ]
 
     @lazy_on_dask
     def _interval(self, X: Any, level: float) -> tuple[Array, Array]:
@@ -171,7 +211,7 @@ class Uncertainty(LinearModel):
             X, y, weights = self._rows(X, y, sample_weight, reset=False)
             if (found := np.size(y) // len(y)) != (expected := len(posterior._records)):
                 raise ValueError(f"y has {found} targets, but the model has {expected}.")
-            with finite_features(self, X):
+            with finite_features(self._columns, X):
                 data = Data.of(likelihood, X, y, weights, self.fit_intercept, flat=True)
                 table = posterior._summary(level, data.log_likelihoods)
         else:

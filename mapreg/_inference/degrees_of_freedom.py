@@ -31,7 +31,8 @@ def effective_df(
     """
     if isinstance(hessian, RowsHessian) and not hessian.formed:
         plan = Plan.of(hessian.design.size._replace(form="rows"), quadratic=True)
-        exact = plan.hessian or (needed and plan.matrix_at is Doubt.SLIGHT)
+        wanted = needed or hessian.design.size.by_levels
+        exact = plan.hessian or (wanted and plan.matrix_at is Doubt.SLIGHT)
         if (
             not exact
             and (found := _Probes(hessian, ridge, weight, plan).mean(unexplained)) is not None

@@ -31,6 +31,16 @@ class Earlier(NamedTuple):
         index, origin = places.ravel(), origin._replace(shift=origin.shift[order])
         return self._replace(density=gaussian(origin, mean[index], matrix[np.ix_(index, index)]))
 
+    def with_more(self, means: Array, precisions: Array) -> Self:
+        """With further columns at the end, whose coefficients have independent priors."""
+        count = len(self.density.origin.shift)
+        wider = self.density.widened(np.arange(count), count + len(means))
+        theta, diagonal = wider.origin.runs(wider.theta), wider.origin.runs(0 * wider.theta)
+        theta[:, theta.shape[1] - len(means) :] = means
+        diagonal[:, theta.shape[1] - len(means) :] = precisions
+        matrix = wider.matrix + np.diag(diagonal.ravel())
+        return self._replace(density=gaussian(wider.origin, theta.ravel(), matrix))
+
     def of_contrasts(self) -> Self:
         """Integrate out the shift common to all classes, on which no rows can bear."""
         matrix, shape = self.density.matrix, self.density.origin.runs(self.density.theta).shape

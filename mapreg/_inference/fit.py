@@ -101,7 +101,7 @@ class Fit:
         """The normalised log-posterior after each iteration."""
         (log_likelihood, penalty), point = self.mode.objective, self.mode.point
         log_prior = penalty.value(point.theta)
-        normaliser = log_likelihood.shape[0] * self.beliefs.normaliser()
+        normaliser = self.beliefs.normaliser(log_likelihood.shape[0])
         if (earlier := self.mode.regression.earlier) is not None:
             assert isinstance(point, SumPoint)
             log_prior, normaliser = point.known_value, earlier.normaliser()

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from mapreg._inference.earlier import Earlier, gaussian
@@ -11,14 +12,17 @@ from mapreg._inference.fit import Fit
 from mapreg._inference.propagation import (
     LocalLikelihood,
     Propagated,
-    covariance_root,
     propagate,
 )
 from mapreg._inference.tilted import Factors, Tilted
+from mapreg._linalg.covariance import Covariance, LevelsCovariance
 from mapreg._linalg.factors import inverse_root
-from mapreg._linalg.hessian import DenseHessian
+from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._linalg.schur import LevelsGram
 from mapreg._objective.log_likelihood import Origin
 from mapreg._priors.beliefs import Belief, Beliefs
+from mapreg._priors.groups import Groups
+from mapreg._priors.joint import JointGaussian, MultivariateGaussian
 from mapreg._solvers import Status
 from mapreg._typing import Array
 
@@ -43,15 +47,35 @@ def record_of(fit: Fit) -> Record:
     """What the posterior needs of a fit, as plain data. Arrays are referred to, not copied."""
     mode, (dispersion, df, known) = fit.mode, fit.dispersion
     (log_likelihood, penalty), point, hessian = mode.objective, mode.point, mode.information
-    root, pearson = mode.root, df < np.inf and not log_likelihood.quadratic
+    origin, theta, pearson = (
+        log_likelihood.origin,
+        point.theta,
+        df < np.inf and not log_likelihood.quadratic,
+    )
+    # At a smooth mode it is the prior's gradient reversed, which saves a pass over the rows.
+    gradient, root, levels = None if penalty.smooth else point.gradient, None, None
+    if isinstance(gram := hessian.by_levels, LevelsGram):  # which is sparse until it is centred
+        move = Origin(origin.intercept, gram.shift[origin.intercept :])
+        origin, theta = origin._replace(shift=origin.shift - move.shift), move.to_raw(theta)[0]
+        gradient = None if gradient is None else move.raw_gradient(gradient)[0]
+        levels = [
+            gram.raw.data,
+            gram.raw.indices,
+            gram.raw.indptr,
+            gram.levels.start,
+            gram.levels.stop,
+        ]
+    else:
+        root = mode.root
     return {
-        "origin": list(log_likelihood.origin),
+        "origin": list(origin),
         "raw": mode.raw,
-        "theta": point.theta,
-        # At a smooth mode it is the prior's gradient reversed, which saves a pass over the rows.
-        "gradient": None if penalty.smooth else point.gradient,
+        "theta": theta,
+        "gradient": gradient,
         "root": root,
-        "matrix": hessian.matrix if root is None else None,
+        "matrix": hessian.matrix if root is None and levels is None else None,
+        "levels": levels,
+        "totals": fit.beliefs.totals,
         "priors": [[belief.prior, belief.columns, belief.kept] for belief in fit.beliefs.items],
         "spread": fit.beliefs.spread,
         "flaw": FLAWS.get(fit.status, "" if known else NO_NOISE),
@@ -75,14 +99,34 @@ class Marginals:
         } | record
         self.names = names
         self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
-        self.hessian = DenseHessian(record["matrix"], record["root"])
         items = [Belief(None, *parts) for parts in record["priors"]]
-        self.beliefs = Beliefs(items, len(self.origin.shift), True, record["spread"])
+        self.beliefs = Beliefs(
+            items, len(self.origin.shift), True, record["spread"], {}, record.get("totals", {})
+        )
         self.penalty = penalty = self.beliefs.penalty(self.origin.intercept, self.shape[0])
         self.separated = "separated" in record["flaw"]  # saved models hold earlier wordings
         self.fixed = penalty.lower == penalty.upper
         # Under a softmax these columns' coefficients can all move together, so they sum to zero.
         self.unanchored = penalty.loose[: self.shape[1]] & (self.shape[0] > 1)
+
+    @cached_property
+    def hessian(self) -> Hessian:
+        """The data's, and the coupling of any joint Gaussian prior, at unit dispersion."""
+        record, coupling = self.record, self.penalty.coupling
+        own: Hessian = DenseHessian(record["matrix"], record["root"])
+        if record.get("levels"):
+            *arrays, start, stop = record["levels"]
+            raw = sparse.csr_array(tuple(arrays), shape=(self.shape[1],) * 2)
+            own = LevelsGram(raw, np.zeros(self.shape[1]), slice(start, stop))
+        return own.plus(coupling and coupling.scaled(record["variance"]))
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        """A group lasso's. Under a bound, each member is taken to have a prior of its own."""
+        groups, bounded = self.penalty.groups, np.isfinite(self.penalty.lower)
+        if groups is None or bounded[groups.labels > 0].all():
+            return None
+        return groups
 
     def _factors(self, chosen: Array) -> list[Factors]:
         """The priors of the chosen coefficients, family by family."""
@@ -93,6 +137,7 @@ class Marginals:
             scale = np.resize(self.beliefs.scales(belief), len(index))[chosen[index]]
             if len(index := index[chosen[index]]):
                 mean, lower, upper = penalty.mean[index], penalty.lower[index], penalty.upper[index]
+                scale = scale + (np.inf if isinstance(belief.prior, JointGaussian) else 0)
                 factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
         return factors
 
@@ -110,6 +155,9 @@ class Marginals:
         precision = np.where(self.fixed, np.inf, self.penalty.precision)
         for own in self.factors:
             precision[own.places] = own.scale**-2.0 + 12 / (own.upper - own.lower) ** 2
+        if self.groups:
+            sizes = np.bincount(self.groups.labels, minlength=len(self.groups.weights))
+            precision += (self.groups.weights**2 / (sizes + 1))[self.groups.labels]
         return precision
 
     @cached_property
@@ -120,16 +168,16 @@ class Marginals:
         if record["flaw"]:
             raise ValueError(record["flaw"])
         theta, variance, df = record["theta"], record["variance"], record["freedom"]
-        if not self.factors:
-            root = covariance_root(self.hessian, precision * variance) * variance**0.5
-            return Propagated(theta, root, precision, variance, df, [])
+        if not (self.factors or self.groups):
+            covariance = Covariance.of(self.hessian, precision * variance, variance)
+            return Propagated(theta, covariance, precision, variance, df, [])
         gradient = record["gradient"]
         if gradient is None:
             gradient = -self.penalty.gradient(theta) * variance
         likelihood = LocalLikelihood(
             theta, gradient, self.hessian, variance, record["pearson"], record["weight"]
         )
-        return propagate(likelihood, precision, self.factors)
+        return propagate(likelihood, precision, self.factors, self.groups)
 
     def _require_identified(self, flat: Array) -> None:
         if not len(flat):
@@ -138,8 +186,11 @@ class Marginals:
         rank = hessian.factor(np.zeros(len(flat))).rank
         if rank == len(flat):
             return
-        axes = np.linalg.svd(hessian.root() * inverse_root(hessian.diagonal))[2]
-        involved = [repr(self.names[j]) for j in flat[(axes[rank:] ** 2).sum(axis=0) > 1e-8]]
+        # What is left of any move after its part that the data can see is one that it cannot.
+        units = inverse_root(hessian.diagonal)
+        move = np.random.default_rng(0).uniform(1, 2, len(flat)) * np.where(units > 0, units, 1)
+        hidden = move - hessian.factor(np.zeros(len(flat))).solve(hessian.times(move))
+        involved = [repr(self.names[j]) for j in flat[abs(hidden) > 1e-6 * move]]
         listed = ", ".join(involved[:8]) + (" and more" if len(involved) > 8 else "")
         raise ValueError(
             f"There is no posterior: these columns are collinear or constant, and their prior is "
@@ -151,7 +202,7 @@ class Marginals:
 
     def as_prior(self) -> Earlier:
         """The Gaussian with this posterior's mean and precision, which may be singular."""
-        if self.factors or self.record["flaw"]:
+        if self.factors or self.groups or self.record["flaw"]:
             mean, _, sites, variance, *_ = self.solution
         else:
             mean, sites, variance = (
@@ -174,6 +225,11 @@ class Marginals:
         """Runs of raw coefficients as a row for each model, with the contrasts summing to zero."""
         raw = raw.reshape(-1, *self.shape)
         raw[:, :, self.unanchored] -= raw[:, :, self.unanchored].mean(axis=1, keepdims=True)
+        for number, total in self.beliefs.totals.items():  # the intercept takes a walk's level
+            places = 1 + self.beliefs.items[number].columns
+            level = raw[:, :, places].mean(axis=2, keepdims=True)
+            raw[:, :, places] -= level
+            raw[:, :, :1] += total * level
         return raw.reshape(-1, self.fixed.size)
 
     def raw_changes(self, changes: Array) -> Array:
@@ -195,14 +251,28 @@ class Marginals:
     @cached_property
     def raw_root(self) -> Array:
         """The matrix whose Gram matrix is the covariance in the user's own coordinates."""
-        return self.raw_changes(self.solution.root.T)
+        return self.raw_changes(self.solution.covariance.root.T)
 
     @cached_property
     def std_error(self) -> Array:
-        width: Array = np.linalg.norm(self.raw_root, axis=0)
+        covariance, first = self.solution.covariance, int(self.origin.intercept)
+        if isinstance(covariance, LevelsCovariance):
+            width: Array = covariance.widths.copy()
+            walks = (1 + self.beliefs.items[number].columns for number in self.beliefs.totals)
+            mixed = np.concatenate([np.arange(first), *walks])
+            width[mixed] = covariance.widths_of(self._axes(mixed)) if len(mixed) else []
+        else:
+            width = np.linalg.norm(self.raw_root, axis=0)
         for tilted in self.solution.marginals:
             width[tilted.factors.places] = tilted.width
         return width
+
+    def _axes(self, mixed: Array) -> Any:
+        """Sparse rows that turn a change of theta into those of the user's `mixed` coefficients."""
+        moved = np.union1d(mixed, 1 + np.flatnonzero(self.origin.shift))
+        units = np.zeros((len(moved), self.shape[1]))
+        units[np.arange(len(moved)), moved] = 1
+        return sparse.csr_array(self.raw_changes(units)[:, mixed].T) @ sparse.csr_array(units)
 
     @cached_property
     def df(self) -> float:
@@ -210,12 +280,15 @@ class Marginals:
 
         With R the identity less the hat matrix, they are tr(R)**2 / tr(R @ R), by Satterthwaite's
         rule. That is the classical count under flat priors. Unlike tr(R), it does not fall
-        to nothing when a ridge has more columns than rows.
+        to nothing when a ridge has more columns than rows. Under a joint Gaussian prior, or with
+        thousands of levels, they are tr(R).
         """
-        _, root, precision, _, df, _ = self.solution
+        _, covariance, precision, _, df, _ = self.solution
         held = (precision > 0) & ~self.fixed
-        if df < np.inf and held.any():
-            pulls = root[held] * np.sqrt(precision[held])[:, None]
+        if self.penalty.coupling or isinstance(covariance, LevelsCovariance):
+            df = self.record["freedom"]
+        elif df < np.inf and held.any():
+            pulls = covariance.root[held] * np.sqrt(precision[held])[:, None]
             shares = np.linalg.eigvalsh(
                 pulls @ pulls.T
             )  # of each direction, that the prior decides
@@ -231,9 +304,13 @@ class Marginals:
     @property
     def method(self) -> str:
         """How `interval` works, in words."""
-        if self.factors:
+        if self.factors or self.groups:
             noise = "" if self.df == np.inf else ", with Student's t for the noise"
-            return f"expectation propagation{noise}"
+            ways = ["expectation propagation"] * bool(self.factors)
+            return (
+                " and ".join(ways + ["a variational Gaussian for each group"] * bool(self.groups))
+                + noise
+            )
         if self.df < np.inf:
             return f"Student's t with {self.df:.6g} degrees of freedom"
         return "normal, from the curvature at the mode"
@@ -253,19 +330,28 @@ class Marginals:
             t_quantile(np.inf, level),
         )
         for own in self._factors(~self.penalty.flat & ~self.fixed):
+            if isinstance(own.family, JointGaussian):
+                continue
             zeros = np.zeros(len(own.places))
             alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)
             ends[:, own.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
+        by_score = ends.reshape(2, *self.shape)[:, :, self.origin.intercept :]
+        for belief in self.beliefs.items:
+            if isinstance(belief.prior, MultivariateGaussian):
+                reach = quantile * np.diagonal(belief.prior.covariance)[belief.kept] ** 0.5
+                by_score[:, :, belief.columns] = (
+                    belief.values("mean") + np.outer([-1, 1], reach)[:, None]
+                )
         return ends
 
     def draws(self, n: int, random: Any) -> Array:
         """Draws of theta, with the Gaussian's dependence and each coefficient's own marginal."""
-        mean, root, *_, marginals = self.solution
-        away = random.standard_normal((n, root.shape[1])) @ root.T
+        mean, covariance, *_, marginals = self.solution
+        away = covariance.draws(random.standard_normal((n, covariance.rank)))
         theta = mean + away
         for tilted in marginals:
             index = tilted.factors.places
-            theta[:, index] = tilted.quantiles(away[:, index] / np.linalg.norm(root[index], axis=1))
+            theta[:, index] = tilted.quantiles(away[:, index] / covariance.widths[index])
         return np.asarray(theta)
 
 

@@ -150,14 +150,25 @@ class Mode:
         penalty, theta = self.objective.penalty, self.point.theta
         weight, active = self.regression.data.count, np.flatnonzero(~penalty.inactive(theta))
         active = np.arange(len(theta)) if penalty.smooth else active
-        ridge = penalty.hessian(theta)[active]
+        ridge, coupling = penalty.whole_hessian(theta)
+        ridge = ridge[active]
         if self.regression.earlier is not None and len(active):
             own = self.regression.log_likelihood.information(self.data_point).matrix
             inverse = self.information.restricted(active).factor(ridge).inverse()
             return weight - float(np.vdot(inverse, own[np.ix_(active, active)]))
-        if not (penalty.smooth or ridge.any()):  # Zou, Hastie and Tibshirani (2007)
+        if not (
+            penalty.smooth or ridge.any() or penalty.coupling
+        ):  # Zou, Hastie and Tibshirani (2007)
             return weight - len(active)
         hessian = self.information if penalty.smooth else self.information.restricted(active)
+        if (
+            coupling is not None
+            and self.objective.log_likelihood.size._replace(n_columns=len(active)).factorable
+        ):
+            coupling = coupling.restricted(active)  # for groups, as in Vaiter et al. (2017)
+            factor = hessian.plus(coupling).factor(ridge)
+            spent = factor.rank - factor.shrinkage().sum() - coupling.shrinkage(factor).sum()
+            return weight - float(spent)
         unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
         return weight - effective_df(hessian, ridge, weight, unexplained, needed)
 

@@ -1,7 +1,9 @@
 """The posterior that a fitted model keeps."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -33,10 +35,14 @@ class Posterior(Saved):
     """
 
     _targets: list[Any] | None = None  # the labels of y's columns, if it had any
+    # By the name of each category column: its levels, and for each target a new level's mean and
+    # variance, if the prior gives it any.
+    _levels: Mapping[str, list[Any]] = MappingProxyType({})
+    _unseen: Mapping[str, Array] = MappingProxyType({})
 
     def __init__(self, records: list[Record], columns: Array | None, classes: Array | None) -> None:
         self._records = records  # one for each target, or one for a classifier
-        self._columns = columns  # the names of X's columns, if it had any
+        self._columns = columns  # the names of the coefficients, if X had names or levels
         self._classes = classes  # None for a regression
 
     def __getstate__(self) -> dict[str, Any]:

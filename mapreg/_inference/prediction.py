@@ -11,6 +11,7 @@ from sklearn.utils import gen_batches
 from mapreg._inference.marginals import Marginals, t_quantile
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_finite_rows
+from mapreg._linalg.covariance import LevelsCovariance
 from mapreg._matrix.base import require_finite
 from mapreg._typing import Array
 
@@ -43,28 +44,45 @@ def deviance_explained(
     return float(1 - (weights @ deviances) / (weights @ null))
 
 
-def _scores(part: Marginals, X: Any) -> Iterator[tuple[Array, Array]]:
+def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Array]]:
     """For each block of rows: the scores' posterior means, and a root of their covariance.
 
-    The shapes are (n_scores, n_rows) and (n_scores, n_rows, rank).
+    The shapes are (n_scores, n_rows) and (n_scores, n_rows, rank). Unseen levels add an `extra`
+    mean and variance to each of a row's scores.
     """
     (intercept, shift, level), solution = part.origin, part.solution
-    mean, root = solution.mean.reshape(part.shape), solution.root
-    X = X.tocsr() if sparse.issparse(X) else X
-    for rows in gen_batches(X.shape[0], max(BLOCK // max(part.shape[0] * len(root), 64), 1)):
-        block = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - shift.astype(float)
-        require_finite(block)
-        block = np.column_stack([np.ones((len(block), int(intercept))), block])
-        yield level + mean @ block.T, block @ root.reshape(*part.shape, root.shape[1])
+    mean, covariance = solution.mean.reshape(part.shape), solution.covariance
+    X, by_levels = X.tocsr() if sparse.issparse(X) else X, isinstance(covariance, LevelsCovariance)
+    width = 64 if by_levels else max(part.shape[0] * mean.size, 64)
+    for rows in gen_batches(X.shape[0], max(BLOCK // width, 1)):
+        ones = np.ones((rows.stop - rows.start, 1))
+        if isinstance(covariance, LevelsCovariance):
+            block = sparse.csr_array(X[rows]) - sparse.csr_array(ones) @ sparse.csr_array(
+                shift[None]
+            )
+            block = (
+                sparse.hstack([sparse.csr_array(ones), block], format="csr") if intercept else block
+            )
+            require_finite(block.data)
+            root = covariance.widths_of(block)[None, :, None]
+        else:
+            block = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - shift.astype(float)
+            require_finite(block)
+            block = np.column_stack([ones[:, : int(intercept)], block])
+            root = block @ covariance.root.reshape(*part.shape, covariance.rank)
+        if extra[1, rows].any():
+            own = np.eye(len(root))[:, None] * np.sqrt(extra[1, rows])[:, None]
+            root = np.concatenate([root, own], axis=2)
+        yield level + mean @ block.T + extra[0, rows], root
 
 
-def predictive_std(part: Marginals, X: Any) -> Array:
+def predictive_std(part: Marginals, X: Any, extra: Array) -> Array:
     """The standard deviation of a new target at each row, under a normal likelihood."""
-    doubt = np.concatenate([(root[0] ** 2).sum(axis=1) for _, root in _scores(part, X)])
+    doubt = np.concatenate([(root[0] ** 2).sum(axis=1) for _, root in _scores(part, X, extra)])
     return np.asarray(np.sqrt(doubt + part.solution.variance))
 
 
-def interval(part: Marginals, X: Any, likelihood: Likelihood, level: float) -> Array:
+def interval(part: Marginals, X: Any, extra: Array, likelihood: Likelihood, level: float) -> Array:
     """The lower and the upper ends at each row, with a column for each score."""
     dispersion, quantile = part.solution.variance, t_quantile(part.df, level)
     blocks = [
@@ -72,7 +90,7 @@ def interval(part: Marginals, X: Any, likelihood: Likelihood, level: float) -> A
             likelihood._interval(*_one_score(mean, root, k), quantile, dispersion)
             for k in range(len(mean))
         ]
-        for mean, root in _scores(part, X)
+        for mean, root in _scores(part, X, extra)
     ]
     return np.moveaxis(np.concatenate(blocks, axis=2), 0, -1)
 

@@ -5,16 +5,16 @@ true prior would give that coefficient. Only the likelihood's Hessian is needed,
 """
 
 import warnings
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from mapreg._inference.tilted import Factors, Tilted
-from mapreg._linalg.factors import Cholesky, invert_upper
+from mapreg._linalg.covariance import Covariance
+from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian
-from mapreg._matrix.base import triangle_of
+from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
 TOL = 1e-4  # the mismatch of moments, in standard deviations, at which to stop
@@ -37,45 +37,31 @@ class LocalLikelihood(NamedTuple):
 
 
 class Propagated(NamedTuple):
-    """A Gaussian posterior, whose covariance is `root @ root.T`, and the exact marginals' forms."""
+    """A Gaussian posterior, and the exact marginals' forms."""
 
     mean: Array
-    root: Array
+    covariance: Covariance
     precision: Array  # the diagonal that the priors add to the likelihood's
     variance: float
     df: float  # left to the noise
     marginals: list[Tilted]
 
 
-def covariance_root(hessian: Hessian, ridge: Array) -> Array:
-    """A root of the inverse of hessian + diag(ridge), in which an infinite ridge gives zeros."""
-    free = np.flatnonzero(ridge < np.inf)
-    if len(free) < len(ridge):
-        root = np.zeros((len(ridge), len(free)))
-        if len(free):
-            root[free] = covariance_root(hessian.restricted(free), ridge[free])
-        return root
-    with suppress(np.linalg.LinAlgError):
-        factor = Cholesky(hessian.matrix, ridge)
-        if factor.reciprocal_condition > 1e-6:
-            return factor.inverse_root
-    scale = (hessian.diagonal + ridge) ** -0.5
-    stacked = np.vstack([hessian.root(), np.diag(np.sqrt(ridge))]) * scale
-    return np.asarray(invert_upper(triangle_of([stacked])) * scale[:, None])
-
-
-def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Factors]) -> Propagated:
+def propagate(
+    likelihood: LocalLikelihood, precision: Array, factors: list[Factors], groups: Groups | None
+) -> Propagated:
     """Refine the sites of `factors`, from these precisions and a posterior centred on the mode.
 
     A noise that is not known moves with them, to the variance at which the evidence peaks.
     """
     theta, gradient, hessian, variance, squares, weight = likelihood
     precision, slope = precision.copy(), -gradient / variance  # the sites, about theta
+    grouped = np.arange(0) if groups is None else np.flatnonzero(groups.labels)
+    slope[grouped] = -precision[grouped] * theta[grouped]
     free, damping, last, least = precision < np.inf, 0.7, np.inf, np.inf
     for _ in range(MAX_SWEEPS):
-        root = covariance_root(hessian, precision * variance) * variance**0.5
-        step = root @ ((gradient / variance + slope) @ root)
-        width = np.sqrt(np.einsum("ij,ij->i", root, root))
+        covariance = Covariance.of(hessian, precision * variance, variance)
+        step, width = covariance.times(gradient / variance + slope), covariance.widths
         df = weight - float((1 - precision[free] * width[free] ** 2).sum())
         marginals, changes, mismatch = [], [], 0.0
         for own in factors:
@@ -89,6 +75,10 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
             mismatch = max(mismatch, float(errors.max()))
             marginals.append(tilted)
             changes.append((own.places, wanted - site, pull - slope[own.places]))
+        if groups is not None:
+            change = (group_precision(groups, theta + step, width) - precision)[grouped]
+            mismatch = max(mismatch, float((abs(change) * width[grouped] ** 2).max()))
+            changes.append((grouped, change, -change * theta[grouped]))
         ratio = 1.0
         if 1 <= df < np.inf:
             residual = squares - step @ (2 * gradient - hessian.times(step))
@@ -96,7 +86,7 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
             ratio = max(residual / df, likelihood.variance / 100) / variance
         mismatch = max(mismatch, abs(ratio - 1) / 2)
         if mismatch < least or least == np.inf:
-            best = Propagated(theta + step, root, precision.copy(), variance, df, marginals)
+            best = Propagated(theta + step, covariance, precision.copy(), variance, df, marginals)
             least = mismatch
         if mismatch < TOL:
             break
@@ -114,6 +104,17 @@ def propagate(likelihood: LocalLikelihood, precision: Array, factors: list[Facto
             stacklevel=2,
         )
     return best
+
+
+def group_precision(groups: Groups, mean: Array, width: Array) -> Array:
+    """A group's site: its weight over the root of its mean squared norm (Girolami 2001).
+
+    That variational rule understates the prior's own variance, which the factor here restores.
+    """
+    squares = groups.sums(mean**2) + groups.sums(width**2) * (
+        1 + 1 / np.bincount(groups.labels, minlength=len(groups.weights)).clip(1)
+    )
+    return np.asarray((groups.weights * inverse_root(squares))[groups.labels])
 
 
 def _least_precision(tilted: Tilted) -> Array | float:

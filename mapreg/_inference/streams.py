@@ -15,9 +15,9 @@ from mapreg._matrix import design_matrix
 from mapreg._objective.blocks import Blocks, BlocksLogLikelihood, Summary
 from mapreg._objective.data import Census, Data, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
-from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin
+from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, scattered
 from mapreg._objective.moments import Moments
-from mapreg._objective.skew import Skew
+from mapreg._objective.skew import MAX_COLUMNS, Skew
 from mapreg._objective.spread import Spread
 from mapreg._solvers import Status
 from mapreg._solvers.driver import TRUSTED_CHANGE
@@ -121,6 +121,26 @@ class Past:
             self.census and Census(*(factor * own for own in self.census)),
             self.first_rows and (*self.first_rows[:2], self.first_rows[2] * factor),
             self.sums and RunningSums(*(factor * own for own in self.sums)),
+        )
+
+    def widened(self, places: Array, width: int) -> Self:
+        """The same among more columns, for the levels that these rows did not have."""
+        spread, rows, skew = self.spread, self.first_rows, self.skew
+        if rows is not None:
+            X = np.zeros((len(rows[0]), width))
+            X[:, places] = rows[0]
+            rows = X, *rows[1:]
+        return replace(
+            self,
+            moments=self.moments and self.moments.widened(places, width),
+            expansion=self.expansion and self.expansion.widened(places, width),
+            waiting={value: own.widened(places, width) for value, own in self.waiting.items()},
+            spread=spread
+            and Spread(spread.weight, *(scattered(own, places, width) for own in spread[1:])),
+            skew=Skew(*skew.origin.widened(places, width, skew.cube))
+            if skew and width <= MAX_COLUMNS
+            else None,
+            first_rows=rows,
         )
 
     def joined(
@@ -258,12 +278,11 @@ class Past:
         error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
         if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
             new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
-        if unlike and change > TRUSTED_CHANGE:
+        moved = fall > chdtri(len(move), CHANCE) * dispersion * (1 if self.census else weight)
+        # Under a log link, rows that are sorted by y do their harm in many small moves.
+        if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood._positive)):
             error = np.inf
-        surprising = unlike or fall > chdtri(len(move), CHANCE) * dispersion * (
-            1 if self.census else weight
-        )
-        return replace(past, expansion=new, skew=skew), error if surprising else 0.0
+        return replace(past, expansion=new, skew=skew), error if unlike or moved else 0.0
 
 
 def enough_rows(n_columns: int) -> int:
@@ -281,15 +300,15 @@ def _stacked(one: tuple[Array, ...], other: tuple[Array, ...]) -> Any:
 
 
 def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
-    values, mass = likelihood._tally(y, weights)
-    return np.bincount(likelihood._strata(values), mass)
+    return likelihood._bands(*likelihood._tally(y, weights))
 
 
 def _differ(one: Array, other: Array) -> bool:
     """Whether two tables of counts have different shares, by the likelihood-ratio test."""
     counts = np.array([one, other]).clip(0)
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
-    return len(one) > 1 and 2 * rel_entr(counts, expected).sum() > chdtri(len(one) - 1, CHANCE)
+    df = np.count_nonzero(expected[0]) - 1
+    return bool(df > 0 and 2 * rel_entr(counts, expected).sum() > chdtri(df, CHANCE))
 
 
 def _moments(

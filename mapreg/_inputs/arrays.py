@@ -23,6 +23,7 @@ from mapreg._likelihoods.checks import require_support
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
 from mapreg._objective.spread import WildEntryError
+from mapreg._priors.columns import Columns
 from mapreg._typing import Array
 
 
@@ -43,15 +44,19 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
             "suits fit, partial_fit and the predictions of the estimators without cross-validation."
         )
     if is_frame(X):
-        require_unique_columns(X)
-        if not reset:
-            _require_order(list(X.columns), getattr(estimator, "feature_names_in_", None))
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        checked_names(estimator, X, reset)
         return matrix(frame_values(X), estimator)
     values = matrix(X, estimator)
     named = X if hasattr(X, "column_names") else values
     validate_data(estimator, named, reset=reset, skip_check_array=True)
     return values
+
+
+def checked_names(estimator: Any, frame: Any, reset: bool) -> None:
+    require_unique_columns(frame)
+    if not reset:
+        _require_order(list(frame.columns), getattr(estimator, "feature_names_in_", None))
+    validate_data(estimator, frame, reset=reset, skip_check_array=True)
 
 
 def matrix(X: Any, estimator: Any) -> Any:
@@ -85,15 +90,15 @@ def _require_order(columns: list[Any], fitted: Array | None) -> None:
 
 
 @contextmanager
-def finite_features(estimator: Any, X: Any) -> Iterator[None]:
+def finite_features(columns: Columns, X: Any) -> Iterator[None]:
     """Name the columns at fault if the products inside find that X is not finite."""
     try:
         with np.errstate(invalid="ignore", over="ignore"):
             yield
     except NonFiniteError:
-        raise ValueError(_fault(X, getattr(estimator, "feature_names_in_", None))) from None
+        raise ValueError(_fault(X, columns.known_names)) from None
     except WildEntryError as error:
-        names, column = getattr(estimator, "feature_names_in_", None), error.args[0]
+        names, column = columns.known_names, error.args[0]
         raise ValueError(
             f"Input X has values in column {listing([column if names is None else names[column]])} "
             "that are too large beside its others, as a code for missing values is. Summaries of "

@@ -8,12 +8,12 @@ from numbers import Real
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._inputs import dask_blocks
 from mapreg._inputs.arrays import (
     class_labels,
-    features,
     finite_features,
     matrix,
     numeric_targets,
@@ -21,10 +21,12 @@ from mapreg._inputs.arrays import (
     require_length,
     require_targets,
 )
+from mapreg._inputs.encoding import columns_of, encoded, one_row, training_features
 from mapreg._inputs.frames import frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, Summary
+from mapreg._priors.columns import Columns
 from mapreg._solvers import Settings
 from mapreg._typing import Array
 
@@ -38,10 +40,10 @@ LARGE_FILE = 2**25  # bytes
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def by_blocks(X: Any, settings: Settings) -> bool:
-    """Whether a fit sees only summaries of X's blocks."""
+def by_blocks(X: Any, settings: Settings, categories: Any) -> bool:
+    """Whether a fit sees only summaries of X's blocks. `categories` are coded in memory."""
     if settings.solver != "sgd":
-        return is_dask(X) or is_large_file(X)
+        return is_dask(X) or (is_large_file(X) and isinstance(categories, str))
     if is_dask(X):
         raise ValueError(
             "solver='sgd' shuffles rows, so it needs them in memory or in a numpy.memmap. On "
@@ -70,7 +72,7 @@ def require_few(n_columns: int, n_scores: int = 1) -> None:
 class Reader:
     """Checks one block and summarises it. It is small, since it travels with every task."""
 
-    feature_names_in_: Array | None
+    columns: Columns
     likelihood: Likelihood | None  # of a regression; None for labels
     multi_output: bool
     classes: Array | None = None  # once these are known, each label becomes its place among them
@@ -80,6 +82,8 @@ class Reader:
     def __call__(
         self, summarise: Callable[..., Summary], start: int, X: Any, y: Any, weights: Any
     ) -> Summary | None:
+        if self.columns.levels and not sparse.issparse(X):
+            X = encoded(X, self.columns)[0]
         X = matrix(frame_values(X) if is_frame(X) else X, None)
         try:
             y, weights = self._targets(y, some_weights(weights, X.shape[0]), X.shape[0])
@@ -87,7 +91,7 @@ class Reader:
             if not start:
                 raise
             raise ValueError(f"In the block that starts at row {start}: {error}") from None
-        with finite_features(self, X):
+        with finite_features(self.columns, X):
             return summarise(X, y, weights) if weights is None or weights.any() else None
 
     def _targets(self, y: Any, weights: Array | None, n_rows: int) -> tuple[Array, Array | None]:
@@ -119,11 +123,10 @@ class CheckedBlocks(Blocks):
     ) -> None:
         require_targets(estimator, y)
         self.lazy = is_dask(X)
-        head = features(estimator, dask_blocks.one_row(X) if self.lazy else X, reset)
+        head = training_features(estimator, X, reset)
         require_few(head.shape[1])
         estimator._stated_beliefs()  # a bad prior is refused before a long pass, not after
-        names, multi_output = getattr(estimator, "feature_names_in_", None), estimator._multi_output
-        self.reader = Reader(names, likelihood, multi_output)
+        self.reader = Reader(columns_of(estimator), likelihood, estimator._multi_output)
         self.y_ndim = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape)
         cut = dask_blocks.aligned(X, y, weights) if self.lazy else _cut(head, y, weights)
         self.n_rows, self.parts = cut
@@ -195,6 +198,10 @@ def lazy_on_dask(method: Method) -> Method:
         check_is_fitted(self, "coef_")
         model = copy(self)  # so that a later fit does not change what has been promised
         vars(model).pop("_stream_", None)
-        return dask_blocks.mapped(lambda rows: method(model, rows, *options, **named), X)
+        return dask_blocks.mapped(
+            lambda rows: method(model, rows, *options, **named),
+            X,
+            one_row(X, columns_of(model).levels),
+        )
 
     return cast(Method, predict)

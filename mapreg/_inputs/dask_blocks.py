@@ -11,21 +11,6 @@ from mapreg._inputs.arrays import require_length
 from mapreg._inputs.frames import is_dask, is_frame, rows_of
 
 
-def one_row(X: Any) -> Any:
-    """A row of zeros with X's columns, which is all that checking them needs."""
-    if is_frame(X):
-        import pandas as pd
-
-        return pd.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns)
-    if X.ndim != 2:
-        raise ValueError(
-            f"Expected 2D array, got {X.ndim}D array instead. For one column, pass X[:, None]."
-        )
-    if np.isnan(X.shape[1]):
-        raise ValueError("The number of X's columns is unknown. Call X.compute_chunk_sizes().")
-    return np.zeros((1, X.shape[1]))
-
-
 def aligned(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
     """The number of rows, and each block of X with its y and weights, led by its first row.
 
@@ -128,12 +113,12 @@ def paired(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[
     return [own[0] if isinstance(own[0], Real | None) else _concatenate(*own) for own in columns]
 
 
-def mapped(predict: Callable[[Any], Any], X: Any) -> Any:
-    """A lazy array of `predict` on each block of X, or a tuple of them if it returns one."""
-    example = predict(one_row(X))
+def mapped(predict: Callable[[Any], Any], X: Any, row: Any) -> Any:
+    """A lazy array of `predict` on each block of X, or a tuple if it gives one for this `row`."""
+    example = predict(row)
     if isinstance(example, tuple):
         return tuple(
-            mapped(lambda rows, k=k: predict(rows)[k], X)  # type: ignore[misc]
+            mapped(lambda rows, k=k: predict(rows)[k], X, row)  # type: ignore[misc]
             for k in range(len(example))
         )
     on_block = partial(_predict_block, predict, example)

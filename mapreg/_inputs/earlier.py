@@ -7,8 +7,11 @@ import numpy as np
 from mapreg._inference.earlier import Earlier
 from mapreg._inference.posterior import Posterior
 from mapreg._inputs.alerts import warn
+from mapreg._inputs.encoding import columns_of
 from mapreg._inputs.frames import listing, order_of_targets
+from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.columns import Columns
 from mapreg._typing import Array
 
 
@@ -29,8 +32,17 @@ def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -
             f"The prior is the posterior of a model of {given}, but y has {own}. They must be "
             "the same; for rows that lack a class, use partial_fit and give classes."
         )
-    order = _order(posterior._columns, len(shift), model)
-    priors = [part.as_prior().reordered(order) for part in posterior._parts]
+    if posterior._records[0]["raw"].size > MAX_MATRIX_SIDE + 1:
+        raise ValueError(
+            f"A posterior serves as a prior for up to {MAX_MATRIX_SIDE:,} coefficients."
+        )
+    columns, known = columns_of(model), posterior._columns
+    new, means, variances = _new_levels(posterior, columns)
+    order = _order(known if known is None else np.append(known, new), len(shift), columns)
+    priors = [
+        part.as_prior().with_more(means[k], 1 / variances[k]).reordered(order)
+        for k, part in enumerate(posterior._parts)
+    ]
     if posterior._targets and (labels := getattr(model, "_targets_", None)):
         priors = [priors[k] for k in order_of_targets(labels, posterior._targets)]
     return [prior.of_contrasts() for prior in priors] if stated.smooth else priors
@@ -43,9 +55,29 @@ def _outcome(classes: Any, n_targets: int) -> str:
     return f"the classes {(labels.astype(int) if labels.dtype.kind in 'fb' else labels).tolist()}"
 
 
-def _order(known: Array | None, n_known: int, model: Any) -> Array:
-    """The place in the posterior of each of the model's columns."""
-    names = getattr(model, "feature_names_in_", None)
+def _new_levels(posterior: Posterior, columns: Columns) -> tuple[list[str], Array, Array]:
+    """The names of the levels that the earlier fit lacked, and their priors for each target."""
+    known, flat = (
+        set(() if posterior._columns is None else posterior._columns),
+        [[0, np.inf]] * len(posterior._records),
+    )
+    names: list[str] = []
+    priors: list[Any] = []
+    for column in columns.levels:
+        if (name := columns.name(column)) in posterior._levels:
+            new = [
+                own
+                for own in columns.coef_names[columns.coefficients([column])]
+                if own not in known
+            ]
+            names, priors = names + new, priors + [posterior._unseen.get(name, flat)] * len(new)
+    means, variances = np.reshape(priors, (len(names), len(flat), 2)).T
+    return names, means, variances.clip(1e-200)
+
+
+def _order(known: Array | None, n_known: int, columns: Columns) -> Array:
+    """The place in the posterior of each of the model's coefficients."""
+    names = columns.known_names
     if known is not None and names is not None:
         places = {name: place for place, name in enumerate(known)}
         lacks = {"X": set(known) - set(names), "it": set(names) - set(known)}
@@ -56,10 +88,10 @@ def _order(known: Array | None, n_known: int, model: Any) -> Array:
                 "Give X the columns of the earlier fit, in any order."
             )
         return np.array([places[name] for name in names])
-    if n_known != model.n_features_in_:
+    if n_known != columns.width:
         raise ValueError(
             f"The prior is the posterior of a model with {n_known} columns, but X has "
-            f"{model.n_features_in_}. Give X the columns of the earlier fit."
+            f"{columns.width}. Give X the columns of the earlier fit."
         )
     if known is not None:
         warn(

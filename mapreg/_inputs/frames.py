@@ -49,14 +49,19 @@ def require_unique_columns(X: Any) -> None:
         )
 
 
+def column_kinds(X: Any) -> list[str]:
+    """For each column, "number" or a key of `ADVICE`. Dask's objects are left to each block."""
+    is_pandas = hasattr(X, "iloc")
+    kinds = [_pandas_kind(dtype) if is_pandas else _polars_kind(dtype) for dtype in X.dtypes]
+    return [
+        kind if kind != "object" else "number" if is_dask(X) else _object_kind(X.iloc[:, j])
+        for j, kind in enumerate(kinds)
+    ]
+
+
 def frame_values(X: Any, subject: str = "X") -> Any:
     """The frame's numbers, with NaN for what is missing. A sparse frame stays sparse."""
-    is_pandas, dtypes = hasattr(X, "iloc"), list(X.dtypes)
-    kinds = [_pandas_kind(dtype) if is_pandas else _polars_kind(dtype) for dtype in dtypes]
-    if is_pandas:
-        kinds = [
-            _object_kind(X.iloc[:, j]) if kind == "object" else kind for j, kind in enumerate(kinds)
-        ]
+    is_pandas, dtypes, kinds = hasattr(X, "iloc"), list(X.dtypes), column_kinds(X)
     for kind, advice in ADVICE.items():
         if kind in kinds:
             names = [name for name, own in zip(X.columns, kinds, strict=True) if own == kind]

@@ -35,6 +35,7 @@ class PathScorer(NamedTuple):
     scorer: Any
     plain: Any
     given: Given
+    levels: dict[int, list[Any]]
 
     def __call__(
         self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
@@ -43,6 +44,9 @@ class PathScorer(NamedTuple):
         model.n_features_in_, first, y = X.shape[1], int(intercept), _take(given.y, rows)
         if features and is_frame(given.X):
             X = _take(given.X, rows)
+            model.n_features_in_ = X.shape[1]
+            if self.levels:
+                model._levels_ = self.levels
             if all(isinstance(name, str) for name in X.columns):
                 model.feature_names_in_ = np.array(list(X.columns), dtype=object)
         params = {

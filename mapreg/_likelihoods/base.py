@@ -221,6 +221,10 @@ class Likelihood(Saved, BaseEstimator, ABC):
         """A small whole number for each row. A sample of rows takes some with each."""
         return np.zeros(len(y), dtype=np.uint8)
 
+    def _bands(self, y: Array, weights: Array) -> Array:
+        """The weight of a tally in fixed ranges of y, by which chunks of a stream are compared."""
+        return np.bincount(self._strata(y), weights)
+
     def _constant_score(self, y: Array, weights: Array) -> Array:
         """The best scores if every row must have the same; infinite if there are none."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from mapreg._likelihoods.base import Likelihood, RowHessians
 from mapreg._likelihoods.numerics import tally_by_magnitude
-from mapreg._likelihoods.quantiles import Search, smooth_quantiles
+from mapreg._likelihoods.quantiles import FURTHEST, Search, smooth_quantiles
 from mapreg._typing import Array
 
 UNDERFLOW = -700  # a score whose inverse exponential is still finite
@@ -67,7 +67,8 @@ class Family(Likelihood):
 
     def information(self, y: Array, score: Array) -> Array:
         """Return the observed information if the density is log-concave, else the expected."""
-        return np.asarray(self._row_information(y, score[None]).diagonal[0] / self._divisor)
+        own = self._curvature(y, score) if self._log_concave else self._expected_information(score)
+        return np.asarray(own / self._divisor)
 
     def deviance(self, y: Array, score: Array) -> Array:
         """Return the unit deviance. As is usual, it is not divided by the dispersion."""
@@ -78,7 +79,7 @@ class Family(Likelihood):
             return self._smooth_cdf(np.floor(y) if self._counts else y, score)
 
     _nonpositive, _normalised = True, False
-    _counts = False
+    _counts = _log_concave = False
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
         with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
@@ -131,7 +132,10 @@ class Family(Likelihood):
             return np.asarray(terms(y, score, 1.0) @ weights)
 
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
-        own = self if self._joint else self._filled(dispersion)
+        # Student's t for the dispersion is taken as a further normal tail, as far as that has
+        # digits, and beyond as a greater dispersion.
+        inflation = 1.0 if self._joint else max(quantile / FURTHEST, 1)
+        own, std = self if self._joint else self._filled(dispersion * inflation**2), std * inflation
         with np.errstate(all="ignore"):
             most = np.fmax(*(own._expected_information(score + way * std) for way in (-2, 2)))
             spread = np.sqrt(own._divisor / most).clip(max=np.inf if self._identity_link else 1)
@@ -145,7 +149,7 @@ class Family(Likelihood):
 class LogLink(Family):
     """A family whose mean is exp(score)."""
 
-    _self_concordant = _positive = True
+    _self_concordant = _log_concave = _positive = True
 
     def mean(self, score: Array) -> Array:
         return np.asarray(np.exp(score))
@@ -161,6 +165,10 @@ class LogLink(Family):
 
     def _strata(self, y: Array) -> Array:
         return (y > 0).view(np.uint8)
+
+    def _bands(self, y: Array, weights: Array) -> Array:
+        """Zero, and then the powers of four, which start again after 32."""
+        return np.bincount(np.where(y > 0, 1 + np.frexp(y)[1] // 2 % 32, 0), weights, 33)
 
     def _constant_score(self, y: Array, weights: Array) -> Array:
         with np.errstate(divide="ignore"):

@@ -62,10 +62,14 @@ class StudentT(Family):
 
     def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
         """Down from the median squared deviation, which outliers do not move."""
-        squares = (y - _median(y, weights)) ** 2
-        spread = _median(squares[squares > 0], weights[squares > 0]) if squares.any() else 1.0
-        variance = 4 * spread * weights.sum() / count
+        variance = 4 * _median_square(y, weights) * weights.sum() / count
         return variance, COLLAPSED * variance
+
+    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
+        """A tally has lost its rows' precisions, so under those a normal loss stands in."""
+        if self._precision_weights:
+            return _median_square(y, weights) * weights.sum() / 2, np.inf
+        return super()._loss_scales(y, weights, loss)
 
     def _observed(self, y: Array, weights: Array | None) -> Array:
         """A precision narrows its row's density, which no factor on the log-density does."""
@@ -122,6 +126,12 @@ class StudentT(Family):
 
 def _values(y: Array) -> Array:
     return y["value"] if y.dtype == WITH_PRECISION else y
+
+
+def _median_square(y: Array, weights: Array) -> float:
+    """Of the deviations from the median that are not zero."""
+    squares = (y - _median(y, weights)) ** 2
+    return _median(squares[squares > 0], weights[squares > 0]) if squares.any() else 1.0
 
 
 def _median(values: Array, weights: Array) -> float:

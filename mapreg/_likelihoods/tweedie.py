@@ -50,6 +50,8 @@ class Tweedie(PowerVariance):
     def _self_concordant(self) -> bool:  # type: ignore[override]
         return 1 <= self.power <= 2
 
+    _log_concave = _self_concordant
+
     @property
     def _positive(self) -> bool:  # type: ignore[override]
         return self.power != 0
@@ -79,7 +81,7 @@ class Tweedie(PowerVariance):
     def _curvature(self, y: Array, score: Array) -> Array:
         power, expected = self.power, self._expected_information(score)
         observed: Array = (power - 1) * over_mean(y, (power - 1) * score) + (2 - power) * expected
-        return observed if self._self_concordant else np.fmax(observed, LEAST_CURVATURE * expected)
+        return observed if self._log_concave else np.fmax(observed, LEAST_CURVATURE * expected)
 
     def _peak(self, y: Array, precision: Any) -> Array:
         if limit := self._limit:

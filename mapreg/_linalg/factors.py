@@ -48,6 +48,14 @@ class Factor(ABC):
     def degrees_of_freedom(self) -> float:
         return self.rank - float(self.shrinkage().sum())
 
+    def overlaps(self, ridge: Array, groups: Array) -> Array:
+        """The sum of squares of the hat matrix over each pair of groups, in the priors' units."""
+        hat, roots = self.inverse(), np.sqrt(ridge)
+        hat *= roots
+        hat *= roots[:, None]
+        hat.flat[:: len(hat) + 1] -= 1
+        return np.asarray(groups @ np.square(hat, out=hat) @ groups.T)
+
 
 class Cholesky(Factor):
     """Factor of the matrix scaled to a unit diagonal; raises LinAlgError if it is singular."""

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._linalg.factors import Cholesky, Factor, PivotedCholesky, inverse_root, root_of
 from mapreg._linalg.root_factor import RootFactor
@@ -22,6 +23,35 @@ class Preconditioner(NamedTuple):
 
     apply: Callable[[Array], Array]
     life: int = 0
+
+
+class Coupling(NamedTuple):
+    """A prior's curvature beyond its diagonal: `weights` times the outer products of `rows`."""
+
+    rows: Any  # sparse
+    weights: Array
+
+    @property
+    def matrix(self) -> Any:
+        return self.rows.T @ sparse.diags_array(self.weights) @ self.rows
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(self.weights * (self.rows @ vector) @ self.rows)
+
+    def scaled(self, factor: float) -> Self:
+        return self._replace(weights=self.weights * factor)
+
+    def restricted(self, index: Array) -> Self:
+        return self._replace(rows=self.rows[:, index])
+
+    def solved(self, factor: Factor) -> Array:
+        """The factor's inverse times each row."""
+        solutions = [factor.solve(row) for row in self.rows.toarray()]
+        return np.reshape(solutions, self.rows.shape)
+
+    def shrinkage(self, factor: Factor) -> Array:
+        """The share of each row's product with the coefficients that the prior decides."""
+        return np.asarray(self.weights * self.rows.multiply(self.solved(factor)).sum(axis=1))
 
 
 class Hessian(ABC):
@@ -58,6 +88,19 @@ class Hessian(ABC):
     def root(self) -> Array:
         """A matrix whose Gram matrix is this one."""
         return root_of(self.matrix)
+
+    @property
+    def by_levels(self) -> "Hessian | None":
+        """The same in a form that can eliminate one category's many levels, if there is one."""
+        return None
+
+    @property
+    def of_data(self) -> "Hessian":
+        """The same without any prior's coupling."""
+        return self
+
+    def plus(self, coupling: Coupling | None) -> "Hessian":
+        return self if coupling is None else CoupledHessian(self, coupling)
 
     def with_root(self) -> Self:
         """The same Hessian, one rung up the ladder."""
@@ -137,6 +180,41 @@ class DenseHessian(Hessian):
 
     def root(self) -> Array:
         return super().root() if self._root is None else self._root
+
+
+class CoupledHessian(Hessian):
+    """The data's Hessian plus a prior's coupling."""
+
+    def __init__(self, data: Hessian, coupling: Coupling) -> None:
+        self.data, self.coupling, self.blur = data, coupling, data.blur
+        rooted = bool((coupling.weights >= 0).all())
+        self.has_root, self.wide = data.has_root and rooted, data.wide and rooted
+
+    @property
+    def of_data(self) -> Hessian:
+        return self.data
+
+    @cached_property
+    def matrix(self) -> Array:
+        return np.asarray(self.data.matrix + self.coupling.matrix.toarray())
+
+    @cached_property
+    def diagonal(self) -> Array:
+        return np.asarray(self.data.diagonal + self.coupling.weights @ self.coupling.rows.power(2))
+
+    def times(self, vector: Array) -> Array:
+        return np.asarray(self.data.times(vector) + self.coupling.times(vector))
+
+    def root(self) -> Array:
+        rows, weights = self.coupling
+        return np.vstack([self.data.root(), rows.toarray() * np.sqrt(weights)[:, None]])
+
+    def restricted(self, index: Array) -> Hessian:
+        return CoupledHessian(self.data.restricted(index), self.coupling.restricted(index))
+
+    def _factor(self, ridge: Array) -> Factor:
+        whole = (levels := self.data.by_levels) and levels.plus(self.coupling).by_levels
+        return whole.factor(ridge) if whole else super()._factor(ridge)
 
 
 def semidefinite(matrix: Array) -> Array:

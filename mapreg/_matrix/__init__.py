@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from mapreg._matrix.base import DesignMatrix, require_finite
+from mapreg._matrix.coded import CodedMatrix, Codes
 from mapreg._matrix.dense import DenseMatrix
 from mapreg._matrix.layouts import quickest_layout
 from mapreg._matrix.sparse import SparseMatrix
@@ -16,7 +17,7 @@ __all__ = ["DenseMatrix", "DesignMatrix", "design_matrix", "quickest_layout", "s
 
 def design_matrix(X: Any, weights: Array | None, intercept: bool) -> DesignMatrix:
     """The design of an array, or of a CSR or CSC matrix."""
-    layout = SparseMatrix if issparse(X) else DenseMatrix
+    layout = CodedMatrix if isinstance(X, Codes) else SparseMatrix if issparse(X) else DenseMatrix
     return layout.of(X, weights, intercept)
 
 

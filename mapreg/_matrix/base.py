@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mapreg._linalg.factors import EPS, NonFiniteError, triangle
+from mapreg._linalg.hessian import Hessian
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._planner.costs import GRAM_COLUMNS, Size, gram_cost, kernel_cost
 from mapreg._threads import blas_released, count_threads, even_spans, product, side_by_side, total
@@ -93,6 +94,10 @@ class DesignMatrix(ABC):
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""
         return None
+
+    def levels_gram(self, weights: Array | None) -> Hessian:
+        """The Gram matrix of a design whose size is `by_levels`."""
+        raise NotImplementedError
 
     def times(self, theta: Array) -> Array:
         score = self._times(theta[:, self.intercept :])

@@ -271,8 +271,8 @@ class DenseMatrix(DesignMatrix):
                 weights = np.ones(self.n_rows) if weights is None else weights
                 spans = self.spans(min(SMALL_PRODUCT // self.n_columns**2, 8192))
                 runs = ((columns[:, rows], weights[rows]) for rows in spans)
-                gram = total((run * own) @ run.T for run, own in runs)
-                return np.asarray((gram + gram.T) / 2)
+                both = total((run * own) @ run.T for run, own in runs)
+                return np.asarray((both + both.T) / 2)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):

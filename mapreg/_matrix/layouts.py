@@ -16,7 +16,8 @@ def quickest_layout(design: DesignMatrix, weights: Array | None, quadratic: bool
     if isinstance(design, DenseMatrix):
         return _thinned(design, weights, most_entries_as_sparse(design.size, quadratic)) or design
     assert isinstance(design, SparseMatrix)
-    if not quicker_as_dense(design.size, quadratic) or (design.shift != design.lazy).any():
+    plain = type(design) is SparseMatrix and (design.shift == design.lazy).all()
+    if not (plain and quicker_as_dense(design.size, quadratic)):
         return design
     return DenseMatrix(design.X.toarray(), design.shift, design.intercept, design.variance**0.5)
 

@@ -58,6 +58,14 @@ class Expansion:
             move.raw_gradient(np.ascontiguousarray(half.T)).reshape(shape),
         )
 
+    def widened(self, places: Array, width: int) -> Self:
+        """The same among more columns, which were zero in its rows."""
+        arrays = self.theta, self.gradient, self.matrix
+        (origin, theta), (_, gradient), (_, matrix) = (
+            self.origin.widened(places, width, own) for own in arrays
+        )
+        return type(self)(origin, theta, self.value, gradient, matrix)
+
     def times(self, factor: float) -> Self:
         value, gradient, matrix = self.value * factor, self.gradient * factor, self.matrix * factor
         return replace(self, value=value, gradient=gradient, matrix=matrix)

@@ -46,6 +46,18 @@ class Origin(NamedTuple):
             theta[:, 0] += theta[:, 1:] @ self.shift - self.level
         return theta.ravel()
 
+    def widened(self, places: Array, width: int, values: Array) -> tuple[Self, Array]:
+        """With these columns at `places` among `width`; and the same for each axis of `values`."""
+        first, n_scores = int(self.intercept), len(values) // (len(places) + self.intercept)
+        index = (
+            np.append(np.arange(first), places + first)
+            + (width + first) * np.arange(n_scores)[:, None]
+        )
+        shift = scattered(self.shift, places, width)
+        return self._replace(shift=shift), scattered(
+            values, index.ravel(), n_scores * (width + first)
+        )
+
     def blur(self, diagonal: Array) -> Array:
         """The rounding of each stored column over its spread, from the diagonal of a Hessian."""
         runs = self.runs(diagonal)
@@ -209,3 +221,10 @@ class LogLikelihood(ABC):
 def between(start: Array, target: Array, length: float) -> Array:
     """A point on the line, which at length 1 has the target's zeros and bounds exactly."""
     return target if length == 1 else start + length * (target - start)
+
+
+def scattered(values: Array, places: Array, size: int) -> Array:
+    """Zeros, but for `values` at these places along every axis."""
+    whole = np.zeros((size,) * values.ndim)
+    whole[np.ix_(*[places] * values.ndim)] = values
+    return whole

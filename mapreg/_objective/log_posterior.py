@@ -1,9 +1,11 @@
 """The function that is climbed."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._planner.plan import Plan
 from mapreg._priors.penalty import Penalty
@@ -51,7 +53,13 @@ class LogPosterior(NamedTuple):
             ridge = bool(4 * np.count_nonzero(penalty.flat) <= log_likelihood.size.n_rows)
             return Plan.of(log_likelihood.size, log_likelihood.quadratic, ridge=ridge)
         n_active = len(theta) - int(np.count_nonzero(penalty.inactive(theta)))
-        return Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
+        plan = Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
+        return plan if penalty.separable else replace(plan, working_set=0)
+
+    def hessian(self, point: Point, plan: Plan, damped: bool = False) -> Hessian:
+        """All of it but the penalty's diagonal."""
+        make = self.log_likelihood.damped_hessian if damped else self.log_likelihood.hessian
+        return make(point, plan, self.unanchored).plus(self.penalty.coupling)
 
     def loss_scale(self, value: float) -> float:
         """What `tol` is a share of: the null model's loss, or less if the fit leaves under 1%."""

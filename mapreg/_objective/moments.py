@@ -19,7 +19,7 @@ from mapreg._matrix.base import (
     rounding_of,
     triangle_of,
 )
-from mapreg._objective.log_likelihood import LogLikelihood, Origin
+from mapreg._objective.log_likelihood import LogLikelihood, Origin, scattered
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._objective.spread import Spread
 from mapreg._planner.plan import Plan, stream_keeps_qr
@@ -116,6 +116,18 @@ class Moments:
         """The moments with every row's weight multiplied by `factor`."""
         products = self.products * (factor**0.5 if self.rooted else factor)
         return replace(self, weight=self.weight * factor, products=products)
+
+    def widened(self, places: Array, width: int) -> Self:
+        """The same among more columns, which were zero in these rows."""
+        index, size = np.append(places, width + np.arange(self.n_targets)), width + self.n_targets
+        shift, offset = (scattered(own, index, size) for own in (self.shift, self.offset))
+        if self.rooted:
+            products = np.zeros((len(self.products), size))
+            products[:, index] = self.products
+            products = triangle_of([products])
+        else:
+            products = scattered(self.products, index, size)
+        return replace(self, n_features=width, shift=shift, offset=offset, products=products)
 
     def root(self) -> Array:
         """A matrix whose Gram matrix is that of the sums."""

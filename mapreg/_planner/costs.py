@@ -39,15 +39,24 @@ class Size(NamedTuple):
     sparse: bool = False
     n_scores: int = 1
     form: Form | None = None
+    n_levels: int = 0  # of the largest category, if a factor is to eliminate them first
 
     @property
     def wide(self) -> bool:
         """Whether the rows are so few that they are cheaper to factor than the Hessian."""
-        return 2 * self.n_rows < self.n_columns and self.form not in ("gram", "summaries")
+        few = 2 * self.n_rows < self.n_columns and not self.by_levels
+        return few and self.form not in ("gram", "summaries")
+
+    @property
+    def by_levels(self) -> bool:
+        """Whether a factor does so, and need only hold the other columns."""
+        return self.n_levels > 0 and self.n_scores == 1 and self.form in (None, "rows")
 
     @property
     def factorable(self) -> bool:
         """Whether a factor of the Hessian fits in memory."""
+        if self.by_levels:
+            return self.n_columns - self.n_levels <= MAX_MATRIX_SIDE
         side = self.n_scores * self.n_columns
         height = self.n_scores * self.n_rows if self.wide else side
         return height * side <= MAX_MATRIX_SIDE**2 or self.form in ("gram", "qr")
@@ -80,6 +89,11 @@ def factor_cost(size: Size) -> float:
     height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
     if not size.factorable:
         return inf
+    if size.by_levels:
+        others, per_row = size.n_columns - size.n_levels, size.entries / size.n_rows
+        met = min(size.entries / size.n_levels, others)  # the columns that each level meets
+        pairs = size.n_rows * per_row**2 / 4 + size.n_levels * met**2
+        return pairs * SPARSE_PAIR + 10 * pass_cost(size) + cholesky_cost(others)
     if size.wide:
         return root_cost(size) + height**2 * side / 2 * MULTIPLY_ADD
     return (

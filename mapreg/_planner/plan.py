@@ -102,6 +102,7 @@ class Plan:
 
         It is a `ridge` if it is smooth, and flat on only a few coefficients.
         """
+        size = size if smooth else size._replace(n_levels=0)  # an active set needs the whole matrix
         n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
         product, factor, root = product_cost(size), factor_cost(size), root_cost(size)
         renewal = factor
@@ -121,7 +122,7 @@ class Plan:
         dear_gram = n_columns > MANY_COLUMNS / 4 and gram_cost(size) > CHEAP / 8 and not subsample
         narrows = not smooth and (n_columns > MANY_COLUMNS or dear_gram)
         narrows &= form == "rows" or (form == "qr" and size.wide)
-        few_pairs = size.entries <= 32 * n_rows
+        few_pairs = size.entries <= 32 * n_rows and not (size.by_levels and direct)
         # A step also passes over the rows for their likelihood, which tells on narrow data.
         step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
         dear = form == "rows" and step > 5 * NEGLIGIBLE
@@ -146,7 +147,9 @@ class Plan:
             polish=quadratic or step < 5 * NEGLIGIBLE,
             # With more rows a path has so many turns that it seldom beats Newton's method.
             starts_on_path=quadratic and narrows and n_rows <= min(600, n_columns),
-            spectrum=quadratic and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,
+            spectrum=quadratic
+            and not size.by_levels
+            and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,
             tiny=root <= NEGLIGIBLE,
         )
 
@@ -179,6 +182,8 @@ class Plan:
 
 def _form(size: Size, direct: bool, smooth: bool, flat: bool) -> Form:
     """The form in which a quadratic likelihood is quickest to fit."""
+    if size.by_levels:
+        return "rows"
     # With no prior to steady it, only a factor can tell the rank.
     needs_rank = flat and smooth and factor_cost(size) < BUDGETS[Doubt.SERIOUS]
     quicker = smooth and direct and not size.wide

@@ -87,6 +87,10 @@ class Prior(Saved, BaseEstimator, ABC):
                 "return an array shaped like z, which is finite at z = 0."
             )
 
+    def _covering(self, subject: str, inputs: Array) -> Self:
+        """The same, checked against the coefficients that it covers: the column of X of each."""
+        return self
+
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))  # copy() would take the slow road of pickling
         changed.__dict__.update(vars(self), **changes)

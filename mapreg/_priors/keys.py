@@ -1,68 +1,112 @@
 """Which columns each key of a dict of priors stands for."""
 
 import re
+from collections.abc import Mapping
 from difflib import get_close_matches
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from mapreg._priors.columns import Columns
+from mapreg._priors.joint import RandomWalk
 from mapreg._typing import Array
 
-EXACT, RANGE, PATTERN = range(3)  # in order of precedence
+LEVEL, COLUMN, RANGE, PATTERN = range(4)  # in order of precedence
 
 
-def assign_columns(
-    keys: list[Any], names: Array | None, n_features: int
-) -> tuple[list[tuple[Array, Array]], Array]:
-    """For each key, the columns it matches and which of those it keeps; then the unmatched."""
-    places = None if names is None else {name: place for place, name in enumerate(names)}
-    found = [_match(key, places, n_features) for key in keys]
-    owner = np.full(n_features, -1)
+class Match(NamedTuple):
+    kind: int
+    places: Array  # of the coefficients that a key matches
+    kept: Array  # which of them no stronger key took
+
+
+def assign_columns(keys: list[Any], columns: Columns) -> tuple[list[Match], Array]:
+    """The coefficients of each key; then those that none matches."""
+    by_name = {
+        name: place for place, name in enumerate(() if columns.names is None else columns.names)
+    }
+    by_level = {
+        name: place for place, name in enumerate(columns.coef_names if columns.levels else ())
+    }
+    found = [_match(key, columns, by_name, by_level) for key in keys]
+    owner = np.full(columns.width, -1)
     for number in sorted(range(len(keys)), key=lambda number: found[number][0]):
-        kind, columns = found[number]
-        if kind == EXACT and owner[columns[0]] >= 0:
-            rival = keys[owner[columns[0]]]
-            raise ValueError(f"The priors for {rival!r} and {keys[number]!r} name the same column.")
-        owner[columns[owner[columns] < 0]] = number
+        kind, places = found[number]
+        rivals = np.unique(owner[places]) if kind == COLUMN else ()
+        for rival in (own for own in rivals if own >= 0 and found[own][0] == COLUMN):
+            raise ValueError(
+                f"The priors for {keys[rival]!r} and {keys[number]!r} name the same column."
+            )
+        owner[places[owner[places] < 0]] = number
     matches = [
-        (columns, np.flatnonzero(owner[columns] == number))
-        for number, (_, columns) in enumerate(found)
+        Match(kind, places, np.flatnonzero(owner[places] == number))
+        for number, (kind, places) in enumerate(found)
     ]
     return matches, np.flatnonzero(owner < 0)
 
 
-def _match(key: Any, places: dict[str, int] | None, n_features: int) -> tuple[int, Array]:
+def declared_levels_wanted(prior: Any, columns: Columns, ordered: set[int]) -> set[tuple[int, Any]]:
+    """The levels, with their columns, that have a coefficient even if no row has them.
+
+    They are those that a key names, and those of an `ordered` column under a random walk.
+    """
+    stated = prior if isinstance(prior, Mapping) else {"*": prior}
+    every = [(j, level) for j in range(columns.count) for level in columns.levels.get(j, [None])]
+    wanted = set()
+    for own, match in zip(stated.values(), assign_columns(list(stated), columns)[0], strict=True):
+        if match.kind == LEVEL or isinstance(own, RandomWalk):
+            pairs = (every[place] for place in match.places[match.kept])
+            wanted |= {pair for pair in pairs if match.kind == LEVEL or pair[0] in ordered}
+    return wanted
+
+
+def _match(
+    key: Any, columns: Columns, by_name: dict[str, int], by_level: dict[str, int]
+) -> tuple[int, Array]:
     if isinstance(key, str):
-        return (PATTERN, np.arange(n_features)) if key == "*" else _match_name(key, places)
+        if key == "*":
+            return PATTERN, np.arange(columns.width)
+        return _match_name(key, columns, by_name, by_level)
     if isinstance(key, bool) or not isinstance(key, Integral | range):
         raise ValueError(
             f"A key of prior must be a column name, a pattern with *, an index or a range; "
             f"got {key!r}."
         )
-    span = key if isinstance(key, range) else range(int(key), int(key) + 1)
-    if not span or not all(-n_features <= end < n_features for end in (span[0], span[-1])):
+    span, count = key if isinstance(key, range) else range(int(key), int(key) + 1), columns.count
+    if not span or not all(-count <= end < count for end in (span[0], span[-1])):
         raise ValueError(
             f"No column matches the prior for {key!r}, or for part of it: "
-            f"X has columns 0 to {n_features - 1}."
+            f"X has columns 0 to {count - 1}."
         )
-    columns = np.arange(span.start, span.stop, span.step)
-    return RANGE if isinstance(key, range) else EXACT, columns % n_features
+    places = columns.coefficients(np.arange(span.start, span.stop, span.step) % count)
+    return RANGE if isinstance(key, range) else COLUMN, places
 
 
-def _match_name(key: str, places: dict[str, int] | None) -> tuple[int, Array]:
-    if places is None:
+def _match_name(
+    key: str, columns: Columns, by_name: dict[str, int], by_level: dict[str, int]
+) -> tuple[int, Array]:
+    if key in by_name:
+        return COLUMN, columns.coefficients([by_name[key]])
+    if key in by_level:
+        return LEVEL, np.array([by_level[key]])
+    if not by_name:
         raise ValueError(
             f"The prior names the column {key!r}, but X has no column names. Pass a data frame; "
             'in a Pipeline, call set_output(transform="pandas") so that names reach the last step.'
         )
-    if key in places:
-        return EXACT, np.array([places[key]])
     # Only * is special: real names are full of brackets and question marks.
     pattern = re.compile(".*".join(map(re.escape, key.split("*"))), re.DOTALL)
-    columns = [place for name, place in places.items() if pattern.fullmatch(name)]
-    if columns:
-        return PATTERN, np.array(columns)
+    matched = np.array([bool(pattern.fullmatch(name)) for name in by_name])[columns.inputs]
+    matched[[place for name, place in by_level.items() if pattern.fullmatch(name)]] = True
+    if matched.any():
+        return PATTERN, np.flatnonzero(matched)
+    raise ValueError(
+        f"No column matches the prior for {key!r}. {_hint(key, [*by_name | by_level])}"
+    )
+
+
+def _hint(key: str, places: list[str]) -> str:
     stem = key.strip("*")
     # A ColumnTransformer puts its step's name in front, which would hide a near miss.
     bare = {name: name.rpartition("__")[2].lower() for name in places}
@@ -72,10 +116,12 @@ def _match_name(key: str, places: dict[str, int] | None) -> tuple[int, Array]:
     near = near or get_close_matches(stem, places)
     hint = f"Did you mean {' or '.join(map(repr, near))}?"
     if not near:
-        hint = f"The columns begin {', '.join(map(repr, list(places)[:5]))}."
+        hint = f"The columns begin {', '.join(map(repr, places[:5]))}."
     if key.lower() == "intercept":
         hint = (
             "The intercept's prior is always flat. To state one, add a column of ones to X and "
             "set fit_intercept=False."
         )
-    raise ValueError(f"No column matches the prior for {key!r}. {hint}")
+    if key.endswith("]") and key.partition("[")[0] in places:
+        hint += " A level that these rows lack can be named if the column's dtype declares it."
+    return hint

@@ -5,8 +5,11 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy import sparse
 
+from mapreg._linalg.hessian import Coupling
 from mapreg._priors.base import Prior
+from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
 UNSCALED = (
@@ -36,8 +39,8 @@ class Curved(NamedTuple):
 class Penalty:
     """The log-prior -l1 * abs(d) - precision * d**2 / 2 + the `curved` parts; d is theta - mean.
 
-    It is zero at the mean. All of it is multiplied by `strength`, which `l1` and `precision`
-    already hold.
+    Priors over several coefficients add a quadratic `coupling` of d, and the norms of `groups`.
+    It is zero at the mean. All of it is multiplied by `strength`, which all but `curved` hold.
     """
 
     mean: Array
@@ -47,6 +50,13 @@ class Penalty:
     upper: Array
     curved: list[Curved] = field(default_factory=list)
     strength: float = 1.0
+    coupling: Coupling | None = None
+    groups: Groups | None = None
+
+    @property
+    def separable(self) -> bool:
+        """Whether it is a sum over the coefficients."""
+        return self.coupling is None and self.groups is None
 
     @cached_property
     def has_l1(self) -> bool:
@@ -63,7 +73,7 @@ class Penalty:
     @cached_property
     def only_l1(self) -> bool:
         """Whether it has no gradient but that of the L1 terms."""
-        return not (self.curved or np.count_nonzero(self.precision))
+        return self.separable and not (self.curved or np.count_nonzero(self.precision))
 
     @cached_property
     def fixed(self) -> Array:
@@ -73,8 +83,8 @@ class Penalty:
     @cached_property
     def smooth(self) -> bool:
         """Whether Newton's equations find its mode: it has no L1 term, and only fixing bounds."""
-        if self.has_l1 or not self.bounded:
-            return not self.has_l1
+        if self.has_l1 or self.groups or not self.bounded:
+            return not (self.has_l1 or self.groups)
         return bool((self.fixed | (np.isinf(self.lower) & np.isinf(self.upper))).all())
 
     @property
@@ -87,6 +97,10 @@ class Penalty:
         flat: Array = (self.l1 == 0) & (self.precision == 0)
         for part in self.curved:
             flat[part.places] = False
+        if self.coupling:
+            flat[self.coupling.rows.indices] = False
+        if self.groups:
+            flat[self.groups.labels > 0] = False
         return flat
 
     @cached_property
@@ -106,18 +120,31 @@ class Penalty:
     def value(self, theta: Array) -> float:
         away = self.away(theta)
         value = 0.0 if self.only_l1 else -0.5 * float((self.precision * away) @ away)
-        if self.has_l1:
-            value -= float(self.l1 @ abs(away))
+        value -= self.norms(theta)
+        if self.coupling:
+            value -= float(self.coupling.weights @ (self.coupling.rows @ away) ** 2) / 2
         for family, index, scale in self.curved:
             z = away[index] / scale
             smooth = family.log_density(z) + family.kink * abs(z) - family.log_density(0 * z)
             value += self.strength * float(smooth.sum())
         return value
 
+    def norms(self, theta: Array) -> float:
+        """What the L1 terms and the groups take from the value."""
+        total = float(self.l1 @ abs(self.away(theta))) if self.has_l1 else 0.0
+        return total + float(self.groups.weights @ self.groups.norms(theta) if self.groups else 0)
+
+    def norm_growth(self, start: Array, end: Array) -> float:
+        """The change in `norms`, with the digits that their difference would lose."""
+        growth = float(self.l1 @ (abs(self.away(end)) - abs(self.away(start))))
+        return growth + (self.groups.growth(start, end) if self.groups else 0)
+
     def gradient(self, theta: Array) -> Array:
-        """The gradient without the L1 terms."""
+        """The gradient without the `norms`."""
         away = theta - self.mean
         gradient: Array = -self.precision * away
+        if self.coupling:
+            gradient -= self.coupling.times(away)
         for family, index, scale in self.curved:
             gradient[index] = self.strength * family.gradient(away[index] / scale) / scale
         return gradient
@@ -130,6 +157,27 @@ class Penalty:
             curvature[index] = self.strength * family.curvature(z) / scale**2
         return np.where(self.fixed, FIRM, curvature) if self.bounded and self.smooth else curvature
 
+    def hessian_bound(self, theta: Array) -> Array:
+        """A diagonal that is no less than that and the coupling together (Gershgorin 1931)."""
+        if self.coupling is None:
+            return self.hessian(theta)
+        sizes = self.coupling._replace(rows=abs(self.coupling.rows))
+        return np.asarray(self.hessian(theta) + sizes.times(np.ones(len(theta))))
+
+    def whole_hessian(self, theta: Array) -> tuple[Array, Coupling | None]:
+        """The diagonal and the coupling at a mode, with those of the groups that are active."""
+        if self.groups is None:
+            return self.hessian(theta), self.coupling
+        rows, weights = zip(
+            *filter(None, [self.coupling, self.groups.coupling(theta)]), strict=True
+        )
+        coupling = Coupling(sparse.vstack(rows, format="csr"), np.concatenate(weights))
+        return self.hessian(theta) + self.groups.stiffness(theta), coupling
+
+    def even(self, steps: Array) -> Array:
+        """Steps for `proximal`, which needs the same for all of a group."""
+        return steps if self.groups is None else self.groups.least(steps)
+
     def clip(self, theta: Array) -> Array:
         return np.minimum(np.maximum(theta, self.lower), self.upper) if self.bounded else theta
 
@@ -140,14 +188,16 @@ class Penalty:
             theta = away - np.minimum(np.maximum(away, -threshold), threshold)
             if self.off_centre:
                 theta += self.mean
-        return self.clip(theta)
+        return (
+            self.clip(theta) if self.groups is None else self.groups.shrunk(self.clip(theta), step)
+        )
 
     def inactive(self, theta: Array) -> Array:
         """The coefficients that sit on a bound, or on their mean under an L1 weight."""
         inactive: Array = theta == self.kinks
         if self.bounded:
             inactive |= (theta == self.lower) | (theta == self.upper)
-        return inactive
+        return inactive if self.groups is None else inactive | self.groups.inactive(theta)
 
     @cached_property
     def kinks(self) -> Array:
@@ -171,12 +221,16 @@ class Penalty:
 
         It is zero throughout at a maximum, and only there.
         """
+        if self.groups:
+            gradient = gradient - self.groups.stiffness(theta) * theta
         side = np.sign(self.away(theta))
         held = np.minimum(np.maximum(gradient, -self.l1), self.l1)
         slope: Array = gradient - np.where(side, side * self.l1, held)
         if self.bounded:
             slope[np.where(slope > 0, theta == self.upper, theta == self.lower)] = 0
-        return slope
+        return (
+            slope if self.groups is None else self.groups.shrunk(slope, self.groups.inactive(theta))
+        )
 
     def excess(self, theta: Array, gradient: Array) -> Array:
         """For an inactive coefficient, by how much its pull exceeds what holds it."""
@@ -195,6 +249,7 @@ class Penalty:
 
     def restricted(self, index: Array) -> Self:
         """The penalty of the coefficients at these sorted places."""
+        assert self.separable
         curved = []
         for family, own, scale in self.curved:
             kept = np.isin(own, index)
@@ -211,7 +266,9 @@ class Penalty:
             self.precision if self.only_l1 else self.precision * factor,
         )
         arrays = self.mean, l1, precision, self.lower, self.upper
-        scaled = type(self)(*arrays, self.curved, self.strength * factor)
+        coupling = self.coupling and self.coupling.scaled(factor)
+        groups = self.groups and self.groups._replace(weights=self.groups.weights * factor)
+        scaled = type(self)(*arrays, self.curved, self.strength * factor, coupling, groups)
         if factor:  # what does not depend on the strength need not be worked out again
             vars(scaled).update({name: getattr(self, name) for name in UNSCALED})
         return scaled

@@ -12,6 +12,7 @@ class Strength(NamedTuple):
 
     prior_scale: float | str | None = None
     alpha: float | None = None
+    precision: float = 1.0  # of a typical row, whose noise that is
 
     def applied(self, stated: Beliefs, dispersion: float, weight: float) -> Beliefs:
         """The beliefs with every scale filled in, but for those that the evidence is to choose."""
@@ -19,7 +20,7 @@ class Strength(NamedTuple):
             return stated.at_alpha(self.alpha, dispersion, weight)
         if isinstance(self.prior_scale, str):
             return stated
-        return stated.at_scale(dispersion**0.5 if self.prior_scale is None else self.prior_scale)
+        return stated.at_scale(self.prior_scale or (dispersion / self.precision) ** 0.5)
 
     def needs_evidence(self, stated: Beliefs) -> bool:
         return isinstance(self.prior_scale, str) or any(belief.learned for belief in stated.items)

@@ -43,7 +43,7 @@ def solve_for_dispersion(
         floor, solved, known = LEAST * variance, data.count < FEW_ROWS, data.count >= FEW_ROWS
     elif not strength.is_relative(stated):  # then the penalty is proportional to the variance
         penalty = strength.applied(stated, 1.0, data.weight).penalty(origin.intercept)
-        ridge = penalty.smooth and not penalty.curved
+        ridge = penalty.smooth and penalty.separable and not penalty.curved
         if ridge and plan.spectrum and (plan.hessian or plan.matrix_at is Doubt.SLIGHT):
             peak, regression = ridge_peak(regression, penalty, RidgeEvidence.over_noise)
             return Hyperparameters(regression, stated, peak.variance, peak.noise_known)

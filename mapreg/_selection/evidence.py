@@ -15,9 +15,16 @@ from mapreg._planner.costs import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE
 from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
+from mapreg._priors.joint import JointGaussian
 from mapreg._priors.penalty import FIRM, Penalty
 from mapreg._priors.strength import Strength
-from mapreg._selection.evidence_surface import Evaluation, EvidenceSurface, centred_diagonal
+from mapreg._selection.evidence_surface import (
+    Evaluation,
+    EvidenceSurface,
+    centred_diagonal,
+    precisions_of,
+    with_precisions,
+)
 from mapreg._selection.ridge_evidence import FAINT, SPENT, least_noise, ridge_peak
 from mapreg._solvers import Settings, Status, maximise
 from mapreg._solvers.driver import report
@@ -47,7 +54,7 @@ class Noise(NamedTuple):
 class Unknowns:
     """The scales to be learned: one for each entry that asks, and one that the tuned ones share."""
 
-    def __init__(self, stated: Beliefs, strength: Strength) -> None:
+    def __init__(self, stated: Beliefs, strength: Strength, weight: float) -> None:
         scale = strength.prior_scale
         self.stated, items = stated, list(enumerate(stated.items))
         self.members = [[k] for k, belief in items if belief.learned]
@@ -60,9 +67,10 @@ class Unknowns:
             _require_gaussian(belief, k in asking)
         if stated.flat:
             raise ValueError(
-                "A flat prior has no scale for the evidence to choose, nor for "
-                "MAPLinearRegressionCV or MAPLogisticRegressionCV. Use a Gaussian prior."
+                "A flat prior, or a fixed one, has no scale for the evidence to choose, nor for a "
+                "class such as MAPLinearRegressionCV. Use a Gaussian prior."
             )
+        self.unit = strength.applied(self.filled(np.ones(len(self.members))), 1.0, weight)
 
     def filled(self, scales: Array) -> Beliefs:
         """The beliefs with these scales; any other tuned ones are left to the caller."""
@@ -73,10 +81,14 @@ class Unknowns:
         return replace(self.stated, items=items)
 
     def mask(self, members: list[int], log_likelihood: LogLikelihood) -> Array:
-        mask = np.zeros(log_likelihood.shape, dtype=bool)
+        """Their terms of the prior: over the coefficients, and then the rows of the coupling."""
+        mask, first = np.zeros(log_likelihood.shape, dtype=bool), log_likelihood.origin.intercept
+        couplings = self.unit.couplings(first, len(mask))
         for k in members:
-            mask[:, self.stated.items[k].columns + log_likelihood.origin.intercept] = True
-        return mask.ravel()
+            if not isinstance(self.stated.items[k].prior, JointGaussian):
+                mask[:, self.stated.items[k].columns + first] = True
+        rows = (np.full(len(own.weights), k in members) for k, own in couplings.items())
+        return np.concatenate([mask.ravel(), *rows])
 
 
 def _require_gaussian(belief: Belief, asking: bool) -> None:
@@ -100,14 +112,13 @@ def maximise_evidence(
     data, log_likelihood, unknowns = (
         regression.data,
         regression.log_likelihood,
-        Unknowns(stated, strength),
+        Unknowns(stated, strength, regression.data.weight),
     )
-    given, ones = data.likelihood._dispersion, np.ones(len(unknowns.members))
-    unit = strength.applied(unknowns.filled(ones), 1.0, data.weight)
-    penalty = unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
+    given = data.likelihood._dispersion
+    penalty = unknowns.unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
     if not log_likelihood.quadratic:
         return _by_newton(regression, unknowns, penalty, Noise(given or 1.0))
-    if len(ones) == 1 and penalty.smooth:
+    if len(unknowns.members) == 1 and penalty.smooth and penalty.separable:
         alone = not penalty.precision[~unknowns.mask(unknowns.members[0], log_likelihood)].any()
         # A few factors of a large square matrix cost less than its eigenvectors.
         few_rows = data.wide and log_likelihood.size.n_rows <= MAX_SPECTRUM_SIDE
@@ -138,27 +149,30 @@ def _by_newton(
         len(unknowns.members),
     )
     if not log_likelihood.size.factorable:
+        size = log_likelihood.size
         raise ValueError(
-            f"The evidence needs a factor of the Hessian, which is limited to "
-            f"{MAX_MATRIX_SIDE:,} coefficients unless the rows are few; this model has "
-            f"{len(bounded.mean):,}. {ADVICE}"
+            f"The evidence needs a factor of the Hessian, which is limited to {MAX_MATRIX_SIDE:,} "
+            "coefficients unless the rows are few. With one score, the levels of the largest "
+            "category column do not count. This model has "
+            f"{len(bounded.mean) - size.n_levels * size.by_levels:,}. {ADVICE}"
         )
     masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
     relative = unknowns.mask(unknowns.relative, log_likelihood)
-    given = (bounded.precision > 0) & ~np.any([*masks, relative], axis=0)
-    endless, inactive = np.full(len(given), np.inf), bounded.fixed
+    given = (precisions_of(bounded) > 0) & ~np.any([*masks, relative], axis=0)
+    endless, inactive = np.full(len(bounded.mean), np.inf), bounded.fixed
     unbounded = replace(bounded, lower=-endless, upper=endless)
     penalty = _holding(unbounded, inactive, bounded.mean)
     for _ in range(5):
-        groups = np.array([*masks, *[given & ~inactive] * bool(given.any())], dtype=float)
+        held = np.pad(inactive, (0, len(given) - len(inactive)))
+        groups = np.array([*masks, *[given & ~held] * bool(given.any())], dtype=float)
         surface = EvidenceSurface(
             log_likelihood, penalty, groups.reshape(-1, len(given)), noise.weight
         )
         here, status, known = _search(surface, n_free, noise, settings)
         if bounded.smooth:
             break
-        ridge = np.where(inactive, bounded.precision * np.exp(here.place[-1] * given), here.ridge)
-        objective = LogPosterior(log_likelihood, replace(bounded, precision=ridge))
+        ridge = np.where(held, precisions_of(bounded) * np.exp(here.place[-1] * given), here.ridge)
+        objective = LogPosterior(log_likelihood, with_precisions(bounded, ridge))
         theta = maximise(objective, here.point.theta, Settings()).point.theta
         if np.array_equal(bounded.inactive(theta), inactive):
             break
@@ -172,6 +186,7 @@ def _by_newton(
 
 def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
     mean = np.where(inactive, theta, penalty.mean)
+    mean = mean if penalty.coupling is None else np.where(penalty.precision > 0, mean, penalty.mean)
     return replace(penalty, mean=mean, precision=np.where(inactive, FIRM, penalty.precision))
 
 
@@ -180,12 +195,17 @@ def _search(
 ) -> tuple[Evaluation, Status, bool]:
     """Climb over the first `n_free` variances and a free noise; also say if that can be told."""
     log_likelihood, groups, held = surface.log_likelihood, surface.groups[:n_free], surface.held
-    count = noise.weight - np.count_nonzero(~held)
+    count = noise.weight - (len(surface.unit.mean) - np.count_nonzero(held))
     size = len(surface.groups) + 1
     free = np.append(np.arange(size - 1) < n_free, noise.free and count > SPENT)
     # What the data knows of each coefficient, against what its unit prior does.
-    diagonal = centred_diagonal(log_likelihood, surface.first_hessian)
-    ratios = diagonal / np.where(held, surface.unit.precision, np.inf)
+    diagonal, pulls = (
+        centred_diagonal(log_likelihood, surface.first_hessian),
+        surface.centre.gradient,
+    )
+    pulls = (pulls * inverse_root(diagonal)) ** 2
+    diagonal, pulls = surface.by_term(diagonal), surface.by_term(pulls)
+    ratios = diagonal / np.where(held, surface.precisions, np.inf)
     least = np.where(groups * ratios > 0, ratios, np.inf).min(axis=1)
     seen = least < np.inf
     place, low, high = np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf)
@@ -193,7 +213,7 @@ def _search(
     low[-1] = place[-1] + log(100 * least_noise(log_likelihood))  # or the ridge is lost in rounding
     # Start from what each column would explain on its own, beyond what chance does.
     chance = np.count_nonzero(groups * ratios, axis=1) * noise.variance
-    explained = groups @ (surface.centre.gradient * inverse_root(diagonal)) ** 2
+    explained = groups @ pulls
     excess = np.maximum(explained - chance, chance / 10)
     place[:n_free][seen] = np.log(excess[seen] / (groups @ ratios)[seen])
     if not log_likelihood.quadratic:
@@ -215,7 +235,7 @@ def _search(
         further = log(FURTHER) * (1 if log_likelihood.likelihood._nonpositive else 4)
         here, status = _newton(surface, here.place, free, low, high + further, settings)
     known = not noise.free or (
-        bool(free[-1]) and noise.weight - here.factor.degrees_of_freedom() > SPENT
+        bool(free[-1]) and noise.weight - here.factor.rank + surface.shrinkage(here).sum() > SPENT
     )
     return here, status, known
 

@@ -40,21 +40,32 @@ def centred_diagonal(log_likelihood: LogLikelihood, hessian: Hessian) -> Array:
     return np.asarray(hessian.diagonal * np.tile(shares, log_likelihood.shape[0]))
 
 
+def precisions_of(penalty: Penalty) -> Array:
+    """Those of a Gaussian penalty's terms: each coefficient, and then each row of the coupling."""
+    return np.append(penalty.precision, penalty.coupling.weights if penalty.coupling else [])
+
+
+def with_precisions(penalty: Penalty, precisions: Array) -> Penalty:
+    own, rows = np.split(precisions, [len(penalty.mean)])
+    coupling = penalty.coupling and penalty.coupling._replace(weights=rows)
+    return replace(penalty, precision=own, coupling=coupling)
+
+
 class Evaluation(NamedTuple):
     """The mode at one `place`: each group's log-variance, then the noise's."""
 
     place: Array
     value: float
     point: Point
-    ridge: Array
-    hessian: Hessian
+    ridge: Array  # the precision of each term
+    hessian: Hessian  # the data's
     factor: Factor
 
 
 class EvidenceSurface:
-    """`groups` marks each group's coefficients, whose variances in `unit` are to be multiplied.
+    """`groups` marks each group's terms, whose variances in `unit` are to be multiplied.
 
-    A Gaussian coefficient in no group keeps its variance relative to the noise's. `weight` is
+    A term in no group keeps its variance relative to the noise's. `weight` is
     the rows' total, and zero if the likelihood has no noise.
     """
 
@@ -67,7 +78,8 @@ class EvidenceSurface:
             groups,
             weight,
         )
-        self.held = unit.precision > 0
+        self.precisions = precisions_of(unit)
+        self.held = self.precisions > 0
         self.centre = log_likelihood.at(log_likelihood.start() + unit.mean)
         self.unanchored = LogPosterior(log_likelihood, unit).unanchored
         self.first_hessian = log_likelihood.hessian(
@@ -76,7 +88,25 @@ class EvidenceSurface:
         self.theta: Array | None = None
 
     def ridge(self, place: Array) -> Array:
-        return np.asarray(self.unit.precision * np.exp((place[-1] - place[:-1]) @ self.groups))
+        return np.asarray(self.precisions * np.exp((place[-1] - place[:-1]) @ self.groups))
+
+    def by_term(self, values: Array) -> Array:
+        """A value for each coefficient, followed by their mean over each row of the coupling."""
+        if self.unit.coupling is None:
+            return values
+        shares = self.unit.coupling.rows.power(2)
+        return np.append(values, shares @ values / shares.sum(axis=1))
+
+    def _factor(self, hessian: Hessian, ridge: Array) -> Factor:
+        if self.unit.coupling is None:
+            return hessian.factor(ridge)
+        penalty = with_precisions(self.unit, ridge)
+        return hessian.plus(penalty.coupling).factor(penalty.precision)
+
+    def shrinkage(self, here: Evaluation) -> Array:
+        """The share of each term that the prior decides."""
+        coupling, own = with_precisions(self.unit, here.ridge).coupling, here.factor.shrinkage()
+        return own if coupling is None else np.append(own, coupling.shrinkage(here.factor))
 
     def rough(self, place: Array, count: float) -> tuple[float, float]:
         """The log-evidence of the first quadratic model, up to a constant.
@@ -85,7 +115,7 @@ class EvidenceSurface:
         best common amount, which is returned too.
         """
         ridge, gradient, variance = self.ridge(place), self.centre.gradient, exp(place[-1])
-        factor = self.first_hessian.factor(ridge)
+        factor = self._factor(self.first_hessian, ridge)
         misfit = -(2 * self.centre.value + float(gradient @ factor.solve(gradient))) / variance
         move = log(max(misfit / count, 1e-6)) if count else 0.0
         volume = float(np.log(ridge[self.held]).sum()) - factor.log_determinant()
@@ -93,21 +123,19 @@ class EvidenceSurface:
 
     def at(self, place: Array) -> Evaluation:
         log_likelihood, ridge, variance = self.log_likelihood, self.ridge(place), exp(place[-1])
-        objective = LogPosterior(log_likelihood, replace(self.unit, precision=ridge))
+        objective = LogPosterior(log_likelihood, with_precisions(self.unit, ridge))
         if log_likelihood.quadratic:
-            factor = self.first_hessian.factor(ridge)
+            factor = self._factor(self.first_hessian, ridge)
             self.theta = self.centre.theta + factor.solve(self.centre.gradient)
             if not factor.precise:  # one step of iterative refinement
                 self.theta += factor.solve(objective.gradient(log_likelihood.at(self.theta)))
         else:
             self.theta = maximise(objective, self.theta, TIGHT).point.theta
         point = log_likelihood.at(self.theta)
-        hessian = (
-            self.first_hessian
-            if log_likelihood.quadratic
-            else log_likelihood.information(point, self.unanchored)
-        )
-        factor = hessian.factor(ridge)
+        hessian = self.first_hessian
+        if not log_likelihood.quadratic:
+            hessian = log_likelihood.information(point, self.unanchored)
+            factor = self._factor(hessian, ridge)
         log_determinant, rank = self._volume(factor)
         n_flat = rank - np.count_nonzero(self.held)
         value = np.log(ridge[self.held]).sum() - log_determinant
@@ -130,17 +158,20 @@ class EvidenceSurface:
         """The gradient, and the Hessian but for what it owes to a curvature that varies."""
         place, _, point, ridge, _, factor = here
         away, variance = point.theta - self.unit.mean, exp(place[-1])
-        pulls = self.groups * (ridge * away)
+        rows, size = self.unit.coupling and self.unit.coupling.rows, len(away)
+        terms = away if rows is None else np.append(away, rows @ away)
+        pulls = self.groups * (ridge * terms)
+        pulls = pulls if rows is None else pulls[:, :size] + pulls[:, size:] @ rows
         drifts = np.array([factor.solve(pull) for pull in pulls]).reshape(pulls.shape)
         sizes = pulls @ away / variance
-        dfs = self.groups @ (1 - factor.shrinkage())
+        dfs = self.groups @ (1 - self.shrinkage(here))
         gradient = (sizes - dfs) / 2
         second = self._overlaps(here, dfs) / 2 + pulls @ drifts.T / variance
         second -= np.diag(sizes + dfs) / 2
         if not self.log_likelihood.quadratic:
             gradient -= [self._volume_slope(here, drift) / 2 for drift in drifts]
         # So far each variance is relative to the noise's.
-        misfit = (float(ridge @ away**2) - 2 * point.value) / variance
+        misfit = (float(ridge @ terms**2) - 2 * point.value) / variance
         count = self.weight - factor.rank + np.count_nonzero(self.held)
         gradient = np.append(gradient, (misfit - count) / 2)
         second = np.block([[second, -sizes[:, None] / 2], [-sizes / 2, -misfit / 2]])
@@ -153,14 +184,20 @@ class EvidenceSurface:
         if here.hessian.wide:  # its inverse would be far larger than the data
             slopes = []
             for group in self.groups:
-                nudged = here.hessian.factor(here.ridge * np.exp(-1e-5 * group))
-                slopes.append((self.groups @ (1 - nudged.shrinkage()) - dfs) / 1e-5)
+                ridge = here.ridge * np.exp(-1e-5 * group)
+                nudged = here._replace(ridge=ridge, factor=self._factor(here.hessian, ridge))
+                slopes.append((self.groups @ (1 - self.shrinkage(nudged)) - dfs) / 1e-5)
             return np.asarray(np.diag(dfs) - (np.array(slopes) + np.transpose(slopes)) / 2)
-        hat, roots = here.factor.inverse(), np.sqrt(here.ridge)
-        hat *= roots
-        hat *= roots[:, None]
-        hat.flat[:: len(hat) + 1] -= 1
-        return np.asarray(self.groups @ np.square(hat, out=hat) @ self.groups.T)
+        penalty = with_precisions(self.unit, here.ridge)
+        own, rest = np.split(self.groups, [len(penalty.mean)], axis=1)
+        overlaps = here.factor.overlaps(penalty.precision, own)
+        if penalty.coupling is not None:
+            rows, roots = penalty.coupling.rows, np.sqrt(penalty.coupling.weights)
+            solved = penalty.coupling.solved(here.factor) * roots[:, None]
+            across = rest @ (solved**2 * penalty.precision) @ own.T
+            among = np.eye(len(roots)) - solved @ rows.T * roots
+            overlaps += across + across.T + rest @ among**2 @ rest.T
+        return overlaps
 
     def _volume_slope(self, here: Evaluation, drift: Array) -> float:
         """How the log-determinant changes as the mode moves by `drift`."""
@@ -171,6 +208,8 @@ class EvidenceSurface:
         nudge, volumes = NUDGE / (change or 1.0), []
         for sign in 1, -1:
             point = self.log_likelihood.at(here.point.theta + sign * nudge * drift)
-            factor = self.log_likelihood.information(point, self.unanchored).factor(here.ridge)
+            factor = self._factor(
+                self.log_likelihood.information(point, self.unanchored), here.ridge
+            )
             volumes.append(self._volume(factor)[0])
         return (volumes[0] - volumes[1]) / (2 * nudge)

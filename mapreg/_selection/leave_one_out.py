@@ -113,7 +113,9 @@ def _in_column_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]
 
 
 def is_affordable(problem: Problem, path: Path) -> bool:
-    """Whether `by_one_step` would cost less than five folds."""
+    """Whether `by_one_step` would cost less than five folds. It takes no joint prior."""
+    if not problem.penalty_at_one(1.0).separable:
+        return False
     size, own = problem.rows.design.size, problem.data.log_likelihoods[0].size
     columns = (path.ridge < np.inf).any(axis=1).sum(axis=1)
     return leave_one_out_pays(size._replace(n_scores=own.n_scores), own.form == "rows", columns)

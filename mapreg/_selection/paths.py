@@ -20,7 +20,7 @@ from mapreg._priors.penalty import Penalty
 from mapreg._priors.strength import Strength
 from mapreg._selection.grids import useful_factors
 from mapreg._selection.parameter import search_range
-from mapreg._selection.pipeline import fit_regression
+from mapreg._selection.pipeline import fit_regression, with_totals
 from mapreg._selection.spectrum import Spectrum
 from mapreg._solvers import Settings, Status
 from mapreg._solvers.driver import report
@@ -56,10 +56,11 @@ class Problem:
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        if not self.stated.autoscaled:
-            return self.stated
+        stated = with_totals(self.stated, self.data)
+        if not stated.autoscaled:
+            return stated
         assert self.data.column_spread is not None
-        return self.stated.with_variance(self.data.column_spread.variance)
+        return stated.with_variance(self.data.column_spread.variance)
 
     def strength(self, value: float) -> Strength:
         return Strength(alpha=float(value)) if self.by_alpha else Strength(float(value))
@@ -80,7 +81,7 @@ class Problem:
         linear = self.by_alpha and self.data.likelihood._quadratic
         if not linear or self.strength(1).dispersion_matters(self.beliefs):
             return None
-        return self.penalty_at_one(1.0)
+        return penalty if (penalty := self.penalty_at_one(1.0)).separable else None
 
     @property
     def is_ridge(self) -> bool:
@@ -208,7 +209,7 @@ class Problem:
             likelihood._joint or strength.dispersion_matters(self.beliefs)
         ):
             return None
-        return None if (penalty := self._penalty(1)).curved else penalty
+        return None if (penalty := self._penalty(1)).curved or not penalty.separable else penalty
 
     def _penalty(self, value: float) -> Penalty:
         dispersion, first = self.data.likelihood._dispersion or 1.0, self.data.log_likelihoods[0]

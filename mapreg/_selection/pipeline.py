@@ -1,13 +1,21 @@
 """The one path from a target's data and priors to its fit, whatever the likelihood."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from mapreg._inference.fit import Fit, Hyperparameters
 from mapreg._inference.mode import Regression, find_mode
+from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.joint import RandomWalk
 from mapreg._priors.strength import Strength
 from mapreg._selection.dispersion import solve_for_dispersion
 from mapreg._selection.evidence import maximise_evidence
 from mapreg._selection.parameter import estimate_parameter
 from mapreg._typing import Array
+
+CONSTANT = 1e-10  # a sum's variance, over its columns' own, that is only rounding
 
 
 def fit_regression(
@@ -23,6 +31,7 @@ def fit_regression(
     """
     likelihood, informed = regression.data.likelihood, regression.earlier is not None
     given, searches = likelihood._dispersion, strength.needs_evidence(stated) and not informed
+    strength = strength._replace(precision=regression.data.weight / regression.data.count)
     matters = informed or likelihood._joint or strength.dispersion_matters(stated)
     if likelihood._estimate is None and matters and not likelihood._quadratic:
 
@@ -41,3 +50,22 @@ def fit_regression(
         start = chosen.start
     mode = find_mode(chosen.regression, beliefs, chosen.dispersion, start)
     return Fit(mode, chosen, strength, matters)
+
+
+def with_totals(stated: Beliefs, data: Data) -> Beliefs:
+    """Tell each random walk whether its columns sum to a constant, which the intercept absorbs."""
+    own, totals = data.log_likelihoods[0], {}
+    walks = [k for k, belief in enumerate(stated.items) if isinstance(belief.prior, RandomWalk)]
+    if not (walks and own.origin.intercept):
+        return stated
+    hessian = own.hessian(own.at(own.start()), own.plan.in_double_precision)
+    for number in walks:
+        columns, ones = stated.items[number].columns, np.zeros(own.shape).ravel()
+        ones[1 + columns] = 1
+        product = hessian.times(ones)
+        mean = product[0] / hessian.diagonal[0]
+        if len(columns) and product @ ones - mean * product[0] <= CONSTANT * (
+            hessian.diagonal @ ones
+        ):
+            totals[number] = float(own.origin.shift[columns].sum() + mean)
+    return replace(stated, totals=totals)

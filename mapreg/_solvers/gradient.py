@@ -55,7 +55,7 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
     """
     log_likelihood, penalty = objective
     hessian = log_likelihood.hessian(point, log_likelihood.plan)
-    units = inverse_root(hessian.diagonal + penalty.hessian(point.theta)) ** 2
+    units = penalty.even(inverse_root(hessian.diagonal + penalty.hessian_bound(point.theta)) ** 2)
     units[units == 0] = 1e30  # such a coefficient has no gradient: any step takes it to its mean
     lookout, value = Lookout(objective, tol), objective.value(point)
     ahead, length, age = point, 1.0, 0
@@ -87,8 +87,7 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
 
 
 def _smooth_value(objective: LogPosterior, point: Point) -> float:
-    penalty = objective.penalty
-    return objective.value(point) + float(penalty.l1 @ abs(point.theta - penalty.mean))
+    return objective.value(point) + objective.penalty.norms(point.theta)
 
 
 def textbook_steps(
@@ -132,7 +131,7 @@ def _safe_rate(objective: LogPosterior) -> float:
     hessian = log_likelihood.hessian(
         log_likelihood.at(np.zeros_like(penalty.mean)), log_likelihood.plan
     )
-    ridge = penalty.hessian(penalty.mean)
+    ridge = penalty.hessian_bound(penalty.mean)
     vector = np.random.default_rng(0).standard_normal(len(ridge))
     for _ in range(30):
         vector /= np.linalg.norm(vector)

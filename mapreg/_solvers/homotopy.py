@@ -32,7 +32,7 @@ class Segment(NamedTuple):
 
 def is_piecewise_linear(penalty: Penalty) -> bool:
     """Whether the prior has only L1 terms, and no bounds but at their zeros."""
-    if penalty.curved or penalty.precision.any() or not penalty.has_l1:
+    if not (penalty.only_l1 and penalty.has_l1):
         return False
     if not penalty.bounded:
         return True

@@ -63,8 +63,8 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
 def _steps(objective: LogPosterior, point: Point, diagonal: Array) -> tuple[Array, Array]:
     """Each coefficient's own proximal Newton step, and the increase that it promises."""
     penalty, theta = objective.penalty, point.theta
-    curvature, gradient = diagonal + penalty.hessian(theta), objective.gradient(point)
-    lengths = inverse_root(curvature) ** 2
+    curvature, gradient = diagonal + penalty.hessian_bound(theta), objective.gradient(point)
+    lengths = penalty.even(inverse_root(curvature) ** 2)
     steps = penalty.proximal(theta + lengths * gradient, lengths) - theta
     return steps, steps**2 * curvature / 2
 

@@ -42,7 +42,7 @@ class Progress:
         point = Point(
             theta, value - penalty.value(theta), lambda: log_likelihood.at(theta).gradient
         )
-        return Step(point, value, direction.left, hessian=subproblem.hessian)
+        return Step(point, value, direction.left, hessian=subproblem.hessian.of_data)
 
     def step(
         self, subproblem: Subproblem, direction: Direction, change: float, found: Accepted | None
@@ -74,7 +74,9 @@ class Progress:
         self.overshot = found.length < 0.1 and change > 10
         fresh = self.drift <= FRESH * subproblem.plan.keeps_hessian
         hessian = (
-            subproblem.hessian if fresh and log_likelihood.likelihood._self_concordant else None
+            subproblem.hessian.of_data
+            if fresh and log_likelihood.likelihood._self_concordant
+            else None
         )
         unbounded = self.diverging >= patience
         if self.loose is None and tol >= ROUGHEST:

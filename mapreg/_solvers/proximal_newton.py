@@ -23,8 +23,7 @@ def proximal_newton(
     objective: LogPosterior, point: Point, plan: Plan, tol: float
 ) -> Iterator[Step]:
     """Each step maximises the subproblem, searches the line to there, and renews the Hessian."""
-    log_likelihood, unanchored = objective.log_likelihood, objective.unanchored
-    value, hessian = objective.value(point), log_likelihood.hessian(point, plan, unanchored)
+    value, hessian = objective.value(point), objective.hessian(point, plan)
     progress, preconditioner = Progress(objective, tol), None
     while True:
         subproblem = Subproblem(objective, point, value, hessian, plan, tol)
@@ -32,7 +31,7 @@ def proximal_newton(
         if last := progress.solved_outright(subproblem, direction):
             yield last
             return
-        line = log_likelihood.line(point, direction.target)
+        line = objective.log_likelihood.line(point, direction.target)
         found = line_search(objective, line, value, direction.decrement, progress.may_lengthen)
         step = progress.step(subproblem, direction, line.score_change, found)
         point, value, preconditioner = step.point, step.value, direction.preconditioner
@@ -43,13 +42,12 @@ def proximal_newton(
             return
         if not progress.may_keep(hessian, plan):
             del hessian, step
-            make = log_likelihood.damped_hessian if progress.overshot else log_likelihood.hessian
-            hessian = make(point, plan, unanchored)
+            hessian = objective.hessian(point, plan, damped=progress.overshot)
             progress.renewed()
 
 
 def newton_direction(objective: LogPosterior, point: Point, value: float, tol: float) -> Direction:
     """The step that would be taken from here."""
     plan = objective.plan(point.theta)
-    hessian = objective.log_likelihood.hessian(point, plan, objective.unanchored)
+    hessian = objective.hessian(point, plan)
     return solve(Subproblem(objective, point, value, hessian, plan, tol))[0]

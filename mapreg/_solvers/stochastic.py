@@ -103,15 +103,15 @@ def _units(objective: LogPosterior, theta: Array, batches: Batches) -> Array:
     diagonal = np.zeros_like(theta)
     for batch in batches:
         np.maximum(diagonal, batch.diagonal(theta), out=diagonal)
-    units = inverse_root(diagonal + objective.penalty.hessian(theta)) ** 2
+    units = inverse_root(diagonal + objective.penalty.hessian_bound(theta)) ** 2
     # With no curvature there is no gradient either: any step takes it to its mean.
     units[(units == 0) & (objective.penalty.l1 > 0)] = 1e30
-    return units
+    return objective.penalty.even(units)
 
 
 def _diverging_rate(objective: LogPosterior, theta: Array, batches: Batches, units: Array) -> float:
     """Two over the largest scaled curvature of a few batches, by power iteration."""
-    scale, ridge, largest = np.sqrt(units), objective.penalty.hessian(theta), 1.0
+    scale, ridge, largest = np.sqrt(units), objective.penalty.hessian_bound(theta), 1.0
     nudge = (
         1e-5 * (objective.log_likelihood.null.loss or 1.0) ** 0.5
     )  # far inside the quadratic's range

@@ -60,5 +60,5 @@ def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array
     result = ascend(rough, proximal_newton(rough, few.at(start), plan, tol), tol, max_iter=15)
     if result.status is not Status.CONVERGED:
         return None
-    matrix = few.hessian(result.point, plan, rough.unanchored).matrix
+    matrix = rough.hessian(result.point, plan).matrix
     return result.point.theta, DenseHessian(matrix)

@@ -200,7 +200,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
         if is_count(grid) and self.l1_ratio == 0:
             raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
         beliefs, fits, start = self._beliefs(self._prior()), [], None
-        with finite_features(self, X):
+        with finite_features(self._columns, X):
             data = Data.of(self._likelihood(), X, y, weights, False, smooth=beliefs.smooth)
             if is_count(grid):
                 grid = Problem(data, beliefs, settings, True).grid(

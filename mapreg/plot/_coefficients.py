@@ -41,7 +41,7 @@ def coefficients(
         The Axes drawn on.
     """
     _, model = unwrapped(model)
-    table, width = model.summary(level=level), model.n_features_in_ + model.fit_intercept
+    table, width = model.summary(level=level), np.shape(model.coef_)[-1] + model.fit_intercept
     slopes = np.flatnonzero(np.arange(len(table.names)) % width >= model.fit_intercept)
     shown = _clearest(table, slopes) if names is None else _named(table, names)
     estimate, lower, upper = table.estimate[shown], table.lower[shown], table.upper[shown]

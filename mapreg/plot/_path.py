@@ -33,7 +33,7 @@ def path(model: Any, *, output: int | None = None, ax: "Axes | None" = None) -> 
         The ten largest coefficients at the winner have colours and names; the rest are grey.
     """
     model, grid, name = _grid_of(model)
-    coefs = model.coef_path_.reshape(len(grid), -1, model.n_features_in_)
+    coefs = model.coef_path_.reshape(len(grid), -1, model.coef_path_.shape[-1])
     count = coefs.shape[1]
     if (output is None and count > 1) or (output or 0) not in range(count):
         raise ValueError(f"output must pick a row of coef_, from 0 to {count - 1}; got {output!r}.")
@@ -41,11 +41,17 @@ def path(model: Any, *, output: int | None = None, ax: "Axes | None" = None) -> 
     order = np.lexsort([-abs(coefs).max(axis=0), -abs(coefs[model.best_index_])])
     rest = coefs[:, order[NAMED:]]
     ax.plot(grid, rest[:, rest.any(axis=0)], color="0.8", linewidth=0.7)
-    names = getattr(model, "feature_names_in_", None)
-    for column in order[:NAMED]:
-        ax.plot(grid, coefs[:, column], label=f"x{column}" if names is None else names[column])
+    names = model.coef_names_[order[:NAMED]]
+    named = zip(order, names, strict=False)
+    lines = [ax.plot(grid, coefs[:, column], label=name)[0] for column, name in named]
     _finish(ax, grid, model.best_index_, name, "coefficient")
-    ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
+    lines.append(ax.lines[-1])
+    # The texts are set afterwards, or a name that starts with an underscore would be left out.
+    legend = ax.legend(
+        lines, [""] * len(lines), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
+    )
+    for text, line in zip(legend.get_texts(), lines, strict=True):
+        text.set(text=line.get_label(), parse_math=False)
     return ax
 
 

@@ -122,8 +122,10 @@ def test_a_bad_column_is_named(model, name):
         frame = pl.DataFrame(COLUMNS).with_columns(dose=column)
     else:
         frame = LOADED.assign(dose=column)
-    with pytest.raises(ValueError, match=f"{cause}.* 'dose'"):
-        clone(model).fit(frame, y)
+    levels = name != "object text" and cause in ("text", "category")
+    if not (levels and hasattr(model, "categorical_features")):
+        with pytest.raises(ValueError, match=f"{cause}.* 'dose'"):
+            clone(model).fit(frame, y)
     with pytest.raises(ValueError, match=f"{cause}.* 'dose'"):
         clone(model).fit(CLEAN, y).predict(frame)
 

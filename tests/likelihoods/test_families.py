@@ -281,6 +281,45 @@ def test_a_tiny_y_does_not_hide_the_dispersion():
     assert model.likelihood_.dispersion == pytest.approx(pearson / (240 - 6), rel=1e-4)
 
 
+@pytest.mark.parametrize("likelihood", ["normal", "student_t"])
+@pytest.mark.parametrize("scale", [None, "evidence", "cv"])
+def test_inverse_variances_as_weights_follow_the_units_of_y(likelihood, scale):
+    X, y = draw(StudentT())
+    model = MAPRegression(likelihood, prior_scale=scale, weight_type="precision")
+    if scale == "cv":
+        model = MAPRegressionCV(likelihood, prior_scales=12, weight_type="precision")
+    plain, large = (clone(model).fit(X, y * unit, unit**-2.0).coef_ / unit for unit in (1, 1e7))
+    assert_allclose(large, plain, atol=1e-4)
+
+
+@pytest.mark.parametrize("likelihood", [Gamma(), Tweedie(0)], ids=repr)
+def test_few_rows_give_the_intervals_of_students_t(likelihood):
+    X, y = np.arange(4.0)[:, None], 1e4 + np.array([0.1, -0.1, 0.6, 0.1])
+    found, normal = (MAPRegression(own, "flat").fit(X, y) for own in (likelihood, "normal"))
+    assert_allclose(*(predict_interval(m, [[1.5]], 0.999) for m in (found, normal)), atol=0.05)
+
+
+@pytest.mark.parametrize("likelihood", [Gamma(), Tweedie(), NegativeBinomial()], ids=repr)
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_stream_that_is_sorted_by_y_warns(likelihood, way):
+    (X, y), stream = draw(likelihood, n=2000), MAPRegression(likelihood, prior_scale=0.5)
+    chunks = np.split(np.argsort(way * y), 5)
+    with pytest.warns(UserWarning, match="disagrees with the earlier"):
+        [stream.partial_fit(X[rows], y[rows]) for rows in chunks]
+
+
+def test_a_subclass_with_a_method_of_its_own_needs_its_parameter():
+    class Steered(Gamma):
+        def curvature(self, y, score):
+            return super().curvature(y, score) + 0.1
+
+    X, y = draw(Gamma())
+    found, expected = (MAPRegression(kind(0.3)).fit(X, y).summary() for kind in (Steered, Gamma))
+    assert_allclose(found.upper, expected.upper, atol=1e-4)
+    with pytest.warns(UserWarning, match="dispersion is not estimated"):
+        MAPRegression(Steered()).fit(X, y)
+
+
 def test_the_shape_is_infinite_without_overdispersion():
     X = draw(Poisson())[0]
     y = np.random.default_rng(0).binomial(10, stats.logistic.cdf(X[:, 0]))

@@ -136,7 +136,14 @@ class RowsHessian(Hessian):
             matrix[places[:, None], places] += anchor
         return matrix
 
+    @cached_property
+    def by_levels(self) -> Hessian | None:
+        size = self.design.size._replace(n_scores=self.n_scores)
+        return self.design.levels_gram(self.weights) if size.by_levels and size.factorable else None
+
     def _factor(self, ridge: Array) -> Factor:
+        if self.by_levels and not self.has_root:
+            return self.by_levels.factor(ridge)
         if self.wide and self.n_scores == 1 and not self.has_root:
             by_kernel = KernelFactor.of(self.design, self.weights, ridge, self.rough_diagonal)
             return by_kernel or super()._factor(ridge)

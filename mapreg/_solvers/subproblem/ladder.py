@@ -8,6 +8,7 @@ from mapreg._planner.plan import Doubt, Rung
 from mapreg._solvers.subproblem.active_set import by_active_set
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._solvers.subproblem.factor import by_factor
+from mapreg._solvers.subproblem.groups import by_groups
 from mapreg._solvers.subproblem.iterative import ROUGH, by_products
 
 
@@ -15,6 +16,8 @@ def solve(
     subproblem: Subproblem, preconditioner: Preconditioner | None = None
 ) -> tuple[Direction, Subproblem]:
     """The Newton direction, and the subproblem as it stood on the rung where it was found."""
+    if subproblem.penalty.groups:
+        return by_groups(subproblem), subproblem
     smooth, plan = subproblem.penalty.smooth, subproblem.plan
     rung, start = plan.hessian, None
     # A factor from an earlier step, or a rough tolerance, makes products the cheaper way.

@@ -1,0 +1,113 @@
+"""The design of a table with category columns, whose Gram matrix is a set of two-way tables."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._linalg.schur import LevelsGram
+from mapreg._matrix.compressed import view
+from mapreg._matrix.sparse import SparseMatrix
+from mapreg._planner.costs import GRAM_COLUMNS
+from mapreg._planner.shortcuts import SMALL_COPY
+from mapreg._typing import Array
+
+
+class Codes(sparse.csr_array):
+    """A matrix with an entry in each row for each input column: a number, or a 1 at a level.
+
+    So its `indices`, taken as rows by input columns, are the category codes. It is a CSR matrix as
+    well, because scipy's products with one are quicker than numpy's gathers and counts.
+    """
+
+
+def with_codes(places: Array, values: Array, width: int) -> Codes:
+    """From each entry's column and value, as arrays of rows by input columns."""
+    matrix, (n_rows, count) = Codes((len(places), width)), places.shape
+    matrix.indptr = np.arange(0, n_rows * count + 1, count, dtype=places.dtype)
+    matrix.data, matrix.indices, matrix.has_canonical_format = values.ravel(), places.ravel(), True
+    return matrix
+
+
+class CodedMatrix(SparseMatrix):
+    """Rows of `Codes`. A column's levels never meet, so their block of X'X is diagonal."""
+
+    def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
+        super().__init__(X, shift, intercept, lazy, variance)
+        self.places = X.indices.reshape(self.n_rows, -1)
+        self.ranges = [range(own.min(), own.max() + 1) for own in self.places.T]
+        self.largest = max(self.ranges, key=len)
+        if self.n_columns > GRAM_COLUMNS + 1 and len(self.largest) > 1:
+            self.size = self.size._replace(n_levels=len(self.largest))
+
+    @cached_property
+    def _factors(self) -> list[tuple[range, Array]]:
+        """The columns and the codes of each input column that has several levels here."""
+        pairs = zip(self.ranges, self.places.T, strict=True)
+        return [(own, places - own.start) for own, places in pairs if len(own) > 1]
+
+    def _tables(self, weights: Array, extra: Array) -> Iterator[tuple[Array, Array, Any]]:
+        """The blocks of the Gram matrix of [1, X, extra], each with its rows and columns.
+
+        Those on the diagonal are halved, and those under it are left out.
+        """
+        slots = [slot for slot, own in enumerate(self.ranges) if len(own) == 1]
+        values, last = self.X.data.reshape(self.n_rows, -1), 1 + len(self.shift)
+        numbers = [1 + self.ranges[slot].start for slot in slots]
+        sides = np.array([0, *numbers, *range(last, last + extra.shape[1])])
+        corner = np.zeros((len(sides),) * 2)
+        borders = [np.zeros((len(own), len(sides))) for own, _ in self._factors]
+        for rows in self.spans(SMALL_COPY // 8 // len(sides) + 1):
+            block = np.column_stack(
+                [np.ones(len(values[rows])), values[rows][:, slots], extra[rows]]
+            )
+            weighted = block * weights[rows, None]
+            corner += block.T @ weighted
+            each = np.arange(len(block) + 1, dtype=self.places.dtype)
+            for border, (own, codes) in zip(borders, self._factors, strict=True):
+                border += (
+                    view("csc", (len(own), len(block)), weights[rows], codes[rows], each) @ block
+                )
+        yield sides, sides, corner / 2
+        for border, (own, _) in zip(borders, self._factors, strict=True):
+            yield np.add(own, 1), sides, border
+            yield np.add(own, 1), np.add(own, 1), sparse.diags_array(border[:, 0] / 2)
+        for (one, first), (other, second) in combinations(self._factors, 2):
+            table = sparse.coo_array((weights, (first, second)), (len(one), len(other)))
+            small = len(one) * len(other) <= 4 * self.n_rows
+            yield np.add(one, 1), np.add(other, 1), table.toarray() if small else table.tocsr()
+
+    def _raw_gram(self, weights: Array | None, extra: Array | None = None) -> Any:
+        weights = np.ones(self.n_rows) if weights is None else weights
+        extra = np.empty((self.n_rows, 0)) if extra is None else extra
+        parts, side = [], 1 + len(self.shift) + extra.shape[1]
+        for rows, columns, block in self._tables(weights, extra):
+            entries = sparse.coo_array(block)
+            parts.append((entries.data, rows[entries.row], columns[entries.col]))
+        data, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        half = sparse.csr_array((data, (rows, columns)), (side, side))
+        return half + half.T
+
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
+        whole, own = self._raw_gram(weights, extra).toarray(), slice(1, 1 + len(self.shift))
+        sides = np.r_[0, own.stop : len(whole)]
+        corner = whole[np.ix_(sides, sides)]
+        return self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
+
+    def single_precision_gram(self, weights: Array) -> Array:
+        return self.gram(weights)
+
+    def levels_gram(self, weights: Array | None) -> LevelsGram:
+        first, raw = int(self.intercept), self._raw_gram(weights)
+        levels = slice(first + self.largest.start, first + self.largest.stop)
+        return LevelsGram(raw if first else raw[1:, 1:], np.append([0] * first, self.lazy), levels)
+
+    def _with_columns(self, columns: Array) -> SparseMatrix:  # type: ignore[override]
+        return self._as_plain._with_columns(columns)
+
+    @cached_property
+    def _as_plain(self) -> SparseMatrix:
+        return SparseMatrix(self.X, self.shift, self.intercept, self.lazy, self.variance)

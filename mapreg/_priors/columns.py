@@ -1,0 +1,58 @@
+"""Where each column of X has its coefficients: one, or one for each level of a category."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mapreg._typing import Array
+
+
+@dataclass(frozen=True)
+class Columns:
+    """X has `count` columns, perhaps with `names`. `levels` holds the categories', by position."""
+
+    count: int
+    names: Array | None = None
+    levels: dict[int, list[Any]] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        """The number of coefficients."""
+        return self.count + sum(len(own) - 1 for own in self.levels.values())
+
+    @cached_property
+    def inputs(self) -> Array:
+        """The column of each coefficient."""
+        sizes = np.ones(self.count, dtype=int)
+        sizes[list(self.levels)] = [len(own) for own in self.levels.values()]
+        return np.repeat(np.arange(self.count), sizes)
+
+    def coefficients(self, columns: Any) -> Array:
+        """The places of these columns' coefficients, in the same order."""
+        if not self.levels:
+            return np.asarray(columns)
+        ends = (self.inputs.searchsorted(columns, side) for side in ("left", "right"))
+        return np.concatenate([np.arange(*pair) for pair in zip(*ends, strict=True)])
+
+    def name(self, column: int) -> str:
+        return f"x{column}" if self.names is None else str(self.names[column])
+
+    @cached_property
+    def coef_names(self) -> Array:
+        names: list[str] = []
+        for column in range(self.count):
+            name = self.name(column)
+            names += [f"{name}[{label(own)}]" for own in self.levels.get(column, ())] or [name]
+        return np.array(names, dtype=object)
+
+    @property
+    def known_names(self) -> Array | None:
+        """The same, unless they would say nothing but the coefficients' places."""
+        return self.coef_names if self.levels else self.names
+
+
+def label(level: Any) -> str:
+    """A code is written alike whether it is held as an integer or a float."""
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
