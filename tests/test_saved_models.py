@@ -57,7 +57,7 @@ def models():
             mapreg.MAPLinearRegression(
                 {0: RandomWalk(), "*": GroupLaplace()}, categorical_features=[0]
             ),
-            np.column_stack([np.arange(len(X)) // 10, X]),
+            np.column_stack([np.arange(len(X)) % 8, X]),
             y,
         ),
         "many_levels": (

@@ -62,8 +62,8 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
         for name in {vars(kind).get("_parameter") for kind in type(likelihood).__mro__} - {None}:
             if getattr(likelihood, str(name), 1) is None:
                 warn(
-                    f"{type(likelihood).__name__} rewrites a method of its family, so its {name} is "
-                    "not estimated, and is taken for 1. Give it a value."
+                    f"{type(likelihood).__name__} rewrites a method of its family, so its {name} "
+                    "is not estimated, and is taken for 1. Give it a value."
                 )
         self.likelihood_ = likelihood
 

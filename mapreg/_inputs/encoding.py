@@ -26,7 +26,9 @@ class Unseen(NamedTuple):
 
 def columns_of(estimator: Any) -> Columns:
     own = vars(estimator)
-    return Columns(estimator.n_features_in_, own.get("feature_names_in_"), own.get("_levels_", {}))
+    return Columns(
+        own.get("n_features_in_", 0), own.get("feature_names_in_"), own.get("_levels_", {})
+    )
 
 
 def training_features(estimator: Any, X: Any, reset: bool) -> Any:

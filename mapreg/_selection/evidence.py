@@ -67,8 +67,9 @@ class Unknowns:
             _require_gaussian(belief, k in asking)
         if stated.flat:
             raise ValueError(
-                "A flat prior, or a fixed one, has no scale for the evidence to choose, nor for a "
-                "class such as MAPLinearRegressionCV. Use a Gaussian prior."
+                "A flat prior has no scale for the evidence to choose, nor for "
+                "MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV; and Fixed is "
+                "flat. Use a Gaussian prior."
             )
         self.unit = strength.applied(self.filled(np.ones(len(self.members))), 1.0, weight)
 

@@ -10,6 +10,7 @@ from mapreg._matrix import design_matrix
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.columns import Columns
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 rng = np.random.default_rng(0)
@@ -102,7 +103,7 @@ def test_prior_densities(prior, density):
     ids=repr,
 )
 def test_priors(prior):
-    penalty = Beliefs.of(prior, None, 3).at_scale(2.0).penalty(intercept=True)
+    penalty = Beliefs.of(prior, Columns(3)).at_scale(2.0).penalty(intercept=True)
     theta = np.array([5.0, 0.2, 1.3, 2.1])  # near the mean, where even heavy tails are concave
     kinks = penalty.l1 * np.sign(theta - penalty.mean)
     hessian = -differences(penalty.gradient, theta)
