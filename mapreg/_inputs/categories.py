@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -20,7 +22,8 @@ IDENTIFIER = 0.9  # levels for each row
 FEW_ROWS = 20  # which may all differ by chance
 
 
-class Factor(NamedTuple):
+@dataclass(frozen=True)
+class Factor:
     """A column as codes into some `values`, which are in order if its dtype `declares` them."""
 
     codes: Array
@@ -28,7 +31,7 @@ class Factor(NamedTuple):
     declares: bool = False
     ordered: bool = False
 
-    @property
+    @cached_property
     def counts(self) -> Array:
         return np.bincount(self.codes, minlength=len(self.values))
 
@@ -150,7 +153,9 @@ def warn_of_identifiers(factor: Factor, name: str) -> None:
 
 def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Columns:
     """Add the levels that are seen, and the declared ones that the prior has a use for."""
-    every = {j: _merged(columns.levels.get(j, []), own, own.values) for j, own in factors.items()}
+    every = {
+        j: [*dict.fromkeys([*columns.levels.get(j, []), *own.values])] for j, own in factors.items()
+    }
     ordered = {j for j, own in factors.items() if own.ordered}
     wanted, levels = (
         declared_levels_wanted(prior, Columns(columns.count, columns.names, every), ordered),

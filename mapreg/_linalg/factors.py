@@ -103,7 +103,8 @@ class Cholesky(Factor):
 
     def inverse(self) -> Array:
         with blas_released(len(self.upper) ** 3):
-            return np.asarray(self.inverse_root @ self.inverse_root.T)
+            upper = np.triu(lapack.dlauum(self.inverse_root)[0])
+        return np.asarray(upper + np.triu(upper, 1).T)
 
     def shrinkage(self) -> Array:
         if not self.ridge.any():

@@ -51,7 +51,16 @@ class Coupling(NamedTuple):
 
     def shrinkage(self, factor: Factor) -> Array:
         """The share of each row's product with the coefficients that the prior decides."""
-        return np.asarray(self.weights * self.rows.multiply(self.solved(factor)).sum(axis=1))
+        return np.asarray(
+            self.weights * np.einsum("ij,ij->i", self.rows.toarray(), self.solved(factor))
+        )
+
+
+def joined(parts: list[Coupling]) -> Coupling | None:
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    rows, weights = zip(*parts, strict=True)
+    return Coupling(sparse.vstack(rows, format="csr"), np.concatenate(weights))
 
 
 class Hessian(ABC):
@@ -196,7 +205,8 @@ class CoupledHessian(Hessian):
 
     @cached_property
     def matrix(self) -> Array:
-        return np.asarray(self.data.matrix + self.coupling.matrix.toarray())
+        rows, weights = self.coupling
+        return np.asarray(self.data.matrix + rows.T @ (rows.toarray() * weights[:, None]))
 
     @cached_property
     def diagonal(self) -> Array:

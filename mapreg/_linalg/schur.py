@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 from mapreg._linalg.factors import Factor, inverse_root
 from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
+from mapreg._threads import count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 ENTRIES = 2**22  # of a dense run of levels by other columns
@@ -129,12 +129,22 @@ class SchurFactor(Factor):
     def _inner_inverse(self) -> Array:
         return self.inner.inverse()
 
+    @cached_property
+    def _first_run(self) -> tuple[slice, Any, Array]:
+        return self._run(slice(0, ENTRIES // len(self.others) + 1))
+
+    def _run(self, run: slice) -> tuple[slice, Any, Array]:
+        part = sparse.csr_array(
+            sparse.diags_array(np.sqrt(self.own.ridge[run])) @ self.loadings[run]
+        )
+        return run, part, sparse_product(part, self._inner_inverse)
+
     def _runs(self) -> Iterator[tuple[slice, Any, Array]]:
         """Some levels' loadings, in their priors' units, and those times the others' covariance."""
-        roots = sparse.diags_array(np.sqrt(self.own.ridge))
-        loadings = sparse.csr_array(roots @ self.loadings)
-        for run in gen_batches(loadings.shape[0], ENTRIES // len(self.others) + 1):
-            yield run, loadings[run], loadings[run] @ self._inner_inverse
+        yield self._first_run
+        length = self._first_run[0].stop
+        for start in range(length, len(self.own.ridge), length):
+            yield self._run(slice(start, start + length))
 
     @cached_property
     def _shared(self) -> Array:
@@ -154,13 +164,18 @@ class SchurFactor(Factor):
         present, halves = np.flatnonzero(own.any(axis=1)), 0
         for run, part, dense in self._runs():
             rows = (sparse.diags_array(group) @ part for group in own[present, run])
-            halves += np.array([each.T @ dense for each in rows])
-            dense *= np.sqrt(ridge[self.others])
-            across = own[:, run] @ np.square(dense, out=dense) @ others.T
+            halves += np.array([sparse_product(each.T.tocsr(), dense) for each in rows])
+            across = own[:, run] @ np.square(dense) @ (others * ridge[self.others]).T
             total += across + across.T
         if len(present):
             total[np.ix_(present, present)] += np.einsum("gij,hji->gh", halves, halves)
         return np.asarray(total)
+
+
+def sparse_product(rows: Any, dense: Array) -> Array:
+    """A CSR matrix times an array, on all the cores."""
+    spans = even_spans(rows.shape[0], count_threads(rows.nnz * dense.shape[1]))
+    return np.concatenate(side_by_side(lambda span: rows[span] @ dense, spans))
 
 
 def row_products(rows: Any, dense: Array) -> Array:

@@ -86,9 +86,12 @@ class CodedMatrix(SparseMatrix):
         parts, side = [], 1 + len(self.shift) + extra.shape[1]
         for rows, columns, block in self._tables(weights, extra):
             entries = sparse.coo_array(block)
+            rows, columns = rows.astype(np.int32), columns.astype(np.int32)
             parts.append((entries.data, rows[entries.row], columns[entries.col]))
         data, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        del parts, entries, block
         half = sparse.csr_array((data, (rows, columns)), (side, side))
+        del data, rows, columns
         return half + half.T
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:

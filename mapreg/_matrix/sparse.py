@@ -1,6 +1,6 @@
 """The design of a CSR or CSC matrix, centred lazily so that it stays sparse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, reduce
 from operator import add
 from typing import Any, Self
@@ -251,16 +251,14 @@ def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, 
 
     Any other column has a zero, so its offset is at most the root of the row count in spreads.
     """
-    columns = _entry_columns(X)
-    full = far & (np.bincount(columns, minlength=X.shape[1]) == X.shape[0])
-    taken = np.where(full, X[[row]].toarray()[0], 0)
-    data = taken[columns]
-    np.subtract(X.data, data, out=data)
-    # A column that varies only by rounding is constant.
-    varies = np.bincount(
-        columns[abs(data) > rounding_of(taken, dtype)[columns]], minlength=len(far)
-    )
-    data *= varies[columns] > 0
+    counts = total(np.bincount(columns, minlength=len(far)) for _, columns in _entries(X))
+    taken = np.where(far & (counts == X.shape[0]), X[[row]].toarray()[0], 0)
+    data, rounding, varies = X.data.copy(), rounding_of(taken, dtype), taken == 0
+    for run, columns in _entries(X):
+        data[run] -= taken[columns]
+        varies[columns[abs(data[run]) > rounding[columns]]] = True
+    for run, columns in _entries(X) if not varies.all() else ():
+        data[run] *= varies[columns]  # a column that varies only by rounding is constant
     return _with_data(X, data), taken
 
 
@@ -269,9 +267,19 @@ def _typical_squares(X: Any, variance: Array) -> Array | None:
     some = abs(X.data[:: max(X.nnz // 256, 1)])
     if not some.any() or variance.max() <= (WILD * np.median(some[some > 0])) ** 2:
         return None
-    columns, stored = _entry_columns(X), X.data != 0
-    logs = np.bincount(columns[stored], np.log(abs(X.data[stored])), X.shape[1])
-    return np.asarray(np.exp(2 * logs / np.bincount(columns[stored], None, X.shape[1]).clip(1)))
+    logs, counts = np.zeros((2, X.shape[1]))
+    for run, columns in _entries(X):
+        stored = X.data[run] != 0
+        logs += np.bincount(columns[stored], np.log(abs(X.data[run][stored])), X.shape[1])
+        counts += np.bincount(columns[stored], None, X.shape[1])
+    return np.asarray(np.exp(2 * logs / counts.clip(1)))
+
+
+def _entries(X: Any) -> Iterator[tuple[slice, Array]]:
+    """Runs of entries with their columns, so that no temporary is as long as X."""
+    columns, length = _entry_columns(X), max(SMALL_COPY // 8, 4 * X.shape[1])
+    for start in range(0, max(X.nnz, 1), length):
+        yield slice(start, start + length), columns[start : start + length]
 
 
 def _entry_columns(X: Any) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import gammaln
 
-from mapreg._linalg.hessian import Coupling
+from mapreg._linalg.hessian import Coupling, joined
 from mapreg._priors.base import Prior
 from mapreg._priors.columns import Columns
 from mapreg._priors.families import BY_NAME, Fixed, Flat, Gaussian
@@ -246,10 +246,7 @@ class Beliefs:
         if n_scores > 1:
             mean, l1, precision, lower, upper = np.tile(arrays, n_scores)
         groups = Groups(np.tile(labels, n_scores), np.array(weights)) if len(weights) > 1 else None
-        coupling = None
-        if parts := self.couplings(intercept, n_scores).values():
-            rows, precisions = zip(*parts, strict=True)
-            coupling = Coupling(sparse.vstack(rows, format="csr"), np.concatenate(precisions))
+        coupling = joined(list(self.couplings(intercept, n_scores).values()))
         return Penalty(mean, l1, precision, lower, upper, curved, 1.0, coupling, groups)
 
     def couplings(self, intercept: bool, n_scores: int) -> dict[int, Coupling]:

@@ -49,9 +49,10 @@ class Groups(NamedTuple):
     def coupling(self, theta: Array) -> Coupling:
         """Those outer products."""
         places = np.flatnonzero(radial := self.radial(theta))
-        active, rows = np.unique(self.labels[places], return_inverse=True)
-        matrix = sparse.csr_array((radial[places], (rows, places)), (len(active), len(theta)))
-        return Coupling(matrix, -np.ones(len(active)))
+        places = places[self.labels[places].argsort(kind="stable")]
+        starts = np.flatnonzero(np.diff(self.labels[places], prepend=-1, append=-2))
+        rows = sparse.csr_array((radial[places], places, starts), (len(starts) - 1, len(theta)))
+        return Coupling(rows, -np.ones(len(starts) - 1))
 
     def shrunk(self, values: Array, step: Array | float) -> Array:
         """Each group's norm less `step` times its weight, or zero. A group has one step."""

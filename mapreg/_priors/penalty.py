@@ -5,9 +5,8 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import sparse
 
-from mapreg._linalg.hessian import Coupling
+from mapreg._linalg.hessian import Coupling, joined
 from mapreg._priors.base import Prior
 from mapreg._priors.groups import Groups
 from mapreg._typing import Array
@@ -168,10 +167,7 @@ class Penalty:
         """The diagonal and the coupling at a mode, with those of the groups that are active."""
         if self.groups is None:
             return self.hessian(theta), self.coupling
-        rows, weights = zip(
-            *filter(None, [self.coupling, self.groups.coupling(theta)]), strict=True
-        )
-        coupling = Coupling(sparse.vstack(rows, format="csr"), np.concatenate(weights))
+        coupling = joined([self.groups.coupling(theta), *filter(None, [self.coupling])])
         return self.hessian(theta) + self.groups.stiffness(theta), coupling
 
     def even(self, steps: Array) -> Array:

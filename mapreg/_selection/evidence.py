@@ -222,7 +222,9 @@ def _search(
     free[:n_free] &= seen
     if seen.any() and log_likelihood.plan.matrix_at is Doubt.SLIGHT:
         span = np.log((groups @ ratios)[seen] / least[seen]).max()
-        shifts = np.arange(-6, span + 7, 2)[:, None] * np.append(free[:-1], 0)
+        # The levels of a category share their units, so a scale for them has one peak.
+        by_levels = log_likelihood.size.by_levels and n_free > 1
+        shifts = np.outer([0] if by_levels else np.arange(-6, span + 7, 2), np.append(free[:-1], 0))
         if log_likelihood.quadratic or span < UNEVEN + log(len(held)):
             rough = np.array([surface.rough(place + shift, count * free[-1]) for shift in shifts])
         else:  # peaks far apart are too much for one quadratic model to rank
