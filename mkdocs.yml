@@ -33,6 +33,7 @@ nav:
       - likelihoods.md
       - own-likelihood.md
       - priors.md
+      - categories.md
       - sign-constraints.md
       - intervals.md
       - separation.md

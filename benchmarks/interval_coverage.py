@@ -13,15 +13,26 @@ import numpy as np
 from scipy.special import expit
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, predict_interval
-from mapreg.priors import Gaussian, Laplace
+from mapreg.priors import Gaussian, GroupLaplace, Laplace
 
 LEVEL, BAND = 0.9, (0.875, 0.925)
 REPEATS, NEW_ROWS = 1000, 20
 NOISE = 2.0
+GROUP_SCALE = 0.8
+
+
+def grouped(rng, size):
+    """A uniform direction for each group of up to three, and a norm that is gamma."""
+    parts = np.split(rng.normal(size=size), range(3, size, 3))
+    norms = (rng.gamma(len(own), GROUP_SCALE / len(own) ** 0.5) for own in parts)
+    return np.concatenate([own * next(norms) / np.linalg.norm(own) for own in parts])
+
+
 PRIORS = {
     "Gaussian": (Gaussian(0, 1), lambda rng, size: rng.normal(size=size)),
     "Laplace": (Laplace(0, 0.5), lambda rng, size: rng.laplace(0, 0.5, size)),
     "bounded": (Gaussian(0, 1, lower=0), lambda rng, size: abs(rng.normal(size=size))),
+    "group": (None, grouped),
 }
 MODELS = [
     ("linear, noise given", partial(MAPLinearRegression, noise_scale=NOISE), 25, 10),
@@ -60,6 +71,7 @@ def main(words):
             row = f"| {kind} | {n_rows} x {n_columns} | {name} |"
             if not all(word in row for word in words):
                 continue
+            prior = prior or GroupLaplace(GROUP_SCALE, np.arange(n_columns) // 3)
             rng = np.random.default_rng(0)
             shares = [trial(make(prior), draw, n_rows, n_columns, rng) for _ in range(REPEATS)]
             coverage = np.mean(shares, axis=0)

@@ -9,8 +9,8 @@ from mapreg._estimators.general import MAPRegression
 from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
-from mapreg._inference.posterior import Posterior
-from mapreg._inference.summary import Summary
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.posterior.summary import Summary
 from mapreg._saving import claim as _claim
 
 if _TYPE_CHECKING:

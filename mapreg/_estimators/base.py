@@ -14,8 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._inference.fit import Fit
 from mapreg._inference.mode import Regression
-from mapreg._inference.posterior import Posterior
-from mapreg._inference.streams import Past, Survey
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.streams.passes import Survey
+from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from mapreg._estimators.base import LinearModel
-from mapreg._inference.streams import Survey
+from mapreg._inference.streams.passes import Survey
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.frames import listing

@@ -14,8 +14,8 @@ from mapreg._estimators.regressor import Regressor
 from mapreg._estimators.streaming import RegressionStream
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
-from mapreg._inference.prediction import deviance_explained, means
-from mapreg._inference.streams import Past
+from mapreg._inference.posterior.prediction import deviance_explained, means
+from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import lazy_on_dask, with_predictions

@@ -11,7 +11,7 @@ from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.streaming import RegressionStream
 from mapreg._estimators.uncertainty import Uncertainty, by_target
 from mapreg._inference.fit import Fit
-from mapreg._inference.prediction import predictive_std
+from mapreg._inference.posterior.prediction import predictive_std
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import alphas_for, scale_or_evidence
 from mapreg._likelihoods import Normal

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import LinearModel, changed
 from mapreg._inference.fit import Fit
-from mapreg._inference.posterior import Posterior
-from mapreg._inference.streams import Past
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import MAX_COEFFICIENTS, require_few
 from mapreg._inputs.frames import column_labels, order_of_targets

@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
 from mapreg._inference.fit import Fit
-from mapreg._inference.marginals import record_of
-from mapreg._inference.posterior import Posterior
-from mapreg._inference.prediction import interval
-from mapreg._inference.profile import MAX_COEFFICIENTS
-from mapreg._inference.summary import Summary, as_odds_ratios
-from mapreg._inference.unseen import new_level
+from mapreg._inference.posterior.prediction import interval
+from mapreg._inference.posterior.profile import MAX_COEFFICIENTS
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.posterior.records import record_of
+from mapreg._inference.posterior.summary import Summary, as_odds_ratios
+from mapreg._inference.posterior.unseen import new_level
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import lazy_on_dask

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._inference.earlier import Earlier
-from mapreg._inference.posterior import Posterior
+from mapreg._inference.posterior.public import Posterior
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.encoding import columns_of
 from mapreg._inputs.frames import listing, order_of_targets

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mapreg._estimators.intervals import unwrapped
-from mapreg._inference.posterior import Posterior
-from mapreg._inference.summary import Summary
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.posterior.summary import Summary
 from mapreg._inputs.frames import listing
 from mapreg._typing import Array
 from mapreg.plot._axes import axes

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from mapreg._inference.earlier import gaussian
-from mapreg._inference.marginals import Marginals, t_quantile
+from mapreg._inference.posterior.marginals import Marginals, t_quantile
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood

@@ -10,9 +10,10 @@ import numpy as np
 from scipy.linalg import block_diag
 from sklearn.utils import check_random_state
 
-from mapreg._inference.marginals import Marginals, Record
-from mapreg._inference.profile import Profile
-from mapreg._inference.summary import Summary
+from mapreg._inference.posterior.marginals import Marginals
+from mapreg._inference.posterior.profile import Profile
+from mapreg._inference.posterior.records import Record
+from mapreg._inference.posterior.summary import Summary
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._saving import Saved
 from mapreg._typing import Array

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mapreg._inference.tilted import Factors, Tilted
+from mapreg._inference.posterior.tilted import Factors, Tilted
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import Gaussian
 from mapreg._priors.joint import GroupLaplace, JointGaussian

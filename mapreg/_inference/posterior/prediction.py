@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.special import logsumexp, softmax
 from sklearn.utils import gen_batches
 
-from mapreg._inference.marginals import Marginals, t_quantile
+from mapreg._inference.posterior.marginals import Marginals, t_quantile
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_finite_rows
 from mapreg._linalg.covariance import LevelsCovariance

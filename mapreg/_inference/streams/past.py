@@ -1,18 +1,26 @@
-"""Data that comes as blocks of rows, and what a stream keeps of the rows that it has seen."""
+"""What a stream keeps of the rows that it has seen."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
-from typing import Any, NamedTuple, Self, TypeAlias
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import issparse
 from scipy.special import chdtri, rel_entr
 
 from mapreg._inference.fit import Fit
+from mapreg._inference.streams.passes import (
+    Extended,
+    Survey,
+    by_value,
+    merge_by_value,
+    merge_moments,
+    moments_of,
+    stacked,
+    stand_ins,
+    written_out,
+)
 from mapreg._likelihoods import Likelihood
-from mapreg._matrix import design_matrix
-from mapreg._objective.blocks import Blocks, BlocksLogLikelihood, Summary
+from mapreg._objective.blocks import Blocks, BlocksLogLikelihood
 from mapreg._objective.data import Census, Data, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
 from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, scattered
@@ -25,34 +33,6 @@ from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
 CHANCE = 1e-6  # that a chunk of shuffled rows is taken to differ from those before it
-
-Tally: TypeAlias = Callable[[Array, Array | None], tuple[Array, Array]]
-
-
-class Survey(NamedTuple):
-    """What a first pass finds: a tally of y, and the columns' spread."""
-
-    values: Array
-    mass: Array
-    spread: Spread
-    centre: Array  # a typical row, which one wild entry does not move as it does the mean
-
-    @classmethod
-    def of(cls, blocks: Blocks, tally: Tally) -> "Survey":
-        found: Survey = blocks.reduce(partial(_survey, tally), partial(_merge_surveys, tally))
-        return found
-
-
-def _survey(tally: Tally, X: Any, y: Array, weights: Array | None) -> Survey:
-    design, spread = design_matrix(X, weights, True), Spread.of(X, weights)
-    spread.require_tame(design.rough_variance())
-    return Survey(*tally(y, weights), spread, design.shift)
-
-
-def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
-    merged = tally(np.append(one.values, other.values), np.append(one.mass, other.mass))
-    heavier = one if one.spread.weight >= other.spread.weight else other
-    return Survey(*merged, one.spread.merged(other.spread), heavier.centre)
 
 
 @dataclass(frozen=True)
@@ -154,13 +134,13 @@ class Past:
         """The data of the past and these blocks, and the past as far as it can yet be updated."""
         if self.first_rows is not None:
             return type(self)().joined(
-                likelihood, _Extended(blocks, [self.first_rows]), intercept, None, may_wait
+                likelihood, Extended(blocks, [self.first_rows]), intercept, None, may_wait
             )
         data, past = self._joined(likelihood, blocks, intercept, survey, may_wait)
         first = may_wait and self.spread is None and self.expansion is None
         n_columns = data.log_likelihoods[0].shape[1]
         if first and not likelihood._normalised and blocks.n_rows < enough_rows(n_columns):
-            past = type(self)(first_rows=blocks.reduce(_written_out, _stacked))
+            past = type(self)(first_rows=blocks.reduce(written_out, stacked))
         if likelihood._precision_weights:
             census = blocks.reduce(Census.of, Census.plus).plus(self.census or Census(0, 0))
             data, past = replace(data, census=census), replace(past, census=census)
@@ -175,9 +155,9 @@ class Past:
         may_wait: bool,
     ) -> tuple[Data, Self]:
         if likelihood._quadratic:
-            moments, spread = blocks.reduce(partial(_moments, intercept), _merge_moments)
+            moments, spread = blocks.reduce(partial(moments_of, intercept), merge_moments)
             if self.moments is not None:
-                moments, spread = _merge_moments((self.moments, self.spread), (moments, spread))
+                moments, spread = merge_moments((self.moments, self.spread), (moments, spread))
             data = Data.of_moments(likelihood, moments, spread=spread)
             return data, type(self)(moments, spread=spread)
         values, mass, own, centre = survey or Survey.of(blocks, likelihood._tally)
@@ -189,11 +169,11 @@ class Past:
             rows = SumLogLikelihood(rows, self.expansion.without_anchors())
             past = replace(self, spread=self.spread and spread, classes=classes)
             return Data([rows], spread.weight, spread=past.spread), past
-        more, waiting = [_stand_ins(moments, y) for y, moments in self.waiting.items()], {}
+        more, waiting = [stand_ins(moments, y) for y, moments in self.waiting.items()], {}
         for _, y, weights in more:
             values, mass = likelihood._tally(np.append(values, y), np.append(mass, weights))
         if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
-            waiting = _merge_by_value(self.waiting, blocks.reduce(_by_value, _merge_by_value))
+            waiting = merge_by_value(self.waiting, blocks.reduce(by_value, merge_by_value))
             if len(unseen := values[mass == 0]):
                 more.append(
                     (np.tile(spread.mean, (len(unseen), 1)), unseen, np.full(len(unseen), IMAGINED))
@@ -202,7 +182,7 @@ class Past:
         if waiting:
             tally = values, np.where(mass > 0, mass, IMAGINED)
         rows = BlocksLogLikelihood(
-            likelihood, _Extended(blocks, more) if more else blocks, origin, tally
+            likelihood, Extended(blocks, more) if more else blocks, origin, tally
         )
         return Data([rows], spread.weight, spread=spread), type(self)(
             waiting=waiting, spread=spread, classes=classes
@@ -290,15 +270,6 @@ def enough_rows(n_columns: int) -> int:
     return 100 + min(10 * n_columns, n_columns + 1000)
 
 
-def _written_out(X: Any, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-    X = np.array(X.toarray() if issparse(X) else X, dtype=float)
-    return X, y.copy(), np.ones(len(y)) if weights is None else weights.copy()
-
-
-def _stacked(one: tuple[Array, ...], other: tuple[Array, ...]) -> Any:
-    return tuple(map(np.concatenate, zip(one, other, strict=True)))
-
-
 def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
     return likelihood._bands(*likelihood._tally(y, weights))
 
@@ -309,60 +280,3 @@ def _differ(one: Array, other: Array) -> bool:
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
     df = np.count_nonzero(expected[0]) - 1
     return bool(df > 0 and 2 * rel_entr(counts, expected).sum() > chdtri(df, CHANCE))
-
-
-def _moments(
-    intercept: bool, X: Any, y: Array, weights: Array | None
-) -> tuple[Moments, Spread | None]:
-    """Without an intercept the moments are about zero, so the spread is kept beside them."""
-    moments = Moments.lasting(design_matrix(X, weights, intercept), y.reshape(len(y), -1), weights)
-    return moments, None if intercept else Spread.of(X, weights)
-
-
-def _merge_moments(
-    one: tuple[Moments, Spread | None], other: tuple[Moments, Spread | None]
-) -> tuple[Moments, Spread | None]:
-    if one[0].n_targets != other[0].n_targets:
-        raise ValueError(
-            f"y has {other[0].n_targets} targets, but the earlier rows had {one[0].n_targets}."
-        )
-    return one[0].merged(other[0]), one[1] and other[1] and one[1].merged(other[1])
-
-
-class _Extended(Blocks):
-    """Blocks, and a few more that are in memory."""
-
-    def __init__(self, blocks: Blocks, more: list[tuple[Array, Array, Array]]) -> None:
-        self.blocks, self.more = blocks, more
-        self.n_rows = blocks.n_rows + sum(len(y) for _, y, _ in more)
-
-    def reduce(
-        self,
-        summarise: Callable[[Any, Array, Array | None], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
-        first = self.blocks.reduce(summarise, merge)
-        return reduce(merge, (summarise(*block) for block in self.more), first)
-
-
-def _by_value(X: Any, y: Array, weights: Array | None) -> dict[float, Moments]:
-    weights = np.ones(len(y)) if weights is None else weights
-    moments = {}
-    for value in np.unique(y[weights > 0]):
-        rows = np.flatnonzero(y == value)
-        design = design_matrix(X[rows], weights[rows], True)
-        moments[value.item()] = Moments.lasting(design, np.empty((len(rows), 0)), weights[rows])
-    return moments
-
-
-def _merge_by_value(one: dict[float, Moments], other: dict[float, Moments]) -> dict[float, Moments]:
-    return one | other | {value: one[value].merged(other[value]) for value in one.keys() & other}
-
-
-def _stand_ins(moments: Moments, y: float) -> tuple[Array, Array, Array]:
-    """A few weighted rows with these moments, turned so that any score of theirs is near normal."""
-    root = moments.root()
-    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((len(root) + 32, len(root))))[0]
-    away = turn @ root * np.sqrt(len(turn) / moments.weight)
-    X = moments.mean + np.concatenate([away, -away])
-    return X, np.full(len(X), y), np.full(len(X), moments.weight / len(X))

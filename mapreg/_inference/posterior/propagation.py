@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from mapreg._inference.tilted import Factors, Tilted
+from mapreg._inference.posterior.tilted import Factors, Tilted
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian

@@ -1,0 +1,71 @@
+"""What a model keeps of a fit, from which its posterior is worked out later."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from mapreg._inference.fit import Fit
+from mapreg._linalg.schur import LevelsGram
+from mapreg._objective.log_likelihood import Origin
+from mapreg._solvers import Status
+
+Record: TypeAlias = dict[str, Any]
+
+NO_MODE = (
+    "There is no posterior: the classes or values of y are separated, and under a flat prior some "
+    "coefficients grow without end. Give them a prior, such as prior='gaussian' with "
+    "prior_scale=2.5, or ask for one-sided intervals with summary(X, y, method='profile')."
+)
+NO_NOISE = (
+    "There are no intervals, because the fit leaves no degrees of freedom from which to estimate "
+    "the noise. Give MAPLinearRegression a noise_scale or the likelihood its scale or dispersion, "
+    "or use more rows, fewer columns or a stronger prior. Sample weights count as copies of rows, "
+    "so do not scale them to sum to 1 unless weight_type='precision'."
+)
+NO_SCALE = "There is no posterior: the likelihood's scale or dispersion collapsed. Give it one."
+FLAWS = {Status.UNBOUNDED: NO_MODE, Status.COLLAPSED: NO_SCALE}
+
+
+def record_of(fit: Fit) -> Record:
+    """What the posterior needs of a fit, as plain data. Arrays are referred to, not copied."""
+    mode, (dispersion, df, known) = fit.mode, fit.dispersion
+    (log_likelihood, penalty), point, hessian = mode.objective, mode.point, mode.information
+    origin, theta, pearson = (
+        log_likelihood.origin,
+        point.theta,
+        df < np.inf and not log_likelihood.quadratic,
+    )
+    # At a smooth mode it is the prior's gradient reversed, which saves a pass over the rows.
+    gradient, root, levels = None if penalty.smooth else point.gradient, None, None
+    if isinstance(gram := hessian.by_levels, LevelsGram):  # which is sparse until it is centred
+        move = Origin(origin.intercept, gram.shift[origin.intercept :])
+        origin, theta = origin._replace(shift=origin.shift - move.shift), move.to_raw(theta)[0]
+        gradient = None if gradient is None else move.raw_gradient(gradient)[0]
+        levels = [
+            gram.raw.data,
+            gram.raw.indices,
+            gram.raw.indptr,
+            gram.levels.start,
+            gram.levels.stop,
+        ]
+    else:
+        root = mode.root
+    return {
+        "origin": list(origin),
+        "raw": mode.raw,
+        "theta": theta,
+        "gradient": gradient,
+        "root": root,
+        "matrix": hessian.matrix if root is None and levels is None else None,
+        "levels": levels,
+        "totals": fit.beliefs.totals,
+        "priors": [[belief.prior, belief.columns, belief.kept] for belief in fit.beliefs.items],
+        "spread": fit.beliefs.spread,
+        "flaw": FLAWS.get(fit.status, "" if known else NO_NOISE),
+        "variance": dispersion,
+        "freedom": df,
+        "squares": -2 * point.value,
+        "pearson": mode.estimating_sums[0] if pearson else -2 * point.value,
+        "estimate": fit.likelihood._estimate,
+        "weight": mode.regression.data.count if df < np.inf else np.inf,
+    }

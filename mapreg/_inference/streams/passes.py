@@ -1,0 +1,108 @@
+"""What one pass over blocks of rows finds, and how two blocks' findings merge."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.sparse import issparse
+
+from mapreg._matrix import design_matrix
+from mapreg._objective.blocks import Blocks, Summary
+from mapreg._objective.moments import Moments
+from mapreg._objective.spread import Spread
+from mapreg._typing import Array
+
+Tally: TypeAlias = Callable[[Array, Array | None], tuple[Array, Array]]
+
+
+class Survey(NamedTuple):
+    """What a first pass finds: a tally of y, and the columns' spread."""
+
+    values: Array
+    mass: Array
+    spread: Spread
+    centre: Array  # a typical row, which one wild entry does not move as it does the mean
+
+    @classmethod
+    def of(cls, blocks: Blocks, tally: Tally) -> "Survey":
+        found: Survey = blocks.reduce(partial(_survey, tally), partial(_merge_surveys, tally))
+        return found
+
+
+def _survey(tally: Tally, X: Any, y: Array, weights: Array | None) -> Survey:
+    design, spread = design_matrix(X, weights, True), Spread.of(X, weights)
+    spread.require_tame(design.rough_variance())
+    return Survey(*tally(y, weights), spread, design.shift)
+
+
+def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
+    merged = tally(np.append(one.values, other.values), np.append(one.mass, other.mass))
+    heavier = one if one.spread.weight >= other.spread.weight else other
+    return Survey(*merged, one.spread.merged(other.spread), heavier.centre)
+
+
+def written_out(X: Any, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
+    X = np.array(X.toarray() if issparse(X) else X, dtype=float)
+    return X, y.copy(), np.ones(len(y)) if weights is None else weights.copy()
+
+
+def stacked(one: tuple[Array, ...], other: tuple[Array, ...]) -> Any:
+    return tuple(map(np.concatenate, zip(one, other, strict=True)))
+
+
+def moments_of(
+    intercept: bool, X: Any, y: Array, weights: Array | None
+) -> tuple[Moments, Spread | None]:
+    """Without an intercept the moments are about zero, so the spread is kept beside them."""
+    moments = Moments.lasting(design_matrix(X, weights, intercept), y.reshape(len(y), -1), weights)
+    return moments, None if intercept else Spread.of(X, weights)
+
+
+def merge_moments(
+    one: tuple[Moments, Spread | None], other: tuple[Moments, Spread | None]
+) -> tuple[Moments, Spread | None]:
+    if one[0].n_targets != other[0].n_targets:
+        raise ValueError(
+            f"y has {other[0].n_targets} targets, but the earlier rows had {one[0].n_targets}."
+        )
+    return one[0].merged(other[0]), one[1] and other[1] and one[1].merged(other[1])
+
+
+class Extended(Blocks):
+    """Blocks, and a few more that are in memory."""
+
+    def __init__(self, blocks: Blocks, more: list[tuple[Array, Array, Array]]) -> None:
+        self.blocks, self.more = blocks, more
+        self.n_rows = blocks.n_rows + sum(len(y) for _, y, _ in more)
+
+    def reduce(
+        self,
+        summarise: Callable[[Any, Array, Array | None], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        first = self.blocks.reduce(summarise, merge)
+        return reduce(merge, (summarise(*block) for block in self.more), first)
+
+
+def by_value(X: Any, y: Array, weights: Array | None) -> dict[float, Moments]:
+    weights = np.ones(len(y)) if weights is None else weights
+    moments = {}
+    for value in np.unique(y[weights > 0]):
+        rows = np.flatnonzero(y == value)
+        design = design_matrix(X[rows], weights[rows], True)
+        moments[value.item()] = Moments.lasting(design, np.empty((len(rows), 0)), weights[rows])
+    return moments
+
+
+def merge_by_value(one: dict[float, Moments], other: dict[float, Moments]) -> dict[float, Moments]:
+    return one | other | {value: one[value].merged(other[value]) for value in one.keys() & other}
+
+
+def stand_ins(moments: Moments, y: float) -> tuple[Array, Array, Array]:
+    """A few weighted rows with these moments, turned so that any score of theirs is near normal."""
+    root = moments.root()
+    turn = np.linalg.qr(np.random.default_rng(0).standard_normal((len(root) + 32, len(root))))[0]
+    away = turn @ root * np.sqrt(len(turn) / moments.weight)
+    X = moments.mean + np.concatenate([away, -away])
+    return X, np.full(len(X), y), np.full(len(X), moments.weight / len(X))
