@@ -10,7 +10,7 @@ from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.posterior.summary import Summary
+from mapreg._inference.reports.summary import Summary
 from mapreg._saving import claim as _claim
 
 if _TYPE_CHECKING:

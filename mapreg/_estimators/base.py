@@ -28,14 +28,14 @@ from mapreg._inputs.encoding import (
     new_features,
     training_features,
 )
-from mapreg._inputs.frames import column_labels, listing
+from mapreg._inputs.frames import column_labels
 from mapreg._inputs.parameters import ascent_settings
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import scores
 from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.columns import Columns
+from mapreg._priors.columns import Columns, listing
 from mapreg._priors.strength import Strength
 from mapreg._saving import Saved
 from mapreg._selection.pipeline import fit_regression, with_totals

@@ -240,6 +240,8 @@ class PathSelection(Selection):
         self._refit(problem, grid[best], path.raw[best], given.y.ndim)
         first, count = int(self.fit_intercept), len(grid)
         self.coef_path_ = path.raw[:, :, first:].reshape(count, *self.coef_.shape).copy()
+        moments = problem.data.column_moments()
+        self._deviations_ = moments and np.sqrt(moments[1])
         intercepts = path.raw[:, :, 0] * first
         self.intercept_path_ = intercepts if self.coef_.ndim > 1 else intercepts[:, 0]
 

@@ -1,28 +1,34 @@
 """The posterior and its intervals, as the estimators offer them."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
 from mapreg._inference.fit import Fit
-from mapreg._inference.posterior.prediction import interval
-from mapreg._inference.posterior.profile import MAX_COEFFICIENTS
+from mapreg._inference.posterior.prediction import interval, means
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.posterior.records import record_of
-from mapreg._inference.posterior.summary import Summary, as_odds_ratios
+from mapreg._inference.posterior.records import NO_NOISE, record_of
 from mapreg._inference.posterior.unseen import new_level
+from mapreg._inference.reports.profile import MAX_COEFFICIENTS
+from mapreg._inference.reports.report import Given, Model, report
+from mapreg._inference.reports.summary import Summary, exponentiated
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
-from mapreg._inputs.blocks import lazy_on_dask
+from mapreg._inputs.blocks import lazy_on_dask, with_predictions
+from mapreg._inputs.categories import cluster_codes
 from mapreg._inputs.encoding import new_features
+from mapreg._inputs.frames import is_dask
 from mapreg._inputs.parameters import option
-from mapreg._likelihoods import Binomial, Categorical, Likelihood
+from mapreg._inputs.weights import row_weights
+from mapreg._likelihoods import Binomial, Categorical, Likelihood, Normal
+from mapreg._likelihoods.residuals import quantile_residuals
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
@@ -39,6 +45,12 @@ def checked_level(level: Any) -> float:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
     return float(level)
+
+
+def checked_output(output: Any, count: int) -> int:
+    if (output is None and count > 1) or (output or 0) not in range(count):
+        raise ValueError(f"output must pick a row of coef_, from 0 to {count - 1}; got {output!r}.")
+    return int(output or 0)
 
 
 class Uncertainty(LinearModel):
@@ -112,7 +124,9 @@ class Uncertainty(LinearModel):
             self._unseen_ = self._unseen(fits)
         if self._keeps_posterior(len(fits), fits[0].mode.regression.data):
             labels = columns.known_names, vars(self).get("classes_")
-            self.posterior_ = Posterior([record_of(fit) for fit in fits], *labels)
+            self.posterior_ = Posterior(
+                [record_of(fit, is_classifier(self)) for fit in fits], *labels
+            )
             if columns.levels:
                 self.posterior_._levels = {
                     columns.name(j): own for j, own in columns.levels.items()
@@ -157,33 +171,69 @@ class Uncertainty(LinearModel):
         lower, upper = ends if columns else ends[:, :, 0]
         return lower, upper
 
+    def _quantile_residuals(
+        self, X: Any, y: Any, sample_weight: Any, output: int | None, random_state: Any
+    ) -> tuple[Array, Array]:
+        """The fitted mean and the residual of each row that has weight."""
+        likelihood = self._fitted_likelihood()
+        if likelihood._n_scores > 1:
+            raise ValueError("Three classes or more have no quantiles, and so no such residuals.")
+        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
+        y = self._targets(y, len(score), None, reset=False)[0].reshape(len(score), -1)
+        score, k = score.reshape(len(y), -1), checked_output(output, y.shape[1])
+        if y.shape != score.shape:
+            raise ValueError(f"y has {y.shape[1]} targets, but the model has {score.shape[1]}.")
+        if "noise_scale_" in vars(self):
+            likelihood = Normal(np.ravel(vars(self)["noise_scale_"])[k])
+        if np.isnan(likelihood._estimate or 0):
+            raise ValueError(NO_NOISE)
+        weights = np.ones(len(y)) if weights is None else weights
+        y, score, weights = (own[weights > 0] for own in (y[:, k], score[:, k], weights))
+        precisions = weights if self._likelihood()._averages(y) else np.ones(len(y))
+        uniform = np.random.default_rng(random_state).random(len(y))
+        found = quantile_residuals(likelihood, y.astype(float), score, precisions, uniform)
+        return means(score, likelihood), found
+
     def summary(
         self,
         X: ArrayLike | None = None,
         y: ArrayLike | None = None,
         *,
         level: float = 0.95,
-        method: Literal["auto", "profile"] = "auto",
+        method: Literal["auto", "profile", "sandwich"] = "auto",
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        contrasts: Mapping[Any, Mapping[str, float]] | None = None,
+        reference: Any = None,
+        exponentiate: bool = False,
         odds_ratios: bool = False,
     ) -> Summary:
-        """Tabulate each coefficient with its standard error and interval.
+        """Tabulate each coefficient with its standard error, interval and p-value.
 
         Parameters
         ----------
         X, y : array-like, optional
-            The data that the model was fitted on. Only ``method="profile"`` reads them.
+            The data that the model was fitted on. "profile" and "sandwich" need it. "auto" uses it
+            where the posterior is too skewed for the Laplace approximation.
         level : float, default=0.95
             The probability that an interval holds its coefficient.
-        method : {"auto", "profile"}, default="auto"
+        method : {"auto", "profile", "sandwich"}, default="auto"
             "auto" gives central intervals of `posterior_`, which respect the priors' bounds.
             "profile" refits to find where the log-posterior has dropped by half a chi-squared
             quantile, which suits small or separated classes. It takes up to 300 coefficients.
+            "sandwich" gives robust errors: HC3, or clustered ones with `groups`.
         sample_weight : array of shape (n_samples,), optional
             The weights that the model was fitted with, to go with `X` and `y`.
+        groups : array of shape (n_samples,), optional
+            The cluster of each row, for ``method="sandwich"``.
+        contrasts : dict, optional
+            Weighted sums to report instead, as ``{label: {coefficient name: weight}}``.
+        reference : label, optional
+            For a classifier, the class against which to report each of the others.
+        exponentiate : bool, default=False
+            Whether to show each row's exponential: a rate ratio, an odds ratio, or the like.
         odds_ratios : bool, default=False
-            For a classifier or a binomial likelihood, whether to show each coefficient's
-            exponential.
+            The same, but only for a classifier or a binomial likelihood.
 
         Returns
         -------
@@ -192,31 +242,46 @@ class Uncertainty(LinearModel):
         """
         if isinstance(X, Real):
             raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
-        level, posterior = checked_level(level), self._posterior()
-        option(method, "method", ("auto", "profile"))
+        level, posterior, prior = checked_level(level), self._posterior(), self._prior()
+        option(method, "method", ("auto", "profile", "sandwich"))
         likelihood = self._fitted_likelihood()
-        if odds_ratios and type(likelihood).mean not in (Binomial.mean, Categorical.mean):
-            raise ValueError("odds_ratios is for classifiers and Binomial; this model has no odds.")
-        if method == "profile":
-            if X is None or y is None:
-                raise ValueError(
-                    "method='profile' refits the model, which does not keep its data. Pass the "
-                    "training data: summary(X, y, method='profile')."
-                )
-            if np.size(self.coef_) > MAX_COEFFICIENTS:
-                raise ValueError(
-                    f"method='profile' is limited to {MAX_COEFFICIENTS} coefficients, and this "
-                    f"model has {np.size(self.coef_):,}. Use method='auto'."
-                )
-            X, y, weights = self._rows(X, y, sample_weight, reset=False)
-            if (found := np.size(y) // len(y)) != (expected := len(posterior._records)):
-                raise ValueError(f"y has {found} targets, but the model has {expected}.")
-            with finite_features(self._columns, X):
-                data = Data.of(likelihood, X, y, weights, self.fit_intercept, flat=True)
-                table = posterior._summary(level, data.log_likelihoods)
-        else:
-            table = posterior._summary(level)
-        return as_odds_ratios(table) if odds_ratios else table
+        has_odds = type(likelihood).mean in (Binomial.mean, Categorical.mean)
+        if odds_ratios and not has_odds:
+            raise ValueError(
+                "odds_ratios is for classifiers and Binomial; this model has no odds. For other "
+                "ratios use exponentiate=True."
+            )
+        if groups is not None and method != "sandwich":
+            raise ValueError("groups is for clustered errors: give method='sandwich' too.")
+        if method != "auto" and (X is None or y is None or is_dask(X)):
+            raise ValueError(
+                f"method={method!r} reads the rows, which the model does not keep. Pass the "
+                f"training data, in memory: summary(X, y, method={method!r})."
+            )
+        if method == "profile" and np.size(self.coef_) > MAX_COEFFICIENTS:
+            raise ValueError(
+                f"method='profile' is limited to {MAX_COEFFICIENTS} coefficients, and this "
+                f"model has {np.size(self.coef_):,}. Use method='auto'."
+            )
+        earlier = prior if isinstance(prior, Posterior) else None
+        model = Model(posterior, likelihood, self._columns, earlier, hasattr(self, "coef_path_"))
+        read = None
+        if not (X is None or y is None or is_dask(X)):
+            read = cache(partial(self._given_rows, X, y, sample_weight, groups, method))
+        table = report(model, read, method, level, contrasts, reference)
+        return exponentiated(table, has_odds) if exponentiate or odds_ratios else table
+
+    def _given_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, method: str) -> Given:
+        X, y, weights = self._rows(X, y, sample_weight, reset=False)
+        if (found := np.size(y) // len(y)) != (expected := len(self.posterior_._records)):
+            raise ValueError(f"y has {found} targets, but the model has {expected}.")
+        copies = None if self._likelihood()._averages(y) else row_weights(sample_weight, len(y))
+        likelihood, form = self._fitted_likelihood(), None if method == "profile" else "rows"
+        with finite_features(self._columns, X):
+            data = Data.of(likelihood, X, y, weights, self.fit_intercept, flat=True, form=form)  # type: ignore[arg-type]
+            data.column_moments()  # whose pass finds any NaN
+        clusters = None if groups is None else cluster_codes(groups, len(y))
+        return Given(X, data, clusters, np.ones(len(y)) if copies is None else copies)
 
 
 def by_target(values: list[Any]) -> Any:

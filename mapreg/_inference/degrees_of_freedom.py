@@ -13,13 +13,20 @@ import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import inverse_root
-from mapreg._linalg.hessian import Hessian, Preconditioner
+from mapreg._linalg.hessian import Coupling, Hessian, Preconditioner
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._planner.costs import MAX_PRODUCTS
 from mapreg._planner.plan import Doubt, Plan
 from mapreg._typing import Array
 
 ERROR = 0.02  # of the noise's variance, and so 1% of its scale
+
+
+def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float:
+    """From a factor. A group lasso's curvature is a coupling too (Vaiter et al. 2017)."""
+    factor = hessian.plus(coupling).factor(ridge)
+    coupled = 0.0 if coupling is None else coupling.shrinkage(factor).sum()
+    return float(factor.rank - factor.shrinkage().sum() - coupled)
 
 
 def effective_df(

@@ -15,6 +15,15 @@ from mapreg._solvers import Status
 from mapreg._typing import Array
 
 
+class Learned(NamedTuple):
+    """The scales that the evidence chose. Priors are numbered by their place among the beliefs."""
+
+    members: list[list[int]]  # the priors that share each scale
+    relative: list[int]  # those whose scale follows the noise
+    # Minus the log-evidence's Hessian in their log-variances, and last in a free noise's.
+    information: Array
+
+
 class Hyperparameters(NamedTuple):
     """The scales and the dispersion that a mode is found at, and what their search leaves."""
 
@@ -27,6 +36,7 @@ class Hyperparameters(NamedTuple):
     log_evidence: float | None = None
     df: float | None = None  # of the dispersion, if that is not the mode's residual count
     estimated: bool = False  # whether the likelihood's parameter was filled in by a search
+    learned: Learned | None = None
 
 
 class Dispersion(NamedTuple):

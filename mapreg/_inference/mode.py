@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._inference.degrees_of_freedom import effective_df
+from mapreg._inference.degrees_of_freedom import effective_df, exact_df
 from mapreg._inference.earlier import Earlier
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import triangle
@@ -165,10 +165,7 @@ class Mode:
             coupling is not None
             and self.objective.log_likelihood.size._replace(n_columns=len(active)).factorable
         ):
-            coupling = coupling.restricted(active)  # for groups, as in Vaiter et al. (2017)
-            factor = hessian.plus(coupling).factor(ridge)
-            spent = factor.rank - factor.shrinkage().sum() - coupling.shrinkage(factor).sum()
-            return weight - float(spent)
+            return weight - exact_df(hessian, ridge, coupling.restricted(active))
         unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
         return weight - effective_df(hessian, ridge, weight, unexplained, needed)
 

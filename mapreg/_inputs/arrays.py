@@ -10,20 +10,13 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from mapreg._inputs.frames import (
-    frame_values,
-    in_memory,
-    is_dask,
-    is_frame,
-    listing,
-    require_unique_columns,
-)
+from mapreg._inputs.frames import frame_values, in_memory, is_dask, is_frame, require_unique_columns
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_support
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
 from mapreg._objective.spread import WildEntryError
-from mapreg._priors.columns import Columns
+from mapreg._priors.columns import Columns, listing
 from mapreg._typing import Array
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.frames import column_kinds, is_dask, is_frame, listing
-from mapreg._priors.columns import Columns, label
+from mapreg._inputs.frames import column_kinds, is_dask, is_frame
+from mapreg._priors.columns import Columns, label, listing
 from mapreg._priors.keys import declared_levels_wanted
 from mapreg._typing import Array
 
@@ -59,6 +59,23 @@ def factor_of(X: Any, column: int, name: str) -> Factor:
             f"{factor.codes.argmin()}. Drop those rows, or give them a level such as 'missing'."
         )
     return factor
+
+
+def cluster_codes(groups: Any, n_rows: int) -> Array:
+    """A whole number for each row's cluster."""
+    table = groups.to_frame() if hasattr(groups, "to_frame") else groups
+    table = (
+        table
+        if is_frame(table)
+        else np.asarray(groups, dtype=None if hasattr(groups, "shape") else object)
+    )
+    table = table[:, None] if len(table.shape) == 1 else table
+    if tuple(table.shape) != (n_rows, 1):
+        raise ValueError(
+            f"groups must have one label for each of the {n_rows} rows; its shape is "
+            f"{np.shape(groups)}."
+        )
+    return np.asarray(np.unique(factor_of(table, 0, "groups").codes, return_inverse=True)[1])
 
 
 def _pandas_factor(series: Any) -> Factor:

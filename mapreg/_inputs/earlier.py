@@ -8,10 +8,10 @@ from mapreg._inference.earlier import Earlier
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.encoding import columns_of
-from mapreg._inputs.frames import listing, order_of_targets
+from mapreg._inputs.frames import order_of_targets
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.columns import Columns
+from mapreg._priors.columns import Columns, listing
 from mapreg._typing import Array
 
 

@@ -10,9 +10,9 @@ from sklearn.utils.validation import validate_data
 from mapreg._inputs import categories
 from mapreg._inputs.arrays import checked_names, features, matrix
 from mapreg._inputs.categories import Factor, factor_of
-from mapreg._inputs.frames import frame_values, is_dask, is_frame, listing
+from mapreg._inputs.frames import frame_values, is_dask, is_frame
 from mapreg._matrix.coded import with_codes
-from mapreg._priors.columns import Columns
+from mapreg._priors.columns import Columns, listing
 from mapreg._typing import Array
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mapreg._priors.columns import listing
+
 ADVICE = {
     "text": "Encode them, for example with OneHotEncoder, or drop them.",
     "category": "Encode them, for example with OneHotEncoder, or drop them.",
@@ -32,13 +34,6 @@ def rows_of(values: Any, start: int, stop: int) -> Any:
     if values is None or np.isscalar(values):
         return values
     return getattr(values, "iloc", values)[start:stop]
-
-
-def listing(names: Any) -> str:
-    """The first few names, quoted."""
-    names = [name.item() if isinstance(name, np.generic) else name for name in names]
-    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
-    return ", ".join(map(repr, names[:8])) + more
 
 
 def require_unique_columns(X: Any) -> None:

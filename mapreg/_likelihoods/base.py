@@ -76,8 +76,8 @@ class Likelihood(Saved, BaseEstimator, ABC):
     def cdf(self, y: Array, score: Array) -> Array:
         """Return the probability of a value at or below y, for `predict_interval`'s quantiles."""
         raise NotImplementedError(
-            "predict_interval needs the quantiles of y, which it finds from the distribution "
-            f"function. Write {type(self).__name__}.cdf(y, score)."
+            "predict_interval and plot.residuals need the quantiles of y, which come from the "
+            f"distribution function. Write {type(self).__name__}.cdf(y, score)."
         )
 
     def in_support(self, y: Array) -> Array:
@@ -97,6 +97,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
     _identity_link = False  # whether the score has y's units, and a scale to measure it by
     _logit_link = False  # whether each gradient is a difference of probabilities
     _positive = False  # whether y cannot be negative
+    _counts = False  # whether y is a count, or a rate
     _parameter: str | None = None  # the one that a fit estimates if it is None
     _joint = False  # whether the loss depends on it, so that it is found with the coefficients
     _precision_weights = False  # whether a weight divides its row's variance, or counts copies
@@ -131,6 +132,12 @@ class Likelihood(Saved, BaseEstimator, ABC):
         told = copy(self)
         told._precision_weights = True
         return told
+
+    def _averages(self, y: Array) -> bool:
+        """Whether a row is the mean of as many observations as its weight, or copies of one."""
+        if self._precision_weights:
+            return True
+        return (self._counts or self._logit_link) and bool((y != np.floor(y)).any())
 
     def _observed(self, y: Array, weights: Array | None) -> Array:
         """Y as the methods below take it, with whatever else must travel with each row."""

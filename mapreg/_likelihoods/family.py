@@ -79,7 +79,7 @@ class Family(Likelihood):
             return self._smooth_cdf(np.floor(y) if self._counts else y, score)
 
     _nonpositive, _normalised = True, False
-    _counts = _log_concave = False
+    _log_concave = False
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
         with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened

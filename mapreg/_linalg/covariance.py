@@ -1,5 +1,6 @@
 """The inverse of a Hessian plus diag(ridge), held by a root. An infinite ridge gives zeros."""
 
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -8,11 +9,13 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from mapreg._linalg.factors import Cholesky, invert_upper, triangle
-from mapreg._linalg.hessian import Hessian
+from mapreg._linalg.factors import EPS, Cholesky, inverse_root, invert_upper, triangle
+from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import ENTRIES, LevelsGram, eliminated
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._typing import Array
+
+LOOSE = 1e6  # a prior this much weaker than most would cost the others their digits
 
 
 class Covariance:
@@ -26,34 +29,56 @@ class Covariance:
         """That inverse, times the noise's `variance`."""
         if isinstance(hessian, LevelsGram):
             return LevelsCovariance(hessian, ridge, variance)
+        if hessian.wide and ((ridge > 0) & (ridge < np.inf)).any():
+            return WideCovariance(hessian, ridge, variance)
         return Covariance(_root(hessian, ridge) * variance**0.5)
 
     @cached_property
     def widths(self) -> Array:
         """The standard deviations."""
-        return np.asarray(np.sqrt(np.einsum("ij,ij->i", self.root, self.root)))
+        return _norms(self.root)
 
-    def times(self, vector: Array) -> Array:
-        return np.asarray(self.root @ (vector @ self.root))
+    def widths_of(self, rows: Any) -> Array:
+        """The standard deviation of each sparse row's product with the coefficients."""
+        runs = gen_batches(rows.shape[0], ENTRIES // (self.rank + 1) + 1)
+        return np.concatenate([_norms(rows[run] @ self.root) for run in runs])
+
+    def whitened(self, rows: Array, start: int = 0) -> Array:
+        """The root times these rows, which cover the coefficients from `start` on."""
+        return np.asarray(rows @ self.root[start : start + rows.shape[-1]])
 
     def draws(self, normal: Array) -> Array:
         """Each row of standard normal numbers as a draw about zero."""
         return np.asarray(normal @ self.root.T)
 
+    def times(self, rows: Array) -> Array:
+        return self.draws(self.whitened(np.atleast_2d(rows))).reshape(rows.shape)
 
-class LevelsCovariance(Covariance):
-    """Given the other coefficients, the levels of one category are independent. It has no shift."""
 
-    def __init__(self, gram: LevelsGram, ridge: Array, variance: float) -> None:
-        own, self.loadings, complement = eliminated(gram, ridge)
-        self.levels, self.others = gram.levels, gram.others
-        self.own = np.sqrt(own.variances * variance)
-        self.inner = _root(complement, ridge[gram.others]) * variance**0.5
-        self.rank = len(self.own) + self.inner.shape[1]
+class Partitioned(Covariance, ABC):
+    """`many` coefficients, whose covariance given the `others` is simple, and a root of those.
+
+    `loadings` is minus the regression of the many on the others.
+    """
+
+    def __init__(self, size: int, many: Any, others: Array, loadings: Any, inner: Array) -> None:
+        self.size, self.many, self.others = size, many, others
+        self.loadings, self.inner, self.count = loadings, inner, loadings.shape[0]
+        self.rank = self.count + inner.shape[1]
+
+    @abstractmethod
+    def _own_variances(self, rows: Any) -> Array:
+        """`widths_of` squared, for the many given the others."""
+
+    @abstractmethod
+    def _own_whitened(self, rows: Array) -> Array: ...
+
+    @abstractmethod
+    def _own_draws(self, normal: Array) -> Array: ...
 
     @cached_property
     def root(self) -> Array:  # type: ignore[override]
-        if self.rank > MAX_MATRIX_SIDE:
+        if self.rank > MAX_MATRIX_SIDE + 1:
             raise ValueError(
                 f"A whole covariance matrix is limited to {MAX_MATRIX_SIDE:,} coefficients, and "
                 f"this model has {self.rank:,}. Use summary, predict_interval or posterior_.sample."
@@ -62,28 +87,83 @@ class LevelsCovariance(Covariance):
 
     @cached_property
     def widths(self) -> Array:
-        return self.widths_of(sparse.eye_array(len(self.own) + len(self.others), format="csr"))
+        return self.widths_of(sparse.eye_array(self.size, format="csr"))
 
     def widths_of(self, rows: Any) -> Array:
-        """The standard deviation of each sparse row's product with the coefficients."""
-        own = rows[:, self.levels]
-        variances = own.power(2) @ self.own**2
-        others = sparse.csr_array(rows[:, self.others])
+        own, others = rows[:, self.many], sparse.csr_array(rows[:, self.others])
+        variances = self._own_variances(own)
         for run in gen_batches(rows.shape[0], ENTRIES // (len(self.others) + 1)):
-            part = (others[run] - own[run] @ self.loadings) @ self.inner
-            variances[run] += np.einsum("ij,ij->i", part, part)
+            variances[run] += _norms((others[run] - own[run] @ self.loadings) @ self.inner) ** 2
         return np.asarray(np.sqrt(variances))
 
-    def times(self, vector: Array) -> Array:
-        own = vector[self.levels]
-        half = (vector[self.others] - own @ self.loadings) @ self.inner
-        return np.asarray(self.draws(np.append(own * self.own, half)[None])[0])
+    def whitened(self, rows: Array, start: int = 0) -> Array:
+        rows = np.pad(rows, [(0, 0), (start, self.size - start - rows.shape[1])])
+        own = rows[:, self.many]
+        shared = (rows[:, self.others] - own @ self.loadings) @ self.inner
+        return np.hstack([self._own_whitened(own), shared])
 
     def draws(self, normal: Array) -> Array:
-        draws, count = np.empty((len(normal), len(self.own) + len(self.others))), len(self.own)
-        draws[:, self.others] = others = normal[:, count:] @ self.inner.T
-        draws[:, self.levels] = normal[:, :count] * self.own - others @ self.loadings.T
+        draws = np.zeros((len(normal), self.size))
+        draws[:, self.others] = others = normal[:, self.count :] @ self.inner.T
+        draws[:, self.many] = self._own_draws(normal[:, : self.count]) - others @ self.loadings.T
         return draws
+
+
+class LevelsCovariance(Partitioned):
+    """Given the other coefficients, the levels of one category are independent. It has no shift."""
+
+    def __init__(self, gram: LevelsGram, ridge: Array, variance: float) -> None:
+        own, loadings, complement = eliminated(gram, ridge)
+        inner = _root(complement, ridge[gram.others]) * variance**0.5
+        super().__init__(len(ridge), gram.levels, gram.others, loadings, inner)
+        self.own = np.sqrt(own.variances * variance)
+
+    def _own_variances(self, rows: Any) -> Array:
+        return np.asarray(rows.power(2) @ self.own**2)
+
+    def _own_whitened(self, rows: Array) -> Array:
+        return np.asarray(rows * self.own)
+
+    _own_draws = _own_whitened  # type: ignore[assignment]
+
+
+class WideCovariance(Partitioned):
+    """The priors' covariance, less what a few rows explain (Woodbury 1950)."""
+
+    def __init__(self, hessian: Hessian, ridge: Array, variance: float) -> None:
+        root, held = hessian.root(), (ridge > 0) & (ridge < np.inf)
+        ratios = hessian.diagonal * inverse_root(ridge) ** 2
+        held &= ratios <= LOOSE * max(np.median(ratios[held]), 1)
+        others, spread = np.flatnonzero(~held & (ridge < np.inf)), ridge[held] ** -0.5
+        scaled = root[:, held] * spread
+        _, singular, turn = np.linalg.svd(triangle(scaled.T))
+        self.gains = np.hypot(1, np.pad(singular, (0, len(turn) - len(singular))))
+        self.explained = turn @ scaled / self.gains[:, None]
+        rest = turn @ root[:, others] / self.gains[:, None]
+        inner = _root(DenseHessian(None, rest), ridge[others]) * variance**0.5
+        loadings = spread[:, None] * (self.explained.T @ rest)
+        super().__init__(len(ridge), np.flatnonzero(held), others, loadings, inner)
+        self.spread = spread * variance**0.5
+
+    def _own_variances(self, rows: Any) -> Array:
+        rows = rows @ sparse.diags_array(self.spread)
+        prior = rows.power(2) @ np.ones(self.count)
+        return np.asarray(np.maximum(prior - _norms(rows @ self.explained.T) ** 2, EPS * prior))
+
+    def _shrunk(self, rows: Array) -> Array:
+        """Times the symmetric root of the covariance, in the priors' units."""
+        along = rows @ self.explained.T * (self.gains / (1 + self.gains))
+        return np.asarray(rows - along @ self.explained)
+
+    def _own_whitened(self, rows: Array) -> Array:
+        return self._shrunk(rows * self.spread)
+
+    def _own_draws(self, normal: Array) -> Array:
+        return np.asarray(self._shrunk(normal) * self.spread)
+
+
+def _norms(rows: Array) -> Array:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
 
 
 def _root(hessian: Hessian, ridge: Array) -> Array:

@@ -139,11 +139,14 @@ class DesignMatrix(ABC):
 
     def variances(self, weights: Array | None) -> Array:
         """The exact variance of each column of X, even where there is no intercept."""
-        about_mean = self.of(self.X, weights, True)
+        return self.of(self.X, weights, True).column_moments(weights)[1]
+
+    def column_moments(self, weights: Array | None) -> tuple[Array, Array]:
+        """Each column's mean, and its variance to as many digits as the shift keeps."""
         share = (np.ones(self.n_rows) if weights is None else weights)[None]
         share = share / share.sum()
-        offset = about_mean.transpose_times(share)[0, 1:]
-        return np.asarray(np.maximum(about_mean._squares(share)[0] - offset**2, 0))
+        offset = self.transpose_times(share)[0, self.intercept :]
+        return self.shift + offset, np.maximum(self._squares(share)[0] - offset**2, 0)
 
     def with_columns(self, columns: Array) -> Self:
         """The design of these sorted columns, among which is the intercept if there is one."""

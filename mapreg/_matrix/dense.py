@@ -259,6 +259,9 @@ class DenseMatrix(DesignMatrix):
         return lambda values: total(side_by_side(partial(part, values), spans))
 
     def _squares(self, weights: Array) -> Array:
+        if self._explicit is not None:
+            return np.asarray(weights @ np.square(self._explicit[self.intercept :]).T)
+
         def part(span: slice) -> Array:
             squares = ((rows, np.square(own, out=own)) for rows, own in self._shifted(span))
             return np.asarray(total(product(weights[:, rows], block) for rows, block in squares))

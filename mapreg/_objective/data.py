@@ -160,6 +160,13 @@ class Data:
             return self.moments.spread()
         return self.spread
 
+    def column_moments(self) -> tuple[Array, Array] | None:
+        """The same means and variances for a report, from whatever has them soonest."""
+        if self.rows is not None and not (self.moments and self.moments.intercept):
+            return self.rows.design.column_moments(self.rows.weights)
+        spread = self.moments.spread() if self.moments and self.moments.intercept else self.spread
+        return spread and spread[1:]
+
     def total_variance(self, target: int) -> float:
         """The null deviance of an observation: y's variance, if it is normal. 1 for none."""
         return 2 * self.log_likelihoods[target].null.loss / self.count or 1.0

@@ -56,3 +56,10 @@ class Columns:
 def label(level: Any) -> str:
     """A code is written alike whether it is held as an integer or a float."""
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
+
+
+def listing(names: Any) -> str:
+    """The first few names, quoted."""
+    names = [name.item() if isinstance(name, np.generic) else name for name in names]
+    more = f" and {len(names) - 8} more" if len(names) > 8 else ""
+    return ", ".join(map(repr, names[:8])) + more

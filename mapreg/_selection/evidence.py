@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._inference.fit import Hyperparameters
+from mapreg._inference.fit import Hyperparameters, Learned
 from mapreg._inference.mode import Regression
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import LogLikelihood
@@ -81,6 +81,9 @@ class Unknowns:
                 items[k] = items[k]._replace(prior=items[k].prior._with(scale=float(scale)))
         return replace(self.stated, items=items)
 
+    def learned(self, information: Array) -> Learned:
+        return Learned(self.members, self.relative, information)
+
     def mask(self, members: list[int], log_likelihood: LogLikelihood) -> Array:
         """Their terms of the prior: over the coefficients, and then the rows of the coupling."""
         mask, first = np.zeros(log_likelihood.shape, dtype=bool), log_likelihood.origin.intercept
@@ -125,9 +128,11 @@ def maximise_evidence(
         few_rows = data.wide and log_likelihood.size.n_rows <= MAX_SPECTRUM_SIDE
         if alone and (log_likelihood.plan.spectrum or few_rows):
             peak, regression = ridge_peak(regression, penalty, lambda own: own.over_scale(given))
-            scale, variance, known, value = peak
-            beliefs = unknowns.filled(np.array([scale]))
-            return Hyperparameters(regression, beliefs, variance, known, log_evidence=value)
+            scale, variance, known, value, information = peak
+            beliefs, learned = unknowns.filled(np.array([scale])), unknowns.learned(information)
+            return Hyperparameters(
+                regression, beliefs, variance, known, log_evidence=value, learned=learned
+            )
     total = data.total_variance(regression.target)
     noise = Noise(given or total, given is None, data.count)
     found = _by_newton(regression, unknowns, penalty, noise)
@@ -169,7 +174,7 @@ def _by_newton(
         surface = EvidenceSurface(
             log_likelihood, penalty, groups.reshape(-1, len(given)), noise.weight
         )
-        here, status, known = _search(surface, n_free, noise, settings)
+        here, status, known, information = _search(surface, n_free, noise, settings)
         if bounded.smooth:
             break
         ridge = np.where(held, precisions_of(bounded) * np.exp(here.place[-1] * given), here.ridge)
@@ -182,7 +187,11 @@ def _by_newton(
     variance = exp(here.place[-1]) if noise.free else noise.variance
     beliefs = unknowns.filled(np.exp(here.place[:n_free] / 2))
     start = None if log_likelihood.quadratic else log_likelihood.origin.to_raw(here.point.theta)
-    return Hyperparameters(regression, beliefs, variance, known, start, status, here.value)
+    free = np.append(np.arange(n_free), np.full(int(noise.free), -1))
+    learned = unknowns.learned(information[np.ix_(free, free)])
+    return Hyperparameters(
+        regression, beliefs, variance, known, start, status, here.value, learned=learned
+    )
 
 
 def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
@@ -193,8 +202,11 @@ def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
 
 def _search(
     surface: EvidenceSurface, n_free: int, noise: Noise, settings: Settings
-) -> tuple[Evaluation, Status, bool]:
-    """Climb over the first `n_free` variances and a free noise; also say if that can be told."""
+) -> tuple[Evaluation, Status, bool, Array]:
+    """Climb over the first `n_free` variances and a free noise.
+
+    Also say if the noise can be told, and give the information about them all.
+    """
     log_likelihood, groups, held = surface.log_likelihood, surface.groups[:n_free], surface.held
     count = noise.weight - (len(surface.unit.mean) - np.count_nonzero(held))
     size = len(surface.groups) + 1
@@ -231,30 +243,31 @@ def _search(
             rough = np.array([(surface.at(np.minimum(place + s, high)).value, 0) for s in shifts])
         best = rough[:, 0].argmax()
         place += shifts[best] + rough[best, 1] * free
-    here, status = _newton(surface, np.minimum(place, high), free, low, high, settings)
+    here, status, information = _newton(surface, np.minimum(place, high), free, low, high, settings)
     separated = log_likelihood.loss(here.point.value) <= log(2) * noise.variance
     if (here.place >= high).any() and not separated:
         # A user's own likelihood has scores in unknown units.
         further = log(FURTHER) * (1 if log_likelihood.likelihood._nonpositive else 4)
-        here, status = _newton(surface, here.place, free, low, high + further, settings)
+        high += further
+        here, status, information = _newton(surface, here.place, free, low, high, settings)
     known = not noise.free or (
         bool(free[-1]) and noise.weight - here.factor.rank + surface.shrinkage(here).sum() > SPENT
     )
-    return here, status, known
+    return here, status, known, information
 
 
 def _newton(
     surface: EvidenceSurface, place: Array, free: Array, low: Array, high: Array, settings: Settings
-) -> tuple[Evaluation, Status]:
+) -> tuple[Evaluation, Status, Array]:
     here, exact = surface.at(place), surface.log_likelihood.quadratic
-    last_length, last = np.inf, None
+    last_length, last, information = np.inf, None, np.zeros((len(place),) * 2)
     for count in range(MAX_STEPS):
         if settings.verbose:
             report(count + 1, here.value)
         if not free.any():
-            return here, Status.CONVERGED
+            return here, Status.CONVERGED, information
         gradient, hessian = surface.derivatives(here)
-        place, value = here.place, here.value
+        place, value, information = here.place, here.value, -hessian
         # Towards zero the evidence levels off as -exp(place), where Newton's steps only creep.
         bends = abs(hessian.diagonal())
         fading = abs(hessian.diagonal() - gradient) < -gradient / 50
@@ -269,7 +282,7 @@ def _newton(
         length, last = float(abs(step).max()), (place, gradient)
         increase = float(gradient @ step)
         if length < 1e-10 or (length > last_length and increase < 1e-12):  # the rest is rounding
-            return here, Status.CONVERGED
+            return here, Status.CONVERGED, information
         rounding = 1e-12 * (abs(value) + surface.weight + 1)
         for halving in range(12):
             del here  # it holds a factor
@@ -277,11 +290,12 @@ def _newton(
             if here.value >= value - rounding or length < 1e-4:
                 break
         else:
-            return surface.at(place), Status.CONVERGED if increase < 1e-5 else Status.STALLED
+            status = Status.CONVERGED if increase < 1e-5 else Status.STALLED
+            return surface.at(place), status, information
         if exact and length < 1e-6:  # the next step would be about its square
-            return here, Status.CONVERGED
+            return here, Status.CONVERGED, information
         last_length = length
-    return here, Status.CONVERGED if increase < 1e-7 else Status.OUT_OF_ITERATIONS
+    return here, Status.CONVERGED if increase < 1e-7 else Status.OUT_OF_ITERATIONS, information
 
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:

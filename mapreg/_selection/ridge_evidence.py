@@ -32,6 +32,7 @@ class Peak(NamedTuple):
     variance: float
     noise_known: bool
     log_evidence: float
+    information: Array = np.empty((0, 0))  # in the log-variances that were free: prior, noise
 
 
 class Coordinates(NamedTuple):
@@ -124,7 +125,16 @@ class RidgeEvidence:
         alpha = _highest(curve, self.ends[0] * reach, self.ends[1] * REMOTE)
         value, _, _, found = (float(each[0]) for each in self._at(np.array([alpha]), given))
         known = not hidden and (variance is not None or self._unspent(alpha) > SPENT)
-        return Peak((found / alpha) ** 0.5, found, known, value)
+        free = 1 + (given is None)
+        information = self._information(alpha, found)[:free, :free]
+        return Peak((found / alpha) ** 0.5, found, known, value, information)
+
+    def _information(self, alpha: float, variance: float) -> Array:
+        shares = np.array([self.values, np.full_like(self.values, alpha)]) / (self.values + alpha)
+        squares = self.squares * shares[1] / variance
+        information = shares * (2 * squares - 1) @ shares.T + np.diag(shares @ (1 - squares))
+        information[1, 1] += self.rest / variance
+        return np.asarray(information / 2)
 
     def over_noise(self) -> Peak:
         """The best noise variance, with the priors as they are."""

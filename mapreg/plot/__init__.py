@@ -2,6 +2,7 @@
 
 from mapreg.plot._coefficients import coefficients
 from mapreg.plot._path import path, validation_curve
+from mapreg.plot._residuals import residuals
 from mapreg.plot._update import update
 
-__all__ = ["coefficients", "path", "update", "validation_curve"]
+__all__ = ["coefficients", "path", "residuals", "update", "validation_curve"]

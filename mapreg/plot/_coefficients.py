@@ -7,31 +7,45 @@ import numpy as np
 
 from mapreg._estimators.intervals import unwrapped
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.posterior.summary import Summary
-from mapreg._inputs.frames import listing
+from mapreg._inference.reports.report import places_in
+from mapreg._inference.reports.rows import intervals
+from mapreg._inference.reports.summary import Summary
+from mapreg._priors.columns import listing
 from mapreg._typing import Array
-from mapreg.plot._axes import axes
+from mapreg.plot._axes import axes, few_ticks, labels, room_for
+from mapreg.plot._units import PER_DEVIATION, deviations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_ROWS = 40
+FURTHEST = 230  # the logarithm of a ratio, beyond which a log axis overflows
 
 
 def coefficients(
-    model: Any, *, names: Sequence[str] | None = None, level: float = 0.95, ax: "Axes | None" = None
+    model: Any,
+    *,
+    names: Sequence[str] | None = None,
+    level: float = 0.95,
+    standardize: bool = False,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw each coefficient's estimate and interval, with its prior's interval behind.
 
     Parameters
     ----------
-    model : estimator, Pipeline or fitted search
-        A fitted model that has a `posterior_`, or a wrapper that ends in one.
+    model : estimator, Pipeline, fitted search or Summary
+        A fitted model that has a `posterior_`, or a wrapper that ends in one. Of several classes,
+        each is drawn against the mean of all. A `Summary` is drawn as it is, at its own level and
+        without priors; ratios go on a log axis.
     names : list of str, optional
         The coefficients to draw, as `summary` names them. By default all but the intercept are
         drawn or, if they are more than 40, the 40 that are most standard errors from zero.
     level : float, default=0.95
         The probability inside each interval, the prior's too.
+    standardize : bool, default=False
+        Whether to draw a model's effect of one standard deviation of each column. Without
+        `names`, the rows are then the largest 40 at most, in order of size.
     ax : matplotlib.axes.Axes, optional
         Where to draw; by default, a new figure.
 
@@ -40,34 +54,74 @@ def coefficients(
     matplotlib.axes.Axes
         The Axes drawn on.
     """
-    _, model = unwrapped(model)
-    table, width = model.summary(level=level), np.shape(model.coef_)[-1] + model.fit_intercept
-    slopes = np.flatnonzero(np.arange(len(table.names)) % width >= model.fit_intercept)
-    shown = _clearest(table, slopes) if names is None else _named(table, names)
-    estimate, lower, upper = table.estimate[shown], table.lower[shown], table.upper[shown]
-    prior = _prior_interval(model, level)[:, shown]
-    left, right = _limits(np.concatenate([estimate, lower, upper, [0]]), prior)
-
-    new, ax, rows = ax is None, axes(ax), np.arange(len(shown))
-    if new:
-        ax.figure.set_figheight(1.4 + 0.28 * len(shown))  # type: ignore[union-attr]
-    percent = f"{100 * level:.10g}%"
-    if (stated := np.isfinite(prior).any(axis=0)).any():
-        start, end = prior[:, stated].clip(left, right)
-        ax.barh(rows[stated], end - start, 0.6, start, color="0.87", label=f"prior, {percent}")
-    ax.axvline(0, color="0.4", linewidth=0.8)
-    ax.hlines(rows, lower, upper, color="C0", linewidth=2, label=f"posterior, {percent}")
-    ax.plot(estimate, rows, "o", color="C0", markersize=5, label="estimate")
-    ax.set_yticks(rows, [table.names[j] for j in shown], parse_math=False)
-    thinned = names is None and len(shown) < len(slopes)
-    some = f" (the clearest {len(shown)} of {len(slopes):,})" if thinned else ""
-    ax.set(xlim=(left, right), ylim=(len(shown) - 0.5, -0.5), xlabel=f"coefficient{some}")
-    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+    if not isinstance(model, Summary):
+        model = unwrapped(model)[1]
+        table = _table(model, level)
+    elif standardize:
+        raise ValueError("standardize needs the model, which knows the spread of its columns.")
+    else:
+        table, model = model, None
+    numbers = np.array([table.estimate, table.lower, table.upper])
+    if table.exponentiated:
+        with np.errstate(divide="ignore"):
+            numbers = np.log(numbers)
+    units = np.ones(len(table.names))
+    if standardize:
+        units = np.resize(np.append([1] * model.fit_intercept, deviations(model)), len(units))
+    slopes = _slopes(table, model)
+    if names is not None:
+        shown = _named(table, names)
+    elif standardize:
+        shown = slopes[np.argsort(-abs(numbers[0] * units)[slopes], kind="stable")[:MOST_ROWS]]
+    else:
+        shown = _clearest(table, numbers[0], slopes)
+    with np.errstate(invalid="ignore"):  # a constant column under a flat prior
+        prior = _prior_interval(model, level, shown) * units[shown]
+    texts = labels(table.names[j] for j in shown)
+    ax = axes(ax, 5.6 + room_for(texts), 1.4 + 0.28 * len(shown))
+    _draw(ax, table, numbers[:, shown] * units[shown], prior)
+    ax.set_yticks(np.arange(len(shown)), texts, parse_math=False)
+    subject = (
+        "odds ratio" if table.odds_ratios else "ratio" if table.exponentiated else "coefficient"
+    )
+    subject += PER_DEVIATION * standardize
+    if len(table.classes or ()) > 2:
+        subject += f"\nagainst {table.reference or 'the mean of the classes'}"
+    if names is None and len(shown) < len(slopes):
+        subject += (
+            f"\n(the {'largest' if standardize else 'clearest'} {len(shown)} of {len(slopes):,})"
+        )
+    ax.set_xlabel(subject, parse_math=False)
     return ax
 
 
-def _clearest(table: Summary, places: Array) -> Array:
-    clarity = abs(table.estimate) / np.where(table.std_error > 0, table.std_error, np.inf)
+def _table(model: Any, level: float) -> Summary:
+    """Return the summary, less the shift that several classes share, which no data can see."""
+    names, count = model._posterior().names, len(vars(model).get("classes_", ()))
+    if count < 3 or len(set(names)) < len(names):
+        return model.summary(level=level)  # type: ignore[no-any-return]
+    width = len(names) // count
+    contrasts = {
+        name: {other: (other == name) - 1 / count for other in names[j % width :: width]}
+        for j, name in enumerate(names)
+    }
+    return model.summary(level=level, contrasts=contrasts)  # type: ignore[no-any-return]
+
+
+def _slopes(table: Summary, model: Any) -> Array:
+    places: Array = np.arange(len(table.names))
+    if model is not None:
+        return places[
+            places % (np.shape(model.coef_)[-1] + model.fit_intercept) >= model.fit_intercept
+        ]
+    slopes: Array = places[[name.rpartition(": ")[2] != "intercept" for name in table.names]]
+    return slopes if len(slopes) else places
+
+
+def _clearest(table: Summary, estimate: Array, places: Array) -> Array:
+    with np.errstate(all="ignore"):
+        error = table.std_error / (table.estimate if table.exponentiated else 1)
+        clarity = abs(estimate) / np.where(error > 0, error, np.inf)
     return np.sort(places[np.argsort(-clarity[places], kind="stable")[:MOST_ROWS]])
 
 
@@ -78,13 +132,50 @@ def _named(table: Summary, names: Sequence[str]) -> Array:
     return np.array([table.names.index(name) for name in names])
 
 
-def _prior_interval(model: Any, level: float) -> Array:
+def _prior_interval(model: Any, level: float, shown: Array) -> Array:
+    """Return the ends of the priors; infinite ones if they are not of the quantities drawn."""
+    endless = np.array([[-np.inf], [np.inf]])
+    if model is None or len(vars(model).get("classes_", ())) > 2:
+        return endless.repeat(len(shown), axis=1)
     earlier, posterior = getattr(model, "prior", None), model.posterior_
-    if not isinstance(earlier, Posterior):
-        return np.hstack([part.prior_interval(level) for part in posterior._parts])
-    ends = np.hstack([part.interval(level) for part in earlier._parts])
-    places = {name: place for place, name in enumerate(earlier.names)}
-    return ends[:, [places.get(name, own) for own, name in enumerate(posterior.names)]]
+    if isinstance(earlier, Posterior):
+        ends = np.hstack([*(intervals(part, level) for part in earlier._parts), endless])
+        return np.asarray(ends[:, places_in(earlier, posterior.names)][:, shown])
+    chosen = np.isin(np.arange(len(posterior.names)), shown).reshape(len(posterior._parts), -1)
+    pairs = zip(posterior._parts, chosen, strict=True)
+    return np.asarray(np.hstack([part.prior_interval(level, own) for part, own in pairs])[:, shown])
+
+
+def _draw(ax: "Axes", table: Summary, numbers: Array, prior: Array) -> None:
+    """Draw coefficients, or the ratios that they are the logarithms of."""
+    finite = numbers[abs(numbers) < (FURTHEST if table.exponentiated else np.inf)]
+    limits, rows = _limits(np.append(finite, 0), prior), np.arange(numbers.shape[1])
+    shown = np.exp if table.exponentiated else np.asarray
+    (estimate, lower, upper), percent = shown(numbers.clip(*limits)), f"{100 * table.level:.10g}%"
+    if (stated := np.isfinite(prior).any(axis=0)).any():
+        start, end = prior[:, stated].clip(*limits)
+        ax.barh(rows[stated], end - start, 0.6, start, color="0.87", label=f"prior, {percent}")
+    ax.axvline(float(table.exponentiated), color="0.4", linewidth=0.8)
+    ax.hlines(rows, lower, upper, color="C0", linewidth=2, label=f"interval, {percent}")
+    ax.plot(estimate, rows, "o", color="C0", markersize=5, label="estimate")
+    if table.exponentiated:
+        _ratio_ticks(ax, *limits)
+    else:
+        few_ticks(ax)
+    ax.set(xlim=shown(limits), ylim=(len(rows) - 0.5, -0.5))
+    ax.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=3, frameon=False, borderaxespad=0)
+
+
+def _ratio_ticks(ax: "Axes", left: float, right: float) -> None:
+    """Label a log axis with a few plain numbers."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+    decades = (right - left) / np.log(10)
+    spaced = LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=8)
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(MaxNLocator(5) if decades < 0.8 else spaced)
+    ax.xaxis.set_major_formatter("{x:.10g}" if decades < 4 else "{x:.0e}")
+    ax.xaxis.set_minor_locator(NullLocator())
 
 
 def _limits(points: Array, prior: Array) -> tuple[float, float]:

@@ -6,8 +6,10 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._estimators.uncertainty import checked_output
 from mapreg._typing import Array
-from mapreg.plot._axes import axes
+from mapreg.plot._axes import axes, labels, room_for
+from mapreg.plot._units import PER_DEVIATION, deviations
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,8 +17,10 @@ if TYPE_CHECKING:
 NAMED = 10  # as many lines as the default colours tell apart
 
 
-def path(model: Any, *, output: int | None = None, ax: "Axes | None" = None) -> "Axes":
-    """Draw each coefficient against the strength of the prior, and mark the winner.
+def path(
+    model: Any, *, output: int | None = None, standardize: bool = False, ax: "Axes | None" = None
+) -> "Axes":
+    """Draw each coefficient against the strength of the prior, and mark the selected value.
 
     Parameters
     ----------
@@ -24,39 +28,42 @@ def path(model: Any, *, output: int | None = None, ax: "Axes | None" = None) -> 
         A fitted model, or a Pipeline that ends in one.
     output : int, optional
         The row of `coef_` to draw, if there are several targets or classes.
+    standardize : bool, default=False
+        Whether to draw and rank the effect of one standard deviation of each column.
     ax : matplotlib Axes, optional
         Where to draw. By default, on a new figure.
 
     Returns
     -------
     matplotlib Axes
-        The ten largest coefficients at the winner have colours and names; the rest are grey.
+        The ten largest coefficients at that value have colours and names; the rest are grey.
     """
     model, grid, name = _grid_of(model)
     coefs = model.coef_path_.reshape(len(grid), -1, model.coef_path_.shape[-1])
-    count = coefs.shape[1]
-    if (output is None and count > 1) or (output or 0) not in range(count):
-        raise ValueError(f"output must pick a row of coef_, from 0 to {count - 1}; got {output!r}.")
-    coefs, ax = coefs[:, output or 0], axes(ax)
+    coefs = coefs[:, checked_output(output, coefs.shape[1])]
+    coefs = coefs * deviations(model) if standardize else coefs
     order = np.lexsort([-abs(coefs).max(axis=0), -abs(coefs[model.best_index_])])
-    rest = coefs[:, order[NAMED:]]
+    names, rest = labels(model.coef_names_[order[:NAMED]]), coefs[:, order[NAMED:]]
+    new, ax = ax is None, axes(ax, 6.6 + max(room_for(names), 1.6))
     ax.plot(grid, rest[:, rest.any(axis=0)], color="0.8", linewidth=0.7)
-    names = model.coef_names_[order[:NAMED]]
     named = zip(order, names, strict=False)
     lines = [ax.plot(grid, coefs[:, column], label=name)[0] for column, name in named]
-    _finish(ax, grid, model.best_index_, name, "coefficient")
+    _finish(ax, grid, model.best_index_, name, "coefficient" + PER_DEVIATION * standardize)
+    # Under the weakest priors the unnamed lines can run so far that they would flatten the rest.
+    if abs(coefs).max() > 2 * (reach := abs(coefs[:, order[:NAMED]]).max()) > 0:
+        ax.set_ylim(*np.clip(ax.get_ylim(), -1.5 * reach, 1.5 * reach))
     lines.append(ax.lines[-1])
+    # Only a new figure is known to have room beside the Axes.
+    place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if new else {"fontsize": "x-small"}
     # The texts are set afterwards, or a name that starts with an underscore would be left out.
-    legend = ax.legend(
-        lines, [""] * len(lines), frameon=False, loc="center left", bbox_to_anchor=(1, 0.5)
-    )
+    legend = ax.legend(lines, [""] * len(lines), frameon=not new, **place)
     for text, line in zip(legend.get_texts(), lines, strict=True):
         text.set(text=line.get_label(), parse_math=False)
     return ax
 
 
 def validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the mean held-out score against the strength of the prior, and mark the winner.
+    """Draw the mean held-out score against the strength of the prior, and mark the selected value.
 
     Parameters
     ----------

@@ -11,6 +11,7 @@ from mapreg._inference.earlier import Earlier, gaussian
 from mapreg._inference.posterior.propagation import (
     LocalLikelihood,
     Propagated,
+    Sites,
     propagate,
 )
 from mapreg._inference.posterior.records import (
@@ -30,15 +31,18 @@ from mapreg._typing import Array
 
 
 class Marginals:
-    """One record's posterior. It keeps the fit's shifted coordinates until the last step."""
+    """One record's posterior. It keeps the fit's shifted coordinates until the last step.
 
-    def __init__(self, record: Record, names: list[str]) -> None:
+    The sites of the `rows` take the place of the Laplace approximation.
+    """
+
+    def __init__(self, record: Record, names: list[str], rows: Sites | None = None) -> None:
         # Formats 1 and 2 had only the normal likelihood's parameter to estimate.
         self.record = record = {
             "pearson": record["squares"],
             "estimate": record["variance"],
         } | record
-        self.names = names
+        self.names, self.rows = names, rows
         self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
         items = [Belief(None, *parts) for parts in record["priors"]]
         self.beliefs = Beliefs(
@@ -51,15 +55,20 @@ class Marginals:
         self.unanchored = penalty.loose[: self.shape[1]] & (self.shape[0] > 1)
 
     @cached_property
+    def information(self) -> Hessian:
+        """The data's, at unit dispersion."""
+        record = self.record
+        if not record.get("levels"):
+            return DenseHessian(record["matrix"], record["root"])
+        *arrays, start, stop = record["levels"]
+        raw = sparse.csr_array(tuple(arrays), shape=(self.shape[1],) * 2)
+        return LevelsGram(raw, np.zeros(self.shape[1]), slice(start, stop))
+
+    @cached_property
     def hessian(self) -> Hessian:
-        """The data's, and the coupling of any joint Gaussian prior, at unit dispersion."""
-        record, coupling = self.record, self.penalty.coupling
-        own: Hessian = DenseHessian(record["matrix"], record["root"])
-        if record.get("levels"):
-            *arrays, start, stop = record["levels"]
-            raw = sparse.csr_array(tuple(arrays), shape=(self.shape[1],) * 2)
-            own = LevelsGram(raw, np.zeros(self.shape[1]), slice(start, stop))
-        return own.plus(coupling and coupling.scaled(record["variance"]))
+        """The same with the coupling of any joint Gaussian prior."""
+        coupling = self.penalty.coupling
+        return self.information.plus(coupling and coupling.scaled(self.record["variance"]))
 
     @cached_property
     def groups(self) -> Groups | None:
@@ -109,16 +118,16 @@ class Marginals:
         if record["flaw"]:
             raise ValueError(record["flaw"])
         theta, variance, df = record["theta"], record["variance"], record["freedom"]
-        if not (self.factors or self.groups):
+        pull, own = self.penalty.gradient(theta), self.information
+        if not (self.factors or self.groups or self.rows):
             covariance = Covariance.of(self.hessian, precision * variance, variance)
-            return Propagated(theta, covariance, precision, variance, df, [])
-        gradient = record["gradient"]
-        if gradient is None:
-            gradient = -self.penalty.gradient(theta) * variance
+            return Propagated(theta, covariance, precision, variance, df, [], pull, own)
+        gradient = -pull * variance if record["gradient"] is None else record["gradient"]
         likelihood = LocalLikelihood(
-            theta, gradient, self.hessian, variance, record["pearson"], record["weight"]
+            theta, gradient, own, variance, record["pearson"], record["weight"]
         )
-        return propagate(likelihood, precision, self.factors, self.groups)
+        coupling = self.penalty.coupling
+        return propagate(likelihood, precision, coupling, self.factors, self.groups, self.rows)
 
     def _require_identified(self, flat: Array) -> None:
         if not len(flat):
@@ -162,24 +171,31 @@ class Marginals:
             density, *(self.record[name] for name in ("variance", "freedom", "estimate"))
         )
 
-    def centred(self, raw: Array) -> Array:
-        """Runs of raw coefficients as a row for each model, with the contrasts summing to zero."""
-        raw = raw.reshape(-1, *self.shape)
-        raw[:, :, self.unanchored] -= raw[:, :, self.unanchored].mean(axis=1, keepdims=True)
+    @cached_property
+    def centring(self) -> Any:
+        """The sparse matrix that makes a softmax's contrasts, and each walk, sum to zero."""
+        (n_scores, width), size = self.shape, self.fixed.size
+        centring = sparse.eye_array(size, format="csr")
+        if n_scores > 1:
+            common = np.full((n_scores, n_scores), 1 / n_scores)
+            centring = centring - sparse.kron(common, sparse.diags_array(1.0 * self.unanchored))
         for number, total in self.beliefs.totals.items():  # the intercept takes a walk's level
-            places = 1 + self.beliefs.items[number].columns
-            level = raw[:, :, places].mean(axis=2, keepdims=True)
-            raw[:, :, places] -= level
-            raw[:, :, :1] += total * level
-        return raw.reshape(-1, self.fixed.size)
+            walk = np.isin(np.arange(width), 1 + self.beliefs.items[number].columns)
+            move = _outer(total * (np.arange(width) == 0) - walk, walk / walk.sum())
+            centring = centring + _for_each(n_scores, move) @ centring
+        return sparse.csr_array(centring)
 
-    def raw_changes(self, changes: Array) -> Array:
-        """Each row, a change of theta, as a change of the user's own coefficients."""
-        return self.centred(self.origin._replace(level=0.0).to_raw(changes))
+    @cached_property
+    def axes(self) -> Any:
+        """Sparse rows that turn a change of theta into those of the user's own coefficients."""
+        if not self.origin.intercept:
+            return self.centring
+        move = _outer(np.arange(self.shape[1]) == 0, np.append(0, self.origin.shift))
+        return sparse.csr_array(self.centring - self.centring @ _for_each(self.shape[0], move))
 
     def raw(self, theta: Array) -> Array:
         """Each row of `theta` in the user's own coordinates."""
-        raw = self.record["raw"].ravel() + self.raw_changes(theta - self.record["theta"])
+        raw = self.record["raw"].ravel() + (theta - self.record["theta"]) @ self.axes.T
         return self.penalty.clip(raw)
 
     @cached_property
@@ -189,31 +205,18 @@ class Marginals:
             mean[tilted.factors.places] = tilted.centre + tilted.offset
         return np.asarray(self.raw(mean[None])[0])
 
-    @cached_property
-    def raw_root(self) -> Array:
-        """The matrix whose Gram matrix is the covariance in the user's own coordinates."""
-        return self.raw_changes(self.solution.covariance.root.T)
+    @property
+    def covariance(self) -> Array:
+        """In the user's own coordinates."""
+        root = self.axes @ self.solution.covariance.root
+        return np.asarray(root @ root.T)
 
     @cached_property
     def std_error(self) -> Array:
-        covariance, first = self.solution.covariance, int(self.origin.intercept)
-        if isinstance(covariance, LevelsCovariance):
-            width: Array = covariance.widths.copy()
-            walks = (1 + self.beliefs.items[number].columns for number in self.beliefs.totals)
-            mixed = np.concatenate([np.arange(first), *walks])
-            width[mixed] = covariance.widths_of(self._axes(mixed)) if len(mixed) else []
-        else:
-            width = np.linalg.norm(self.raw_root, axis=0)
+        width = self.solution.covariance.widths_of(self.axes)
         for tilted in self.solution.marginals:
             width[tilted.factors.places] = tilted.width
         return width
-
-    def _axes(self, mixed: Array) -> Any:
-        """Sparse rows that turn a change of theta into those of the user's `mixed` coefficients."""
-        moved = np.union1d(mixed, 1 + np.flatnonzero(self.origin.shift))
-        units = np.zeros((len(moved), self.shape[1]))
-        units[np.arange(len(moved)), moved] = 1
-        return sparse.csr_array(self.raw_changes(units)[:, mixed].T) @ sparse.csr_array(units)
 
     @cached_property
     def df(self) -> float:
@@ -224,17 +227,21 @@ class Marginals:
         to nothing when a ridge has more columns than rows. Under a joint Gaussian prior, or with
         thousands of levels, they are tr(R).
         """
-        _, covariance, precision, _, df, _ = self.solution
+        _, covariance, precision, variance, df, *_ = self.solution
         held = (precision > 0) & ~self.fixed
         if self.penalty.coupling or isinstance(covariance, LevelsCovariance):
             df = self.record["freedom"]
         elif df < np.inf and held.any():
-            pulls = covariance.root[held] * np.sqrt(precision[held])[:, None]
-            shares = np.linalg.eigvalsh(
-                pulls @ pulls.T
-            )  # of each direction, that the prior decides
+            # The share of each direction that the prior decides; of the rows', if they are few.
+            if self.hessian.wide:
+                seen, n_flat = covariance.whitened(self.hessian.root()), 0
+                shares = (1 - np.linalg.eigvalsh(seen @ seen.T) / variance).clip(0)
+            else:
+                pulls = covariance.root[held] * np.sqrt(precision[held])[:, None]
+                shares = np.linalg.eigvalsh(pulls @ pulls.T)
+                n_flat = int(np.count_nonzero(precision == 0))
             shares = shares[shares < 1 - 1e-10]
-            spare = self.record["weight"] - np.count_nonzero(precision == 0) - len(shares)
+            spare = self.record["weight"] - n_flat - len(shares)
             df = spare + shares.sum()
             if df > 0:
                 df *= df / max(spare + shares @ shares, df**2 / self.record["weight"])
@@ -242,35 +249,11 @@ class Marginals:
             raise ValueError(NO_NOISE)
         return float(df)
 
-    @property
-    def method(self) -> str:
-        """How `interval` works, in words."""
-        if self.factors or self.groups:
-            noise = "" if self.df == np.inf else ", with Student's t for the noise"
-            ways = ["expectation propagation"] * bool(self.factors)
-            return (
-                " and ".join(ways + ["a variational Gaussian for each group"] * bool(self.groups))
-                + noise
-            )
-        if self.df < np.inf:
-            return f"Student's t with {self.df:.6g} degrees of freedom"
-        return "normal, from the curvature at the mode"
-
-    def interval(self, level: float) -> Array:
-        """The lower ends and the upper ends, with equal tails."""
-        quantile = np.outer([-1, 1], np.full(len(self.mean), t_quantile(self.df, level)))
-        ends: Array = self.mean + quantile * self.std_error
-        for tilted in self.solution.marginals:
-            ends[:, tilted.factors.places] = tilted.quantiles(quantile[:, tilted.factors.places])
-        return ends
-
-    def prior_interval(self, level: float) -> Array:
-        """The same before any data. A flat prior's ends are its bounds."""
-        ends, quantile = (
-            np.array([self.penalty.lower, self.penalty.upper]),
-            t_quantile(np.inf, level),
-        )
-        for own in self._factors(~self.penalty.flat & ~self.fixed):
+    def prior_interval(self, level: float, chosen: Array) -> Array:
+        """The lower and upper ends of the `chosen` priors. A flat prior's ends are its bounds."""
+        ends = np.array([self.penalty.lower, self.penalty.upper])
+        quantile = t_quantile(np.inf, level)
+        for own in self._factors(chosen & ~self.penalty.flat & ~self.fixed):
             if isinstance(own.family, JointGaussian):
                 continue
             zeros = np.zeros(len(own.places))
@@ -287,16 +270,24 @@ class Marginals:
 
     def draws(self, n: int, random: Any) -> Array:
         """Draws of theta, with the Gaussian's dependence and each coefficient's own marginal."""
-        mean, covariance, *_, marginals = self.solution
+        mean, covariance, *_ = self.solution
         away = covariance.draws(random.standard_normal((n, covariance.rank)))
         theta = mean + away
-        for tilted in marginals:
+        for tilted in self.solution.marginals:
             index = tilted.factors.places
             theta[:, index] = tilted.quantiles(away[:, index] / covariance.widths[index])
         return np.asarray(theta)
 
 
-def t_quantile(df: float, level: float) -> float:
+def t_quantile(df: Any, level: float) -> Any:
     """How many standard errors a central interval reaches on each side."""
     tail = (1 - level) / 2
-    return -float(stdtrit(df, tail) if df < np.inf else ndtri(tail))
+    return -np.where(df < np.inf, stdtrit(np.minimum(df, 1e300), tail), ndtri(tail))[()]
+
+
+def _outer(left: Array, right: Array) -> Any:
+    return sparse.csr_array(left[:, None], dtype=float) @ sparse.csr_array(right[None])
+
+
+def _for_each(n_scores: int, block: Any) -> Any:
+    return sparse.block_diag([block] * n_scores, format="csr")

@@ -11,7 +11,7 @@ from sklearn.utils import gen_batches
 from mapreg._inference.posterior.marginals import Marginals, t_quantile
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_finite_rows
-from mapreg._linalg.covariance import LevelsCovariance
+from mapreg._linalg.covariance import Covariance
 from mapreg._matrix.base import require_finite
 from mapreg._typing import Array
 
@@ -44,36 +44,43 @@ def deviance_explained(
     return float(1 - (weights @ deviances) / (weights @ null))
 
 
-def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Array]]:
-    """For each block of rows: the scores' posterior means, and a root of their covariance.
-
-    The shapes are (n_scores, n_rows) and (n_scores, n_rows, rank). Unseen levels add an `extra`
-    mean and variance to each of a row's scores.
-    """
-    (intercept, shift, level), solution = part.origin, part.solution
-    mean, covariance = solution.mean.reshape(part.shape), solution.covariance
-    X, by_levels = X.tocsr() if sparse.issparse(X) else X, isinstance(covariance, LevelsCovariance)
-    width = 64 if by_levels else max(part.shape[0] * mean.size, 64)
+def design_blocks(part: Marginals, X: Any) -> Iterator[tuple[slice, Any]]:
+    """Runs of rows in the posterior's coordinates. They are sparse if there are many levels."""
+    (intercept, shift, _), by_levels = part.origin, bool(part.record.get("levels"))
+    X = X.tocsr() if sparse.issparse(X) else X
+    width = 64 if by_levels else max(part.shape[0] * part.fixed.size, 64)
     for rows in gen_batches(X.shape[0], max(BLOCK // width, 1)):
         ones = np.ones((rows.stop - rows.start, 1))
-        if isinstance(covariance, LevelsCovariance):
-            block = sparse.csr_array(X[rows]) - sparse.csr_array(ones) @ sparse.csr_array(
-                shift[None]
-            )
-            block = (
-                sparse.hstack([sparse.csr_array(ones), block], format="csr") if intercept else block
-            )
+        if by_levels:
+            column = sparse.csr_array(ones)
+            block = sparse.csr_array(X[rows]) - column @ sparse.csr_array(shift[None])
             require_finite(block.data)
-            root = covariance.widths_of(block)[None, :, None]
+            yield rows, sparse.hstack([column, block], format="csr") if intercept else block
         else:
             block = (X[rows].toarray() if sparse.issparse(X) else X[rows]) - shift.astype(float)
             require_finite(block)
-            block = np.column_stack([ones[:, : int(intercept)], block])
-            root = block @ covariance.root.reshape(*part.shape, covariance.rank)
+            yield rows, np.column_stack([ones[:, : int(intercept)], block])
+
+
+def score_roots(covariance: Covariance, block: Any, n_scores: int) -> Array:
+    """A root of the covariance of each row's scores, of shape (n_scores, n_rows, rank)."""
+    if sparse.issparse(block):
+        return covariance.widths_of(block)[None, :, None]
+    return np.array([covariance.whitened(block, k * block.shape[1]) for k in range(n_scores)])
+
+
+def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Array]]:
+    """For each block of rows: the scores' posterior means, and their `score_roots`.
+
+    Unseen levels add an `extra` mean and variance to each of a row's scores.
+    """
+    mean, covariance = part.solution.mean.reshape(part.shape), part.solution.covariance
+    for rows, block in design_blocks(part, X):
+        root = score_roots(covariance, block, len(mean))
         if extra[1, rows].any():
             own = np.eye(len(root))[:, None] * np.sqrt(extra[1, rows])[:, None]
             root = np.concatenate([root, own], axis=2)
-        yield level + mean @ block.T + extra[0, rows], root
+        yield part.origin.level + mean @ block.T + extra[0, rows], root
 
 
 def predictive_std(part: Marginals, X: Any, extra: Array) -> Array:

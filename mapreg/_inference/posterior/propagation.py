@@ -1,11 +1,12 @@
 """Expectation propagation (Minka 2001): a Gaussian in place of each prior that is not one.
 
 Each stand-in, or site, is tuned until the Gaussian posterior has the mean and variance that the
-true prior would give that coefficient. Only the likelihood's Hessian is needed, not the rows.
+true prior would give that coefficient. Only the likelihood's Hessian is needed; but if the rows
+are at hand, each may have a site too.
 """
 
 import warnings
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -13,7 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from mapreg._inference.posterior.tilted import Factors, Tilted
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import inverse_root
-from mapreg._linalg.hessian import Hessian
+from mapreg._linalg.hessian import Coupling, Hessian
 from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
@@ -45,10 +46,30 @@ class Propagated(NamedTuple):
     variance: float
     df: float  # left to the noise
     marginals: list[Tilted]
+    pull: Array  # the gradient, at the mean, of the priors or their sites
+    information: Hessian  # the likelihood's, or its sites'
+
+
+class Sites(Protocol):
+    """Those of the rows, about the same theta as the likelihood."""
+
+    def quadratic(self) -> tuple[Array, Hessian]:
+        """Their gradient and Hessian."""
+
+    def tilt(self, step: Array, covariance: Covariance) -> float:
+        """Find the sites that match this posterior's moments, and return the mismatch."""
+
+    def move(self, share: float) -> None:
+        """Go part of the way to them."""
 
 
 def propagate(
-    likelihood: LocalLikelihood, precision: Array, factors: list[Factors], groups: Groups | None
+    likelihood: LocalLikelihood,
+    precision: Array,
+    coupling: Coupling | None,
+    factors: list[Factors],
+    groups: Groups | None,
+    rows: Sites | None = None,
 ) -> Propagated:
     """Refine the sites of `factors`, from these precisions and a posterior centred on the mode.
 
@@ -60,10 +81,12 @@ def propagate(
     slope[grouped] = -precision[grouped] * theta[grouped]
     free, damping, last, least = precision < np.inf, 0.7, np.inf, np.inf
     for _ in range(MAX_SWEEPS):
-        covariance = Covariance.of(hessian, precision * variance, variance)
+        gradient, hessian = rows.quadratic() if rows else (gradient, hessian)
+        whole = hessian.plus(coupling and coupling.scaled(variance))
+        covariance = Covariance.of(whole, precision * variance, variance)
         step, width = covariance.times(gradient / variance + slope), covariance.widths
         df = weight - float((1 - precision[free] * width[free] ** 2).sum())
-        marginals, changes, mismatch = [], [], 0.0
+        marginals, changes, mismatch = [], [], rows.tilt(step, covariance) if rows else 0.0
         for own in factors:
             at, sd, site = step[own.places], width[own.places], precision[own.places]
             cavity = np.maximum(sd**-2 - site, 0)
@@ -86,7 +109,10 @@ def propagate(
             ratio = max(residual / df, likelihood.variance / 100) / variance
         mismatch = max(mismatch, abs(ratio - 1) / 2)
         if mismatch < least or least == np.inf:
-            best = Propagated(theta + step, covariance, precision.copy(), variance, df, marginals)
+            pulls = slope - np.where(free, precision, 0) * step
+            best = Propagated(
+                theta + step, covariance, precision.copy(), variance, df, marginals, pulls, hessian
+            )
             least = mismatch
         if mismatch < TOL:
             break
@@ -96,6 +122,8 @@ def propagate(
         for index, precision_change, slope_change in changes:
             precision[index] += damping * precision_change
             slope[index] += damping * slope_change
+        if rows:
+            rows.move(damping)
     if not least < TOLERABLE:
         warnings.warn(
             "Expectation propagation did not settle, so the posterior is only rough. It may have "

@@ -11,10 +11,7 @@ from scipy.linalg import block_diag
 from sklearn.utils import check_random_state
 
 from mapreg._inference.posterior.marginals import Marginals
-from mapreg._inference.posterior.profile import Profile
 from mapreg._inference.posterior.records import Record
-from mapreg._inference.posterior.summary import Summary
-from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._saving import Saved
 from mapreg._typing import Array
 
@@ -81,7 +78,7 @@ class Posterior(Saved):
     @property
     def covariance(self) -> Array:
         """The posterior covariance."""
-        return np.asarray(block_diag(*(part.raw_root.T @ part.raw_root for part in self._parts)))
+        return np.asarray(block_diag(*(part.covariance for part in self._parts)))
 
     def sample(self, n: int = 1, random_state: Any = None) -> Array:
         """Draw coefficients. The draws respect the priors' bounds.
@@ -103,22 +100,3 @@ class Posterior(Saved):
         if not isinstance(random_state, np.random.Generator):
             random_state = check_random_state(random_state)
         return np.hstack([part.raw(part.draws(n, random_state)) for part in self._parts])
-
-    def _summary(self, level: float, log_likelihoods: list[LogLikelihood] | None = None) -> Summary:
-        """The table of coefficients; by their profiles, if given each target's log-likelihood."""
-        parts = self._parts
-        if log_likelihoods is None:
-            ends = [part.interval(level) for part in parts]
-            method = "; ".join(dict.fromkeys(part.method for part in parts))
-        else:
-            ends = [
-                Profile(*pair).interval(level) for pair in zip(parts, log_likelihoods, strict=True)
-            ]
-            method = "profile of the log-posterior"
-        estimate = np.concatenate([record["raw"].ravel() for record in self._records])
-        std_error = np.full(len(estimate), np.nan)
-        if not parts[0].separated:
-            std_error = np.concatenate([part.std_error for part in parts])
-        lower, upper = np.hstack(ends)
-        classes = None if self._classes is None else [str(label) for label in self._classes]
-        return Summary(self.names, estimate, std_error, lower, upper, level, method, False, classes)

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mapreg._inference.fit import Fit
+from mapreg._inference.goodness import goodness_of_fit
 from mapreg._linalg.schur import LevelsGram
 from mapreg._objective.log_likelihood import Origin
 from mapreg._solvers import Status
@@ -26,8 +27,11 @@ NO_SCALE = "There is no posterior: the likelihood's scale or dispersion collapse
 FLAWS = {Status.UNBOUNDED: NO_MODE, Status.COLLAPSED: NO_SCALE}
 
 
-def record_of(fit: Fit) -> Record:
-    """What the posterior needs of a fit, as plain data. Arrays are referred to, not copied."""
+def record_of(fit: Fit, labels: bool) -> Record:
+    """What the posterior needs of a fit, as plain data. Arrays are referred to, not copied.
+
+    y is `labels` if the model is a classifier.
+    """
     mode, (dispersion, df, known) = fit.mode, fit.dispersion
     (log_likelihood, penalty), point, hessian = mode.objective, mode.point, mode.information
     origin, theta, pearson = (
@@ -50,6 +54,7 @@ def record_of(fit: Fit) -> Record:
         ]
     else:
         root = mode.root
+    columns = mode.regression.data.column_moments()
     return {
         "origin": list(origin),
         "raw": mode.raw,
@@ -68,4 +73,8 @@ def record_of(fit: Fit) -> Record:
         "pearson": mode.estimating_sums[0] if pearson else -2 * point.value,
         "estimate": fit.likelihood._estimate,
         "weight": mode.regression.data.count if df < np.inf else np.inf,
+        "learned": fit.chosen.learned and list(fit.chosen.learned),
+        "columns": columns and list(columns),
+        "converged": fit.status is Status.CONVERGED,
+        "goodness": goodness_of_fit(fit, labels),
     }

@@ -87,20 +87,21 @@ class Tilted:
         heaviest = half[np.arange(len(half)), mass.argmax(axis=1) // len(NODES), 0]
         return offset, np.maximum(width, heaviest / 20)
 
+    def table(self, j: int) -> tuple[Array, Array]:
+        """Quantiles of a standard normal, and the same quantiles of one density."""
+        edges = np.unique(self.edges[j])
+        cuts = np.append(np.linspace(edges[:-1], edges[1:], SLICES, False).T, edges[-1])
+        log_density = self._log_density((cuts[1:] + cuts[:-1])[None] / 2, slice(j, j + 1))[0]
+        mass = np.diff(cuts) * np.exp(log_density - log_density.max())
+        mass /= mass.sum()
+        # Each tail is summed from its own end, where it keeps its digits.
+        below, above = np.append(0, mass.cumsum()), np.append(mass[::-1].cumsum()[::-1], 0)
+        depth = ndtri(np.minimum(below, above).clip(1e-300)) * np.where(below < above, 1, -1)
+        return depth, (cuts + self.centre[j]).clip(self.factors.lower[j], self.factors.upper[j])
+
     def quantiles(self, normal: Array) -> Array:
         """The values that are as far into each density as `normal` is into a standard normal.
 
         `normal` has a column for each coefficient.
         """
-        values = np.empty_like(normal)
-        for j, edges in enumerate(self.edges):
-            edges = np.unique(edges)
-            cuts = np.append(np.linspace(edges[:-1], edges[1:], SLICES, False).T, edges[-1])
-            log_density = self._log_density((cuts[1:] + cuts[:-1])[None] / 2, slice(j, j + 1))[0]
-            mass = np.diff(cuts) * np.exp(log_density - log_density.max())
-            mass /= mass.sum()
-            # Each tail is summed from its own end, where it keeps its digits.
-            below, above = np.append(0, mass.cumsum()), np.append(mass[::-1].cumsum()[::-1], 0)
-            depth = ndtri(np.minimum(below, above).clip(1e-300)) * np.where(below < above, 1, -1)
-            values[:, j] = np.interp(normal[:, j], depth, cuts)
-        return np.asarray((values + self.centre).clip(self.factors.lower, self.factors.upper))
+        return np.transpose([np.interp(own, *self.table(j)) for j, own in enumerate(normal.T)])

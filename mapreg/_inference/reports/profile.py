@@ -6,13 +6,17 @@ which the log-posterior has dropped far enough. Unlike holding the coefficient f
 serves the intercept and a softmax's contrasts, which are not coordinates of the fit.
 """
 
+from collections.abc import Callable
 from functools import cache
+from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import brentq
 
 from mapreg._inference.earlier import gaussian
 from mapreg._inference.posterior.marginals import Marginals, t_quantile
+from mapreg._inference.reports.contrasts import Combinations
+from mapreg._inference.reports.rows import Rows, posterior_rows, two_tails
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood
@@ -25,31 +29,29 @@ STIFFNESS = 100.0  # of the spring, against the posterior's own
 LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile has not begun to fall
 
 
-class Profile:
-    """The profiles of one record's coefficients, given the log-likelihood of its rows."""
+Rest: TypeAlias = Callable[[float], tuple[float, float]]
 
-    def __init__(self, part: Marginals, log_likelihood: LogLikelihood) -> None:
+
+class Profile:
+    """The profiles of some combinations of a record's coefficients, given its rows."""
+
+    def __init__(self, part: Marginals, log_likelihood: LogLikelihood, rows: Combinations) -> None:
         record, origin = part.record, log_likelihood.origin
         self.part, self.log_likelihood, self.separated = part, log_likelihood, part.separated
-        self.penalty = part.penalty.times(record["variance"])
+        self.penalty, self.rows = part.penalty.times(record["variance"]), rows
         start = origin.from_raw(record["raw"])
-        if abs(
-            2 * log_likelihood.at(start).value + record["squares"]
-        ) > 1e-6 * log_likelihood.null.loss + 1e-12 * abs(record["squares"]):
-            raise ValueError(
-                "method='profile' needs exactly the X, y and sample_weight that the model was "
-                "fitted on, and these give another likelihood. It cannot serve a model that has "
-                "also learned from other rows, by partial_fit or a posterior as its prior."
-            )
         objective = LogPosterior(log_likelihood, self.penalty)
         top = maximise(objective, start, Settings()).point
         self.theta, self.peak = top.theta, objective.value(top)
-        self.estimate = part.centred(origin.to_raw(top.theta))[0]
-        # Row j turns a change of theta into the change of the user's coefficient j.
-        self.axes = part.centred(origin._replace(level=0.0).to_raw(np.eye(len(start)))).T
+        self.estimate = rows.weights @ self.penalty.clip(
+            part.centring @ origin.to_raw(top.theta).ravel()
+        )
+        # Row j turns a change of theta into the change of combination j.
+        changes = origin._replace(level=0.0).to_raw(np.eye(len(start))).reshape(len(start), -1)
+        self.axes = rows.weights @ part.centring @ changes.T
 
-    def interval(self, level: float) -> Array:
-        """The lower ends and the upper ends."""
+    def table(self, level: float) -> Rows:
+        """The p-values are those of the likelihood-ratio test."""
         if self.separated:
             units = inverse_root(
                 self.log_likelihood.hessian(
@@ -57,20 +59,45 @@ class Profile:
                 ).diagonal
             )
             widths = np.linalg.norm(self.axes * np.where(units > 0, units, 1), axis=1)
+            errors, df = np.full((2, len(widths)), [[np.nan], [np.inf]])
         else:
-            widths = self.part.std_error
-        quantile = t_quantile(np.inf if self.separated else self.part.df, level)
-        ends = [
-            [self._end(j, side * width, quantile) for j, width in enumerate(widths)]
-            for side in (-1, 1)
-        ]
-        return np.array(ends)
+            widths, *_, df = posterior_rows(self.part, self.rows, level)
+            errors = widths
+        ends, depths = self.rows.limits.copy(), np.full(len(widths), np.nan)
+        for j in np.flatnonzero(ends[0] < ends[1]).tolist():
+            quantile, estimate = t_quantile(df[j], level), self.estimate[j]
+            for side, width in enumerate([-widths[j], widths[j]]):
+                if estimate == (bound := self.rows.limits[side, j]):
+                    continue
+                rest = self._spring(j, width, bound)
+                ends[side, j] = self._end(rest, bound, abs(estimate / width), quantile)
+                if self.rows.testable[j] and estimate * width <= 0:
+                    depths[j] = self._depth_at_zero(rest, estimate, abs(estimate / width))
+        return Rows(errors, ends[0], ends[1], two_tails(depths, df), df)
 
-    def _end(self, j: int, width: float, quantile: float) -> float:
-        """Where the signed root of twice the drop is `quantile`, on the side of `width`'s sign."""
-        bound = float((self.penalty.upper if width > 0 else self.penalty.lower)[j])
-        if self.part.fixed[j] or self.estimate[j] == bound:
-            return float(self.penalty.clip(self.estimate)[j])
+    def _end(self, rest: Rest, bound: float, reach: float, quantile: float) -> float:
+        """Where the root of twice the drop is `quantile`. Zero is `reach` widths away."""
+        near, far = 0.0, quantile
+        while rest(far)[0] < quantile:
+            root, value = rest(far)
+            beyond = far > 20 + 2 * reach
+            if value == bound or far > 1e12 or (self.separated and beyond and root**2 < LEVEL):
+                return bound
+            near, far = far, 2 * far
+        return rest(brentq(lambda at: rest(at)[0] - quantile, near, far, rtol=1e-7))[1]
+
+    @staticmethod
+    def _depth_at_zero(rest: Rest, estimate: float, reach: float) -> float:
+        """That root where the combination is zero."""
+        near, far = 0.0, reach
+        while rest(far)[1] * estimate > 0:
+            if far > 1e12:
+                return np.inf
+            near, far = far, 2 * far
+        return rest(brentq(lambda at: rest(at)[1], near, far, rtol=1e-7) if far else 0.0)[0]
+
+    def _spring(self, j: int, width: float, bound: float) -> Rest:
+        """The profile on the side of `width`'s sign."""
         variance, axis = self.part.record["variance"], self.axes[j] / width
         solved = {0.0: self.theta}
         spring = STIFFNESS * variance * np.outer(axis, axis)
@@ -78,6 +105,8 @@ class Profile:
         @cache
         def rest(target: float) -> tuple[float, float]:
             """With the spring this many widths out: the root of the drop, and the coefficient."""
+            if not target:
+                return 0.0, self.estimate[j]
             anchor = self.theta + target * axis / (axis @ axis)
             pull = gaussian(self.log_likelihood.origin, anchor, spring)
             pulled = SumLogLikelihood(self.log_likelihood, pull, self.log_likelihood.null)
@@ -91,17 +120,10 @@ class Profile:
             drop = self.peak - point.inner.value - self.penalty.value(point.theta)
             solved[target] = point.theta
             value = self.estimate[j] + self.axes[j] @ (point.theta - self.theta)
-            return (2 * max(drop, 0) / variance) ** 0.5, bound if point.theta[j] == bound else value
+            at_bound = (self.rows.weights @ point.theta)[j] == bound
+            return (2 * max(drop, 0) / variance) ** 0.5, bound if at_bound else value
 
-        near, far = 0.0, quantile
-        while rest(far)[0] < quantile:
-            root, value = rest(far)
-            beyond = far > 20 + 2 * abs(self.estimate[j] / width)
-            if value == bound or far > 1e12 or (self.separated and beyond and root**2 < LEVEL):
-                return bound
-            near, far = far, 2 * far
-        target = brentq(lambda at: (rest(at)[0] if at else 0) - quantile, near, far, rtol=1e-7)
-        return rest(target)[1]
+        return rest
 
     def _starts(self, solved: dict[float, Array], target: float, axis: Array) -> list[Array]:
         """The line through the two nearest points of the profile.

@@ -1,0 +1,107 @@
+"""What a summary says of how well a model fits. It is found while the rows are at hand."""
+
+from functools import partial
+
+import numpy as np
+
+from mapreg._inference.fit import Fit
+from mapreg._inference.mode import Mode
+from mapreg._likelihoods import Likelihood
+from mapreg._objective.expansion import SumLogLikelihood
+from mapreg._typing import Array
+
+TOL = 1e-8  # of the null model's loss, at which its intercept is found
+
+
+def goodness_of_fit(fit: Fit, labels: bool) -> dict[str, float]:
+    """Those figures that exist. A stream's earlier rows cannot be read, so it has fewer."""
+    mode, likelihood = fit.mode, fit.mode.regression.data.likelihood
+    own, count = mode.regression.log_likelihood, mode.regression.data.count
+    found = {"n_rows": count, "log_likelihood": fit.log_likelihood, "estimated": fit.estimated}
+    if mode.regression.earlier is not None:
+        found["effective_df"] = count - mode.residual_df()
+    whole = not isinstance(own, SumLogLikelihood)
+    if labels or own.quadratic or not likelihood._normalised:
+        found["deviance"] = mode.misfit
+    elif whole and type(likelihood).deviance is not Likelihood.deviance:
+        found["deviance"] = float(own.over_rows(partial(_deviance, likelihood), mode.data_point))
+    if whole and "deviance" in found and own.null.exists:
+        found["null_deviance"] = found["deviance"] - mode.misfit + _null_misfit(mode)
+    if whole and not (labels or fit.estimated) and _has_no_free_variance(likelihood):
+        sums = own.over_rows(partial(_pearson, likelihood), mode.data_point)
+        found |= zip(
+            ["pearson", "pearson_mean", "pearson_variance", "pearson_rows"], sums, strict=True
+        )
+    return {name: float(value) for name, value in found.items()}
+
+
+def _deviance(likelihood: Likelihood, y: Array, score: Array, weights: Array | None) -> Array:
+    deviances = likelihood._call("deviance", y, score)
+    return np.asarray(
+        deviances.sum() if weights is None else weights @ np.where(weights, deviances, 0)
+    )
+
+
+def _null_misfit(mode: Mode) -> float:
+    """That of the intercept and the fixed columns alone, as in R's null deviance."""
+    own, penalty = mode.regression.log_likelihood, mode.objective.penalty
+    likelihood, offsets = own.likelihood, np.where(penalty.fixed, penalty.mean, 0)
+    if own.shape[0] > 1 or (not offsets.any() and (own.quadratic or likelihood._logit_link)):
+        return 2 * own.null.loss
+    point = own.at(own.start() + offsets) if offsets.any() else mode.data_point
+    if own.quadratic:
+        gain = point.gradient[0] ** 2 / mode.regression.data.weight * own.origin.intercept
+        return float(-2 * point.value - gain)
+    shift = 0.0 if offsets.any() else float(own.null.score[0])
+
+    def sums(shift: float) -> Array:
+        return own.over_rows(partial(_shifted, likelihood, bool(offsets.any()), shift), point)
+
+    (value, slope, curvature), length = sums(shift), 1.0
+    for _ in range(100 * own.origin.intercept):
+        step = length * slope / curvature if curvature > 0 else 0.0
+        if not step * slope > TOL * own.null.loss:
+            return float(-2 * value - step * slope)
+        if (trial := sums(shift + step))[0] > value:
+            (value, slope, curvature), shift, length = trial, shift + step, 1.0
+        else:
+            length /= 4
+    return float(-2 * value)
+
+
+def _shifted(
+    likelihood: Likelihood,
+    offset: bool,
+    shift: float,
+    y: Array,
+    score: Array,
+    weights: Array | None,
+) -> Array:
+    """The log-likelihood and its derivatives, if the score is `shift`, plus any `offset`."""
+    scores = score[None] + shift if offset else np.full((1, len(score)), shift)
+    value, slopes = likelihood._total(y, scores, weights)
+    curvature = likelihood._row_hessians(y, scores).diagonal[0]
+    curvature = curvature if weights is None else np.where(weights, curvature, 0) * weights
+    return np.array([value, slopes.sum(), curvature.sum()])
+
+
+def _has_no_free_variance(likelihood: Likelihood) -> bool:
+    return likelihood._logit_link or (likelihood._counts and not likelihood._joint)
+
+
+def _pearson(likelihood: Likelihood, y: Array, score: Array, weights: Array | None) -> Array:
+    """Pearson's statistic of counts, its mean and variance if the model holds, and its rows.
+
+    A variance under one counts as one, or a single rare event would decide the sum.
+    """
+    weights = np.ones(len(y)) if weights is None else weights
+    trials, copies = (weights, weights > 0) if likelihood._averages(y) else (1.0, weights)
+    if likelihood._logit_link and not likelihood._averages(y):  # zeros and ones cannot show it
+        return np.zeros(4)
+    score, dispersion = np.where(weights, score, 0), likelihood._dispersion or 1.0
+    residual = (y - likelihood.mean(score)) * trials / dispersion
+    variance = likelihood._row_hessians(y, score[None]).diagonal[0] * trials / dispersion
+    unit = 1 / np.maximum(variance, 1)
+    expected = variance * unit
+    terms = residual**2 * unit, expected, expected * (2 * expected + unit)
+    return np.array([*(copies @ own for own in terms), copies.sum()])

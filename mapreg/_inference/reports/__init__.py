@@ -1,0 +1,1 @@
+"""What `summary` reports: rows of estimates, statistics of the fit, and notes."""

@@ -1,0 +1,206 @@
+"""A summary, put together from a posterior and what the user asked for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._inference.posterior.marginals import Marginals
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.posterior.row_sites import RowSites, within_reach
+from mapreg._inference.posterior.training import Training, reproduces
+from mapreg._inference.reports import notes
+from mapreg._inference.reports.contrasts import Combinations, against, contrast_weights
+from mapreg._inference.reports.profile import Profile
+from mapreg._inference.reports.rows import Rows, method_of, posterior_rows
+from mapreg._inference.reports.sandwich import Sandwich
+from mapreg._inference.reports.statistics import statistics_of
+from mapreg._inference.reports.summary import Summary
+from mapreg._likelihoods import Likelihood
+from mapreg._objective.data import Data
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._priors.columns import Columns
+from mapreg._typing import Array
+
+# Mean posterior variances of a score. Past the first, the rows are worth their sites if they are at
+# hand. Past the second, the Laplace approximation is rough enough for a note.
+SKEWED, ROUGH = 0.5, 1.5
+FEW_CLUSTERS = 20
+
+
+class Model(NamedTuple):
+    """What a report needs of an estimator."""
+
+    posterior: Posterior
+    likelihood: Likelihood
+    columns: Columns
+    earlier: Posterior | None  # that served as the prior
+    searched: bool  # whether cross-validation chose the scale
+
+
+class Given(NamedTuple):
+    """The rows that came with the request."""
+
+    X: Any
+    data: Data
+    groups: Array | None
+    copies: Array  # the observations that each row repeats
+
+
+Reader: TypeAlias = Callable[[], Given]
+
+
+def report(
+    model: Model, read: Reader | None, method: str, level: float, contrasts: Any, reference: Any
+) -> Summary:
+    posterior = model.posterior
+    names, weights, reference = against(posterior, reference)
+    if contrasts is not None:
+        names, combined = contrast_weights(contrasts, names)
+        weights = sparse.csr_array(combined @ weights)
+    size = posterior._parts[0].fixed.size
+    own = [weights[:, k * size : (k + 1) * size] for k in range(len(posterior._parts))]
+    involved = np.array([abs(each) @ np.ones(size) > 0 for each in own])
+    if (faulty := involved.sum(axis=0) != 1).any():
+        raise ValueError(
+            f"The contrast {names[faulty.argmax()]!r} must have a weight that is not zero, and "
+            "stay within one target, because the targets are fitted apart."
+        )
+    targets = [_Target(model, k, read, method) for k in range(len(own))]
+    table = np.empty((len(Rows._fields), len(names)))
+    for target, each, rows in zip(targets, own, map(np.flatnonzero, involved), strict=True):
+        if len(rows):
+            table[:, rows] = target.rows(Combinations.of(target.part, each[rows]), level)
+    errors, lower, upper, p_value, df = table
+    found = [target.statistics for target in targets]
+    statistics = {
+        name: np.array([each[name] for each in found]) if len(found) > 1 else value
+        for name, value in found[0].items()
+        if all(name in each for each in found)
+    }
+    return Summary(
+        names,
+        weights @ np.concatenate([record["raw"].ravel() for record in posterior._records]),
+        errors,
+        lower,
+        upper,
+        level,
+        "; ".join(dict.fromkeys(target.description for target in targets)),
+        classes=None if posterior._classes is None else [str(each) for each in posterior._classes],
+        p_value=p_value,
+        df=df,
+        statistics=statistics,
+        notes=list(dict.fromkeys(note for target in targets for note in target.notes())),
+        reference=reference,
+    )
+
+
+class _Target:
+    """The part of a report that is about one target, or about a classifier."""
+
+    def __init__(self, model: Model, k: int, read: Reader | None, method: str) -> None:
+        self.model, self.k, self.method, self.part = model, k, method, model.posterior._parts[k]
+        record, self.sandwich = self.part.record, None
+        if not (method == "profile" and self.part.separated):
+            self.part.solution  # noqa: B018  (it raises if there is no posterior)
+        self.statistics = statistics_of(self.part, model.likelihood)
+        self.n_rows = self.statistics.get("n_rows", 0)
+        if read is None:
+            return
+        if method != "auto":
+            self.log_likelihood = self._checked(given := read())
+        if method == "sandwich":
+            training = Training(record, given.X, self.log_likelihood)
+            self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
+        if method == "auto" and self._skew() > SKEWED:
+            with suppress(ValueError):  # other rows leave the table as it is without any
+                given = read()
+                self.n_rows, rows = len(given.copies), self._checked(given)
+                if self._suits_sites():
+                    sites = RowSites(self.part, Training(record, given.X, rows))
+                    self.part = Marginals(record, self.part.names, sites)
+
+    def _checked(self, given: Given) -> LogLikelihood:
+        if reproduces(self.part.record, own := given.data.log_likelihoods[self.k]):
+            return own
+        raise ValueError(
+            f"method={self.method!r} needs exactly the X, y and sample_weight that the model was "
+            "fitted on, and these give another likelihood. It cannot serve a model that has "
+            "also learned from other rows, by partial_fit or a posterior as its prior."
+        )
+
+    def _skew(self) -> float:
+        """The posterior variance of a row's score, averaged by the rows' information.
+
+        The curvature of a logit or log link changes over a score of about one.
+        """
+        likelihood, part = self.model.likelihood, self.part
+        if likelihood._quadratic or not likelihood._self_concordant or part.df < np.inf:
+            return 0.0
+        if part.origin.intercept:
+            information = part.information.diagonal[:: part.shape[1]].sum()
+        else:  # a logit's is about a fifth of its deviance
+            information = part.record["squares"] / 5 if likelihood._logit_link else np.inf
+        spent = self.statistics["effective_df"] * part.record["variance"]
+        return float(spent / max(information, 1e-300))
+
+    def _suits_sites(self) -> bool:
+        """Under flat priors the table stays the classical one."""
+        return not self.part.penalty.flat.all() and within_reach(self.part, self.n_rows)
+
+    def rows(self, combinations: Combinations, level: float) -> Rows:
+        if self.method == "profile":
+            return Profile(self.part, self.log_likelihood, combinations).table(level)
+        return posterior_rows(self.part, combinations, level, self.sandwich)
+
+    @property
+    def description(self) -> str:
+        if self.method == "profile":
+            return "profile of the log-posterior"
+        return method_of(self.part) if self.sandwich is None else self.sandwich.method
+
+    def notes(self) -> Iterator[str]:
+        part, (_, likelihood, columns, earlier, searched) = self.part, self.model
+        if part.separated:
+            return
+        if not part.record.get("converged", True):
+            yield "The fit did not reach the optimum, and the table takes it to. See converged_."
+        if self.method != "profile" and not part.rows and self._skew() > ROUGH:
+            yield self._rough()
+        before = None if earlier is None else moments_under(earlier, part.names)
+        cavities = notes.cavities_of(part, before)
+        yield from notes.vanished_scales(part, columns)
+        yield from notes.unlike_units(part, cavities, columns, searched)
+        yield from notes.conflicts(part, cavities, before)
+        if self.sandwich is None:
+            yield from notes.overdispersion(part, likelihood, self.statistics["effective_df"])
+        elif 0 < self.sandwich.n_groups < FEW_CLUSTERS:
+            yield (
+                f"Errors from only {self.sandwich.n_groups} clusters tend to be too small. A "
+                "random intercept does better: a category under Gaussian(scale='evidence')."
+            )
+
+    def _rough(self) -> str:
+        cure = "Use a stronger prior, or fewer columns."
+        if self._suits_sites():
+            cure = "Call summary(X, y) with exactly the data that the model was fitted on."
+        elif self.part.penalty.flat.all() and self.model.earlier is None:
+            cure = "Call summary(X, y, method='profile'), or give the coefficients a prior."
+        return (
+            "The intervals are rough: the rows say too little for this many coefficients, so the "
+            f"posterior is skewed, and the curvature at its mode describes it badly. {cure}"
+        )
+
+
+def moments_under(posterior: Posterior, names: list[str]) -> Array:
+    """Its means and standard deviations for these names; a new level's deviation is infinite."""
+    known = np.hstack([[part.mean, part.std_error] for part in posterior._parts])
+    return np.append(known, [[0], [np.inf]], axis=1)[:, places_in(posterior, names)]
+
+
+def places_in(posterior: Posterior, names: list[str]) -> list[int]:
+    """Where a posterior has each name, or -1."""
+    places = {name: place for place, name in enumerate(posterior.names)}
+    return [places.get(name, -1) for name in names]

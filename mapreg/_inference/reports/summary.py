@@ -1,0 +1,181 @@
+"""A table of estimates and intervals."""
+
+from dataclasses import dataclass, field, replace
+from html import escape
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+
+from mapreg._typing import Array
+
+COLUMNS = "estimate", "std_error", "lower", "upper"
+WIDTH = 100  # of the printed text around the table
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary:
+    """What a model's `summary` returns. It prints as a table, in a terminal and in a notebook.
+
+    Attributes
+    ----------
+    names : list of str
+        The intercept, then the columns; by class or target where there are several. Or the
+        labels of the contrasts.
+    estimate : ndarray
+        The posterior mode, as in `intercept_` and `coef_`.
+    std_error : ndarray
+        The posterior standard deviation, with the noise held at its estimate; or the robust error.
+    lower, upper : ndarray
+        The ends of each interval.
+    level : float
+        The probability that an interval holds its coefficient.
+    method : str
+        How the intervals were found.
+    odds_ratios : bool
+        Whether the numbers are odds ratios rather than coefficients.
+    classes : list of str or None
+        A classifier's classes. Of two, the table gives the odds of the second by default.
+    p_value : ndarray
+        Twice the smaller posterior tail at a coefficient of zero: the classical p-value under a
+        flat prior. NaN where a bound rules out one side, and for fixed and reference rows.
+    df : ndarray
+        Each row's degrees of freedom, infinite where Student's t is not used.
+    statistics : dict
+        `n_rows`, `effective_df`, `log_likelihood`, `deviance`, `deviance_explained`, `dispersion`
+        and `aic`, each where it exists. With several targets each is an array.
+    notes : list of str
+        Reasons to distrust the table.
+    exponentiated : bool
+        Whether the numbers are ratios of any kind rather than coefficients.
+    reference : str or None
+        The class that the others are set against, if one was chosen.
+    """
+
+    names: list[str]
+    estimate: Array
+    std_error: Array
+    lower: Array
+    upper: Array
+    level: float
+    method: str
+    odds_ratios: bool = False
+    classes: list[str] | None = None
+    p_value: Any = None
+    df: Any = None
+    statistics: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    exponentiated: bool = False
+    reference: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in "p_value", "df":
+            if getattr(self, name) is None:
+                vars(self)[name] = np.full(len(self.names), np.nan)
+        vars(self)["exponentiated"] |= self.odds_ratios
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a table that was saved with fewer fields the defaults of the others."""
+        vars(self).update(vars(Summary(**state)))
+
+    def to_frame(self, full: bool = False) -> Any:
+        """Return the table as a pandas data frame.
+
+        Parameters
+        ----------
+        full : bool, default=False
+            Whether to add `p_value` and `df`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The columns `estimate`, `std_error`, `lower` and `upper`, indexed by name.
+        """
+        try:
+            import pandas as pd
+        except ImportError as error:
+            raise ImportError("Summary.to_frame needs pandas: pip install pandas") from error
+        columns = [*COLUMNS, "p_value", "df"] if full else COLUMNS
+        return pd.DataFrame({name: getattr(self, name) for name in columns}, index=self.names)
+
+    def _header(self) -> list[str]:
+        texts = []
+        for name, values in self.statistics.items():
+            digits = 10 if name == "n_rows" else 5
+            texts.append(f"{name}=" + "/".join(f"{own:.{digits}g}" for own in np.ravel(values)))
+        return texts
+
+    def _caption(self) -> str:
+        subject = "Ratios" if self.exponentiated else "Coefficients"
+        subject = "Odds ratios" if self.odds_ratios else subject
+        caption = f"{subject} with {100 * self.level:.10g}% intervals. Method: {self.method}."
+        if self.classes is None:
+            return caption
+        if len(self.classes) == 2:
+            against, own = self.classes[:: -1 if self.reference == self.classes[1] else 1]
+            return f"{caption} The odds are of {own!r} against {against!r}."
+        if self.reference is not None:
+            return f"{caption} Each class is set against {self.reference!r}."
+        return (
+            f"{caption} Each class is set against the mean of all, and under a proper prior its "
+            "interval includes that prior's doubt about the mean. To compare classes, give a "
+            "reference."
+        )
+
+    def _rows(self) -> list[list[str]]:
+        """The header and each row as text, with enough digits to tell an interval's ends apart."""
+        with np.errstate(all="ignore"):
+            ratio = np.nan_to_num(
+                abs(self.estimate) / np.subtract(self.upper, self.lower), posinf=1
+            )
+        digits = np.log10(ratio.clip(10, 1e9)).astype(int) + 3
+        more = ["p_value"] * bool(np.isfinite(self.p_value).any())
+        more += ["df"] * (len(np.unique(self.df)) > 1)
+        rows = [["", *COLUMNS, *more]]
+        for j, name in enumerate(self.names):
+            places = digits[j], 4, digits[j], digits[j]
+            numbers = (getattr(self, column)[j] + 0.0 for column in COLUMNS)
+            cells = [f"{number:.{n}g}" for number, n in zip(numbers, places, strict=True)]
+            cells += [_rounded(column, getattr(self, column)[j]) for column in more]
+            rows.append([name if name.isprintable() else repr(name), *cells])
+        return rows
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        header = [fill("  ".join(self._header()), WIDTH, break_on_hyphens=False)]
+        notes = [fill(f"Note: {note}", WIDTH, subsequent_indent="  ") for note in self.notes]
+        return "\n".join(filter(None, [*header, *map(str.rstrip, lines), self._caption(), *notes]))
+
+    def _repr_html_(self) -> str:
+        header, *rows = self._rows()
+        head = "".join(f"<th>{cell}</th>" for cell in header)
+        body = "".join(
+            f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+            for name, *cells in (map(escape, row) for row in rows)
+        )
+        notes = "".join(f"<p>Note: {escape(note)}</p>" for note in self.notes)
+        # The classes stop a notebook from reading a name with dollar signs as a formula.
+        return (
+            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(", ".join(self._header()))}</p>'
+            f"<table><caption>{escape(self._caption())}</caption><thead><tr>{head}</tr></thead>"
+            f"<tbody>{body}</tbody></table>{notes}</div>"
+        )
+
+
+def _rounded(column: str, value: float) -> str:
+    if np.isnan(value):
+        return ""
+    if column == "df":
+        return f"{value:.1f}" if value < 100 else f"{value:.0f}" if value < 1e6 else f"{value:.1g}"
+    return "<1e-16" if value < 1e-16 else f"{value:.2g}"
+
+
+def exponentiated(table: Summary, odds: bool) -> Summary:
+    """The exponential of each estimate and end; the standard error is to first order."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratio, lower, upper = np.exp([table.estimate, table.lower, table.upper])
+        error = ratio * table.std_error
+    table = replace(table, estimate=ratio, std_error=error, lower=lower, upper=upper)
+    return replace(table, odds_ratios=odds, exponentiated=True)

@@ -1,0 +1,23 @@
+"""What `standardize=True` multiplies each coefficient by."""
+
+from typing import Any
+
+import numpy as np
+
+from mapreg._typing import Array
+
+PER_DEVIATION = " per standard deviation of the column"
+
+
+def deviations(model: Any) -> Array:
+    """Return the standard deviation of each coefficient's column in the training rows."""
+    found = vars(model).get("_deviations_")
+    if found is None and "posterior_" in vars(model):
+        moments = model.posterior_._records[0].get("columns")
+        found = moments and np.sqrt(moments[1])
+    if found is None:
+        raise ValueError(
+            "standardize needs the spread of the columns, which a model that was saved by an "
+            "earlier release has not kept. Fit it again."
+        )
+    return np.asarray(found)
