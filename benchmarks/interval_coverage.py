@@ -138,7 +138,11 @@ def settings():
         rows = f"{count} clusters" if count else "unequal noise"
         trial = partial(robust, family, count, "sandwich")
         yield f"{family}, {rows}, sandwich | flat | fixed", trial, count != 10
-    yield "normal, 40 clusters, ignored | flat | fixed", partial(robust, "normal", 40, "auto"), False
+    yield (
+        "normal, 40 clusters, ignored | flat | fixed",
+        partial(robust, "normal", 40, "auto"),
+        False,
+    )
     for name, prior in ("Gaussian", Gaussian(0, 0.5)), ("Laplace", Laplace(0, 0.3)):
         for size, scale in ("small", 1), ("large", 5):
             trial = partial(independent, "normal", partial(fixed, prior, scale * FIXED), 25)
@@ -155,7 +159,9 @@ def measure(trial):
 
 def main(words):
     chosen = [own for own in settings() if all(word in own[0] for word in words)]
-    print("| Model | Prior | Truth | Coefficients | Predictions | Notes |\n|---|---|---|---|---|---|")
+    print(
+        "| Model | Prior | Truth | Coefficients | Predictions | Notes |\n|---|---|---|---|---|---|"
+    )
     results = Parallel(-1, return_as="generator")(delayed(measure)(own[1]) for own in chosen)
     missed, worst = False, 0.0
     for (row, _, meant), (shares, error) in zip(chosen, results, strict=True):

@@ -160,7 +160,11 @@ class LinearModel(Saved, BaseEstimator):
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Array, Any]:
         """X, y and the weights, checked."""
-        X = training_features(self, X, reset) if reset else known_features(self, X)
+        X = (
+            training_features(self, X, reset, sample_weight)
+            if reset
+            else known_features(self, X, sample_weight)
+        )
         return X, *self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:

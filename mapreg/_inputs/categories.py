@@ -30,10 +30,11 @@ class Factor:
     values: list[Any]
     declares: bool = False
     ordered: bool = False
+    weights: Array | None = None  # rows without any bring no level
 
     @cached_property
     def counts(self) -> Array:
-        return np.bincount(self.codes, minlength=len(self.values))
+        return np.bincount(self.codes, self.weights, len(self.values))
 
 
 def factor_of(X: Any, column: int, name: str) -> Factor:
@@ -186,12 +187,35 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
         if len(levels[j]) > len(known):
             _warn_of_near_twins(levels[j], set(known), columns.name(j))
     found = Columns(columns.count, columns.names, levels)
+    if doubtful := {
+        j
+        for j in levels
+        if not (factors[j].declares or j in columns.levels or _sorts_well(levels[j]))
+    }:
+        _warn_of_walks(prior, Columns(columns.count, columns.names, every), doubtful)
     if twins := [name for name, count in Counter(found.coef_names.tolist()).items() if count > 1]:
         raise ValueError(
             f"Two coefficients would share the name {listing(twins)}. A category may hold the same "
             "code as a number and as text: give it one type. Or rename the other column."
         )
     return found
+
+
+def _sorts_well(levels: list[Any]) -> bool:
+    """Whether they are not text, or are text that differs in one letter, or in like numbers."""
+    shapes = {re.sub(r"\d|^.$", "0", own) for own in levels if isinstance(own, str)}
+    return len(shapes) < 2 or len(levels) < 3
+
+
+def _warn_of_walks(prior: Any, columns: Columns, doubtful: set[int]) -> None:
+    walked = declared_levels_wanted(prior, columns, doubtful) - declared_levels_wanted(
+        prior, columns, set()
+    )
+    for j in sorted({j for j, _ in walked}):
+        warn(
+            f"RandomWalk takes the text of {columns.name(j)!r} in alphabetical order: "
+            f"{listing(sorted(columns.levels[j], key=_rank))}. Give the column an ordered dtype."
+        )
 
 
 def _merged(known: list[Any], factor: Factor, new: list[Any]) -> list[Any]:
@@ -224,10 +248,17 @@ def _warn_of_near_twins(levels: list[Any], known: set[Any], name: str) -> None:
 
 
 def require_same_type(unseen: list[Any], levels: list[Any], name: str) -> None:
-    """A code that was fitted as a number must not pass for a new level because it is now text."""
-    texts = {label(own): own for own in levels}
-    if alike := [own for own in unseen if label(own) in texts]:
-        raise ValueError(
-            f"The column {name!r} holds {alike[0]!r}, but its level in training was "
-            f"{texts[label(alike[0])]!r}. Give it the same type."
-        )
+    """A level must not pass for a new one because it is now text, or has other digits."""
+    twins = {_likeness(own): own for own in levels}
+    plain = any(isinstance(own, str | Real) for own in levels)
+    for own in unseen:
+        if _likeness(own) in twins or (isinstance(own, Real) and not plain):
+            raise ValueError(
+                f"The column {name!r} holds {own!r}, but its level in training was "
+                f"{twins.get(_likeness(own), levels[0])!r}. Give it the same type."
+            )
+
+
+def _likeness(level: Any) -> str:
+    fraction = isinstance(level, float) and abs(level) < 1e4 and not level.is_integer()
+    return str(np.float32(level)) if fraction else label(level)

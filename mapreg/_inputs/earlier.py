@@ -11,7 +11,7 @@ from mapreg._inputs.encoding import columns_of
 from mapreg._inputs.frames import order_of_targets
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.columns import Columns, listing
+from mapreg._priors.columns import Columns, label, listing
 from mapreg._typing import Array
 
 
@@ -70,9 +70,23 @@ def _new_levels(posterior: Posterior, columns: Columns) -> tuple[list[str], Arra
                 for own in columns.coef_names[columns.coefficients([column])]
                 if own not in known
             ]
+            if new and name not in posterior._unseen and _has_prior(posterior, name):
+                raise ValueError(
+                    f"The prior is a posterior that lacks {listing(new)}, and its own prior said "
+                    "nothing of a new level. Declare every level in the column's dtype from the "
+                    "first fit on, or use partial_fit."
+                )
             names, priors = names + new, priors + [posterior._unseen.get(name, flat)] * len(new)
     means, variances = np.reshape(priors, (len(names), len(flat), 2)).T
     return names, means, variances.clip(1e-200)
+
+
+def _has_prior(posterior: Posterior, name: str) -> bool:
+    """Whether the levels of this column had one that was not flat."""
+    part, own = posterior._parts[0], {f"{name}[{label(each)}]" for each in posterior._levels[name]}
+    free = (part.penalty.flat | part.fixed)[part.origin.intercept : part.shape[1]]
+    assert posterior._columns is not None
+    return not free[[each in own for each in posterior._columns]].all()
 
 
 def _order(known: Array | None, n_known: int, columns: Columns) -> Array:

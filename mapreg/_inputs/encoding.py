@@ -1,6 +1,7 @@
 """X with its categories as codes: a sparse matrix with a column for each coefficient."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from mapreg._inputs import categories
 from mapreg._inputs.arrays import checked_names, features, matrix
 from mapreg._inputs.categories import Factor, factor_of
 from mapreg._inputs.frames import frame_values, is_dask, is_frame
+from mapreg._inputs.weights import row_weights
 from mapreg._matrix.coded import with_codes
 from mapreg._priors.columns import Columns, listing
 from mapreg._typing import Array
@@ -31,7 +33,7 @@ def columns_of(estimator: Any) -> Columns:
     )
 
 
-def training_features(estimator: Any, X: Any, reset: bool) -> Any:
+def training_features(estimator: Any, X: Any, reset: bool, sample_weight: Any = None) -> Any:
     """`features`, for rows that may bring new levels. The first rows decide what is a category.
 
     Dask input is only surveyed, and stands as one row.
@@ -65,6 +67,9 @@ def training_features(estimator: Any, X: Any, reset: bool) -> Any:
             categories.require_words(factors[j], columns.name(j))
         if not is_dask(X):
             categories.warn_of_identifiers(factors[j], columns.name(j))
+    if sample_weight is not None:
+        weights = row_weights(sample_weight, table.shape[0])
+        factors = {j: replace(own, weights=weights) for j, own in factors.items()}
     columns = categories.with_levels(columns, factors, estimator._prior())
     estimator._levels_ = columns.levels
     if is_dask(X):
@@ -81,12 +86,14 @@ def new_features(estimator: Any, X: Any) -> tuple[Any, list[Unseen]]:
     return encoded(table, columns_of(estimator))
 
 
-def known_features(estimator: Any, X: Any) -> Any:
+def known_features(estimator: Any, X: Any, sample_weight: Any) -> Any:
     """`features`, for the rows that the model was fitted on."""
     X, unseen = new_features(estimator, X)
-    for column, levels, _ in unseen:
-        name = columns_of(estimator).name(column)
-        raise ValueError(f"These are not the training rows: {name!r} holds {listing(levels)}.")
+    weights = row_weights(sample_weight, X.shape[0])
+    for column, levels, rows in unseen:
+        if weights is None or weights[rows].any():
+            name = columns_of(estimator).name(column)
+            raise ValueError(f"These are not the training rows: {name!r} holds {listing(levels)}.")
     return X
 
 

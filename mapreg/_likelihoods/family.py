@@ -72,7 +72,9 @@ class Family(Likelihood):
 
     def deviance(self, y: Array, score: Array) -> Array:
         """Return the unit deviance. As is usual, it is not divided by the dispersion."""
-        return self._held_out_loss(y, score[None])
+        with np.errstate(all="ignore"):
+            losses = self._loss(y, score)[0]
+        return np.where(np.isfinite(losses), 2 * losses.clip(0), np.inf)
 
     def cdf(self, y: Array, score: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -102,9 +104,7 @@ class Family(Likelihood):
             return RowHessians(self._expected_information(score[0])[None])
 
     def _held_out_loss(self, y: Array, score: Array) -> Array:
-        with np.errstate(all="ignore"):
-            losses = self._loss(y, score[0])[0]
-        return np.where(np.isfinite(losses), 2 * losses.clip(0), np.inf)
+        return Family.deviance(self, y, score[0])
 
     def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
         """Without an intercept, the loss at a score of zero says more of y's units than of y."""

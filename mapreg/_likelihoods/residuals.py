@@ -18,16 +18,17 @@ def quantile_residuals(
         below, at = (
             _binomial_cdf(k, trials, likelihood.mean(score)) for k in (successes - 1, successes)
         )
-    elif likelihood._counts:
-        below, at = _jump(likelihood, (y * precisions).round(), score + np.log(precisions))
     else:
+        if likelihood._counts:  # whose total is what has a distribution
+            y, score = (y * precisions).round(), score + np.log(precisions)
+            precisions = precisions if likelihood._joint else np.ones(len(y))
         below, at = np.empty((2, len(y)))
         # A likelihood holds one dispersion, so precisions that agree to 0.1% are taken together.
         levels, codes = np.unique(np.log(precisions).round(3), return_inverse=True)
         members = np.split(np.argsort(codes), np.bincount(codes).cumsum()[:-1])
         for level, rows in zip(levels, members, strict=True):
             own = (
-                likelihood._filled((likelihood._estimate or 1) / np.exp(level))
+                likelihood._filled((likelihood._estimate or 0) / np.exp(level))
                 if level
                 else likelihood
             )

@@ -15,7 +15,7 @@ from mapreg._priors.columns import Columns
 from mapreg._priors.families import Fixed, Flat, Gaussian
 from mapreg._priors.groups import Groups
 from mapreg._priors.joint import GroupLaplace, JointGaussian, MultivariateGaussian, RandomWalk
-from mapreg._priors.keys import LEVEL, assign_columns
+from mapreg._priors.keys import LEVEL, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
 from mapreg._typing import Array
 
@@ -87,6 +87,7 @@ class Beliefs:
         for (key, stated), (_, matched, kept) in zip(prior.items(), matches, strict=True):
             checked = checked_prior(stated, f"The prior for {key!r}", matched, columns, positive)
             items.append(Belief(key, checked, matched[kept], kept))
+        _require_whole_walks(items, matches)
         if len(unnamed):
             rest = Gaussian(lower=0 if positive else None)
             items.append(Belief(None, rest, unnamed, np.arange(len(unnamed))))
@@ -274,3 +275,21 @@ class Beliefs:
                 rows = sparse.csr_array((rows.data, (rows.row, places[rows.col])), shape)
                 found[number] = Coupling(rows, (scales * self._scale(self.items[number])) ** -2.0)
         return found
+
+
+def _require_whole_walks(items: list[Belief], matches: list[Match]) -> None:
+    """A level that another key takes is left out of a walk, which is no way to set a reference."""
+    pairs = list(zip(items, matches, strict=True))
+    walked = [
+        match.places for own, match in pairs if isinstance(own.prior, RandomWalk) and len(own.kept)
+    ]
+    for own, match in pairs:
+        if (
+            match.kind == LEVEL
+            and isinstance(own.prior, Fixed)
+            and any(match.places[0] in each for each in walked)
+        ):
+            raise ValueError(
+                f"Fixing {own.key!r} would cut it out of its RandomWalk. Drop that key, and "
+                "compare the other levels with it by summary(contrasts=...)."
+            )

@@ -109,13 +109,12 @@ def _table(model: Any, level: float) -> Summary:
 
 
 def _slopes(table: Summary, model: Any) -> Array:
-    places: Array = np.arange(len(table.names))
-    if model is not None:
-        return places[
-            places % (np.shape(model.coef_)[-1] + model.fit_intercept) >= model.fit_intercept
-        ]
-    slopes: Array = places[[name.rpartition(": ")[2] != "intercept" for name in table.names]]
-    return slopes if len(slopes) else places
+    if model is None:
+        slopes = np.array([name.rpartition(": ")[2] != "intercept" for name in table.names])
+    else:
+        width = np.shape(model.coef_)[-1] + model.fit_intercept
+        slopes = np.arange(len(table.names)) % width >= model.fit_intercept
+    return np.flatnonzero(slopes | ~slopes.any())
 
 
 def _clearest(table: Summary, estimate: Array, places: Array) -> Array:
@@ -174,7 +173,7 @@ def _ratio_ticks(ax: "Axes", left: float, right: float) -> None:
     spaced = LogLocator(subs=(1, 2, 5) if decades < 2.5 else (1,), numticks=8)
     ax.set_xscale("log")
     ax.xaxis.set_major_locator(MaxNLocator(5) if decades < 0.8 else spaced)
-    ax.xaxis.set_major_formatter("{x:.10g}" if decades < 4 else "{x:.0e}")
+    ax.xaxis.set_major_formatter("{x:.10g}" if max(-left, right) < 10 else "{x:.0e}")
     ax.xaxis.set_minor_locator(NullLocator())
 
 

@@ -157,7 +157,7 @@ def test_the_table_names_its_method_and_keeps_names_as_text(monkeypatch):
     model = MAPLogisticRegression("laplace").fit(frame, LABELS)
     table = model.summary()
     assert "expectation propagation" in str(table)
-    assert len(str(table).splitlines()) == 5
+    assert len(str(table).partition("std_error")[2].splitlines()) == 5
     assert "profile" in model.summary(frame, LABELS, method="profile")._repr_html_()
     assert "<th>&lt;b&gt;a&amp;b&lt;/b&gt;</th>" in table._repr_html_()
     assert list(table.to_frame().index) == ["intercept", *names]

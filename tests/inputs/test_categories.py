@@ -268,3 +268,32 @@ def test_levels_stay_text_in_plots():
     for ax, texts in (ticks, ticks.get_yticklabels()), (lines, lines.get_legend().get_texts()):
         ax.figure.canvas.draw()
         assert {text.get_text() for text in texts} >= set(model.coef_names_)
+
+
+def test_a_level_without_weight_is_unseen():
+    codes = np.arange(40)[:, None] % 4
+    y, kept = np.sin(np.arange(40)) + codes[:, 0], codes[:, 0] > 0
+    weighted = MLELinearRegression(categorical_features=[0]).fit(codes, y, 1.0 * kept)
+    dropped = MLELinearRegression(categorical_features=[0]).fit(codes[kept], y[kept])
+    found = weighted.summary(codes, y, method="sandwich", sample_weight=1.0 * kept)
+    assert_allclose(found.upper, dropped.summary(codes[kept], y[kept], method="sandwich").upper)
+    with pytest.raises(ValueError, match="training did not see"):
+        weighted.predict([[0]])
+
+
+def test_a_level_with_other_digits_is_not_new():
+    model = MAPLinearRegression(categorical_features=[0]).fit(np.float32([[0.1], [0.2]]), [0, 1])
+    with pytest.raises(ValueError, match="same type"):
+        model.predict([[0.1]])
+
+
+def test_a_walk_is_not_cut_misordered_or_extended_in_silence():
+    X = np.array([[f"week{k}"] for k in range(1, 13)], dtype=object)
+    walk = MAPLinearRegression(RandomWalk(1), noise_scale=1, categorical_features=[0])
+    with pytest.warns(UserWarning, match="alphabetical order: 'week1', 'week10'"):
+        walk.fit(X, np.sin(np.arange(12)))
+    earlier = walk.fit(X[:5], np.sin(np.arange(5))).posterior_
+    with pytest.raises(ValueError, match=r"lacks 'x0\[week6\]'"):
+        walk.set_params(prior=earlier).fit(X[5:6], [1])
+    with pytest.raises(ValueError, match="cut it out"):
+        walk.set_params(prior={0: RandomWalk(1), "x0[week2]": Fixed(0)}).fit(X[:5], np.arange(5))

@@ -25,6 +25,7 @@ from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import LevelsGram
 from mapreg._objective.log_likelihood import Origin
 from mapreg._priors.beliefs import Belief, Beliefs
+from mapreg._priors.families import Gaussian
 from mapreg._priors.groups import Groups
 from mapreg._priors.joint import JointGaussian, MultivariateGaussian
 from mapreg._typing import Array
@@ -255,6 +256,9 @@ class Marginals:
         quantile = t_quantile(np.inf, level)
         for own in self._factors(chosen & ~self.penalty.flat & ~self.fixed):
             if isinstance(own.family, JointGaussian):
+                continue
+            if type(own.family) is Gaussian and np.isinf([own.lower, own.upper]).all():
+                ends[:, own.places] = own.mean + np.outer([-quantile, quantile], own.scale)
                 continue
             zeros = np.zeros(len(own.places))
             alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)

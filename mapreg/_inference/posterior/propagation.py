@@ -6,7 +6,7 @@ are at hand, each may have a site too.
 """
 
 import warnings
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -62,6 +62,9 @@ class Sites(Protocol):
     def move(self, share: float) -> None:
         """Go part of the way to them."""
 
+    def skewness(self, axes: Any, covariance: Covariance) -> Array:
+        """What the Gaussian sites leave out of these combinations of theta."""
+
 
 def propagate(
     likelihood: LocalLikelihood,
@@ -99,9 +102,12 @@ def propagate(
             marginals.append(tilted)
             changes.append((own.places, wanted - site, pull - slope[own.places]))
         if groups is not None:
-            change = (group_precision(groups, theta + step, width) - precision)[grouped]
-            mismatch = max(mismatch, float((abs(change) * width[grouped] ** 2).max()))
-            changes.append((grouped, change, -change * theta[grouped]))
+            wanted, pull = group_sites(groups, theta + step, width)
+            change, sd = (wanted - precision)[grouped], width[grouped]
+            lacking = (pull + wanted * step - slope)[grouped]
+            errors = np.maximum(abs(change) * sd**2, abs(lacking - change * step[grouped]) * sd)
+            mismatch = max(mismatch, float(errors.max()))
+            changes.append((grouped, change, lacking))
         ratio = 1.0
         if 1 <= df < np.inf:
             residual = squares - step @ (2 * gradient - hessian.times(step))
@@ -134,15 +140,18 @@ def propagate(
     return best
 
 
-def group_precision(groups: Groups, mean: Array, width: Array) -> Array:
-    """A group's site: its weight over the root of its mean squared norm (Girolami 2001).
+def group_sites(groups: Groups, mean: Array, width: Array) -> tuple[Array, Array]:
+    """The curvature and the slope of each group's norm, smoothed by the posterior's spread.
 
-    That variational rule understates the prior's own variance, which the factor here restores.
+    The norm is taken at its root mean square (Girolami 2001). That understates the prior's own
+    variance, which the factor here restores.
     """
     squares = groups.sums(mean**2) + groups.sums(width**2) * (
         1 + 1 / np.bincount(groups.labels, minlength=len(groups.weights)).clip(1)
     )
-    return np.asarray((groups.weights * inverse_root(squares))[groups.labels])
+    inverse = inverse_root(squares)[groups.labels]
+    stiffness = groups.weights[groups.labels] * inverse
+    return stiffness * (1 - (mean * inverse) ** 2), -stiffness * mean
 
 
 def _least_precision(tilted: Tilted) -> Array | float:

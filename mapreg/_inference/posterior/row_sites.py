@@ -5,6 +5,7 @@ contrasts. The Laplace approximation is where these sites start.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -17,17 +18,20 @@ from mapreg._inference.posterior.marginals import Marginals
 from mapreg._inference.posterior.prediction import BLOCK, design_blocks, score_roots
 from mapreg._inference.posterior.training import Training
 from mapreg._linalg.covariance import Covariance
+from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import LevelsGram
 from mapreg._typing import Array
 
 MAX_ENTRIES = 2**25  # of the rows written out, and of the scores at all their nodes
+MAX_CLASSES = 10  # beyond, the nodes are too few for a row's contrasts
 
 
 def within_reach(part: Marginals, n_rows: float) -> bool:
     n_scores = part.shape[0]
     width = 1 if part.record.get("levels") else part.fixed.size
-    return n_rows * max(n_scores - 1, 1) * max(width, _count(n_scores - 1)) <= MAX_ENTRIES
+    entries = n_rows * max(n_scores - 1, 1) * max(width, _count(n_scores - 1))
+    return entries <= MAX_ENTRIES and n_scores <= MAX_CLASSES
 
 
 def _count(n_dimensions: int) -> int:
@@ -35,8 +39,8 @@ def _count(n_dimensions: int) -> int:
 
 
 @cache
-def _nodes(n_dimensions: int) -> tuple[Array, Array]:
-    """Sobol points and log-weights, with exactly a standard normal's mean and covariance.
+def _nodes(n_dimensions: int) -> tuple[Array, Array, Array]:
+    """Sobol points, their log-weights and cubes, with a standard normal's first three moments.
 
     They spread further than it does, because a row's true marginal has one long tail.
     """
@@ -45,7 +49,9 @@ def _nodes(n_dimensions: int) -> tuple[Array, Array]:
     nodes = reach * ndtri(np.concatenate([cube, 1 - cube]))
     log_weights = (reach**-2 - 1) * (nodes**2).sum(axis=1) / 2
     root = np.linalg.cholesky(nodes.T * softmax(log_weights) @ nodes)
-    return np.linalg.solve(root, nodes.T), log_weights
+    nodes = np.linalg.solve(root, nodes.T)
+    cubes = np.einsum("an,bn,cn->nabc", nodes, nodes, nodes).reshape(2 * count, -1)
+    return nodes, log_weights, cubes
 
 
 class RowSites:
@@ -78,6 +84,8 @@ class RowSites:
 
     def tilt(self, step: Array, covariance: Covariance) -> float:
         self.change = np.empty_like(self.slope), np.empty_like(self.precision)
+        self.third = np.empty((*self.precision.shape, len(self.contrasts)))
+        self.whitening = np.empty_like(self.precision)
         moves = self.design @ (self.contrasts @ step.reshape(self.part.shape)).T
         width = max(_count(len(self.contrasts)), 0 if sparse.issparse(self.design) else len(step))
         runs = gen_batches(len(moves), BLOCK // (width * self.part.shape[0]) + 1)
@@ -91,12 +99,14 @@ class RowSites:
         values, vectors = np.linalg.eigh(roots @ roots.transpose(0, 2, 1))
         widths = np.sqrt(values.clip(1e-16))[:, None]
         root, inverse = vectors * widths, (vectors / widths).transpose(0, 2, 1)
-        nodes, log_weights = _nodes(len(self.contrasts))
+        nodes, log_weights, cubes = _nodes(len(self.contrasts))
         away = mean[:, :, None] + root @ nodes
         site = (away * (self.slope[rows, :, None] - precision @ away / 2)).sum(axis=1)
         mass = softmax(log_weights + (self._log_likelihood(rows, away) - site) / dispersion, axis=1)
         offset = (mass @ nodes.T)[:, :, None]
         spread = (nodes * mass[:, None]) @ nodes.T - offset * offset.transpose(0, 2, 1)
+        self.third[rows] = (mass @ cubes).reshape(self.third[rows].shape)
+        self.whitening[rows] = inverse
         # All this is in the marginal's own units. A sweep may at most divide a width by ten.
         unit, old = np.eye(len(nodes)), root.transpose(0, 2, 1) @ precision @ root / dispersion
         values, vectors = np.linalg.eigh(spread)
@@ -115,6 +125,23 @@ class RowSites:
         y, weights = np.repeat(training.y[rows], count), training.weights[rows, None]
         losses = training.likelihood._held_out_loss(y, score.reshape(len(score), -1))
         return np.asarray(-weights * losses.reshape(-1, count).clip(max=1e100) / 2)
+
+    def skewness(self, axes: Any, covariance: Covariance) -> Array:
+        """That of these combinations of theta, to first order (Opper, Paquet and Winther 2013).
+
+        Each row adds its own, times the cube of its correlation with the combination.
+        """
+        total, units = np.zeros(axes.shape[0]), inverse_root(covariance.widths_of(axes) ** 2)
+        if sparse.issparse(self.design):  # it would take a number for each row and each level
+            return total
+        size = len(self.contrasts) ** 2 * max(axes.shape)
+        for rows in gen_batches(len(self.design), BLOCK // size + 1):
+            own = (self.whitening[rows] @ self.contrasts)[..., None] * self.design[rows, None, None]
+            across = axes @ covariance.times(own.reshape(-1, axes.shape[1])).T
+            correlations = across.T.reshape(*own.shape[:2], -1) * units
+            once = self.third[rows] @ correlations[:, None]
+            total += np.einsum("iabm,iam,ibm->m", once, correlations, correlations)
+        return total
 
     def move(self, share: float) -> None:
         self.slope = self.slope + share * self.change[0]

@@ -129,11 +129,22 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
     members, _, information = Learned(*part.record["learned"])
     for own, known in zip(members, information.diagonal(), strict=False):
         coefficients = np.concatenate([part.beliefs.items[k].columns for k in own])
-        if abs(known) < VANISHED and len(coefficients):
+        if not (abs(known) < VANISHED and len(coefficients)):
+            continue
+        subject = f"The scale learned for {listing(_inputs(columns, coefficients))}"
+        # At zero, the priors would hold these columns fast even if no others were there.
+        mean, variance = part.record["columns"] or np.zeros((2, columns.width))
+        scales = np.concatenate([part.beliefs.scales(part.beliefs.items[k]) for k in own])
+        spread = np.where(variance > 1e-12 * mean**2, variance, mean**2)[coefficients] * scales**2
+        if spread.max() * part.record["goodness"]["n_rows"] < 0.01 * part.record["variance"]:
             yield (
-                f"The scale learned for {listing(_inputs(columns, coefficients))} is at zero, so "
-                "those intervals are far too narrow, and the others ignore any such effect. Give "
-                "that prior a scale that you find plausible, or drop those columns."
+                f"{subject} is at zero, so those intervals are far too narrow, and the others "
+                "ignore any such effect. Give that prior a plausible scale, or drop those columns."
+            )
+        else:
+            yield (
+                f"{subject} is arbitrary, because the data says nothing of it: those columns may "
+                "be constant, or repeat ones with a flat prior. Drop them, or give the scale."
             )
 
 

@@ -26,7 +26,7 @@ from mapreg._typing import Array
 
 # Mean posterior variances of a score. Past the first, the rows are worth their sites if they are at
 # hand. Past the second, the Laplace approximation is rough enough for a note.
-SKEWED, ROUGH = 0.5, 1.5
+SKEWED, ROUGH = 0.25, 1.25
 FEW_CLUSTERS = 20
 
 

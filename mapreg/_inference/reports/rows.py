@@ -12,6 +12,8 @@ from mapreg._inference.reports.sandwich import Sandwich
 from mapreg._inference.reports.satterthwaite import satterthwaite_df
 from mapreg._typing import Array
 
+MOST_SKEW = 1.5  # past which an expansion says little
+
 
 class Rows(NamedTuple):
     std_error: Array
@@ -24,7 +26,10 @@ class Rows(NamedTuple):
 def posterior_rows(
     part: Marginals, rows: Combinations, level: float, sandwich: Sandwich | None = None
 ) -> Rows:
-    """A row of one free coefficient has that one's own marginal. Any other is Gaussian."""
+    """A row of one free coefficient has that one's own marginal. Any other is Gaussian.
+
+    Both are skewed by the sites of the data's rows, if there are any.
+    """
     free = sparse.csr_array(rows.weights @ sparse.diags_array(1.0 * ~part.fixed))
     free.eliminate_zeros()
     axes, mean = sparse.csr_array(free @ part.axes), rows.weights @ part.mean
@@ -35,9 +40,12 @@ def posterior_rows(
         df[:] = sandwich.n_groups - 1
     elif part.record.get("learned"):
         df = satterthwaite_df(part, axes, widths)
-    reach = np.outer([-1, 1], t_quantile(df, level))
+    skew = np.zeros(len(mean))
+    if part.rows:
+        skew = part.rows.skewness(axes, part.solution.covariance).clip(-MOST_SKEW, MOST_SKEW)
+    reach = _skewed(np.outer([-1, 1], t_quantile(df, level)), skew)
     with np.errstate(divide="ignore", invalid="ignore"):
-        ends, depths, inflation = mean + reach * errors, mean / errors, errors / widths
+        ends, depths, inflation = mean + reach * errors, -mean / errors, errors / widths
     marginals = {
         place: (tilted, k)
         for tilted in part.solution.marginals
@@ -55,7 +63,18 @@ def posterior_rows(
             errors[j] = abs(weight) * tilted.width[k] * inflation[j]
     depths[~rows.testable] = np.nan
     lower, upper = ends.clip(*rows.limits)
-    return Rows(errors, lower, upper, two_tails(depths, df), df)
+    return Rows(errors, lower, upper, two_tails(_unskewed(depths, skew), df), df)
+
+
+def _skewed(normal: Array, skew: Array) -> Array:
+    """The quantiles of a standardised gamma distribution (Wilson and Hilferty 1931)."""
+    return np.asarray(normal + skew / 6 * (normal**2 - 1 + skew / 18 * normal**3))
+
+
+def _unskewed(values: Array, skew: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        root = np.cbrt(1 + skew / 2 * (values + skew / 6))
+        return np.where(skew, 3 * (values + skew / 6) / (1 + root + root**2), values)
 
 
 def intervals(part: Marginals, level: float) -> Array:
@@ -65,8 +84,8 @@ def intervals(part: Marginals, level: float) -> Array:
 
 
 def two_tails(depths: Array, df: Array) -> Array:
-    depths = -abs(depths)
-    return np.where(df < np.inf, 2 * stdtr(np.minimum(df, 1e300), depths), 2 * ndtr(depths))
+    tails = np.where(df < np.inf, stdtr(np.minimum(df, 1e300), -abs(depths)), ndtr(-abs(depths)))
+    return np.asarray(2 * tails)
 
 
 def method_of(part: Marginals) -> str:
