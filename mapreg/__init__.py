@@ -6,12 +6,12 @@ from typing import Any as _Any
 
 from mapreg import likelihoods, priors
 from mapreg._estimators.general import MAPRegression
-from mapreg._estimators.intervals import predict_interval
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.reports.summary import Summary
 from mapreg._saving import claim as _claim
+from mapreg._wrappers.intervals import predict_interval
 
 if _TYPE_CHECKING:
     from mapreg._estimators.general_cv import MAPRegressionCV

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, ndtri
 
-from mapreg._estimators.intervals import unwrapped
 from mapreg._typing import Array
+from mapreg._wrappers.intervals import unwrapped
 from mapreg.plot._axes import few_ticks, side_by_side
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""Functions of a fitted model that see through Pipelines and searches."""
