@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 
 import mapreg
 from mapreg import linear_model
@@ -68,7 +68,9 @@ def models():
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:
-        found[name] = getattr(linear_model, name)(), X, y > 0 if "Logistic" in name else y
+        if isinstance(kind := getattr(linear_model, name), type):
+            amounts = np.exp(y) if name.endswith("Regressor") else y
+            found[name] = kind(), X, y > 0 if is_classifier(kind()) else amounts
     return found
 
 

@@ -1,6 +1,7 @@
 """The conventions of scikit-learn that all its linear models share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -9,8 +10,11 @@ from scipy import sparse
 from sklearn import get_config
 
 from mapreg._estimators.base import LinearModel
-from mapreg._inputs.frames import is_frame
+from mapreg._inference.mode import Mode, Regression
+from mapreg._inputs.frames import is_dask, is_frame
 from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._selection.paths import Problem
+from mapreg._selection.pipeline import fit_regression
 from mapreg._solvers import Settings
 from mapreg._solvers.driver import MAX_ITER, TOL
 from mapreg._typing import Array
@@ -39,6 +43,13 @@ class DropIn(LinearModel):
             max_iter=limit if limit < self._default_max_iter else max(limit, MAX_ITER),
             tol=min(max(number(self.tol, "tol", zero=True), 1e-24), TOL),
         )
+
+    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Array, Any]:
+        if is_dask(X):
+            raise ValueError(
+                "This needs X in memory, and X is a Dask collection. Pass X.compute()."
+            )
+        return super()._rows(X, y, sample_weight, reset)
 
     def _take_dtype_of(self, X: Any) -> Self:
         if is_single(X):
@@ -69,6 +80,23 @@ class PlainDropIn(DropIn):
             The fitted model. If the fit fails, the model is left as it was.
         """
         return super().fit(X, y, sample_weight)._take_dtype_of(X)
+
+    def _settings(self) -> Settings:
+        return replace(super()._settings(), verbose=bool(getattr(self, "verbose", False)))
+
+
+def modes_along(problem: Problem, grid: Iterable[float]) -> Iterator[Mode]:
+    """Fit one target at each strength, starting from the mode before."""
+    regression, start = Regression(problem.data, 0, problem.settings), None
+    for value in grid:
+        mode = fit_regression(regression, problem.beliefs, problem.strength(value), start).mode
+        regression, start = mode.regression, mode.raw
+        yield mode
+
+
+def is_default(value: Any) -> bool:
+    """Whether this is one of the words that stand for a default which scikit-learn is changing."""
+    return isinstance(value, str) and value in ("warn", "deprecated")
 
 
 def is_single(X: Any) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 from sklearn.utils import Tags, column_or_1d
 
 from mapreg._estimators.linear import MAPLinearRegression
@@ -22,10 +23,10 @@ from mapreg._selection.paths import Problem
 from mapreg._selection.validation import scored
 from mapreg._typing import Array
 from mapreg.linear_model._base import BOOLEAN, DropIn, share
-from mapreg.linear_model._elastic_net import ElasticNet
+from mapreg.linear_model._elastic_net import ElasticNet, enet_path, lasso_path
 
 
-class DropInSelection(DropIn, Selection, LeastSquares):
+class DropInSelection(DropIn, Selection):
     """A `Selection` whose attributes take X's dtype."""
 
     noise_scale, _by_alpha = 1.0, True
@@ -50,8 +51,85 @@ class DropInSelection(DropIn, Selection, LeastSquares):
         """
         return super().fit(X, y, sample_weight, **params)._take_dtype_of(X)
 
+    def _given(self, X: Any, y: Array, weights: Array | None, params: dict[str, Any]) -> Given:
+        """Weight the default scorer without its having to ask."""
+        given = super()._given(X, y, weights, params)
+        if weights is None or self._scorer() is not own_score:
+            return given
+        return given._replace(score_params={"sample_weight": weights})
 
-class RidgeCV(DropInSelection):
+
+def own_score(model: Any, X: Any, y: Array, sample_weight: Array | None = None) -> Any:
+    """Score by R squared, or a classifier by accuracy."""
+    return model.score(X, y, sample_weight)
+
+
+class RidgeSelection(DropInSelection):
+    """What `RidgeCV` shares with `RidgeClassifierCV`."""
+
+    alphas: ArrayLike
+    store_cv_results: bool
+    alpha_per_target: bool
+    tol = 1e-4
+
+    def _prior(self) -> Any:
+        return "gaussian"
+
+    def _scorer(self) -> Any:
+        if self.scoring is not None or self.cv is None:
+            return super()._scorer()
+        return own_score
+
+    def _select(self, problem: Problem, given: Given) -> None:
+        grid = values_of(np.atleast_1d(self.alphas), "alphas", zero=self.cv is not None)
+        if self.cv is None and leave_one_out.is_exact(problem):
+            scores = self._leave_one_out(problem, grid, given)
+        else:
+            for name in "store_cv_results", "alpha_per_target":
+                if getattr(self, name):
+                    raise ValueError(
+                        f"cv!=None and {name}=True are incompatible. It needs leave-one-out: "
+                        f"cv=None, and at most {MAX_SPECTRUM_SIDE:,} rows or as many columns."
+                    )
+            splits = self._five_folds(problem) if self.cv is None else self._splits(given)
+            found = self._by_folds(problem, grid, None, splits, self._path_scorer(given))
+            self._converged(found.statuses)
+            scores = found.means
+        scores = np.nan_to_num(scores, nan=-np.inf)
+        self.alpha_, self.best_score_ = grid[scores.argmax(axis=0)], scores.max(axis=0)
+        self._refit(problem, self.alpha_, None, given.y.ndim)
+
+    def _leave_one_out(self, problem: Problem, grid: Array, given: Given) -> Array:
+        """Score each alpha, with a column for each target if they choose apart."""
+        (n_rows, n_targets), scores, kept = problem.rows.y.shape, [], []
+        apart, every = self.alpha_per_target and n_targets > 1, np.arange(n_rows)
+        views = [given._replace(y=y) for y in problem.rows.y.T] if apart else [given]
+        scorers = [scorer for view in views if (scorer := self._path_scorer(view))]
+        for results, _ in leave_one_out.exactly(problem, grid):
+            if scorers:
+                parts = results.reshape(len(results), len(scorers), -1, n_rows)
+                table = [
+                    [scored(*pair, every) for pair in zip(scorers, each, strict=True)]
+                    for each in parts
+                ]
+                scores.append(np.array(table))
+            else:
+                results -= problem.rows.y.T
+                results *= (
+                    results if problem.rows.weights is None else results * problem.rows.weights
+                )
+                scores.append(-results.mean(axis=2))
+            kept += [results] * self.store_cv_results
+        if kept:
+            shape = problem.rows.y.shape if is_classifier(self) else given.y.shape
+            self.cv_results_ = np.concatenate(kept).T.reshape(*shape, -1)
+        return np.concatenate(scores) if apart else np.concatenate(scores).mean(axis=1)
+
+    def _publish(self, *args: Any) -> None:
+        del self.n_iter_
+
+
+class RidgeCV(RidgeSelection, LeastSquares):
     """Ridge regression with alpha chosen by cross-validation, as scikit-learn's class has it.
 
     Parameters
@@ -87,7 +165,6 @@ class RidgeCV(DropInSelection):
         "store_cv_results": BOOLEAN,
         "alpha_per_target": BOOLEAN,
     }
-    tol = 1e-4
 
     def __init__(
         self,
@@ -108,74 +185,8 @@ class RidgeCV(DropInSelection):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
-    def _prior(self) -> Any:
-        return "gaussian"
 
-    def _scorer(self) -> Any:
-        if self.scoring is not None or self.cv is None:
-            return super()._scorer()
-        return _r_squared
-
-    def _select(self, problem: Problem, given: Given) -> None:
-        grid = values_of(np.atleast_1d(self.alphas), "alphas", zero=self.cv is not None)
-        if self.cv is None and leave_one_out.is_exact(problem):
-            scores = self._leave_one_out(problem, grid, given)
-        else:
-            for name in "store_cv_results", "alpha_per_target":
-                if getattr(self, name):
-                    raise ValueError(
-                        f"cv!=None and {name}=True are incompatible. It needs leave-one-out: "
-                        f"cv=None, and at most {MAX_SPECTRUM_SIDE:,} rows or as many columns."
-                    )
-            splits = self._five_folds(problem) if self.cv is None else self._splits(given)
-            scorer = self._path_scorer(given._replace(score_params=self._weighted(problem, given)))
-            found = self._by_folds(problem, grid, None, splits, scorer)
-            self._converged(found.statuses)
-            scores = found.means
-        scores = np.nan_to_num(scores, nan=-np.inf)
-        self.alpha_, self.best_score_ = grid[scores.argmax(axis=0)], scores.max(axis=0)
-        self._refit(problem, self.alpha_, None, given.y.ndim)
-
-    def _weighted(self, problem: Problem, given: Given) -> dict[str, Any]:
-        """Return the scorer's metadata; the default one is weighted without having to ask."""
-        return (
-            {"sample_weight": problem.rows.weights} if self.scoring is None else given.score_params
-        )
-
-    def _leave_one_out(self, problem: Problem, grid: Array, given: Given) -> Array:
-        """Score each alpha, with a column for each target if they choose apart."""
-        (n_rows, n_targets), scores, kept = problem.rows.y.shape, [], []
-        apart, every = self.alpha_per_target and n_targets > 1, np.arange(n_rows)
-        views = [given._replace(y=y) for y in problem.rows.y.T] if apart else [given]
-        scorers = [scorer for view in views if (scorer := self._path_scorer(view))]
-        for results, _ in leave_one_out.exactly(problem, grid):
-            if scorers:
-                parts = results.reshape(len(results), len(scorers), -1, n_rows)
-                table = [
-                    [scored(*pair, every) for pair in zip(scorers, each, strict=True)]
-                    for each in parts
-                ]
-                scores.append(np.array(table))
-            else:
-                results -= problem.rows.y.T
-                results *= (
-                    results if problem.rows.weights is None else results * problem.rows.weights
-                )
-                scores.append(-results.mean(axis=2))
-            kept += [results] * self.store_cv_results
-        if kept:
-            self.cv_results_ = np.concatenate(kept).T.reshape(*given.y.shape, -1)
-        return np.concatenate(scores) if apart else np.concatenate(scores).mean(axis=1)
-
-    def _publish(self, *args: Any) -> None:
-        del self.n_iter_
-
-
-def _r_squared(model: Any, X: Any, y: Array, sample_weight: Array | None = None) -> Any:
-    return model.score(X, y, sample_weight)
-
-
-class ElasticNetCV(DropInSelection):
+class ElasticNetCV(DropInSelection, LeastSquares):
     """The elastic net with its penalty chosen by cross-validation, as scikit-learn's class has it.
 
     Parameters
@@ -209,7 +220,7 @@ class ElasticNetCV(DropInSelection):
 
     _options: ClassVar = ElasticNet._options
     _default_max_iter = 1000
-    path = staticmethod(ElasticNet.path)
+    path: Any = staticmethod(enet_path)
 
     def __init__(
         self,
@@ -302,6 +313,7 @@ random_state, selection
     """
 
     l1_ratio = 1.0
+    path = staticmethod(lasso_path)
 
     def __init__(
         self,
@@ -333,19 +345,3 @@ random_state, selection
         self.positive = positive
         self.random_state = random_state
         self.selection = selection
-
-    @staticmethod
-    def path(X: ArrayLike, y: ArrayLike, **params: Any) -> tuple[Any, ...]:
-        """Fit at falling alphas and without an intercept, as scikit-learn's `lasso_path` does.
-
-        Parameters
-        ----------
-        X, y, **params
-            As for `ElasticNet.path`, but for `l1_ratio`.
-
-        Returns
-        -------
-        tuple
-            As for `ElasticNet.path`.
-        """
-        return ElasticNet.path(X, y, l1_ratio=1.0, **params)

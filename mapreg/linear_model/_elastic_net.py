@@ -11,7 +11,6 @@ from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.selection import is_count, values_of
 from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.fit import Fit
-from mapreg._inference.mode import Regression
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.parameters import number, whole_number
 from mapreg._objective.data import Data
@@ -19,8 +18,111 @@ from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
 from mapreg._selection.paths import Problem
-from mapreg._selection.pipeline import fit_regression
-from mapreg.linear_model._base import BOOLEAN, PlainDropIn, compressed, is_single, share
+from mapreg.linear_model._base import (
+    BOOLEAN,
+    PlainDropIn,
+    compressed,
+    is_default,
+    is_single,
+    modes_along,
+    share,
+)
+
+
+def enet_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    l1_ratio: float = 0.5,
+    eps: float = 1e-3,
+    n_alphas: int | str = "deprecated",
+    alphas: int | ArrayLike | None = "warn",
+    precompute: Any = "auto",
+    Xy: ArrayLike | None = None,
+    copy_X: bool = True,
+    coef_init: ArrayLike | None = None,
+    verbose: int = False,
+    return_n_iter: bool = False,
+    positive: bool = False,
+    check_input: bool = True,
+    **params: Any,
+) -> tuple[Any, ...]:
+    """Fit at falling alphas and without an intercept, as scikit-learn's function does.
+
+    Parameters
+    ----------
+    X : array, data frame or sparse matrix of shape (n_samples, n_features)
+        The columns.
+    y : array of shape (n_samples,)
+        One target.
+    l1_ratio : float, default=0.5
+        The L1 penalty's share. `Lasso.path` is this function too, as in scikit-learn.
+    eps : float, default=1e-3
+        The last alpha of the automatic grid over its first, which makes every coefficient 0.
+    n_alphas : int, optional
+        The older spelling of a count as `alphas`.
+    alphas : int or array, optional
+        The length of the automatic grid, by default 100, or a grid.
+    precompute, Xy, copy_X, coef_init, verbose, check_input
+        No effect.
+    return_n_iter : bool, default=False
+        Whether to return the numbers of iterations too.
+    positive : bool, default=False
+        Whether to keep every coefficient at or above zero.
+    **params
+        `sample_weight`, `tol`, `max_iter`, `random_state` and `selection`, as for `ElasticNet`.
+
+    Returns
+    -------
+    alphas : ndarray of shape (n_alphas,)
+        The grid, in falling order.
+    coefs : ndarray of shape (n_features, n_alphas)
+        The coefficients at each alpha.
+    dual_gaps : ndarray of shape (n_alphas,)
+        The duality gap at each.
+    n_iters : list of int
+        The number of iterations at each, if `return_n_iter`.
+    """
+    weights, _ = params.pop("sample_weight", None), params.pop("do_screening", None)
+    if unknown := sorted(params.keys() - {"tol", "max_iter", "random_state", "selection"}):
+        raise ValueError(f"Unexpected parameters in params: {unknown}.")
+    model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, positive=positive, **params)
+    if alphas is None or is_default(alphas):
+        alphas = 100 if is_default(n_alphas) else n_alphas
+    return model._path(X, y, weights, alphas, number(eps, "eps"))[: 3 + return_n_iter]
+
+
+def lasso_path(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    eps: float = 1e-3,
+    n_alphas: int | str = "deprecated",
+    alphas: int | ArrayLike | None = "warn",
+    precompute: Any = "auto",
+    Xy: ArrayLike | None = None,
+    copy_X: bool = True,
+    coef_init: ArrayLike | None = None,
+    verbose: int = False,
+    return_n_iter: bool = False,
+    positive: bool = False,
+    **params: Any,
+) -> tuple[Any, ...]:
+    """Fit the lasso at falling alphas and without an intercept, as scikit-learn's function does.
+
+    Parameters
+    ----------
+    X, y, eps, n_alphas, alphas, precompute, Xy, copy_X, coef_init, verbose, return_n_iter, \
+positive, **params
+        As for `enet_path`.
+
+    Returns
+    -------
+    tuple
+        As for `enet_path`.
+    """
+    params.update(n_alphas=n_alphas, alphas=alphas, return_n_iter=return_n_iter, positive=positive)
+    return enet_path(X, y, l1_ratio=1.0, eps=eps, **params)
 
 
 class ElasticNet(PlainDropIn, LeastSquares):
@@ -74,6 +176,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
     _options: ClassVar = {"copy_X": BOOLEAN, "selection": ("cyclic", "random")}
     _default_max_iter = 1000
     dual_gap_: Any
+    path = staticmethod(enet_path)
 
     def __init__(
         self,
@@ -131,87 +234,26 @@ class ElasticNet(PlainDropIn, LeastSquares):
         check_is_fitted(self, "coef_")
         return compressed(self.coef_)
 
-    @staticmethod
-    def path(
-        X: ArrayLike,
-        y: ArrayLike,
-        *,
-        l1_ratio: float = 0.5,
-        eps: float = 1e-3,
-        n_alphas: int = 100,
-        alphas: int | ArrayLike | None = None,
-        precompute: Any = "auto",
-        Xy: ArrayLike | None = None,
-        copy_X: bool = True,
-        coef_init: ArrayLike | None = None,
-        verbose: int = False,
-        return_n_iter: bool = False,
-        positive: bool = False,
-        check_input: bool = True,
-        sample_weight: ArrayLike | None = None,
-        **params: Any,
-    ) -> tuple[Any, ...]:
-        """Fit at falling alphas and without an intercept, as scikit-learn's `enet_path` does.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            The columns.
-        y : array of shape (n_samples,)
-            One target.
-        l1_ratio : float, default=0.5
-            The L1 penalty's share. The default is 0.5 for `Lasso` too, as in scikit-learn.
-        eps : float, default=1e-3
-            The last alpha of the automatic grid over its first, which makes every coefficient 0.
-        n_alphas : int, default=100
-            The length of the automatic grid, unless `alphas` gives it.
-        alphas : int or array, optional
-            The length of the automatic grid, or a grid.
-        precompute, Xy, copy_X, coef_init, verbose, check_input
-            No effect.
-        return_n_iter : bool, default=False
-            Whether to return the numbers of iterations too.
-        positive : bool, default=False
-            Whether to keep every coefficient at or above zero.
-        sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
-        **params
-            `tol`, `max_iter`, `random_state` and `selection`, as for the class.
-
-        Returns
-        -------
-        alphas : ndarray of shape (n_alphas,)
-            The grid, in falling order.
-        coefs : ndarray of shape (n_features, n_alphas)
-            The coefficients at each alpha.
-        dual_gaps : ndarray of shape (n_alphas,)
-            The duality gap at each.
-        n_iters : list of int
-            The number of iterations at each, if `return_n_iter`.
-        """
-        model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, positive=positive, **params)
-        grid = n_alphas if alphas is None else alphas
-        return model._path(X, y, sample_weight, grid, number(eps, "eps"))[: 3 + return_n_iter]
-
     def _path(self, X: Any, y: Any, sample_weight: Any, grid: Any, eps: float) -> tuple[Any, ...]:
         settings, (X, y, weights) = self._settings(), self._rows(X, y, sample_weight, reset=True)
         if y.ndim > 1:
-            raise ValueError("path takes a y of one dimension. Call it once for each target.")
+            raise ValueError(
+                "The path takes a y of one dimension. Call it once for each target, or use "
+                "scikit-learn's function for its multi-task penalty."
+            )
         if is_count(grid) and self.l1_ratio == 0:
             raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
-        beliefs, fits, start = self._beliefs(self._prior()), [], None
+        beliefs = self._beliefs(self._prior())
         with finite_features(self._columns, X):
             data = Data.of(self._likelihood(), X, y, weights, False, smooth=beliefs.smooth)
+            problem = Problem(data, beliefs, settings, True)
             if is_count(grid):
-                grid = Problem(data, beliefs, settings, True).grid(
-                    whole_number(grid, "alphas"), eps
-                )
+                grid = problem.grid(whole_number(grid, "alphas"), eps)
             grid = -np.sort(-values_of(grid, "alphas", zero=True))
-            regression = Regression(data, 0, settings)
-            for alpha in grid:
-                mode = fit_regression(regression, beliefs, Strength(alpha=alpha), start).mode
-                regression, start, result = mode.regression, mode.raw[0], mode.result
-                fits.append((start, duality_gap(mode), len(result.history), result.status))
+            fits = [
+                (mode.raw[0], duality_gap(mode), len(mode.result.history), mode.result.status)
+                for mode in modes_along(problem, grid)
+            ]
         coefs, gaps, counts, statuses = map(list, zip(*fits, strict=True))
         self._converged(statuses)
         dtype = np.float32 if is_single(X) else float

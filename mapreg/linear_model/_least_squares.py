@@ -78,7 +78,27 @@ class LinearRegression(PlainDropIn, LeastSquares):
         self.singular_ = None if self.rank_ is None else singular_values(fits[0].mode)
 
 
-class Ridge(PlainDropIn, LeastSquares):
+class RidgePenalty(PlainDropIn):
+    """What `Ridge` shares with `RidgeClassifier`."""
+
+    alpha: ArrayLike
+    _options: ClassVar = {
+        "copy_X": BOOLEAN,
+        "solver": ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
+    }
+
+    def _prior(self) -> Any:
+        return "gaussian"
+
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        return [Strength(alpha=alpha) for alpha in alphas_for(self.alpha, n_targets)]
+
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        self.n_iter_ = np.array([len(fit.mode.result.history) for fit in fits], dtype=np.int32)
+        self.solver_ = "natural"
+
+
+class Ridge(RidgePenalty, LeastSquares):
     """Minimise ``||y - X w - b||^2 + alpha ||w||^2``, as scikit-learn's class of this name does.
 
     Parameters
@@ -116,11 +136,6 @@ class Ridge(PlainDropIn, LeastSquares):
         The number of columns, and their names if X had any.
     """
 
-    _options: ClassVar = {
-        "copy_X": BOOLEAN,
-        "solver": ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs"),
-    }
-
     def __init__(
         self,
         alpha: ArrayLike = 1.0,
@@ -141,13 +156,3 @@ class Ridge(PlainDropIn, LeastSquares):
         self.solver = solver
         self.positive = positive
         self.random_state = random_state
-
-    def _prior(self) -> Any:
-        return "gaussian"
-
-    def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(alpha=alpha) for alpha in alphas_for(self.alpha, n_targets)]
-
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        self.n_iter_ = np.array([len(fit.mode.result.history) for fit in fits], dtype=np.int32)
-        self.solver_ = "natural"

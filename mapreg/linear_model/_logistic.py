@@ -1,6 +1,5 @@
 """Logistic regression with L1 and L2 penalties."""
 
-from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 from sklearn.utils.validation import check_is_fitted
@@ -10,11 +9,45 @@ from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import number
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
-from mapreg._solvers import Settings
-from mapreg.linear_model._base import BOOLEAN, PlainDropIn, compressed, share
+from mapreg.linear_model._base import BOOLEAN, DropIn, PlainDropIn, compressed, share
 
 
-class LogisticRegression(PlainDropIn, Classifier):
+class Logistic(DropIn, Classifier):
+    """What `LogisticRegression` shares with its cross-validated form."""
+
+    _options: ClassVar = {
+        "penalty": ("l1", "l2", "elasticnet", None, "deprecated"),
+        "dual": (*BOOLEAN, "deprecated"),
+        "solver": ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
+    }
+    _default_max_iter = 100
+
+    def sparsify(self) -> Self:
+        """Hold `coef_` as a sparse matrix, which is smaller when most of it is zero.
+
+        Returns
+        -------
+        self
+            The same model.
+        """
+        check_is_fitted(self, "coef_")
+        self.coef_ = compressed(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Hold `coef_` as an array again.
+
+        Returns
+        -------
+        self
+            The same model.
+        """
+        check_is_fitted(self, "coef_")
+        self.coef_ = self._dense_coef()
+        return self
+
+
+class LogisticRegression(PlainDropIn, Logistic):
     """Penalised logistic regression, as scikit-learn's class of this name has it.
 
     It minimises ``C * log-loss + l1_ratio * ||w||_1 + (1 - l1_ratio) * ||w||^2 / 2``, with the
@@ -70,12 +103,6 @@ class LogisticRegression(PlainDropIn, Classifier):
         The number of columns, and their names if X had any.
     """
 
-    _options: ClassVar = {
-        "penalty": ("l1", "l2", "elasticnet", None, "deprecated"),
-        "dual": (*BOOLEAN, "deprecated"),
-        "solver": ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
-    }
-    _default_max_iter = 100
     _cure_for_separation = "Give them a prior, with a penalty, a finite C and an alpha above 0."
 
     def __init__(
@@ -112,33 +139,6 @@ class LogisticRegression(PlainDropIn, Classifier):
         self.verbose = verbose
         self.warm_start = warm_start
         self.n_jobs = n_jobs
-
-    def sparsify(self) -> Self:
-        """Hold `coef_` as a sparse matrix, which is smaller when most of it is zero.
-
-        Returns
-        -------
-        self
-            The same model.
-        """
-        check_is_fitted(self, "coef_")
-        self.coef_ = compressed(self.coef_)
-        return self
-
-    def densify(self) -> Self:
-        """Hold `coef_` as an array again.
-
-        Returns
-        -------
-        self
-            The same model.
-        """
-        check_is_fitted(self, "coef_")
-        self.coef_ = self._dense_coef()
-        return self
-
-    def _settings(self) -> Settings:
-        return replace(super()._settings(), verbose=bool(self.verbose))
 
     def _prior(self) -> Any:
         C = 1.0 if isinstance(self.C, str) and self.C == "deprecated" else self.C

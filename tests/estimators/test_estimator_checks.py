@@ -29,6 +29,12 @@ DEFAULTS = [
     linear_model.Lasso(),
     linear_model.ElasticNet(),
     linear_model.LogisticRegression(),
+    linear_model.LogisticRegressionCV(Cs=[0.1, 10], cv=2),
+    linear_model.RidgeClassifier(),
+    linear_model.RidgeClassifierCV(),
+    linear_model.PoissonRegressor(),
+    linear_model.GammaRegressor(),
+    linear_model.TweedieRegressor(),
 ]
 VARIANTS = [
     *[MAPLinearRegression(prior, alpha=0.01) for prior in PRIORS],

@@ -1,0 +1,191 @@
+"""Generalised linear models with an L2 penalty."""
+
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from mapreg._estimators.regressor import Regressor
+from mapreg._inference.fit import Fit
+from mapreg._inference.posterior.prediction import deviance_explained, means
+from mapreg._inputs.arrays import numeric_targets
+from mapreg._inputs.blocks import lazy_on_dask, with_predictions
+from mapreg._inputs.parameters import number, option
+from mapreg._inputs.weights import row_weights
+from mapreg._likelihoods import Gamma, Likelihood, Normal, Poisson, Tweedie
+from mapreg._likelihoods.checks import checked_likelihood
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.families import GaussianLaplace
+from mapreg._priors.strength import Strength
+from mapreg._typing import Array
+from mapreg.linear_model._base import PlainDropIn
+
+
+class GeneralisedLinear(PlainDropIn, Regressor):
+    """Minimises half the mean deviance plus ``alpha * ||w||^2 / 2``."""
+
+    _options: ClassVar = {"solver": ("auto", "lbfgs", "newton-cg", "newton-cholesky")}
+    _default_max_iter = 100
+    _cure_for_separation = "Give them a prior, with an alpha above 0."
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 1.0,
+        fit_intercept: bool = True,
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.max_iter = max_iter
+        self.tol = tol
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # `fit` reports a bad power or link
+            tags.target_tags.positive_only = self._likelihood()._positive
+        return tags
+
+    def _prior(self) -> Any:
+        return GaussianLaplace(0.0) if number(self.alpha, "alpha", zero=True) else "flat"
+
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        return [Strength(alpha=float(self.alpha))]
+
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        self._likelihood_ = self._likelihood()
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the mean of y.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The inverse link of the linear predictor.
+        """
+        score = self._scores(X)
+        return means(score, self._likelihood_).astype(score.dtype, copy=False)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute D², the share of the deviance that the model explains.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
+        y = numeric_targets(self, y, len(score), self._likelihood_, multi_output=False)
+        weights = row_weights(weights, len(y))
+        return deviance_explained(self._likelihood_, y, score.astype(float), weights)
+
+
+class PoissonRegressor(GeneralisedLinear):
+    """Poisson regression with a log link, as scikit-learn's class of this name has it.
+
+    It minimises half the mean deviance plus ``alpha * ||w||^2 / 2``.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The strength of the penalty; 0 for none.
+    fit_intercept, solver, max_iter, tol, warm_start, verbose
+        As for `LogisticRegression`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+        The coefficients.
+    intercept_ : float
+        The intercept.
+    n_iter_ : int
+        The number of iterations.
+    converged_, n_features_in_, feature_names_in_
+        As for `Ridge`.
+    """
+
+    def _likelihood(self) -> Likelihood:
+        return Poisson()
+
+
+class GammaRegressor(GeneralisedLinear):
+    """Gamma regression with a log link, as scikit-learn's class of this name has it.
+
+    Parameters
+    ----------
+    alpha, fit_intercept, solver, max_iter, tol, warm_start, verbose
+        As for `PoissonRegressor`, whose attributes it also has.
+    """
+
+    def _likelihood(self) -> Likelihood:
+        return Gamma(1.0)
+
+
+class TweedieRegressor(GeneralisedLinear):
+    """Regression whose variance is a power of its mean, as scikit-learn's class has it.
+
+    Parameters
+    ----------
+    power : float, default=0.0
+        0 (normal), or at least 1: 1 is Poisson, 2 is gamma and 3 is inverse Gaussian.
+    link : {"auto", "identity", "log"}, default="auto"
+        "auto" is "identity" at a power of 0, and else "log". No other power takes "identity".
+    alpha, fit_intercept, solver, max_iter, tol, warm_start, verbose
+        As for `PoissonRegressor`, whose attributes it also has.
+    """
+
+    def __init__(
+        self,
+        *,
+        power: float = 0.0,
+        alpha: float = 1.0,
+        fit_intercept: bool = True,
+        link: str = "auto",
+        solver: str = "lbfgs",
+        max_iter: int = 100,
+        tol: float = 1e-4,
+        warm_start: bool = False,
+        verbose: int = 0,
+    ) -> None:
+        super().__init__(
+            alpha=alpha,
+            fit_intercept=fit_intercept,
+            solver=solver,
+            max_iter=max_iter,
+            tol=tol,
+            warm_start=warm_start,
+            verbose=verbose,
+        )
+        self.power = power
+        self.link = link
+
+    def _likelihood(self) -> Likelihood:
+        option(self.link, "link", ("auto", "identity", "log"))
+        tweedie = checked_likelihood(Tweedie(self.power, 1.0))
+        if self.power == 0 and self.link != "log":
+            return Normal(1.0)
+        if self.link == "identity":
+            raise ValueError(
+                f"link='identity' needs power=0; got power={self.power:g}. Use link='log', or "
+                "take TweedieRegressor from sklearn.linear_model."
+            )
+        return tweedie

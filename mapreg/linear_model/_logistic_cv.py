@@ -1,0 +1,293 @@
+"""Logistic regression with its penalty chosen by cross-validation."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import get_config
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRequest,
+    MetadataRouter,
+    MethodMapping,
+    process_routing,
+)
+from sklearn.utils.parallel import Parallel, delayed
+
+from mapreg._estimators.selection import is_count
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.parameters import number, whole_number
+from mapreg._inputs.scorers import Given
+from mapreg._inputs.weights import weight_floors
+from mapreg._objective.data import Data
+from mapreg._priors.families import GaussianLaplace
+from mapreg._selection.paths import Problem
+from mapreg._selection.validation import Scorer, Split
+from mapreg._solvers import Status
+from mapreg._threads import blas_held
+from mapreg._typing import Array
+from mapreg.linear_model._base import BOOLEAN, is_default, modes_along, share
+from mapreg.linear_model._cv import DropInSelection, own_score
+from mapreg.linear_model._logistic import Logistic, LogisticRegression
+
+
+class LogisticRegressionCV(DropInSelection, Logistic):
+    """`LogisticRegression` with `C` chosen by cross-validation, as scikit-learn's class has it.
+
+    Parameters
+    ----------
+    Cs : int or array, default=10
+        The values of `C` to try, or how many to space geometrically from 1e-4 to 1e4.
+    l1_ratios : array, optional
+        The L1 penalty's shares to try. By default the penalty is L2.
+    cv : int, splitter, iterable of splits or None, default=None
+        None is five stratified folds.
+    penalty : {"l1", "l2", "elasticnet"}, optional
+        The older spelling. "l1" and "l2" override `l1_ratios`.
+    scoring : str, callable or None, optional
+        The scorer of the folds and of `score`. By default it is accuracy.
+    n_jobs : int, optional
+        The number of folds to fit at once.
+    verbose : int, default=0
+        If positive, report the progress of the folds.
+    refit : bool, default=True
+        Whether to fit all the rows at the best mean score. If not, each fold's best is averaged.
+    use_legacy_attributes : bool, optional
+        False gives the shapes below. By default `C_` and `l1_ratio_` are arrays, `scores_` and
+        `coefs_paths_` are dicts by class, and the axes are folds, Cs and any given `l1_ratios`.
+    fit_intercept, dual, solver, tol, max_iter, class_weight, intercept_scaling, random_state
+        As for `LogisticRegression`. "balanced" is worked out once, from all the rows.
+
+    Attributes
+    ----------
+    C_, l1_ratio_ : float
+        The selected values.
+    Cs_, l1_ratios_ : ndarray
+        The values tried.
+    scores_, n_iter_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs)
+        Each fit's score on its test rows, and its number of iterations.
+    coefs_paths_ : ndarray of shape (n_folds, n_l1_ratios, n_Cs, 1 or n_classes, n_coefficients)
+        Each fit's coefficients, followed by any intercept.
+    classes_, coef_, intercept_, converged_, n_features_in_, feature_names_in_
+        As for `LogisticRegression`.
+    """
+
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to ask for
+    _options: ClassVar = Logistic._options | {
+        "penalty": ("l1", "l2", "elasticnet", "deprecated"),
+        "refit": BOOLEAN,
+        "use_legacy_attributes": (*BOOLEAN, "warn"),
+    }
+    _cure_for_separation = "Give them a prior, with Cs that are all finite."
+
+    def __init__(
+        self,
+        *,
+        Cs: int | ArrayLike = 10,
+        l1_ratios: ArrayLike | None = "warn",
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str = "deprecated",
+        scoring: Any = "warn",
+        solver: str = "lbfgs",
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: bool | str = "warn",
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        **score_params: Any,
+    ) -> float:
+        """Score the predictions by `scoring`.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`.
+        **score_params
+            With metadata routing on, whatever the scorer requests.
+
+        Returns
+        -------
+        float
+            The greater the better.
+        """
+        scorer = self._scorer()
+        if scorer is own_score and not score_params:
+            return super().score(X, y, sample_weight)
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if get_config()["enable_metadata_routing"]:
+            weighted = process_routing(self, "score", **weighted, **score_params)["final"]["score"]
+        elif score_params:
+            raise ValueError(
+                f"score takes {sorted(score_params)} only if metadata routing is on. Call "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
+        return float(scorer(self, X, y, **weighted))
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """Get the routing of metadata to this estimator, its splitter and its scorer.
+
+        Returns
+        -------
+        MetadataRouter
+            See scikit-learn's guide to metadata routing.
+        """
+        if (scorer := self._scorer()) is own_score:  # which is weighted without having to ask
+            scorer = MetadataRequest(owner=type(self).__name__)
+            scorer.score.add_request(param="sample_weight", alias=True)
+        mapping = MethodMapping().add(caller="score", callee="score")
+        return super().get_metadata_routing().add(final=scorer, method_mapping=mapping)
+
+    def _scorer(self) -> Any:
+        return own_score if self.scoring is None or is_default(self.scoring) else super()._scorer()
+
+    def _plain(self) -> Any:
+        model = LogisticRegression()
+        model.classes_ = self.classes_
+        return model
+
+    def _take_dtype_of(self, X: Any) -> Self:
+        return self  # scikit-learn's gives float64 for any X
+
+    @property
+    def _has_l1_ratios(self) -> bool:
+        return not (self.l1_ratios is None or is_default(self.l1_ratios))
+
+    def _l1_ratios(self) -> list[float]:
+        fixed = {"l1": 1.0, "l2": 0.0}.get(self.penalty)
+        if not self._has_l1_ratios and self.penalty != "elasticnet":
+            return [fixed or 0.0]
+        given = [share(each, "Each of l1_ratios") for each in _listed(self.l1_ratios, "l1_ratios")]
+        return given if fixed is None else [fixed] * len(given)
+
+    def _prior(self) -> Any:
+        return GaussianLaplace(max(self._l1_ratios()))  # until `_select` puts each in its place
+
+    def _select(self, problem: Problem, given: Given) -> None:
+        ratios, Cs = np.array(self._l1_ratios()), self.Cs
+        if self._has_l1_ratios and not np.array_equal(ratios, np.asarray(self.l1_ratios)):
+            warn(f"penalty={self.penalty!r} overrides l1_ratios.")
+        Cs = np.logspace(-4, 4, whole_number(Cs, "Cs")) if is_count(Cs) else _listed(Cs, "Cs")
+        self.Cs_ = Cs = np.array([number(C, "Each of Cs", infinite=True) for C in Cs])
+        problems = [replace(problem, stated=self._beliefs(GaussianLaplace(r))) for r in ratios]
+        splits, scorer = self._splits(given), self._path_scorer(given)
+        weights = given.score_params.get("sample_weight")
+        found = Parallel(n_jobs=self.n_jobs, verbose=self.verbose, prefer="threads")(
+            delayed(_fold)(each, Cs, split, scorer, weights)
+            for split in splits
+            for each in problems
+        )
+        *tables, statuses = zip(*found, strict=True)
+        raws, counts, scores = (  # each by fold, C and l1_ratio
+            np.reshape(table, (len(splits), len(ratios), *table[0].shape)).swapaxes(1, 2)
+            for table in tables
+        )
+        self.converged_ = self._converged([status for each in statuses for status in each])
+        folds = _scored_folds(scores)
+        usable = np.nan_to_num(scores[folds], nan=-np.inf).reshape(len(folds), -1)
+        best = usable.sum(axis=0).argmax() if self.refit else usable.argmax(axis=1)
+        at_C, at_ratio = np.divmod(best, len(ratios))
+        mean = raws[folds, at_C, at_ratio].mean(axis=0)
+        if self.refit:
+            self._refit(problems[at_ratio], 1 / Cs[at_C] / problem.data.weight, mean, 1)
+        else:
+            self._publish_coefficients(mean, 0, 1)
+        self.C_: Any = float(Cs[at_C].mean())
+        self.l1_ratio_: Any = float(ratios[at_ratio].mean())
+        self.l1_ratios_ = ratios if self._has_l1_ratios else np.array([None])
+        self._publish_tables(np.roll(raws, -int(self.fit_intercept), axis=-1), counts, scores)
+
+    def _publish_tables(self, paths: Array, counts: Array, scores: Array) -> None:
+        self.coefs_paths_: Any
+        self.scores_: Any
+        if not self.use_legacy_attributes:
+            tables = (table.swapaxes(1, 2) for table in (paths, counts, scores))
+            self.coefs_paths_, self.n_iter_, self.scores_ = tables
+            return
+        if not self._has_l1_ratios:
+            paths, counts, scores = paths[:, :, 0], counts[:, :, 0], scores[:, :, 0]
+            self.l1_ratio_ = None if self.refit else self.l1_ratio_
+        labels = self.classes_[-len(self.coef_) :].tolist()
+        self.C_, self.l1_ratio_ = (
+            np.tile(self.C_, len(labels)),
+            np.tile(self.l1_ratio_, len(labels)),
+        )
+        self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
+        self.scores_, self.n_iter_ = {label: scores.copy() for label in labels}, counts[None]
+
+
+def _listed(values: Any, name: str) -> Any:
+    if np.ndim(values) != 1 or not len(values):
+        raise ValueError(f"{name} must be a list of numbers to try; got {values!r}.")
+    return values
+
+
+@blas_held()
+def _fold(
+    problem: Problem, Cs: Array, split: Split, scorer: Scorer, weights: Any
+) -> tuple[Array, Array, Array, list[Status]]:
+    """Return the raw coefficients, iterations, test score and status at each C.
+
+    `weights` are those that the scorer gets.
+    """
+    (train, test), order, fits = split, Cs.argsort(), []
+    with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
+        fold = problem.fold(train, test) or _with_every_class(problem, train)
+        for mode in modes_along(fold, 1 / Cs[order] / fold.data.weight):
+            fits.append((mode.raw, len(mode.result.history), mode.result.status))
+        raws, counts, statuses = zip(*(fits[k] for k in order.argsort()), strict=True)
+        X, scores = problem.take(test)[0], np.full(len(Cs), np.nan)
+        if weights is None or np.asarray(weights)[test].any():
+            scores = scorer(X, np.array(raws), problem.rows.design.intercept, test)
+    return np.array(raws), np.array(counts, dtype=np.int32), scores, list(statuses)
+
+
+def _with_every_class(problem: Problem, train: Array) -> Problem:
+    """Return a fold that lacks a class as all the rows, with a trace of weight on that class."""
+    (X, y, weights, design), likelihood = problem.rows, problem.data.likelihood
+    labels = y[:, 0].astype(int)
+    weights = np.bincount(train, minlength=len(y)) * (1.0 if weights is None else weights)
+    if (floors := weight_floors(np.bincount(labels, weights), len(y))) is not None:
+        weights = np.maximum(weights, floors[labels])
+    data = Data.of(likelihood, X, y, weights, design.intercept, smooth=problem.stated.smooth)
+    return replace(problem, data=data)
+
+
+def _scored_folds(scores: Array) -> Array:
+    folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
+    cause = "a fold's test rows need some weight and a score that is defined"
+    if not len(folds):
+        raise ValueError(f"No fold could be scored: {cause}. Use more rows, or another cv.")
+    if len(folds) < len(scores):
+        warn(f"{len(scores) - len(folds)} of {len(scores)} folds are left out: {cause}.")
+    return folds
