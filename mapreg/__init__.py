@@ -18,6 +18,7 @@ if _TYPE_CHECKING:
     from mapreg._estimators.linear_cv import MAPLinearRegressionCV
     from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
     from mapreg._peer_grading.estimator import PeerGrading
+    from mapreg._wrappers.export import to_sklearn
 
 __version__ = "0.1.0"
 
@@ -35,6 +36,7 @@ __all__ = [
     "likelihoods",
     "predict_interval",
     "priors",
+    "to_sklearn",
 ]
 
 _claim(globals())
@@ -44,6 +46,7 @@ _ON_DEMAND = {
     "MAPLogisticRegressionCV": "_estimators.logistic_cv",
     "MAPRegressionCV": "_estimators.general_cv",
     "PeerGrading": "_peer_grading.estimator",
+    "to_sklearn": "_wrappers.export",
 }
 
 

@@ -52,6 +52,8 @@ def models():
             X,
             np.exp(y).round(),
         ),
+        "diagonal_stream": (mapreg.MAPLinearRegression(store_posterior="diagonal"), X, y),
+        "packed_stream": (mapreg.MAPLinearRegression(), rng.normal(size=(len(X), 32)).round(1), y),
         "sums_stream": (mapreg.MAPRegression("gamma"), X[:, :1], np.exp(y)),
         "categories_stream": (
             mapreg.MAPLinearRegression(
@@ -136,6 +138,21 @@ def test_a_later_format_is_refused(monkeypatch):
         saved = pickle.dumps(mapreg.MAPLinearRegression())
     with pytest.raises(ValueError, match="Upgrade mapreg"):
         pickle.loads(saved)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize(("name", "n_rows"), [("normal", 900), ("poisson", 1400), ("normal", 150)])
+def test_a_pickle_holds_half_of_one_matrix(name, n_rows, method):
+    rows = np.random.default_rng(0).normal(size=(n_rows, 200)) / 10
+    y = np.random.default_rng(1).poisson(2, n_rows)
+    model = getattr(mapreg.MAPRegression(name), method)(rows, y)
+    saved = pickle.dumps(model)
+    assert len(saved) < 8 * 200**2 * 0.62
+    loaded = pickle.loads(saved)
+    np.testing.assert_allclose(loaded.posterior_.variance, model.posterior_.variance, rtol=1e-12)
+    for own in model, loaded:
+        own.partial_fit(rows[:50], y[50:100])
+    np.testing.assert_allclose(loaded.coef_, model.coef_, atol=1e-12)
 
 
 if __name__ == "__main__":

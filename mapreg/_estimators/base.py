@@ -18,7 +18,7 @@ from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.streams.passes import Survey
 from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.arrays import finite_features, require_in_memory
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.earlier import matched
 from mapreg._inputs.encoding import (
@@ -51,6 +51,7 @@ OPTIONAL = (
     "rank_",
     "cv_results_",
     "_stream_",
+    "_diagonal_",
     "_targets_",
     "_levels_",
     "_unseen_",
@@ -69,9 +70,7 @@ class LinearModel(Saved, BaseEstimator):
     n_iter_: Any
     _targets_: list[Any]  # the labels of y's columns, if it had any
     _levels_: dict[int, list[Any]]  # of each category column, if there are any
-    _unseen_: dict[
-        int, Array
-    ]  # for each target, the mean and variance of such a column's new level
+    _unseen_: dict[int, Array]  # for each target, a new level's mean and variance
     fit_intercept: bool
     positive: bool
     warm_start: bool
@@ -160,6 +159,7 @@ class LinearModel(Saved, BaseEstimator):
 
     def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Array, Any]:
         """X, y and the weights, checked."""
+        require_in_memory(X)
         X = (
             training_features(self, X, reset, sample_weight)
             if reset
@@ -313,11 +313,16 @@ class LinearModel(Saved, BaseEstimator):
         intercept = np.broadcast_to(self.intercept_, n_scores)
         return np.column_stack([intercept, coef]) if self.fit_intercept else coef
 
+    def _factors_of_scores(self, X: Any) -> tuple[Any, Array]:
+        """X and `coef_`, or the parts of them that bear on the product."""
+        return X, self._dense_coef()
+
     def _scores(self, X: Any) -> Array:
         """A score for each row, with a column for each row of a two-dimensional `coef_`."""
-        check_is_fitted(self, "coef_")
-        (X, unseen), coef = new_features(self, X), self._dense_coef()
+        check_is_fitted(self, "intercept_")
+        X, unseen = new_features(self, X)
         with finite_features(self._columns, X):
+            X, coef = self._factors_of_scores(X)
             score = scores(X, np.atleast_2d(coef)).T + self.intercept_
         if unseen:
             n_targets = 1 if is_classifier(self) else score.shape[1]

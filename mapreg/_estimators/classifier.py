@@ -31,8 +31,8 @@ class Classifier(ClassifierMixin, LinearModel):
         self, y: Any, n_rows: int, weights: Array | None, reset: bool
     ) -> tuple[Array, Array | None]:
         classes, labels = class_labels(self, y, n_rows)
-        if not (reset or np.array_equal(classes, self.classes_)):
-            raise ValueError(f"y has the classes {classes}, but the model has {self.classes_}.")
+        if not reset:
+            classes, labels = self.classes_, self._places_of(classes)[labels]
         weights = class_weighted(self.class_weight, classes, labels, weights)
         if reset:
             require_two_classes(classes)
@@ -41,6 +41,15 @@ class Classifier(ClassifierMixin, LinearModel):
             floors = weight_floors(np.bincount(labels, weights), n_rows)
             weights = weights if floors is None else np.maximum(weights, floors[labels])
         return labels, weights
+
+    def _places_of(self, labels: Array) -> Array:
+        places = {label: place for place, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in labels.tolist() if label not in places]:
+            raise ValueError(
+                f"y holds {listing(unknown)}, but the classes are {listing(self.classes_)}. A "
+                "stream needs every label as classes in the first call to partial_fit."
+            )
+        return np.array([places[label] for label in labels.tolist()])
 
     def _blocks(
         self, X: Any, y: Any, weights: Any, first: bool, streaming: bool
@@ -51,13 +60,7 @@ class Classifier(ClassifierMixin, LinearModel):
         if not streaming:
             require_two_classes(found)
             self.classes_ = found
-        places = {label: place for place, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in found.tolist() if label not in places]:
-            raise ValueError(
-                f"y holds {listing(unknown)}, but the classes are {listing(self.classes_)}. Give "
-                "every label as classes in the first call to partial_fit."
-            )
-        mass = np.bincount([places[label] for label in found.tolist()], mass, len(places))
+        mass = np.bincount(self._places_of(found), mass, len(self.classes_))
         factors = None
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, self.classes_, mass)

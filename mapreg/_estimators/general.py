@@ -55,10 +55,16 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
 
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
         super()._publish(fits, stated)
-        fit, likelihood = fits[0], deepcopy(checked_likelihood(self.likelihood))
+        fit, likelihood = fits[0], fits[0].likelihood
         if fit.estimated:
             known = fit.dispersion.known or fit.dispersion_matters
-            likelihood = likelihood._filled((fit.likelihood._estimate or 0) if known else np.nan)
+            likelihood = likelihood._filled((likelihood._estimate or 0) if known else np.nan)
+        self._publish_likelihoods([likelihood])
+
+    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
+        likelihood = deepcopy(checked_likelihood(self.likelihood))
+        if likelihood._estimate is None:
+            likelihood = likelihood._filled(likelihoods[0]._estimate or 0)
         for name in {vars(kind).get("_parameter") for kind in type(likelihood).__mro__} - {None}:
             if getattr(likelihood, str(name), 1) is None:
                 warn(
@@ -164,7 +170,7 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         tol: float = TOL,
         warm_start: bool = False,
         forgetting: float = 1.0,
-        store_posterior: bool | Literal["auto"] = "auto",
+        store_posterior: bool | Literal["auto", "diagonal"] = "auto",
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:

@@ -14,7 +14,7 @@ from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.prediction import predictive_std
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import alphas_for, scale_or_evidence
-from mapreg._likelihoods import Normal
+from mapreg._likelihoods import Likelihood, Normal
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
@@ -39,6 +39,9 @@ class NoisyLeastSquares(Uncertainty, LeastSquares):
         self.noise_scale_, self.alpha_ = by_target(noises), by_target(alphas)
         if (stated.flat or fits[0].strength.alpha == 0) and not fits[0].mode.regression.earlier:
             self.rank_ = fits[0].mode.rank
+
+    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
+        self.noise_scale_ = by_target([(own._estimate or 0) ** 0.5 for own in likelihoods])
 
     @lazy_on_dask
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
@@ -187,13 +190,15 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         Whether to start from the last fit.
     forgetting : float, default=1.0
         Each call of `partial_fit` first multiplies the weight of all earlier rows by this.
-    store_posterior : bool or "auto", default="auto"
+    store_posterior : bool, "auto" or "diagonal", default="auto"
         Whether to keep `posterior_`; "auto" does for up to 1,000 coefficients, or more if they are
-        levels of categories.
+        levels of categories. "diagonal" keeps one variance for each, under Gaussian priors of a
+        given scale, so that `partial_fit` costs what a chunk's non-zeros cost. Such a stream
+        ignores the solver's options, and has no `history_`, log-densities, `prior_` or `alpha_`.
     random_state : int, RandomState, Generator or None, default=None
         The seed of "sgd".
     verbose : int, default=0
-        If positive, print the plan of the fit, and the log-posterior at each iteration.
+        If positive, print the plan of the fit, and how far each stage is from its end.
 
     Attributes
     ----------
@@ -257,7 +262,7 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         tol: float = TOL,
         warm_start: bool = False,
         forgetting: float = 1.0,
-        store_posterior: bool | Literal["auto"] = "auto",
+        store_posterior: bool | Literal["auto", "diagonal"] = "auto",
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:

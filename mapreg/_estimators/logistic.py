@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.classifier import Classifier
 from mapreg._estimators.streaming import Stream
-from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._inputs.weights import require_two_classes
@@ -17,7 +16,7 @@ from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
 
 
-class MAPLogisticRegression(PriorArgument, Uncertainty, Stream, Classifier):
+class MAPLogisticRegression(PriorArgument, Stream, Classifier):
     """Logistic regression with a prior on the coefficients; multinomial for several classes.
 
     Parameters
@@ -73,7 +72,7 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
         tol: float = TOL,
         warm_start: bool = False,
         forgetting: float = 1.0,
-        store_posterior: bool | Literal["auto"] = "auto",
+        store_posterior: bool | Literal["auto", "diagonal"] = "auto",
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
@@ -109,8 +108,8 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
         """Add rows to those seen so far. The result is near that of `fit` on them all.
 
         Earlier rows count through the gradient and curvature that their log-likelihood had at
-        the time. It follows `fit` if that stored its posterior, and is limited to 5,000
-        coefficients.
+        the time. It follows `fit` if that stored its posterior. Past 5,000 coefficients it keeps
+        a diagonal posterior; see `store_posterior`.
 
         Parameters
         ----------

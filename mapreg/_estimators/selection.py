@@ -184,8 +184,11 @@ class Selection(LinearModel):
         path_scorer: Scorer | None,
         method: str = "splitter",
     ) -> Validation:
-        folds = Parallel(n_jobs=self.n_jobs, verbose=self.verbose, prefer="threads")(
-            delayed(score_fold)(problem, grid, guide, split, path_scorer) for split in splits
+        folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
+            delayed(score_fold)(
+                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}"
+            )
+            for k, split in enumerate(splits, 1)
         )
         scores = np.reshape([scores for scores, _ in folds], (len(splits), len(grid)))
         lost = int(np.isnan(scores).all(axis=1).sum())

@@ -14,7 +14,7 @@ from mapreg._estimators.base import LinearModel
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.prediction import interval, means
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.posterior.records import NO_NOISE, record_of
+from mapreg._inference.posterior.records import NO_NOISE, Record, record_of
 from mapreg._inference.posterior.unseen import new_level
 from mapreg._inference.reports.profile import MAX_COEFFICIENTS
 from mapreg._inference.reports.report import Given, Model, report
@@ -57,6 +57,7 @@ class Uncertainty(LinearModel):
     """A model that publishes its posterior."""
 
     store_posterior: Any
+    _posterior_options: tuple[Any, ...] = ("auto", True, False)
     _cure_for_noise = "Give noise_scale, or use more rows."
 
     @cached_property
@@ -74,7 +75,7 @@ class Uncertainty(LinearModel):
 
     def _posterior(self) -> Posterior:
         check_is_fitted(self, "coef_")
-        if "posterior_" not in vars(self):
+        if not hasattr(self, "posterior_"):
             raise ValueError(NOT_STORED)
         return self.posterior_
 
@@ -119,23 +120,25 @@ class Uncertainty(LinearModel):
         if isinstance(self._prior(), Posterior):
             self.prior_ = self._prior()
         self.prior_scale_ = by_target([np.nan if own is None else own.scale for own in leaders])
-        columns = self._columns
-        if columns.levels:
-            self._unseen_ = self._unseen(fits)
+        if self._columns.levels:
+            self._unseen_ = self._unseen([fit.beliefs for fit in fits])
         if self._keeps_posterior(len(fits), fits[0].mode.regression.data):
-            labels = columns.known_names, vars(self).get("classes_")
-            self.posterior_ = Posterior(
-                [record_of(fit, is_classifier(self)) for fit in fits], *labels
-            )
-            if columns.levels:
-                self.posterior_._levels = {
-                    columns.name(j): own for j, own in columns.levels.items()
-                }
-                self.posterior_._unseen = {columns.name(j): own for j, own in self._unseen_.items()}
-            if "_targets_" in vars(self):
-                self.posterior_._targets = self._targets_
+            self.posterior_ = self._labelled([record_of(fit, is_classifier(self)) for fit in fits])
 
-    def _unseen(self, fits: list[Fit]) -> dict[int, Array]:
+    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
+        """Set the attributes that tell each target's likelihood, whose parameter is filled in."""
+
+    def _labelled(self, records: list[Record]) -> Posterior:
+        columns = self._columns
+        posterior = Posterior(records, columns.known_names, vars(self).get("classes_"))
+        if columns.levels:
+            posterior._levels = {columns.name(j): own for j, own in columns.levels.items()}
+            posterior._unseen = {columns.name(j): own for j, own in self._unseen_.items()}
+        if "_targets_" in vars(self):
+            posterior._targets = self._targets_
+        return posterior
+
+    def _unseen(self, beliefs: list[Beliefs]) -> dict[int, Array]:
         columns, prior = self._columns, self._prior()
         if isinstance(prior, Posterior):
             return {
@@ -143,7 +146,7 @@ class Uncertainty(LinearModel):
                 for j in columns.levels
                 if (name := columns.name(j)) in prior._unseen
             }
-        found = {j: [new_level(fit.beliefs, j) for fit in fits] for j in columns.levels}
+        found = {j: [new_level(own, j) for own in beliefs] for j in columns.levels}
         return {j: np.array(own) for j, own in found.items() if None not in own}
 
     @staticmethod
@@ -187,6 +190,8 @@ class Uncertainty(LinearModel):
             likelihood = Normal(np.ravel(vars(self)["noise_scale_"])[k])
         if np.isnan(likelihood._estimate or 0):
             raise ValueError(NO_NOISE)
+        if likelihood._logit_link and weights is None and (y % 1).any():
+            raise ValueError("y holds shares. Give their numbers of trials as sample_weight.")
         weights = np.ones(len(y)) if weights is None else weights
         y, score, weights = (own[weights > 0] for own in (y[:, k], score[:, k], weights))
         precisions = weights if self._likelihood()._averages(y) else np.ones(len(y))
@@ -264,7 +269,8 @@ class Uncertainty(LinearModel):
                 f"model has {np.size(self.coef_):,}. Use method='auto'."
             )
         earlier = prior if isinstance(prior, Posterior) else None
-        model = Model(posterior, likelihood, self._columns, earlier, hasattr(self, "coef_path_"))
+        searched, reweighted = hasattr(self, "coef_path_"), vars(self).get("class_weight")
+        model = Model(posterior, likelihood, self._columns, earlier, searched, bool(reweighted))
         read = None
         if not (X is None or y is None or is_dask(X)):
             read = cache(partial(self._given_rows, X, y, sample_weight, groups, method))
@@ -276,6 +282,8 @@ class Uncertainty(LinearModel):
         if (found := np.size(y) // len(y)) != (expected := len(self.posterior_._records)):
             raise ValueError(f"y has {found} targets, but the model has {expected}.")
         copies = None if self._likelihood()._averages(y) else row_weights(sample_weight, len(y))
+        if copies is not None and (copies % 1).any():  # sampling weights, then
+            copies = None
         likelihood, form = self._fitted_likelihood(), None if method == "profile" else "rows"
         with finite_features(self._columns, X):
             data = Data.of(likelihood, X, y, weights, self.fit_intercept, flat=True, form=form)  # type: ignore[arg-type]

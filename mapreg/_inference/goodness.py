@@ -3,6 +3,7 @@
 from functools import partial
 
 import numpy as np
+from scipy.special import betaln
 
 from mapreg._inference.fit import Fit
 from mapreg._inference.mode import Mode
@@ -27,7 +28,14 @@ def goodness_of_fit(fit: Fit, labels: bool) -> dict[str, float]:
         found["deviance"] = float(own.over_rows(partial(_deviance, likelihood), mode.data_point))
     if whole and "deviance" in found and own.null.exists:
         found["null_deviance"] = found["deviance"] - mode.misfit + _null_misfit(mode)
-    if whole and not (labels or fit.estimated) and _has_no_free_variance(likelihood):
+    discrete = whole and not labels and (likelihood._logit_link or likelihood._counts)
+    rows = mode.regression.data.rows
+    weighted = rows is None or rows.weights is not None
+    if discrete and weighted and not likelihood._precision_weights:
+        sums = own.over_rows(partial(_averaged, likelihood), mode.data_point)
+        if sums[0]:
+            found |= zip(["averaged_rows", "log_combinations"], sums[1:], strict=True)
+    if discrete and not fit.estimated:
         sums = own.over_rows(partial(_pearson, likelihood), mode.data_point)
         found |= zip(
             ["pearson", "pearson_mean", "pearson_variance", "pearson_rows"], sums, strict=True
@@ -85,8 +93,14 @@ def _shifted(
     return np.array([value, slopes.sum(), curvature.sum()])
 
 
-def _has_no_free_variance(likelihood: Likelihood) -> bool:
-    return likelihood._logit_link or (likelihood._counts and not likelihood._joint)
+def _averaged(likelihood: Likelihood, y: Array, score: Array, weights: Array | None) -> Array:
+    """Whether the rows are shares or rates, their number, and their binomial coefficients."""
+    if weights is None:
+        return np.array([0, len(y), 0])
+    ways = 0.0
+    if likelihood._logit_link:
+        ways = -(np.log1p(weights) + betaln(weights * y + 1, weights * (1 - y) + 1)).sum()
+    return np.array([likelihood._averages(y), np.count_nonzero(weights), ways])
 
 
 def _pearson(likelihood: Likelihood, y: Array, score: Array, weights: Array | None) -> Array:
@@ -99,9 +113,11 @@ def _pearson(likelihood: Likelihood, y: Array, score: Array, weights: Array | No
     if likelihood._logit_link and not likelihood._averages(y):  # zeros and ones cannot show it
         return np.zeros(4)
     score, dispersion = np.where(weights, score, 0), likelihood._dispersion or 1.0
-    residual = (y - likelihood.mean(score)) * trials / dispersion
-    variance = likelihood._row_hessians(y, score[None]).diagonal[0] * trials / dispersion
+    residual = likelihood._total(y, score[None], None)[1][0] * trials / dispersion
+    fitted = likelihood.mean(score)  # at which the observed information is the expected
+    variance = likelihood._row_hessians(fitted, score[None]).diagonal[0] * trials / dispersion
+    kurtosis = 6 * (likelihood._estimate or 0) * likelihood._joint  # a negative binomial's excess
     unit = 1 / np.maximum(variance, 1)
     expected = variance * unit
-    terms = residual**2 * unit, expected, expected * (2 * expected + unit)
+    terms = residual**2 * unit, expected, expected * ((2 + kurtosis) * expected + unit)
     return np.array([*(copies @ own for own in terms), copies.sum()])

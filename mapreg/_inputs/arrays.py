@@ -31,11 +31,7 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
             return X
-    if is_dask(X):
-        raise ValueError(
-            "This needs X in memory, and X is a Dask collection. Pass X.compute(). Dask input "
-            "suits fit, partial_fit and the predictions of the estimators without cross-validation."
-        )
+    require_in_memory(X)
     if is_frame(X):
         checked_names(estimator, X, reset)
         return matrix(frame_values(X), estimator)
@@ -43,6 +39,14 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
     named = X if hasattr(X, "column_names") else values
     validate_data(estimator, named, reset=reset, skip_check_array=True)
     return values
+
+
+def require_in_memory(X: Any) -> None:
+    if is_dask(X):
+        raise ValueError(
+            "This needs X in memory, and X is a Dask collection. Pass X.compute(). Dask input "
+            "suits fit, partial_fit and the predictions of the estimators without cross-validation."
+        )
 
 
 def checked_names(estimator: Any, frame: Any, reset: bool) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, reduce, wraps
+from functools import partial, wraps
+from itertools import count
 from numbers import Real
 from typing import Any, Self, TypeVar, cast
 
@@ -27,6 +28,7 @@ from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, Summary
 from mapreg._priors.columns import Columns
+from mapreg._progress import Meter
 from mapreg._solvers import Settings
 from mapreg._typing import Array
 
@@ -58,13 +60,18 @@ def is_large_file(X: Any) -> bool:
     return mapped and X.nbytes > LARGE_FILE and X.shape[1] <= MAX_FILE_COEFFICIENTS
 
 
+class TooWideError(ValueError):
+    """There are too many coefficients to keep a number for each pair."""
+
+
 def require_few(n_columns: int, n_scores: int = 1) -> None:
     if n_columns * n_scores > MAX_COEFFICIENTS:
         size = f"{n_columns:,} columns" + (f" for {n_scores} classes" if n_scores > 1 else "")
-        raise ValueError(
+        raise TooWideError(
             f"partial_fit and Dask input are limited to {MAX_COEFFICIENTS:,} columns (times the "
             f"classes, if there are more than two), because they keep a number for each pair; X "
-            f"has {size}. Use fewer, or call fit on an array, a sparse matrix or a numpy.memmap."
+            f"has {size}. Call fit on an array, a sparse matrix or a numpy.memmap, or start "
+            "a stream of chunks in memory with store_posterior='diagonal'."
         )
 
 
@@ -130,6 +137,8 @@ class CheckedBlocks(Blocks):
         self.y_ndim = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape)
         cut = dask_blocks.aligned(X, y, weights) if self.lazy else _cut(head, y, weights)
         self.n_rows, self.parts = cut
+        self.verbose = bool(vars(estimator).get("verbose")) and len(self.parts) > 1
+        self.passes = count(1)
 
     def labelled(self, classes: Array, factors: Array | None, floors: Array | None = None) -> Self:
         """The same rows, with each label's place among these classes, and weighted by class."""
@@ -150,10 +159,14 @@ class CheckedBlocks(Blocks):
         merge: Callable[[Summary, Summary], Summary],
     ) -> Summary:
         read, join = partial(self.reader, summarise), partial(_join, merge)
+        meter = Meter(self.verbose, f"pass {next(self.passes)}, block", len(self.parts))
         if self.lazy:
-            total = dask_blocks.reduce(read, join, self.parts)
+            total = dask_blocks.reduce(read, join, self.parts, meter)
         else:
-            total = reduce(join, (read(*part) for part in self.parts))
+            total = None
+            for part in self.parts:
+                total = join(total, read(*part))
+                meter()
         require_weight(total is not None)
         return cast(Summary, total)
 
@@ -195,7 +208,7 @@ def lazy_on_dask(method: Method) -> Method:
     def predict(self: Any, X: Any, *options: Any, **named: Any) -> Any:
         if not is_dask(X):
             return method(self, X, *options, **named)
-        check_is_fitted(self, "coef_")
+        check_is_fitted(self, "intercept_")
         model = copy(self)  # so that a later fit does not change what has been promised
         vars(model).pop("_stream_", None)
         return dask_blocks.mapped(

@@ -76,7 +76,11 @@ def cluster_codes(groups: Any, n_rows: int) -> Array:
             f"groups must have one label for each of the {n_rows} rows; its shape is "
             f"{np.shape(groups)}."
         )
-    return np.asarray(np.unique(factor_of(table, 0, "groups").codes, return_inverse=True)[1])
+    try:
+        codes = factor_of(table, 0, "groups").codes
+    except ValueError as error:
+        raise ValueError("groups has a missing value, or labels of mixed types.") from error
+    return np.asarray(np.unique(codes, return_inverse=True)[1])
 
 
 def _pandas_factor(series: Any) -> Factor:

@@ -9,6 +9,7 @@ import numpy as np
 
 from mapreg._inputs.arrays import require_length
 from mapreg._inputs.frames import is_dask, is_frame, rows_of
+from mapreg._progress import Meter
 
 
 def aligned(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
@@ -88,16 +89,26 @@ def _concatenate(*pieces: Any) -> Any:
     return module.concatenate(pieces)
 
 
-def reduce(read: Callable[..., Any], merge: Callable[[Any, Any], Any], parts: list[Any]) -> Any:
+def reduce(
+    read: Callable[..., Any], merge: Callable[[Any, Any], Any], parts: list[Any], meter: Meter
+) -> Any:
     """Read every part where it is, and merge in a fixed tree, so that every run gives the same."""
     import dask
+    from dask.callbacks import Callback
 
     summarise, join = dask.delayed(read, name="summarise"), dask.delayed(merge, name="merge")
     level = [summarise(*part) for part in parts]
+    keys = {own.key for own in level}
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
         level = [join(*pair) for pair in pairs] + level[len(level) // 2 * 2 :]
-    return level[0].compute()
+    if not meter.shown:
+        return level[0].compute()
+    with Callback(posttask=lambda key, *_: meter() if key in keys else None):
+        total = level[0].compute()
+    while meter.count < len(parts):  # a cluster tells only its own dashboard of each block
+        meter()
+    return total
 
 
 def paired(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[Any]:

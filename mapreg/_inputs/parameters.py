@@ -58,7 +58,7 @@ def ascent_settings(estimator: Any) -> Settings:
     """Check the parameters that every estimator has, and gather those of the ascent."""
     for name in "fit_intercept", "positive", "warm_start":
         option(getattr(estimator, name), name, (True, False))
-    option(estimator.store_posterior, "store_posterior", ("auto", True, False))
+    option(estimator.store_posterior, "store_posterior", estimator._posterior_options)
     batched = hasattr(estimator, "batch_size")
     option(estimator.solver, "solver", [name for name in SOLVERS if batched or name != "sgd"])
     rate, max_iter = estimator.learning_rate, estimator.max_iter

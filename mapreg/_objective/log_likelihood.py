@@ -66,6 +66,17 @@ class Origin(NamedTuple):
             runs[:, 0] = 0
         return np.asarray(EPS * np.sqrt(1 + runs.ravel() * self.intercept))
 
+    def raw_diagonal(self, hessian: Hessian) -> Array:
+        """A Hessian's diagonal in the user's own coefficients, with a row for each score."""
+        diagonal = hessian.diagonal.reshape(-1, self.intercept + len(self.shift)).copy()
+        for k, own in enumerate(diagonal if self.intercept else ()):
+            unit = np.zeros_like(diagonal)  # under a softmax, a contrast, which no anchor touches
+            unit[:, 0] = (np.arange(len(unit)) == k) - (len(unit) > 1) / len(unit)
+            first = hessian.times(unit.ravel()).reshape(unit.shape)[k]
+            own[0] = first[0]
+            own[1:] += self.shift * (2 * first[1:] + first[0] * self.shift)
+        return np.asarray(diagonal.clip(0))
+
     def raw_gradient(self, gradient: Array) -> Array:
         raw = self.runs(gradient)
         if self.intercept:

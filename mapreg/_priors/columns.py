@@ -47,6 +47,11 @@ class Columns:
             names += [f"{name}[{label(own)}]" for own in self.levels.get(column, ())] or [name]
         return np.array(names, dtype=object)
 
+    def places_of(self, earlier: "Columns") -> Array:
+        """Where the coefficients of columns with fewer levels are among these."""
+        places = {name: place for place, name in enumerate(self.coef_names)}
+        return np.array([places[own] for own in earlier.coef_names])
+
     @property
     def known_names(self) -> Array | None:
         """The same, unless they would say nothing but the coefficients' places."""

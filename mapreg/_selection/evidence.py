@@ -18,6 +18,7 @@ from mapreg._priors.families import Flat, Gaussian
 from mapreg._priors.joint import JointGaussian
 from mapreg._priors.penalty import FIRM, Penalty
 from mapreg._priors.strength import Strength
+from mapreg._progress import Meter
 from mapreg._selection.evidence_surface import (
     Evaluation,
     EvidenceSurface,
@@ -27,7 +28,6 @@ from mapreg._selection.evidence_surface import (
 )
 from mapreg._selection.ridge_evidence import FAINT, SPENT, least_noise, ridge_peak
 from mapreg._solvers import Settings, Status, maximise
-from mapreg._solvers.driver import report
 from mapreg._typing import Array
 
 MAX_STEPS = 100
@@ -261,9 +261,8 @@ def _newton(
 ) -> tuple[Evaluation, Status, Array]:
     here, exact = surface.at(place), surface.log_likelihood.quadratic
     last_length, last, information = np.inf, None, np.zeros((len(place),) * 2)
-    for count in range(MAX_STEPS):
-        if settings.verbose:
-            report(count + 1, here.value)
+    meter = Meter(settings.verbose, "evidence step")
+    for _ in range(MAX_STEPS):
         if not free.any():
             return here, Status.CONVERGED, information
         gradient, hessian = surface.derivatives(here)
@@ -281,6 +280,7 @@ def _newton(
         step[moving] = _uphill(gradient[moving], hessian[np.ix_(moving, moving)])
         length, last = float(abs(step).max()), (place, gradient)
         increase = float(gradient @ step)
+        meter(f"unnormalised log-evidence {value:.12g}, log-variances move by {length:.1e}")
         if length < 1e-10 or (length > last_length and increase < 1e-12):  # the rest is rounding
             return here, Status.CONVERGED, information
         rounding = 1e-12 * (abs(value) + surface.weight + 1)

@@ -18,12 +18,12 @@ from mapreg._planner.shortcuts import gram_is_large
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.penalty import Penalty
 from mapreg._priors.strength import Strength
+from mapreg._progress import Meter
 from mapreg._selection.grids import useful_factors
 from mapreg._selection.parameter import search_range
 from mapreg._selection.pipeline import fit_regression, with_totals
 from mapreg._selection.spectrum import Spectrum
 from mapreg._solvers import Settings, Status
-from mapreg._solvers.driver import report
 from mapreg._solvers.path import MAX_STEPS, PathFollower
 from mapreg._typing import Array
 
@@ -46,6 +46,7 @@ class Problem:
     settings: Settings
     by_alpha: bool
     is_fold: bool = False  # its path needs no `ridge`
+    label: str = "all rows"  # for `verbose`
     held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
     judge: Likelihood | None = None  # whose deviance scores every fit, if they differ in theirs
 
@@ -151,13 +152,14 @@ class Problem:
         filled: list[Likelihood] = []
         n_scores, ridges, statuses = regression.log_likelihood.shape[0], [], []
         own = slice(target * n_scores, (target + 1) * n_scores)
+        meter = Meter(self.settings.verbose, f"{self.label}, point", len(grid))
         for value in grid:
             penalty = self._followed(value)
             theta = follower.advance(penalty) if follower and penalty else None
             if follower and penalty and theta is not None:
                 objective = LogPosterior(follower.whole, penalty)
                 raws.append(objective.to_raw(theta))
-                likelihood = follower.value
+                status = Status.CONVERGED
             else:
                 guess = None if guide is None else guide.raw[:, own]
                 start = _next_start(raws, guess, self.beliefs)
@@ -170,10 +172,10 @@ class Problem:
                     filled.append(fit.likelihood)
                 else:
                     regression = fit.mode.regression
-                theta, likelihood = result.point.theta, result.point.value
+                theta, status = result.point.theta, fit.status
                 raws.append(fit.mode.raw)
-                statuses.append(fit.status)
-                if penalty and fit.status is Status.CONVERGED:
+                statuses.append(status)
+                if penalty and status is Status.CONVERGED:
                     if not follower or follower.whole is not objective.log_likelihood:
                         follower = PathFollower(objective.log_likelihood, self.settings.tol)
                     follower.restart(result.point)
@@ -182,8 +184,8 @@ class Problem:
             if not self.is_fold:
                 penalty = objective.penalty
                 ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
-            if self.settings.verbose:
-                report(len(raws), likelihood + objective.penalty.value(theta))
+            if meter.shown:
+                meter(f"{'alpha' if self.by_alpha else 'scale'} {value:.3g}, {status.value}")
         return Path(
             np.array(raws),
             np.array(ridges).reshape(-1, *raws[0].shape),
@@ -216,20 +218,20 @@ class Problem:
         beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
         return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
 
-    def fold(self, train: Array, test: Array) -> "Problem | None":
+    def fold(self, train: Array, test: Array, label: str = "a fold") -> "Problem | None":
         """The problem of the training rows; None if they have no weight, or lack a class."""
         weights, likelihood = self.rows.weights, self.data.likelihood
         if weights is not None and not weights[train].any():
             return None
-        quiet = replace(self, settings=replace(self.settings, verbose=False), is_fold=True)
+        fold = replace(self, is_fold=True, label=label)
         if (parts := self._by_subtraction(train, test)) is not None:
             kept = None if weights is None else weights[train]
             census = self.data.census and Census.of(None, train, kept)
             data = Data.of_moments(likelihood, parts[0], census=census)
-            return replace(quiet, data=data, held_out=parts[1])
+            return replace(fold, data=data, held_out=parts[1])
         intercept, smooth = self.rows.design.intercept, self.stated.smooth
         data = Data.of(likelihood, *self.take(train), intercept, smooth=smooth)
-        return replace(quiet, data=data) if data.log_likelihoods[0].null.exists else None
+        return replace(fold, data=data) if data.log_likelihoods[0].null.exists else None
 
     def _by_subtraction(self, train: Array, test: Array) -> tuple[Moments, Moments] | None:
         """The moments of all the rows less the test rows', and theirs, if that is accurate."""

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mapreg._progress import Meter, say
 from mapreg._selection import leave_one_out
 from mapreg._selection.paths import Path, Problem
 from mapreg._solvers import Status
@@ -57,16 +58,23 @@ def standard_errors(scores: Array) -> Array:
 
 @blas_held()
 def score_fold(
-    problem: Problem, grid: Array, guide: Path | None, split: Split, scorer: Scorer | None
+    problem: Problem,
+    grid: Array,
+    guide: Path | None,
+    split: Split,
+    scorer: Scorer | None,
+    label: str = "a fold",
 ) -> tuple[Array, list[Status]]:
     """The test rows' scores along the training rows' path; NaN if either set cannot serve."""
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
-        fold, test = problem.fold(*split), split[1]
+        fold, test = problem.fold(*split, label), split[1]
         if fold is None or (
             problem.rows.weights is not None and not problem.rows.weights[test].any()
         ):
             return np.full(len(grid), np.nan), []
         raw, _, statuses, _ = fold.path(grid, guide)
+        if problem.settings.verbose:
+            say(f"{label} is fitted")
         moments = fold.held_out if scorer is None else None
         if moments and (means := moments.mean_squared_errors(raw)) is not None:
             return -means, statuses
@@ -96,7 +104,7 @@ def by_leaving_one_out(
     else:
         return None
     groups = [] if scorer is None else [np.arange(problem.rows.design.n_rows), *batches()]
-    found = []
+    found, meter = [], Meter(problem.settings.verbose, "leave-one-out, point", len(grid))
     for score, trusted in runs:
         if scorer is None:
             means, errors = _pooled(problem.deviances(score, slice(None)), problem.rows.weights)
@@ -104,6 +112,8 @@ def by_leaving_one_out(
             table = np.array([[scored(scorer, each, rows) for each in score] for rows in groups])
             means, errors = table[0], standard_errors(table[1:])
         found.append([means, errors, trusted])
+        for mean in means:
+            meter(f"score {mean:.6g}")
     means, errors, trusted = np.concatenate(found, axis=1)
     method = "leave-one-out" if exact else "approximate leave-one-out"
     validation = Validation(means[None], errors, method, [])

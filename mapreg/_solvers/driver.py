@@ -12,6 +12,7 @@ from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
+from mapreg._progress import Meter
 
 TOL = 1e-10
 MAX_ITER = 500  # Newton steps
@@ -77,18 +78,26 @@ def ascend(
     its sequence of steps.
     """
     history: list[float] = []
+    meter = Meter(verbose, "iteration")
     for step in islice(steps, max_iter):
         history.append(step.value)
-        if verbose:
-            report(len(history), step.value)
         status = Status.OUT_OF_ITERATIONS if len(history) == max_iter else Status.STALLED
-        small = step.left <= tol * objective.loss_scale(step.value)
+        scale = objective.loss_scale(step.value)
         settled = step.settled or len(history) == max_iter
-        if step.unbounded or (small and settled and step.score_change <= TRUSTED_CHANGE):
-            status = Status.UNBOUNDED if step.unbounded else Status.CONVERGED
+        if step.unbounded:
+            status = Status.UNBOUNDED
+        elif step.left <= tol * scale and settled and step.score_change <= TRUSTED_CHANGE:
+            status = Status.CONVERGED
+        if verbose:
+            meter(_described(step, scale, tol, status), last=status is not Status.STALLED)
+        if status is not Status.STALLED:
             break
     return Result(step.point, status, history, step.doubt, step.hessian)
 
 
-def report(iteration: int, value: float) -> None:
-    print(f"iteration {iteration}: unnormalised log-posterior {value:.12g}")
+def _described(step: Step, scale: float, tol: float, status: Status) -> str:
+    """Until the last step, the status is that of an ascent which goes no further."""
+    line = f"unnormalised log-posterior {step.value:.12g}"
+    if step.left < np.inf and scale > 0:
+        line += f", relative gap {abs(step.left) / scale:.1e} (tol {tol:.0e})"
+    return line if status is Status.STALLED else f"{line}, {status.value}"

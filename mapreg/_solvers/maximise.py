@@ -8,6 +8,7 @@ from mapreg._likelihoods.checks import refuse_start
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
+from mapreg._progress import say
 from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
 from mapreg._solvers.proximal_newton import proximal_newton
@@ -37,7 +38,7 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
     point, cold = _first_point(objective, start)
     plan = objective.plan(point.theta)
     if settings.verbose:
-        print(f"plan: {plan}")
+        say(f"plan: {plan}")
     if settings.solver == "sgd":
         return stochastic_ascent(objective, point, settings)
     if settings.solver == "gradient":

@@ -34,7 +34,7 @@ class PathFollower:
     def restart(self, point: Point) -> None:
         """Go on from a mode that was found in another way."""
         self.modes, self.working = [*self.modes[-2:], point.theta], None
-        self.gradients, self.value = [point.gradient] * 2, point.value
+        self.gradients = [point.gradient] * 2
 
     def advance(self, penalty: Penalty) -> Array | None:
         """The mode under the next penalty, or None if it needs the full ascent."""
@@ -51,7 +51,7 @@ class PathFollower:
             theta, gradient = point.theta, point.gradient
             if self.working.suffices(penalty, theta, gradient):
                 self.modes = [*self.modes[-2:], theta]
-                self.gradients, self.value = [self.gradients[1], gradient], point.value
+                self.gradients = [self.gradients[1], gradient]
                 return theta
             self.working = None
         return None

@@ -43,8 +43,7 @@ def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Ar
 
 def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
     """The transformers that rows pass through, and the model that they reach."""
-    # Imported here because `import mapreg` has no other use for them.
-    from sklearn.frozen import FrozenEstimator
+    # Imported here because `import mapreg` has no other use for it.
     from sklearn.pipeline import Pipeline
 
     transformers = []
@@ -52,13 +51,8 @@ def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
         if isinstance(model, Pipeline):
             *first, model = (step for _, step in model.steps)
             transformers += [step for step in first if hasattr(step, "transform")]
-        elif isinstance(model, FrozenEstimator):
-            model = model.estimator
-        elif hasattr(model, "refit") and hasattr(model, "estimator"):
-            check_is_fitted(model)
-            if not model.refit:
-                raise ValueError("This search kept no model. Fit it again with refit=True.")
-            model = model.best_estimator_
+        elif (inner := inner_model(model)) is not None:
+            model = inner
         else:
             raise ValueError(
                 f"{type(model).__name__} has no posterior. Use MAPLinearRegression, "
@@ -67,3 +61,17 @@ def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
             )
     check_is_fitted(model, "coef_")
     return transformers, model
+
+
+def inner_model(model: Any) -> Any:
+    """The fitted model that a search or a FrozenEstimator predicts with; None for anything else."""
+    from sklearn.frozen import FrozenEstimator
+
+    if isinstance(model, FrozenEstimator):
+        return model.estimator
+    if not (hasattr(model, "refit") and hasattr(model, "estimator")):
+        return None
+    check_is_fitted(model)
+    if not model.refit:
+        raise ValueError("This search kept no model. Fit it again with refit=True.")
+    return model.best_estimator_

@@ -11,7 +11,7 @@ from sklearn import get_config
 
 from mapreg._estimators.base import LinearModel
 from mapreg._inference.mode import Mode, Regression
-from mapreg._inputs.frames import is_dask, is_frame
+from mapreg._inputs.frames import is_frame
 from mapreg._inputs.parameters import number, option, whole_number
 from mapreg._selection.paths import Problem
 from mapreg._selection.pipeline import fit_regression
@@ -43,13 +43,6 @@ class DropIn(LinearModel):
             max_iter=limit if limit < self._default_max_iter else max(limit, MAX_ITER),
             tol=min(max(number(self.tol, "tol", zero=True), 1e-24), TOL),
         )
-
-    def _rows(self, X: Any, y: Any, sample_weight: Any, reset: bool) -> tuple[Any, Array, Any]:
-        if is_dask(X):
-            raise ValueError(
-                "This needs X in memory, and X is a Dask collection. Pass X.compute()."
-            )
-        return super()._rows(X, y, sample_weight, reset)
 
     def _take_dtype_of(self, X: Any) -> Self:
         if is_single(X):

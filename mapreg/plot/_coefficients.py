@@ -39,8 +39,8 @@ def coefficients(
         each is drawn against the mean of all. A `Summary` is drawn as it is, at its own level and
         without priors; ratios go on a log axis.
     names : list of str, optional
-        The coefficients to draw, as `summary` names them. By default all but the intercept are
-        drawn or, if they are more than 40, the 40 that are most standard errors from zero.
+        The coefficients to draw, as `summary` names them. By default all but the intercept and
+        offsets are drawn or, of more than 40, the 40 that are most standard errors from zero.
     level : float, default=0.95
         The probability inside each interval, the prior's too.
     standardize : bool, default=False
@@ -114,6 +114,7 @@ def _slopes(table: Summary, model: Any) -> Array:
     else:
         width = np.shape(model.coef_)[-1] + model.fit_intercept
         slopes = np.arange(len(table.names)) % width >= model.fit_intercept
+    slopes &= (table.lower != table.upper) | (table.estimate == table.exponentiated)  # offsets
     return np.flatnonzero(slopes | ~slopes.any())
 
 

@@ -17,7 +17,7 @@ def deviations(model: Any) -> Array:
         found = moments and np.sqrt(moments[1])
     if found is None:
         raise ValueError(
-            "standardize needs the spread of the columns, which a model that was saved by an "
-            "earlier release has not kept. Fit it again."
+            "standardize needs the spread of the columns, which this model has not kept: its "
+            "posterior is diagonal, or an earlier release saved it. Fit it again."
         )
     return np.asarray(found)

@@ -151,7 +151,7 @@ def test_limits_are_explained(make):
         make(store_posterior=False).fit(X, y).partial_fit(X, y)
     make(store_posterior=False).partial_fit(X, y, **named).partial_fit(X, y)
     with pytest.raises(ValueError, match="limited to 5,000 columns"):
-        make().partial_fit(sparse.csr_array((50, 5001)), y, **named)
+        make(store_posterior=True).partial_fit(sparse.csr_array((50, 5001)), y, **named)
     with pytest.raises(ValueError, match="fit_intercept has changed"):
         make().fit(X, y).set_params(fit_intercept=False).partial_fit(X, y)
     with pytest.raises(ValueError, match="forgetting must be above 0 and at most 1"):

@@ -62,8 +62,8 @@ class Marginals:
         if not record.get("levels"):
             return DenseHessian(record["matrix"], record["root"])
         *arrays, start, stop = record["levels"]
-        raw = sparse.csr_array(tuple(arrays), shape=(self.shape[1],) * 2)
-        return LevelsGram(raw, np.zeros(self.shape[1]), slice(start, stop))
+        raw = sparse.csr_array(tuple(arrays), shape=(self.fixed.size,) * 2)
+        return LevelsGram(raw, np.zeros(self.fixed.size), slice(start, stop))
 
     @cached_property
     def hessian(self) -> Hessian:

@@ -64,8 +64,10 @@ def design_blocks(part: Marginals, X: Any) -> Iterator[tuple[slice, Any]]:
 
 def score_roots(covariance: Covariance, block: Any, n_scores: int) -> Array:
     """A root of the covariance of each row's scores, of shape (n_scores, n_rows, rank)."""
-    if sparse.issparse(block):
-        return covariance.widths_of(block)[None, :, None]
+    if sparse.issparse(block):  # there is one score, or they are independent
+        alone = np.eye(n_scores)
+        widths = [covariance.widths_of(sparse.kron(own[None], block, "csr")) for own in alone]
+        return np.asarray(np.array(widths)[:, :, None] * alone[:, None])
     return np.array([covariance.whitened(block, k * block.shape[1]) for k in range(n_scores)])
 
 

@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 
 from mapreg._inference.posterior.marginals import Marginals
 from mapreg._inference.posterior.records import Record
+from mapreg._linalg.packing import packed, unpacked
 from mapreg._saving import Saved
 from mapreg._typing import Array
 
@@ -19,7 +20,7 @@ from mapreg._typing import Array
 class Posterior(Saved):
     """The distribution of a fitted model's coefficients: its `posterior_`.
 
-    It holds the likelihood's curvature and the priors, and works out the rest when first asked.
+    It holds the likelihood's Hessian and the priors, and works out the rest when first asked.
     The intercept comes first, then the columns; several classes or targets follow one another.
 
     Attributes
@@ -28,6 +29,8 @@ class Posterior(Saved):
         The name of each coefficient, led by its class or target where there are several.
     mean : ndarray of shape (n_coefficients,)
         The posterior mean. It is the fitted mode under Gaussian and flat priors without bounds.
+    variance : ndarray of shape (n_coefficients,)
+        The posterior variance, which needs no matrix of coefficients by coefficients.
     covariance : ndarray of shape (n_coefficients, n_coefficients)
         The posterior covariance, with the noise held at its estimate.
     """
@@ -45,7 +48,12 @@ class Posterior(Saved):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what has been worked out, so that asking for it changes no copy or hash."""
-        return {name: value for name, value in super().__getstate__().items() if name != "_parts"}
+        state = {name: value for name, value in super().__getstate__().items() if name != "_parts"}
+        return state | {"_records": packed(self._records, {})}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._records = unpacked(self._records, {})
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self.names)} coefficients>"
@@ -74,6 +82,11 @@ class Posterior(Saved):
     def mean(self) -> Array:
         """The posterior mean."""
         return np.concatenate([part.mean for part in self._parts])
+
+    @property
+    def variance(self) -> Array:
+        """The posterior variance."""
+        return np.concatenate([part.std_error**2 for part in self._parts])
 
     @property
     def covariance(self) -> Array:

@@ -21,12 +21,14 @@ from mapreg._inference.reports.summary import Summary
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._priors.columns import Columns
+from mapreg._priors.columns import Columns, listing
 from mapreg._typing import Array
 
 # Mean posterior variances of a score. Past the first, the rows are worth their sites if they are at
 # hand. Past the second, the Laplace approximation is rough enough for a note.
 SKEWED, ROUGH = 0.25, 1.25
+# The same two for the skewness that few rows, or one-sided ones, give an indicator's coefficient.
+RARE, VERY_RARE = 0.75, 1.5
 FEW_CLUSTERS = 20
 
 
@@ -38,6 +40,7 @@ class Model(NamedTuple):
     columns: Columns
     earlier: Posterior | None  # that served as the prior
     searched: bool  # whether cross-validation chose the scale
+    reweighted: bool  # whether the classes had weights
 
 
 class Given(NamedTuple):
@@ -114,7 +117,7 @@ class _Target:
         if method == "sandwich":
             training = Training(record, given.X, self.log_likelihood)
             self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
-        if method == "auto" and self._skew() > SKEWED:
+        if method == "auto" and (self._skew() > SKEWED or self._rare(RARE).size):
             with suppress(ValueError):  # other rows leave the table as it is without any
                 given = read()
                 self.n_rows, rows = len(given.copies), self._checked(given)
@@ -131,13 +134,23 @@ class _Target:
             "also learned from other rows, by partial_fit or a posterior as its prior."
         )
 
+    @property
+    def _may_skew(self) -> bool:
+        likelihood, part = self.model.likelihood, self.part
+        curved = likelihood._self_concordant and not likelihood._quadratic
+        return curved and part.df == np.inf and not part.record.get("diagonal")
+
+    def _rare(self, threshold: float) -> Array:
+        """The indicator columns whose own posterior is more skewed than this."""
+        return np.flatnonzero(self._may_skew and notes.rare_skews(self.part) > threshold)
+
     def _skew(self) -> float:
         """The posterior variance of a row's score, averaged by the rows' information.
 
         The curvature of a logit or log link changes over a score of about one.
         """
         likelihood, part = self.model.likelihood, self.part
-        if likelihood._quadratic or not likelihood._self_concordant or part.df < np.inf:
+        if not self._may_skew:
             return 0.0
         if part.origin.intercept:
             information = part.information.diagonal[:: part.shape[1]].sum()
@@ -162,35 +175,70 @@ class _Target:
         return method_of(self.part) if self.sandwich is None else self.sandwich.method
 
     def notes(self) -> Iterator[str]:
-        part, (_, likelihood, columns, earlier, searched) = self.part, self.model
+        part, (_, likelihood, columns, earlier, searched, reweighted) = self.part, self.model
         if part.separated:
             return
         if not part.record.get("converged", True):
             yield "The fit did not reach the optimum, and the table takes it to. See converged_."
-        if self.method != "profile" and not part.rows and self._skew() > ROUGH:
-            yield self._rough()
+        if part.record.get("diagonal"):
+            yield (
+                "The posterior is diagonal, so the intervals of correlated columns are too narrow, "
+                "and the intercept's too unless the columns are centred. Use store_posterior=True."
+            )
+            return
+        if self.method != "profile" and not part.rows:
+            if self._skew() > ROUGH:
+                yield self._rough("The intervals", "for this many coefficients")
+            elif len(rare := self._rare(VERY_RARE)):
+                yield self._rough(
+                    f"The intervals of {listing(columns.coef_names[rare])}", "of them"
+                )
         before = None if earlier is None else moments_under(earlier, part.names)
         cavities = notes.cavities_of(part, before)
         yield from notes.vanished_scales(part, columns)
         yield from notes.unlike_units(part, cavities, columns, searched)
-        yield from notes.conflicts(part, cavities, before)
-        if self.sandwich is None:
-            yield from notes.overdispersion(part, likelihood, self.statistics["effective_df"])
-        elif 0 < self.sandwich.n_groups < FEW_CLUSTERS:
+        yield from [*notes.conflicts(part, cavities, before)] or self._joint_conflicts()
+        if self.sandwich is not None:
+            yield from self._few_clusters(self.sandwich)
+            return
+        yield from notes.overdispersion(part, likelihood, self.statistics["effective_df"])
+        if reweighted:
             yield (
-                f"Errors from only {self.sandwich.n_groups} clusters tend to be too small. A "
-                "random intercept does better: a category under Gaussian(scale='evidence')."
+                "class_weight counts some rows as more than they are, so the intervals are too "
+                "narrow. Use summary(X, y, method='sandwich')."
             )
 
-    def _rough(self) -> str:
+    def _joint_conflicts(self) -> Iterator[str]:
+        part, earlier = self.part, self.model.earlier
+        yield from notes.joint_conflicts(part, self.model.columns)
+        if earlier is not None and max(len(earlier.names), len(part.names)) <= notes.MAX_JOINT:
+            places = places_in(earlier, part.names)  # a new level's is -1, and is left unchecked
+            covariance = np.pad(earlier.covariance, (0, 1))[np.ix_(places, places)]
+            yield from notes.earlier_conflict(part, np.append(earlier.mean, 0)[places], covariance)
+
+    def _few_clusters(self, sandwich: Sandwich) -> Iterator[str]:
+        cure = "The default errors of a random intercept do better: a category under "
+        cure += "Gaussian(scale='evidence')."
+        if 0 < sandwich.n_groups < FEW_CLUSTERS:
+            yield f"Errors from only {sandwich.n_groups} clusters tend to be too small. {cure}"
+        flat = self.part.penalty.flat[int(self.part.origin.intercept) : self.part.shape[1]]
+        if len(own := np.flatnonzero(flat & (sandwich.homes >= 0))):
+            names = listing(notes.inputs_of(self.model.columns, own))
+            yield (
+                f"The errors of {names} are too small: a column that is zero outside one cluster "
+                f"leaves no residual there to cluster. {cure}"
+            )
+
+    def _rough(self, subject: str, reason: str) -> str:
         cure = "Use a stronger prior, or fewer columns."
-        if self._suits_sites():
+        whole = "null_deviance" in self.part.record.get("goodness", ["null_deviance"])
+        if self._suits_sites() and whole:
             cure = "Call summary(X, y) with exactly the data that the model was fitted on."
-        elif self.part.penalty.flat.all() and self.model.earlier is None:
+        elif self.part.penalty.flat.all() and self.model.earlier is None and whole:
             cure = "Call summary(X, y, method='profile'), or give the coefficients a prior."
         return (
-            "The intervals are rough: the rows say too little for this many coefficients, so the "
-            f"posterior is skewed, and the curvature at its mode describes it badly. {cure}"
+            f"{subject} are rough: the rows say too little {reason}, so the posterior is skewed, "
+            f"and the Laplace approximation describes it badly. {cure}"
         )
 
 

@@ -52,7 +52,7 @@ class Sandwich:
             factor = self.n_groups / (self.n_groups - 1)
             if training.likelihood._quadratic:
                 count = self.copies[training.weights > 0].sum()
-                factor *= (count - 1) / max(count - spent_df(part), 1)
+                factor *= (count - 1) / max(count - self._spent_df, 1)
             return np.asarray(training.slopes * factor**0.5 / dispersion)
         gradients, unit = training.slopes / dispersion, np.eye(part.shape[0])
         # As they would be if one copy were left out of the fit (MacKinnon and White 1985).
@@ -68,6 +68,56 @@ class Sandwich:
             gradients[rows] = np.where(alone[:, None], np.sqrt(abs(information[:, :1, 0])), own)
         return np.asarray(gradients)
 
+    @cached_property
+    def homes(self) -> Array:
+        """For each column that is zero outside one cluster, that cluster; otherwise -1."""
+        X, groups = self.training.X, self.groups
+        if groups is None:
+            return np.full(X.shape[1], -1)
+        least, most = np.full(X.shape[1], len(groups)), np.full(X.shape[1], -1)
+        X = X.tocsr() if sparse.issparse(X) else X
+        for run in gen_batches(len(groups), ENTRIES * len(groups) // max(X.size, 1) + 1):
+            rows, columns = X[run].nonzero()
+            counted = self.training.weights[run][rows] > 0
+            for extreme, found in (np.minimum, least), (np.maximum, most):
+                extreme.at(found, columns[counted], groups[run][rows[counted]])
+        return np.where(least == most, most, -1)
+
+    @cached_property
+    def _own_effects(self) -> Array:
+        """The columns that are their cluster's only one, as a random intercept's levels are."""
+        part, homes = self.part, self.homes
+        alone = (homes >= 0) & (np.bincount(homes + 1)[homes + 1] == 1)
+        usable = part.shape[0] == 1 and part.penalty.separable
+        return np.flatnonzero(usable & alone & ~part.fixed[part.origin.intercept : part.shape[1]])
+
+    @cached_property
+    def _own_precisions(self) -> Array:
+        """Theirs from the rows, and from the priors."""
+        part, places = self.part, self._own_effects + self.part.origin.intercept
+        information = part.origin.raw_diagonal(part.information)[0] / part.solution.variance
+        return np.array([information[places], part.solution.precision[places]])
+
+    @property
+    def _spent_df(self) -> float:
+        """A random intercept's do not count, since the marginal score does not lack them."""
+        rows, prior = self._own_precisions
+        return max(spent_df(self.part) - float((rows / (rows + prior))[prior > 0].sum()), 1)
+
+    def _profiled(self, axes: Array, moves: Array) -> Array | float:
+        """Take the clusters' own effects out of the `moves`, and return their own variance.
+
+        They are fitted to their cluster's residuals, so the score that is left is the marginal one.
+        """
+        part, first = self.part, int(self.part.origin.intercept)
+        if not len(columns := self._own_effects):
+            return 0.0
+        places, shift = columns + first, part.origin.shift[columns] * first
+        moves[:, 0] -= moves[:, places] @ shift
+        moves[:, places] = 0
+        raw = axes[:, places] + axes[:, :1] * shift
+        return np.asarray(raw**2 @ (1 / self._own_precisions.sum(axis=0)))
+
     def errors(self, axes: Any) -> Array:
         """Those of these sparse combinations of theta."""
         if axes.shape[0] > MAX_ROWS + 1:
@@ -82,7 +132,8 @@ class Sandwich:
     def _variances(self, axes: Array) -> Array:
         part, groups, coupling = self.part, self.groups, self.part.penalty.coupling
         moves = part.solution.covariance.times(axes)
-        variances = moves**2 @ np.where(part.fixed, 0, part.solution.precision)
+        variances = self._profiled(axes, moves)
+        variances += moves**2 @ np.where(part.fixed, 0, part.solution.precision)
         if coupling:
             variances += coupling.weights @ (coupling.rows @ moves.T) ** 2
         sums = np.zeros((0 if groups is None else groups.max() + 1, len(axes)))

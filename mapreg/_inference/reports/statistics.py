@@ -31,6 +31,9 @@ def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
     deviance, null = goodness.get("deviance", np.nan), goodness.get("null_deviance", np.nan)
     if goodness["estimated"] and type(likelihood) in (Normal, Gamma) and deviance > 0:
         value += _gain(likelihood, count, deviance, dispersion)
+    if "averaged_rows" in goodness:  # the weights are trials or exposures, and not copies
+        count, value = goodness["averaged_rows"], value + goodness["log_combinations"]
+        value = np.nan if likelihood._counts else value  # that of rates is not that of counts
     if likelihood._counts and (
         dispersion != 1 or (goodness["estimated"] and not likelihood._joint)
     ):

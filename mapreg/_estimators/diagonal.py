@@ -1,0 +1,209 @@
+"""`store_posterior="diagonal"`: a stream whose chunks cost what their non-zeros cost."""
+
+from functools import cached_property
+from typing import Any
+
+import joblib
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
+
+from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._inference.fit import Fit
+from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
+from mapreg._inference.streams.filtering import Chunk, filtered, with_estimate
+from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.blocks import MAX_COEFFICIENTS
+from mapreg._inputs.encoding import training_features
+from mapreg._inputs.frames import is_dask
+from mapreg._inputs.weights import row_weights
+from mapreg._objective.data import Census, Data
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
+from mapreg._threads import blas_held
+from mapreg._typing import Array
+
+DERIVED = "coef_", "posterior_"  # worked out when asked for, since each passes over every column
+# What only a fit of all the rows at once can tell.
+OF_WHOLE_FITS = "history_", "log_likelihood_", "log_posterior_", "prior_", "prior_scale_", "alpha_"
+Writes = list[tuple[Array, Array, Array]]  # an array, places in it, and their new rows
+
+
+class Diagonal(Uncertainty):
+    """A model that can keep one variance for each coefficient."""
+
+    _diagonal_: dict[str, Any]
+    _stream_: dict[str, Any]
+    _posterior_options = (*Uncertainty._posterior_options, "diagonal")
+
+    @cached_property
+    def coef_(self) -> Array:
+        """The coefficients at the mode."""
+        if "_diagonal_" not in vars(self):  # any other fit's coefficients hide this method
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet.")
+        return self._shaped(self._mode(EVERY)[:, int(self._diagonal_["intercept"]) :])
+
+    @cached_property
+    def posterior_(self) -> Posterior:
+        """The distribution of the coefficients."""
+        if "_diagonal_" not in vars(self):
+            return super().posterior_
+        state = self._diagonal_
+        pairs = zip(self._pasts(), state["estimates"], strict=True)
+        return self._labelled([past.record(state["intercept"], *own) for past, own in pairs])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep only the columns that the stream has seen."""
+        state = super().__getstate__()
+        if "_diagonal_" not in state:
+            return state
+        pasts = [own | {"terms": _seen(own["terms"])} for own in self._diagonal_["pasts"]]
+        state["_diagonal_"] = self._diagonal_ | {"pasts": pasts}
+        return {name: value for name, value in state.items() if name not in DERIVED}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_diagonal_" in state:
+            pasts = [own | {"terms": _whole(*own["terms"])} for own in self._diagonal_["pasts"]]
+            self._diagonal_ = self._diagonal_ | {"pasts": pasts}
+
+    def _pasts(self) -> list[DiagonalPast]:
+        return [*map(DiagonalPast.from_state, vars(self).get("_diagonal_", {}).get("pasts", ()))]
+
+    def _mode(self, places: Array | slice) -> Array:
+        return np.concatenate([past.at(places)[0] for past in self._pasts()])
+
+    def _shaped(self, coef: Array) -> Array:
+        return np.ascontiguousarray(coef if self._diagonal_["coef_ndim"] == 2 else coef[0])
+
+    def _factors_of_scores(self, X: Any) -> tuple[Any, Array]:
+        if "coef_" in vars(self) or not sparse.issparse(X):
+            return super()._factors_of_scores(X)
+        places, X, _ = Chunk.of(X, False)
+        return X, self._shaped(self._mode(places + self._diagonal_["intercept"]))
+
+    def _keeps_posterior(self, n_targets: int, data: Data | None = None) -> bool:
+        if self.store_posterior != "diagonal":
+            return super()._keeps_posterior(n_targets, data)
+        self._require_gaussian(self._stated_beliefs(), self._strengths(n_targets))
+        return False
+
+    def _require_gaussian(self, stated: Beliefs, strengths: list[Strength]) -> None:
+        if not all(is_given_gaussian(stated, own) for own in strengths):
+            raise ValueError(
+                "A diagonal posterior serves Gaussian priors of a given, finite scale, without "
+                "bounds or autoscale, and Fixed ones. It is kept if store_posterior='diagonal', "
+                f"and by partial_fit, whose full posterior is limited to {MAX_COEFFICIENTS:,} "
+                "coefficients. Use such a prior, or call fit with store_posterior='auto'."
+            )
+
+    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
+        super()._publish(fits, stated)
+        if self.store_posterior == "diagonal":
+            data, ndim = fits[0].mode.regression.data, self.coef_.ndim
+            runs = (Runs.of(stated, fit.strength, self.fit_intercept) for fit in fits)
+            pasts = list(map(DiagonalPast.of_fit, fits, runs))
+            self._keep_diagonal(pasts, None, data.weight / data.count, ndim)
+            y_ndim = 2 if ndim == 2 or np.ndim(self.intercept_) else 1
+            self._start_stream(y_ndim, data.census)
+
+    def _start_stream(self, y_ndim: int, census: Census | None) -> None:
+        own = {"intercept": self.fit_intercept, "y_ndim": y_ndim}
+        self._stream_ = own | {"census": census and list(census)}
+
+    def _keep_diagonal(
+        self, pasts: list[DiagonalPast], key: str | None, row_weight: float, coef_ndim: int
+    ) -> None:
+        likelihood = self._likelihood()
+        counted = likelihood._estimate is None and not likelihood._joint
+        self._diagonal_ = {
+            "pasts": [past.state() for past in pasts],
+            "estimates": [
+                [with_estimate(likelihood, own.sums)._estimate, own.sums[1] if counted else np.inf]
+                for own in pasts
+            ],
+            "intercept": self.fit_intercept,
+            "key": key,  # of the priors, which are laid over the columns again only if it changes
+            "row_weight": row_weight,  # of the first rows, whose noise a default scale follows
+            "coef_ndim": coef_ndim,
+        }
+        for name in DERIVED:
+            self.__dict__.pop(name, None)
+
+    def _add_rows(
+        self, before: "Diagonal", X: Any, y: Any, sample_weight: Any, forgetting: float
+    ) -> Writes:
+        """Make this draft the model `before` it with one more chunk, but for what it returns."""
+        if is_dask(X):
+            raise ValueError(
+                "partial_fit with a diagonal posterior needs each chunk in memory. Pass the blocks "
+                "or partitions of a Dask collection one at a time, each computed."
+            )
+        state, pasts = vars(before).get("_diagonal_", {}), before._pasts()
+        X = training_features(self, X, not state, sample_weight)
+        weights = row_weights(sample_weight, X.shape[0])
+        y, weights = self._targets(y, X.shape[0], weights, reset=False)
+        y_ndim, y = before._stream_["y_ndim"] if state else y.ndim, y.reshape(len(y), -1)
+        if pasts and y.shape[1] != len(pasts):
+            raise ValueError(f"y has {y.shape[1]} targets, but the earlier rows had {len(pasts)}.")
+        likelihood, columns, first = self._likelihood(), self._columns, int(self.fit_intercept)
+        weight = len(y) if weights is None else weights.sum()
+        census = Census.of(X, y, weights) if likelihood._precision_weights else None
+        count = census.n_rows if census else weight
+        row_weight, size = state.get("row_weight", weight / count), first + columns.width
+        strengths = [own._replace(precision=row_weight) for own in self._strengths(y.shape[1])]
+        if pasts and size > len(pasts[0].terms):
+            places = np.append(np.arange(first), first + columns.places_of(before._columns))
+            pasts = [past.widened(places, size) for past in pasts]
+        key = joblib.hash([self._prior(), strengths, self.positive, size])
+        if key != state.get("key"):
+            pasts = self._under_priors(pasts, strengths, size)
+        with blas_held(X.size), finite_features(columns, X):
+            chunk = Chunk.of(X, self.fit_intercept)
+            updates = [
+                filtered(past.times(forgetting), likelihood, chunk, own, weights, count)
+                for past, own in zip(pasts, y.T, strict=True)
+            ]
+        pasts = [update.past for update in updates]
+        for name in OF_WHOLE_FITS:
+            self.__dict__.pop(name, None)
+        raw = np.concatenate([own.result.point.theta for own in updates])
+        raw = raw.reshape(-1, len(chunk.places))[:, :first]
+        raw = raw - raw.mean(axis=0) * (likelihood._n_scores > 1)
+        self._publish_coefficients(raw, max(len(own.result.history) for own in updates), y_ndim)
+        self.converged_ = self._converged([update.result.status for update in updates])
+        self._publish_likelihoods([with_estimate(likelihood, past.sums) for past in pasts])
+        if columns.levels:
+            stated, pairs = self._stated_beliefs(), zip(strengths, pasts, strict=True)
+            self._unseen_ = self._unseen([s.applied(stated, p.dispersion, 1.0) for s, p in pairs])
+        self._keep_diagonal(pasts, key, row_weight, self.coef_.ndim)
+        self._start_stream(y_ndim, census)
+        return [(own.past.terms, chunk.places, own.terms) for own in updates]
+
+    def _under_priors(
+        self, pasts: list[DiagonalPast], strengths: list[Strength], size: int
+    ) -> list[DiagonalPast]:
+        stated, n_scores = self._stated_beliefs(), self._likelihood()._n_scores
+        stated.require_effect(n_scores)
+        self._require_gaussian(stated, strengths)
+        runs = [Runs.of(stated, own, self.fit_intercept) for own in strengths]
+        if not pasts:
+            return [DiagonalPast.empty(size, n_scores, own) for own in runs]
+        return [past.under(own) for past, own in zip(pasts, runs, strict=True)]
+
+
+def write(writes: Writes) -> None:
+    for terms, places, rows in writes:
+        terms[places] = rows
+
+
+def _seen(terms: Array) -> list[Any]:
+    places = np.flatnonzero(terms[:, :-1].any(axis=1))
+    return [len(terms), places, terms[places]]
+
+
+def _whole(size: int, places: Array, rows: Array) -> Array:
+    terms = np.zeros((size, rows.shape[1]))
+    terms[places] = rows
+    return terms

@@ -1,0 +1,153 @@
+"""What a stream keeps when it has one mean and one variance for each coefficient."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mapreg._inference.fit import Fit
+from mapreg._inference.posterior.records import NO_NOISE, Record
+from mapreg._objective.log_likelihood import Origin
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.families import Fixed, Gaussian
+from mapreg._priors.strength import Strength
+from mapreg._typing import Array
+
+Places = Array | slice
+EVERY = slice(None)
+
+
+def is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
+    """Whether every prior is Fixed, or Gaussian with a finite scale and nothing to be found."""
+    return not strength.needs_evidence(stated) and all(
+        isinstance(prior := belief.prior, Fixed)
+        or (
+            type(prior) is Gaussian
+            and (prior.lower is prior.upper is None and not prior.autoscale)
+            and np.isfinite(belief.values("scale")).all()
+        )
+        for belief in strength.applied(stated, 1.0, 1.0).items
+    )
+
+
+class Runs(NamedTuple):
+    """Gaussian priors over theta, with one entry for each run of equal ones."""
+
+    starts: Array
+    mean: Array
+    absolute: Array  # the precision of a prior whose scale is given; infinite if it is Fixed
+    relative: Array  # that of one whose scale follows the dispersion, in its units
+
+    @classmethod
+    def of(cls, stated: Beliefs, strength: Strength, intercept: bool) -> Self:
+        one, four = (strength.applied(stated, own, 1.0).penalty(intercept) for own in (1.0, 4.0))
+        relative = np.where(four.precision == one.precision, 0, one.precision)
+        values = one.mean, np.where(one.fixed, np.inf, one.precision - relative), relative
+        changes = np.any([own[1:] != own[:-1] for own in values], axis=0)
+        starts = np.append(0, 1 + np.flatnonzero(changes))
+        return cls(starts, *(own[starts] for own in values))
+
+
+@dataclass(frozen=True)
+class DiagonalPast:
+    """The rows' part of one target's posterior, at unit dispersion. The priors join it when read.
+
+    `terms` has a row for each coefficient: the information about each score, each score's pull
+    away from the prior's mean, and the `age` at which those were written. The age is the sum of
+    the logs of every `forgetting` so far, so that forgetting need not touch every row. Only
+    `terms` is ever written in place.
+    """
+
+    terms: Array
+    priors: Runs
+    dispersion: float = 1.0
+    sums: tuple[float, float] = (0.0, 0.0)  # whose ratio estimates the likelihood's parameter
+    age: float = 0.0
+
+    @classmethod
+    def empty(cls, size: int, n_scores: int, priors: Runs) -> Self:
+        return cls(np.zeros((size, 2 * n_scores + 1)), priors)
+
+    @classmethod
+    def of_fit(cls, fit: Fit, priors: Runs) -> Self:
+        mode, (dispersion, df, known) = fit.mode, fit.dispersion
+        weight = mode.estimating_sums[1] if fit.likelihood._joint else max(df * known, 0.5)
+        sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
+        past = cls(np.empty((mode.raw.shape[1], 0)), priors, dispersion, sums)
+        information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
+        return replace(past, terms=past.terms_of(EVERY, mode.raw, information))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return replace(cls(**state), priors=Runs(*state["priors"]))
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"priors": list(self.priors)}
+
+    def times(self, factor: float) -> Self:
+        """The same with every row's weight multiplied by `factor`."""
+        sums = self.sums[0] * factor, self.sums[1] * factor
+        return replace(self, sums=sums, age=self.age + float(np.log(factor)))
+
+    def widened(self, places: Array, size: int) -> Self:
+        terms = np.zeros((size, self.terms.shape[1]))
+        terms[places] = self.terms
+        return replace(self, terms=terms)
+
+    def under(self, priors: Runs) -> Self:
+        """The same rows under other priors, from whose means the pulls are then measured."""
+        other, n_scores = replace(self, priors=priors), self.terms.shape[1] // 2
+        if not (move := self.prior(EVERY)[0] - other.prior(EVERY)[0]).any():
+            return other
+        terms = self.terms.copy()
+        terms[:, n_scores:-1] += terms[:, :n_scores] * move[:, None]
+        return replace(other, terms=terms)
+
+    def prior(self, places: Places) -> tuple[Array, Array]:
+        """The means, and the precisions at unit dispersion."""
+        starts, mean, absolute, relative = self.priors
+        if isinstance(places, slice):
+            runs = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self.terms)))
+        else:
+            runs = starts.searchsorted(places, "right") - 1
+        return mean[runs], (absolute * self.dispersion + relative)[runs]
+
+    def at(self, places: Places) -> tuple[Array, Array]:
+        """The mode and the rows' information, each with a row for each score."""
+        terms, (mean, precision) = self.terms[places].T, self.prior(places)
+        kept = terms[:-1] * np.exp(self.age - terms[-1]) if self.age else terms[:-1]
+        information, pull = kept[: len(kept) // 2], kept[len(kept) // 2 :]
+        return mean + pull / np.maximum(information + precision, 1e-300), information.copy()
+
+    def terms_of(self, places: Places, mode: Array, information: Array) -> Array:
+        """The rows of `terms` from which `at` would give these."""
+        mean, precision = self.prior(places)
+        pull = (mode - mean) * (information + np.where(precision == np.inf, 0, precision))
+        return np.column_stack([*information, *pull, np.full(len(mean), self.age)])
+
+    def record(self, intercept: bool, estimate: float | None, df: float) -> Record:
+        """That of the posterior, in which every coefficient stands as a category's level does."""
+        raw, information = self.at(EVERY)
+        if intercept and len(raw) > 1:
+            raw[:, 0] -= raw[:, 0].mean()
+        mean, precision = (own[int(intercept) :] for own in self.prior(EVERY))
+        free, fixed = np.flatnonzero(precision < np.inf), np.flatnonzero(precision == np.inf)
+        scale = np.sqrt(self.dispersion / precision)
+        places = np.arange(raw.size + 1, dtype=np.int32)
+        return {
+            "origin": list(Origin(intercept, np.zeros(len(mean)))),
+            "raw": raw,
+            "theta": raw.ravel(),
+            "matrix": None,
+            "root": None,
+            "levels": [information.ravel(), places[:-1], places, 0, raw.size],
+            "diagonal": True,
+            "priors": [[Gaussian(mean=mean[free], scale=scale[free]), free, np.arange(len(free))]]
+            + [[Fixed(mean[fixed]), fixed, np.arange(len(fixed))]] * bool(len(fixed)),
+            "spread": None,
+            "flaw": NO_NOISE * bool(df < 1),
+            "variance": self.dispersion,
+            "estimate": estimate,
+            "freedom": df,
+            "squares": np.nan,
+        }
