@@ -260,3 +260,24 @@ def test_the_ladder_is_climbed_only_where_the_doubt_is_worth_it():
 def test_verbose_prints_the_plan(likelihood, form, capsys):
     estimator(likelihood, "gaussian").set_params(verbose=1).fit(*data(likelihood, "tall"))
     assert capsys.readouterr().out.startswith(f"plan: data as {form}; steps by a factor")
+
+
+@pytest.mark.parametrize("prior", ["gaussian", "laplace", "flat"])
+@pytest.mark.parametrize("name", ["binomial", "student_t", "negative_binomial", "classes"])
+def test_a_stream_by_products_is_the_stream_by_matrices(name, prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(3, 1, (2700, 45))
+    y = rng.negative_binomial(3, 3 / (3 + np.exp(X[:, 0] / 3)))
+    options = {"classes": [0, 1, 2]} if name == "classes" else {}
+    y = y % 3 if options else y > 2 if name == "binomial" else y
+    models = []
+    for columns in 1000, 42:
+        monkeypatch.setattr("mapreg._planner.plan.GRAM_COLUMNS", columns)
+        model = MAPLogisticRegression(prior) if options else MAPRegression(name, prior)
+        for rows in np.split(np.arange(2700), 3):
+            model.partial_fit(X[rows], y[rows], **options)
+        models.append(model)
+    Plan.of.cache_clear()
+    errors = [model.summary().std_error for model in models]
+    assert_allclose(*errors, rtol=5e-3)
+    assert_allclose(models[0].coef_, models[1].coef_, atol=1e-2 * errors[0].min())

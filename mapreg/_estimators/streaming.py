@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from mapreg._estimators.base import changed
 from mapreg._estimators.diagonal import Diagonal, Writes, write
 from mapreg._inference.fit import Fit
+from mapreg._inference.packing import less_block, packed, unpacked, with_block
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
@@ -19,7 +20,6 @@ from mapreg._inputs.blocks import MAX_COEFFICIENTS, TooWideError, require_few
 from mapreg._inputs.frames import column_labels, is_dask, order_of_targets
 from mapreg._inputs.parameters import fraction
 from mapreg._inputs.weights import NoWeightError
-from mapreg._linalg.packing import less_block, packed, unpacked, with_block
 from mapreg._solvers import Settings
 from mapreg._typing import Array
 

@@ -146,6 +146,11 @@ class CheckedBlocks(Blocks):
         blocks.reader = replace(self.reader, classes=classes, factors=factors, floors=floors)
         return blocks
 
+    def whole(self) -> tuple[Any, Array, Array | None] | None:
+        if self.lazy or len(self.parts) > 1:
+            return None
+        return self.reader(lambda *block: block, *self.parts[0])
+
     def thinned(self) -> Self | None:
         if len(self.parts) < 2 * THINNING:
             return None

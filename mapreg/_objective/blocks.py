@@ -25,7 +25,7 @@ from mapreg._objective.log_likelihood import (
 )
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.costs import Size
-from mapreg._planner.plan import Plan
+from mapreg._planner.plan import Plan, sums_by_products
 from mapreg._typing import Array
 
 Summary = TypeVar("Summary")
@@ -43,6 +43,10 @@ class Blocks(ABC):
         merge: Callable[[Summary, Summary], Summary],
     ) -> Summary:
         """One pass: summarise the X, y and weights of each block that has weight, and merge."""
+
+    def whole(self) -> tuple[Any, Array, Array | None] | None:
+        """X, y and the weights, if they are one block in memory."""
+        return None
 
     def thinned(self) -> "Blocks | None":
         """A few of the blocks, if there are many."""
@@ -123,6 +127,16 @@ class BlocksLogLikelihood(LogLikelihood):
             return None
         factor = self.tally[1].sum() / weight
         return BlocksLogLikelihood(self.likelihood, few, self.origin, self.tally, factor)
+
+
+def of_blocks(
+    likelihood: Likelihood, blocks: Blocks, origin: Origin, tally: tuple[Array, Array]
+) -> LogLikelihood:
+    """That of a stream's chunk. Many columns in memory are spared a Gram matrix at every point."""
+    dear = sums_by_products(likelihood._n_scores * (len(origin.shift) + origin.intercept))
+    if dear and (block := blocks.whole()):
+        return _in_memory(likelihood, origin, *block)[0]
+    return BlocksLogLikelihood(likelihood, blocks, origin, tally)
 
 
 def _weight(X: Any, y: Array, weights: Array | None) -> float:

@@ -10,7 +10,7 @@ from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._matrix.base import rounding_of
 from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point, RowSum
-from mapreg._planner.plan import Plan
+from mapreg._planner.plan import Plan, sums_by_products
 from mapreg._typing import Array
 
 EXPLODED = 1e10  # a loss, over the null model's, from which Newton's steps would only creep down
@@ -67,6 +67,8 @@ class Expansion:
         return type(self)(origin, theta, self.value, gradient, matrix)
 
     def times(self, factor: float) -> Self:
+        if factor == 1:
+            return self
         value, gradient, matrix = self.value * factor, self.gradient * factor, self.matrix * factor
         return replace(self, value=value, gradient=gradient, matrix=matrix)
 
@@ -101,6 +103,32 @@ def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHe
     return DenseHessian(matrix, blur=origin.blur(matrix.diagonal()))
 
 
+class SumHessian(Hessian):
+    """The rows' Hessian plus that of what was known. Its products need no matrix of the rows."""
+
+    def __init__(self, own: Hessian, known: Expansion, unanchored: Array | None) -> None:
+        self.own, self.known, self.unanchored = own, known, unanchored
+
+    def dense(self) -> DenseHessian:
+        return anchored(self.own.matrix + self.known.matrix, self.known.origin, self.unanchored)
+
+    @cached_property
+    def matrix(self) -> Array:
+        self.blur = (dense := self.dense()).blur
+        return dense.matrix
+
+    @cached_property
+    def diagonal(self) -> Array:
+        if self.formed or self.unanchored is not None:
+            return self.matrix.diagonal().copy()
+        return np.asarray(self.own.diagonal + self.known.matrix.diagonal())
+
+    def times(self, vector: Array) -> Array:
+        if self.formed or self.unanchored is not None:
+            return super().times(vector)
+        return np.asarray(self.own.times(vector) + self.known.matrix @ vector)
+
+
 class SumPoint(Point):
     def __init__(self, inner: Point, known: Expansion) -> None:
         self.inner, (self.known_value, gradient) = inner, known.at(inner.theta)
@@ -115,6 +143,12 @@ class SumLogLikelihood(LogLikelihood):
         self, inner: LogLikelihood, known: Expansion, null: NullModel | None = None
     ) -> None:
         size = inner.size._replace(form="gram" if inner.quadratic else "summaries")
+        if (
+            size.form == "summaries"
+            and inner.size.form == "rows"
+            and sums_by_products(len(known.theta))
+        ):
+            size = size._replace(form="sum", sparse=False)
         super().__init__(inner.likelihood, size, inner.origin)
         self.inner, self.known = inner, known.about(inner.origin)
         self._null = null
@@ -162,7 +196,8 @@ class SumLogLikelihood(LogLikelihood):
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, SumPoint)
         own = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
-        return anchored(own.matrix + self.known.matrix, self.origin, unanchored)
+        total = SumHessian(own, self.known, unanchored)
+        return total if self.size.form == "sum" else total.dense()
 
     def information_matrix(self, point: Point) -> Array:
         assert isinstance(point, SumPoint)

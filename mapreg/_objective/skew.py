@@ -15,7 +15,7 @@ from mapreg._linalg.factors import inverse_root
 from mapreg._matrix import design_matrix
 from mapreg._objective.blocks import BlocksLogLikelihood
 from mapreg._objective.expansion import Expansion
-from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._typing import Array
 
 MAX_COLUMNS = 40  # it costs a Gram matrix for each, which here is what the chunk's fit does
@@ -30,10 +30,11 @@ class Skew(NamedTuple):
     cube: Array
 
     @classmethod
-    def of(cls, rows: BlocksLogLikelihood, theta: Array) -> "Skew | None":
+    def of(cls, rows: LogLikelihood, theta: Array) -> "Skew | None":
         """One pass; None where the cube would be too large, or overflows."""
         if rows.shape[0] > 1 or len(rows.origin.shift) > MAX_COLUMNS:
             return None
+        assert isinstance(rows, BlocksLogLikelihood)  # as a chunk of so few columns is
         summarise = partial(_block_cube, rows.likelihood, rows.origin, theta)
         cube: Array = rows.blocks.reduce(summarise, add)
         return cls(rows.origin, cube) if np.isfinite(cube).all() else None

@@ -26,8 +26,9 @@ MANY_COLUMNS = 200  # beyond which a working set saves more than it costs
 TYPICAL_PRODUCTS = 12  # that conjugate gradients need for one solve on well-behaved data
 
 # How the data is held: as rows, as the sufficient statistics of a quadratic likelihood (a Gram
-# matrix or a QR factor), or as summaries that come with their Hessian already formed.
-Form: TypeAlias = Literal["rows", "gram", "qr", "summaries"]
+# matrix or a QR factor), as summaries that come with their Hessian already formed, or as the sum
+# of rows in memory and the matrix of earlier ones.
+Form: TypeAlias = Literal["rows", "gram", "qr", "summaries", "sum"]
 
 
 class Size(NamedTuple):
@@ -45,7 +46,7 @@ class Size(NamedTuple):
     def wide(self) -> bool:
         """Whether the rows are so few that they are cheaper to factor than the Hessian."""
         few = 2 * self.n_rows < self.n_columns and not self.by_levels
-        return few and self.form not in ("gram", "summaries")
+        return few and self.form not in ("gram", "summaries", "sum")
 
     @property
     def by_levels(self) -> bool:

@@ -126,7 +126,7 @@ class Plan:
         # A step also passes over the rows for their likelihood, which tells on narrow data.
         step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
         dear = form == "rows" and step > 5 * NEGLIGIBLE
-        reused = dear and renewal > 4 * product
+        reused = (dear or form == "sum") and renewal > 4 * product
         return cls(
             form=form,
             hessian=Rung.ROOT if form == "qr" else rung,
@@ -170,6 +170,7 @@ class Plan:
 
     def __str__(self) -> str:
         held = {"rows": "as rows", "gram": "as a Gram matrix", "qr": "as a QR factor"}
+        held["sum"] = "as rows and a matrix"
         savings = {
             f"a working set of {self.working_set} columns at first": self.working_set,
             f"a start from {self.subsample} rows": self.subsample,
@@ -251,6 +252,11 @@ def _block_life(size: Size) -> int:
 def preconditioner_rows(n_rows: int) -> int:
     """The rows from which a block preconditioner is estimated."""
     return min(n_rows, max(n_rows // 16, 20 * BLOCK_COLUMNS))
+
+
+def sums_by_products(n_coefficients: int) -> bool:
+    """Whether rows in memory are to join an earlier Hessian as products, and not as a matrix."""
+    return n_coefficients > GRAM_COLUMNS
 
 
 def stream_keeps_qr(size: Size) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from scipy.linalg import block_diag
 from sklearn.utils import check_random_state
 
+from mapreg._inference.packing import packed, unpacked
 from mapreg._inference.posterior.marginals import Marginals
 from mapreg._inference.posterior.records import Record
-from mapreg._linalg.packing import packed, unpacked
 from mapreg._saving import Saved
 from mapreg._typing import Array
 

@@ -20,10 +20,10 @@ from mapreg._inference.streams.passes import (
     written_out,
 )
 from mapreg._likelihoods import Likelihood
-from mapreg._objective.blocks import Blocks, BlocksLogLikelihood
+from mapreg._objective.blocks import Blocks, of_blocks
 from mapreg._objective.data import Census, Data, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
-from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, scattered
+from mapreg._objective.log_likelihood import NullModel, Origin, scattered
 from mapreg._objective.moments import Moments
 from mapreg._objective.skew import MAX_COLUMNS, Skew
 from mapreg._objective.spread import Spread
@@ -165,7 +165,7 @@ class Past:
         origin, classes = Origin(intercept, centre * intercept), _by_class(likelihood, values, mass)
         classes = classes if self.classes is None else classes + self.classes
         if self.expansion is not None:
-            rows: LogLikelihood = BlocksLogLikelihood(likelihood, blocks, origin, (values, mass))
+            rows = of_blocks(likelihood, blocks, origin, (values, mass))
             rows = SumLogLikelihood(rows, self.expansion.without_anchors())
             past = replace(self, spread=self.spread and spread, classes=classes)
             return Data([rows], spread.weight, spread=past.spread), past
@@ -181,9 +181,7 @@ class Past:
         tally = values, mass
         if waiting:
             tally = values, np.where(mass > 0, mass, IMAGINED)
-        rows = BlocksLogLikelihood(
-            likelihood, Extended(blocks, more) if more else blocks, origin, tally
-        )
+        rows = of_blocks(likelihood, Extended(blocks, more) if more else blocks, origin, tally)
         return Data([rows], spread.weight, spread=spread), type(self)(
             waiting=waiting, spread=spread, classes=classes
         )
@@ -231,7 +229,7 @@ class Past:
         """
         past, whole = self.after(fit), fit.mode.regression.log_likelihood
         rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
-        if (new := past.expansion) is None or not isinstance(rows, BlocksLogLikelihood):
+        if (new := past.expansion) is None:
             return past, 0.0
         assert self.classes is not None
         added = self.classes - (0 if before.classes is None else before.classes)
