@@ -285,7 +285,8 @@ class DenseMatrix(DesignMatrix):
 
         def gram(span: slice, n_threads: int) -> Array:
             sums = np.zeros((width + count,) * 2)
-            length = max(self.run_length(width) // n_threads, 256)  # weighting copies each run
+            # Weighting copies each run, and each run costs a pass over the sums.
+            length = max(self.run_length(width) // n_threads, 256, width // 2)
             if weights is None:
                 length = max(length, 4 * SHARED_ENTRIES // width, 8 * width)
             else:
