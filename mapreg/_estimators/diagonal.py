@@ -1,9 +1,10 @@
 """`store_posterior="diagonal"`: a stream whose chunks cost what their non-zeros cost."""
 
+import pickle
 from functools import cached_property
+from hashlib import sha256
 from typing import Any
 
-import joblib
 import numpy as np
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
@@ -156,10 +157,10 @@ class Diagonal(Uncertainty):
         if pasts and size > len(pasts[0].terms):
             places = np.append(np.arange(first), first + columns.places_of(before._columns))
             pasts = [past.widened(places, size) for past in pasts]
-        key = joblib.hash([self._prior(), strengths, self.positive, size])
+        key = sha256(pickle.dumps([self._prior(), strengths, self.positive, size])).hexdigest()
         if key != state.get("key"):
             pasts = self._under_priors(pasts, strengths, size)
-        with blas_held(X.size), finite_features(columns, X):
+        with blas_held(len(y)), finite_features(columns, X):  # BLAS sees only vectors
             chunk = Chunk.of(X, self.fit_intercept)
             updates = [
                 filtered(past.times(forgetting), likelihood, chunk, own, weights, count)

@@ -108,16 +108,30 @@ def _pearson(likelihood: Likelihood, y: Array, score: Array, weights: Array | No
 
     A variance under one counts as one, or a single rare event would decide the sum.
     """
-    weights = np.ones(len(y)) if weights is None else weights
-    trials, copies = (weights, weights > 0) if likelihood._averages(y) else (1.0, weights)
-    if likelihood._logit_link and not likelihood._averages(y):  # zeros and ones cannot show it
+    averages = weights is not None and likelihood._averages(y)
+    if likelihood._logit_link and not averages:  # zeros and ones cannot show it
         return np.zeros(4)
-    score, dispersion = np.where(weights, score, 0), likelihood._dispersion or 1.0
-    residual = likelihood._total(y, score[None], None)[1][0] * trials / dispersion
-    fitted = likelihood.mean(score)  # at which the observed information is the expected
-    variance = likelihood._row_hessians(fitted, score[None]).diagonal[0] * trials / dispersion
-    kurtosis = 6 * (likelihood._estimate or 0) * likelihood._joint  # a negative binomial's excess
-    unit = 1 / np.maximum(variance, 1)
+    if weights is not None:
+        y, score, weights = (own[weights > 0] for own in (y, score, weights))
+    mean = likelihood.mean(score)
+    precision: Array | float = 1 / (likelihood._dispersion or 1.0)
+    if averages and weights is not None:
+        precision, weights = precision * weights, None
+    residual, variance, kurtosis = y - mean, mean, 0.0
+    if likelihood._logit_link:
+        variance = mean * (1 - mean)
+    elif likelihood._joint:  # a negative binomial
+        excess = likelihood._estimate or 0.0
+        residual, variance = (own / (1 + excess * mean) for own in (residual, mean))
+        kurtosis = 6 * excess
+    unit = 1 / np.maximum(variance := variance * precision, 1)
     expected = variance * unit
-    terms = residual**2 * unit, expected, expected * ((2 + kurtosis) * expected + unit)
-    return np.array([*(copies @ own for own in terms), copies.sum()])
+    residual *= precision
+    pairs = (
+        (residual, residual * unit),
+        (unit, variance),
+        (expected, (2 + kurtosis) * expected + unit),
+    )
+    if weights is None:
+        return np.array([*(one @ other for one, other in pairs), len(y)])
+    return np.array([*(weights * one @ other for one, other in pairs), weights.sum()])

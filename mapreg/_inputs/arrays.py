@@ -25,7 +25,9 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
 
     This records or checks the column names. It leaves NaN to `finite_features`.
     """
-    if type(X) is np.ndarray and not hasattr(estimator, "feature_names_in_"):
+    if (type(X) is np.ndarray or sparse.issparse(X)) and not hasattr(
+        estimator, "feature_names_in_"
+    ):
         X = matrix(X, estimator)  # with no names on either side, validate_data has little to do
         if reset:
             estimator.n_features_in_ = X.shape[1]

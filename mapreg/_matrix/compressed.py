@@ -1,5 +1,6 @@
 """Products with a CSR or CSC matrix, in pieces that threads work on side by side."""
 
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -21,10 +22,13 @@ class Piece:
 
     def __init__(self, X: Any, span: slice, data: Array | None = None) -> None:
         entries = slice(X.indptr[span.start], X.indptr[span.stop])
+        whole = data is None and span == slice(0, len(X.indptr) - 1)
         data = X.data[entries] if data is None else data
         indptr = X.indptr[span.start : span.stop + 1]
         self.arrays = data, X.indices[entries], indptr - entries.start if entries.start else indptr
         self.span, self.shape = span, (span.stop - span.start, X.shape[X.format == "csr"])
+        if whole and type(X) is sparse.csr_array:
+            self.lines = copy(X)  # which shares the arrays, and is quicker than a `view`
 
     @cached_property
     def lines(self) -> Any:
@@ -89,6 +93,10 @@ class Compressed:
         X = self.X
 
         def part(whole: Piece) -> Array:
+            if self.by_row and len(whole.arrays[0]) <= SQUARED_ENTRIES:  # which saves a new view
+                twin = copy(whole.transposed)
+                twin.data = np.square(twin.data)
+                return np.atleast_2d((twin @ _columns(weights[:, whole.span])).T)
             squares = np.zeros((len(weights), X.shape[1]))
             size = max(SQUARED_ENTRIES, 2 * squares.size)
             for span in _cuts(X, whole.span, len(whole.arrays[0]) // size + 1):

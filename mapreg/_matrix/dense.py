@@ -271,10 +271,12 @@ class DenseMatrix(DesignMatrix):
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if extra is None and (columns := self._explicit) is not None:
             if is_narrow(self.size):
-                weights = np.ones(self.n_rows) if weights is None else weights
                 spans = self.spans(min(SMALL_PRODUCT // self.n_columns**2, 8192))
-                runs = ((columns[:, rows], weights[rows]) for rows in spans)
-                both = total((run * own) @ run.T for run, own in runs)
+                runs = ((columns[:, rows], rows) for rows in spans)
+                if weights is None:  # two views of one array would go to the symmetric product
+                    both = total(np.vstack([run[:1] @ run.T, run[1:] @ run.T]) for run, _ in runs)
+                else:
+                    both = total((run * weights[rows]) @ run.T for run, rows in runs)
                 return np.asarray((both + both.T) / 2)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)

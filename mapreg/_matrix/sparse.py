@@ -1,11 +1,13 @@
 """The design of a CSR or CSC matrix, centred lazily so that it stays sparse."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from functools import cached_property, reduce
 from operator import add
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
@@ -37,8 +39,7 @@ class SparseMatrix(DesignMatrix):
         dtype, X = X.dtype, _with_data(X, X.data.astype(float, copy=False))
         share = np.ones(X.shape[0]) if weights is None else weights.copy()
         share /= share.sum()
-        mean, squares = _moments(X, share)
-        mean *= intercept
+        mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
         # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
         # is large enough to cancel what is left; and looking for them all means sorting.
         if _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
@@ -49,12 +50,14 @@ class SparseMatrix(DesignMatrix):
         far = mean**2 > NEAR**2 * variance
         if far.any():
             X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
-            mean, squares = _moments(X, share)
+            mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
             variance = squares - mean**2
         if (typical := _typical_squares(X, variance)) is not None:
             wild = variance > WILD**2 * typical
             mean, variance = np.where(wild, 0, mean), np.where(wild, typical, variance)
-        return cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
+        design = cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
+        design.compressed = pieces
+        return design
 
     def variances(self, weights: Array | None) -> Array:
         if self.exact_squares:
@@ -135,6 +138,8 @@ class SparseMatrix(DesignMatrix):
 
     def _squares(self, weights: Array) -> Array:
         raw, sums = self.compressed.squares(weights), weights.sum(axis=1, keepdims=True)
+        if not self.lazy.any():
+            return raw
         squares = raw - self.lazy * (
             2 * self.compressed.transpose_times(weights) - sums * self.lazy
         )
@@ -218,6 +223,8 @@ class SparseMatrix(DesignMatrix):
 
 def _with_data(X: Any, data: Array) -> Any:
     """A matrix with X's pattern and these values, which shares X's index arrays."""
+    if data is X.data and type(X) in (sparse.csr_array, sparse.csc_array):
+        return copy(X)
     return view(X.format, X.shape, data, X.indices, X.indptr)
 
 
@@ -240,10 +247,10 @@ def _in_pieces(X: Any) -> Compressed:
     return Compressed(X, min(count, 1 + X.nnz // (2 * X.shape[X.format == "csr"] + 1)))
 
 
-def _moments(X: Any, share: Array) -> tuple[Array, Array]:
-    """Each column's mean and mean square."""
-    pieces = _in_pieces(X)
-    return pieces.transpose_times(share[None])[0], pieces.squares(share[None])[0]
+def _moments(pieces: Compressed, share: Array, centred: bool) -> tuple[Array, Array]:
+    """Each column's mean, or zero if it is not to be `centred`, and its mean square."""
+    squares = pieces.squares(share[None])[0]
+    return pieces.transpose_times(share[None])[0] if centred else np.zeros(len(squares)), squares
 
 
 def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, Array]:
@@ -265,7 +272,8 @@ def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, 
 def _typical_squares(X: Any, variance: Array) -> Array | None:
     """The square of each column's geometric mean, if any column may hold a wild entry."""
     some = abs(X.data[:: max(X.nnz // 256, 1)])
-    if not some.any() or variance.max() <= (WILD * np.median(some[some > 0])) ** 2:
+    most, some = variance.max() / WILD**2, some[some > 0]
+    if not len(some) or most <= some.min() ** 2 or most <= np.median(some) ** 2:
         return None
     logs, counts = np.zeros((2, X.shape[1]))
     for run, columns in _entries(X):

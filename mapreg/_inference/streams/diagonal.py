@@ -114,7 +114,8 @@ class DiagonalPast:
 
     def at(self, places: Places) -> tuple[Array, Array]:
         """The mode and the rows' information, each with a row for each score."""
-        terms, (mean, precision) = self.terms[places].T, self.prior(places)
+        terms = (self.terms if isinstance(places, slice) else self.terms.take(places, 0)).T
+        mean, precision = self.prior(places)
         kept = terms[:-1] * np.exp(self.age - terms[-1]) if self.age else terms[:-1]
         information, pull = kept[: len(kept) // 2], kept[len(kept) // 2 :]
         return mean + pull / np.maximum(information + precision, 1e-300), information.copy()

@@ -14,6 +14,8 @@ from mapreg._inference.streams.diagonal import DiagonalPast
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
+from mapreg._matrix.compressed import view
+from mapreg._matrix.sparse import canonical
 from mapreg._objective.log_likelihood import NullModel
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
@@ -35,18 +37,31 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, intercept: bool) -> "Chunk":
-        X, first = sparse.csr_array(X, dtype=float), int(intercept)
+        X, first = X.tocsr() if sparse.issparse(X) else sparse.csr_array(X), int(intercept)
         require_finite(X.data)
-        # Column 0 is always taken, so that there is one.
-        columns, codes = np.unique(np.append(0, X.indices), return_inverse=True)
-        data, codes = X.data.copy(), codes[1:].astype(np.int32)
-        indptr = X.indptr + first * np.arange(len(X.indptr), dtype=np.int32)
-        if intercept:
-            data, codes = np.insert(data, X.indptr[:-1], 1), np.insert(codes + 1, X.indptr[:-1], 0)
-        places = np.append(np.arange(first), columns + first)
-        own = sparse.csr_array((data, codes, indptr), (X.shape[0], len(places)))
-        own.sum_duplicates()
-        return cls(places, own, intercept)
+        if not X.has_canonical_format:
+            X = canonical(X)
+        indptr = X.indptr + first * np.arange(len(X.indptr), dtype=X.indptr.dtype)
+        data, places = np.ones(indptr[-1]), np.zeros(indptr[-1], dtype=np.int64)
+        own = np.ones(len(data), dtype=bool)
+        own[indptr[: -1 if intercept else 0]] = False
+        data[own], places[own] = X.data, X.indices + first
+        places, codes = _renumbered(places)
+        shape = X.shape[0], len(places)
+        return cls(places, view("csr", shape, data, codes.astype(indptr.dtype), indptr), intercept)
+
+
+def _renumbered(values: Array) -> tuple[Array, Array]:
+    """`np.unique` with its inverse, by a sort, which is several times quicker than an argsort.
+
+    Zero is always among the values returned, so that there is one.
+    """
+    bits = len(values).bit_length()
+    keys = np.sort(values << bits | np.arange(len(values)))
+    new = np.diff(ordered := keys >> bits, prepend=0) > 0
+    codes = np.empty_like(keys)
+    codes[keys & (2**bits - 1)] = new.cumsum()
+    return np.append(0, ordered[new]), codes
 
 
 class Update(NamedTuple):
@@ -118,14 +133,14 @@ def _information(X: Any, curvature: Array, precision: Array) -> Array:
 
     For a single row this gives the exact marginal variances, as assumed density filtering does.
     """
-    squares, counts = X.data**2, np.diff(X.indptr)
+    squares, counts, columns = X.data**2, np.diff(X.indptr), X.indices.astype(np.intp)
     rows, gained = np.repeat(np.arange(len(counts)), counts), np.empty_like(precision)
     for own, weight, known in zip(gained, curvature, precision, strict=True):
-        entries = squares * weight[rows]
-        from_other_rows = np.bincount(X.indices, entries, len(own))[X.indices] - entries
-        shares = entries / (known[X.indices] + from_other_rows)
-        others = (np.bincount(rows, shares, len(counts))[rows] - shares).clip(0)
-        own[:] = np.bincount(X.indices, entries / (1 + others), len(own))
+        entries = squares * weight.take(rows)
+        from_other_rows = np.bincount(columns, entries, len(own)).take(columns) - entries
+        shares = entries / (known.take(columns) + from_other_rows)
+        others = np.bincount(rows, shares, len(counts)).take(rows) - shares
+        own[:] = np.bincount(columns, entries / (1 + others), len(own))
     return gained
 
 

@@ -212,9 +212,9 @@ class Past:
         matrix = mode.root if alone and hessian.wide else hessian.matrix
         assert matrix is not None
         expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
-        classes, rows = self.classes, data.rows
-        if classes is None and rows is not None:
-            classes = _by_class(data.likelihood, rows.y[:, 0], rows.weights)
+        classes = self.classes
+        if classes is None and data.rows is not None:
+            classes = data.likelihood._bands(*log_likelihood.tally)
         sums = None
         if not data.likelihood._normalised:
             estimating = mode.estimating_sums if fit.estimated else (np.nan, np.nan)
