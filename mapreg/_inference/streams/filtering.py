@@ -23,7 +23,9 @@ from mapreg._priors.penalty import Penalty
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._typing import Array
 
-TOL = 2e-3  # of a chunk's fit, which is well within what the diagonal loses
+# A chunk's last Newton step may move the coefficients by this mean square, in posterior standard
+# deviations. One that holds little surprise thus takes one step, as in an extended Kalman filter.
+LAST_MOVE, TOLS = 0.05, (2e-3, 0.25)
 IMAGINED = 0.1  # rows at the first chunk's mean, which keep the intercept finite
 ROUNDS = 6  # of fitting the first chunk and estimating the likelihood's parameter
 
@@ -118,7 +120,10 @@ def _fit(past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood) -> tuple[Arr
     room = np.where(fixed, 0, np.inf)
     ridge = np.where(fixed, 0, precision.ravel())
     penalty = Penalty(mean, np.zeros(len(mean)), ridge, mean - room, mean + room)
-    result = maximise(LogPosterior(rows, penalty), mean, Settings(tol=TOL))
+    careful = rows.quadratic or len(start) > 1  # one step is exact, or is far from it
+    allowed = 0 if careful else LAST_MOVE * len(chunk.places) * past.dispersion
+    tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
+    result = maximise(LogPosterior(rows, penalty), mean, Settings(tol=tol))
     mode = result.point.theta.reshape(start.shape)
     curvature = rows.likelihood._row_information(rows.y, (chunk.X @ mode.T).T).diagonal.clip(0)
     if rows.weights is not None:
