@@ -29,25 +29,23 @@ nav:
   - Start:
       - tutorial.md
       - migration.md
-  - Priors and intervals:
+  - How to:
+      - priors.md
+      - sign-constraints.md
+      - choosing-the-scale.md
       - likelihoods.md
       - own-likelihood.md
-      - priors.md
       - categories.md
-      - sign-constraints.md
       - intervals.md
       - separation.md
-      - choosing-the-scale.md
-  - Data:
       - streaming.md
       - large-data.md
       - saving.md
-  - Other models:
       - conjugate.md
       - peer-grading.md
-  - Evidence:
+  - Reference:
+      - api.md
       - accuracy.md
       - performance.md
       - mathematics.md
-  - api.md
-  - contributing.md
+      - contributing.md

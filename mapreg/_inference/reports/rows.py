@@ -99,4 +99,4 @@ def method_of(part: Marginals) -> str:
         return " and ".join(ways) + ", with Student's t for the noise" * (part.df < np.inf)
     if part.df < np.inf:
         return f"Student's t with {part.df:.6g} degrees of freedom"
-    return "normal, from the curvature at the mode"
+    return "normal, from the Hessian at the mode"
