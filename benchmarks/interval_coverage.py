@@ -127,7 +127,8 @@ def settings():
     for with_data in True, False:
         wide = partial(from_prior, "Gaussian", 1, 100)
         trial = partial(independent, "binomial", wide, 50, with_data=with_data)
-        yield f"binomial, 50 x 100{', with the data' * with_data} | Gaussian | drawn", trial, True
+        row = f"binomial, 50 x 100{', with the data' * with_data} | Gaussian | drawn"
+        yield row, trial, with_data  # without it, a note says that the intervals are rough
     for family, n_rows in ("normal", 50), ("binomial", 200), ("poisson", 100):
         trial = partial(independent, family, partial(from_prior, "learned", 0.5, 20), n_rows)
         yield f"{family}, {n_rows} x 20 | learned | drawn", trial, True

@@ -13,7 +13,14 @@ from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
-from mapreg._inference.streams.filtering import Chunk, filtered, with_estimate
+from mapreg._inference.streams.filtering import (
+    FIRST_ROWS,
+    Chunk,
+    FirstRows,
+    Update,
+    filtered,
+    with_estimate,
+)
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.encoding import training_features
@@ -36,6 +43,7 @@ class Diagonal(Uncertainty):
 
     _diagonal_: dict[str, Any]
     _stream_: dict[str, Any]
+    verbose: int
     _posterior_options = (*Uncertainty._posterior_options, "diagonal")
 
     @cached_property
@@ -43,7 +51,7 @@ class Diagonal(Uncertainty):
         """The coefficients at the mode."""
         if "_diagonal_" not in vars(self):  # any other fit's coefficients hide this method
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet.")
-        return self._shaped(self._mode(EVERY)[:, int(self._diagonal_["intercept"]) :])
+        return self._coef()
 
     @cached_property
     def posterior_(self) -> Posterior:
@@ -61,7 +69,10 @@ class Diagonal(Uncertainty):
             return state
         pasts = [own | {"terms": _seen(own["terms"])} for own in self._diagonal_["pasts"]]
         state["_diagonal_"] = self._diagonal_ | {"pasts": pasts}
-        return {name: value for name, value in state.items() if name not in DERIVED}
+        state.pop("posterior_", None)
+        if "coef_" in state and np.array_equal(self.coef_, self._coef()):  # or a user has set it
+            del state["coef_"]
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -74,6 +85,9 @@ class Diagonal(Uncertainty):
 
     def _mode(self, places: Array | slice) -> Array:
         return np.concatenate([past.at(places)[0] for past in self._pasts()])
+
+    def _coef(self) -> Array:
+        return self._shaped(self._mode(EVERY)[:, int(self._diagonal_["intercept"]) :])
 
     def _shaped(self, coef: Array) -> Array:
         return np.ascontiguousarray(coef if self._diagonal_["coef_ndim"] == 2 else coef[0])
@@ -149,38 +163,56 @@ class Diagonal(Uncertainty):
         if pasts and y.shape[1] != len(pasts):
             raise ValueError(f"y has {y.shape[1]} targets, but the earlier rows had {len(pasts)}.")
         likelihood, columns, first = self._likelihood(), self._columns, int(self.fit_intercept)
+        size, kept = (
+            first + columns.width,
+            state.get("first_rows") and FirstRows(*state["first_rows"]),
+        )
+        if pasts and size > len(pasts[0].terms):
+            places = columns.places_of(before._columns)
+            kept = kept and kept._replace(columns=places[kept.columns])
+            pasts = [
+                own.widened(np.append(np.arange(first), first + places), size) for own in pasts
+            ]
+        if kept:
+            X, y, weights = kept._replace(weights=kept.weights * forgetting).before(X, y, weights)
+            pasts = [past.emptied() for past in pasts]
         weight = len(y) if weights is None else weights.sum()
         census = Census.of(X, y, weights) if likelihood._precision_weights else None
         count = census.n_rows if census else weight
-        row_weight, size = state.get("row_weight", weight / count), first + columns.width
+        row_weight = state.get("row_weight", weight / count)
         strengths = [own._replace(precision=row_weight) for own in self._strengths(y.shape[1])]
-        if pasts and size > len(pasts[0].terms):
-            places = np.append(np.arange(first), first + columns.places_of(before._columns))
-            pasts = [past.widened(places, size) for past in pasts]
         key = sha256(pickle.dumps([self._prior(), strengths, self.positive, size])).hexdigest()
         if key != state.get("key"):
             pasts = self._under_priors(pasts, strengths, size)
         with blas_held(len(y)), finite_features(columns, X):  # BLAS sees only vectors
-            chunk = Chunk.of(X, self.fit_intercept)
+            chunk, verbose = Chunk.of(X, self.fit_intercept), bool(self.verbose)
             updates = [
-                filtered(past.times(forgetting), likelihood, chunk, own, weights, count)
+                filtered(past.times(forgetting), likelihood, chunk, own, weights, count, verbose)
                 for past, own in zip(pasts, y.T, strict=True)
             ]
-        pasts = [update.past for update in updates]
-        for name in OF_WHOLE_FITS:
-            self.__dict__.pop(name, None)
-        raw = np.concatenate([own.result.point.theta for own in updates])
-        raw = raw.reshape(-1, len(chunk.places))[:, :first]
-        raw = raw - raw.mean(axis=0) * (likelihood._n_scores > 1)
-        self._publish_coefficients(raw, max(len(own.result.history) for own in updates), y_ndim)
-        self.converged_ = self._converged([update.result.status for update in updates])
-        self._publish_likelihoods([with_estimate(likelihood, past.sums) for past in pasts])
-        if columns.levels:
-            stated, pairs = self._stated_beliefs(), zip(strengths, pasts, strict=True)
-            self._unseen_ = self._unseen([s.applied(stated, p.dispersion, 1.0) for s, p in pairs])
-        self._keep_diagonal(pasts, key, row_weight, self.coef_.ndim)
+        self._publish_updates(updates, strengths, y_ndim)
+        self._keep_diagonal([own.past for own in updates], key, row_weight, self.coef_.ndim)
+        if likelihood._estimate is None and (kept or not state) and len(y) < FIRST_ROWS:
+            self._diagonal_["first_rows"] = list(FirstRows.of(X, y, weights))
         self._start_stream(y_ndim, census)
         return [(own.past.terms, chunk.places, own.terms) for own in updates]
+
+    def _publish_updates(
+        self, updates: list[Update], strengths: list[Strength], y_ndim: int
+    ) -> None:
+        """All but `coef_`, which is left with its shape and no columns."""
+        likelihood, (pasts, _, results) = self._likelihood(), zip(*updates, strict=True)
+        for name in OF_WHOLE_FITS:
+            self.__dict__.pop(name, None)
+        raw = np.vstack([own.point.theta.reshape(likelihood._n_scores, -1) for own in results])
+        raw = raw[:, : int(self.fit_intercept)]
+        raw = raw - raw.mean(axis=0) * (likelihood._n_scores > 1)
+        self._publish_coefficients(raw, max(len(own.history) for own in results), y_ndim)
+        self.converged_ = self._converged([own.status for own in results])
+        self._publish_likelihoods([with_estimate(likelihood, past.sums) for past in pasts])
+        if self._columns.levels:
+            stated, pairs = self._stated_beliefs(), zip(strengths, pasts, strict=True)
+            self._unseen_ = self._unseen([s.applied(stated, p.dispersion, 1.0) for s, p in pairs])
 
     def _under_priors(
         self, pasts: list[DiagonalPast], strengths: list[Strength], size: int

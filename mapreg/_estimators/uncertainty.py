@@ -18,6 +18,7 @@ from mapreg._inference.posterior.records import NO_NOISE, Record, record_of
 from mapreg._inference.posterior.unseen import new_level
 from mapreg._inference.reports.profile import MAX_COEFFICIENTS
 from mapreg._inference.reports.report import Given, Model, report
+from mapreg._inference.reports.residuals import quantile_residuals
 from mapreg._inference.reports.summary import Summary, exponentiated
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
@@ -28,7 +29,6 @@ from mapreg._inputs.frames import is_dask
 from mapreg._inputs.parameters import option
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Binomial, Categorical, Likelihood, Normal
-from mapreg._likelihoods.residuals import quantile_residuals
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs

@@ -2,14 +2,15 @@
 
 import io
 import pickle
-from copy import deepcopy
+from copy import copy, deepcopy
 from typing import Any
 
 import numpy as np
 from scipy.special import expit
 from sklearn import linear_model
 from sklearn.base import is_classifier
-from sklearn.compose import ColumnTransformer
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
+from sklearn.feature_selection import SelectFromModel
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -55,11 +56,26 @@ def to_sklearn(model: Any) -> Any:
     if isinstance(model, LinearModel):
         return _exported(model)
     if isinstance(model, Pipeline):
-        return Pipeline([(name, to_sklearn(step)) for name, step in model.steps])
+        steps = (step for step in model.steps if step[1] not in ("passthrough", None))
+        return Pipeline([(name, to_sklearn(step)) for name, step in steps])
+    if isinstance(model, TransformedTargetRegressor | SelectFromModel):
+        return _with_exported_part(model)
     if (inner := inner_model(model)) is not None:
         return to_sklearn(inner)
     _Inspector(type(model).__name__).dump(model)
     return deepcopy(model)
+
+
+def _with_exported_part(model: Any) -> Any:
+    check_is_fitted(model)
+    plain, name = copy(model), "estimator" if isinstance(model, SelectFromModel) else "regressor"
+    part = to_sklearn(getattr(model, f"{name}_", getattr(model, name)))
+    setattr(plain, f"{name}_", part)
+    setattr(plain, name, part)
+    if isinstance(model, SelectFromModel):  # whose default depends on the class of its part
+        plain.threshold = model.threshold_
+    _Inspector(type(model).__name__).dump(plain)
+    return deepcopy(plain)
 
 
 class _Inspector(pickle.Pickler):
@@ -86,6 +102,11 @@ def _exported(model: LinearModel) -> Any:
     coef, intercept, columns = model._dense_coef().copy(), np.copy(model.intercept_), model._columns
     order, steps = [j for j in range(columns.count) if j not in columns.levels], []
     for column, levels in columns.levels.items():
+        if len({isinstance(level, str) for level in levels}) > 1:
+            raise ValueError(
+                f"The column {columns.name(column)!r} has no equivalent in scikit-learn, whose "
+                "encoder takes no mixture of text and other levels. Make them all text."
+            )
         unseen = vars(model).get("_unseen_", {}).get(column)
         own = columns.coefficients([column])
         if unseen is not None:  # the encoder gives a new level no column, so it is the baseline
@@ -124,7 +145,8 @@ def _encoder(names: Array | None, count: int, steps: list[tuple[str, Any, list[i
 
         table = pd.DataFrame(dict(zip(names, row, strict=True)))
         steps = [(name, step, names[columns].tolist()) for name, step, columns in steps]
-    return ColumnTransformer([step for step in steps if step[2]]).fit(table)
+    encoder = ColumnTransformer([step for step in steps if step[2]])
+    return encoder.set_output(transform="default").fit(table)  # a frame cannot be sparse
 
 
 def _predictor(model: LinearModel, coef: Array, intercept: Any) -> Any:

@@ -1,6 +1,6 @@
 """The conventions of scikit-learn that all its linear models share."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +13,7 @@ from mapreg._estimators.base import LinearModel
 from mapreg._inference.mode import Mode, Regression
 from mapreg._inputs.frames import is_frame
 from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._progress import Meter
 from mapreg._selection.paths import Problem
 from mapreg._selection.pipeline import fit_regression
 from mapreg._solvers import Settings
@@ -42,6 +43,7 @@ class DropIn(LinearModel):
         return Settings(
             max_iter=limit if limit < self._default_max_iter else max(limit, MAX_ITER),
             tol=min(max(number(self.tol, "tol", zero=True), 1e-24), TOL),
+            verbose=bool(getattr(self, "verbose", False)),
         )
 
     def _take_dtype_of(self, X: Any) -> Self:
@@ -74,16 +76,15 @@ class PlainDropIn(DropIn):
         """
         return super().fit(X, y, sample_weight)._take_dtype_of(X)
 
-    def _settings(self) -> Settings:
-        return replace(super()._settings(), verbose=bool(getattr(self, "verbose", False)))
 
-
-def modes_along(problem: Problem, grid: Iterable[float]) -> Iterator[Mode]:
+def modes_along(problem: Problem, grid: Array) -> Iterator[Mode]:
     """Fit one target at each strength, starting from the mode before."""
-    regression, start = Regression(problem.data, 0, problem.settings), None
+    regression, start = Regression(problem.data, 0, replace(problem.settings, verbose=False)), None
+    meter = Meter(problem.settings.verbose, f"{problem.label}, point", len(grid))
     for value in grid:
         mode = fit_regression(regression, problem.beliefs, problem.strength(value), start).mode
         regression, start = mode.regression, mode.raw
+        meter(mode.result.status.value)
         yield mode
 
 

@@ -202,9 +202,9 @@ class LogisticRegressionCV(DropInSelection, Logistic):
         problems = [replace(problem, stated=self._beliefs(GaussianLaplace(r))) for r in ratios]
         splits, scorer = self._splits(given), self._path_scorer(given)
         weights = given.score_params.get("sample_weight")
-        found = Parallel(n_jobs=self.n_jobs, verbose=self.verbose, prefer="threads")(
-            delayed(_fold)(each, Cs, split, scorer, weights)
-            for split in splits
+        found = Parallel(n_jobs=self.n_jobs, prefer="threads")(
+            delayed(_fold)(each, Cs, split, scorer, weights, f"fold {k} of {len(splits)}")
+            for k, split in enumerate(splits, 1)
             for each in problems
         )
         *tables, statuses = zip(*found, strict=True)
@@ -254,7 +254,7 @@ def _listed(values: Any, name: str) -> Any:
 
 @blas_held()
 def _fold(
-    problem: Problem, Cs: Array, split: Split, scorer: Scorer, weights: Any
+    problem: Problem, Cs: Array, split: Split, scorer: Scorer, weights: Any, label: str
 ) -> tuple[Array, Array, Array, list[Status]]:
     """Return the raw coefficients, iterations, test score and status at each C.
 
@@ -262,7 +262,7 @@ def _fold(
     """
     (train, test), order, fits = split, Cs.argsort(), []
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
-        fold = problem.fold(train, test) or _with_every_class(problem, train)
+        fold = problem.fold(train, test, label) or _with_every_class(problem, train)
         for mode in modes_along(fold, 1 / Cs[order] / fold.data.weight):
             fits.append((mode.raw, len(mode.result.history), mode.result.status))
         raws, counts, statuses = zip(*(fits[k] for k in order.argsort()), strict=True)

@@ -9,9 +9,12 @@ import pytest
 from families import Waiting
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import BaggingRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -138,6 +141,22 @@ def test_sparse_rows_and_a_step_that_holds_a_lambda():
     model = make_pipeline(FunctionTransformer(lambda rows: 2 * rows), MAPLinearRegression())
     rows = sparse.csr_array(X)
     assert_allclose(to_sklearn(model.fit(rows, Y)).predict(rows), model.predict(rows))
+
+
+def test_wrappers_of_a_target_and_of_a_selection():
+    logged = TransformedTargetRegressor(MAPLinearRegression(), func=np.log, inverse_func=np.exp)
+    selection = SelectFromModel(MAPLinearRegression("laplace", alpha=0.02))
+    model = make_pipeline(selection, "passthrough", logged).fit(X, np.exp(Y))
+    plain = to_sklearn(model)
+    assert b"mapreg" not in pickle.dumps(plain)
+    assert_allclose(plain.predict(X), model.predict(X))
+
+
+def test_a_service_that_wants_frames_from_its_transformers():
+    frame = pytest.importorskip("pandas").DataFrame({"g": THIRDS, "x": X[:, 0]})
+    with config_context(transform_output="pandas"):
+        model = MAPLinearRegression().fit(frame, Y)
+        assert_allclose(to_sklearn(model).predict(frame), model.predict(frame))
 
 
 def test_what_has_no_equivalent_says_so():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 
-from mapreg import MAPLogisticRegression, MAPLogisticRegressionCV, _progress
+from mapreg import MAPLogisticRegression, MAPLogisticRegressionCV, _progress, linear_model
 
 X = np.random.default_rng(0).normal(size=(200, 3))
 Y = np.random.default_rng(1).logistic(X[:, 0]) > 0
@@ -16,6 +16,8 @@ WORK = [
     (MAPLogisticRegression(prior_scale="evidence"), r"evidence step 2 .*move by"),
     (MAPLogisticRegressionCV(prior_scales=9), r"leave-one-out, point 9 of 9 .*score"),
     (MAPLogisticRegressionCV("laplace", prior_scales=9, cv=3), r"fold 3 of 3, point 9 of 9"),
+    (linear_model.LassoCV(), r"fold 5 of 5, point 100 of 100"),
+    (linear_model.LogisticRegressionCV(), r"fold 5 of 5, point 10 of 10"),
 ]
 
 

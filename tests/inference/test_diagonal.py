@@ -63,6 +63,30 @@ def test_every_family_comes_near_the_batch_fit(name, after_fit):
     assert np.mean(ours) == pytest.approx(np.mean(theirs), rel=0.15)
 
 
+@pytest.mark.parametrize(("name", "unit"), [("normal", 1e-6), ("student_t", 100)])
+def test_first_rows_one_at_a_time(name, unit):
+    y = np.append(0, TARGETS[name][1:250] + 50) * unit
+    y[0] += (name == "normal") * y[1]
+    model = streamed(MAPRegression(name, store_posterior="diagonal"), X, y, 1)
+    batch = MAPRegression(name).fit(X[:250], y)
+    assert 0.7 < model.likelihood_.scale / batch.likelihood_.scale < 1.5
+    assert model.intercept_ == pytest.approx(batch.intercept_, rel=0.01)
+
+
+def test_one_huge_count_does_not_hide_from_the_shape():
+    y = TARGETS["poisson"].copy()
+    y[1000] = 100_000
+    model = streamed(MAPRegression("negative_binomial", store_posterior="diagonal"), X, y)
+    assert np.median(abs(np.log(model.predict(X) / MEAN))) < 0.5
+    assert model.likelihood_.shape < 10
+
+
+def test_coefficients_set_by_hand_are_saved():
+    model = linear().fit(X, Y)
+    model.coef_ = np.zeros(WIDTH)
+    assert not np.ptp(pickle.loads(pickle.dumps(model)).predict(X))
+
+
 def test_a_shape_recovers_from_tiny_first_chunks():
     model = MAPRegression("negative_binomial", prior_scale=0.4, store_posterior="diagonal")
     model.partial_fit(X[:4], [2, 2, 2, 2])
@@ -120,7 +144,8 @@ def test_three_classes_from_chunks_that_lack_some():
 
 def test_new_levels_get_coefficients():
     options = {"categorical_features": [0, 1, 2], "prior_scale": 0.4}
-    model, coded = streamed(linear(**options), CODES, Y), streamed(linear(prior_scale=0.4), X, Y)
+    model = streamed(linear(**options), CODES, Y, 70)
+    coded = streamed(linear(prior_scale=0.4), X, Y, 70)
     assert_allclose(model.predict(CODES), coded.predict(X), atol=0.02)
     assert np.ptp(predict_interval(model, [[-1, -1, -1]])) > 3.9 * (0.25 + 3 * 0.16) ** 0.5
 

@@ -84,6 +84,9 @@ class DiagonalPast:
     def state(self) -> dict[str, Any]:
         return vars(self) | {"priors": list(self.priors)}
 
+    def emptied(self) -> Self:
+        return self.empty(len(self.terms), self.terms.shape[1] // 2, self.priors)
+
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
         sums = self.sums[0] * factor, self.sums[1] * factor

@@ -16,7 +16,7 @@ from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
 from mapreg._matrix.compressed import view
 from mapreg._matrix.sparse import canonical
-from mapreg._objective.log_likelihood import NullModel
+from mapreg._objective.log_likelihood import NullModel, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.penalty import Penalty
@@ -27,7 +27,29 @@ from mapreg._typing import Array
 # deviations. One that holds little surprise thus takes one step, as in an extended Kalman filter.
 LAST_MOVE, TOLS = 0.05, (2e-3, 0.25)
 IMAGINED = 0.1  # rows at the first chunk's mean, which keep the intercept finite
-ROUNDS = 6  # of fitting the first chunk and estimating the likelihood's parameter
+ROUNDS = 6  # of fitting a chunk and estimating the likelihood's parameter, if that may move far
+FIRST_ROWS = 200  # from fewer, that estimate would misweigh them for good
+
+
+class FirstRows(NamedTuple):
+    """A stream's rows as they are, until there are enough. X is held as its non-zeros."""
+
+    values: Array
+    rows: Array
+    columns: Array
+    y: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, X: Any, y: Array, weights: Array | None) -> "FirstRows":
+        X, weights = sparse.coo_array(X), np.ones(len(y)) if weights is None else weights
+        return cls(*(own.copy() for own in (X.data, X.row, X.col, y, weights)))
+
+    def before(self, X: Any, y: Array, weights: Array | None) -> tuple[Any, Array, Array]:
+        """These rows, and then those."""
+        own = sparse.csr_array((self.values, (self.rows, self.columns)), (len(self.y), X.shape[1]))
+        weights = np.append(self.weights, np.ones(len(y)) if weights is None else weights)
+        return sparse.vstack([own, sparse.csr_array(X)], "csr"), np.vstack([self.y, y]), weights
 
 
 class Chunk(NamedTuple):
@@ -74,7 +96,7 @@ class Update(NamedTuple):
     result: Result
 
 
-def with_estimate(likelihood: Likelihood, sums: tuple[float, float]) -> Likelihood:
+def with_estimate(likelihood: Likelihood, sums: Array | tuple[float, float]) -> Likelihood:
     """The likelihood with its parameter filled in, if that was left to the stream."""
     if likelihood._estimate is not None:
         return likelihood
@@ -89,20 +111,45 @@ def filtered(
     y: Array,
     weights: Array | None,
     count: float,
+    verbose: bool,
 ) -> Update:
     """The rows make `count` observations. This changes nothing."""
-    estimates, design = likelihood._estimate is None, design_matrix(chunk.X, weights, False)
-    first = estimates and not past.sums[1]
-    before = _guess(likelihood, y, weights, count) if first else np.array(past.sums)
-    past = _with_sums(past, likelihood, before)
-    for _ in range(ROUNDS if first else 1):
-        rows = RowsLogLikelihood(with_estimate(likelihood, past.sums), design, y, weights)
-        terms, spent, result = _fit(past, chunk, rows)
-        if estimates:
-            past = _with_sums(past, likelihood, before + _sums(rows, result, count, spent))
-            before = before * (0.1 if first else 1)  # the guess is only a start
-    require_finite(terms)
-    return Update(past, terms, result)
+    design = design_matrix(chunk.X, weights, False)
+
+    def under(sums: Array) -> RowsLogLikelihood:
+        return RowsLogLikelihood(with_estimate(likelihood, sums), design, y, weights)
+
+    def update(sums: Array, before: Array) -> Update:
+        """Fit at the estimate of some `sums`, and add the chunk's own to those `before` it."""
+        rows, own = under(sums), _with_sums(past, likelihood, sums)
+        terms, spent, result = _fit(own, chunk, rows, verbose)
+        require_finite(terms)
+        if likelihood._estimate is None:
+            own = _with_sums(past, likelihood, before + _sums(rows, result.point, count, spent))
+        return Update(own, terms, result)
+
+    before = np.array(past.sums)
+    if likelihood._estimate is None and not before[1]:
+        sums = guess = _guess(likelihood, y, weights, count)
+        for turn in range(ROUNDS):
+            found = update(sums, guess * 0.1**turn)
+            sums = np.array(found.past.sums)
+        return found
+    if likelihood._estimate is not None or not likelihood._joint:
+        return update(before, before)
+    # Under too light a tail the fit would absorb an outlier, and hide it from the estimate. So if
+    # the rows' errors before the fit ask for a far heavier one, bisect between the two.
+    rows = under(before)
+    surprised = before + _sums(rows, rows.at(past.at(chunk.places)[0].ravel()), count, 0)
+    low, high = (with_estimate(likelihood, own)._estimate or 0.0 for own in (before, surprised))
+    if not 2 * low < high < np.inf:
+        return update(before, before)
+    for _ in range(ROUNDS):
+        found = update(np.array([middle := (low * high) ** 0.5, 1]), before)
+        rises = found.past.sums[0] > middle * found.past.sums[1]
+        low, high = (middle, high) if rises else (low, middle)
+    weight = found.past.sums[1]
+    return found._replace(past=_with_sums(past, likelihood, np.array([middle * weight, weight])))
 
 
 def _with_sums(past: DiagonalPast, likelihood: Likelihood, sums: Array) -> DiagonalPast:
@@ -110,7 +157,9 @@ def _with_sums(past: DiagonalPast, likelihood: Likelihood, sums: Array) -> Diago
     return replace(past, sums=own, dispersion=with_estimate(likelihood, own)._dispersion or 1.0)
 
 
-def _fit(past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood) -> tuple[Array, float, Result]:
+def _fit(
+    past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood, verbose: bool
+) -> tuple[Array, float, Result]:
     """The new terms, the degrees of freedom that the chunk spends, and its fit."""
     start, known = past.at(chunk.places)
     if chunk.intercept and not known[:, 0].all():
@@ -123,7 +172,7 @@ def _fit(past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood) -> tuple[Arr
     careful = rows.quadratic or len(start) > 1  # one step is exact, or is far from it
     allowed = 0 if careful else LAST_MOVE * len(chunk.places) * past.dispersion
     tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
-    result = maximise(LogPosterior(rows, penalty), mean, Settings(tol=tol))
+    result = maximise(LogPosterior(rows, penalty), mean, Settings(tol=tol, verbose=verbose))
     mode = result.point.theta.reshape(start.shape)
     curvature = rows.likelihood._row_information(rows.y, (chunk.X @ mode.T).T).diagonal.clip(0)
     if rows.weights is not None:
@@ -166,10 +215,10 @@ def _guess(likelihood: Likelihood, y: Array, weights: Array | None, count: float
     return np.array([likelihood._search_range(*likelihood._tally(y, weights), count)[0], 1.0])
 
 
-def _sums(rows: RowsLogLikelihood, result: Result, count: float, spent: float) -> Array:
+def _sums(rows: RowsLogLikelihood, point: Point, count: float, spent: float) -> Array:
     """A chunk's part of the estimate. Its residuals lack the degrees of freedom that it spent."""
     left = max(count - spent, count / 100)
     if rows.quadratic:
-        return np.array([-2 * result.point.value, left])
-    numerator, denominator = rows.over_rows(rows.likelihood._estimating_sums, result.point)
+        return np.array([-2 * point.value, left])
+    numerator, denominator = rows.over_rows(rows.likelihood._estimating_sums, point)
     return np.array([numerator, denominator * left / count if rows.likelihood._joint else left])
