@@ -81,7 +81,7 @@ def draw(rows):
     bars = ax.barh([row.name for row in rows], [row.speedup for row in rows], color="#3b6ea8")
     ax.bar_label(bars, [f"{row.speedup:.1f}x  {row.peer}" for row in rows], padding=4, fontsize=8)
     ax.axvline(1, color="black", linewidth=0.8)
-    ax.set(xlabel="Speed-up over the fastest tuned peer", xlim=(0, 1.45 * rows[-1].speedup))
+    ax.set(xlabel="Speed-up over the fastest other library", xlim=(0, 1.45 * rows[-1].speedup))
     ax.spines[["top", "right"]].set_visible(False)
     figure.savefig(HERE.parent / "docs" / "images" / "race.png", dpi=110)
 

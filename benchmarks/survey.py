@@ -69,7 +69,7 @@ def draw(speedups):
     ax.bar_label(bars, [f"{value:.2f}x" for value in values], padding=3, fontsize=7)
     ax.axvline(1, color="black", linewidth=0.8)
     ax.set(xscale="log", xlim=(values[0] / 1.5, 1.5 * values[-1]), ylim=(-1, len(names)))
-    ax.set_xlabel(f"Speed-up over the fastest tuned peer (geometric mean {gmean(values):.1f}x)")
+    ax.set_xlabel(f"Speed-up over the fastest other library (geometric mean {gmean(values):.1f}x)")
     ax.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     ax.minorticks_off()
     ax.tick_params(axis="y", labelsize=8, length=0)

@@ -259,7 +259,7 @@ def test_the_ladder_is_climbed_only_where_the_doubt_is_worth_it():
 @pytest.mark.parametrize(("likelihood", "form"), [("normal", "a Gram matrix"), ("own", "rows")])
 def test_verbose_prints_the_plan(likelihood, form, capsys):
     estimator(likelihood, "gaussian").set_params(verbose=1).fit(*data(likelihood, "tall"))
-    assert capsys.readouterr().out.startswith(f"plan: data as {form}; steps by a factor")
+    assert capsys.readouterr().out.startswith(f"plan: data as {form}; Newton steps by factorising")
 
 
 @pytest.mark.parametrize("prior", ["gaussian", "laplace", "flat"])

@@ -174,10 +174,14 @@ class Plan:
         savings = {
             f"a working set of {self.working_set} columns at first": self.working_set,
             f"a start from {self.subsample} rows": self.subsample,
-            "Hessians that serve several steps": self.keeps_hessian,
+            "a Hessian is reused while it changes little": self.keeps_hessian,
         }
-        way = "products with the Hessian" if self.hessian is Rung.PRODUCTS else "a factor"
-        parts = [f"data {held.get(self.form, 'as summaries of blocks')}", f"steps by {way}"]
+        way = (
+            "products with the Hessian"
+            if self.hessian is Rung.PRODUCTS
+            else "factorising the Hessian"
+        )
+        parts = [f"data {held.get(self.form, 'as summaries of blocks')}", f"Newton steps by {way}"]
         return "; ".join(parts + [saving for saving, used in savings.items() if used])
 
 
