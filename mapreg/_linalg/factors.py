@@ -50,11 +50,7 @@ class Factor(ABC):
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
         """The sum of squares of the hat matrix over each pair of groups, in the priors' units."""
-        hat, roots = self.inverse(), np.sqrt(ridge)
-        hat *= roots
-        hat *= roots[:, None]
-        hat.flat[:: len(hat) + 1] -= 1
-        return np.asarray(groups @ np.square(hat, out=hat) @ groups.T)
+        return overlaps_of(self.inverse(), ridge, groups)
 
 
 class Cholesky(Factor):
@@ -180,6 +176,15 @@ def triangle(rows: Array) -> Array:
         # The recursive kind (Elmroth and Gustavson 2000) is several times as quick as numpy's.
         packed: Array = lapack.dgeqrt(min(32, *rows.shape), rows)[0]
     return np.triu(packed[: min(rows.shape)])
+
+
+def overlaps_of(inverse: Array, ridge: Array, groups: Array) -> Array:
+    """`Factor.overlaps` from the inverse, which is overwritten."""
+    hat, roots = inverse, np.sqrt(ridge)
+    hat *= roots
+    hat *= roots[:, None]
+    hat.flat[:: len(hat) + 1] -= 1
+    return np.asarray(groups @ np.square(hat, out=hat) @ groups.T)
 
 
 def invert_upper(upper: Array) -> Array:

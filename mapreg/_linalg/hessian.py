@@ -141,7 +141,7 @@ class Hessian(ABC):
 
     def factor(self, ridge: Array) -> Factor:
         """The cheapest accurate factor of this plus diag(ridge). The last one is remembered."""
-        if self._factored is None or not np.array_equal(self._factored[0], ridge):
+        if self._factored is None or not _equal_to_rounding(self._factored[0], ridge):
             self._factored = ridge, self._factor(ridge)
         return self._factored[1]
 
@@ -238,3 +238,9 @@ def semidefinite(matrix: Array) -> Array:
     values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
     root = vectors * np.sqrt(values.clip(0)) * units[:, None]
     return np.asarray(root @ root.T)
+
+
+def _equal_to_rounding(one: Array, other: Array) -> bool:
+    """A ridge that comes back by way of its scales differs only in its last bits."""
+    differ = one != other
+    return bool((abs(one[differ] - other[differ]) < 1e-14 * other[differ]).all())

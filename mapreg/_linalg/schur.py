@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mapreg._linalg.factors import Factor, inverse_root
+from mapreg._linalg.factors import Factor, inverse_root, overlaps_of
 from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
 from mapreg._threads import count_threads, even_spans, side_by_side
 from mapreg._typing import Array
@@ -160,7 +160,7 @@ class SchurFactor(Factor):
     def overlaps(self, ridge: Array, groups: Array) -> Array:
         own, others, kept = groups[:, self.levels], groups[:, self.others], 1 - self.own.shrinkage()
         total = own * (kept * (kept - 2 * self._shared)) @ own.T
-        total += self.inner.overlaps(ridge[self.others], others)
+        total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)
         present, halves = np.flatnonzero(own.any(axis=1)), 0
         for run, part, dense in self._runs():
             rows = (sparse.diags_array(group) @ part for group in own[present, run])
