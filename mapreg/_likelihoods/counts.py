@@ -12,6 +12,7 @@ from mapreg._likelihoods.numerics import stirling_error
 from mapreg._typing import Array
 
 NEARLY_NONE = np.nextafter(-1, 0)  # a relative change whose logarithm is finite, for a y of zero
+TINY, HUGE = np.finfo(float).tiny, np.finfo(float).max  # zero times these, or their log, is zero
 UNDETECTABLE = 1e-6  # an excess of the variance over the mean, as a share of it
 
 
@@ -33,8 +34,9 @@ class Poisson(PowerVariance):
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
         mean = np.exp(score)
-        residual = y - mean
-        return y * np.log1p(np.fmax(residual / mean, NEARLY_NONE)) - residual, residual
+        # Both terms see the same rounded ratio, so its error cancels however large the counts.
+        ratio = np.fmax(y / mean, TINY)
+        return y * np.log(ratio) - mean * np.fmin(ratio - 1, HUGE), y - mean
 
     def _curvature(self, y: Array, score: Array) -> Array:
         return np.asarray(np.exp(score))

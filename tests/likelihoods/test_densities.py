@@ -1,5 +1,7 @@
 """Each family's own formulas, against scipy's distributions, differences and integrals."""
 
+from decimal import Decimal, localcontext
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -116,3 +118,20 @@ def test_quasi_poisson_predicts_by_the_negative_binomial_of_its_variance():
     mean = np.array([0.5, 3, 40])
     expected = stats.nbinom(mean / 2, 1 / 3).cdf(mean)
     assert_allclose(Poisson(3).cdf(mean, np.log(mean)), expected)
+
+
+@pytest.mark.parametrize("y", [0, 1, 1e3, 1e9, 1e15])
+@pytest.mark.parametrize("gap", [-30, -1, -1e-5, 1e-7, 1e-3, 40])
+def test_the_poisson_deviance_cancels_no_more_than_the_mean_has_lost(y, gap):
+    score = np.log([y or 1]) + gap
+    with localcontext(prec=60):
+        count, mean = Decimal(y), Decimal(np.exp(score)[0])
+        exact = 2 * ((count * (count / mean).ln() if y else 0) - count + mean)
+    found = Poisson().deviance(np.array([y], float), score)
+    assert_allclose(found, float(exact), rtol=2e-15 / min(abs(gap), 1))
+
+
+def test_poisson_densities_where_the_mean_leaves_the_range_of_floats():
+    y, score = np.array([0.0, 3, 0, 3]), np.array([-800.0, -800, 800, 800])
+    found = Poisson().log_density(y, score)
+    assert found.tolist() == [0, -np.inf, -np.inf, -np.inf]
