@@ -96,6 +96,10 @@ class DesignMatrix(ABC):
         """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""
         return None
 
+    def rough_leverage(self) -> Array | float:
+        """Each row's, as if the columns were orthogonal; 0 if no column is likely to be rare."""
+        return 0.0
+
     def levels_gram(self, weights: Array | None) -> Hessian:
         """The Gram matrix of a design whose size is `by_levels`."""
         raise NotImplementedError

@@ -32,6 +32,7 @@ LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would ove
 UNDERFLOW = 745  # a score whose exponential is zero
 SATURATED = 1e-6  # a row's slope, over a typical one's
 LIGHT = 1e-6  # a row's weight, over the greatest
+PER_COLUMN = 100  # the rows that a subsample should have of each column
 
 
 class RowsPoint(Point):
@@ -322,10 +323,15 @@ class RowsLogLikelihood(LogLikelihood):
         return np.asarray(np.sqrt(self.design.squares(light[None] / np.count_nonzero(light))))
 
     def subsample(self, n_rows: int) -> LogLikelihood:
-        """Each class gets a like share, so that a rare one is not missed."""
+        """Each class gets a like share, so that a rare one is not missed.
+
+        Nor is a rare column, whose rows are drawn by their leverage (Ma, Mahoney and Yu 2015).
+        """
         strata = self.likelihood._strata(self.y)
         mass = np.bincount(strata, self.weights)
         chance = (n_rows / np.count_nonzero(mass) / np.where(mass > 0, mass, 1))[strata]
+        by_leverage = PER_COLUMN * len(chance) / mass.sum() * self.design.rough_leverage()
+        np.maximum(chance, by_leverage, out=chance)
         if self.weights is not None:
             chance *= self.weights
         draws = np.random.default_rng(0).random(len(chance), dtype=np.float32)

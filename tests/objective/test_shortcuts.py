@@ -9,11 +9,12 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression
-from mapreg._likelihoods import Binomial, Normal
+from mapreg._likelihoods import Binomial, Normal, Poisson
 from mapreg._matrix import DenseMatrix, design_matrix, quickest_layout
 from mapreg._objective import data as data_module
 from mapreg._objective.data import Data
 from mapreg._objective.hessians.rows import SinglePrecisionHessian, SparseGramHessian
+from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.shortcuts import SMALL_COPY
 from mapreg.priors import Gaussian, Laplace
 
@@ -37,6 +38,20 @@ def test_equal_rows_count_as_their_weight(layout):
     )
     assert_allclose(model.coef_, plain.coef_, atol=1e-8)
     assert_allclose(model.summary().std_error, plain.summary().std_error, rtol=1e-6)
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("weight", [None, 1e-3])
+def test_a_subsample_has_every_row_of_a_rare_column(layout, weight):
+    rng, counts = np.random.default_rng(0), np.array([3, 20, 60, 20_000, 30_000])
+    X = np.column_stack([np.eye(5).repeat(counts, axis=0) * 7, rng.normal(size=counts.sum())])
+    y, weights = rng.poisson(2, len(X)) * 1.0, weight and np.full(len(X), weight)
+    design = design_matrix(layout(X), weights, True)
+    few = RowsLogLikelihood(Poisson(), design, y, weights).subsample(4000)
+    present = few.design.X[:, :5].toarray() != 0
+    assert 3500 < len(present) < 4500
+    assert present.sum(axis=0)[:3].tolist() == counts[:3].tolist()
+    assert_allclose(few.weights @ present / (weight or 1), counts, rtol=0.08)
 
 
 @pytest.mark.parametrize("intercept", [False, True])
