@@ -1,45 +1,31 @@
 """Regression by maximum a posteriori, with any likelihood."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from copy import deepcopy
 from typing import Any, Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 
 from mapreg._estimators.base import PriorArgument, changed
-from mapreg._estimators.regressor import Regressor
+from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._estimators.streaming import RegressionStream
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
-from mapreg._inference.posterior.prediction import deviance_explained, means
 from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.arrays import numeric_targets
-from mapreg._inputs.blocks import lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import scale_or_evidence
-from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import checked_likelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
-from mapreg._typing import Array
 
 
-class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
+class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
     """For an estimator whose likelihood is its argument `likelihood`."""
 
     likelihood: Any
     _cure_for_noise = "Give the likelihood its scale or dispersion, as in Normal(scale=1)."
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        with suppress(ValueError):  # `fit` reports a bad likelihood
-            tags.target_tags.positive_only = checked_likelihood(self.likelihood)._positive
-        return tags
 
     def set_params(self, **params: Any) -> Any:
         """Set parameters, such as `likelihood__scale`, which makes an object of a string."""
@@ -72,42 +58,6 @@ class LikelihoodArgument(PriorArgument, Uncertainty, Regressor):
                     "is not estimated, and is taken for 1. Give it a value."
                 )
         self.likelihood_ = likelihood
-
-    @lazy_on_dask
-    def predict(self, X: ArrayLike) -> Array:
-        """Predict the mean of y.
-
-        Parameters
-        ----------
-        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The likelihood's mean at the posterior mode.
-        """
-        return means(self._scores(X), self.likelihood_)
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Compute the share of the deviance that the model explains; R² for a normal likelihood.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`. Of Dask input, all but X is brought into memory.
-
-        Returns
-        -------
-        float
-            At most 1. It is 0 for the weighted mean of this y or, under a likelihood of your own,
-            for the best constant.
-        """
-        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
-        targets = numeric_targets(self, y, len(score), self.likelihood_, multi_output=False)
-        return deviance_explained(
-            self._fitted_likelihood(), targets, score, row_weights(weights, len(score))
-        )
 
 
 class MAPRegression(RegressionStream, LikelihoodArgument):

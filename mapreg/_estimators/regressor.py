@@ -1,16 +1,21 @@
 """Estimators whose y is numeric."""
 
+from abc import abstractmethod
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
 from mapreg._estimators.base import LinearModel
+from mapreg._inference.posterior.prediction import deviance_explained, means
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import number, option
+from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood, Normal
 from mapreg._typing import Array
 
@@ -41,6 +46,55 @@ class Regressor(RegressorMixin, LinearModel):
         self.intercept_, self.n_iter_ = 0.0, n_iter
         if self.fit_intercept:
             self.intercept_ = raw[:, 0].copy() if columns and self._multi_output else raw[0, 0]
+
+
+class DevianceRegressor(Regressor):
+    """A regression that predicts its likelihood's mean, and is scored by its deviance."""
+
+    @abstractmethod
+    def _fitted_likelihood(self) -> Likelihood: ...
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # `fit` reports a bad likelihood
+            tags.target_tags.positive_only = self._likelihood()._positive
+        return tags
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the mean of y.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The likelihood's mean at the posterior mode.
+        """
+        score = self._scores(X)
+        return means(score, self._fitted_likelihood()).astype(score.dtype, copy=False)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the share of the deviance that the model explains; R² for a normal likelihood.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1. It is 0 for the weighted mean of this y or, under a likelihood of your own,
+            for the best constant.
+        """
+        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
+        likelihood = self._fitted_likelihood()
+        y = numeric_targets(self, y, len(score), likelihood, multi_output=False)
+        return deviance_explained(likelihood, y, score.astype(float), row_weights(weights, len(y)))
 
 
 class LeastSquares(MultiOutputMixin, Regressor):

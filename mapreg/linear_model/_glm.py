@@ -1,28 +1,19 @@
 """Generalised linear models with an L2 penalty."""
 
-from contextlib import suppress
 from typing import Any, ClassVar
 
-from numpy.typing import ArrayLike
-from sklearn.utils import Tags
-
-from mapreg._estimators.regressor import Regressor
+from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._inference.fit import Fit
-from mapreg._inference.posterior.prediction import deviance_explained, means
-from mapreg._inputs.arrays import numeric_targets
-from mapreg._inputs.blocks import lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import number, option
-from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Poisson, Tweedie
 from mapreg._likelihoods.checks import checked_likelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
-from mapreg._typing import Array
 from mapreg.linear_model._base import PlainDropIn
 
 
-class GeneralisedLinear(PlainDropIn, Regressor):
+class GeneralisedLinear(PlainDropIn, DevianceRegressor):
     """Minimises half the mean deviance plus ``alpha * ||w||^2 / 2``."""
 
     _options: ClassVar = {"solver": ("auto", "lbfgs", "newton-cg", "newton-cholesky")}
@@ -48,12 +39,6 @@ class GeneralisedLinear(PlainDropIn, Regressor):
         self.warm_start = warm_start
         self.verbose = verbose
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        with suppress(ValueError):  # `fit` reports a bad power or link
-            tags.target_tags.positive_only = self._likelihood()._positive
-        return tags
-
     def _prior(self) -> Any:
         return GaussianLaplace(0.0) if number(self.alpha, "alpha", zero=True) else "flat"
 
@@ -63,40 +48,8 @@ class GeneralisedLinear(PlainDropIn, Regressor):
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
         self._likelihood_ = self._likelihood()
 
-    @lazy_on_dask
-    def predict(self, X: ArrayLike) -> Array:
-        """Predict the mean of y.
-
-        Parameters
-        ----------
-        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            The inverse link of the linear predictor.
-        """
-        score = self._scores(X)
-        return means(score, self._likelihood_).astype(score.dtype, copy=False)
-
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Compute D², the share of the deviance that the model explains.
-
-        Parameters
-        ----------
-        X, y, sample_weight
-            As for `fit`. Of Dask input, all but X is brought into memory.
-
-        Returns
-        -------
-        float
-            At most 1.
-        """
-        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
-        y = numeric_targets(self, y, len(score), self._likelihood_, multi_output=False)
-        weights = row_weights(weights, len(y))
-        return deviance_explained(self._likelihood_, y, score.astype(float), weights)
+    def _fitted_likelihood(self) -> Likelihood:
+        return self._likelihood_
 
 
 class PoissonRegressor(GeneralisedLinear):
