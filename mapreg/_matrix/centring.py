@@ -11,6 +11,8 @@ from mapreg._matrix.base import (
     spread_places,
     spread_rows,
 )
+from mapreg._planner.costs import Size
+from mapreg._planner.shortcuts import gathers_for_one_pass
 from mapreg._typing import Array
 
 
@@ -44,8 +46,10 @@ def centre_of(
     spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
     # A standardised dummy that the sample missed looks like a constant, far from zero.
     unseen = (spread == 0) & (shift != 0)
-    if X.dtype == float and count < n_rows and np.count_nonzero(unseen) > n_columns // 20:
-        spread[unseen] = _spread_about(X, shift, weights)[unseen]
+    n_unseen = int(np.count_nonzero(unseen))
+    if X.dtype == float and count < n_rows and n_unseen > n_columns // 20:
+        own = unseen if gathers_for_one_pass(Size(n_rows, n_columns), n_unseen) else slice(None)
+        spread[unseen] = _spread_about(X[:, own], shift[own], weights)[unseen[own]]
     constant = _constant(X, shift, (spread <= rounding_of(shift, X.dtype)) & (shift != 0))
     spread = spread if constant is None else spread * ~constant
     return shift, spread, constant

@@ -35,6 +35,8 @@ def merged(
     table = np.empty(2**bits, dtype=np.intp)
     table[places.view(np.int64)] = every
     twins = table[places.view(np.int64)]
+    if np.count_nonzero(twins == every) > most:  # the sample misjudged them
+        return design, y, weights
     np.copyto(twins, every, where=(y[twins] != y) | ~design.equal_rows(twins))
     rows = np.flatnonzero(twins == every)
     if len(rows) > most:

@@ -169,8 +169,13 @@ class Plan:
         return replace(self, hessian=rung, single_precision=False)
 
     def __str__(self) -> str:
-        held = {"rows": "as rows", "gram": "as a Gram matrix", "qr": "as a QR factor"}
-        held["sum"] = "as rows and a matrix"
+        held = {
+            "rows": "rows",
+            "gram": "a Gram matrix",
+            "qr": "a QR factor",
+            "summaries": "summaries of blocks",
+            "sum": "rows and a matrix",
+        }
         savings = {
             f"a working set of {self.working_set} columns at first": self.working_set,
             f"a start from {self.subsample} rows": self.subsample,
@@ -181,7 +186,7 @@ class Plan:
             if self.hessian is Rung.PRODUCTS
             else "factorising the Hessian"
         )
-        parts = [f"data {held.get(self.form, 'as summaries of blocks')}", f"Newton steps by {way}"]
+        parts = [f"data as {held[self.form]}", f"Newton steps by {way}"]
         return "; ".join(parts + [saving for saving, used in savings.items() if used])
 
 

@@ -87,6 +87,11 @@ def gathers_columns(size: Size, count: int) -> bool:
     return 8 * count <= size.n_columns or size.n_rows * count <= SMALL_COPY
 
 
+def gathers_for_one_pass(size: Size, count: int) -> bool:
+    """Whether a copy of so many columns is quicker even than one pass over all the others."""
+    return 5 * count <= size.n_columns and gathers_columns(size, count)
+
+
 def keeps_scores(size: Size) -> bool:
     """Whether a fit may hold its seven arrays of scores, or must work them out for each use."""
     large = not size.sparse and size.n_rows >= TALL and size.entries > SMALL_COPY

@@ -77,8 +77,10 @@ def test_products_of_chosen_columns(layout, n_chosen):
     assert_allclose(design.gram_times(weights, theta), theta @ full.T * weights @ full, atol=1e-5)
 
 
-def test_standardised_rare_dummies_are_not_taken_for_offsets():
-    X = np.eye(20_000, 50)
+@pytest.mark.parametrize("n_rare", [8, 50])
+def test_standardised_rare_dummies_are_not_taken_for_offsets(n_rare):
+    X = np.random.default_rng(0).normal(size=(20_000, 50))
+    X[:, -n_rare:] = np.eye(20_000, n_rare)
     assert design_matrix((X - X.mean(axis=0)) / X.std(axis=0), None, True).direct
 
 

@@ -21,10 +21,11 @@ FORCING = 1e-3  # the share of the tolerance, or of an inexact step's increase, 
 
 def by_groups(subproblem: Subproblem) -> Direction:
     search, objective = _Search(subproblem), subproblem.objective
+    violations = search.violations()
     for _ in range(MAX_ROUNDS):
-        search.proximal_step()
-        left = search.newton_step()
-        waiting = float(search.violations().sum())
+        search.proximal_step(violations)
+        left, violations = search.newton_step(), search.violations()
+        waiting = float(violations.sum())
         loss = objective.loss_scale(subproblem.value + search.increase * objective.quadratic)
         if not waiting and left <= FORCING * subproblem.tol * loss:
             return Direction(search.theta, search.increase, left, error=1e-10)
@@ -71,12 +72,9 @@ class _Search:
         self.idle = 0 if rise > 1e-16 * self.increase else self.idle + 1
         return rise > 0
 
-    def proximal_step(self) -> None:
+    def proximal_step(self, violations: Array) -> None:
         """Only the worst violators may enter, so that the active set at most doubles."""
-        gains, moving = (
-            np.bincount(self.members, self.violations()),
-            ~self.penalty.inactive(self.theta),
-        )
+        gains, moving = np.bincount(self.members, violations), ~self.penalty.inactive(self.theta)
         count = max(4, int(np.count_nonzero(np.bincount(self.members, moving))))
         if len(gains) > count:
             gains[gains < np.partition(gains, -count)[-count]] = 0
