@@ -66,19 +66,18 @@ def _cores() -> _Cores:
 
 
 @contextmanager
-def blas_held(entries: float = inf) -> Iterator[_Cores]:
+def blas_held(entries: float = inf) -> Iterator[None]:
     """Hold BLAS to one thread, and give it back its limit afterwards.
 
     A fit of an X with few `entries` has no use for any threads, and is spared the trouble.
     """
-    cores = _cores()
     with ExitStack() as stack:
         if not worth_any_threads(entries):
             stack.callback(_one_core.reset, _one_core.set(True))
-        elif not (_one_core.get() or get_ident() in cores.holders):
+        elif not (_one_core.get() or get_ident() in (cores := _cores()).holders):
             cores.join()
             stack.callback(cores.leave)
-        yield cores
+        yield
 
 
 def blas_released(flops: float) -> AbstractContextManager[None]:
@@ -100,8 +99,8 @@ def count_threads(flops: float) -> int:
     """Into how many parts to cut this work. Other fits do not change it, and so no rounding."""
     if (most := most_threads(flops)) == 1 or _one_core.get():
         return 1
-    with blas_held() as cores:
-        return min(most, cores.allowed)
+    with blas_held():
+        return min(most, _cores().allowed)
 
 
 def even_spans(length: int, count: int) -> list[slice]:
@@ -121,7 +120,8 @@ def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[
         with np.errstate(**errors):  # another thread does not inherit it
             return [work(part) for part in parts[span]]
 
-    with blas_held() as cores:
+    with blas_held():
+        cores = _cores()
         spans, futures = even_spans(len(parts), cores.allowed // len(cores.holders)), []
         with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
             while len(spans) > 1:
