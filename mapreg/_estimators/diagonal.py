@@ -228,7 +228,8 @@ class Diagonal(Uncertainty):
 
 def write(writes: Writes) -> None:
     for terms, places, rows in writes:
-        terms[places] = rows
+        for column, own in zip(terms.T, rows.T, strict=True):  # quicker than by short rows
+            column[places] = own
 
 
 def _seen(terms: Array) -> list[Any]:

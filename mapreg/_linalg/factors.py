@@ -164,7 +164,7 @@ def rank_tolerance(size: int) -> float:
 
 def inverse_root(values: Array) -> Array:
     """1 / sqrt(values), and zero where a value is not positive."""
-    roots: Array = np.where(values > 0, values, np.inf) ** -0.5
+    roots: Array = 1 / np.sqrt(np.where(values > 0, values, np.inf))
     return roots
 
 

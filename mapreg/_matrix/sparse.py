@@ -32,7 +32,7 @@ class SparseMatrix(DesignMatrix):
 
     def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
         super().__init__(X, shift, intercept)
-        self.lazy, self.variance = lazy, variance
+        self.lazy, self.variance, self.has_lazy = lazy, variance, bool(lazy.any())
         self.size = Size(self.n_rows, self.n_columns, X.nnz, sparse=True)
 
     @classmethod
@@ -43,13 +43,12 @@ class SparseMatrix(DesignMatrix):
         mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
         # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
         # is large enough to cancel what is left; and looking for them all means sorting.
-        if _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
+        if intercept and _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
             return cls.of(canonical(X), weights, intercept)
         require_finite(squares)
         require_squarable(np.maximum(np.sqrt(squares), abs(mean)))
         variance, taken = squares - mean**2, np.zeros_like(mean)
-        far = mean**2 > NEAR**2 * variance
-        if far.any():
+        if intercept and (far := mean**2 > NEAR**2 * variance).any():
             X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
             mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
             variance = squares - mean**2
@@ -96,12 +95,14 @@ class SparseMatrix(DesignMatrix):
 
     def _times(self, coefficients: Array) -> Array:
         score = self.compressed.times(coefficients)
-        score -= (coefficients @ self.lazy)[:, None]
+        if self.has_lazy:
+            score -= (coefficients @ self.lazy)[:, None]
         return score
 
     def _transpose_times(self, values: Array, sums: Array) -> Array:
         products = self.compressed.transpose_times(values)
-        products -= sums * self.lazy
+        if self.has_lazy:
+            products -= sums * self.lazy
         return products
 
     def gram_times(self, weights: Array | None, theta: Array) -> Array:
@@ -144,9 +145,10 @@ class SparseMatrix(DesignMatrix):
         return times
 
     def _squares(self, weights: Array) -> Array:
-        raw, sums = self.compressed.squares(weights), weights.sum(axis=1, keepdims=True)
-        if not self.lazy.any():
+        raw = self.compressed.squares(weights)
+        if not self.has_lazy:
             return raw
+        sums = weights.sum(axis=1, keepdims=True)
         squares = raw - self.lazy * (
             2 * self.compressed.transpose_times(weights) - sums * self.lazy
         )

@@ -122,7 +122,7 @@ class RowsLogLikelihood(LogLikelihood):
         return self._null or NullModel.of(self.likelihood, *self.tally, self.design.intercept)
 
     def over_rows(self, part: RowSum, point: Point) -> Array:
-        y, score, weights = self.y, self._scored(point).score[0], self.weights
+        y, score, weights = self.y, self.scored(point).score[0], self.weights
         runs = self.design.spans(2 * CHUNK)
         parts = (
             part(y[run], score[run], None if weights is None else weights[run]) for run in runs
@@ -130,7 +130,7 @@ class RowsLogLikelihood(LogLikelihood):
         return np.asarray(sum(parts))
 
     def require_finite_scores(self, point: Point) -> None:
-        require_finite(self._scored(point).score)
+        require_finite(self.scored(point).score)
 
     def _score(self, theta: Array) -> Array:
         runs = theta.reshape(self.shape)
@@ -152,14 +152,14 @@ class RowsLogLikelihood(LogLikelihood):
     def at(self, theta: Array) -> Point:
         return RowsPoint(self, theta, self.scores(theta))
 
-    def _scored(self, point: Point) -> RowsPoint:
+    def scored(self, point: Point) -> RowsPoint:
         """A point may have been found without its scores."""
         if isinstance(point, RowsPoint):
             return point
         return RowsPoint(self, point.theta, self.scores(point.theta))
 
     def line(self, point: Point, target: Array) -> Line:
-        point, change = self._scored(point), self.changes(target - point.theta)
+        point, change = self.scored(point), self.changes(target - point.theta)
 
         def at(length: float) -> Point:
             score = change * length
@@ -184,22 +184,20 @@ class RowsLogLikelihood(LogLikelihood):
         if self.quadratic:
             constant = self._constant_hessian
             return constant.with_root() if plan.hessian is Rung.ROOT else constant
-        return self._hessian(self.row_hessians(self._scored(point).score), plan, unanchored)
+        return self._hessian(self.row_hessians(self.scored(point).score), plan, unanchored)
 
     def row_hessians(self, score: Array) -> RowHessians:
         return self._by_row(score, self.likelihood._row_hessians, "curvature")
 
     def damped_hessian(self, point: Point, plan: Plan, unanchored: Array | None) -> Hessian:
-        rows = self._by_row(
-            self._scored(point).score, self.likelihood._damped_hessians, "curvature"
-        )
+        rows = self._by_row(self.scored(point).score, self.likelihood._damped_hessians, "curvature")
         return self._hessian(rows, plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
         if self.likelihood._self_concordant:
             return super().information(point, unanchored)
         rows = self._by_row(
-            self._scored(point).score, self.likelihood._row_information, "information"
+            self.scored(point).score, self.likelihood._row_information, "information"
         )
         if rows.diagonal.min() >= 0:
             return self._hessian(rows, self.plan.for_statistics(), unanchored)
@@ -209,7 +207,7 @@ class RowsLogLikelihood(LogLikelihood):
         if self.likelihood._self_concordant:
             return super().information_matrix(point)
         rows = self._by_row(
-            self._scored(point).score, self.likelihood._row_information, "information"
+            self.scored(point).score, self.likelihood._row_information, "information"
         )
         return self._signed_gram(rows.diagonal[0])
 
@@ -264,7 +262,7 @@ class RowsLogLikelihood(LogLikelihood):
         runs = point.theta.reshape(self.shape)
         kept = runs[:, columns]
         if np.count_nonzero(runs) > np.count_nonzero(kept):
-            design, point = self.design.with_columns(columns), self._scored(point)
+            design, point = self.design.with_columns(columns), self.scored(point)
             part: LogLikelihood = self._part(design, point.score - design.times(kept))
         else:
             part = self.of_columns(columns)
@@ -301,7 +299,7 @@ class RowsLogLikelihood(LogLikelihood):
     def unsaturated(self, point: Point) -> LogLikelihood | None:
         if self.quadratic:
             return None
-        slopes = abs(self.likelihood._total(self.y, self._scored(point).score, None)[1]).max(axis=0)
+        slopes = abs(self.likelihood._total(self.y, self.scored(point).score, None)[1]).max(axis=0)
         weights = np.ones(len(slopes)) if self.weights is None else self.weights
         slopes = np.where(weights > 0, slopes, 0)
         typical = 1 if self.likelihood._logit_link else np.average(slopes, weights=weights)

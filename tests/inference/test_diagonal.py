@@ -108,6 +108,16 @@ def test_columns_that_share_no_rows_have_their_conjugate_posterior(forgetting):
     assert_allclose(model.coef_, (3 + weights * Y @ rows) / (1 + weights @ rows), atol=1e-6)
 
 
+def test_interleaved_priors_reach_their_own_columns():
+    """The default scale is the noise's, and two rows in three are empty."""
+    rows, scales = sparse.csr_array(np.eye(18, 6)), [1, 9, 1, 2]
+    prior = {range(1, 5): Gaussian(2, scales), 2: Fixed(7), "*": Gaussian()}
+    model = linear(prior, noise_scale=0.5, fit_intercept=False).partial_fit(rows, Y[:18])
+    mean, precision = np.array([0, 2, 7, 2, 2, 0]), np.array([4, 1, 1e15, 1, 0.25, 4])
+    assert_allclose(model.coef_, (mean * precision + 4 * Y[:6]) / (precision + 4), atol=1e-6)
+    assert_allclose(model.posterior_.variance, 1 / (precision + 4), atol=1e-12)
+
+
 def test_one_row_gives_the_exact_marginals():
     row = np.array([[1.0, -2, 0, 3]])
     model = linear(prior_scale=2, noise_scale=1, fit_intercept=False).partial_fit(row, [5])

@@ -13,7 +13,7 @@ from mapreg._priors.families import Fixed, Gaussian
 from mapreg._priors.strength import Strength
 from mapreg._typing import Array
 
-Places = Array | slice
+Places = Array | slice  # in rising order
 EVERY = slice(None)
 
 
@@ -40,12 +40,21 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, stated: Beliefs, strength: Strength, intercept: bool) -> Self:
-        one, four = (strength.applied(stated, own, 1.0).penalty(intercept) for own in (1.0, 4.0))
-        relative = np.where(four.precision == one.precision, 0, one.precision)
-        values = one.mean, np.where(one.fixed, np.inf, one.precision - relative), relative
-        changes = np.any([own[1:] != own[:-1] for own in values], axis=0)
-        starts = np.append(0, 1 + np.flatnonzero(changes))
-        return cls(starts, *(own[starts] for own in values))
+        one, four = (strength.applied(stated, own, 1.0).items for own in (1.0, 4.0))
+        runs = [np.zeros((4, int(intercept)))]  # the intercept's, which is flat
+        for belief, wider in zip(one, four, strict=True):
+            scale, columns = belief.values("scale"), belief.columns
+            precision = np.inf if isinstance(belief.prior, Fixed) else 1 / scale / scale
+            follows = not np.array_equal(scale, wider.values("scale"))
+            values = belief.values("mean"), *((0.0, precision) if follows else (precision, 0.0))
+            first = np.ones(len(columns), dtype=bool)
+            first[1:] = np.diff(columns) != 1
+            for own in filter(np.ndim, values):
+                first[1:] |= own[1:] != own[:-1]
+            picked = (np.broadcast_to(own, len(columns))[first] for own in values)
+            runs.append(np.vstack([columns[first] + intercept, *picked]))
+        starts, *rest = (table := np.hstack(runs))[:, table[0].argsort()]
+        return cls(starts.astype(np.intp), *rest)
 
 
 @dataclass(frozen=True)
@@ -109,11 +118,10 @@ class DiagonalPast:
     def prior(self, places: Places) -> tuple[Array, Array]:
         """The means, and the precisions at unit dispersion."""
         starts, mean, absolute, relative = self.priors
-        if isinstance(places, slice):
-            runs = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(self.terms)))
-        else:
-            runs = starts.searchsorted(places, "right") - 1
-        return mean[runs], (absolute * self.dispersion + relative)[runs]
+        edges = np.concatenate([starts, [len(self.terms)]])
+        edges = edges if isinstance(places, slice) else places.searchsorted(edges)
+        counts = edges[1:] - edges[:-1]
+        return mean.repeat(counts), (absolute * self.dispersion + relative).repeat(counts)
 
     def at(self, places: Places) -> tuple[Array, Array]:
         """The mode and the rows' information, each with a row for each score."""

@@ -81,11 +81,13 @@ def _renumbered(values: Array) -> tuple[Array, Array]:
     Zero is always among the values returned, so that there is one.
     """
     bits = len(values).bit_length()
-    keys = np.sort(values << bits | np.arange(len(values)))
-    new = np.diff(ordered := keys >> bits, prepend=0) > 0
-    codes = np.empty_like(keys)
-    codes[keys & (2**bits - 1)] = new.cumsum()
-    return np.append(0, ordered[new]), codes
+    keys = values << bits | np.arange(len(values))
+    keys.sort()
+    ordered, codes = np.concatenate([[0], keys >> bits]), np.empty_like(keys)
+    new = np.flatnonzero(ordered[1:] != ordered[:-1])
+    ends = np.concatenate([[0], new, [len(keys)]])
+    codes[keys & (2**bits - 1)] = np.repeat(np.arange(len(new) + 1), ends[1:] - ends[:-1])
+    return ordered[ends[1:]], codes
 
 
 class Update(NamedTuple):
@@ -173,8 +175,8 @@ def _fit(
     allowed = 0 if careful else LAST_MOVE * len(chunk.places) * past.dispersion
     tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
     result = maximise(LogPosterior(rows, penalty), mean, Settings(tol=tol, verbose=verbose))
-    mode = result.point.theta.reshape(start.shape)
-    curvature = rows.likelihood._row_information(rows.y, (chunk.X @ mode.T).T).diagonal.clip(0)
+    mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
+    curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
     if rows.weights is not None:
         curvature = np.where(rows.weights > 0, curvature, 0) * rows.weights
     gained = _information(chunk.X, curvature, precision)
@@ -188,12 +190,12 @@ def _information(X: Any, curvature: Array, precision: Array) -> Array:
     For a single row this gives the exact marginal variances, as assumed density filtering does.
     """
     squares, counts, columns = X.data**2, np.diff(X.indptr), X.indices.astype(np.intp)
-    rows, gained = np.repeat(np.arange(len(counts)), counts), np.empty_like(precision)
+    starts, filled, gained = X.indptr[:-1][counts > 0], counts[counts > 0], np.empty_like(precision)
     for own, weight, known in zip(gained, curvature, precision, strict=True):
-        entries = squares * weight.take(rows)
+        entries = squares * weight.repeat(counts)
         from_other_rows = np.bincount(columns, entries, len(own)).take(columns) - entries
         shares = entries / (known.take(columns) + from_other_rows)
-        others = np.bincount(rows, shares, len(counts)).take(rows) - shares
+        others = np.add.reduceat(shares, starts).repeat(filled) - shares
         own[:] = np.bincount(columns, entries / (1 + others), len(own))
     return gained
 
