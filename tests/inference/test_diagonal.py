@@ -109,10 +109,11 @@ def test_columns_that_share_no_rows_have_their_conjugate_posterior(forgetting):
 
 
 def test_interleaved_priors_reach_their_own_columns():
-    """The default scale is the noise's, and two rows in three are empty."""
+    """The default scale is the noise's, and empty rows say nothing."""
     rows, scales = sparse.csr_array(np.eye(18, 6)), [1, 9, 1, 2]
     prior = {range(1, 5): Gaussian(2, scales), 2: Fixed(7), "*": Gaussian()}
     model = linear(prior, noise_scale=0.5, fit_intercept=False).partial_fit(rows, Y[:18])
+    model.partial_fit(sparse.csr_array((2, 6)), Y[:2])
     mean, precision = np.array([0, 2, 7, 2, 2, 0]), np.array([4, 1, 1e15, 1, 0.25, 4])
     assert_allclose(model.coef_, (mean * precision + 4 * Y[:6]) / (precision + 4), atol=1e-6)
     assert_allclose(model.posterior_.variance, 1 / (precision + 4), atol=1e-12)
