@@ -10,7 +10,8 @@ def metropolis(log_density, start, steps=1200, chains=250, seed=0):
     proposals adapt to any scale and correlation while the target stays exact.
     """
     rng, size = np.random.default_rng(seed), len(start)
-    halves = start + 1e-3 * rng.random((2, chains, size))
+    # The chains amplify any change of their start, so a fit's rounding must not reach it.
+    halves = np.round(start, 4) + 1e-3 * rng.random((2, chains, size))
     heights, draws = np.array([log_density(half) for half in halves]), []
     for step in range(steps):
         for own in 0, 1:

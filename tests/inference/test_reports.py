@@ -172,9 +172,16 @@ def test_a_between_group_effect_has_the_groups_degrees_of_freedom(n_groups, slop
     assert_allclose(table.p_value[1], stats.ttest_ind(means[::2], means[1::2]).pvalue, rtol=1e-3)
 
 
-@pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("prior", [Gaussian(0, 3), Laplace(0, 2)])
-def test_a_wide_logistic_fit_given_its_rows_is_near_sampling(prior, n_classes):
+@pytest.mark.parametrize(
+    ("prior", "n_classes", "steps"),
+    [
+        (Gaussian(0, 3), 2, 2000),
+        (Gaussian(0, 3), 3, 2000),
+        (Laplace(0, 2), 2, 12_000),  # exact samples put its gap at 0.17, near the limit
+        (Laplace(0, 2), 3, 2000),
+    ],
+)
+def test_a_wide_logistic_fit_given_its_rows_is_near_sampling(prior, n_classes, steps):
     rng, width = np.random.default_rng(1), 18 // n_classes
     rows, y = rng.normal(size=(9, width)), np.arange(9) % n_classes
     rows[:, 0] += y
@@ -187,7 +194,7 @@ def test_a_wide_logistic_fit_given_its_rows_is_near_sampling(prior, n_classes):
         own = special.log_softmax(score, axis=1)[:, y, np.arange(9)]
         return own.sum(axis=1) + density.logpdf(draws).sum(axis=1)
 
-    draws = metropolis(log_density, model.coef_.ravel(), steps=2000)
+    draws = metropolis(log_density, model.coef_.ravel(), steps)
     rough, table = model.summary(level=0.9), model.summary(rows, y, level=0.9)
     gaps = [
         abs([own.lower, own.upper] - np.quantile(draws, [0.05, 0.95], 0)) for own in (rough, table)
