@@ -204,9 +204,10 @@ class Diagonal(Uncertainty):
         likelihood, (pasts, _, results) = self._likelihood(), zip(*updates, strict=True)
         for name in OF_WHOLE_FITS:
             self.__dict__.pop(name, None)
-        raw = np.vstack([own.point.theta.reshape(likelihood._n_scores, -1) for own in results])
-        raw = raw[:, : int(self.fit_intercept)]
-        raw = raw - raw.mean(axis=0) * (likelihood._n_scores > 1)
+        modes = (own.point.theta.reshape(likelihood._n_scores, -1) for own in results)
+        raw = np.concatenate([own[:, : int(self.fit_intercept)] for own in modes])
+        if likelihood._n_scores > 1:
+            raw -= raw.mean(axis=0)
         self._publish_coefficients(raw, max(len(own.history) for own in results), y_ndim)
         self.converged_ = self._converged([own.status for own in results])
         self._publish_likelihoods([with_estimate(likelihood, past.sums) for past in pasts])

@@ -84,7 +84,7 @@ class DiagonalPast:
         sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
         past = cls(np.empty((mode.raw.shape[1], 0)), priors, dispersion, sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        return replace(past, terms=past.terms_of(EVERY, mode.raw, information))
+        return replace(past, terms=past.terms_of(EVERY, mode.raw, information).copy("C"))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -98,6 +98,8 @@ class DiagonalPast:
 
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
+        if factor == 1:
+            return self
         sums = self.sums[0] * factor, self.sums[1] * factor
         return replace(self, sums=sums, age=self.age + float(np.log(factor)))
 
@@ -135,7 +137,7 @@ class DiagonalPast:
         """The rows of `terms` from which `at` would give these."""
         mean, precision = self.prior(places)
         pull = (mode - mean) * (information + np.where(precision == np.inf, 0, precision))
-        return np.column_stack([*information, *pull, np.full(len(mean), self.age)])
+        return np.concatenate([information, pull, np.full((1, len(mean)), self.age)]).T
 
     def record(self, intercept: bool, estimate: float | None, df: float) -> Record:
         """That of the posterior, in which every coefficient stands as a category's level does."""

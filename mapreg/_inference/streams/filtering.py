@@ -65,14 +65,14 @@ class Chunk(NamedTuple):
         require_finite(X.data)
         if not X.has_canonical_format:
             X = canonical(X)
-        indptr = X.indptr + first * np.arange(len(X.indptr), dtype=X.indptr.dtype)
+        indptr = X.indptr + first * np.arange(len(X.indptr), dtype=np.int64)
         data, places = np.ones(indptr[-1]), np.zeros(indptr[-1], dtype=np.int64)
         own = np.ones(len(data), dtype=bool)
         own[indptr[: -1 if intercept else 0]] = False
         data[own], places[own] = X.data, X.indices + first
         places, codes = _renumbered(places)
         shape = X.shape[0], len(places)
-        return cls(places, view("csr", shape, data, codes.astype(indptr.dtype), indptr), intercept)
+        return cls(places, view("csr", shape, data, codes, indptr), intercept)
 
 
 def _renumbered(values: Array) -> tuple[Array, Array]:
@@ -84,10 +84,9 @@ def _renumbered(values: Array) -> tuple[Array, Array]:
     keys = values << bits | np.arange(len(values))
     keys.sort()
     ordered, codes = np.concatenate([[0], keys >> bits]), np.empty_like(keys)
-    new = np.flatnonzero(ordered[1:] != ordered[:-1])
-    ends = np.concatenate([[0], new, [len(keys)]])
-    codes[keys & (2**bits - 1)] = np.repeat(np.arange(len(new) + 1), ends[1:] - ends[:-1])
-    return ordered[ends[1:]], codes
+    new = ordered[1:] != ordered[:-1]
+    codes[keys & (2**bits - 1)] = new.cumsum()
+    return np.concatenate([[0], ordered[1:].compress(new)]), codes
 
 
 class Update(NamedTuple):
@@ -189,7 +188,7 @@ def _information(X: Any, curvature: Array, precision: Array) -> Array:
 
     For a single row this gives the exact marginal variances, as assumed density filtering does.
     """
-    squares, counts, columns = X.data**2, np.diff(X.indptr), X.indices.astype(np.intp)
+    squares, counts, columns = X.data**2, X.indptr[1:] - X.indptr[:-1], X.indices
     starts, filled, gained = X.indptr[:-1][counts > 0], counts[counts > 0], np.empty_like(precision)
     for own, weight, known in zip(gained, curvature, precision, strict=True):
         entries = squares * weight.repeat(counts)
