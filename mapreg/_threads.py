@@ -74,9 +74,9 @@ def blas_held(entries: float = inf) -> Iterator[None]:
     with ExitStack() as stack:
         if not worth_any_threads(entries):
             stack.callback(_one_core.reset, _one_core.set(True))
-        elif not (_one_core.get() or get_ident() in (cores := _cores()).holders):
-            cores.join()
-            stack.callback(cores.leave)
+        elif not (_one_core.get() or get_ident() in _cores().holders):
+            _cores().join()
+            stack.callback(_cores().leave)
         yield
 
 

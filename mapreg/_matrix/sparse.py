@@ -43,12 +43,13 @@ class SparseMatrix(DesignMatrix):
         mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
         # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
         # is large enough to cancel what is left; and looking for them all means sorting.
-        if intercept and _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
+        if _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
             return cls.of(canonical(X), weights, intercept)
         require_finite(squares)
         require_squarable(np.maximum(np.sqrt(squares), abs(mean)))
         variance, taken = squares - mean**2, np.zeros_like(mean)
-        if intercept and (far := mean**2 > NEAR**2 * variance).any():
+        far = mean**2 > NEAR**2 * variance
+        if far.any():
             X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
             mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
             variance = squares - mean**2

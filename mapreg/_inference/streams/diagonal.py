@@ -40,20 +40,22 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, stated: Beliefs, strength: Strength, intercept: bool) -> Self:
-        one, four = (strength.applied(stated, own, 1.0).items for own in (1.0, 4.0))
+        """From the beliefs, since a `Penalty` would hold five numbers for every column."""
+        applied, relative = strength.applied(stated, 1.0, 1.0), strength.is_relative(stated)
         runs = [np.zeros((4, int(intercept)))]  # the intercept's, which is flat
-        for belief, wider in zip(one, four, strict=True):
+        for given, belief in zip(stated.items, applied.items, strict=True):
             scale, columns = belief.values("scale"), belief.columns
             precision = np.inf if isinstance(belief.prior, Fixed) else 1 / scale / scale
-            follows = not np.array_equal(scale, wider.values("scale"))
-            values = belief.values("mean"), *((0.0, precision) if follows else (precision, 0.0))
+            parts = (0.0, precision) if relative and given.tuned else (precision, 0.0)
+            values = belief.values("mean"), *parts
             first = np.ones(len(columns), dtype=bool)
             first[1:] = np.diff(columns) != 1
             for own in filter(np.ndim, values):
                 first[1:] |= own[1:] != own[:-1]
             picked = (np.broadcast_to(own, len(columns))[first] for own in values)
             runs.append(np.vstack([columns[first] + intercept, *picked]))
-        starts, *rest = (table := np.hstack(runs))[:, table[0].argsort()]
+        table = np.hstack(runs)
+        starts, *rest = table[:, table[0].argsort()]
         return cls(starts.astype(np.intp), *rest)
 
 
@@ -84,7 +86,7 @@ class DiagonalPast:
         sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
         past = cls(np.empty((mode.raw.shape[1], 0)), priors, dispersion, sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        return replace(past, terms=past.terms_of(EVERY, mode.raw, information).copy("C"))
+        return replace(past, terms=past.terms_of(EVERY, mode.raw, information))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -98,8 +100,6 @@ class DiagonalPast:
 
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
-        if factor == 1:
-            return self
         sums = self.sums[0] * factor, self.sums[1] * factor
         return replace(self, sums=sums, age=self.age + float(np.log(factor)))
 
@@ -137,7 +137,7 @@ class DiagonalPast:
         """The rows of `terms` from which `at` would give these."""
         mean, precision = self.prior(places)
         pull = (mode - mean) * (information + np.where(precision == np.inf, 0, precision))
-        return np.concatenate([information, pull, np.full((1, len(mean)), self.age)]).T
+        return np.column_stack([*information, *pull, np.full(len(mean), self.age)])
 
     def record(self, intercept: bool, estimate: float | None, df: float) -> Record:
         """That of the posterior, in which every coefficient stands as a category's level does."""

@@ -188,13 +188,13 @@ def _information(X: Any, curvature: Array, precision: Array) -> Array:
 
     For a single row this gives the exact marginal variances, as assumed density filtering does.
     """
-    squares, counts, columns = X.data**2, X.indptr[1:] - X.indptr[:-1], X.indices
-    starts, filled, gained = X.indptr[:-1][counts > 0], counts[counts > 0], np.empty_like(precision)
+    squares, counts, columns = X.data**2, np.diff(X.indptr), X.indices
+    rows, gained = np.repeat(np.arange(len(counts)), counts), np.empty_like(precision)
     for own, weight, known in zip(gained, curvature, precision, strict=True):
-        entries = squares * weight.repeat(counts)
+        entries = squares * weight.take(rows)
         from_other_rows = np.bincount(columns, entries, len(own)).take(columns) - entries
         shares = entries / (known.take(columns) + from_other_rows)
-        others = np.add.reduceat(shares, starts).repeat(filled) - shares
+        others = np.bincount(rows, shares, len(counts)).take(rows) - shares
         own[:] = np.bincount(columns, entries / (1 + others), len(own))
     return gained
 

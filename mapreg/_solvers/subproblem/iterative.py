@@ -95,6 +95,7 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
     for count, (theta, increase, share) in enumerate(islice(progress, budget), 1):
         increases.append(increase)
+        # Only a claim of the exact end looks at the moves, and each costs a pass over theta.
         near = tol <= ROUGH and increase - increases[-2] <= NEAR * tol * subproblem.null_loss
         moves.append(subproblem.norm(theta - last) ** 2 if near else np.inf)
         last, decrement = theta, max(increase, 0)
