@@ -16,6 +16,7 @@ from mapreg._planner.plan import Doubt, Plan, Rung
 from mapreg.priors import Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 BY_PRODUCTS = {"hessian": Rung.PRODUCTS, "matrix_at": Doubt.NEVER, "max_products": 9000}
+BY_SECANTS = {"secant_steps": 12, "keeps_hessian": True}
 PLANS = {
     "products": BY_PRODUCTS | {"block_life": 0, "polish": False},
     "block preconditioner": BY_PRODUCTS | {"block_life": 20},
@@ -26,7 +27,8 @@ PLANS = {
     "kept factor": {"keeps_hessian": True, "factor_life": 50, "max_products": 50, "polish": False},
     "working set": {"working_set": 2},
     "working set by products": BY_PRODUCTS | {"working_set": 2},
-    "subsample": {"subsample": 60, "single_precision": True, "keeps_hessian": True},
+    "subsample": {"subsample": 60, "single_precision": True} | BY_SECANTS,
+    "secant steps": BY_SECANTS,
     "path": {"starts_on_path": True, "working_set": 2},
     "gram": {"form": "gram"},
     "qr": {"form": "qr"},
@@ -47,11 +49,13 @@ LIKELIHOODS = "normal", "binomial", "categorical", "own"
 
 def applies(plan, likelihood, prior, shape):
     quadratic, smooth = likelihood == "normal", prior in ("flat", "gaussian", "student")
-    if shape == "wide" and (prior == "flat" or plan == "subsample"):
+    if shape == "wide" and (prior == "flat" or "secant_steps" in PLANS[plan]):
         return False
     if plan in ("gram", "qr", "refit by qr", "path"):
         return quadratic and (plan != "path" or prior == "laplace")
-    return not (smooth and "working set" in plan) and not (quadratic and plan == "subsample")
+    return not (smooth and "working set" in plan) and not (
+        quadratic and "secant_steps" in PLANS[plan]
+    )
 
 
 @cache

@@ -21,6 +21,7 @@ from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
 SMALL_PRODUCT = 900_000  # multiplications, up to which OpenBLAS packs no operand
+TRANSPOSED_ROWS = 4096  # at a time, which stay in the cache until each column has been read
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -93,7 +94,8 @@ class DenseMatrix(DesignMatrix):
             return None
         columns = np.empty((self.n_columns, self.n_rows))
         columns[: self.intercept] = 1
-        self._fill(slice(None), columns[self.intercept :].T)
+        for rows in self.spans(TRANSPOSED_ROWS):
+            self._fill(rows, columns[self.intercept :, rows].T)
         return columns
 
     def times(self, theta: Array) -> Array:
@@ -116,6 +118,10 @@ class DenseMatrix(DesignMatrix):
         if out.dtype == np.float32 and not len(self.off):  # casting first is quicker, and as good
             out[...] = block
             out -= self.shift.astype(np.float32)
+        elif (
+            out.strides[0] < out.strides[1]
+        ):  # where layouts differ, numpy runs along the last axis
+            np.subtract(block.T, self.shift[:, None], out=out.T)
         else:
             np.subtract(block, self.shift, out=out)
         if self.constant is not None:
@@ -270,13 +276,9 @@ class DenseMatrix(DesignMatrix):
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if extra is None and (columns := self._explicit) is not None:
-            if is_narrow(self.size):
+            if weights is not None and is_narrow(self.size):
                 spans = self.spans(min(SMALL_PRODUCT // self.n_columns**2, 8192))
-                runs = ((columns[:, rows], rows) for rows in spans)
-                if weights is None:  # two views of one array would go to the symmetric product
-                    both = total(np.vstack([run[:1] @ run.T, run[1:] @ run.T]) for run, _ in runs)
-                else:
-                    both = total((run * weights[rows]) @ run.T for run, rows in runs)
+                both = total((columns[:, own] * weights[own]) @ columns[:, own].T for own in spans)
                 return np.asarray((both + both.T) / 2)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)

@@ -1,5 +1,7 @@
 """Equal rows as one row with their total weight, which is the same likelihood."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from mapreg._linalg.factors import inverse_root
@@ -17,8 +19,7 @@ def merged(
 ) -> tuple[DesignMatrix, Array, Array | None]:
     """The distinct rows and their weights if they are few, and otherwise the rows as they are."""
     most = FEW_DISTINCT * design.n_rows
-    mix = np.random.default_rng(0).uniform(1, 2, design.n_columns)
-    spread = design.rough_variance()
+    mix, spread = _mixture(design.n_columns).copy(), design.rough_variance()
     mix[design.intercept :] *= np.where(spread > 0, inverse_root(spread), 1)
 
     def keys(part: DesignMatrix, targets: Array) -> Array:
@@ -43,6 +44,12 @@ def merged(
         return design, y, weights
     mass = np.bincount(twins, weights, design.n_rows)[rows].astype(float)
     return design.with_rows(rows), y[rows], mass
+
+
+@lru_cache(maxsize=4)
+def _mixture(count: int) -> Array:
+    """Coefficients under which unequal rows have unequal scores."""
+    return np.random.default_rng(0).uniform(1, 2, count)
 
 
 def _richness(keys: Array) -> float:

@@ -62,6 +62,7 @@ class Doubt(IntEnum):
 
 
 BUDGETS = {Doubt.SLIGHT: 1e10, Doubt.SERIOUS: 1.2e11, Doubt.FAILED: 2.4e12}
+SECANT_STEPS = 12  # any more would cost what Newton's three or four Hessians do
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Plan:
     sparse_gram: bool  # whether products may come from X'X, if that is sparse too
     merges_rows: bool  # whether to look for equal rows, and give each once with their weight
     subsample: int  # the rows whose fit is the start, or 0 for none
+    secant_steps: int  # the most that a cold start takes on one Hessian, before Newton's
     single_precision: bool  # whether Newton steps may use a float32 Hessian
     keeps_hessian: bool  # whether it serves further steps while the scores hardly move
     factor_life: int  # the products that an old factor may precondition before it is renewed
@@ -127,6 +129,7 @@ class Plan:
         step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
         dear = form == "rows" and step > 5 * NEGLIGIBLE
         reused = (dear or form == "sum") and renewal > 4 * product
+        tall = direct and not size.sparse and n_rows >= 8 * side
         return cls(
             form=form,
             hessian=Rung.ROOT if form == "qr" else rung,
@@ -140,6 +143,7 @@ class Plan:
             sparse_gram=quadratic and size.sparse and few_pairs and n_rows > 4 * n_columns,
             merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
             subsample=subsample,
+            secant_steps=SECANT_STEPS if dear and not quadratic and (subsample or tall) else 0,
             single_precision=subsample > 0,
             keeps_hessian=dear,
             factor_life=int(min(2 * renewal / product, 1e9)) if reused else 0,
@@ -179,6 +183,7 @@ class Plan:
         savings = {
             f"a working set of {self.working_set} columns at first": self.working_set,
             f"a start from {self.subsample} rows": self.subsample,
+            f"up to {self.secant_steps} BFGS steps first": self.secant_steps,
             "a Hessian is reused while it changes little": self.keeps_hessian,
         }
         way = (

@@ -9,11 +9,11 @@ from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
 from mapreg._progress import say
+from mapreg._solvers.cold_start import from_a_cold_start
 from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.stochastic import stochastic_ascent
-from mapreg._solvers.subsample import from_a_subsample
 from mapreg._solvers.working_set import working_set_steps
 from mapreg._typing import Array
 
@@ -37,6 +37,8 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
         start = _least_norm_start(objective, start, tol)
     point, cold = _first_point(objective, start)
     plan = objective.plan(point.theta)
+    if limit < 3 * plan.secant_steps:  # so few iterations are all left to Newton's method
+        plan = replace(plan, secant_steps=0)
     if settings.verbose:
         say(f"plan: {plan}")
     if settings.solver == "sgd":
@@ -45,8 +47,8 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
         steps = accelerated_steps(objective, point, tol)
     elif plan.working_set:
         steps = working_set_steps(objective, point, plan, tol)
-    elif plan.subsample and cold:
-        steps = from_a_subsample(objective, point, plan, tol)
+    elif cold and (plan.subsample or plan.secant_steps):
+        steps = from_a_cold_start(objective, point, plan, tol)
     else:
         steps = proximal_newton(objective, point, plan, tol)
     del point  # it holds vectors as long as X

@@ -135,3 +135,18 @@ def test_poisson_densities_where_the_mean_leaves_the_range_of_floats():
     y, score = np.array([0.0, 3, 0, 3]), np.array([-800.0, -800, 800, 800])
     found = Poisson().log_density(y, score)
     assert found.tolist() == [0, -np.inf, -np.inf, -np.inf]
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("level", "stray"), [(0, 0), (-3, 0), (25, 0), (0, -800)])
+def test_the_poisson_total_keeps_its_digits(level, stray, weighted):
+    rng = np.random.default_rng(0)
+    score, weights = level + rng.normal(size=300), rng.uniform(size=300) ** weighted
+    score[0] += stray  # where a mean vanishes
+    y = rng.poisson(means := np.exp(score)) * 1.0
+    with localcontext(prec=60):
+        rows = zip(*(map(Decimal, own) for own in (y, means, weights)), strict=True)
+        exact = sum(w * (k - mean - (k * (k / mean).ln() if k else 0)) for k, mean, w in rows)
+    total, slopes = Poisson()._total(y, score[None], weights if weighted else None)
+    assert_allclose(total, float(exact), rtol=1e-10)
+    assert_allclose(slopes[0], (y - means) * weights, rtol=1e-6)

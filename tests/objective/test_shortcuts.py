@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
 
-from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression
+from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression, MAPRegression
 from mapreg._likelihoods import Binomial, Normal, Poisson
 from mapreg._matrix import DenseMatrix, design_matrix, quickest_layout
 from mapreg._objective import data as data_module
@@ -52,6 +52,27 @@ def test_a_subsample_has_every_row_of_a_rare_column(layout, weight):
     assert 3500 < len(present) < 4500
     assert present.sum(axis=0)[:3].tolist() == counts[:3].tolist()
     assert_allclose(few.weights @ present / (weight or 1), counts, rtol=0.08)
+
+
+@pytest.mark.parametrize("max_iter", [None, 6])
+@pytest.mark.parametrize("twin", [False, True])
+def test_a_tall_fit_by_secant_steps_has_the_mode_and_the_errors_of_irls(max_iter, twin):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(20_000, 16)) * 10.0 ** rng.integers(-3, 4, 16)
+    y = rng.poisson(np.exp(1 + X / X.std(axis=0) @ rng.normal(0, 0.1, 16)))
+    Z, theta = np.column_stack([np.ones(len(X)), X]), np.r_[1.0, np.zeros(16)]
+    for _ in range(10):
+        mean = np.exp(Z @ theta)
+        theta += (covariance := np.linalg.inv(Z.T * mean @ Z)) @ Z.T @ (y - mean)
+    model = MAPRegression("poisson", "flat", max_iter=max_iter)
+    model.fit(np.column_stack([X, X[:, 0]]) if twin else X, y)
+    assert model.converged_
+    if twin:  # the least norm shares the coefficient evenly
+        assert_allclose(model.coef_[[0, -1]], theta[1] / 2, rtol=1e-5)
+    else:
+        errors = np.sqrt(covariance.diagonal())
+        assert abs((np.r_[model.intercept_, model.coef_] - theta) / errors).max() < 1e-3
+        assert_allclose(model.summary().std_error, errors, rtol=1e-3)
 
 
 @pytest.mark.parametrize("intercept", [False, True])

@@ -1,0 +1,90 @@
+"""Cheap first steps for a tall fit, whose Hessians cost many gradients each.
+
+It may start from the mode of a subsample of its rows (Erdogdu and Montanari 2015). One Hessian
+then serves, with secant updates, until the scores all but stand still. Those steps claim nothing
+about what is left: the Newton steps after them decide.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._solvers.driver import Status, Step, ascend
+from mapreg._solvers.line_search import line_search
+from mapreg._solvers.progress import FRESH
+from mapreg._solvers.proximal_newton import proximal_newton
+from mapreg._solvers.subproblem import Subproblem, solve
+from mapreg._typing import Array
+
+
+def from_a_cold_start(
+    objective: LogPosterior, point: Point, plan: Plan, tol: float
+) -> Iterator[Step]:
+    """Secant steps, and then Newton's."""
+    exact = hessian = None if plan.subsample else objective.hessian(point, plan)
+    if plan.subsample and (rough := _rough_fit(objective, point.theta, plan)):
+        if objective.value(trial := objective.log_likelihood.at(rough[0])) > objective.value(point):
+            point, hessian = trial, rough[1]
+        del trial
+    if plan.single_precision:
+        ridge = objective.penalty.hessian(point.theta)
+        plan = plan if hessian and hessian.factor(ridge).error < 1e-9 else plan.in_double_precision
+    if hessian and plan.secant_steps:
+        for point, value in _secant_steps(objective, point, hessian, plan, tol):  # noqa: B020
+            exact = None
+            yield Step(point, value)
+    steps = proximal_newton(objective, point, plan, tol, exact)
+    del point, hessian, exact  # each holds vectors as long as X
+    yield from steps
+
+
+def _secant_steps(
+    objective: LogPosterior, point: Point, hessian: Hessian, plan: Plan, tol: float
+) -> Iterator[tuple[Point, float]]:
+    """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
+    log_likelihood, penalty = objective
+    direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
+    value, change_per_root = objective.value(point), np.inf
+    for _ in range(plan.secant_steps):
+        direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
+        decrement, theta, gradient = direction.decrement, point.theta, point.gradient
+        # Once the scores all but stand still, one Hessian serves Newton and the statistics.
+        moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / 1.5
+        if direction.doubt or not moving:
+            return
+        line = log_likelihood.line(point, direction.target)
+        if (found := line_search(objective, line, value, decrement)) is None:
+            return
+        (point, value, _), change_per_root = found, line.score_change / decrement**0.5
+        del line, found
+        yield point, value
+        matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
+        hessian = DenseHessian(matrix, blur=hessian.blur).plus(penalty.coupling)
+
+
+def _updated(matrix: Array, step: Array, fall: Array) -> Array:
+    """Make it account for the gradient's `fall` (Nocedal and Wright 2006, equation 6.19)."""
+    expected = matrix @ step
+    seen, modelled = fall @ step, expected @ step
+    if not (seen > 0 and modelled > 0):  # where the likelihood is not concave
+        return matrix
+    gained, lost = fall / seen**0.5, expected / modelled**0.5
+    return np.asarray(matrix + gained[:, None] * gained - lost[:, None] * lost)
+
+
+def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array, Hessian] | None:
+    """The subsample's mode and its Hessian there, which outlive its rows."""
+    if (few := objective.log_likelihood.subsample(plan.subsample)) is None:
+        return None
+    rough, tol = LogPosterior(few, objective.penalty), 1e-3
+    plan = rough.plan(start).in_double_precision
+    result = ascend(rough, proximal_newton(rough, few.at(start), plan, tol), tol, max_iter=15)
+    if result.status is not Status.CONVERGED:
+        return None
+    matrix = rough.hessian(result.point, plan).of_data.matrix
+    return result.point.theta, DenseHessian(matrix).plus(objective.penalty.coupling)
