@@ -12,7 +12,13 @@ from sklearn.exceptions import NotFittedError
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
+from mapreg._inference.streams.diagonal import (
+    EVERY,
+    DiagonalPast,
+    Runs,
+    is_given_gaussian,
+    untouched_zeros,
+)
 from mapreg._inference.streams.filtering import (
     FIRST_ROWS,
     Chunk,
@@ -29,7 +35,6 @@ from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Census, Data
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
-from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 DERIVED = "coef_", "posterior_"  # worked out when asked for, since each passes over every column
@@ -184,7 +189,7 @@ class Diagonal(Uncertainty):
         key = sha256(pickle.dumps([self._prior(), strengths, self.positive, size])).hexdigest()
         if key != state.get("key"):
             pasts = self._under_priors(pasts, strengths, size)
-        with blas_held(len(y)), finite_features(columns, X):  # BLAS sees only vectors
+        with finite_features(columns, X):
             chunk, verbose = Chunk.of(X, self.fit_intercept), bool(self.verbose)
             updates = [
                 filtered(past.times(forgetting), likelihood, chunk, own, weights, count, verbose)
@@ -239,6 +244,6 @@ def _seen(terms: Array) -> list[Any]:
 
 
 def _whole(size: int, places: Array, rows: Array) -> Array:
-    terms = np.zeros((size, rows.shape[1]))
+    terms = untouched_zeros(size, rows.shape[1])
     terms[places] = rows
     return terms

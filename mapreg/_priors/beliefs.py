@@ -139,6 +139,11 @@ class Beliefs:
             )
 
     @property
+    def lone(self) -> bool:
+        """Whether one prior covers every coefficient, in their order."""
+        return len(self.items) == 1 and not self.by_key
+
+    @property
     def autoscaled(self) -> bool:
         return any(belief.prior.autoscale for belief in self.items)
 
@@ -226,8 +231,7 @@ class Beliefs:
         curved, labels, weights = [], np.zeros(width, dtype=int), [0.0]
         for belief in self.items:
             family, scale = belief.prior, self._scale(belief)
-            alone = len(self.items) == 1 and not self.by_key
-            index = slice(int(intercept), None) if alone else belief.columns + intercept
+            index = slice(int(intercept), None) if self.lone else belief.columns + intercept
             mean[index] = belief.values("mean")
             if family.lower is not None or family.upper is not None:
                 lower[index] = belief.values("lower", -np.inf)

@@ -1,6 +1,7 @@
 """What a stream keeps when it has one mean and one variance for each coefficient."""
 
 from dataclasses import dataclass, replace
+from mmap import ACCESS_COPY, mmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -30,6 +31,14 @@ def is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
     )
 
 
+def untouched_zeros(n_rows: int, width: int) -> Array:
+    """Zeros that take memory only where they are written.
+
+    numpy would ask for huge pages, so that a few scattered rows would claim and clear them all.
+    """
+    return np.frombuffer(mmap(-1, 8 * n_rows * width, access=ACCESS_COPY)).reshape(n_rows, width)
+
+
 class Runs(NamedTuple):
     """Gaussian priors over theta, with one entry for each run of equal ones."""
 
@@ -48,8 +57,10 @@ class Runs(NamedTuple):
             precision = np.inf if isinstance(belief.prior, Fixed) else 1 / scale / scale
             parts = (0.0, precision) if relative and given.tuned else (precision, 0.0)
             values = belief.values("mean"), *parts
-            first = np.ones(len(columns), dtype=bool)
-            first[1:] = np.diff(columns) != 1
+            first = np.zeros(len(columns), dtype=bool)
+            first[:1] = True
+            if not stated.lone:
+                first[1:] = np.diff(columns) != 1
             for own in filter(np.ndim, values):
                 first[1:] |= own[1:] != own[:-1]
             picked = (np.broadcast_to(own, len(columns))[first] for own in values)
@@ -77,7 +88,7 @@ class DiagonalPast:
 
     @classmethod
     def empty(cls, size: int, n_scores: int, priors: Runs) -> Self:
-        return cls(np.zeros((size, 2 * n_scores + 1)), priors)
+        return cls(untouched_zeros(size, 2 * n_scores + 1), priors)
 
     @classmethod
     def of_fit(cls, fit: Fit, priors: Runs) -> Self:
@@ -86,7 +97,7 @@ class DiagonalPast:
         sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
         past = cls(np.empty((mode.raw.shape[1], 0)), priors, dispersion, sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        return replace(past, terms=past.terms_of(EVERY, mode.raw, information))
+        return replace(past, terms=past.terms_of(EVERY, mode.raw, information).copy())
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -104,7 +115,7 @@ class DiagonalPast:
         return replace(self, sums=sums, age=self.age + float(np.log(factor)))
 
     def widened(self, places: Array, size: int) -> Self:
-        terms = np.zeros((size, self.terms.shape[1]))
+        terms = untouched_zeros(size, self.terms.shape[1])
         terms[places] = self.terms
         return replace(self, terms=terms)
 
@@ -137,7 +148,7 @@ class DiagonalPast:
         """The rows of `terms` from which `at` would give these."""
         mean, precision = self.prior(places)
         pull = (mode - mean) * (information + np.where(precision == np.inf, 0, precision))
-        return np.column_stack([*information, *pull, np.full(len(mean), self.age)])
+        return np.concatenate([information, pull, np.full((1, len(mean)), self.age)]).T
 
     def record(self, intercept: bool, estimate: float | None, df: float) -> Record:
         """That of the posterior, in which every coefficient stands as a category's level does."""

@@ -21,6 +21,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers import Result, Settings, maximise
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 # A chunk's last Newton step may move the coefficients by this mean square, in posterior standard
@@ -173,7 +174,10 @@ def _fit(
     careful = rows.quadratic or len(start) > 1  # one step is exact, or is far from it
     allowed = 0 if careful else LAST_MOVE * len(chunk.places) * past.dispersion
     tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
-    result = maximise(LogPosterior(rows, penalty), mean, Settings(tol=tol, verbose=verbose))
+    objective, (n_rows, n_columns) = LogPosterior(rows, penalty), chunk.X.shape
+    # Without a factor, BLAS sees only vectors.
+    with blas_held(n_rows * (n_columns if objective.plan(mean).hessian else 1)):
+        result = maximise(objective, mean, Settings(tol=tol, verbose=verbose))
     mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
     curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
     if rows.weights is not None:
