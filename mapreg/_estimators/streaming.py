@@ -62,6 +62,7 @@ class Stream(Diagonal):
         """Calls take turns, and a later chunk without weight changes nothing."""
         with LOCKS.setdefault(self, RLock()):
             state = self._state()
+            fraction(self.forgetting, "forgetting", one=True)
             known, labels = vars(self).get("_targets_"), column_labels(y)
             if known and labels and order_of_targets(labels, known) != list(range(len(labels))):
                 y = y[known]
@@ -86,7 +87,7 @@ class Stream(Diagonal):
         self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
     ) -> None:
         self._settings()
-        forgetting, before = fraction(self.forgetting, "forgetting", one=True), self.__dict__
+        forgetting, before = float(self.forgetting), self.__dict__
         undo: Writes = []
         try:
             with self._next_draft(state, y, classes) as draft:
@@ -107,7 +108,7 @@ class Stream(Diagonal):
     def _update(
         self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
     ) -> Self:
-        settings, forgetting = self._settings(), fraction(self.forgetting, "forgetting", one=True)
+        settings, forgetting = self._settings(), float(self.forgetting)
         if settings.solver == "sgd":  # past rows cannot be dealt out again
             settings = Settings(tol=settings.tol, verbose=settings.verbose)
         with self._next_draft(state, y, classes) as draft:

@@ -12,7 +12,7 @@ from itertools import islice
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Coupling, Hessian, Preconditioner
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._planner.costs import MAX_PRODUCTS
@@ -87,11 +87,11 @@ class _Probes:
         """What is explained rises with each conjugate gradient, and two bounds cap the rest."""
         hessian, ridge, count = self.hessian, self.ridge, float(signs @ signs)
         # No coefficient is better known than it would be if the others were.
-        shares = hessian.diagonal * inverse_root(hessian.diagonal + ridge) ** 2
+        shares = hessian.diagonal * reciprocal(hessian.diagonal + ridge)
         most = min(shares.sum() if self.design.exact_squares else len(ridge), count)
         # A flat coefficient has no prior to bound its residual, so a faint one stands in.
-        faint = 1e8 * inverse_root(hessian.diagonal) ** 2
-        variances = np.where(ridge > 0, inverse_root(ridge) ** 2, faint)
+        faint = 1e8 * reciprocal(hessian.diagonal)
+        variances = np.where(ridge > 0, reciprocal(ridge), faint)
         variances[: self.design.intercept] /= 1e8  # it is orthogonal to the others
         gradient = self.design.transpose_times((signs * self.roots)[None])[0]
         iterates = conjugate_gradients(

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import helmert
 
-from mapreg._linalg.factors import EPS, Factor, inverse_root
+from mapreg._linalg.factors import EPS, Factor, reciprocal
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._typing import Array
 
@@ -18,7 +18,7 @@ class ContrastFactor(Factor):
     def __init__(self, contrasts: Hessian, n_scores: int, ridge: Array, common: Array) -> None:
         self.basis, self.ridge, self.common = helmert(n_scores), ridge, common
         self.inner = contrasts.factor(np.tile(ridge, n_scores - 1))
-        self.common_inverse = inverse_root(common) ** 2
+        self.common_inverse = reciprocal(common)
         self.rank = self.inner.rank + int(np.count_nonzero(common))
         self.precise, self.truncated = self.inner.precise, self.inner.truncated
 

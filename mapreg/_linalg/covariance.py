@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
-from mapreg._linalg.factors import EPS, Cholesky, inverse_root, invert_upper, triangle
+from mapreg._linalg.factors import EPS, Cholesky, invert_upper, reciprocal, triangle
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import ENTRIES, LevelsGram, eliminated
 from mapreg._planner.costs import MAX_MATRIX_SIDE
@@ -132,7 +132,7 @@ class WideCovariance(Partitioned):
 
     def __init__(self, hessian: Hessian, ridge: Array, variance: float) -> None:
         root, held = hessian.root(), (ridge > 0) & (ridge < np.inf)
-        ratios = hessian.diagonal * inverse_root(ridge) ** 2
+        ratios = hessian.diagonal * reciprocal(ridge)
         held &= ratios <= LOOSE * max(np.median(ratios[held]), 1)
         others, spread = np.flatnonzero(~held & (ridge < np.inf)), ridge[held] ** -0.5
         scaled = root[:, held] * spread

@@ -162,6 +162,11 @@ def rank_tolerance(size: int) -> float:
     return EPS * (50 + size)
 
 
+def reciprocal(values: Array) -> Array:
+    """1 / values, and zero where a value is not positive."""
+    return np.asarray(1 / np.where(values > 0, values, np.inf))
+
+
 def inverse_root(values: Array) -> Array:
     """1 / sqrt(values), and zero where a value is not positive."""
     roots: Array = 1 / np.sqrt(np.where(values > 0, values, np.inf))

@@ -10,7 +10,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from mapreg._linalg.factors import Cholesky, Factor, PivotedCholesky, inverse_root, root_of
+from mapreg._linalg.factors import (
+    Cholesky,
+    Factor,
+    PivotedCholesky,
+    inverse_root,
+    reciprocal,
+    root_of,
+)
 from mapreg._linalg.root_factor import RootFactor
 from mapreg._threads import blas_released
 from mapreg._typing import Array
@@ -123,7 +130,7 @@ class Hessian(ABC):
         return self._factored is not None or "matrix" in vars(self)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
-        inverse = inverse_root(self.diagonal + ridge) ** 2
+        inverse = reciprocal(self.diagonal + ridge)
         return Preconditioner(lambda vector: vector * inverse)
 
     def coarse(self, ridge: Array) -> "Hessian":

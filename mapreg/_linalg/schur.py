@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mapreg._linalg.factors import Factor, inverse_root, overlaps_of
+from mapreg._linalg.factors import Factor, overlaps_of, reciprocal
 from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
 from mapreg._threads import count_threads, even_spans, side_by_side
 from mapreg._typing import Array
@@ -73,7 +73,7 @@ class _Diagonal(Factor):
     precise = True
 
     def __init__(self, diagonal: Array, ridge: Array) -> None:
-        self.ridge, self.variances = ridge, inverse_root(diagonal + ridge) ** 2
+        self.ridge, self.variances = ridge, reciprocal(diagonal + ridge)
         self.rank = int(np.count_nonzero(self.variances))
 
     def solve(self, vector: Array) -> Array:

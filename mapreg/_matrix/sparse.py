@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
     WILD,
@@ -73,7 +73,7 @@ class SparseMatrix(DesignMatrix):
         return self.variance
 
     def rough_leverage(self) -> Array:
-        inverse = inverse_root(self.n_rows * (self.variance + self.lazy**2)) ** 2
+        inverse = reciprocal(self.n_rows * (self.variance + self.lazy**2))
         runs = (Piece(self.by_row, rows).lines for rows in self.spans(2**15))
         parts = [_with_data(run, np.square(run.data)) @ inverse for run in runs]
         return np.concatenate(parts).clip(max=self.n_rows)  # a wild entry's may overflow

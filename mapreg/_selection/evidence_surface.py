@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._linalg.factors import Factor, inverse_root
+from mapreg._linalg.factors import Factor, reciprocal
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
@@ -33,9 +33,8 @@ def centred_diagonal(log_likelihood: LogLikelihood, hessian: Hessian) -> Array:
         else log_likelihood.weights
     )
     squares = log_likelihood.design.squares(weights[None] / weights.sum())[0]
-    shares = (
-        np.append(1, log_likelihood.design.variances(log_likelihood.weights))
-        * inverse_root(squares) ** 2
+    shares = np.append(1, log_likelihood.design.variances(log_likelihood.weights)) * reciprocal(
+        squares
     )
     return np.asarray(hessian.diagonal * np.tile(shares, log_likelihood.shape[0]))
 

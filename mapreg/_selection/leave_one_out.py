@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._matrix import DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
@@ -74,7 +74,7 @@ def _in_sample_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]
         )
 
     def residuals_at(alphas: Array) -> tuple[Array, Array]:
-        left = inverse_root(spectrum.values + alphas[:, None]) ** 2
+        left = reciprocal(spectrum.values + alphas[:, None])
         left[:, spectrum.values == 0] = 1 / np.maximum(alphas[:, None], 1e-200)
         left /= left.max(axis=1, keepdims=True, initial=1e-300)  # only their ratio is needed
         residuals = (left[:, None] * spectrum.along) @ spectrum.basis.T

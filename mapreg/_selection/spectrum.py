@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
-from mapreg._linalg.factors import inverse_root, rank_tolerance, root_of
+from mapreg._linalg.factors import inverse_root, rank_tolerance, reciprocal, root_of
 from mapreg._linalg.root_factor import RootFactor, graded_svd
 from mapreg._matrix import DenseMatrix, DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood, Origin
@@ -139,7 +139,7 @@ class Spectrum:
 
     def fits(self, alphas: Array) -> Array:
         """The modes less the prior's mean, of shape (alphas, targets, coefficients)."""
-        shares = self.along * inverse_root(self.values + alphas[:, None, None]) ** 2
+        shares = self.along * reciprocal(self.values + alphas[:, None, None])
         flat_shares = np.tile(self.flat_along, (len(alphas), 1))
         theta = self.coefficients(shares.reshape(len(flat_shares), len(self.values)), flat_shares)
         return np.reshape(theta, (len(alphas), len(self.along), -1))

@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import reciprocal
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._solvers.driver import Step
@@ -55,7 +55,7 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
     """
     log_likelihood, penalty = objective
     hessian = log_likelihood.hessian(point, log_likelihood.plan)
-    units = penalty.even(inverse_root(hessian.diagonal + penalty.hessian_bound(point.theta)) ** 2)
+    units = penalty.even(reciprocal(hessian.diagonal + penalty.hessian_bound(point.theta)))
     units[units == 0] = 1e30  # such a coefficient has no gradient: any step takes it to its mean
     lookout, value = Lookout(objective, tol), objective.value(point)
     ahead, length, age = point, 1.0, 0

@@ -7,7 +7,7 @@ the step that ignores them is tried, and the ascent resumes from there.
 
 import numpy as np
 
-from mapreg._linalg.factors import EPS, NonFiniteError, inverse_root
+from mapreg._linalg.factors import EPS, NonFiniteError, reciprocal
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._solvers.driver import Result, Settings, Status
@@ -64,7 +64,7 @@ def _steps(objective: LogPosterior, point: Point, diagonal: Array) -> tuple[Arra
     """Each coefficient's own proximal Newton step, and the increase that it promises."""
     penalty, theta = objective.penalty, point.theta
     curvature, gradient = diagonal + penalty.hessian_bound(theta), objective.gradient(point)
-    lengths = penalty.even(inverse_root(curvature) ** 2)
+    lengths = penalty.even(reciprocal(curvature))
     steps = penalty.proximal(theta + lengths * gradient, lengths) - theta
     return steps, steps**2 * curvature / 2
 

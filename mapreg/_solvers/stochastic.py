@@ -11,7 +11,7 @@ from itertools import count, islice
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import reciprocal
 from mapreg._objective.batches import Batches, split
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
@@ -103,7 +103,7 @@ def _units(objective: LogPosterior, theta: Array, batches: Batches) -> Array:
     diagonal = np.zeros_like(theta)
     for batch in batches:
         np.maximum(diagonal, batch.diagonal(theta), out=diagonal)
-    units = inverse_root(diagonal + objective.penalty.hessian_bound(theta)) ** 2
+    units = reciprocal(diagonal + objective.penalty.hessian_bound(theta))
     # With no curvature there is no gradient either: any step takes it to its mean.
     units[(units == 0) & (objective.penalty.l1 > 0)] = 1e30
     return objective.penalty.even(units)

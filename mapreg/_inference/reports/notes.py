@@ -9,7 +9,7 @@ from scipy.special import chdtri, ndtri
 from mapreg._inference.fit import Learned
 from mapreg._inference.posterior.marginals import Marginals
 from mapreg._likelihoods import Likelihood
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._priors.columns import Columns, listing
 from mapreg._priors.joint import JointGaussian, MultivariateGaussian
 from mapreg._typing import Array
@@ -35,7 +35,7 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
     mean, covariance, precision, *_, pull, _ = part.solution
     widths, precision, pull = covariance.widths, np.where(part.fixed, 0, precision), pull.copy()
     if earlier is not None:
-        mean, widths, precision = part.mean, part.std_error, inverse_root(earlier[1] ** 2) ** 2
+        mean, widths, precision = part.mean, part.std_error, reciprocal(earlier[1] ** 2)
         pull = (earlier[0] - mean) * precision
     for belief in part.beliefs.items:
         if isinstance(belief.prior, JointGaussian):
@@ -44,7 +44,7 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
                 variances = np.diagonal(belief.prior.covariance)[belief.kept]
             precision[places] = 1 / variances
             pull[places] = (part.penalty.mean - mean)[places] / variances
-    own = inverse_root(widths**2) ** 2 - precision
+    own = reciprocal(widths**2) - precision
     width = np.where((own > UNSEEN * precision) & ~part.fixed, inverse_root(own), 0)
     return Cavities(mean - pull * width**2, np.where(width, width, np.inf), abs(pull) * width)
 

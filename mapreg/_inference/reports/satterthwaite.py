@@ -13,7 +13,7 @@ from scipy.linalg import block_diag
 from mapreg._inference.fit import Learned
 from mapreg._inference.posterior.marginals import Marginals
 from mapreg._linalg.covariance import Covariance
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import reciprocal
 from mapreg._typing import Array
 
 NUDGE = 1e-5  # of a log-variance, in a forward difference
@@ -29,7 +29,7 @@ def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
     if len(information) > len(members):
         nudges.append((relative, np.exp(NUDGE)))
     nudged = np.array([_nudged(part, *nudge).widths_of(axes) for nudge in nudges])
-    slopes = (nudged**2 - widths**2) * inverse_root(widths**2) ** 2 / NUDGE
+    slopes = (nudged**2 - widths**2) * reciprocal(widths**2) / NUDGE
     values, vectors = np.linalg.eigh(information)
     variance = 1 / np.maximum(values, LEAST_INFORMATION) @ (vectors.T @ slopes) ** 2
     with np.errstate(divide="ignore"):

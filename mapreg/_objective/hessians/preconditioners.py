@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mapreg._linalg.factors import Cholesky, inverse_root
+from mapreg._linalg.factors import Cholesky, reciprocal
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.costs import BLOCK_COLUMNS
 from mapreg._priors.penalty import FIRM
@@ -24,7 +24,7 @@ def by_heavy_block(
     gradients, and a sample of the rows has the same ones. `block_of` also gives the share of the
     block that its sample may miss.
     """
-    inverse = inverse_root(diagonal + ridge) ** 2
+    inverse = reciprocal(diagonal + ridge)
     lightness = (ridge + 1e-12 * ridge.max(initial=0, where=ridge < FIRM) + 1e-300) * inverse + (
         diagonal == 0
     )
@@ -67,8 +67,8 @@ def by_score(own: Array, ridge: Array, life: int) -> Preconditioner:
         pairs = zip(own, ridge, strict=True)
         inverses = np.array([Cholesky(block, part, 1e-8).inverse() for block, part in pairs])
     else:
-        inverses = inverse_root(own.reshape(ridge.shape) + ridge) ** 2
-    even, variances = bool((ridge == ridge[0]).all()), inverse_root(ridge[0]) ** 2
+        inverses = reciprocal(own.reshape(ridge.shape) + ridge)
+    even, variances = bool((ridge == ridge[0]).all()), reciprocal(ridge[0])
     mean = np.full(len(ridge), 1 / len(ridge))
 
     def precondition(vector: Array) -> Array:

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import Iterate, conjugate_gradients
-from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky, Factor, inverse_root
+from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky, Factor, reciprocal
 from mapreg._matrix import DesignMatrix
 from mapreg._typing import Array
 
@@ -103,7 +103,7 @@ class Kernel:
     def __init__(self, design: DesignMatrix, weights: Array | None, ridge: Array) -> None:
         self.roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
         self.level = self.roots / np.linalg.norm(self.roots) * design.intercept
-        self.variances = inverse_root(ridge) ** 2
+        self.variances = reciprocal(ridge)
         self.covariance = design.kernel_product(self.variances)
 
     def centred(self, vector: Array) -> Array:

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
-from mapreg._linalg.factors import Cholesky, inverse_root
+from mapreg._linalg.factors import Cholesky, reciprocal
 from mapreg._planner.costs import GRAM_COLUMNS, MAX_PRODUCTS
 from mapreg._solvers.subproblem.active_set import FUTILE
 from mapreg._solvers.subproblem.base import Direction, Subproblem
@@ -136,7 +136,7 @@ class _Search:
             own = ridge * vector - radial * groups.sums(radial * vector)[groups.labels]
             return np.asarray(subproblem.hessian.times(whole)[face] + own)
 
-        inverse, step = inverse_root(subproblem.hessian.diagonal[face] + ridge) ** 2, 0 * slope
+        inverse, step = reciprocal(subproblem.hessian.diagonal[face] + ridge), 0 * slope
         for iterate in islice(conjugate_gradients(times, inverse.__mul__, slope), MAX_PRODUCTS):
             step = iterate.step
             if iterate.share < FORCING**2:

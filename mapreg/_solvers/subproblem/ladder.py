@@ -41,9 +41,10 @@ def solve(
 
 def _by_products_first(subproblem: Subproblem, preconditioner: Preconditioner | None) -> bool:
     """A factor from an earlier step, or a rough tolerance, makes products the cheaper way."""
-    hessian, dear = subproblem.hessian, subproblem.plan.max_products > TYPICAL_PRODUCTS
+    hessian, tol, affordable = subproblem.hessian, subproblem.tol, subproblem.plan.max_products
     if hessian.formed:
         return False
     if not subproblem.penalty.smooth:
-        return dear and subproblem.tol > ROUGH
-    return preconditioner is not None or (dear and hessian.wide and subproblem.tol >= ROUGHEST)
+        return tol > ROUGH and affordable > TYPICAL_PRODUCTS
+    beats_kernel = hessian.wide and tol >= ROUGHEST and affordable > TYPICAL_PRODUCTS / 2
+    return preconditioner is not None or beats_kernel
