@@ -40,7 +40,7 @@ class _Cores:
         self.allowed = 1
 
     def _blas_threads(self) -> int:
-        return int(min((own["num_threads"] for own in self.blas.info()), default=1))
+        return int(min((own.num_threads for own in self.blas.lib_controllers), default=1))
 
     def join(self) -> None:
         """Threadpoolctl may heed only one thread's limits, so each thread undoes its own."""

@@ -79,6 +79,8 @@ def _median(sample: Array) -> Array:
 
 def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:
     """Those of the suspected columns that vary, but only by rounding; None if there are none."""
+    if not suspects.any():
+        return None
     columns, furthest, start = np.flatnonzero(suspects), np.zeros(len(shift)), 0
     while len(columns) and start < len(X):
         rows = slice(start, start := start + CACHED_ENTRIES // len(columns) + 1)

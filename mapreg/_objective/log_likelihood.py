@@ -187,6 +187,10 @@ class LogLikelihood(ABC):
         """The total of `part` over the rows at hand, which have one score each."""
         raise NotImplementedError
 
+    def over_values(self, part: RowSum, point: Point) -> Array:
+        """The same for a `part` that ignores the scores, so that rows of equal y may be merged."""
+        return self.over_rows(part, point)
+
     def require_finite_scores(self, point: Point) -> None:  # noqa: B027
         """Tell a NaN in X from an overflow of the likelihood."""
 

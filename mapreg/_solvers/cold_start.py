@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
 
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
@@ -18,7 +19,7 @@ from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import FRESH
 from mapreg._solvers.proximal_newton import proximal_newton
-from mapreg._solvers.subproblem import Subproblem, solve
+from mapreg._solvers.subproblem import Direction, Subproblem, solve
 from mapreg._typing import Array
 
 
@@ -50,8 +51,10 @@ def _secant_steps(
     log_likelihood, penalty = objective
     direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
     value, change_per_root = objective.value(point), np.inf
-    for _ in range(plan.secant_steps):
-        direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
+    for count in range(plan.secant_steps):
+        subproblem = Subproblem(objective, point, value, hessian, direct, tol)
+        # The first solve has shown the conditioning, so later ones are spared its checks.
+        direction = _unchecked(subproblem) if count and penalty.smooth else solve(subproblem)[0]
         decrement, theta, gradient = direction.decrement, point.theta, point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / 1.5
@@ -61,10 +64,19 @@ def _secant_steps(
         if (found := line_search(objective, line, value, decrement)) is None:
             return
         (point, value, _), change_per_root = found, line.score_change / decrement**0.5
-        del line, found
+        del subproblem, line, found
         yield point, value
         matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
         hessian = DenseHessian(matrix, blur=hessian.blur).plus(penalty.coupling)
+
+
+def _unchecked(subproblem: Subproblem) -> Direction:
+    """Newton's equations, by a bare Cholesky factor."""
+    matrix = subproblem.hessian.matrix + np.diag(subproblem.ridge)
+    _, step, failed = lapack.dposv(matrix.T, subproblem.gradient, overwrite_a=True)
+    target, decrement = subproblem.centre + step, float(subproblem.gradient @ step) / 2
+    doubt = Doubt.FAILED if failed else Doubt.NONE
+    return Direction(subproblem.penalty.clip(target), decrement, np.inf, doubt)
 
 
 def _updated(matrix: Array, step: Array, fall: Array) -> Array:
