@@ -17,7 +17,6 @@ from mapreg._inference.streams.diagonal import (
     DiagonalPast,
     Runs,
     is_given_gaussian,
-    untouched_zeros,
 )
 from mapreg._inference.streams.filtering import (
     FIRST_ROWS,
@@ -27,6 +26,7 @@ from mapreg._inference.streams.filtering import (
     filtered,
     with_estimate,
 )
+from mapreg._inference.streams.table import Table
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.encoding import training_features
@@ -40,7 +40,7 @@ from mapreg._typing import Array
 DERIVED = "coef_", "posterior_"  # worked out when asked for, since each passes over every column
 # What only a fit of all the rows at once can tell.
 OF_WHOLE_FITS = "history_", "log_likelihood_", "log_posterior_", "prior_", "prior_scale_", "alpha_"
-Writes = list[tuple[Array, Array, Array]]  # an array, places in it, and their new rows
+Writes = list[tuple[Table, Array, Array]]  # a table, places in it, and their new columns
 
 
 class Diagonal(Uncertainty):
@@ -82,7 +82,7 @@ class Diagonal(Uncertainty):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_diagonal_" in state:
-            pasts = [own | {"terms": _whole(*own["terms"])} for own in self._diagonal_["pasts"]]
+            pasts = [own | {"terms": Table.of(*own["terms"])} for own in self._diagonal_["pasts"]]
             self._diagonal_ = self._diagonal_ | {"pasts": pasts}
 
     def _pasts(self) -> list[DiagonalPast]:
@@ -172,7 +172,7 @@ class Diagonal(Uncertainty):
             first + columns.width,
             state.get("first_rows") and FirstRows(*state["first_rows"]),
         )
-        if pasts and size > len(pasts[0].terms):
+        if pasts and size > pasts[0].terms.size:
             places = columns.places_of(before._columns)
             kept = kept and kept._replace(columns=places[kept.columns])
             pasts = [
@@ -233,17 +233,11 @@ class Diagonal(Uncertainty):
 
 
 def write(writes: Writes) -> None:
-    for terms, places, rows in writes:
-        for column, own in zip(terms.T, rows.T, strict=True):  # quicker than by short rows
-            column[places] = own
+    for terms, places, columns in writes:
+        terms.put(places, columns)
 
 
-def _seen(terms: Array) -> list[Any]:
-    places = np.flatnonzero(terms[:, :-1].any(axis=1))
-    return [len(terms), places, terms[places]]
-
-
-def _whole(size: int, places: Array, rows: Array) -> Array:
-    terms = untouched_zeros(size, rows.shape[1])
-    terms[places] = rows
-    return terms
+def _seen(terms: Table) -> list[Any]:
+    places, rows = terms.entries()
+    informed = rows[:, :-1].any(axis=1)
+    return [terms.size, places[informed], rows[informed]]

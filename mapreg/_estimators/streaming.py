@@ -98,7 +98,7 @@ class Stream(Diagonal):
                         "posterior, an approximation that ignores their correlations. Set "
                         "store_posterior='diagonal' to accept that without this warning."
                     )
-                undo = [(terms, places, terms.take(places, 0)) for terms, places, _ in writes]
+                undo = [(terms, places, terms.take(places)) for terms, places, _ in writes]
                 write(writes)
         except BaseException:  # an interrupt too
             write(undo)

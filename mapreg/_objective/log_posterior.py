@@ -46,12 +46,12 @@ class LogPosterior(NamedTuple):
         gradient: Array = point.gradient + self.penalty.gradient(point.theta)
         return gradient
 
-    def plan(self, theta: Array) -> Plan:
+    def plan(self, theta: Array, rough: bool = False) -> Plan:
         """The plan for an ascent from here."""
         log_likelihood, penalty = self
         if penalty.smooth:
             ridge = bool(4 * np.count_nonzero(penalty.flat) <= log_likelihood.size.n_rows)
-            return Plan.of(log_likelihood.size, log_likelihood.quadratic, ridge=ridge)
+            return Plan.of(log_likelihood.size, log_likelihood.quadratic, ridge=ridge, rough=rough)
         n_active = len(theta) - int(np.count_nonzero(penalty.inactive(theta)))
         plan = Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
         return plan if penalty.separable else replace(plan, working_set=0)

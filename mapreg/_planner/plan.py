@@ -99,10 +99,12 @@ class Plan:
         flat: bool = False,
         n_active: int = 0,
         ridge: bool = False,
+        rough: bool = False,
     ) -> Self:
         """Plan for this data and likelihood; the other arguments describe the prior.
 
-        It is a `ridge` if it is smooth, and flat on only a few coefficients.
+        It is a `ridge` if it is smooth, and flat on only a few coefficients. A `rough` fit
+        has a tolerance that a few products can meet.
         """
         size = size if smooth else size._replace(n_levels=0)  # an active set needs the whole matrix
         n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
@@ -113,6 +115,8 @@ class Plan:
             factor = kernel_cost(size) + renewal
         # A factor is exact and serves several steps, so it is chosen even if it costs more.
         direct = factor < max(TYPICAL_PRODUCTS * product * (1 if size.wide else 2), CHEAP / 2)
+        if rough and ridge and size.wide:
+            direct = factor < TYPICAL_PRODUCTS / 2 * product
         form = size.form or (_form(size, direct, smooth, flat) if quadratic else "rows")
         unformed = form == "rows" or (size.sparse and size.form == "gram")
         rung = Rung.PRODUCTS if unformed and not direct else Rung.MATRIX

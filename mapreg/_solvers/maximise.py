@@ -12,6 +12,7 @@ from mapreg._progress import say
 from mapreg._solvers.cold_start import from_a_cold_start
 from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
+from mapreg._solvers.progress import ROUGHEST
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.stochastic import stochastic_ascent
 from mapreg._solvers.working_set import working_set_steps
@@ -36,7 +37,7 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
     if settings.solver != "sgd":
         start = _least_norm_start(objective, start, tol)
     point, cold = _first_point(objective, start)
-    plan = objective.plan(point.theta)
+    plan = objective.plan(point.theta, rough=tol >= ROUGHEST)
     if limit < 3 * plan.secant_steps:  # so few iterations are all left to Newton's method
         plan = replace(plan, secant_steps=0)
     if settings.verbose:

@@ -9,13 +9,13 @@ from mapreg._planner.plan import Plan
 from mapreg._solvers.driver import TRUSTED_CHANGE, Step
 from mapreg._solvers.line_search import Accepted
 from mapreg._solvers.subproblem import Direction, Subproblem
-from mapreg._solvers.subproblem.iterative import ROUGHEST
 from mapreg._typing import Array
 
 PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has no end
 # Changes of score since a Hessian was made, which bound its relative error.
 STALE = 0.02  # up to this it steers further steps
 FRESH = 0.005  # up to this it gives the standard errors, which are then within half of it
+ROUGHEST = 2e-3  # a tolerance that does not wait for the scores to stand still
 
 
 class Progress:

@@ -1,6 +1,7 @@
 """A diagonal posterior: exact where columns share no rows, and near the batch fit if sparse."""
 
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -172,6 +173,27 @@ def test_a_wide_stream_warns_once_and_saves_only_what_it_saw():
     for own in model, pickle.loads(saved):
         streamed(own, wide, Y, start=1000)
         assert_allclose(own.coef_[::3000][:WIDTH], streamed(linear(), X, Y).coef_, atol=1e-3)
+
+
+def test_a_column_that_no_row_holds_takes_little_memory():
+    wide = sparse.csr_array((X.data, X.indices * 3000, X.indptr), (N, 2**20))
+    model = MAPLogisticRegression(store_posterior="diagonal")
+    tracemalloc.start()
+    streamed(model, wide, np.arange(N) % 5, 1000, classes=range(5))
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 5 * 2**20
+
+
+def test_short_wide_chunks_come_near_their_conjugate_posterior():
+    rng = np.random.default_rng(0)
+    wide, y = (
+        sparse.csr_array(sparse.random(400, 2000, 0.005, random_state=0)),
+        rng.normal(size=400),
+    )
+    model = linear(prior_scale=1, noise_scale=1, fit_intercept=False).partial_fit(wide, y)
+    exact = wide.T @ np.linalg.solve(np.eye(400) + (wide @ wide.T).toarray(), y)
+    assert np.sqrt(np.mean((model.coef_ - exact) ** 2)) < 0.02  # the prior's deviation is 1
 
 
 def test_a_refused_or_interrupted_chunk_loses_nothing(monkeypatch):

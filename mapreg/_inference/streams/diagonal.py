@@ -1,13 +1,13 @@
 """What a stream keeps when it has one mean and one variance for each coefficient."""
 
 from dataclasses import dataclass, replace
-from mmap import ACCESS_COPY, mmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.records import NO_NOISE, Record
+from mapreg._inference.streams.table import Table
 from mapreg._objective.log_likelihood import Origin
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import Fixed, Gaussian
@@ -15,6 +15,7 @@ from mapreg._priors.strength import Strength
 from mapreg._typing import Array
 
 Places = Array | slice  # in rising order
+Pair = tuple[Array, Array]
 EVERY = slice(None)
 
 
@@ -29,14 +30,6 @@ def is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
         )
         for belief in strength.applied(stated, 1.0, 1.0).items
     )
-
-
-def untouched_zeros(n_rows: int, width: int) -> Array:
-    """Zeros that take memory only where they are written.
-
-    numpy would ask for huge pages, so that a few scattered rows would claim and clear them all.
-    """
-    return np.frombuffer(mmap(-1, 8 * n_rows * width, access=ACCESS_COPY)).reshape(n_rows, width)
 
 
 class Runs(NamedTuple):
@@ -74,13 +67,13 @@ class Runs(NamedTuple):
 class DiagonalPast:
     """The rows' part of one target's posterior, at unit dispersion. The priors join it when read.
 
-    `terms` has a row for each coefficient: the information about each score, each score's pull
+    `terms` has a column for each coefficient: the information about each score, each score's pull
     away from the prior's mean, and the `age` at which those were written. The age is the sum of
-    the logs of every `forgetting` so far, so that forgetting need not touch every row. Only
+    the logs of every `forgetting` so far, so that forgetting need not touch them all. Only
     `terms` is ever written in place.
     """
 
-    terms: Array
+    terms: Table
     priors: Runs
     dispersion: float = 1.0
     sums: tuple[float, float] = (0.0, 0.0)  # whose ratio estimates the likelihood's parameter
@@ -88,16 +81,18 @@ class DiagonalPast:
 
     @classmethod
     def empty(cls, size: int, n_scores: int, priors: Runs) -> Self:
-        return cls(untouched_zeros(size, 2 * n_scores + 1), priors)
+        return cls(Table(2 * n_scores + 1, size), priors)
 
     @classmethod
     def of_fit(cls, fit: Fit, priors: Runs) -> Self:
         mode, (dispersion, df, known) = fit.mode, fit.dispersion
         weight = mode.estimating_sums[1] if fit.likelihood._joint else max(df * known, 0.5)
         sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
-        past = cls(np.empty((mode.raw.shape[1], 0)), priors, dispersion, sums)
+        n_scores, size = mode.raw.shape
+        past = cls(Table(2 * n_scores + 1, size), priors, dispersion, sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        return replace(past, terms=past.terms_of(EVERY, mode.raw, information).copy())
+        past.terms.put(np.arange(size), past.terms_of(past.prior(EVERY), mode.raw, information))
+        return past
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -107,7 +102,7 @@ class DiagonalPast:
         return vars(self) | {"priors": list(self.priors)}
 
     def emptied(self) -> Self:
-        return self.empty(len(self.terms), self.terms.shape[1] // 2, self.priors)
+        return self.empty(self.terms.size, self.terms.height // 2, self.priors)
 
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
@@ -115,40 +110,38 @@ class DiagonalPast:
         return replace(self, sums=sums, age=self.age + float(np.log(factor)))
 
     def widened(self, places: Array, size: int) -> Self:
-        terms = untouched_zeros(size, self.terms.shape[1])
-        terms[places] = self.terms
-        return replace(self, terms=terms)
+        seen, rows = self.terms.entries()
+        return replace(self, terms=Table.of(size, places[seen], rows))
 
     def under(self, priors: Runs) -> Self:
         """The same rows under other priors, from whose means the pulls are then measured."""
-        other, n_scores = replace(self, priors=priors), self.terms.shape[1] // 2
-        if not (move := self.prior(EVERY)[0] - other.prior(EVERY)[0]).any():
-            return other
-        terms = self.terms.copy()
-        terms[:, n_scores:-1] += terms[:, :n_scores] * move[:, None]
-        return replace(other, terms=terms)
+        other, n_scores = replace(self, priors=priors), self.terms.height // 2
+        seen, rows = self.terms.entries()
+        move = self.prior(seen)[0] - other.prior(seen)[0]
+        rows[:, n_scores:-1] += rows[:, :n_scores] * move[:, None]
+        return replace(other, terms=Table.of(self.terms.size, seen, rows))
 
-    def prior(self, places: Places) -> tuple[Array, Array]:
+    def prior(self, places: Places) -> Pair:
         """The means, and the precisions at unit dispersion."""
         starts, mean, absolute, relative = self.priors
-        edges = np.concatenate([starts, [len(self.terms)]])
+        edges = np.concatenate([starts, [self.terms.size]])
         edges = edges if isinstance(places, slice) else places.searchsorted(edges)
         counts = edges[1:] - edges[:-1]
         return mean.repeat(counts), (absolute * self.dispersion + relative).repeat(counts)
 
-    def at(self, places: Places) -> tuple[Array, Array]:
+    def at(self, places: Places, prior: Pair | None = None) -> Pair:
         """The mode and the rows' information, each with a row for each score."""
-        terms = (self.terms if isinstance(places, slice) else self.terms.take(places, 0)).T
-        mean, precision = self.prior(places)
+        terms = self.terms.take(places)
+        mean, precision = prior or self.prior(places)
         kept = terms[:-1] * np.exp(self.age - terms[-1]) if self.age else terms[:-1]
         information, pull = kept[: len(kept) // 2], kept[len(kept) // 2 :]
         return mean + pull / np.maximum(information + precision, 1e-300), information.copy()
 
-    def terms_of(self, places: Places, mode: Array, information: Array) -> Array:
-        """The rows of `terms` from which `at` would give these."""
-        mean, precision = self.prior(places)
+    def terms_of(self, prior: Pair, mode: Array, information: Array) -> Array:
+        """The `terms` from which `at` would give these, at places with this `prior`."""
+        mean, precision = prior
         pull = (mode - mean) * (information + np.where(precision == np.inf, 0, precision))
-        return np.concatenate([information, pull, np.full((1, len(mean)), self.age)]).T
+        return np.concatenate([information, pull, np.full((1, len(mean)), self.age)])
 
     def record(self, intercept: bool, estimate: float | None, df: float) -> Record:
         """That of the posterior, in which every coefficient stands as a category's level does."""

@@ -163,10 +163,11 @@ def _fit(
     past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood, verbose: bool
 ) -> tuple[Array, float, Result]:
     """The new terms, the degrees of freedom that the chunk spends, and its fit."""
-    start, known = past.at(chunk.places)
+    prior = past.prior(chunk.places)
+    start, known = past.at(chunk.places, prior)
     if chunk.intercept and not known[:, 0].all():
         start[:, 0], known[:, 0] = _imagined(rows)
-    precision = known + past.prior(chunk.places)[1]
+    precision = known + prior[1]
     mean, fixed = start.ravel(), precision.ravel() == np.inf
     room = np.where(fixed, 0, np.inf)
     ridge = np.where(fixed, 0, precision.ravel())
@@ -176,7 +177,7 @@ def _fit(
     tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
     objective, (n_rows, n_columns) = LogPosterior(rows, penalty), chunk.X.shape
     # Without a factor, BLAS sees only vectors.
-    with blas_held(n_rows * (n_columns if objective.plan(mean).hessian else 1)):
+    with blas_held(n_rows * (n_columns if objective.plan(mean, rough=True).hessian else 1)):
         result = maximise(objective, mean, Settings(tol=tol, verbose=verbose))
     mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
     curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
@@ -184,7 +185,7 @@ def _fit(
         curvature = np.where(rows.weights > 0, curvature, 0) * rows.weights
     gained = _information(chunk.X, curvature, precision)
     spent = float((gained / (precision + gained)).sum())
-    return past.terms_of(chunk.places, mode, known + gained), spent, result
+    return past.terms_of(prior, mode, known + gained), spent, result
 
 
 def _information(X: Any, curvature: Array, precision: Array) -> Array:

@@ -19,7 +19,6 @@ from mapreg._typing import Array
 
 FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
-ROUGHEST = 2e-3  # one that does not wait for the scores to stand still
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
 NEAR = 1e3  # times the tolerance: a greater gain is far from the end, whatever the move
 STRIDE = 2  # quasi-Newton steps between looks at their progress

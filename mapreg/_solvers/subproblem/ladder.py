@@ -9,7 +9,7 @@ from mapreg._solvers.subproblem.active_set import by_active_set
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._solvers.subproblem.factor import by_factor
 from mapreg._solvers.subproblem.groups import by_groups
-from mapreg._solvers.subproblem.iterative import ROUGH, ROUGHEST, by_products
+from mapreg._solvers.subproblem.iterative import ROUGH, by_products
 
 
 def solve(
@@ -20,7 +20,9 @@ def solve(
         return by_groups(subproblem), subproblem
     smooth, plan = subproblem.penalty.smooth, subproblem.plan
     rung, start = plan.hessian, None
-    if _by_products_first(subproblem, preconditioner):
+    # A factor from an earlier step, or a rough tolerance, makes products the cheaper way.
+    rough = subproblem.tol > ROUGH and plan.max_products > TYPICAL_PRODUCTS
+    if (preconditioner is not None if smooth else rough) and not subproblem.hessian.formed:
         rung = Rung.PRODUCTS
     while True:
         if rung is Rung.PRODUCTS:
@@ -37,14 +39,3 @@ def solve(
     if smooth and subproblem.penalty.bounded:  # a fixed zero would show the least of steps
         direction = direction._replace(target=subproblem.penalty.clip(direction.target))
     return direction, subproblem
-
-
-def _by_products_first(subproblem: Subproblem, preconditioner: Preconditioner | None) -> bool:
-    """A factor from an earlier step, or a rough tolerance, makes products the cheaper way."""
-    hessian, tol, affordable = subproblem.hessian, subproblem.tol, subproblem.plan.max_products
-    if hessian.formed:
-        return False
-    if not subproblem.penalty.smooth:
-        return tol > ROUGH and affordable > TYPICAL_PRODUCTS
-    beats_kernel = hessian.wide and tol >= ROUGHEST and affordable > TYPICAL_PRODUCTS / 2
-    return preconditioner is not None or beats_kernel
