@@ -122,6 +122,20 @@ def test_a_rare_column_that_nearly_separates():
     np.testing.assert_allclose([table.lower[2], table.upper[2]], ends, atol=table.std_error[2] / 2)
 
 
+@pytest.mark.parametrize(
+    ("scale", "n_rows", "events"), [(2.5, 40, 8), (5, 40, 8), (5, 200, 10), (10, 200, 10)]
+)
+def test_an_arm_without_events_is_near_its_exact_posterior(scale, n_rows, events):
+    rows, y = np.repeat([[0.0], [1]], n_rows, axis=0), np.arange(2 * n_rows) < events
+    level, effects = np.linspace(-7, 2, 200)[:, None], np.linspace(-50, 10, 3001)
+    logs = events * level - n_rows * (np.logaddexp(0, level) + np.logaddexp(0, level + effects))
+    mass = np.exp(logs - logs.max()).sum(axis=0) * stats.norm.pdf(effects, 0, scale)
+    mass /= mass.sum()
+    table = MAPLogisticRegression(prior_scale=scale).fit(rows, y).summary(rows, y)
+    assert 1 / 4 < table.p_value[1] / (2 * mass[effects > 0].sum()) < 4
+    assert table.std_error[1] > np.sqrt(mass @ (effects - mass @ effects) ** 2) / 2
+
+
 def test_clusters_with_an_effect_of_their_own():
     rng, groups = np.random.default_rng(0), np.arange(1200) // 2
     rows = np.c_[groups % 2, groups]

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from mapreg._inference.posterior.tilted import Factors, Tilted
 from mapreg._linalg.covariance import Covariance
-from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._linalg.hessian import Coupling, Hessian
 from mapreg._priors.groups import Groups
 from mapreg._typing import Array
@@ -83,6 +83,7 @@ def propagate(
     grouped = np.arange(0) if groups is None else np.flatnonzero(groups.labels)
     slope[grouped] = -precision[grouped] * theta[grouped]
     free, damping, last, least = precision < np.inf, 0.7, np.inf, np.inf
+    before = None  # the last sweep's means and widths
     for _ in range(MAX_SWEEPS):
         gradient, hessian = rows.quadratic() if rows else (gradient, hessian)
         whole = hessian.plus(coupling and coupling.scaled(variance))
@@ -90,6 +91,10 @@ def propagate(
         step, width = covariance.times(gradient / variance + slope), covariance.widths
         df = weight - float((1 - precision[free] * width[free] ** 2).sum())
         marginals, changes, mismatch = [], [], rows.tilt(step, covariance) if rows else 0.0
+        if rows and before is not None:  # many like rows are each near, and together far
+            moved = abs(np.array([step, width]) - before) * reciprocal(width)
+            mismatch = max(mismatch, float(moved.max()) / damping / 10)
+        before = np.array([step, width])
         for own in factors:
             at, sd, site = step[own.places], width[own.places], precision[own.places]
             cavity = np.maximum(sd**-2 - site, 0)
@@ -123,7 +128,7 @@ def propagate(
         if mismatch < TOL:
             break
         # All sites move at once, which overshoots where columns are alike.
-        damping = max(damping * 0.7, 0.05) if mismatch > last else min(damping * 1.2, 1)
+        damping = max(damping * 0.5, 0.05) if mismatch > last else min(damping * 1.2, 1)
         last, variance = mismatch, variance * ratio**damping
         for index, precision_change, slope_change in changes:
             precision[index] += damping * precision_change

@@ -13,6 +13,7 @@ from mapreg._inference.reports.satterthwaite import satterthwaite_df
 from mapreg._typing import Array
 
 MOST_SKEW = 1.5  # past which an expansion says little
+JOIN = 1.0  # the normal quantile past which a skewed distribution's short tail is normal
 
 
 class Rows(NamedTuple):
@@ -67,14 +68,26 @@ def posterior_rows(
 
 
 def _skewed(normal: Array, skew: Array) -> Array:
-    """The quantiles of a standardised gamma distribution (Wilson and Hilferty 1931)."""
-    return np.asarray(normal + skew / 6 * (normal**2 - 1 + skew / 18 * normal**3))
+    """The quantiles of a standardised gamma distribution (Wilson and Hilferty 1931).
+
+    That has an end, which a posterior has not, so its short tail goes on as a normal one.
+    """
+    inner = np.where(normal * np.sign(skew) < -JOIN, -JOIN * np.sign(skew), normal)
+    gamma = inner + skew / 6 * (inner**2 - 1 + skew / 18 * inner**3)
+    return np.asarray(gamma + (normal - inner) * _tail_slope(skew))
 
 
 def _unskewed(values: Array, skew: Array) -> Array:
+    join = _skewed(-JOIN * np.sign(skew), skew)
     with np.errstate(invalid="ignore"):
-        root = np.cbrt(1 + skew / 2 * (values + skew / 6))
-        return np.where(skew, 3 * (values + skew / 6) / (1 + root + root**2), values)
+        inner = np.where((values - join) * skew < 0, join, values)
+        root = np.cbrt(1 + skew / 2 * (inner + skew / 6))
+        normal = 3 * (inner + skew / 6) / (1 + root + root**2)
+        return np.where(skew, normal + (values - inner) / _tail_slope(skew), values)
+
+
+def _tail_slope(skew: Array) -> Array:
+    return np.asarray((1 - JOIN * abs(skew) / 6) ** 2)
 
 
 def intervals(part: Marginals, level: float) -> Array:
