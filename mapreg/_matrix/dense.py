@@ -118,9 +118,8 @@ class DenseMatrix(DesignMatrix):
         if out.dtype == np.float32 and not len(self.off):  # casting first is quicker, and as good
             out[...] = block
             out -= self.shift.astype(np.float32)
-        elif (
-            out.strides[0] < out.strides[1]
-        ):  # where layouts differ, numpy runs along the last axis
+        elif out.strides[0] < out.strides[1]:
+            # Where the layouts differ, numpy's inner loop runs along the last axis.
             np.subtract(block.T, self.shift[:, None], out=out.T)
         else:
             np.subtract(block, self.shift, out=out)

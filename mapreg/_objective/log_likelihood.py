@@ -188,7 +188,7 @@ class LogLikelihood(ABC):
         raise NotImplementedError
 
     def over_values(self, part: RowSum, point: Point) -> Array:
-        """The same for a `part` that ignores the scores, so that rows of equal y may be merged."""
+        """The same for a `part` that reads only how many scores there are, not their values."""
         return self.over_rows(part, point)
 
     def require_finite_scores(self, point: Point) -> None:  # noqa: B027

@@ -125,7 +125,7 @@ class RowsLogLikelihood(LogLikelihood):
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:
-        return self.likelihood._tally(*self._frequencies or (self.y, self.weights))
+        return self.likelihood._tally(*(self._frequencies or (self.y, self.weights)))
 
     @cached_property
     def null(self) -> NullModel:

@@ -85,6 +85,7 @@ class Plan:
     factor_life: int  # the products that an old factor may precondition before it is renewed
     block_life: int  # the same for a block preconditioner, or 0 for a diagonal one
     polish: bool  # whether to step on until the coefficients settle, and not only the loss
+    rough: bool  # whether conjugate gradients may end on a plateau, as for a stream's chunk
     starts_on_path: bool  # whether a weak lasso starts from the end of its path
     spectrum: bool  # whether all ridge fits come from one eigendecomposition
     tiny: bool  # whether even a QR factor costs nothing to speak of
@@ -104,7 +105,7 @@ class Plan:
         """Plan for this data and likelihood; the other arguments describe the prior.
 
         It is a `ridge` if it is smooth, and flat on only a few coefficients. A `rough` fit
-        has a tolerance that a few products can meet.
+        need not be near its mode in every direction.
         """
         size = size if smooth else size._replace(n_levels=0)  # an active set needs the whole matrix
         n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
@@ -153,6 +154,7 @@ class Plan:
             factor_life=int(min(2 * renewal / product, 1e9)) if reused else 0,
             block_life=_block_life(size),
             polish=quadratic or step < 5 * NEGLIGIBLE,
+            rough=rough,
             # With more rows a path has so many turns that it seldom beats Newton's method.
             starts_on_path=quadratic and narrows and n_rows <= min(600, n_columns),
             spectrum=quadratic

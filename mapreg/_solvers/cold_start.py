@@ -27,45 +27,54 @@ def from_a_cold_start(
     objective: LogPosterior, point: Point, plan: Plan, tol: float
 ) -> Iterator[Step]:
     """Secant steps, and then Newton's."""
-    exact = hessian = None if plan.subsample else objective.hessian(point, plan)
-    if plan.subsample and (rough := _rough_fit(objective, point.theta, plan)):
-        if objective.value(trial := objective.log_likelihood.at(rough[0])) > objective.value(point):
-            point, hessian = trial, rough[1]
-        del trial
-    if plan.single_precision:
-        ridge = objective.penalty.hessian(point.theta)
-        plan = plan if hessian and hessian.factor(ridge).error < 1e-9 else plan.in_double_precision
-    if hessian and plan.secant_steps:
-        for point, value in _secant_steps(objective, point, hessian, plan, tol):  # noqa: B020
-            exact = None
-            yield Step(point, value)
-    steps = proximal_newton(objective, point, plan, tol, exact)
-    del point, hessian, exact  # each holds vectors as long as X
+    if plan.subsample:
+        point, hessian = _from_a_subsample(objective, point, plan)
+        if hessian is None or hessian.factor(objective.penalty.hessian(point.theta)).error >= 1e-9:
+            plan = plan.in_double_precision
+    else:
+        hessian = objective.hessian(point, plan)
+    unused = None if plan.subsample else hessian  # Newton's first, if no step is taken with it
+    for step in _secant_steps(objective, point, hessian, plan, tol) if hessian else ():
+        point, unused = step.point, None
+        yield step
+        del step
+    steps = proximal_newton(objective, point, plan, tol, unused)
+    del point, hessian, unused  # each holds vectors as long as X
     yield from steps
+
+
+def _from_a_subsample(
+    objective: LogPosterior, point: Point, plan: Plan
+) -> tuple[Point, Hessian | None]:
+    """Its mode and its Hessian there, if that is the better start."""
+    if (rough := _rough_fit(objective, point.theta, plan)) is None:
+        return point, None
+    trial = objective.log_likelihood.at(rough[0])
+    return (trial, rough[1]) if objective.value(trial) > objective.value(point) else (point, None)
 
 
 def _secant_steps(
     objective: LogPosterior, point: Point, hessian: Hessian, plan: Plan, tol: float
-) -> Iterator[tuple[Point, float]]:
+) -> Iterator[Step]:
     """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
     log_likelihood, penalty = objective
     direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
-    value, change_per_root = objective.value(point), np.inf
-    for count in range(plan.secant_steps):
+    value, change_per_root, trusted = objective.value(point), np.inf, False
+    for _ in range(plan.secant_steps):
         subproblem = Subproblem(objective, point, value, hessian, direct, tol)
-        # The first solve has shown the conditioning, so later ones are spared its checks.
-        direction = _unchecked(subproblem) if count and penalty.smooth else solve(subproblem)[0]
+        direction = _unchecked(subproblem) if trusted else solve(subproblem)[0]
+        trusted = penalty.smooth and not direction.doubt  # a well-conditioned matrix stays so
         decrement, theta, gradient = direction.decrement, point.theta, point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / 1.5
-        if direction.doubt or not moving:
+        if direction.doubt > Doubt.SLIGHT or not moving:
             return
         line = log_likelihood.line(point, direction.target)
         if (found := line_search(objective, line, value, decrement)) is None:
             return
         (point, value, _), change_per_root = found, line.score_change / decrement**0.5
         del subproblem, line, found
-        yield point, value
+        yield Step(point, value)
         matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
         hessian = DenseHessian(matrix, blur=hessian.blur).plus(penalty.coupling)
 
@@ -76,7 +85,7 @@ def _unchecked(subproblem: Subproblem) -> Direction:
     _, step, failed = lapack.dposv(matrix.T, subproblem.gradient, overwrite_a=True)
     target, decrement = subproblem.centre + step, float(subproblem.gradient @ step) / 2
     doubt = Doubt.FAILED if failed else Doubt.NONE
-    return Direction(subproblem.penalty.clip(target), decrement, np.inf, doubt)
+    return Direction(subproblem.penalty.clip(target), decrement, left=np.inf, doubt=doubt)
 
 
 def _updated(matrix: Array, step: Array, fall: Array) -> Array:

@@ -38,6 +38,7 @@ class Settings:
     verbose: bool = False
     batch_size: int | None = None
     validation_fraction: float | None = None  # the share of rows held out, if stopping early
+    rough: bool = False  # whether a few products will do, because later rows mend what they miss
 
     @property
     def newton(self) -> bool:

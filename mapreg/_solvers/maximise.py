@@ -37,8 +37,8 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
     if settings.solver != "sgd":
         start = _least_norm_start(objective, start, tol)
     point, cold = _first_point(objective, start)
-    plan = objective.plan(point.theta, rough=tol >= ROUGHEST)
-    if limit < 3 * plan.secant_steps:  # so few iterations are all left to Newton's method
+    plan = objective.plan(point.theta, settings.rough)
+    if limit < 3 * plan.secant_steps or tol >= ROUGHEST:  # a few steps had better be Newton's
         plan = replace(plan, secant_steps=0)
     if settings.verbose:
         say(f"plan: {plan}")

@@ -12,6 +12,7 @@ from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._solvers.driver import Result, Settings, Status
 from mapreg._solvers.maximise import maximise
+from mapreg._solvers.subproblem.base import SLACK
 from mapreg._typing import Array
 
 MAX_RESUMED = 20
@@ -32,7 +33,7 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
             return result
         point, scale = result.point, objective.loss_scale(result.history[-1])
         hessian = result.hessian or log_likelihood.hessian(point, log_likelihood.plan)
-        slack, light = max(100 * settings.tol, 1e-8) * scale, log_likelihood.light_spread
+        slack, light = max(SLACK * settings.tol, 1e-8) * scale, log_likelihood.light_spread
         rough = hessian.rough_diagonal
         # Huge coefficients that cancel leave the scores too few digits for any check.
         if (

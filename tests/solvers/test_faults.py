@@ -269,3 +269,17 @@ def test_separation_among_many_levels():
     X, y = one_hot(rng.integers(1500, size=30_000)), rng.random(30_000) < 0.2
     with pytest.warns(ConvergenceWarning, match="classes are separated"):
         MAPLogisticRegression("flat").fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [(200, 2000), (600, 3000)])
+@pytest.mark.parametrize("tol", [1e-4, 2e-3])
+def test_a_loose_tolerance_does_not_stop_on_a_plateau(shape, tol):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(shape[0], 5)) @ rng.normal(size=(5, shape[1]))
+    X += 0.05 * rng.normal(size=shape)
+    X, y = X - X.mean(axis=0), X[:, 0] / X[:, 0].std() + 0.3 * rng.normal(size=len(X))
+    y -= y.mean()
+    least = y @ np.linalg.solve(X @ X.T + np.eye(len(X)), y)
+    model = MAPLinearRegression(prior_scale=1, noise_scale=1, tol=tol, store_posterior=False)
+    w = model.fit(X, y).coef_
+    assert np.sum((y - model.predict(X)) ** 2) + w @ w - least < 10 * tol * (y @ y)

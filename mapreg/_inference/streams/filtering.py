@@ -178,7 +178,7 @@ def _fit(
     objective, (n_rows, n_columns) = LogPosterior(rows, penalty), chunk.X.shape
     # Without a factor, BLAS sees only vectors.
     with blas_held(n_rows * (n_columns if objective.plan(mean, rough=True).hessian else 1)):
-        result = maximise(objective, mean, Settings(tol=tol, verbose=verbose))
+        result = maximise(objective, mean, Settings(tol=tol, verbose=verbose, rough=True))
     mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
     curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
     if rows.weights is not None:

@@ -9,10 +9,11 @@ from math import ceil
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
+from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.costs import MAX_PRODUCTS, SINGLE_PRODUCTS
 from mapreg._planner.plan import Doubt
-from mapreg._solvers.subproblem.base import Direction, Subproblem
+from mapreg._solvers.subproblem.base import SLACK, Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton
 from mapreg._typing import Array
@@ -23,8 +24,8 @@ SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in
 NEAR = 1e3  # times the tolerance: a greater gain is far from the end, whatever the move
 STRIDE = 2  # quasi-Newton steps between looks at their progress
 
-# Each iterate, its increase, and its optimality residual as a share of the first.
-Progress = Iterator[tuple[Array, float, float]]
+# Each iterate, its increase, its optimality residual as a share of the first, and its subgradient.
+Progress = Iterator[tuple[Array, float, float, Array]]
 
 
 def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -> Direction:
@@ -42,7 +43,7 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
         hessian = hessian.coarse(ridge)
     apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
     iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
-    progress = ((centre + step, increase, share) for step, increase, share, _ in iterates)
+    progress = (own._replace(step=centre + own.step) for own in iterates)
     rate = 1 if hessian is subproblem.hessian else SINGLE_PRODUCTS
     direction, count = _far_enough(subproblem, progress, rate * plan.max_products)
     life -= ceil(count / rate)
@@ -56,7 +57,7 @@ def _by_quasi_newton(subproblem: Subproblem) -> Progress:
     for count, (theta, gradient, slope) in enumerate(quasi_newton(subproblem), 1):
         residual = float(np.square(slope * subproblem.scale).sum())
         if count % STRIDE == 0 or residual <= rounding:
-            yield theta, subproblem.increase(theta, gradient), residual / (first or 1)
+            yield theta, subproblem.increase(theta, gradient), residual / (first or 1), slope
         if residual <= rounding:
             return
 
@@ -93,7 +94,7 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
     forcing = min(max(FORCING, 20 * tol), 0.2)  # a loose tolerance makes each step cheaper too
     increases, moves, count = [0.0], [], 0
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
-    for count, (theta, increase, share) in enumerate(islice(progress, budget), 1):
+    for count, (theta, increase, share, slope) in enumerate(islice(progress, budget), 1):
         increases.append(increase)
         # Only a claim of the exact end looks at the moves, and each costs a pass over theta.
         near = tol <= ROUGH and increase - increases[-2] <= NEAR * tol * subproblem.null_loss
@@ -112,7 +113,8 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
             if not objective.quadratic and left <= increase * min(forcing, 10 * increase / loss):
                 return Direction(theta, decrement, left), count
         elif tol > ROUGH:
-            return Direction(theta, decrement, left), count
+            if subproblem.plan.rough or _most_left(subproblem, slope) <= SLACK * tol * loss:
+                return Direction(theta, decrement, left), count
         elif count > 2:  # the end, unless the coefficients are still crossing a plateau
             soft = 2 * (increase - marks[0][1]) < SOFT * subproblem.norm(theta - marks[0][0]) ** 2
             moving = sum(moves[-3 - window :]) if soft else sum(moves[-window:]) * decay
@@ -122,6 +124,14 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
     if count == budget:
         return Direction(last, max(increases[-1], 0), np.inf, Doubt.FAILED), count
     return Direction(last, max(increases[-1], 0), 0.0), count
+
+
+def _most_left(subproblem: Subproblem, slope: Array) -> float:
+    """What a plateau may hide: among correlated columns, only the prior's curvature is sure.
+
+    Coefficients whose prior has none give no bound, and are left out.
+    """
+    return float(slope**2 @ reciprocal(subproblem.ridge)) / 2
 
 
 def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
