@@ -262,6 +262,8 @@ class Uncertainty(LinearModel):
             raise ValueError(
                 f"method={method!r} reads the rows, which the model does not keep. Pass the "
                 f"training data, in memory: summary(X, y, method={method!r})."
+                + " Call .compute() on Dask input first."
+                * is_dask(X)
             )
         if method == "profile" and np.size(self.coef_) > MAX_COEFFICIENTS:
             raise ValueError(

@@ -32,8 +32,10 @@ def checked_likelihood(given: Any) -> Likelihood:
 def require_support(likelihood: Likelihood, y: Array) -> None:
     if not (possible := likelihood._call("in_support", y)).all():
         row = possible.argmin()
+        hint = " For k successes in n trials, give y=k / n and sample_weight=n."
         raise ValueError(
             f"y is outside the support of {type(likelihood).__name__}: row {row} holds {y[row]:g}."
+            + hint * bool(likelihood._logit_link and y[row] > 1)
         )
 
 

@@ -88,10 +88,10 @@ class _Inspector(pickle.Pickler):
     def persistent_id(self, value: Any) -> Any:
         kind = value if isinstance(value, type) else type(value)
         if kind.__module__.partition(".")[0] == "mapreg" or isinstance(value, Likelihood):
+            reason = f", because it holds a {kind.__name__}" * (kind.__name__ != self.name)
             raise ValueError(
-                f"This {self.name} has no equivalent in scikit-learn, because it is or holds a "
-                f"{kind.__name__}. to_sklearn takes a regression or a classifier, alone, in a "
-                "Pipeline or in a search."
+                f"This {self.name} has no equivalent in scikit-learn{reason}. to_sklearn takes a "
+                "regression or a classifier, alone, in a Pipeline or in a search."
             )
         # A function is saved by its name, which a lambda lacks; neither holds a model.
         return "" if callable(value) and hasattr(value, "__code__") else None

@@ -44,8 +44,8 @@ def _aligned(value: Any, labels: dict[int, list[Any]]) -> Any:
             odd = [label for label in [*own, *known] if (label in own) != (label in known)]
             fault = f"{odd[0]!r} is not in all of them" if odd else "some are repeated"
             raise ValueError(
-                f"The labels of the groups do not match: {fault}. Reindex them alike, or use "
-                ".to_numpy() to pair them by position."
+                f"The labels of the groups do not match: {fault}. Reindex them alike, with "
+                "fill_value=0 for counts, or use .to_numpy() to pair them by position."
             )
         value = value.take(index.get_indexer(known), axis=axis)
     return value
