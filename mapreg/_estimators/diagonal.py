@@ -12,12 +12,7 @@ from sklearn.exceptions import NotFittedError
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.streams.diagonal import (
-    EVERY,
-    DiagonalPast,
-    Runs,
-    is_given_gaussian,
-)
+from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
 from mapreg._inference.streams.filtering import (
     FIRST_ROWS,
     Chunk,

@@ -261,9 +261,8 @@ class Uncertainty(LinearModel):
         if method != "auto" and (X is None or y is None or is_dask(X)):
             raise ValueError(
                 f"method={method!r} reads the rows, which the model does not keep. Pass the "
-                f"training data, in memory: summary(X, y, method={method!r})."
-                + " Call .compute() on Dask input first."
-                * is_dask(X)
+                "training data, in memory (for Dask input, after .compute()): "
+                f"summary(X, y, method={method!r})."
             )
         if method == "profile" and np.size(self.coef_) > MAX_COEFFICIENTS:
             raise ValueError(

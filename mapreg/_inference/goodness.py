@@ -60,11 +60,10 @@ def _null_misfit(mode: Mode) -> float:
     if own.quadratic:
         gain = point.gradient[0] ** 2 / mode.regression.data.weight * own.origin.intercept
         return float(-2 * point.value - gain)
-    offset = bool(offsets.any())
-    shift, over = (0.0, own.over_rows) if offset else (float(own.null.score[0]), own.over_values)
+    shift = 0.0 if offsets.any() else float(own.null.score[0])
 
     def sums(shift: float) -> Array:
-        return over(partial(_shifted, likelihood, offset, shift), point)
+        return own.over_rows(partial(_shifted, likelihood, bool(offsets.any()), shift), point)
 
     (value, slope, curvature), length = sums(shift), 1.0
     for _ in range(100 * own.origin.intercept):

@@ -54,8 +54,6 @@ def _mixture(count: int) -> Array:
 
 def _richness(keys: Array) -> float:
     """How many distinct values there are, unseen ones included (Chao 1984)."""
-    keys = np.sort(keys)
-    # A value that is seen c times has c - k entries that equal the one k places on.
-    one, two, three = (np.count_nonzero(keys[k:] == keys[:-k]) for k in (1, 2, 3))
-    seen, once, twice = len(keys) - one, len(keys) - 2 * one + two, one - 2 * two + three
-    return float(seen + once * (once - 1) / (2 * twice + 2))
+    counts = np.unique(keys, return_counts=True)[1]
+    once, twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
+    return float(len(counts) + once * (once - 1) / (2 * twice + 2))

@@ -187,10 +187,6 @@ class LogLikelihood(ABC):
         """The total of `part` over the rows at hand, which have one score each."""
         raise NotImplementedError
 
-    def over_values(self, part: RowSum, point: Point) -> Array:
-        """The same for a `part` that reads only how many scores there are, not their values."""
-        return self.over_rows(part, point)
-
     def require_finite_scores(self, point: Point) -> None:  # noqa: B027
         """Tell a NaN in X from an overflow of the likelihood."""
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from mapreg._likelihoods import Likelihood, RowHessians
 from mapreg._likelihoods.checks import require_finite_rows
-from mapreg._likelihoods.numerics import small_counts
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
 from mapreg._matrix.base import DesignMatrix, require_finite
 from mapreg._objective.hessians.rows import RowsHessian, SparseGramHessian
@@ -115,17 +114,8 @@ class RowsLogLikelihood(LogLikelihood):
         return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
 
     @cached_property
-    def _frequencies(self) -> tuple[Array, Array] | None:
-        """Each count that y takes and its total weight, which stand exactly for the rows' y."""
-        countable = self.likelihood._counts and not self.likelihood._precision_weights
-        if not countable or (counts := small_counts(self.y)) is None:
-            return None
-        mass = np.bincount(counts, self.weights).astype(float)
-        return (values := mass.nonzero()[0]).astype(float), mass[values]
-
-    @cached_property
     def tally(self) -> tuple[Array, Array]:
-        return self.likelihood._tally(*(self._frequencies or (self.y, self.weights)))
+        return self.likelihood._tally(self.y, self.weights)
 
     @cached_property
     def null(self) -> NullModel:
@@ -138,12 +128,6 @@ class RowsLogLikelihood(LogLikelihood):
             part(y[run], score[run], None if weights is None else weights[run]) for run in runs
         )
         return np.asarray(sum(parts))
-
-    def over_values(self, part: RowSum, point: Point) -> Array:
-        if self._frequencies is None:
-            return self.over_rows(part, point)
-        values, mass = self._frequencies
-        return part(values, np.zeros(len(values)), mass)
 
     def require_finite_scores(self, point: Point) -> None:
         require_finite(self.scored(point).score)

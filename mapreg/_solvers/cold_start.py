@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import lapack
 
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
@@ -19,7 +18,7 @@ from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import FRESH
 from mapreg._solvers.proximal_newton import proximal_newton
-from mapreg._solvers.subproblem import Direction, Subproblem, solve
+from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
 
@@ -59,11 +58,9 @@ def _secant_steps(
     """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
     log_likelihood, penalty = objective
     direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
-    value, change_per_root, trusted = objective.value(point), np.inf, False
+    value, change_per_root = objective.value(point), np.inf
     for _ in range(plan.secant_steps):
-        subproblem = Subproblem(objective, point, value, hessian, direct, tol)
-        direction = _unchecked(subproblem) if trusted else solve(subproblem)[0]
-        trusted = penalty.smooth and not direction.doubt  # a well-conditioned matrix stays so
+        direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
         decrement, theta, gradient = direction.decrement, point.theta, point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / 1.5
@@ -73,19 +70,10 @@ def _secant_steps(
         if (found := line_search(objective, line, value, decrement)) is None:
             return
         (point, value, _), change_per_root = found, line.score_change / decrement**0.5
-        del subproblem, line, found
+        del line, found
         yield Step(point, value)
         matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
         hessian = DenseHessian(matrix, blur=hessian.blur).plus(penalty.coupling)
-
-
-def _unchecked(subproblem: Subproblem) -> Direction:
-    """Newton's equations, by a bare Cholesky factor."""
-    matrix = subproblem.hessian.matrix + np.diag(subproblem.ridge)
-    _, step, failed = lapack.dposv(matrix.T, subproblem.gradient, overwrite_a=True)
-    target, decrement = subproblem.centre + step, float(subproblem.gradient @ step) / 2
-    doubt = Doubt.FAILED if failed else Doubt.NONE
-    return Direction(subproblem.penalty.clip(target), decrement, left=np.inf, doubt=doubt)
 
 
 def _updated(matrix: Array, step: Array, fall: Array) -> Array:

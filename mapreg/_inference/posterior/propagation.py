@@ -21,6 +21,7 @@ from mapreg._typing import Array
 TOL = 1e-4  # the mismatch of moments, in standard deviations, at which to stop
 TOLERABLE = 0.05  # the same, above which running out of sweeps deserves a warning
 MAX_SWEEPS = 200
+SWEEP_SLACK = 10  # times those limits, for the move that all the rows' sites make together
 
 
 class LocalLikelihood(NamedTuple):
@@ -93,7 +94,7 @@ def propagate(
         marginals, changes, mismatch = [], [], rows.tilt(step, covariance) if rows else 0.0
         if rows and before is not None:  # many like rows are each near, and together far
             moved = abs(np.array([step, width]) - before) * reciprocal(width)
-            mismatch = max(mismatch, float(moved.max()) / damping / 10)
+            mismatch = max(mismatch, float(moved.max()) / damping / SWEEP_SLACK)
         before = np.array([step, width])
         for own in factors:
             at, sd, site = step[own.places], width[own.places], precision[own.places]

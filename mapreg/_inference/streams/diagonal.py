@@ -89,7 +89,7 @@ class DiagonalPast:
         weight = mode.estimating_sums[1] if fit.likelihood._joint else max(df * known, 0.5)
         sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
         n_scores, size = mode.raw.shape
-        past = cls(Table(2 * n_scores + 1, size), priors, dispersion, sums)
+        past = replace(cls.empty(size, n_scores, priors), dispersion=dispersion, sums=sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
         past.terms.put(np.arange(size), past.terms_of(past.prior(EVERY), mode.raw, information))
         return past

@@ -14,8 +14,16 @@ class Table:
     """
 
     def __init__(self, height: int, size: int) -> None:
-        self.height, self.size, self.count = height, size, 1
         self.slots, self.stored = np.zeros(size, dtype=np.uint32), np.zeros((height, 1))
+        self.count = 1  # of the stored columns that are in use
+
+    @property
+    def height(self) -> int:
+        return len(self.stored)
+
+    @property
+    def size(self) -> int:
+        return len(self.slots)
 
     @classmethod
     def of(cls, size: int, places: Array, rows: Array) -> Self:
@@ -30,8 +38,7 @@ class Table:
         return places, self.take(places).T.copy()
 
     def take(self, places: Array | slice) -> Array:
-        slots = self.slots[places]  # first, since another thread may be storing more
-        return self.stored.take(slots, axis=1)
+        return self.stored.take(self.slots[places], axis=1)
 
     def put(self, places: Array, columns: Array) -> None:
         """Write at distinct places. Wherever it is interrupted, it can be done again or undone."""
