@@ -101,6 +101,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
     _parameter: str | None = None  # the one that a fit estimates if it is None
     _joint = False  # whether the loss depends on it, so that it is found with the coefficients
     _precision_weights = False  # whether a weight divides its row's variance, or counts copies
+    _halley_hessians: Any = None  # a method like `_row_hessians`, for a step from the null model
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Keep a subclass that rewrites the density from inheriting its parent's shortcuts."""

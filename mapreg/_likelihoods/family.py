@@ -172,7 +172,7 @@ class LogLink(Family):
 
     def _constant_score(self, y: Array, weights: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return np.log([max(np.average(y, weights=weights), 0)])
+            return np.log([max(weights @ y / weights.sum(), 0)])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
         """About the secant to each row's own peak, so that no row asks to be moved past it."""
@@ -180,6 +180,16 @@ class LogLink(Family):
             curvature, slope = self._curvature(y, score[0]), abs(self._loss(y, score[0])[1])
             distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
         return RowHessians(np.fmax(curvature, slope / distance)[None])
+
+    def _halley_hessians(self, y: Array, score: Array) -> RowHessians:
+        """To first order, the curvature halfway to the mode, where y stands in for the mean.
+
+        Whatever the variance, that is `information * (y + mean) / (2 * mean)`. One row alone
+        would take a step of Halley's method.
+        """
+        with np.errstate(all="ignore"):
+            growth = (1 + over_mean(np.maximum(y, 0), score)) / 2
+            return RowHessians(self._expected_information(score) * growth)
 
     def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
         """Counts in the millions must not hide from the stopping rule a group of small ones."""

@@ -36,7 +36,7 @@ class DesignMatrix(ABC):
     size: Size
     exact_squares = True  # False where entries that are stored twice are squared apart
     _last_kernel: tuple[Array, Array] | None = None
-    _plain_sums: Array | None = None  # of the columns and their squares, if a Gram matrix had them
+    _plain_sums: Array | None = None  # of the columns and their squares, if they come cheaply
 
     def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
         self.X, self.shift, self.intercept = X, shift, intercept

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Likelihood, RowHessians
 from mapreg._likelihoods.checks import require_sound
 from mapreg._linalg.factors import EPS, inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
@@ -17,6 +17,7 @@ from mapreg._planner.plan import Plan
 from mapreg._typing import Array
 
 RowSum: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of y, a score and the weights
+RowRule: TypeAlias = Callable[[Array, Array], RowHessians]  # of y and the scores
 
 
 class Origin(NamedTuple):
@@ -152,8 +153,10 @@ class LogLikelihood(ABC):
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         """Minus the Hessian, from the likelihood's `curvature`. It steers the ascent."""
 
-    def damped_hessian(self, point: Point, plan: Plan, unanchored: Array | None) -> Hessian:
-        """One that is safe where the scores are so far out that the curvature has vanished."""
+    def hessian_by(
+        self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
+    ) -> Hessian:
+        """The same with a `rule` standing in for the curvature, if the rows are at hand."""
         return self.hessian(point, plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:

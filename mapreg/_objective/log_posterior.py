@@ -1,12 +1,13 @@
 """The function that is climbed."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from mapreg._linalg.hessian import Hessian
-from mapreg._objective.log_likelihood import LogLikelihood, Point
+from mapreg._objective.log_likelihood import LogLikelihood, Point, RowRule
 from mapreg._planner.plan import Plan
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
@@ -56,9 +57,10 @@ class LogPosterior(NamedTuple):
         plan = Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
         return plan if penalty.separable else replace(plan, working_set=0)
 
-    def hessian(self, point: Point, plan: Plan, damped: bool = False) -> Hessian:
-        """All of it but the penalty's diagonal."""
-        make = self.log_likelihood.damped_hessian if damped else self.log_likelihood.hessian
+    def hessian(self, point: Point, plan: Plan, rule: RowRule | None = None) -> Hessian:
+        """All of it but the penalty's diagonal. A `rule` stands in for the rows' curvature."""
+        own = self.log_likelihood
+        make = partial(own.hessian_by, rule) if rule else own.hessian
         return make(point, plan, self.unanchored).plus(self.penalty.coupling)
 
     def loss_scale(self, value: float) -> float:

@@ -18,6 +18,7 @@ from mapreg._objective.log_likelihood import (
     NullModel,
     Origin,
     Point,
+    RowRule,
     RowSum,
     between,
 )
@@ -189,8 +190,10 @@ class RowsLogLikelihood(LogLikelihood):
     def row_hessians(self, score: Array) -> RowHessians:
         return self._by_row(score, self.likelihood._row_hessians, "curvature")
 
-    def damped_hessian(self, point: Point, plan: Plan, unanchored: Array | None) -> Hessian:
-        rows = self._by_row(self.scored(point).score, self.likelihood._damped_hessians, "curvature")
+    def hessian_by(
+        self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
+    ) -> Hessian:
+        rows = self._by_row(self.scored(point).score, rule, "curvature")
         return self._hessian(rows, plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
@@ -230,9 +233,7 @@ class RowsLogLikelihood(LogLikelihood):
         has_root = plan.hessian is Rung.ROOT
         return RowsHessian(self.design, rows, unanchored, has_root, plan.single_precision)
 
-    def _by_row(
-        self, scores: Array, second: Callable[[Array, Array], RowHessians], method: str
-    ) -> RowHessians:
+    def _by_row(self, scores: Array, second: RowRule, method: str) -> RowHessians:
         """Each row's weighted second derivatives, from the likelihood's `method`."""
         diagonal, exact = np.empty_like(scores), self.likelihood._self_concordant
         coupling = np.empty_like(scores) if len(diagonal) > 1 else None

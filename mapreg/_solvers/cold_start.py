@@ -21,6 +21,8 @@ from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
+MARGIN = 1.25  # on the forecast of the next change of score, which then fails one fit in thirty
+
 
 def from_a_cold_start(
     objective: LogPosterior, point: Point, plan: Plan, tol: float
@@ -31,14 +33,14 @@ def from_a_cold_start(
         if hessian is None or hessian.factor(objective.penalty.hessian(point.theta)).error >= 1e-9:
             plan = plan.in_double_precision
     else:
-        hessian = objective.hessian(point, plan)
-    unused = None if plan.subsample else hessian  # Newton's first, if no step is taken with it
+        likelihood = objective.log_likelihood.likelihood
+        hessian = objective.hessian(point, plan, likelihood._halley_hessians)
     for step in _secant_steps(objective, point, hessian, plan, tol) if hessian else ():
-        point, unused = step.point, None
+        point = step.point
         yield step
         del step
-    steps = proximal_newton(objective, point, plan, tol, unused)
-    del point, hessian, unused  # each holds vectors as long as X
+    steps = proximal_newton(objective, point, plan, tol)
+    del point, hessian  # each holds vectors as long as X
     yield from steps
 
 
@@ -63,7 +65,7 @@ def _secant_steps(
         direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
         decrement, theta, gradient = direction.decrement, point.theta, point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
-        moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / 1.5
+        moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / MARGIN
         if direction.doubt > Doubt.SLIGHT or not moving:
             return
         line = log_likelihood.line(point, direction.target)

@@ -10,7 +10,6 @@ Under a Gaussian prior the target is Newton's, `theta + solve(H + ridge, g)`.
 
 from collections.abc import Iterator
 
-from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Plan
@@ -21,10 +20,10 @@ from mapreg._solvers.subproblem import Direction, Subproblem, solve
 
 
 def proximal_newton(
-    objective: LogPosterior, point: Point, plan: Plan, tol: float, hessian: Hessian | None = None
+    objective: LogPosterior, point: Point, plan: Plan, tol: float
 ) -> Iterator[Step]:
     """Each step maximises the subproblem, searches the line to there, and renews the Hessian."""
-    value, hessian = objective.value(point), hessian or objective.hessian(point, plan)
+    value, hessian = objective.value(point), objective.hessian(point, plan)
     progress, preconditioner = Progress(objective, tol), None
     while True:
         subproblem = Subproblem(objective, point, value, hessian, plan, tol)
@@ -43,7 +42,8 @@ def proximal_newton(
             return
         if not progress.may_keep(hessian, plan):
             del hessian, step
-            hessian = objective.hessian(point, plan, damped=progress.overshot)
+            damped = objective.log_likelihood.likelihood._damped_hessians
+            hessian = objective.hessian(point, plan, damped if progress.overshot else None)
             progress.renewed()
 
 
