@@ -61,9 +61,8 @@ class Cholesky(Factor):
     ) -> None:
         """`blur` is the rounding of the stored columns, as a share of their spread."""
         self.well_conditioned = max(WELL_CONDITIONED, (100 * blur) ** 2)
-        diagonal = matrix.diagonal() + ridge
-        self.ridge, self.rank = ridge, int(np.count_nonzero(diagonal > 0))
-        self.scale = inverse_root(diagonal)
+        self.ridge, self.scale = ridge, inverse_root(matrix.diagonal() + ridge)
+        self.rank = int(np.count_nonzero(self.scale))
         scaled = np.multiply(matrix, self.scale, order="C")
         scaled *= self.scale[:, None]
         scaled.flat[:: len(ridge) + 1] = 1 + damping

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression, MAPRegression
-from mapreg._likelihoods import Binomial, Normal, Poisson
+from mapreg._likelihoods import Binomial, Gamma, NegativeBinomial, Normal, Poisson, Tweedie
 from mapreg._matrix import DenseMatrix, design_matrix, quickest_layout
 from mapreg._objective import data as data_module
 from mapreg._objective.data import Data
@@ -73,6 +73,19 @@ def test_a_tall_fit_by_secant_steps_has_the_mode_and_the_errors_of_irls(max_iter
         errors = np.sqrt(covariance.diagonal())
         assert abs((np.r_[model.intercept_, model.coef_] - theta) / errors).max() < 1e-3
         assert_allclose(model.summary().std_error, errors, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "family", [Poisson(), Gamma(1), Tweedie(1.3, 1), NegativeBinomial(2)], ids=repr
+)
+def test_the_first_step_of_a_tall_fit_under_a_log_link_is_of_third_order(family):
+    """Halving the slopes divides the gap that it leaves by 2**6, and Newton's by only 2**4."""
+    X = np.random.default_rng(0).exponential(size=(20_000, 16))
+    gaps = []
+    for slope in (0.02, 0.01):
+        model = MAPRegression(family, "flat").fit(X, np.exp(1 + slope * X.sum(axis=1)))
+        gaps.append(model.history_[-1] - model.history_[0])
+    assert 2**5.5 < gaps[0] / gaps[1] < 2**6.5
 
 
 @pytest.mark.parametrize("intercept", [False, True])
