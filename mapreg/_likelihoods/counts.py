@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, digamma, gammaincc
 
-from mapreg._likelihoods.family import LogLink, PowerVariance
+from mapreg._likelihoods.family import LINEAR, LogLink, PowerVariance
 from mapreg._likelihoods.numerics import stirling_error
 from mapreg._typing import Array
 
 NEARLY_NONE = np.nextafter(-1, 0)  # a relative change whose logarithm is finite, for a y of zero
-TINY, HUGE = np.finfo(float).tiny, np.finfo(float).max  # zero times these, or their log, is zero
+TINY = np.finfo(float).tiny  # zero times its logarithm is zero
 UNDETECTABLE = 1e-6  # an excess of the variance over the mean, as a share of it
 
 
@@ -33,10 +33,10 @@ class Poisson(PowerVariance):
         self.dispersion = dispersion
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
-        mean = np.exp(score)
+        mean = np.exp(near := np.where(y > 0, np.maximum(score, -LINEAR), score))
         # Both terms see the same rounded ratio, so its error cancels however large the counts.
         ratio = np.fmax(y / mean, TINY)
-        return y * np.log(ratio) - mean * np.fmin(ratio - 1, HUGE), y - mean
+        return y * (np.log(ratio) + (near - score)) - mean * (ratio - 1), y - mean
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
         """The same sum in half the passes, unless a mean has overflowed or vanished."""
@@ -95,15 +95,15 @@ class NegativeBinomial(LogLink):
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
         if (shape := self.shape or 1.0) == np.inf:
             return Poisson()._loss(y, score)
-        mean = np.exp(score)
+        mean = np.exp(near := score.clip(-LINEAR, LINEAR))
         residual = y - mean
         # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
         own = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
-        loss = y * own - shape * _log_ratio(y, mean, shape)
-        return loss, residual / (1 + mean / shape)
+        loss, slope = y * own - shape * _log_ratio(y, mean, shape), residual / (1 + mean / shape)
+        return loss + slope * (near - score), slope
 
     def _curvature(self, y: Array, score: Array) -> Array:
-        mean, shape = np.exp(score), self.shape or 1.0
+        mean, shape = np.exp(np.minimum(score, LINEAR)), self.shape or 1.0
         return np.asarray(mean / (1 + mean / shape) * (1 + y / shape) / (1 + mean / shape))
 
     def _expected_information(self, score: Array) -> Array:
@@ -117,8 +117,8 @@ class NegativeBinomial(LogLink):
         if (shape := self.shape or 1.0) == np.inf:
             mean = np.exp(score)
             return np.array([(precision * (y - mean) ** 2 - y) / 2, mean**2 / 2])
-        mean = np.exp(score)
-        by_shape = _log_ratio(y, mean, shape) - (y - mean) / (mean + shape)
+        mean = np.exp(near := np.minimum(score, LINEAR))
+        by_shape = _log_ratio(y, mean, shape) + (near - score) - (y - mean) / (mean + shape)
         by_shape += _tabulated(_digamma_excess, y * precision, shape * precision)
         inflation = 1 + mean / shape
         information = (mean / inflation) * mean / (inflation + 1 / (shape * precision)) / 2

@@ -13,6 +13,7 @@ from mapreg._likelihoods.quantiles import FURTHEST, Search, smooth_quantiles
 from mapreg._typing import Array
 
 UNDERFLOW = -700  # a score whose inverse exponential is still finite
+LINEAR = 500  # a score past which a loss that does not explode is a line, though exp would fail
 LEAST_SPREAD = 0.1  # in the score's units; a y that varies less has too little loss to judge by
 COLLAPSED = 1e-14  # a dispersion, over the null model's, that stands for zero
 HEAVIEST = 1e6  # the loss against which a fit is judged, over the curvature of its lightest row
@@ -185,7 +186,7 @@ class LogLink(Family):
         """To first order, the curvature halfway to the mode, where y stands in for the mean.
 
         Whatever the variance, that is `information * (y + mean) / (2 * mean)`. One row alone
-        would take a step of Halley's method.
+        would take Halley's step towards `mean = y`.
         """
         with np.errstate(all="ignore"):
             growth = (1 + over_mean(np.maximum(y, 0), score)) / 2

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammainc
 
-from mapreg._likelihoods.family import PowerVariance, over_mean
+from mapreg._likelihoods.family import LINEAR, PowerVariance, over_mean
 from mapreg._likelihoods.numerics import stirling_error
 from mapreg._typing import Array
 
@@ -29,9 +29,9 @@ class Gamma(PowerVariance):
         return np.asarray(y > 0)
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
-        ratio = y * np.exp(-score)
+        ratio = y * np.exp(-(near := np.minimum(score, LINEAR)))
         excess = ratio - 1
-        return excess - np.log(ratio), excess
+        return excess - np.log(ratio) + (score - near), excess
 
     def _curvature(self, y: Array, score: Array) -> Array:
         return np.asarray(y * np.exp(-score))

@@ -75,8 +75,13 @@ class Tweedie(PowerVariance):
         if self.power == 0:
             mean = np.exp(score)
             return (y - mean) ** 2 / 2, (y - mean) * mean
-        ratio, size = over_mean(y, score), self._expected_information(score)
-        return size * tweedie_series.loss(ratio, self.power), size * (ratio - 1)
+        # In powers of mean / y, which overflow only where the loss does.
+        high, low, seen = 2 - self.power, 1 - self.power, y > 0
+        excess = score - (logs := np.log(y + ~seen))
+        size, rise, fall = np.exp(high * logs), np.expm1(high * excess), np.expm1(low * excess)
+        at_zero = self._expected_information(score)
+        loss = np.where(seen, size * (rise / high - fall / low), at_zero / high)
+        return loss, np.where(seen, size * (fall - rise), -at_zero)
 
     def _curvature(self, y: Array, score: Array) -> Array:
         power, expected = self.power, self._expected_information(score)

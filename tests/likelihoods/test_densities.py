@@ -134,7 +134,27 @@ def test_the_poisson_deviance_cancels_no_more_than_the_mean_has_lost(y, gap):
 def test_poisson_densities_where_the_mean_leaves_the_range_of_floats():
     y, score = np.array([0.0, 3, 0, 3]), np.array([-800.0, -800, 800, 800])
     found = Poisson().log_density(y, score)
-    assert found.tolist() == [0, -np.inf, -np.inf, -np.inf]
+    assert_allclose(found, [0, -2400 - np.log(6), -np.inf, -np.inf], rtol=1e-14)
+
+
+def exact_deviance(likelihood, y, mean):
+    if isinstance(likelihood, NegativeBinomial):
+        total = y + (shape := Decimal(likelihood.shape))
+        return 2 * (y * (y / mean).ln() - total * (total / (mean + shape)).ln())
+    low, high = 1 - Decimal(likelihood.power), 2 - Decimal(likelihood.power)
+    if not (low and high):
+        return 2 * ((y / mean).ln() * (y if high else -1) + (mean - y if high else y / mean - 1))
+    return 2 * (y**high / (low * high) - y * mean**low / low + mean**high / high)
+
+
+@pytest.mark.parametrize("score", [-1e5, -1500, -720, -501, -499, 499, 501, 720, 1500, 1e5])
+@pytest.mark.parametrize(
+    "likelihood", [Poisson(), NegativeBinomial(3), Gamma(), *map(Tweedie, (1.2, 1.9, 3))], ids=repr
+)
+def test_a_deviance_is_right_wherever_it_is_a_float(likelihood, score):
+    with localcontext(prec=60):
+        exact = float(exact_deviance(likelihood, Decimal(2), Decimal(score).exp()))
+    assert_allclose(likelihood.deviance(np.array([2.0]), np.array([score], float)), exact, 1e-12)
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -24,6 +24,10 @@ NO_NOISE = (
     "so do not scale them to sum to 1 unless weight_type='precision'."
 )
 NO_SCALE = "There is no posterior: the likelihood's scale or dispersion collapsed. Give it one."
+NO_DISPERSION = (
+    "There are no intervals: Pearson's statistic overflows, because a row's mean is all but zero "
+    "though its y is not. Look in X for a wild entry, such as a code for missing values."
+)
 FLAWS = {Status.UNBOUNDED: NO_MODE, Status.COLLAPSED: NO_SCALE}
 
 
@@ -55,6 +59,7 @@ def record_of(fit: Fit, labels: bool) -> Record:
     else:
         root = mode.root
     columns = mode.regression.data.column_moments()
+    flaw = NO_NOISE if not known else NO_DISPERSION if dispersion == np.inf else ""
     return {
         "origin": list(origin),
         "raw": mode.raw,
@@ -66,7 +71,7 @@ def record_of(fit: Fit, labels: bool) -> Record:
         "totals": fit.beliefs.totals,
         "priors": [[belief.prior, belief.columns, belief.kept] for belief in fit.beliefs.items],
         "spread": fit.beliefs.spread,
-        "flaw": FLAWS.get(fit.status, "" if known else NO_NOISE),
+        "flaw": FLAWS.get(fit.status, flaw),
         "variance": dispersion,
         "freedom": df,
         "squares": -2 * point.value,
