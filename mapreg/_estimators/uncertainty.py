@@ -28,6 +28,7 @@ from mapreg._inputs.frames import is_dask
 from mapreg._inputs.parameters import option
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Binomial, Categorical, Likelihood, Normal
+from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
@@ -289,7 +290,8 @@ class Uncertainty(LinearModel):
         likelihood, form = self._fitted_likelihood(), None if method == "profile" else "rows"
         with finite_features(self._columns, X):
             data = Data.of(likelihood, X, y, weights, self.fit_intercept, flat=True, form=form)  # type: ignore[arg-type]
-            data.column_moments()  # whose pass finds any NaN
+            if moments := data.column_moments():  # the means show any NaN
+                require_finite(moments[0])
         clusters = None if groups is None else cluster_codes(groups, len(y))
         return Given(X, data, clusters, np.ones(len(y)) if copies is None else copies)
 

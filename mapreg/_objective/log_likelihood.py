@@ -218,8 +218,11 @@ class LogLikelihood(ABC):
         """The point at `theta`, which a restricted log-likelihood has just evaluated."""
         return self.at(theta)
 
-    def unsaturated(self, point: Point) -> "LogLikelihood | None":
-        """That of the rows which are not fitted all but perfectly, if there are others at hand."""
+    def unsaturated(self, point: Point, negligible: float = 0.0) -> "LogLikelihood | None":
+        """That of the rows which are not fitted all but perfectly, if there are others at hand.
+
+        Those others include any whose slope, at the rows' mean weight, is `negligible`.
+        """
         return None
 
     @cached_property

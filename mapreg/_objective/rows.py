@@ -297,14 +297,14 @@ class RowsLogLikelihood(LogLikelihood):
         gradient = self._at_zero.gradient - self._constant_hessian.times(theta)
         return Point(theta, restricted.value, gradient.view)
 
-    def unsaturated(self, point: Point) -> LogLikelihood | None:
+    def unsaturated(self, point: Point, negligible: float = 0.0) -> LogLikelihood | None:
         if self.quadratic:
             return None
         slopes = abs(self.likelihood._total(self.y, self.scored(point).score, None)[1]).max(axis=0)
         weights = np.ones(len(slopes)) if self.weights is None else self.weights
         slopes = np.where(weights > 0, slopes, 0)
         typical = 1 if self.likelihood._logit_link else np.average(slopes, weights=weights)
-        kept = weights * (slopes > SATURATED * typical)
+        kept = weights * (slopes > max(SATURATED * typical, negligible / weights.mean()))
         if np.array_equal(kept, weights):
             return None
         return RowsLogLikelihood(

@@ -139,7 +139,8 @@ def _diverges(
     held = np.where(loose, point.theta, direction.target)
     if log_likelihood.line(point, held).score_change >= TRUSTED_CHANGE / 3:
         return False
-    if (rest := log_likelihood.unsaturated(point)) is None:
+    # A row whose score moves by one promises half its slope, so the rows that move are left out.
+    if (rest := log_likelihood.unsaturated(point, 20 * direction.decrement)) is None:
         return True
     # A step that only a wild entry makes long leaves the other rows where they are.
     diagonal = rest.hessian(rest.at(rest.start()), rest.plan).diagonal

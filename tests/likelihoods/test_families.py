@@ -262,6 +262,7 @@ def test_a_constant_y_is_fitted(likelihood):
     else:
         model.fit(X, np.full(240, 3))
     assert_allclose(model.predict(X), 3)
+    assert [model.score(X, np.full(240, y)) for y in (3, 3.001)] == [1, 0]
 
 
 @pytest.mark.parametrize("likelihood", [Poisson(None), Tweedie()], ids=repr)

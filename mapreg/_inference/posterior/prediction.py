@@ -37,7 +37,7 @@ def deviance_explained(
         likelihood, "deviance", np.where(np.isinf(deviances), 0, deviances), y, score
     )
     if y.min() == y.max():  # nothing to explain, so only a perfect fit scores, as for R²
-        return float(not deviances.any())
+        return float(np.allclose(means(score, likelihood), y, rtol=1e-12, atol=0))
     null = likelihood._call(
         "deviance", observed, np.full(len(y), likelihood._baseline_score(y, weights))
     )

@@ -57,7 +57,8 @@ class Tilted:
         family, _, mean, scale, *_ = self.factors
         z = ((self.centre - mean)[rows, None] + away) / scale[rows, None]
         prior = family.log_density(z.ravel()).reshape(z.shape)
-        gaussian = away * (self.slope[rows, None] - self.precision[rows, None] / 2 * away)
+        with np.errstate(over="ignore"):  # to minus infinity, far out in the prior's tails
+            gaussian = away * (self.slope[rows, None] - self.precision[rows, None] / 2 * away)
         return np.asarray(np.where(np.isinf(scale[rows, None]), 0, prior) + gaussian)
 
     def _edges(self) -> Array:

@@ -1,0 +1,81 @@
+"""One code for a missing value among many rows, which puts a score beyond the range of exp."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+from mapreg import MAPRegression
+from mapreg.likelihoods import Binomial, Gamma, NegativeBinomial, Poisson, Tweedie
+from mapreg.priors import Gaussian
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def counts(n_rows, code, count):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, 2))
+    y = rng.poisson(rng.gamma(2, np.exp(0.3 * X[:, 0]) / 2)).astype(float)
+    X[7, 0], y[7] = code, count
+    return X, y
+
+
+def negative_binomial(y, score, shape):
+    ways = special.gammaln(y + shape) - special.gammaln(shape)
+    return (
+        ways + y * score + shape * np.log(shape) - (y + shape) * np.logaddexp(score, np.log(shape))
+    )
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "code", "log_density"),
+    [
+        (Poisson(), -9999, lambda y, score, _: y * score - np.exp(score)),
+        (Gamma(), 9999, lambda y, score, _: -y * np.exp(-score) - score),
+        (NegativeBinomial(), -9999, negative_binomial),
+        (NegativeBinomial(), 9999, negative_binomial),
+    ],
+)
+def test_a_mode_is_reached_where_one_mean_is_no_float(likelihood, code, log_density):
+    X, y = counts(150_000, code, 2)
+    y += 0.1 * isinstance(likelihood, Gamma)
+    model = MAPRegression(likelihood, "flat").fit(X, y)
+    assert abs(X[7] @ model.coef_) > 800
+
+    def loss(theta):
+        return -log_density(y, theta[0] + X @ theta[1:3], np.exp(theta[3])).mean()
+
+    shape = np.log(getattr(model.likelihood_, "shape", 1))
+    found = np.r_[model.intercept_, model.coef_, shape]
+    assert_allclose(found, optimize.minimize(loss, found, jac="3-point", tol=1e-8).x, atol=1e-4)
+
+
+def test_a_dispersion_that_overflows_gives_no_intervals():
+    model = MAPRegression(Poisson(None), "flat").fit(*counts(150_000, -9999, 2))
+    with pytest.raises(ValueError, match="Pearson's statistic overflows"):
+        model.summary()
+
+
+@pytest.mark.parametrize("likelihood", [Poisson(), Tweedie(1.5, 1), Binomial()], ids=repr)
+@pytest.mark.parametrize("code", [-1e10, -1e12])
+def test_a_zero_that_a_wild_entry_explains_is_no_separation(likelihood, code):
+    X, y = counts(40_000, code, 0)
+    y = y.clip(max=1) if isinstance(likelihood, Binomial) else y
+    without = MAPRegression(likelihood, "flat").fit(np.delete(X, 7, 0), np.delete(y, 7))
+    assert_allclose(MAPRegression(likelihood, "flat").fit(X, y).coef_, without.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("power", [1.1, 1.5])
+def test_a_prior_mean_that_starts_a_score_far_out_changes_nothing_else(power):
+    X, y = counts(100, -3000, 2)
+    near, far = (MAPRegression(Tweedie(power, 1), Gaussian(mean, 1e3)) for mean in (0, 0.5))
+    assert_allclose(far.fit(X, y).coef_, near.fit(X, y).coef_, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["profile", "sandwich"])
+def test_a_summary_names_a_missing_value(method):
+    X, y = counts(100, 0, 2)
+    model = MAPRegression("poisson").fit(X, y)
+    X[7, 1] = np.nan
+    with pytest.raises(ValueError, match="NaN in column 1"):
+        model.summary(X, y, method=method)
