@@ -26,7 +26,7 @@ NO_NOISE = (
 NO_SCALE = "There is no posterior: the likelihood's scale or dispersion collapsed. Give it one."
 NO_DISPERSION = (
     "There are no intervals: Pearson's statistic overflows, because a row's mean is all but zero "
-    "though its y is not. Look in X for a wild entry, such as a code for missing values."
+    "though its y is not. Look in X and y for a wild entry, such as a code for missing values."
 )
 FLAWS = {Status.UNBOUNDED: NO_MODE, Status.COLLAPSED: NO_SCALE}
 
