@@ -16,6 +16,8 @@ from mapreg._planner.costs import Size
 from mapreg._planner.plan import Plan
 from mapreg._typing import Array
 
+CONSTANT = 1e-10  # a variance, over the mean square, that is only rounding
+
 RowSum: TypeAlias = Callable[[Array, Array, Array | None], Array]  # of y, a score and the weights
 RowRule: TypeAlias = Callable[[Array, Array], RowHessians]  # of y and the scores
 
@@ -67,16 +69,32 @@ class Origin(NamedTuple):
             runs[:, 0] = 0
         return np.asarray(EPS * np.sqrt(1 + runs.ravel() * self.intercept))
 
+    def _borders(self, hessian: Hessian) -> Array:
+        """Each intercept's row of a Hessian, as far as its own score's coefficients go."""
+        borders = np.zeros_like(self.runs(hessian.diagonal))
+        for k, own in enumerate(borders):
+            unit = np.zeros_like(borders)  # under a softmax, a contrast, which no anchor touches
+            unit[:, 0] = (np.arange(len(unit)) == k) - (len(unit) > 1) / len(unit)
+            own[:] = hessian.times(unit.ravel()).reshape(unit.shape)[k]
+        return borders
+
     def raw_diagonal(self, hessian: Hessian) -> Array:
         """A Hessian's diagonal in the user's own coefficients, with a row for each score."""
-        diagonal = hessian.diagonal.reshape(-1, self.intercept + len(self.shift)).copy()
-        for k, own in enumerate(diagonal if self.intercept else ()):
-            unit = np.zeros_like(diagonal)  # under a softmax, a contrast, which no anchor touches
-            unit[:, 0] = (np.arange(len(unit)) == k) - (len(unit) > 1) / len(unit)
-            first = hessian.times(unit.ravel()).reshape(unit.shape)[k]
-            own[0] = first[0]
-            own[1:] += self.shift * (2 * first[1:] + first[0] * self.shift)
+        diagonal = self.runs(hessian.diagonal)
+        if self.intercept:
+            mass, sums = np.split(self._borders(hessian), [1], axis=1)
+            diagonal[:, :1] = mass
+            diagonal[:, 1:] += self.shift * (2 * sums + mass * self.shift)
         return np.asarray(diagonal.clip(0))
+
+    def idle(self, hessian: Hessian) -> Array:
+        """The columns that are zero in a Hessian's rows, or constant beside an intercept."""
+        diagonal = self.runs(hessian.diagonal)
+        idle = diagonal == 0
+        if self.intercept:
+            mass, sums = np.split(self._borders(hessian), [1], axis=1)
+            idle[:, 1:] |= sums**2 >= (1 - CONSTANT) * mass * diagonal[:, 1:]
+        return np.ravel(idle)
 
     def raw_gradient(self, gradient: Array) -> Array:
         raw = self.runs(gradient)

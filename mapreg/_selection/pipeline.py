@@ -7,6 +7,7 @@ import numpy as np
 from mapreg._inference.fit import Fit, Hyperparameters
 from mapreg._inference.mode import Regression, find_mode
 from mapreg._objective.data import Data
+from mapreg._objective.log_likelihood import CONSTANT
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.joint import RandomWalk
 from mapreg._priors.strength import Strength
@@ -14,8 +15,6 @@ from mapreg._selection.dispersion import solve_for_dispersion
 from mapreg._selection.evidence import maximise_evidence
 from mapreg._selection.parameter import estimate_parameter
 from mapreg._typing import Array
-
-CONSTANT = 1e-10  # a sum's variance, over its columns' own, that is only rounding
 
 
 def fit_regression(

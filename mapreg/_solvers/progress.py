@@ -143,7 +143,7 @@ def _diverges(
     if (rest := log_likelihood.unsaturated(point, 20 * direction.decrement)) is None:
         return True
     # A step that only a wild entry makes long leaves the other rows where they are.
-    diagonal = rest.hessian(rest.at(rest.start()), rest.plan).diagonal
+    hessian = rest.hessian(rest.at(rest.start()), rest.plan)
     step = direction.target - held
-    felt = step**2 * diagonal > 1e-10 * min(null.loss, null.ceiling)
-    return bool((felt | ((diagonal == 0) & (step != 0))).any())
+    felt = step**2 * hessian.diagonal > 1e-10 * min(null.loss, null.ceiling)
+    return bool((felt | (rest.origin.idle(hessian) & (step != 0))).any())
