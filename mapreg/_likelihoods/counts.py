@@ -162,6 +162,7 @@ def _digamma_excess(y: Array, shape: Any) -> Array:
 
 def _count_cdf(y: Array, mean: Array, shape: Any) -> Array:
     """The negative binomial's, or Poisson's if there is no shape."""
-    if shape is None:
-        return np.where(y < 0, 0, gammaincc(y + 1, mean))
-    return np.where(y < 0, 0, betainc(shape, y + 1, shape / (shape + mean)))
+    below = (
+        gammaincc(y + 1, mean) if shape is None else betainc(shape, y + 1, 1 / (1 + mean / shape))
+    )
+    return np.where((y < 0) | (mean == np.inf), 0, below)

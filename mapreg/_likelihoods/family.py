@@ -140,7 +140,8 @@ class Family(Likelihood):
         with np.errstate(all="ignore"):
             most = np.fmax(*(own._expected_information(score + way * std) for way in (-2, 2)))
             spread = np.sqrt(own._divisor / most).clip(max=np.inf if self._identity_link else 1)
-            search = Search(self.mean(score), np.full(len(score), own._divisor**0.5), False)
+            doubt = std if self._identity_link else np.nan_to_num(std * self.mean(score), posinf=0)
+            search = Search(self.mean(score), np.hypot(doubt, own._divisor**0.5), False)
             if self._positive:
                 search = Search(score, np.hypot(std, spread), True)
             ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, search)

@@ -77,7 +77,7 @@ class Tweedie(PowerVariance):
             return (y - mean) ** 2 / 2, (y - mean) * mean
         # In powers of mean / y, which overflow only where the loss does.
         high, low, seen = 2 - self.power, 1 - self.power, y > 0
-        excess = score - (logs := np.log(y + ~seen))
+        excess = score - (logs := np.log(y + ~seen, dtype=float))
         size, rise, fall = np.exp(high * logs), np.expm1(high * excess), np.expm1(low * excess)
         at_zero = self._expected_information(score)
         loss = np.where(seen, size * (rise / high - fall / low), at_zero / high)

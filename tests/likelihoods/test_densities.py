@@ -137,6 +137,13 @@ def test_poisson_densities_where_the_mean_leaves_the_range_of_floats():
     assert_allclose(found, [0, -2400 - np.log(6), -np.inf, -np.inf], rtol=1e-14)
 
 
+@with_peers
+def test_a_y_of_few_bits_loses_none(likelihood, peer):
+    score = np.log([180.0])
+    small, usual = (likelihood.deviance(np.array([200], kind), score) for kind in (np.uint8, float))
+    assert_allclose(small, usual, rtol=1e-12)
+
+
 def exact_deviance(likelihood, y, mean):
     if isinstance(likelihood, NegativeBinomial):
         total = y + (shape := Decimal(likelihood.shape))

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, special
+from scipy import optimize, sparse, special
+from sklearn.exceptions import ConvergenceWarning
 
-from mapreg import MAPRegression
+from mapreg import MAPLogisticRegression, MAPRegression, predict_interval
 from mapreg.likelihoods import Binomial, Gamma, NegativeBinomial, Poisson, Tweedie
 from mapreg.priors import Gaussian
 
@@ -63,6 +64,37 @@ def test_a_zero_that_a_wild_entry_explains_is_no_separation(likelihood, code):
     y = y.clip(max=1) if isinstance(likelihood, Binomial) else y
     without = MAPRegression(likelihood, "flat").fit(np.delete(X, 7, 0), np.delete(y, 7))
     assert_allclose(MAPRegression(likelihood, "flat").fit(X, y).coef_, without.coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "binomial"])
+def test_a_wild_entry_that_holds_a_slope_at_zero_is_no_separation(likelihood):
+    X, y = counts(40_000, 1e12, 0)
+    model = MAPRegression(likelihood, "flat").fit(X, y.clip(max=1))
+    assert model.converged_
+    assert -30 < 1e12 * model.coef_[0] < -15  # where the row's pull is that of all the others
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("rate", [0.3, 1e-3])
+@pytest.mark.parametrize("n_classes", [0, 2, 3])
+def test_a_level_of_one_zero_among_many_rows_is_separation(n_classes, rate, layout):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=100_000), np.arange(100_000) == 7])
+    y = (rng.random(len(X)) < rate) * rng.integers(1, max(n_classes, 2), len(X)) * (X[:, 1] == 0)
+    model = MAPLogisticRegression("flat") if n_classes else MAPRegression("poisson", "flat")
+    with pytest.warns(ConvergenceWarning, match="separated"):
+        model.fit(layout(X), y)
+
+
+@pytest.mark.parametrize("likelihood", [Poisson(), Poisson(None), Tweedie(0)], ids=repr)
+def test_an_interval_far_out_is_that_of_the_mean(likelihood):
+    model = MAPRegression(likelihood, "flat").fit(*counts(2000, 0, 2))
+    row = np.array([1, 200, 0])
+    std = (row @ model.posterior_.covariance @ row) ** 0.5
+    expected = model.intercept_ + 200 * model.coef_[0] + np.array([-1.96, 1.96]) * std
+    lower, upper = predict_interval(model, [[200, 0], [99999, 0]])
+    assert_allclose(np.log([lower[0], upper[0]]), expected, atol=0.1)
+    assert lower[1] == upper[1] == np.inf
 
 
 @pytest.mark.parametrize("power", [1.1, 1.5])
