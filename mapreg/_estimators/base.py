@@ -246,8 +246,7 @@ class LinearModel(Saved, BaseEstimator):
             Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
             "prior no optimum exists and some coefficients grow without end. "
             + self._cure_for_separation
-            + " No prior helps a y of all zeros: the intercept has none."
-            * (not is_classifier(self)),
+            + " No prior helps if y is all zeros." * (not is_classifier(self)),
             Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
             "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
             "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",

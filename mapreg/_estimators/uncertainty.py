@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
@@ -32,7 +33,6 @@ from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
-from mapreg._threads import total
 from mapreg._typing import Array
 
 AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
@@ -111,7 +111,7 @@ class Uncertainty(LinearModel):
             )
         histories = [fit.history for fit in fits]
         steps = np.arange(max(map(len, histories)))
-        self.history_ = total(own.take(steps, mode="clip") for own in histories)
+        self.history_ = np.sum([own.take(steps, mode="clip") for own in histories], axis=0)
         self.log_posterior_ = float(self.history_[-1])
         self.log_likelihood_ = sum(fit.log_likelihood for fit in fits)
         if fits[0].chosen.log_evidence is not None:
@@ -124,8 +124,7 @@ class Uncertainty(LinearModel):
         if self._columns.levels:
             self._unseen_ = self._unseen([fit.beliefs for fit in fits])
         if self._keeps_posterior(len(fits), fits[0].mode.regression.data):
-            labels = "classes_" in vars(self)
-            self.posterior_ = self._labelled([record_of(fit, labels) for fit in fits])
+            self.posterior_ = self._labelled([record_of(fit, is_classifier(self)) for fit in fits])
 
     def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
         """Set the attributes that tell each target's likelihood, whose parameter is filled in."""

@@ -162,7 +162,8 @@ def _digamma_excess(y: Array, shape: Any) -> Array:
 
 def _count_cdf(y: Array, mean: Array, shape: Any) -> Array:
     """The negative binomial's, or Poisson's if there is no shape."""
-    below = (
-        gammaincc(y + 1, mean) if shape is None else betainc(shape, y + 1, 1 / (1 + mean / shape))
-    )
+    if shape is None:
+        below = gammaincc(y + 1, mean)
+    else:
+        below = betainc(shape, y + 1, shape / (shape + mean))
     return np.where((y < 0) | (mean == np.inf), 0, below)

@@ -174,7 +174,7 @@ class LogLink(Family):
 
     def _constant_score(self, y: Array, weights: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return np.log([max(weights @ y / weights.sum(), 0)])
+            return np.log([max(np.average(y, weights=weights), 0)])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
         """About the secant to each row's own peak, so that no row asks to be moved past it."""

@@ -239,7 +239,7 @@ class LogLikelihood(ABC):
     def unsaturated(self, point: Point, negligible: float = 0.0) -> "LogLikelihood | None":
         """That of the rows which are not fitted all but perfectly, if there are others at hand.
 
-        Those others include any whose slope, at the rows' mean weight, is `negligible`.
+        A row is also left out if its slope, at the rows' mean weight, is `negligible`.
         """
         return None
 

@@ -173,11 +173,6 @@ class Plan:
     def in_double_precision(self) -> Self:
         return replace(self, single_precision=False)
 
-    @cached_property
-    def on_the_matrix(self) -> Self:
-        """The plan for a Hessian that is only a matrix, with no rows behind it."""
-        return replace(self, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
-
     def for_statistics(self) -> Self:
         """The plan for a Hessian that is reported: in float64, with its root if that is cheap."""
         rung = Rung.ROOT if self.root_at is Doubt.SLIGHT else self.hessian

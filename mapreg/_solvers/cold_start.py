@@ -6,13 +6,14 @@ about what is left: the Newton steps after them decide.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Doubt, Plan
+from mapreg._planner.plan import Doubt, Plan, Rung
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import FRESH
@@ -58,9 +59,10 @@ def _secant_steps(
 ) -> Iterator[Step]:
     """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
     log_likelihood, penalty = objective
+    direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
     value, change_per_root = objective.value(point), np.inf
     for _ in range(plan.secant_steps):
-        direction = solve(Subproblem(objective, point, value, hessian, plan.on_the_matrix, tol))[0]
+        direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
         decrement, theta, gradient = direction.decrement, point.theta, point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / MARGIN
