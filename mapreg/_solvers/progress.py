@@ -146,4 +146,4 @@ def _diverges(
     hessian = rest.hessian(rest.at(rest.start()), rest.plan)
     step = direction.target - held
     felt = step**2 * hessian.diagonal > 1e-10 * min(null.loss, null.ceiling)
-    return bool((felt | (rest.origin.idle(hessian) & (step != 0))).any())
+    return bool(felt.any() or step[rest.origin.idle(hessian)].any())
