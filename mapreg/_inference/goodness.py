@@ -56,14 +56,14 @@ def _null_misfit(mode: Mode) -> float:
     likelihood, offsets = own.likelihood, np.where(penalty.fixed, penalty.mean, 0)
     if own.shape[0] > 1 or (not offsets.any() and (own.quadratic or likelihood._logit_link)):
         return 2 * own.null.loss
-    point = own.at(own.start() + offsets) if offsets.any() else mode.data_point
-    if own.quadratic:
+    point = own.at(own.start() + offsets) if offsets.any() else None
+    if own.quadratic and point:
         gain = point.gradient[0] ** 2 / mode.regression.data.weight * own.origin.intercept
         return float(-2 * point.value - gain)
-    shift = 0.0 if offsets.any() else float(own.null.score[0])
+    shift = 0.0 if point else float(own.null.score[0])
 
     def sums(shift: float) -> Array:
-        return own.over_rows(partial(_shifted, likelihood, bool(offsets.any()), shift), point)
+        return own.over_rows(partial(_shifted, likelihood, shift), point)
 
     (value, slope, curvature), length = sums(shift), 1.0
     for _ in range(100 * own.origin.intercept):
@@ -78,15 +78,10 @@ def _null_misfit(mode: Mode) -> float:
 
 
 def _shifted(
-    likelihood: Likelihood,
-    offset: bool,
-    shift: float,
-    y: Array,
-    score: Array,
-    weights: Array | None,
+    likelihood: Likelihood, shift: float, y: Array, score: Array, weights: Array | None
 ) -> Array:
-    """The log-likelihood and its derivatives, if the score is `shift`, plus any `offset`."""
-    scores = score[None] + shift if offset else np.full((1, len(score)), shift)
+    """The log-likelihood and its derivatives, with `shift` added to each score."""
+    scores = score[None] + shift
     value, slopes = likelihood._total(y, scores, weights)
     curvature = likelihood._row_hessians(y, scores).diagonal[0]
     curvature = curvature if weights is None else np.where(weights, curvature, 0) * weights

@@ -139,7 +139,7 @@ class Mode:
         data, own = self.regression.data, self.regression.log_likelihood
         if likelihood._normalised:
             return data.census.log_weights / 2 if data.census and own.quadratic else 0.0
-        peak = float(own.over_rows(likelihood._peak_sum, self.data_point))
+        peak = float(own.over_rows(likelihood._peak_sum))
         if data.sums is None:
             return peak
         assert isinstance(own, SumLogLikelihood)

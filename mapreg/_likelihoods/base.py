@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator
 
-from mapreg._likelihoods.numerics import sign_change, tally
+from mapreg._likelihoods.numerics import sign_change, small_counts, tally
 from mapreg._likelihoods.quantiles import quantile_by_bisection
 from mapreg._saving import Saved
 from mapreg._typing import Array
@@ -220,6 +220,13 @@ class Likelihood(Saved, BaseEstimator, ABC):
                 f"score={score[0][faulty][0]:g}. It must be finite wherever y is possible."
             )
         return np.where(np.isnan(deviances), np.inf, deviances)
+
+    def _frequencies(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
+        """Rows that give the same sums when X is ignored: for counts, one of each value."""
+        if not self._counts or self._precision_weights or (counts := small_counts(y)) is None:
+            return y, weights
+        mass = np.bincount(counts, weights).astype(float)
+        return mass.nonzero()[0].astype(float), mass[mass > 0]
 
     def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """A few values of y, with weights, that stand for these rows when X is ignored."""

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betainc, digamma, gammaincc
 
 from mapreg._likelihoods.family import LINEAR, LogLink, PowerVariance
-from mapreg._likelihoods.numerics import stirling_error
+from mapreg._likelihoods.numerics import small_counts, stirling_error
 from mapreg._typing import Array
 
 NEARLY_NONE = np.nextafter(-1, 0)  # a relative change whose logarithm is finite, for a y of zero
@@ -130,11 +130,9 @@ class NegativeBinomial(LogLink):
 
 def _tabulated(function: Callable[..., Array], y: Array, *shape: Any) -> Array:
     """Special functions are dear, and counts take few values."""
-    if 0 <= y.min(initial=0) <= y.max(initial=0) < len(y) / 4 and not any(map(np.ndim, shape)):
-        counts = y.astype(np.intp)
-        if (counts == y).all():
-            return np.asarray(function(np.arange(counts.max() + 1.0), *shape)[counts])
-    return function(y, *shape)
+    if any(map(np.ndim, shape)) or (counts := small_counts(y)) is None:
+        return function(y, *shape)
+    return np.asarray(function(np.arange(counts.max() + 1.0), *shape)[counts])
 
 
 def _peak(y: Array, shape: Any) -> Array:

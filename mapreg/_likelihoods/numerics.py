@@ -23,6 +23,14 @@ def tally(y: Array, weights: Array | None, most: int = 256) -> tuple[Array, Arra
     return values[(edges[:-1] + edges[1:] - 1) // 2], np.add.reduceat(mass, edges[:-1])
 
 
+def small_counts(y: Array) -> Array | None:
+    """Y as integers, if it holds whole numbers of which there must be far fewer than rows."""
+    if not 0 <= y.min(initial=0) <= y.max(initial=0) < len(y) / 4:
+        return None
+    counts = y.astype(np.intp)
+    return counts if (counts == y).all() else None
+
+
 def tally_by_magnitude(y: Array, weights: Array | None) -> tuple[Array, Array]:
     """The mean and the weight of the values that share a sign and a power of two. It needs no sort.
 

@@ -82,8 +82,9 @@ class BlocksLogLikelihood(LogLikelihood):
     def tally(self) -> tuple[Array, Array]:
         return self._tally
 
-    def over_rows(self, part: RowSum, point: Point) -> Array:
-        summarise = partial(_over_block, self.likelihood, self.origin, part, point.theta)
+    def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
+        theta = np.zeros(self.shape[1]) if point is None else point.theta
+        summarise = partial(_over_block, self.likelihood, self.origin, part, theta)
         return np.asarray(self.blocks.reduce(summarise, add))
 
     @cached_property

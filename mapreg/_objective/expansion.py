@@ -160,9 +160,9 @@ class SumLogLikelihood(LogLikelihood):
     def under(self, likelihood: Likelihood) -> Self:
         return type(self)(self.inner.under(likelihood), self.known)
 
-    def over_rows(self, part: RowSum, point: Point) -> Array:
-        assert isinstance(point, SumPoint)
-        return self.inner.over_rows(part, point.inner)
+    def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
+        assert isinstance(point, SumPoint | None)
+        return self.inner.over_rows(part, point and point.inner)
 
     def start(self) -> Array:
         """Where the earlier rows left off, unless the mean of a new row explodes there."""

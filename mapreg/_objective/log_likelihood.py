@@ -204,8 +204,8 @@ class LogLikelihood(ABC):
         vars(twin).pop("null", None)
         return twin
 
-    def over_rows(self, part: RowSum, point: Point) -> Array:
-        """The total of `part` over the rows at hand, which have one score each."""
+    def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
+        """The total of `part` over the rows at hand, each with its score at a point, or zero."""
         raise NotImplementedError
 
     def require_finite_scores(self, point: Point) -> None:  # noqa: B027

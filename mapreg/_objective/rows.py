@@ -115,16 +115,21 @@ class RowsLogLikelihood(LogLikelihood):
         return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
 
     @cached_property
+    def _frequencies(self) -> tuple[Array, Array | None]:
+        return self.likelihood._frequencies(self.y, self.weights)
+
+    @cached_property
     def tally(self) -> tuple[Array, Array]:
-        return self.likelihood._tally(self.y, self.weights)
+        return self.likelihood._tally(*self._frequencies)
 
     @cached_property
     def null(self) -> NullModel:
         return self._null or NullModel.of(self.likelihood, *self.tally, self.design.intercept)
 
-    def over_rows(self, part: RowSum, point: Point) -> Array:
-        y, score, weights = self.y, self.scored(point).score[0], self.weights
-        runs = self.design.spans(2 * CHUNK)
+    def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
+        y, weights = self._frequencies if point is None else (self.y, self.weights)
+        score = np.zeros(len(y)) if point is None else self.scored(point).score[0]
+        runs = self.design.spans(2 * CHUNK, slice(max(len(y), 1)))
         parts = (
             part(y[run], score[run], None if weights is None else weights[run]) for run in runs
         )
