@@ -173,8 +173,8 @@ class LogLink(Family):
         return np.bincount(np.where(y > 0, 1 + np.frexp(y)[1] // 2 % 32, 0), weights, 33)
 
     def _constant_score(self, y: Array, weights: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log([max(np.average(y, weights=weights), 0)])
+        mean = y @ weights / weights.sum()
+        return np.array([np.log(mean) if mean > 0 else -np.inf])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
         """About the secant to each row's own peak, so that no row asks to be moved past it."""

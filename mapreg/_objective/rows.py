@@ -257,7 +257,7 @@ class RowsLogLikelihood(LogLikelihood):
                 floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
                 own = np.where(own < LEAST_CURVATURE, np.maximum(own, floor), own)
                 own = np.where(weights, own, 0)
-            diagonal[:, chunk] = own * weights
+            np.multiply(own, weights, out=diagonal[:, chunk])
             if coupling is not None and own_coupling is not None:
                 coupling[:, chunk] = own_coupling * weights**0.5
 
