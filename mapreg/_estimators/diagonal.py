@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
-from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._estimators.uncertainty import INFLATED, Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
@@ -22,6 +22,7 @@ from mapreg._inference.streams.filtering import (
     with_estimate,
 )
 from mapreg._inference.streams.table import Table
+from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.encoding import training_features
@@ -201,7 +202,7 @@ class Diagonal(Uncertainty):
         self, updates: list[Update], strengths: list[Strength], y_ndim: int
     ) -> None:
         """All but `coef_`, which is left with its shape and no columns."""
-        likelihood, (pasts, _, results) = self._likelihood(), zip(*updates, strict=True)
+        likelihood, (pasts, _, results, inflated) = self._likelihood(), zip(*updates, strict=True)
         for name in OF_WHOLE_FITS:
             self.__dict__.pop(name, None)
         modes = (own.point.theta.reshape(likelihood._n_scores, -1) for own in results)
@@ -210,6 +211,8 @@ class Diagonal(Uncertainty):
             raw -= raw.mean(axis=0)
         self._publish_coefficients(raw, max(len(own.history) for own in results), y_ndim)
         self.converged_ = self._converged([own.status for own in results])
+        if any(inflated):
+            warn(INFLATED)
         self._publish_likelihoods([with_estimate(likelihood, past.sums) for past in pasts])
         if self._columns.levels:
             stated, pairs = self._stated_beliefs(), zip(strengths, pasts, strict=True)

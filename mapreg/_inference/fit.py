@@ -86,6 +86,15 @@ class Fit:
         own = self.mode.regression.data.likelihood
         return own._filled(self.dispersion.value) if own._estimate is None else own
 
+    @property
+    def inflated(self) -> bool:
+        """Whether rows that fit badly have made the estimated parameter far too large."""
+        data, own = self.mode.regression.data, self.mode.regression.log_likelihood
+        if own.quadratic or not (self.estimated and self.dispersion.known):
+            return False
+        earlier = 0.0 if data.sums is None else data.sums.numerator
+        return self.likelihood._is_inflated(*own.tally, data.count, earlier)
+
     @cached_property
     def beliefs(self) -> Beliefs:
         """With every scale filled in."""

@@ -16,6 +16,7 @@ UNDERFLOW = -700  # a score whose inverse exponential is still finite
 LINEAR = 500  # a score past which a loss that does not explode is a line, though exp would fail
 LEAST_SPREAD = 0.1  # in the score's units; a y that varies less has too little loss to judge by
 COLLAPSED = 1e-14  # a dispersion, over the null model's, that stands for zero
+INFLATED = 10  # the same ratio, which a fit that suits its data all but never reaches
 HEAVIEST = 1e6  # the loss against which a fit is judged, over the curvature of its lightest row
 
 
@@ -231,6 +232,14 @@ class PowerVariance(LogLink):
         least = LEAST_SPREAD**2 * self._expected_information(score)
         dispersion = weights @ np.maximum(self._estimating_terms(y, score, 1.0)[0], least) / count
         return dispersion, COLLAPSED * dispersion
+
+    def _is_inflated(self, y: Array, weights: Array, count: float, earlier: float) -> bool:
+        """By Jensen's inequality, the null model's estimate should be the greater.
+
+        Past a power of 2 the tails are too heavy for a sample to show that.
+        """
+        allowed = self._search_range(y, weights, count)[0] + earlier / count
+        return self._log_concave and self._divisor > INFLATED * allowed
 
     def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
         """Squared Pearson residuals. Their denominator is the residual degrees of freedom."""

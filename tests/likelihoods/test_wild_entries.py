@@ -52,9 +52,34 @@ def test_a_mode_is_reached_where_one_mean_is_no_float(likelihood, code, log_dens
 
 
 def test_a_dispersion_that_overflows_gives_no_intervals():
-    model = MAPRegression(Poisson(None), "flat").fit(*counts(150_000, -9999, 2))
+    with pytest.warns(UserWarning, match="far more than the spread of y"):
+        model = MAPRegression(Poisson(None), "flat").fit(*counts(150_000, -9999, 2))
     with pytest.raises(ValueError, match="Pearson's statistic overflows"):
         model.summary()
+
+
+@pytest.mark.parametrize(
+    ("options", "n_chunks"),
+    [
+        ({}, 0),
+        ({"prior": "flat"}, 0),
+        ({"prior_scale": "evidence"}, 0),
+        ({"store_posterior": "diagonal"}, 10),
+        ({}, 10),
+    ],
+)
+def test_a_wild_entry_that_inflates_the_dispersion_warns_once(options, n_chunks):
+    def fit(code):
+        model = MAPRegression(Poisson(None), **options)
+        X, y = (np.roll(own, 4000, axis=0) for own in counts(5000, code, 1))
+        for rows in np.split(np.arange(len(y)), n_chunks or 1):
+            (model.partial_fit if n_chunks else model.fit)(X[rows], y[rows])
+        return model.likelihood_.dispersion
+
+    assert fit(0) == pytest.approx(1.5, abs=0.1)
+    with pytest.warns(UserWarning, match="far more than the spread of y") as caught:
+        assert fit(-100) > 15
+    assert len(caught) == 1
 
 
 @pytest.mark.parametrize("likelihood", [Poisson(), Tweedie(1.5, 1), Binomial()], ids=repr)

@@ -96,6 +96,7 @@ class Update(NamedTuple):
     past: DiagonalPast
     terms: Array
     result: Result
+    inflated: bool  # whether the chunk has made the estimated parameter far too large
 
 
 def with_estimate(likelihood: Likelihood, sums: Array | tuple[float, float]) -> Likelihood:
@@ -126,9 +127,11 @@ def filtered(
         rows, own = under(sums), _with_sums(past, likelihood, sums)
         terms, spent, result = _fit(own, chunk, rows, verbose)
         require_finite(terms)
-        if likelihood._estimate is None:
-            own = _with_sums(past, likelihood, before + _sums(rows, result.point, count, spent))
-        return Update(own, terms, result)
+        if likelihood._estimate is not None:
+            return Update(own, terms, result, False)
+        after = before + _sums(rows, result.point, count, spent)
+        inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], before[0])
+        return Update(_with_sums(past, likelihood, after), terms, result, inflated)
 
     before = np.array(past.sums)
     if likelihood._estimate is None and not before[1]:
