@@ -382,3 +382,25 @@ def test_a_stream_refuses_a_parameter_that_its_earlier_rows_cannot_follow():
         stream = MAPRegression(before).partial_fit(X, y)
         with pytest.raises(ValueError, match="likelihood has changed"):
             stream.set_params(likelihood=after).partial_fit(X, y)
+
+
+@pytest.mark.parametrize("shape", [np.inf, 2.0])
+@pytest.mark.parametrize("weight_type", [None, "frequency", "precision"])
+def test_sums_over_the_frequencies_of_counts_are_those_over_their_rows(shape, weight_type):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(900, 2)), rng.integers(3, size=900) if weight_type else None
+    y, each = rng.poisson(np.exp(X[:, 0] / 2)), np.ones(900) if weights is None else weights
+    likelihood = Poisson() if shape == np.inf else NegativeBinomial(shape)
+    model = MAPRegression(likelihood, weight_type=weight_type or "frequency").fit(X, y, weights)
+
+    def log_likelihood(mean):
+        """A precision weight makes y the mean of so many counts."""
+        k, copies = (each.clip(1), each > 0) if weight_type == "precision" else (1, each)
+        if shape == np.inf:
+            return copies @ stats.poisson.logpmf(k * y, k * mean)
+        return copies @ stats.nbinom.logpmf(k * y, k * shape, shape / (shape + mean))
+
+    fitted, null, perfect = map(log_likelihood, (model.predict(X), each @ y / each.sum(), y))
+    assert model.log_likelihood_ == pytest.approx(fitted, rel=1e-10)
+    explained = model.summary().statistics["deviance_explained"]
+    assert explained == pytest.approx((fitted - null) / (perfect - null), rel=1e-9)

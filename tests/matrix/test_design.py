@@ -53,6 +53,17 @@ def test_products_keep_their_digits(layout, n_offset, weighted):
     assert_allclose(design.variances(weights), each @ centred**2 / each.sum(), rtol=1e-9)
 
 
+@pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 6, 16, 23])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_narrow_gram_matrices(width, intercept):
+    rng = np.random.default_rng(0)
+    X, weights = 1 + rng.standard_normal((9000, width)), rng.random(9000)
+    design = design_matrix(X, None, intercept)
+    full = np.column_stack([np.ones((9000, int(intercept))), X - design.shift])
+    assert_allclose(gram := design.gram(weights), full.T * weights @ full, atol=1e-9)
+    assert np.array_equal(gram, gram.T)
+
+
 def test_products_by_runs_of_rows():
     rng = np.random.default_rng(0)
     X, theta = 3 + rng.random((400, 20_000)), rng.standard_normal((1, 20_001))
