@@ -39,7 +39,8 @@ AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
 INFLATED = (
     "The estimated dispersion is far more than the spread of y accounts for, which widens the "
     "intervals and lets the prior outweigh the data. Some rows have a y far above their fitted "
-    "mean. Look in X for a wild entry, such as a code for missing values, or give the dispersion."
+    "mean. Look for a wild entry in X, such as a code for missing values or a tiny exposure, and "
+    "for a missing intercept. Or give the dispersion."
 )
 NOT_STORED = (
     "This model has no posterior_, and so no intervals: store_posterior='auto' keeps it for up to "

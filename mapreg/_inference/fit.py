@@ -93,7 +93,7 @@ class Fit:
         if own.quadratic or not (self.estimated and self.dispersion.known):
             return False
         earlier = 0.0 if data.sums is None else data.sums.numerator
-        return self.likelihood._is_inflated(*own.tally, data.count, earlier)
+        return self.likelihood._is_inflated(*own.tally, data.count, earlier + self.mode.misfit)
 
     @cached_property
     def beliefs(self) -> Beliefs:

@@ -161,8 +161,8 @@ class Likelihood(Saved, BaseEstimator, ABC):
         """From a tally of `count` rows: where to start on the `_estimate`, and its floor."""
         raise NotImplementedError
 
-    def _is_inflated(self, y: Array, weights: Array, count: float, earlier: float) -> bool:
-        """Whether the `_estimate` is far more than a tally and the `earlier` rows' sum allow."""
+    def _is_inflated(self, y: Array, weights: Array, count: float, misfit: float) -> bool:
+        """Whether the `_estimate` is far more than a tally of y and the fit's `misfit` allow."""
         return False
 
     def _estimating_sums(self, y: Array, score: Array, weights: Array | None) -> Array:

@@ -233,12 +233,13 @@ class PowerVariance(LogLink):
         dispersion = weights @ np.maximum(self._estimating_terms(y, score, 1.0)[0], least) / count
         return dispersion, COLLAPSED * dispersion
 
-    def _is_inflated(self, y: Array, weights: Array, count: float, earlier: float) -> bool:
-        """By Jensen's inequality, the null model's estimate should be the greater.
+    def _is_inflated(self, y: Array, weights: Array, count: float, misfit: float) -> bool:
+        """Only a y far above its mean adds much more to Pearson's statistic than to the deviance.
 
-        Past a power of 2 the tails are too heavy for a sample to show that.
+        Rare events do that too, but by Jensen's inequality they add as much to the null model's.
+        Past a power of 2 the tails are too heavy for a sample to show it.
         """
-        allowed = self._search_range(y, weights, count)[0] + earlier / count
+        allowed = self._search_range(y, weights, count)[0] + misfit / count
         return self._log_concave and self._divisor > INFLATED * allowed
 
     def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:

@@ -1,5 +1,7 @@
 """One code for a missing value among many rows, which puts a score beyond the range of exp."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -80,6 +82,17 @@ def test_a_wild_entry_that_inflates_the_dispersion_warns_once(options, n_chunks)
     with pytest.warns(UserWarning, match="far more than the spread of y") as caught:
         assert fit(-100) > 15
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("store_posterior", ["auto", "diagonal"])
+@pytest.mark.parametrize("level", [20, 400])
+def test_a_stream_whose_level_shifts_is_not_told_of_a_wild_entry(level, store_posterior):
+    warnings.filterwarnings("ignore", "This chunk disagrees")
+    rng = np.random.default_rng(0)
+    model = MAPRegression(Poisson(None), store_posterior=store_posterior)
+    for mean in 100, 100, 100, 100, level:
+        model.partial_fit(rng.normal(size=(200, 2)), rng.poisson(mean, 200))
+    assert model.likelihood_.dispersion > 10
 
 
 @pytest.mark.parametrize("likelihood", [Poisson(), Tweedie(1.5, 1), Binomial()], ids=repr)

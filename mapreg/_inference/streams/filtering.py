@@ -130,7 +130,8 @@ def filtered(
         if likelihood._estimate is not None:
             return Update(own, terms, result, False)
         after = before + _sums(rows, result.point, count, spent)
-        inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], before[0])
+        misfit = before[0] - 2 * result.point.value
+        inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], misfit)
         return Update(_with_sums(past, likelihood, after), terms, result, inflated)
 
     before = np.array(past.sums)
