@@ -16,7 +16,7 @@ UNDERFLOW = -700  # a score whose inverse exponential is still finite
 LINEAR = 500  # a score past which a loss that does not explode is a line, though exp would fail
 LEAST_SPREAD = 0.1  # in the score's units; a y that varies less has too little loss to judge by
 COLLAPSED = 1e-14  # a dispersion, over the null model's, that stands for zero
-INFLATED = 10  # the same ratio, which a fit that suits its data all but never reaches
+INFLATED = 10  # Pearson's statistic, over the null model's plus the deviance, that is too much
 HEAVIEST = 1e6  # the loss against which a fit is judged, over the curvature of its lightest row
 
 
@@ -174,8 +174,8 @@ class LogLink(Family):
         return np.bincount(np.where(y > 0, 1 + np.frexp(y)[1] // 2 % 32, 0), weights, 33)
 
     def _constant_score(self, y: Array, weights: Array) -> Array:
-        mean = y @ weights / weights.sum()
-        return np.array([np.log(mean) if mean > 0 else -np.inf])
+        with np.errstate(divide="ignore"):
+            return np.log([max(np.average(y, weights=weights), 0)])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
         """About the secant to each row's own peak, so that no row asks to be moved past it."""

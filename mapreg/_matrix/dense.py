@@ -22,7 +22,7 @@ from mapreg._typing import Array
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
 SMALL_PRODUCT = 900_000  # multiplications, up to which OpenBLAS packs no operand
 TRANSPOSED_ROWS = 4096  # at a time, which stay in the cache until each column has been read
-KERNEL_WIDTH = 4  # the columns that BLAS's matrix product takes at a time
+KERNEL_WIDTH = 4  # the columns that OpenBLAS's matrix product takes at a time, under AVX2
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -285,7 +285,7 @@ class DenseMatrix(DesignMatrix):
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if extra is None and (columns := self._explicit) is not None:
             if weights is not None and is_narrow(self.size):
-                return _narrow_gram(columns, weights)
+                return self._narrow_gram(columns, weights)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):
@@ -324,6 +324,17 @@ class DenseMatrix(DesignMatrix):
         order[off + self.intercept] = np.arange(len(order), len(whole))
         return whole[np.ix_(order, order)] if len(off) else whole
 
+    def _narrow_gram(self, columns: Array, weights: Array) -> Array:
+        """By general products. Columns that would not fill a kernel are quicker one at a time."""
+        gram, odd = np.empty((len(columns),) * 2), len(columns) % KERNEL_WIDTH
+        for j in range(odd):
+            gram[j, j:] = gram[j:, j] = columns[j:] @ (columns[j] * weights)
+        rest = columns[odd:]
+        spans = self.spans(min(SMALL_PRODUCT // max(len(rest), 1) ** 2, 8192))
+        both = total((rest[:, own] * weights[own]) @ rest[:, own].T for own in spans)
+        gram[odd:, odd:] = (both + both.T) / 2
+        return gram
+
     def _with_columns(self, columns: Array) -> Self:
         shift, spread = self.shift[columns], self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
@@ -351,16 +362,3 @@ class DenseMatrix(DesignMatrix):
         else:
             X, chosen = self.X[np.ix_(rows, self.chosen)], None
         return type(self)(X, self.shift, self.intercept, self.spread, chosen, self.constant)
-
-
-def _narrow_gram(columns: Array, weights: Array) -> Array:
-    """By general products. Columns that would not fill a kernel are quicker one at a time."""
-    gram, odd = np.empty((len(columns),) * 2), len(columns) % KERNEL_WIDTH
-    for j in range(odd):
-        gram[j, j:] = gram[j:, j] = columns[j:] @ (columns[j] * weights)
-    rest = columns[odd:]
-    length = min(SMALL_PRODUCT // max(len(rest), 1) ** 2, 8192)
-    runs = (slice(start, start + length) for start in range(0, len(weights), length))
-    both = total((rest[:, run] * weights[run]) @ rest[:, run].T for run in runs)
-    gram[odd:, odd:] = (both + both.T) / 2
-    return gram

@@ -83,7 +83,7 @@ class BlocksLogLikelihood(LogLikelihood):
         return self._tally
 
     def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
-        theta = np.zeros(self.shape[1]) if point is None else point.theta
+        theta = None if point is None else point.theta
         summarise = partial(_over_block, self.likelihood, self.origin, part, theta)
         return np.asarray(self.blocks.reduce(summarise, add))
 
@@ -153,10 +153,10 @@ def _in_memory(
 
 
 def _over_block(
-    likelihood: Likelihood, origin: Origin, part: RowSum, theta: Array, *block: Any
+    likelihood: Likelihood, origin: Origin, part: RowSum, theta: Array | None, *block: Any
 ) -> Array:
     rows, move = _in_memory(likelihood, origin, *block)
-    return rows.over_rows(part, rows.at(move.to_raw(theta).ravel()))
+    return rows.over_rows(part, None if theta is None else rows.at(move.to_raw(theta).ravel()))
 
 
 def _expand(
