@@ -1,7 +1,6 @@
 """`store_posterior="diagonal"`: a stream whose chunks cost what their non-zeros cost."""
 
 import pickle
-from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
+from mapreg._caching import cached_property
 from mapreg._estimators.uncertainty import INFLATED, Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior

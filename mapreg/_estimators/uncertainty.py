@@ -1,7 +1,7 @@
 """The posterior and its intervals, as the estimators offer them."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._caching import cached_property
 from mapreg._estimators.base import LinearModel
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.prediction import interval, means

@@ -1,11 +1,11 @@
 """What the pipeline hands to an estimator: a mode, and what was chosen around it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._inference.mode import Mode, Regression
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.expansion import SumPoint

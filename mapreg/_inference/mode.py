@@ -1,11 +1,11 @@
 """The mode of one target's posterior, at given scales and a given dispersion."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._inference.degrees_of_freedom import effective_df, exact_df
 from mapreg._inference.earlier import Earlier
 from mapreg._likelihoods import Likelihood

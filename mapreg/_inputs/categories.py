@@ -3,13 +3,13 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from mapreg._caching import cached_property
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.frames import column_kinds, is_dask, is_frame
 from mapreg._priors.columns import Columns, label, listing

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
+from mapreg._caching import cached_property
 from mapreg._linalg.factors import EPS, Cholesky, invert_upper, reciprocal, triangle
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import ENTRIES, LevelsGram, eliminated

@@ -1,11 +1,11 @@
 """Factors of a Hessian plus a diagonal `ridge`, the prior's share of it."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 
+from mapreg._caching import cached_property
 from mapreg._threads import blas_held, blas_released
 from mapreg._typing import Array
 

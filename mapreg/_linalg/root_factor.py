@@ -1,10 +1,9 @@
 """A factor that works from a root of the Hessian, for ill-conditioned and for wide data."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy.linalg import cho_solve, lapack, qr
 
+from mapreg._caching import cached_property
 from mapreg._linalg.factors import (
     WELL_CONDITIONED,
     Cholesky,

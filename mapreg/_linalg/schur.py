@@ -5,12 +5,12 @@ Eliminating that block leaves its Schur complement, which is only as large as th
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from mapreg._caching import cached_property
 from mapreg._linalg.factors import Factor, overlaps_of, reciprocal
 from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
 from mapreg._threads import count_threads, even_spans, side_by_side

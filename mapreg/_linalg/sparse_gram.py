@@ -1,11 +1,11 @@
 """A Gram matrix that is sparse until it is centred, as that of dummies is."""
 
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import blas
 
+from mapreg._caching import cached_property
 from mapreg._linalg.hessian import Hessian
 from mapreg._typing import Array
 

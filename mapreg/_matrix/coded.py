@@ -1,13 +1,13 @@
 """The design of a table with category columns, whose Gram matrix is a set of two-way tables."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from mapreg._caching import cached_property
 from mapreg._linalg.schur import LevelsGram
 from mapreg._matrix.compressed import view
 from mapreg._matrix.sparse import SparseMatrix

@@ -1,13 +1,13 @@
 """Products with a CSR or CSC matrix, in pieces that threads work on side by side."""
 
 from copy import copy
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from mapreg._caching import cached_property
 from mapreg._threads import side_by_side, total
 from mapreg._typing import Array
 

@@ -1,11 +1,12 @@
 """The design of an array, in any order and of any real type."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Self
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._matrix.base import (
     CACHED_ENTRIES,
     FAR,

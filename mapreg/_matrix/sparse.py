@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from mapreg._caching import cached_property
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import Hessian
 from mapreg._matrix import design_matrix

@@ -4,11 +4,11 @@ Each sum over the rows works them out again, a chunk at a time, while that is in
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import RowHessians
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.hessians.rows import RowsHessian

@@ -1,11 +1,11 @@
 """The data of a fit, held in whichever form the planner finds quickest."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import DesignMatrix, design_matrix, quickest_layout
 from mapreg._objective.chunks import ChunksLogLikelihood

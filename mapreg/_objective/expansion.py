@@ -1,11 +1,11 @@
 """A log-density kept as a quadratic, which stands in for rows that are gone or elsewhere."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._matrix.base import rounding_of

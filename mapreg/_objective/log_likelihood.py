@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood, RowHessians
 from mapreg._likelihoods.checks import require_sound
 from mapreg._linalg.factors import EPS, inverse_root

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood, RowHessians
 from mapreg._likelihoods.checks import require_finite_rows
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite

@@ -12,10 +12,11 @@ likelihood has one rung more: its rows are summarised again, by QR, and the fit 
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import inf
 from typing import Self
 
+from mapreg._caching import cached_property
 from mapreg._planner.costs import (
     BLOCK_COLUMNS,
     CHEAP,

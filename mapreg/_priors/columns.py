@@ -1,11 +1,11 @@
 """Where each column of X has its coefficients: one, or one for each level of a category."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._typing import Array
 
 

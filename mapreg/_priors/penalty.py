@@ -1,11 +1,11 @@
 """The penalty: every prior laid over theta, as arrays with an entry for each coefficient."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._linalg.hessian import Coupling, joined
 from mapreg._priors.base import Prior
 from mapreg._priors.groups import Groups

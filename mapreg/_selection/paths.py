@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._inference.mode import Regression
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import scores

@@ -1,12 +1,12 @@
 """The posterior of one target, or of a classifier, worked out from what its fit left."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
+from mapreg._caching import cached_property
 from mapreg._inference.earlier import Earlier, gaussian
 from mapreg._inference.posterior.propagation import (
     LocalLikelihood,

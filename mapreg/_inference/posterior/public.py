@@ -1,7 +1,6 @@
 """The posterior that a fitted model keeps."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from sklearn.utils import check_random_state
 
+from mapreg._caching import cached_property
 from mapreg._inference.packing import packed, unpacked
 from mapreg._inference.posterior.marginals import Marginals
 from mapreg._inference.posterior.records import Record

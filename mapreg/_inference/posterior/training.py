@@ -1,10 +1,10 @@
 """The rows that a model was fitted on, as a user hands them back."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._inference.posterior.records import Record
 from mapreg._likelihoods import RowHessians
 from mapreg._objective.log_likelihood import LogLikelihood

@@ -5,13 +5,13 @@ gradients, or of the clusters' (Liang and Zeger 1986). P is the priors' precisio
 flat, which leaves the classical sandwich. If the model holds, the whole is near S.
 """
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils import gen_batches
 
+from mapreg._caching import cached_property
 from mapreg._inference.posterior.marginals import Marginals
 from mapreg._inference.posterior.prediction import design_blocks, score_roots
 from mapreg._inference.posterior.training import Training

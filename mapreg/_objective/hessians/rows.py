@@ -1,11 +1,11 @@
 """The Hessian of rows in memory: a weighted Gram matrix, formed only if that pays."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._likelihoods import RowHessians
 from mapreg._linalg.contrasts import ContrastFactor, Contrasts
 from mapreg._linalg.factors import Cholesky, Factor, inverse_root, rank_tolerance

@@ -6,11 +6,11 @@ eigenvalue below one.
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._linalg.conjugate_gradients import Iterate, conjugate_gradients
 from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky, Factor, reciprocal
 from mapreg._matrix import DesignMatrix

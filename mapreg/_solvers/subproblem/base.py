@@ -1,11 +1,11 @@
 """The log-posterior near a point: a quadratic, plus the L1 terms and the bounds as they are."""
 
-from functools import cached_property
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
+from mapreg._caching import cached_property
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._objective.log_likelihood import Point
