@@ -8,6 +8,7 @@ the environment, and fits that run at the same time share them.
 """
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -19,6 +20,7 @@ from threading import Lock, get_ident
 from typing import Any, TypeVar
 
 import numpy as np
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from mapreg._planner.shortcuts import most_threads, worth_any_threads, worth_blas_threads
@@ -31,38 +33,89 @@ _one_core = ContextVar("one_core", default=False)  # true in a part of shared wo
 
 
 class _Cores:
-    """The state of one process; a forked child has none of its parent's threads."""
+    """The fits that are running in this process, and the limits that they have put on BLAS."""
 
-    def __init__(self) -> None:
-        self.blas = ThreadpoolController().select(user_api="blas")
-        self.lock, self.pool = Lock(), ThreadPoolExecutor(os.cpu_count(), "mapreg")
-        self.holders: dict[int, Any] = {}  # each thread, and the limit that it must undo
+    def __init__(self, libraries: ThreadpoolController) -> None:
+        self.libraries = libraries
+        self.blas = libraries.select(user_api="blas")
+        self.lock = Lock()
+        self.pool = ThreadPoolExecutor(os.cpu_count(), "mapreg")
+        self.fits: set[int] = set()  # their threads
+        self.limits: dict[int, Any] = {}  # by thread, the limit that it must undo
         self.allowed = 1
 
-    def _blas_threads(self) -> int:
-        return int(min((own.num_threads for own in self.blas.lib_controllers), default=1))
-
-    def join(self) -> None:
-        """Threadpoolctl may heed only one thread's limits, so each thread undoes its own."""
+    def join(self, as_fit: bool = True) -> None:
+        """Hold BLAS to one thread. Some libraries have a limit for each thread, so each does it."""
         with self.lock:
-            before = self._blas_threads()
-            limit = self.blas.limit(limits=1) if before > 1 else None
-            if not self.holders:  # if the limit went unheeded, the cores stay with BLAS
-                self.allowed = before if limit and self._blas_threads() == 1 else 1
-            self.holders[get_ident()] = limit
+            before = _least_limit(self.blas)
+            if threaded := [lib.filepath for lib in self.blas.lib_controllers if lib.num_threads > 1]:
+                limit = self.blas.select(filepath=threaded).limit(limits=1)
+                self.limits[get_ident()] = limit.__enter__()
+            if as_fit and not self.fits:
+                self.allowed = self._cores_to_share(before)
+            if as_fit:
+                self.fits.add(get_ident())
 
     def leave(self) -> None:
         with self.lock:
-            if limit := self.holders.pop(get_ident()):
-                limit.restore_original_limits()
+            self.fits.discard(get_ident())
+            # Only its exit as a context lets threadpoolctl heed other threads again.
+            if limit := self.limits.pop(get_ident(), None):
+                limit.__exit__(None, None, None)
+
+    def _cores_to_share(self, blas_had: int) -> int:
+        if self.blas.lib_controllers:  # if the limit went unheeded, the cores stay with BLAS
+            return blas_had if _least_limit(self.blas) == 1 else 1
+        # Apple's Accelerate tells no limit, so OpenMP's stands in.
+        given = [os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")]
+        limits = [int(text) for text in given if text.isdigit()]
+        return max(min([_least_limit(self.libraries, cpu_count()), *limits]), 1)
 
 
-_BY_PROCESS: dict[int, _Cores] = {}
+def _least_limit(libraries: ThreadpoolController, default: int = 1) -> int:
+    return int(min((library.num_threads for library in libraries.lib_controllers), default=default))
+
+
+_STATE: dict[str, _Cores] = {}
+_FORKING = Lock()  # held while the state is first made, and while the process forks
 
 
 def _cores() -> _Cores:
-    """Of two threads that come first at once, both must get the same one."""
-    return _BY_PROCESS.get(os.getpid()) or _BY_PROCESS.setdefault(os.getpid(), _Cores())
+    if not _STATE:
+        with _FORKING:
+            if not _STATE:
+                _STATE["cores"] = _Cores(ThreadpoolController())
+    return _STATE["cores"]
+
+
+def _before_fork() -> None:
+    """Wait until no thread is half-way through changing a limit."""
+    _FORKING.acquire()
+    if _STATE:
+        _cores().lock.acquire()
+
+
+def _after_fork() -> None:
+    if _STATE:
+        _cores().lock.release()
+    _FORKING.release()
+
+
+def _in_forked_child() -> None:
+    """The parent's fits and its pool's threads are not here, so BLAS gets its threads back."""
+    _after_fork()
+    if _STATE:
+        parents = _cores()
+        _STATE["cores"] = _Cores(parents.libraries)
+        while parents.limits:
+            with parents.limits.popitem()[1]:
+                pass
+
+
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child
+    )
 
 
 @contextmanager
@@ -74,9 +127,9 @@ def blas_held(entries: float = inf) -> Iterator[None]:
     with ExitStack() as stack:
         if not worth_any_threads(entries):
             stack.callback(_one_core.reset, _one_core.set(True))
-        elif not (_one_core.get() or get_ident() in _cores().holders):
-            _cores().join()
+        elif not (_one_core.get() or get_ident() in _cores().fits):
             stack.callback(_cores().leave)
+            _cores().join()
         yield
 
 
@@ -89,7 +142,7 @@ def blas_released(flops: float) -> AbstractContextManager[None]:
 def _released() -> Iterator[None]:
     cores = _cores()
     with ExitStack() as stack:
-        if list(cores.holders) == [get_ident()]:
+        if cores.fits == {get_ident()}:
             cores.leave()
             stack.callback(cores.join)
         yield
@@ -120,12 +173,19 @@ def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[
         with np.errstate(**errors):  # another thread does not inherit it
             return [work(part) for part in parts[span]]
 
+    def run_in_pool(span: slice) -> list[Answer]:
+        cores.join(as_fit=False)
+        try:
+            return run(span)
+        finally:
+            cores.leave()
+
     with blas_held():
         cores = _cores()
-        spans, futures = even_spans(len(parts), cores.allowed // len(cores.holders)), []
+        spans, futures = even_spans(len(parts), cores.allowed // len(cores.fits)), []
         with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
             while len(spans) > 1:
-                futures.append(cores.pool.submit(copy_context().run, run, spans[-1]))
+                futures.append(cores.pool.submit(copy_context().run, run_in_pool, spans[-1]))
                 spans.pop()
         try:
             answers = copy_context().run(run, slice(spans[-1].stop))
