@@ -10,6 +10,7 @@ from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.reports.summary import Summary
+from mapreg._inputs.alerts import PriorWarning
 from mapreg._saving import claim as _claim
 from mapreg._wrappers.intervals import predict_interval
 
@@ -19,6 +20,7 @@ if _TYPE_CHECKING:
     from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
     from mapreg._peer_grading.estimator import PeerGrading
     from mapreg._wrappers.export import to_sklearn
+    from mapreg._wrappers.scale_grid import prior_scale_grid
 
 __version__ = "0.1.0"
 
@@ -32,9 +34,11 @@ __all__ = [
     "MLELinearRegression",
     "PeerGrading",
     "Posterior",
+    "PriorWarning",
     "Summary",
     "likelihoods",
     "predict_interval",
+    "prior_scale_grid",
     "priors",
     "to_sklearn",
 ]
@@ -46,6 +50,7 @@ _ON_DEMAND = {
     "MAPLogisticRegressionCV": "_estimators.logistic_cv",
     "MAPRegressionCV": "_estimators.general_cv",
     "PeerGrading": "_peer_grading.estimator",
+    "prior_scale_grid": "_wrappers.scale_grid",
     "to_sklearn": "_wrappers.export",
 }
 

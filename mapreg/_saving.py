@@ -5,9 +5,14 @@ from typing import Any
 
 from sklearn import config_context
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # The format that added each parameter, and the value under which a model behaves as it did before.
-ADDED = [(2, "alpha", 1.0), (3, "weight_type", "frequency"), (3, "categorical_features", "auto")]
+ADDED = [
+    (2, "alpha", 1.0),
+    (3, "weight_type", "frequency"),
+    (3, "categorical_features", "auto"),
+    (4, "handle_unknown", "auto"),
+]
 ROUTED = "fit", "partial_fit", "predict", "score"  # the methods that can request metadata
 
 
@@ -22,7 +27,7 @@ class Saved:
     """Stamps the state with its format, and writes it in types that pickle and skops both take."""
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: _plain(value) for name, value in vars(self).items()}
+        state = {name: _plain(value) for name, value in dict(vars(self)).items()}
         if (request := state.pop("_metadata_request", None)) is not None:  # its class is private
             methods = (name for name in ROUTED if hasattr(self, f"set_{name}_request"))
             state["_requests"] = {name: dict(getattr(request, name).requests) for name in methods}

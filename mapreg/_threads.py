@@ -48,7 +48,9 @@ class _Cores:
         """Hold BLAS to one thread. Some libraries have a limit for each thread, so each does it."""
         with self.lock:
             before = _least_limit(self.blas)
-            if threaded := [lib.filepath for lib in self.blas.lib_controllers if lib.num_threads > 1]:
+            if threaded := [
+                lib.filepath for lib in self.blas.lib_controllers if lib.num_threads > 1
+            ]:
                 limit = self.blas.select(filepath=threaded).limit(limits=1)
                 self.limits[get_ident()] = limit.__enter__()
             if as_fit and not self.fits:

@@ -16,7 +16,7 @@ MODULES = (
     mapreg.conjugate,
     mapreg.plot,
 )
-INHERITED = {*dir(BaseEstimator), *dir(ClassifierMixin), *dir(RegressorMixin)}
+INHERITED = {*dir(BaseEstimator), *dir(ClassifierMixin), *dir(RegressorMixin), *dir(UserWarning)}
 
 
 def signature(function):
@@ -30,12 +30,16 @@ def interface():
             member, path = getattr(module, name), f"{module.__name__}.{name}"
             if inspect.ismodule(member):
                 continue
-            yield path + signature(member)
+            made_by_users = member not in (mapreg.Posterior, mapreg.Summary, mapreg.PriorWarning)
+            yield path + (signature(member) if made_by_users else "")
             for attribute in dir(member) if inspect.isclass(member) else ():
                 if attribute[0] == "_" or attribute in INHERITED or attribute.endswith("_request"):
                     continue
                 value = getattr(member, attribute)
-                yield f"{path}.{attribute}" + (signature(value) if callable(value) else "")
+                if callable(value):
+                    yield f"{path}.{attribute}{signature(value)}"
+                elif hasattr(value, "__get__"):  # a property; a plain default is not documented
+                    yield f"{path}.{attribute}"
 
 
 def test_the_interface_is_as_released():

@@ -12,33 +12,37 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._inference.dominant_row import DominantRow, dominant_row
 from mapreg._inference.fit import Fit
 from mapreg._inference.mode import Regression
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.streams.passes import Survey
 from mapreg._inference.streams.past import Past
-from mapreg._inputs.alerts import warn
+from mapreg._inputs.alerts import PriorWarning, warn
 from mapreg._inputs.arrays import finite_features, require_in_memory
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.earlier import matched
 from mapreg._inputs.encoding import (
-    Unseen,
     columns_of,
     known_features,
     new_features,
     training_features,
 )
 from mapreg._inputs.frames import column_labels
+from mapreg._inputs.new_levels import Unseen, vet_new_levels
 from mapreg._inputs.parameters import ascent_settings
+from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import row_weights
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Likelihood, NegativeBinomial
 from mapreg._matrix import scores
-from mapreg._objective.data import Data
+from mapreg._objective.blocks import Blocks
+from mapreg._objective.data import Census, Data
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.columns import Columns, listing
+from mapreg._priors.columns import Columns
 from mapreg._priors.strength import Strength
 from mapreg._saving import Saved
 from mapreg._selection.pipeline import fit_regression, with_totals
+from mapreg._selection.smothering import suitable_scale
 from mapreg._solvers import Settings, Status
 from mapreg._threads import blas_held
 from mapreg._typing import Array
@@ -55,6 +59,9 @@ OPTIONAL = (
     "_targets_",
     "_levels_",
     "_unseen_",
+    "_frame_library_",
+    "_weighting_",
+    "_weight_type_",
 )
 
 
@@ -71,6 +78,10 @@ class LinearModel(Saved, BaseEstimator):
     _targets_: list[Any]  # the labels of y's columns, if it had any
     _levels_: dict[int, list[Any]]  # of each category column, if there are any
     _unseen_: dict[int, Array]  # for each target, a new level's mean and variance
+    _frame_library_: str  # of the frame that the levels came in
+    _weighting_: dict[str, Any]  # of all the rows so far, unless their weights are stated copies
+    _weight_type_: str  # the one that they were fitted under
+    handle_unknown: str
     fit_intercept: bool
     positive: bool
     warm_start: bool
@@ -130,7 +141,7 @@ class LinearModel(Saved, BaseEstimator):
             The targets, or a classifier's labels. A linear regression takes several targets, and
             fits each on its own.
         sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
+            Each row's copies or, as a regression's `weight_type` decides, its precision.
 
         Returns
         -------
@@ -150,7 +161,9 @@ class LinearModel(Saved, BaseEstimator):
     def _draft(self, y: Any) -> Iterator[Self]:
         """A copy to fit, which takes this model's place in one step if nothing goes wrong."""
         draft = object.__new__(type(self))
-        draft.__dict__ = {name: own for name, own in vars(self).items() if name not in OPTIONAL}
+        draft.__dict__ = dict(vars(self))  # in one step, since a reader may add to it
+        for name in OPTIONAL:
+            draft.__dict__.pop(name, None)
         if labels := column_labels(y):
             draft._targets_ = labels
         with np.errstate(invalid="ignore", over="ignore"):  # the products are checked instead
@@ -165,7 +178,64 @@ class LinearModel(Saved, BaseEstimator):
             if reset
             else known_features(self, X, sample_weight)
         )
-        return X, *self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
+        y, weights = self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), reset)
+        if reset:
+            self._read_weights(self._weighting_of(y, weights))
+        return X, y, weights
+
+    @property
+    def _weight_type(self) -> str:
+        """That of the fit: "frequency", "precision", or "unstated" for whole ones under "auto"."""
+        stated = vars(self).get("weight_type")
+        return str(
+            vars(self).get("_weight_type_", stated if stated == "precision" else "frequency")
+        )
+
+    def _weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:
+        """That of a y or of blocks; None where the weights are copies whatever they hold."""
+        if vars(self).get("weight_type", "frequency") == "frequency":
+            return None
+        if weights is None and not isinstance(self._likelihood(), NegativeBinomial):
+            return Weighting.unweighted(
+                rows.n_rows if isinstance(rows, CheckedBlocks) else len(rows)
+            )
+        if isinstance(rows, CheckedBlocks):
+            return rows.reduce(Weighting.of, Weighting.plus)
+        return Weighting.of(None, rows, weights)
+
+    def _read_weights(
+        self, weighting: Weighting | None, before: Any = None, forgetting: float = 1.0
+    ) -> Weighting | None:
+        """Decide the type of the weights, from these and those of a stream `before` them.
+
+        Return the earlier ones if they were fitted as copies, and now turn out to be precisions.
+        """
+        earlier, streaming = None, before is not None and "_stream_" in vars(before)
+        if streaming and weighting is not None:
+            if "_weighting_" not in vars(before):
+                raise ValueError(changed("weight_type"))
+            earlier = Weighting(**before._weighting_).times(forgetting)
+            weighting = weighting.plus(earlier)
+        if weighting is not None:
+            stated, counts = (
+                vars(self)["weight_type"],
+                isinstance(self._likelihood(), NegativeBinomial),
+            )
+            self._weighting_ = weighting._asdict()
+            self._weight_type_ = weighting.automatic_type(counts) if stated == "auto" else stated
+        was_precision = (
+            streaming and "_weighting_" in vars(before) and before._weight_type == "precision"
+        )
+        if was_precision and self._weight_type != "precision":
+            raise ValueError(changed("weight_type"))
+        converted = self._likelihood()._precision_weights and not was_precision
+        return earlier if converted and earlier and earlier.repeated else None
+
+    @property
+    def _census(self) -> Census | None:
+        """That of all the rows so far, under precision weights."""
+        precise = self._likelihood()._precision_weights
+        return Weighting(**self._weighting_).census if precise else None
 
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
@@ -193,14 +263,15 @@ class LinearModel(Saved, BaseEstimator):
     def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> bool:
         """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
         blocks, survey = self._blocks(X, y, sample_weight, first=True, streaming=False)
-        likelihood, n_features = self._likelihood(), self._columns.width
-        if not blocks.lazy and likelihood._n_scores * n_features > MAX_FILE_COEFFICIENTS:
+        n_scores, n_features = self._likelihood()._n_scores, self._columns.width
+        if not blocks.lazy and n_scores * n_features > MAX_FILE_COEFFICIENTS:
             return False
-        require_few(n_features, likelihood._n_scores)
-        stated = self._stated_beliefs()
-        data, past = Past().joined(likelihood, blocks, self.fit_intercept, survey)
+        require_few(n_features, n_scores)
+        self._read_weights(self._weighting_of(blocks, sample_weight))
+        likelihood, stated = self._likelihood(), self._stated_beliefs()
+        data, past = Past().joined(likelihood, blocks, self.fit_intercept, self._census, survey)
         strengths, start = self._strengths(len(data.log_likelihoods)), self._warm_start(data)
-        fit = self._fit_data(data, stated, strengths, settings, start, blocks.y_ndim)
+        fit = self._fit_data(data, stated, strengths, settings, start, blocks.y_ndim, blocks)
         self._remember(past, fit, blocks.y_ndim)
         return True
 
@@ -212,8 +283,14 @@ class LinearModel(Saved, BaseEstimator):
         settings: Settings,
         start: Array | None,
         y_ndim: int,
+        blocks: Blocks | None = None,
+        checks_scale: bool = True,
     ) -> Fit:
-        """Fit each target and publish them all. Return the last, which has the sharpest data."""
+        """Fit each target and publish them all. Return the last, which has the sharpest data.
+
+        `blocks` are the rows of this call, if the data does not hold them. A stream `checks_scale`
+        of no chunk, since its prior may rightly outweigh its first rows.
+        """
         stated.require_effect(data.likelihood._n_scores)
         prior, count, fits = self._prior(), len(strengths), []
         earlier = matched(prior, self, count, stated) if isinstance(prior, Posterior) else None
@@ -229,6 +306,10 @@ class LinearModel(Saved, BaseEstimator):
         self._publish_coefficients(np.concatenate([fit.mode.raw for fit in fits]), n_iter, y_ndim)
         self.converged_ = self._converged([fit.status for fit in fits])
         self._publish(fits, stated)
+        if checks_scale and "prior_scale" in vars(self):
+            _warn_of_smothering(fits, stated)
+        if dominant := dominant_row(fits[0], blocks):
+            warn_of_dominant_row(dominant)
         return fits[-1]
 
     def _converged(self, statuses: list[Status]) -> bool:
@@ -286,25 +367,28 @@ class LinearModel(Saved, BaseEstimator):
     def _columns(self) -> Columns:
         return columns_of(self)
 
-    def _new_levels(self, unseen: list[Unseen], n_rows: int, n_targets: int) -> Array:
-        """The mean and the variance that they add to each row's score, for each target."""
-        extra = np.zeros((n_targets, 2, n_rows))
-        for column, levels, rows in unseen:
-            if column not in vars(self).get("_unseen_", {}):
-                raise ValueError(
-                    f"The column {self._columns.name(column)!r} holds {listing(levels)}, which "
-                    "training did not see, and its prior says nothing of a new level. Give the "
-                    "whole column one such as Gaussian(scale='evidence'), or drop those rows."
-                )
-            extra[:, :, rows] += self._unseen_[column][:, :, None]
+    def _new_levels(self, unseen: list[Unseen], n_scores: int, n_rows: int) -> Array:
+        """The mean and the variance that they add, each by row of `coef_` and by row of X."""
+        covered = vars(self).get("_unseen_", {})
+        vet_new_levels(unseen, self._columns, self.handle_unknown, self._prior(), covered)
+        extra = np.zeros((2, n_scores, n_rows))
+        for new in unseen:
+            extra[:, :, new.rows] += self._new_level(new.column)[:, :, None]
         return extra
+
+    def _new_level(self, column: int) -> Array:
+        """The mean and variance of its coefficients: its prior's, or else the known levels'."""
+        if column in vars(self).get("_unseen_", {}):
+            return np.asarray(self._unseen_[column].T)
+        known = np.atleast_2d(self._dense_coef())[:, self._columns.coefficients([column])]
+        return np.array([known.mean(axis=1), known.var(axis=1)])
 
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
 
     def _warm_start(self, data: Data) -> Array | None:
         """The last fit's raw coefficients, if they are wanted and have this shape."""
-        if not (self.warm_start and hasattr(self, "coef_")):
+        if not (vars(self).get("warm_start") and hasattr(self, "coef_")):
             return None
         coef = np.atleast_2d(self._dense_coef())
         n_scores = len(data.log_likelihoods) * data.likelihood._n_scores
@@ -325,8 +409,7 @@ class LinearModel(Saved, BaseEstimator):
             X, coef = self._factors_of_scores(X)
             score = scores(X, np.atleast_2d(coef)).T + self.intercept_
         if unseen:
-            n_targets = 1 if is_classifier(self) else score.shape[1]
-            score = score + self._new_levels(unseen, len(score), n_targets)[:, 0].T
+            score = score + self._new_levels(unseen, *score.T.shape)[0].T
         return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 
@@ -376,4 +459,24 @@ def changed(parameter: str) -> str:
     return (
         f"{parameter} has changed since the earlier rows were fitted, and they cannot be read "
         "again. Change it back, or start afresh with fit or a clone."
+    )
+
+
+def _warn_of_smothering(fits: list[Fit], stated: Beliefs) -> None:
+    if scales := [scale for fit in fits if (scale := suitable_scale(fit, stated))]:
+        warn(
+            f"prior_scale={fits[0].strength.prior_scale:.3g} is so small that the fit explains "
+            "under a tenth of what the data clearly could. A scale is in the coefficients' units, "
+            f"and these need about prior_scale={float(f'{max(scales):.2g}'):g}. For a search, take "
+            "the grid from mapreg.prior_scale_grid(model, X, y).",
+            PriorWarning,
+        )
+
+
+def warn_of_dominant_row(row: DominantRow) -> None:
+    warn(
+        f"One row makes {row.share:.0%} of the estimated dispersion, which sets the width of every "
+        f"interval: the row at position {row.position} of this X, counting from 0. Look there for "
+        "a wild entry in X or y. If it is right, use summary(X, y, method='sandwich'), or give the "
+        "dispersion."
     )

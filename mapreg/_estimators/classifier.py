@@ -15,6 +15,7 @@ from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.weights import class_factors, class_weighted, require_two_classes, weight_floors
 from mapreg._likelihoods import Binomial, Categorical, Likelihood
 from mapreg._priors.columns import listing
+from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 
 
@@ -147,6 +148,7 @@ class Classifier(ClassifierMixin, LinearModel):
             return np.asarray(log_expit(np.hstack([-score, score])))
         return np.asarray(log_softmax(score, axis=1))
 
+    @on_snapshot
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Compute the accuracy of the predictions.
 

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from mapreg._caching import cached_property
+from mapreg._estimators.base import warn_of_dominant_row
 from mapreg._estimators.uncertainty import INFLATED, Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior
@@ -31,12 +32,12 @@ from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Census, Data
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
+from mapreg._snapshot import on_snapshot, snapshot
 from mapreg._typing import Array
 
 DERIVED = "coef_", "posterior_"  # worked out when asked for, since each passes over every column
 # What only a fit of all the rows at once can tell.
 OF_WHOLE_FITS = "history_", "log_likelihood_", "log_posterior_", "prior_", "prior_scale_", "alpha_"
-Writes = list[tuple[Table, Array, Array]]  # a table, places in it, and their new columns
 
 
 class Diagonal(Uncertainty):
@@ -52,9 +53,10 @@ class Diagonal(Uncertainty):
         """The coefficients at the mode."""
         if "_diagonal_" not in vars(self):  # any other fit's coefficients hide this method
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet.")
-        return self._coef()
+        return snapshot(self)._coef()
 
     @cached_property
+    @on_snapshot
     def posterior_(self) -> Posterior:
         """The distribution of the coefficients."""
         if "_diagonal_" not in vars(self):
@@ -63,13 +65,15 @@ class Diagonal(Uncertainty):
         pairs = zip(self._pasts(), state["estimates"], strict=True)
         return self._labelled([past.record(state["intercept"], *own) for past, own in pairs])
 
+    @on_snapshot
     def __getstate__(self) -> dict[str, Any]:
-        """Keep only the columns that the stream has seen."""
+        """Keep only the columns that the stream has seen, and none of its rows."""
         state = super().__getstate__()
         if "_diagonal_" not in state:
             return state
         pasts = [own | {"terms": _seen(own["terms"])} for own in self._diagonal_["pasts"]]
         state["_diagonal_"] = self._diagonal_ | {"pasts": pasts}
+        state["_diagonal_"].pop("first_rows", None)
         state.pop("posterior_", None)
         if "coef_" in state and np.array_equal(self.coef_, self._coef()):  # or a user has set it
             del state["coef_"]
@@ -122,11 +126,10 @@ class Diagonal(Uncertainty):
             pasts = list(map(DiagonalPast.of_fit, fits, runs))
             self._keep_diagonal(pasts, None, data.weight / data.count, ndim)
             y_ndim = 2 if ndim == 2 or np.ndim(self.intercept_) else 1
-            self._start_stream(y_ndim, data.census)
+            self._start_stream(y_ndim)
 
-    def _start_stream(self, y_ndim: int, census: Census | None) -> None:
-        own = {"intercept": self.fit_intercept, "y_ndim": y_ndim}
-        self._stream_ = own | {"census": census and list(census)}
+    def _start_stream(self, y_ndim: int) -> None:
+        self._stream_ = {"intercept": self.fit_intercept, "y_ndim": y_ndim}
 
     def _keep_diagonal(
         self, pasts: list[DiagonalPast], key: str | None, row_weight: float, coef_ndim: int
@@ -149,8 +152,8 @@ class Diagonal(Uncertainty):
 
     def _add_rows(
         self, before: "Diagonal", X: Any, y: Any, sample_weight: Any, forgetting: float
-    ) -> Writes:
-        """Make this draft the model `before` it with one more chunk, but for what it returns."""
+    ) -> None:
+        """Make this draft the model `before` it with one more chunk."""
         if is_dask(X):
             raise ValueError(
                 "partial_fit with a diagonal posterior needs each chunk in memory. Pass the blocks "
@@ -163,6 +166,7 @@ class Diagonal(Uncertainty):
         y_ndim, y = before._stream_["y_ndim"] if state else y.ndim, y.reshape(len(y), -1)
         if pasts and y.shape[1] != len(pasts):
             raise ValueError(f"y has {y.shape[1]} targets, but the earlier rows had {len(pasts)}.")
+        as_copies = self._read_weights(self._weighting_of(y, weights), before, forgetting)
         likelihood, columns, first = self._likelihood(), self._columns, int(self.fit_intercept)
         size, kept = (
             first + columns.width,
@@ -174,12 +178,17 @@ class Diagonal(Uncertainty):
             pasts = [
                 own.widened(np.append(np.arange(first), first + places), size) for own in pasts
             ]
+        pasts = [past.times(forgetting) for past in pasts]
+        if as_copies:
+            n_rows, total = as_copies.n_rows, as_copies.total
+            pasts = [past.as_precisions(n_rows, total, likelihood._joint) for past in pasts]
+            state = state | {"row_weight": total / n_rows}
+        n_kept = len(kept.y) if kept else 0
         if kept:
             X, y, weights = kept._replace(weights=kept.weights * forgetting).before(X, y, weights)
             pasts = [past.emptied() for past in pasts]
         weight = len(y) if weights is None else weights.sum()
-        census = Census.of(X, y, weights) if likelihood._precision_weights else None
-        count = census.n_rows if census else weight
+        count = Census.of(X, y, weights).n_rows if likelihood._precision_weights else weight
         row_weight = state.get("row_weight", weight / count)
         strengths = [own._replace(precision=row_weight) for own in self._strengths(y.shape[1])]
         key = sha256(pickle.dumps([self._prior(), strengths, self.positive, size])).hexdigest()
@@ -188,21 +197,26 @@ class Diagonal(Uncertainty):
         with finite_features(columns, X):
             chunk, verbose = Chunk.of(X, self.fit_intercept), bool(self.verbose)
             updates = [
-                filtered(past.times(forgetting), likelihood, chunk, own, weights, count, verbose)
+                filtered(past, likelihood, chunk, own, weights, count, verbose)
                 for past, own in zip(pasts, y.T, strict=True)
             ]
         self._publish_updates(updates, strengths, y_ndim)
-        self._keep_diagonal([own.past for own in updates], key, row_weight, self.coef_.ndim)
+        if (dominant := updates[0].dominant) and dominant.position >= n_kept:
+            warn_of_dominant_row(dominant._replace(position=dominant.position - n_kept))
+        pasts = [update.past.with_terms(chunk.places, update.terms) for update in updates]
+        self._keep_diagonal(pasts, key, row_weight, self.coef_.ndim)
         if likelihood._estimate is None and (kept or not state) and len(y) < FIRST_ROWS:
             self._diagonal_["first_rows"] = list(FirstRows.of(X, y, weights))
-        self._start_stream(y_ndim, census)
-        return [(own.past.terms, chunk.places, own.terms) for own in updates]
+        self._start_stream(y_ndim)
 
     def _publish_updates(
         self, updates: list[Update], strengths: list[Strength], y_ndim: int
     ) -> None:
         """All but `coef_`, which is left with its shape and no columns."""
-        likelihood, (pasts, _, results, inflated) = self._likelihood(), zip(*updates, strict=True)
+        likelihood, (pasts, _, results, inflated, _) = (
+            self._likelihood(),
+            zip(*updates, strict=True),
+        )
         for name in OF_WHOLE_FITS:
             self.__dict__.pop(name, None)
         modes = (own.point.theta.reshape(likelihood._n_scores, -1) for own in results)
@@ -228,11 +242,6 @@ class Diagonal(Uncertainty):
         if not pasts:
             return [DiagonalPast.empty(size, n_scores, own) for own in runs]
         return [past.under(own) for past, own in zip(pasts, runs, strict=True)]
-
-
-def write(writes: Writes) -> None:
-    for terms, places, columns in writes:
-        terms.put(places, columns)
 
 
 def _seen(terms: Table) -> list[Any]:

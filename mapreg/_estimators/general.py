@@ -74,7 +74,7 @@ class MAPRegression(RegressionStream, LikelihoodArgument):
         The scale of each prior that has none of its own, in the score's units per unit of the
         column. By default it is 1 or, for `Normal` and `StudentT`, the noise of a row of mean
         weight, so that it follows the units of y.
-    weight_type, categorical_features, \
+    weight_type, categorical_features, handle_unknown, \
 fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`. For a likelihood of your own, `tol` is a share of the rows'
@@ -107,8 +107,9 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         prior: Any = "gaussian",
         *,
         prior_scale: float | Literal["evidence"] | None = None,
-        weight_type: Literal["frequency", "precision"] = "frequency",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -129,6 +130,7 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         self.prior_scale = prior_scale
         self.weight_type = weight_type
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver
@@ -152,7 +154,7 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
     def _declare(self, state: dict[str, Any], classes: Any) -> None:
         """The earlier rows were summarised under one likelihood, up to its dispersion."""
         past, new = Past.from_state(state), self._likelihood()
-        if not state or past.first_rows:
+        if not state or self._holds_all_rows(state):
             return
         old, name = self.likelihood_, new._parameter
         own, earlier = new.get_params(), old.get_params()

@@ -31,7 +31,7 @@ class MAPRegressionCV(PathSelection, LikelihoodArgument):
         all the rows at once, and its X holds their held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    weight_type, categorical_features, \
+    weight_type, categorical_features, handle_unknown, \
 fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPRegression`.
 
@@ -59,8 +59,9 @@ fit_intercept, positive, max_iter, tol, store_posterior
         cv: Any = None,
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
-        weight_type: Literal["frequency", "precision"] = "frequency",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -78,6 +79,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         self.rule = rule
         self.weight_type = weight_type
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

@@ -74,7 +74,7 @@ class MLELinearRegression(RegressionStream, NoisyLeastSquares):
 
     Parameters
     ----------
-    weight_type, categorical_features, \
+    weight_type, categorical_features, handle_unknown, \
 fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
@@ -96,8 +96,9 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     def __init__(
         self,
         *,
-        weight_type: Literal["frequency", "precision"] = "frequency",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -115,6 +116,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     ) -> None:
         self.weight_type = weight_type
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver
@@ -156,12 +158,20 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         `Lasso`'s for a Laplace one. It is 1 if neither it nor `prior_scale` is given.
     noise_scale : float, optional
         The standard deviation of the noise. By default it is estimated.
-    weight_type : {"frequency", "precision"}, default="frequency"
+    weight_type : {"auto", "frequency", "precision"}, default="auto"
         Whether a sample weight counts copies of its row, or divides its variance. Under the second
-        the degrees of freedom count the rows that have weight, as R's `lm` and `glm` do.
+        the degrees of freedom count the rows that have weight, as R's `lm` and `glm` do. "auto"
+        is "precision" if any weight is not a whole number. Whole weights fit as copies, but
+        unless all are 0 or 1, what rests on an estimated noise needs the type to be stated.
     categorical_features : "auto" or list of names or positions, default="auto"
-        "auto" takes as categories the text and category columns of a pandas or polars frame. A
-        list adds other columns, in arrays too. Each level has a coefficient.
+        "auto" takes as categories the text and category columns of a pandas, polars or Arrow
+        frame. A list adds other columns, in arrays too. Each level has a coefficient, and a
+        missing value is a level.
+    handle_unknown : {"auto", "ignore", "error"}, default="auto"
+        What a level that training did not see gets at prediction. "auto" gives it its prior's
+        mean, with a warning unless the column is a random effect, and refuses it if the prior has
+        no such mean or if most rows hold a known level respelt. "ignore" never warns or refuses:
+        without such a prior it takes the mean of the known levels. "error" refuses any.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     positive : bool, default=False
@@ -249,8 +259,9 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         prior_scale: float | Literal["evidence"] | None = None,
         alpha: ArrayLike | None = None,
         noise_scale: float | None = None,
-        weight_type: Literal["frequency", "precision"] = "frequency",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -272,6 +283,7 @@ class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
         self.noise_scale = noise_scale
         self.weight_type = weight_type
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver

@@ -35,7 +35,7 @@ class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
         The seed of the five folds that stand in for leave-one-out. None is the same as 0.
     verbose : int, default=0
         If positive, report the progress of the path and the folds.
-    noise_scale, weight_type, categorical_features, \
+    noise_scale, weight_type, categorical_features, handle_unknown, \
 fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLinearRegression`.
 
@@ -72,7 +72,6 @@ fit_intercept, positive, max_iter, tol, store_posterior
     'leave-one-out'
     """
 
-    noise_scale: float | None = 1.0  # a released attribute of the class; each instance has its own
     _by_alpha, _default_scoring = True, "neg_mean_squared_error"
 
     def __init__(
@@ -84,8 +83,9 @@ fit_intercept, positive, max_iter, tol, store_posterior
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
         noise_scale: float | None = None,
-        weight_type: Literal["frequency", "precision"] = "frequency",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -103,6 +103,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         self.noise_scale = noise_scale
         self.weight_type = weight_type
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

@@ -28,7 +28,7 @@ class MAPLogisticRegression(PriorArgument, Stream, Classifier):
         scikit-learn's C is its square under a Gaussian prior, and itself under a Laplace one.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's rows. "balanced" makes the classes weigh the same.
-    categorical_features, \
+    categorical_features, handle_unknown, \
 fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
@@ -61,6 +61,7 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
         prior_scale: float | Literal["evidence"] = 1.0,
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         solver: str = "auto",
@@ -80,6 +81,7 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
         self.prior_scale = prior_scale
         self.class_weight = class_weight
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.solver = solver

@@ -32,7 +32,7 @@ class MAPLogisticRegressionCV(PriorArgument, PathSelection, Uncertainty, Classif
         held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    class_weight, categorical_features, \
+    class_weight, categorical_features, handle_unknown, \
 fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLogisticRegression`. "balanced" is worked out once, from all the rows.
 
@@ -63,6 +63,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         rule: Literal["best", "1se"] = "best",
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
         positive: bool = False,
         max_iter: int | None = None,
@@ -79,6 +80,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         self.rule = rule
         self.class_weight = class_weight
         self.categorical_features = categorical_features
+        self.handle_unknown = handle_unknown
         self.fit_intercept = fit_intercept
         self.positive = positive
         self.max_iter = max_iter

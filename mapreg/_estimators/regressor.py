@@ -14,9 +14,10 @@ from mapreg._estimators.base import LinearModel
 from mapreg._inference.posterior.prediction import deviance_explained, means
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
-from mapreg._inputs.parameters import number, option
+from mapreg._inputs.parameters import number
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood, Normal
+from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 
 
@@ -26,9 +27,7 @@ class Regressor(RegressorMixin, LinearModel):
     _keeps_target_axis = False  # whether a y of one column gives a `coef_` of one row
 
     def _with_weight_type(self, likelihood: Likelihood) -> Likelihood:
-        weight_type = vars(self).get("weight_type", "frequency")
-        option(weight_type, "weight_type", ("frequency", "precision"))
-        return likelihood._weighted_by(weight_type)
+        return likelihood._weighted_by(self._weight_type)
 
     def _targets(
         self, y: Any, n_rows: int, weights: Array | None, reset: bool
@@ -77,6 +76,7 @@ class DevianceRegressor(Regressor):
         score = self._scores(X)
         return means(score, self._fitted_likelihood()).astype(score.dtype, copy=False)
 
+    @on_snapshot
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Compute the share of the deviance that the model explains; R² for a normal likelihood.
 
@@ -125,6 +125,7 @@ class LeastSquares(MultiOutputMixin, Regressor):
         """
         return self._scores(X)
 
+    @on_snapshot
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """Compute R², the share of y's variance that the predictions explain.
 

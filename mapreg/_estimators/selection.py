@@ -1,5 +1,6 @@
 """What the cross-validated estimators share: folds, scorers, metadata and the choice."""
 
+from collections.abc import Collection
 from numbers import Integral
 from typing import Any, Self
 
@@ -142,11 +143,16 @@ class Selection(LinearModel):
 
     def _path_scorer(self, given: Given) -> Scorer | None:
         scorer = self._scorer()
-        return (
-            None
-            if scorer is None
-            else PathScorer(self.scoring, scorer, self._plain, given, self._columns.levels)
+        if scorer is None:
+            return None
+        levels = self._columns.levels
+        return PathScorer(
+            self.scoring, scorer, self._plain, given, levels, self._second_is_positive
         )
+
+    def _second_is_positive(self, parameters: Collection[str]) -> bool:
+        """Whether it is so for a metric with these parameters, even if the first is labelled 1."""
+        return True
 
     def _splits(self, given: Given) -> list[Split]:
         splitter = check_cv(self.cv, given.y, classifier=is_classifier(self))
@@ -223,7 +229,6 @@ class PathSelection(Selection):
     """A `Selection` that publishes its path and its scores."""
 
     rule: str
-    solver, learning_rate, warm_start = "auto", None, False
     _default_scoring: str | None = None  # scikit-learn's name for what `scoring=None` gives
     _score_per_deviance = 1.0
 

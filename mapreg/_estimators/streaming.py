@@ -1,7 +1,11 @@
 """`partial_fit`, and what a model keeps in order to offer it."""
 
+import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
+from dataclasses import replace
 from threading import RLock
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -10,23 +14,49 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import changed
-from mapreg._estimators.diagonal import Diagonal, Writes, write
+from mapreg._estimators.diagonal import Diagonal
 from mapreg._inference.fit import Fit
 from mapreg._inference.packing import less_block, packed, unpacked, with_block
 from mapreg._inference.posterior.public import Posterior
+from mapreg._inference.streams.kept_rows import MAX_BYTES, KeptRows, enough_rows
+from mapreg._inference.streams.passes import Block, Extended, InMemory, Survey, stacked
 from mapreg._inference.streams.past import Past
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import MAX_COEFFICIENTS, TooWideError, require_few
-from mapreg._inputs.frames import column_labels, is_dask, order_of_targets
+from mapreg._inputs.frames import is_dask, with_targets_in_order
 from mapreg._inputs.parameters import fraction
+from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import NoWeightError
+from mapreg._objective.blocks import Blocks
+from mapreg._priors.columns import Columns
+from mapreg._snapshot import on_snapshot
 from mapreg._solvers import Settings
 from mapreg._typing import Array
 
-CARRIED = "feature_names_in_", "_targets_", "_levels_"
+CARRIED = "feature_names_in_", "_targets_", "_levels_", "_frame_library_"
 MATRICES = ("moments", "products"), ("expansion", "matrix")  # where a state has its large one
 TOLERABLE = 0.5  # posterior standard deviations between a stream and the batch fit
-LOCKS: WeakKeyDictionary[Any, RLock] = WeakKeyDictionary()  # apart, since a lock cannot be saved
+# Apart from the models, since a lock cannot be saved; by process, since a fork may copy one held.
+LOCKS: dict[int, WeakKeyDictionary[Any, RLock]] = {}
+DISAGREES = (
+    "This chunk disagrees with the earlier ones, as when rows are sorted by y or by time. Earlier "
+    "rows are kept only near their own mode, so the fit may be some standard deviations from that "
+    "of fit on all the rows. Shuffle their order, or set forgetting if the source drifts."
+)
+UNSETTLED = (
+    "The first rows of this stream say too little for so many coefficients, as when events are "
+    "rare, and {}. They now count only near their own mode, so the stream may end a standard "
+    "deviation or more from the fit of all the rows. {}"
+)
+UNSETTLED_BY = {
+    "saving": UNSETTLED.format(
+        "a saved copy holds only their sums", "Save it later, or go on from the model in memory."
+    ),
+    "size": UNSETTLED.format(
+        f"no more than {MAX_BYTES >> 20} MB of them are kept",
+        "Start with a larger chunk, or use fit, which takes memory maps and Dask.",
+    ),
+}
 
 
 class Stream(Diagonal):
@@ -35,11 +65,20 @@ class Stream(Diagonal):
     forgetting: float
     _stream_: dict[str, Any]  # plain data, which is replaced and never changed
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy in memory keeps the rows that a saved one may not."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__ = deepcopy(dict(vars(self)), memo)
+        return twin
+
+    @on_snapshot
     def __getstate__(self) -> dict[str, Any]:
-        """Keep half of the stream's matrix, or none of what the posterior holds too."""
+        """Keep no rows; and half of the stream's matrix, or none of what the posterior has too."""
         state = super().__getstate__()
         if "_stream_" in state:
             stream = dict(self._stream_)
+            if stream.pop("kept", None) and stream["unsettled"]:
+                stream["rows_lost_by"] = "saving"
             for part, name in MATRICES if "posterior_" in state else ():
                 if own := stream.get(part):
                     stream[part] = own | {name: less_block(own[name], self._posterior_matrix())}
@@ -53,6 +92,21 @@ class Stream(Diagonal):
             for part, name in MATRICES:
                 if (own := self._stream_.get(part)) and isinstance(own[name], dict):
                     own[name] = with_block(own[name]["_borders"], self._posterior_matrix())
+            if census := self._stream_.pop("census", None):  # up to format 3
+                n_rows, log_weights = census
+                self._weighting_ = Weighting(
+                    n_rows, n_rows, log_weights, True, True, True
+                )._asdict()
+            if rows := self._stream_.pop("first_rows", None):
+                self._sum_first_rows(InMemory(*rows))
+
+    def _sum_first_rows(self, rows: InMemory) -> None:
+        """A young stream of format 3 had only its rows. It needs their sums to be saved again."""
+        draft, y_ndim = object.__new__(type(self)), self._stream_["y_ndim"]
+        draft.__dict__ = dict(vars(self))
+        with warnings.catch_warnings(action="ignore"):  # they were given at the time
+            draft._add_chunk(y_ndim, rows, None, Past(), KeptRows(Past()))
+        self._stream_ = draft._stream_
 
     def _posterior_matrix(self) -> Array:
         record = self.posterior_._records[0]
@@ -60,12 +114,10 @@ class Stream(Diagonal):
 
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """Calls take turns, and a later chunk without weight changes nothing."""
-        with LOCKS.setdefault(self, RLock()):
+        with LOCKS.setdefault(os.getpid(), WeakKeyDictionary()).setdefault(self, RLock()):
             state = self._state()
             fraction(self.forgetting, "forgetting", one=True)
-            known, labels = vars(self).get("_targets_"), column_labels(y)
-            if known and labels and order_of_targets(labels, known) != list(range(len(labels))):
-                y = y[known]
+            y = with_targets_in_order(y, vars(self).get("_targets_"))
             with suppress(*[NoWeightError] if state else []):
                 if not ("_diagonal_" in vars(self) or self.store_posterior == "diagonal"):
                     may_narrow = self.store_posterior == "auto" and not (state or is_dask(X))
@@ -87,52 +139,125 @@ class Stream(Diagonal):
         self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
     ) -> None:
         self._settings()
-        forgetting, before = float(self.forgetting), self.__dict__
-        undo: Writes = []
-        try:
-            with self._next_draft(state, y, classes) as draft:
-                writes = draft._add_rows(self, X, y, sample_weight, forgetting)
-                if not state and self.store_posterior == "auto":
-                    warn(
-                        f"Past {MAX_COEFFICIENTS:,} coefficients partial_fit keeps a diagonal "
-                        "posterior, an approximation that ignores their correlations. Set "
-                        "store_posterior='diagonal' to accept that without this warning."
-                    )
-                undo = [(terms, places, terms.take(places)) for terms, places, _ in writes]
-                write(writes)
-        except BaseException:  # an interrupt too
-            write(undo)
-            self.__dict__ = before
-            raise
+        with self._next_draft(state, y, classes) as draft:
+            draft._add_rows(self, X, y, sample_weight, float(self.forgetting))
+            if not state and self.store_posterior == "auto":
+                warn(
+                    f"Past {MAX_COEFFICIENTS:,} coefficients partial_fit keeps a diagonal "
+                    "posterior, an approximation that ignores their correlations. Set "
+                    "store_posterior='diagonal' to accept that without this warning."
+                )
 
     def _update(
         self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
     ) -> Self:
-        settings, forgetting = self._settings(), float(self.forgetting)
+        with self._next_draft(state, y, classes) as draft:
+            chunk, survey = draft._blocks(X, y, sample_weight, first=not state, streaming=True)
+            require_few(draft._columns.width, draft._likelihood()._n_scores)
+            weighting = draft._weighting_of(chunk, sample_weight)
+            as_copies = draft._read_weights(weighting, self, float(self.forgetting))
+            before, kept = draft._past_before_chunk(state, self._columns, as_copies)
+            if cause := state.get("rows_lost_by"):
+                warn(UNSETTLED_BY[cause])
+            draft._add_chunk(state.get("y_ndim", chunk.y_ndim), chunk, survey, before, kept)
+        return self
+
+    def _past_before_chunk(
+        self, state: dict[str, Any], columns: Columns, as_copies: Weighting | None
+    ) -> tuple[Past, KeptRows | None]:
+        """The stream so far, in this draft's columns and type of weights; and its rows if young."""
+        likelihood, forgetting = self._likelihood(), float(self.forgetting)
+        past, kept = Past.from_state(state), None
+        if state.get("kept"):
+            kept = KeptRows.from_state(state["kept"]).times(forgetting)
+        past = past.times(forgetting)
+        if state and (width := self._columns.width) > columns.width:
+            places = self._columns.places_of(columns)
+            past, kept = past.widened(places, width), kept and kept.widened(places, width)
+        if as_copies:
+            mean_weight, joint = as_copies.total / as_copies.n_rows, likelihood._joint
+            past = past.as_precisions(mean_weight, joint)
+            if kept:
+                before = kept.before.as_precisions(mean_weight, joint)
+                kept = replace(kept, before=before, n_refitted=0)
+            if joint and likelihood._estimate is None and not self._holds_all_rows(state):
+                warn(
+                    "These weights are not whole, so all the stream's weights are precisions. The "
+                    "earlier rows were fitted as copies, so the shape or scale is only rough. Set "
+                    "weight_type='precision' from the start."
+                )
+        starts_to_keep = state.get("unsettled") if state else not likelihood._quadratic
+        return past, kept or (KeptRows(past) if starts_to_keep else None)
+
+    @staticmethod
+    def _holds_all_rows(state: dict[str, Any]) -> bool:
+        before = state["kept"]["before"] if state.get("kept") else None
+        return before is not None and not (before["expansion"] or before["waiting"])
+
+    def _add_chunk(
+        self,
+        y_ndim: int,
+        chunk: Blocks,
+        survey: Survey | None,
+        before: Past,
+        kept: KeptRows | None,
+    ) -> None:
+        """Fit the chunk beside the past or, when a young stream is due for it, beside its rows."""
+        n_columns = self._columns.width + self.fit_intercept
+        has_room = kept is not None and kept.has_room_for(chunk)
+        refits = kept is not None and (not has_room or kept.is_refit_due(chunk, n_columns))
+        if not refits:
+            fit, past, error = self._fit_beside(before, chunk, [], survey, y_ndim)
+            refits = error > TOLERABLE or bool(before.waiting and not past.waiting)
+        if kept is not None and refits:
+            rows = list(kept.blocks)
+            fit, past, error = self._fit_beside(kept.before, chunk, rows, survey, y_ndim)
+        if error > TOLERABLE and self.forgetting == 1:
+            warn(DISAGREES)
+        self._keep(past, y_ndim)
+        if kept is None:
+            return
+        n_rows = kept.n_rows + chunk.n_rows
+        mean_weight = (past.weight - kept.before.weight) / n_rows
+        unsettled = self._is_unsettled(past, fit, mean_weight)
+        if has_room and (unsettled or n_rows < enough_rows(n_columns) or not refits):
+            self._stream_ |= {"kept": kept.plus(chunk, refits).state(), "unsettled": unsettled}
+        elif unsettled and (kept.n_rows or kept.before.weight):
+            warn(UNSETTLED_BY["size"])
+        elif unsettled:  # so far the fit is exact
+            self._stream_["rows_lost_by"] = "size"
+
+    def _fit_beside(
+        self,
+        before: Past,
+        chunk: Blocks,
+        rows: list[Block],
+        survey: Survey | None,
+        y_ndim: int,
+    ) -> tuple[Fit, Past, float]:
+        """Fit and publish. Also return the new past, and how far the rows' order has put it off."""
+        settings = self._settings()
         if settings.solver == "sgd":  # past rows cannot be dealt out again
             settings = Settings(tol=settings.tol, verbose=settings.verbose)
-        with self._next_draft(state, y, classes) as draft:
-            blocks, survey = draft._blocks(X, y, sample_weight, first=not state, streaming=True)
-            likelihood, y_ndim = draft._likelihood(), state.get("y_ndim", blocks.y_ndim)
-            require_few(draft._columns.width, likelihood._n_scores)
-            informed = isinstance(self._prior(), Posterior)  # so that the intercept has a prior
-            before = Past.from_state(state).times(forgetting)
-            if state and (width := draft._columns.width) > self._columns.width:
-                before = before.widened(draft._columns.places_of(self._columns), width)
-            data, past = before.joined(likelihood, blocks, self.fit_intercept, survey, not informed)
-            strengths = draft._strengths(len(data.log_likelihoods))
-            start = draft._warm_start(data) if data.moments else None  # an expansion has its own
-            fit = draft._fit_data(data, draft._stated_beliefs(), strengths, settings, start, y_ndim)
-            past, error = past.updated(fit, before, blocks.n_rows)
-            if error > TOLERABLE and forgetting == 1:
-                warn(
-                    "This chunk disagrees with the earlier ones, as when rows are sorted by y or "
-                    "by time. Earlier rows are kept only near their own mode, so the fit may be "
-                    "some standard deviations from that of fit on all the rows. Shuffle their "
-                    "order, or set forgetting if the source drifts."
-                )
-            draft._keep(past, y_ndim)
-        return self
+        blocks: Blocks = chunk
+        if rows:
+            blocks, survey = Extended(chunk, [stacked(*rows)]), None
+        may_wait = not isinstance(self._prior(), Posterior)  # which gives the intercept a prior
+        likelihood, intercept = self._likelihood(), self.fit_intercept
+        data, past = before.joined(likelihood, blocks, intercept, self._census, survey, may_wait)
+        strengths = self._strengths(len(data.log_likelihoods))
+        start = self._warm_start(data) if data.moments else None  # an expansion has its own
+        stated = self._stated_beliefs()
+        fit = self._fit_data(
+            data, stated, strengths, settings, start, y_ndim, chunk, checks_scale=False
+        )
+        return fit, *past.updated(fit, before, blocks.n_rows)
+
+    def _is_unsettled(self, past: Past, fit: Fit, mean_weight: float) -> bool:
+        """Under forgetting there is no fit of all the rows to be near."""
+        if self.forgetting != 1 or fit.likelihood._quadratic:
+            return False
+        return not past.is_settled(fit.likelihood, fit.dispersion.value, mean_weight)
 
     def _state(self) -> dict[str, Any]:
         """That of the stream so far, if it can go on; empty before the first rows."""
@@ -145,8 +270,6 @@ class Stream(Diagonal):
             )
         if state and state["intercept"] != self.fit_intercept:
             raise ValueError(changed("fit_intercept"))
-        if state and bool(state.get("census")) != (vars(self).get("weight_type") == "precision"):
-            raise ValueError(changed("weight_type"))
         kept = "_diagonal_" in vars(self)
         if (
             state
@@ -165,7 +288,9 @@ class Stream(Diagonal):
             fit.mode.regression.log_likelihood.size.by_levels and self.store_posterior == "auto"
         )
         if "posterior_" in vars(self) and size <= MAX_COEFFICIENTS and not many_levels:
-            self._keep(past.after(fit), y_ndim)
+            self._keep(past := past.after(fit), y_ndim)
+            n_rows = fit.mode.regression.log_likelihood.size.n_rows
+            self._stream_["unsettled"] = self._is_unsettled(past, fit, past.weight / n_rows)
 
     def _keep(self, past: Past, y_ndim: int) -> None:
         self._stream_ = past.state() | {"intercept": self.fit_intercept, "y_ndim": y_ndim}
@@ -191,7 +316,7 @@ class RegressionStream(Stream):
         y : array of shape (n_samples,) or (n_samples, n_targets)
             The targets.
         sample_weight : array of shape (n_samples,), optional
-            A weight counts as that many copies of its row.
+            Copies or precisions, as `weight_type` decides from all the rows so far.
 
         Returns
         -------

@@ -15,7 +15,7 @@ from mapreg._estimators.base import LinearModel
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.prediction import interval, means
 from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.posterior.records import NO_NOISE, Record, record_of
+from mapreg._inference.posterior.records import NO_NOISE, NO_WEIGHT_TYPE, Record, record_of
 from mapreg._inference.posterior.unseen import new_level
 from mapreg._inference.reports.profile import MAX_COEFFICIENTS
 from mapreg._inference.reports.report import Given, Model, report
@@ -24,9 +24,9 @@ from mapreg._inference.reports.summary import Summary, exponentiated
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import lazy_on_dask, with_predictions
-from mapreg._inputs.categories import cluster_codes
 from mapreg._inputs.encoding import new_features
-from mapreg._inputs.frames import is_dask
+from mapreg._inputs.factors import cluster_codes
+from mapreg._inputs.frames import is_dask, require_same_order
 from mapreg._inputs.parameters import option
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Binomial, Categorical, Likelihood, Normal
@@ -34,6 +34,7 @@ from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._priors.beliefs import Beliefs
+from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 
 AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
@@ -76,10 +77,19 @@ class Uncertainty(LinearModel):
         raise AttributeError(NOT_STORED)
 
     @property
+    @on_snapshot
     def coef_names_(self) -> Array:
         """The name of each coefficient in `coef_`, such as "age" or "fuel[diesel]"."""
         check_is_fitted(self, "coef_")
         return self._columns.coef_names
+
+    @property
+    @on_snapshot
+    def feature_importances_(self) -> Array:
+        """For each column of X, the Euclidean norm of all its coefficients."""
+        check_is_fitted(self, "coef_")
+        squares = (np.atleast_2d(self._dense_coef()) ** 2).sum(axis=0)
+        return np.sqrt(np.bincount(self._columns.inputs, squares))
 
     def _posterior(self) -> Posterior:
         check_is_fitted(self, "coef_")
@@ -138,8 +148,15 @@ class Uncertainty(LinearModel):
     def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
         """Set the attributes that tell each target's likelihood, whose parameter is filled in."""
 
+    @property
+    def _weights_need_type(self) -> bool:
+        """Whether an estimated dispersion, shape or scale rests on weights of unknown meaning."""
+        return self._weight_type == "unstated" and self._likelihood()._estimate is None
+
     def _labelled(self, records: list[Record]) -> Posterior:
         columns = self._columns
+        if self._weights_need_type:
+            records = [record | {"weights_need_type": True} for record in records]
         posterior = Posterior(records, columns.known_names, vars(self).get("classes_"))
         if columns.levels:
             posterior._levels = {columns.name(j): own for j, own in columns.levels.items()}
@@ -169,7 +186,8 @@ class Uncertainty(LinearModel):
 
     def _by_target(self, function: Callable[..., Array], X: Any, *options: Any) -> list[Array]:
         parts, (X, unseen) = self._posterior()._parts, new_features(self, X)
-        extras = self._new_levels(unseen, X.shape[0], len(parts))
+        extra = self._new_levels(unseen, len(parts) * parts[0].shape[0], X.shape[0])
+        extras = np.split(extra, len(parts), axis=1)
         with finite_features(self._columns, X):
             return [
                 function(part, X, own, *options) for part, own in zip(parts, extras, strict=True)
@@ -184,6 +202,7 @@ class Uncertainty(LinearModel):
         lower, upper = ends if columns else ends[:, :, 0]
         return lower, upper
 
+    @on_snapshot
     def _quantile_residuals(
         self, X: Any, y: Any, sample_weight: Any, output: int | None, random_state: Any
     ) -> tuple[Array, Array]:
@@ -191,6 +210,8 @@ class Uncertainty(LinearModel):
         likelihood = self._fitted_likelihood()
         if likelihood._n_scores > 1:
             raise ValueError("Three classes or more have no quantiles, and so no such residuals.")
+        if self._weights_need_type:
+            raise ValueError(NO_WEIGHT_TYPE)
         score, y, weights = with_predictions(self._scores, X, y, sample_weight)
         y = self._targets(y, len(score), None, reset=False)[0].reshape(len(score), -1)
         score, k = score.reshape(len(y), -1), checked_output(output, y.shape[1])
@@ -209,6 +230,7 @@ class Uncertainty(LinearModel):
         found = quantile_residuals(likelihood, y.astype(float), score, precisions, uniform)
         return means(score, likelihood), found
 
+    @on_snapshot
     def summary(
         self,
         X: ArrayLike | None = None,
@@ -221,7 +243,6 @@ class Uncertainty(LinearModel):
         contrasts: Mapping[Any, Mapping[str, float]] | None = None,
         reference: Any = None,
         exponentiate: bool = False,
-        odds_ratios: bool = False,
     ) -> Summary:
         """Tabulate each coefficient with its standard error, interval and p-value.
 
@@ -247,8 +268,6 @@ class Uncertainty(LinearModel):
             For a classifier, the class against which to report each of the others.
         exponentiate : bool, default=False
             Whether to show each row's exponential: a rate ratio, an odds ratio, or the like.
-        odds_ratios : bool, default=False
-            The same, but only for a classifier or a binomial likelihood.
 
         Returns
         -------
@@ -261,11 +280,6 @@ class Uncertainty(LinearModel):
         option(method, "method", ("auto", "profile", "sandwich"))
         likelihood = self._fitted_likelihood()
         has_odds = type(likelihood).mean in (Binomial.mean, Categorical.mean)
-        if odds_ratios and not has_odds:
-            raise ValueError(
-                "odds_ratios is for classifiers and Binomial; this model has no odds. For other "
-                "ratios use exponentiate=True."
-            )
         if groups is not None and method != "sandwich":
             raise ValueError("groups is for clustered errors: give method='sandwich' too.")
         if method != "auto" and (X is None or y is None or is_dask(X)):
@@ -286,9 +300,10 @@ class Uncertainty(LinearModel):
         if not (X is None or y is None or is_dask(X)):
             read = cache(partial(self._given_rows, X, y, sample_weight, groups, method))
         table = report(model, read, method, level, contrasts, reference)
-        return exponentiated(table, has_odds) if exponentiate or odds_ratios else table
+        return exponentiated(table, has_odds) if exponentiate else table
 
     def _given_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, method: str) -> Given:
+        require_same_order(groups, "groups", X, y)
         X, y, weights = self._rows(X, y, sample_weight, reset=False)
         if (found := np.size(y) // len(y)) != (expected := len(self.posterior_._records)):
             raise ValueError(f"y has {found} targets, but the model has {expected}.")

@@ -27,7 +27,7 @@ def goodness_of_fit(fit: Fit, labels: bool) -> dict[str, float]:
     elif whole and type(likelihood).deviance is not Likelihood.deviance:
         found["deviance"] = float(own.over_rows(partial(_deviance, likelihood), mode.data_point))
     if whole and "deviance" in found and own.null.exists:
-        found["null_deviance"] = found["deviance"] - mode.misfit + _null_misfit(mode)
+        found["null_deviance"] = found["deviance"] - mode.misfit + null_misfit(mode)
     discrete = whole and not labels and (likelihood._logit_link or likelihood._counts)
     rows = mode.regression.data.rows
     weighted = rows is None or rows.weights is not None
@@ -50,7 +50,7 @@ def _deviance(likelihood: Likelihood, y: Array, score: Array, weights: Array | N
     )
 
 
-def _null_misfit(mode: Mode) -> float:
+def null_misfit(mode: Mode) -> float:
     """That of the intercept and the fixed columns alone, as in R's null deviance."""
     own, penalty = mode.regression.log_likelihood, mode.objective.penalty
     likelihood, offsets = own.likelihood, np.where(penalty.fixed, penalty.mean, 0)

@@ -10,3 +10,11 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith("mapreg."):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+class PriorWarning(UserWarning):
+    """A `prior_scale` is so small that the fit explains little of what the data clearly could.
+
+    A search over a wide grid can silence it with
+    ``warnings.simplefilter("ignore", mapreg.PriorWarning)``.
+    """

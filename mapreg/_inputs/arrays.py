@@ -10,7 +10,15 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from mapreg._inputs.frames import frame_values, in_memory, is_dask, is_frame, require_unique_columns
+from mapreg._inputs.frames import (
+    as_frame,
+    frame_values,
+    in_memory,
+    is_dask,
+    is_frame,
+    require_collected,
+    series_as_frame,
+)
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import require_support
 from mapreg._linalg.factors import NonFiniteError
@@ -35,11 +43,11 @@ def features(estimator: Any, X: Any, reset: bool) -> Any:
             return X
     require_in_memory(X)
     if is_frame(X):
-        checked_names(estimator, X, reset)
-        return matrix(frame_values(X), estimator)
+        frame = as_frame(X)
+        checked_names(estimator, frame, reset)
+        return matrix(frame_values(frame), estimator)
     values = matrix(X, estimator)
-    named = X if hasattr(X, "column_names") else values
-    validate_data(estimator, named, reset=reset, skip_check_array=True)
+    validate_data(estimator, values, reset=reset, skip_check_array=True)
     return values
 
 
@@ -49,13 +57,14 @@ def require_in_memory(X: Any) -> None:
             "This needs X in memory, and X is a Dask collection. Pass X.compute(). Dask input "
             "suits fit, partial_fit and the predictions of the estimators without cross-validation."
         )
+    require_collected(X)
 
 
-def checked_names(estimator: Any, frame: Any, reset: bool) -> None:
-    require_unique_columns(frame)
+def checked_names(estimator: Any, X: Any, reset: bool) -> None:
+    frame = as_frame(X)
     if not reset:
-        _require_order(list(frame.columns), getattr(estimator, "feature_names_in_", None))
-    validate_data(estimator, frame, reset=reset, skip_check_array=True)
+        _require_order(frame.columns, getattr(estimator, "feature_names_in_", None))
+    validate_data(estimator, frame.to_native(), reset=reset, skip_check_array=True)
 
 
 def matrix(X: Any, estimator: Any) -> Any:
@@ -139,10 +148,9 @@ def require_length(values: Sized, subject: str, n_rows: int) -> None:
 def finite_reals(values: Any, subject: str) -> Array:
     """A finite float64 array of one or two dimensions."""
     values = in_memory(values)
-    if hasattr(values, "to_frame"):
-        values = _dense(frame_values(values.to_frame(), subject))[:, 0]
-    elif is_frame(values):
-        values = _dense(frame_values(values, subject))
+    if is_frame(table := series_as_frame(values)):
+        columns = _dense(frame_values(as_frame(table, subject), subject))
+        values = columns if table is values else columns[:, 0]
     elif isinstance(values, np.ma.MaskedArray):
         values = np.ma.filled(values.astype(float), np.nan)
     if not (type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub"):
@@ -192,7 +200,10 @@ def numeric_targets(
 
 def require_labels(y: Any) -> None:
     """Refuse the missing values that conversion to an array would hide."""
-    missing = np.ravel(np.asarray(y.isna()) if hasattr(y, "isna") else np.ma.getmask(y))
+    missing = np.ravel(np.ma.getmask(y))
+    if is_frame(table := series_as_frame(y)):
+        nulls = [series.is_null().to_numpy() for series in as_frame(table, "y").iter_columns()]
+        missing = np.any(nulls, axis=0)
     if missing.any():
         raise ValueError(
             f"Input y contains NaN or a missing label, first in row {missing.argmax()}."

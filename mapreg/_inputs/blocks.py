@@ -23,12 +23,13 @@ from mapreg._inputs.arrays import (
     require_targets,
 )
 from mapreg._inputs.encoding import columns_of, encoded, one_row, training_features
-from mapreg._inputs.frames import frame_values, in_memory, is_dask, is_frame, rows_of
+from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
-from mapreg._objective.blocks import Blocks, Summary
+from mapreg._objective.blocks import Blocks, Search, Summary
 from mapreg._priors.columns import Columns
 from mapreg._progress import Meter
+from mapreg._snapshot import on_snapshot
 from mapreg._solvers import Settings
 from mapreg._typing import Array
 
@@ -91,7 +92,7 @@ class Reader:
     ) -> Summary | None:
         if self.columns.levels and not sparse.issparse(X):
             X = encoded(X, self.columns)[0]
-        X = matrix(frame_values(X) if is_frame(X) else X, None)
+        X = matrix(frame_values(as_frame(X)) if is_frame(X) else X, None)
         try:
             y, weights = self._targets(y, some_weights(weights, X.shape[0]), X.shape[0])
         except ValueError as error:
@@ -163,7 +164,15 @@ class CheckedBlocks(Blocks):
         summarise: Callable[[Any, Array, Array | None], Summary],
         merge: Callable[[Summary, Summary], Summary],
     ) -> Summary:
-        read, join = partial(self.reader, summarise), partial(_join, merge)
+        return self._reduce(partial(self.reader, summarise), merge)
+
+    def largest(self, search: Search) -> tuple[float, int]:
+        return self._reduce(partial(_search_block, self.reader, search), max)
+
+    def _reduce(
+        self, read: Callable[..., Summary | None], merge: Callable[[Summary, Summary], Summary]
+    ) -> Summary:
+        join = partial(_join, merge)
         meter = Meter(self.verbose, f"pass {next(self.passes)}, block", len(self.parts))
         if self.lazy:
             total = dask_blocks.reduce(read, join, self.parts, meter)
@@ -174,6 +183,13 @@ class CheckedBlocks(Blocks):
                 meter()
         require_weight(total is not None)
         return cast(Summary, total)
+
+
+def _search_block(
+    reader: Reader, search: Search, start: int, *block: Any
+) -> tuple[float, int] | None:
+    found = reader(search, start, *block)
+    return found and (found[0], start + found[1])
 
 
 def _join(merge: Callable[[Any, Any], Any], one: Any, other: Any) -> Any:
@@ -203,12 +219,13 @@ def with_predictions(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any
     else:
         predicted, y, weights = predict(X), in_memory(y), in_memory(weights)
     require_labels(y)
-    return [predicted, y, some_weights(weights, len(predicted))]
+    return [predicted, y, some_weights(weights, predicted.shape[0])]
 
 
 def lazy_on_dask(method: Method) -> Method:
-    """Make a method that predicts return a lazy Dask array if X is a Dask collection."""
+    """Make a method that predicts see one fit, and give a lazy array for a Dask collection."""
 
+    @on_snapshot
     @wraps(method)
     def predict(self: Any, X: Any, *options: Any, **named: Any) -> Any:
         if not is_dask(X):

@@ -2,118 +2,22 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from mapreg._caching import cached_property
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.frames import column_kinds, is_dask, is_frame
-from mapreg._priors.columns import Columns, label, listing
-from mapreg._priors.keys import declared_levels_wanted
+from mapreg._inputs.factors import Factor, factor_of
+from mapreg._inputs.frames import Frame, column_kinds
+from mapreg._inputs.spelling import NUMBER, plain_spelling
+from mapreg._priors.columns import MISSING, Columns, listing
+from mapreg._priors.keys import named_and_walked_levels
 from mapreg._typing import Array
 
-NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 DRESSED_NUMBER = re.compile(rf"\s*[$€£]?\s*({NUMBER}|[-+]?\d+([,.]\d+)+)\s*%?\s*")
 IDENTIFIER = 0.9  # levels for each row
 FEW_ROWS = 20  # which may all differ by chance
-
-
-@dataclass(frozen=True)
-class Factor:
-    """A column as codes into some `values`, which are in order if its dtype `declares` them."""
-
-    codes: Array
-    values: list[Any]
-    declares: bool = False
-    ordered: bool = False
-    weights: Array | None = None  # rows without any bring no level
-
-    @cached_property
-    def counts(self) -> Array:
-        return np.bincount(self.codes, self.weights, len(self.values))
-
-
-def factor_of(X: Any, column: int, name: str) -> Factor:
-    """A missing value is an error."""
-    if is_dask(X):
-        own: Any = (
-            X.iloc[:, [column]].drop_duplicates()
-            if is_frame(X)
-            else np.unique(X[:, column])[:, None]
-        )
-        return factor_of(own.compute(), 0, name)
-    if hasattr(X, "iloc"):
-        factor = _pandas_factor(X.iloc[:, column])
-    elif is_frame(X):
-        factor = _polars_factor(X.to_series(column))
-    else:
-        factor = _array_factor(
-            X[:, [column]].toarray()[:, 0] if sparse.issparse(X) else X[:, column]
-        )
-    if factor.codes.min(initial=0) < 0:
-        raise ValueError(
-            f"Input X has a missing value (NaN) in the category column {name!r}, first in row "
-            f"{factor.codes.argmin()}. Drop those rows, or give them a level such as 'missing'."
-        )
-    return factor
-
-
-def cluster_codes(groups: Any, n_rows: int) -> Array:
-    """A whole number for each row's cluster."""
-    table = groups.to_frame() if hasattr(groups, "to_frame") else groups
-    table = (
-        table
-        if is_frame(table)
-        else np.asarray(groups, dtype=None if hasattr(groups, "shape") else object)
-    )
-    table = table[:, None] if len(table.shape) == 1 else table
-    if tuple(table.shape) != (n_rows, 1):
-        raise ValueError(
-            f"groups must have one label for each of the {n_rows} rows; its shape is "
-            f"{np.shape(groups)}."
-        )
-    try:
-        codes = factor_of(table, 0, "groups").codes
-    except ValueError as error:
-        raise ValueError("groups has a missing value, or labels of mixed types.") from error
-    return np.asarray(np.unique(codes, return_inverse=True)[1])
-
-
-def _pandas_factor(series: Any) -> Factor:
-    if hasattr(series, "cat"):
-        own = series.cat
-        return Factor(own.codes.to_numpy(), own.categories.tolist(), True, bool(own.ordered))
-    codes, values = series.factorize()
-    return Factor(codes, values.tolist())
-
-
-def _polars_factor(series: Any) -> Factor:
-    if str(series.dtype).startswith("Enum"):
-        codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
-        return Factor(codes, series.dtype.categories.to_list(), True, True)
-    series = series.cast(str) if str(series.dtype).startswith("Categorical") else series
-    series = series.fill_nan(None) if series.dtype.is_float() else series
-    codes = series.rank("dense").cast(int).fill_null(0).to_numpy() - 1
-    return Factor(codes, series.drop_nulls().unique().sort().to_list())
-
-
-def _array_factor(column: Array) -> Factor:
-    if column.dtype == object:
-        numbers: dict[Any, int] = {}
-        codes = np.array([numbers.setdefault(value, len(numbers)) for value in column.tolist()])
-        values = [own.item() if isinstance(own, np.generic) else own for own in numbers]
-    else:
-        distinct, codes = np.unique(np.asarray(column), return_inverse=True)
-        values = distinct.tolist()
-    missing = np.array(
-        [not isinstance(own, str) and str(own) in ("None", "nan", "<NA>", "NaT") for own in values],
-        bool,
-    )
-    return Factor(np.where(missing[codes] | np.ma.getmaskarray(column), -1, codes), values)
 
 
 def listed_columns(choice: Any, columns: Columns, labels: list[Any]) -> set[int]:
@@ -146,22 +50,33 @@ def listed_columns(choice: Any, columns: Columns, labels: list[Any]) -> set[int]
     return found
 
 
-def text_columns(X: Any) -> dict[int, bool]:
-    """The columns that cannot be read as numbers, and whether their dtype says they have levels."""
-    kinds = column_kinds(X) if is_frame(X) else []
-    return {j: kind == "category" for j, kind in enumerate(kinds) if kind in ("text", "category")}
+def text_columns(frame: Frame) -> dict[int, bool]:
+    """The columns that do not hold numbers, and whether their dtype says that they have levels."""
+    kinds = enumerate(column_kinds(frame))
+    return {j: kind == "category" for j, kind in kinds if kind in ("text", "digits", "category")}
 
 
 def require_words(factor: Factor, name: str) -> None:
     """Refuse text that is mostly numbers, which may as well be a measurement as a code."""
-    texts, counts = list(map(str, factor.values)), factor.counts
-    if 2 * (counts @ [bool(DRESSED_NUMBER.fullmatch(own)) for own in texts]) > counts.sum():
-        odd = [own for own in texts if not re.fullmatch(NUMBER, own.strip())]
+    texts = [str(value) for value in factor.values if value is not None]
+    counts = factor.counts[: len(texts)]
+    if 2 * (counts @ [bool(DRESSED_NUMBER.fullmatch(text)) for text in texts]) > counts.sum():
+        odd = [text for text in texts if not re.fullmatch(NUMBER, text.strip())]
         raise ValueError(
             f"X has text that is mostly numbers in the column {name!r}"
             + (f", but for {listing(odd)}" if odd else "")
             + ". Convert it to numbers or, if they are codes, list it in categorical_features."
         )
+
+
+def require_no_text(X: Array, categories: set[int]) -> None:
+    """An array's text is a category only if it is listed as one, and is never read as numbers."""
+    if X.ndim != 2 or X.dtype.kind not in "OUT":
+        return
+    for j in sorted(set(range(X.shape[1])) - categories):
+        if any(isinstance(value, str) for value in X[:, j].tolist()):
+            require_words(factor_of(X, j), f"x{j}")
+            raise ValueError(f"X has text in the column {j}. List it in categorical_features.")
 
 
 def warn_of_identifiers(factor: Factor, name: str) -> None:
@@ -175,28 +90,26 @@ def warn_of_identifiers(factor: Factor, name: str) -> None:
 
 def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Columns:
     """Add the levels that are seen, and the declared ones that the prior has a use for."""
-    every = {
-        j: [*dict.fromkeys([*columns.levels.get(j, []), *own.values])] for j, own in factors.items()
-    }
-    ordered = {j for j, own in factors.items() if own.ordered}
-    wanted, levels = (
-        declared_levels_wanted(prior, Columns(columns.count, columns.names, every), ordered),
-        {},
-    )
+    possible = {j: _possible_levels(columns.levels.get(j, []), factors[j]) for j in factors}
+    named, walked = named_and_walked_levels(prior, Columns(columns.count, columns.names, possible))
+    levels = {}
     for j, factor in sorted(factors.items()):
-        known, pairs = columns.levels.get(j, []), zip(factor.values, factor.counts, strict=True)
-        levels[j] = _merged(
-            known, factor, [own for own, count in pairs if count or (j, own) in wanted]
-        )
+        known, name = columns.levels.get(j, []), columns.name(j)
+        new = [value for value, count in zip(factor.values, factor.counts, strict=True) if count]
+        new += [level for level in possible[j] if (j, level) in named] if named else []
+        if factor.ordered:
+            new += [level for level in factor.values if level is not None and (j, level) in walked]
+        levels[j] = _merged(known, factor, new)
+        _require_place_for_missing(levels[j], name, (j, None) in walked)
         if len(levels[j]) > len(known):
-            _warn_of_near_twins(levels[j], set(known), columns.name(j))
+            _warn_of_near_twins(levels[j], set(known), name)
+        is_walked = walked and any((j, level) in walked for level in levels[j])
+        if is_walked and not (factor.declares or known or _sorts_well(levels[j])):
+            warn(
+                f"RandomWalk takes the text of {name!r} in alphabetical order: "
+                f"{listing(levels[j])}. Give the column an ordered dtype."
+            )
     found = Columns(columns.count, columns.names, levels)
-    if doubtful := {
-        j
-        for j in levels
-        if not (factors[j].declares or j in columns.levels or _sorts_well(levels[j]))
-    }:
-        _warn_of_walks(prior, Columns(columns.count, columns.names, every), doubtful)
     if twins := [name for name, count in Counter(found.coef_names.tolist()).items() if count > 1]:
         raise ValueError(
             f"Two coefficients would share the name {listing(twins)}. A category may hold the same "
@@ -205,32 +118,50 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
     return found
 
 
+def _possible_levels(known: list[Any], factor: Factor) -> list[Any]:
+    """Those that a key may name. No dtype declares a missing value, so every column may have it."""
+    levels = dict.fromkeys([*known, *factor.values])
+    return list(levels if MISSING in levels else levels | {None: None})
+
+
+def _require_place_for_missing(levels: list[Any], name: str, walked: bool) -> None:
+    if not levels or levels[-1] is not None:
+        return
+    if MISSING in levels:
+        raise ValueError(
+            f"The column {name!r} has both missing values and the text {MISSING!r}, which would "
+            "share a coefficient's name. Fill the missing values in, or rename that level."
+        )
+    if walked:
+        raise ValueError(
+            f"The column {name!r} has missing values, which have no place in a RandomWalk's order. "
+            f"Give them a prior of their own, as in {{{name!r}: RandomWalk(), "
+            f"{f'{name}[{MISSING}]'!r}: Gaussian()}}, or drop those rows."
+        )
+
+
 def _sorts_well(levels: list[Any]) -> bool:
     """Whether they are not text, or are text that differs in one letter, or in like numbers."""
     shapes = {re.sub(r"\d|^.$", "0", own) for own in levels if isinstance(own, str)}
     return len(shapes) < 2 or len(levels) < 3
 
 
-def _warn_of_walks(prior: Any, columns: Columns, doubtful: set[int]) -> None:
-    walked = declared_levels_wanted(prior, columns, doubtful) - declared_levels_wanted(
-        prior, columns, set()
-    )
-    for j in sorted({j for j, _ in walked}):
-        warn(
-            f"RandomWalk takes the text of {columns.name(j)!r} in alphabetical order: "
-            f"{listing(sorted(columns.levels[j], key=_rank))}. Give the column an ordered dtype."
-        )
-
-
 def _merged(known: list[Any], factor: Factor, new: list[Any]) -> list[Any]:
-    """In the dtype's order if that has them all, or else sorted if the known ones were."""
+    """In the dtype's order if that has them all, or else sorted if the known ones were.
+
+    A missing value comes last in any case.
+    """
     levels = list(dict.fromkeys([*known, *new]))
-    places = {own: place for place, own in enumerate(factor.values)} if factor.declares else {}
     if len(levels) == len(known):
         return known
-    if all(own in places for own in levels):
-        return sorted(levels, key=places.__getitem__)
-    return sorted(levels, key=_rank) if known == sorted(known, key=_rank) else levels
+    missing = [level for level in levels if level is None]
+    known, levels = ([level for level in each if level is not None] for each in (known, levels))
+    places = {level: place for place, level in enumerate(factor.values)} if factor.declares else {}
+    if all(level in places for level in levels):
+        levels.sort(key=places.__getitem__)
+    elif known == sorted(known, key=_rank):
+        levels.sort(key=_rank)
+    return levels + missing
 
 
 def _rank(level: Any) -> tuple[bool, Any]:
@@ -238,31 +169,14 @@ def _rank(level: Any) -> tuple[bool, Any]:
 
 
 def _warn_of_near_twins(levels: list[Any], known: set[Any], name: str) -> None:
+    if all(isinstance(level, int | float | None) for level in levels):
+        return
     alike = defaultdict(list)
     for level in levels:
-        if isinstance(level, str):
-            alike[level.strip().casefold()].append(level)
-    if twins := [
-        own for each in alike.values() if len(each) > 1 and set(each) - known for own in each
-    ]:
+        alike[plain_spelling(level)].append(level)
+    groups = (group for group in alike.values() if len(group) > 1 and set(group) - known)
+    if twins := [level for group in groups for level in group]:
         warn(
-            f"The column {name!r} has levels that differ only by case or by outer spaces: "
-            f"{listing(twins)}. They are kept apart; to join them, clean the text."
+            f"The column {name!r} has levels that differ only by case, outer spaces, leading zeros "
+            f"or type: {listing(twins)}. They are kept apart; to join them, clean the column."
         )
-
-
-def require_same_type(unseen: list[Any], levels: list[Any], name: str) -> None:
-    """A level must not pass for a new one because it is now text, or has other digits."""
-    twins = {_likeness(own): own for own in levels}
-    plain = any(isinstance(own, str | Real) for own in levels)
-    for own in unseen:
-        if _likeness(own) in twins or (isinstance(own, Real) and not plain):
-            raise ValueError(
-                f"The column {name!r} holds {own!r}, but its level in training was "
-                f"{twins.get(_likeness(own), levels[0])!r}. Give it the same type."
-            )
-
-
-def _likeness(level: Any) -> str:
-    fraction = isinstance(level, float) and abs(level) < 1e4 and not level.is_integer()
-    return str(np.float32(level)) if fraction else label(level)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._inputs.arrays import require_length
-from mapreg._inputs.frames import is_dask, is_frame, rows_of
+from mapreg._inputs.frames import is_dask, rows_of
 from mapreg._progress import Meter
 
 
@@ -133,7 +133,7 @@ def mapped(predict: Callable[[Any], Any], X: Any, row: Any) -> Any:
             for k in range(len(example))
         )
     on_block = partial(_predict_block, predict, example)
-    if is_frame(X):
+    if hasattr(X, "columns"):
         flat = X.map_partitions(on_block, meta=example[:0], enforce_metadata=False)
         return flat.map_blocks(np.asarray, chunks=_chunks(flat, example), meta=example[:0])
     X, dropped = _whole_rows(X), [1] if example.ndim == 1 else []

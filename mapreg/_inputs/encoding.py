@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,20 +10,19 @@ from sklearn.utils.validation import validate_data
 
 from mapreg._inputs import categories
 from mapreg._inputs.arrays import checked_names, features, matrix
-from mapreg._inputs.categories import Factor, factor_of
-from mapreg._inputs.frames import frame_values, is_dask, is_frame
+from mapreg._inputs.factors import Factor, factor_of
+from mapreg._inputs.frames import (
+    as_frame,
+    frame_values,
+    is_dask,
+    is_frame,
+    require_collected,
+    sample_of,
+)
+from mapreg._inputs.new_levels import Unseen
 from mapreg._inputs.weights import row_weights
 from mapreg._matrix.coded import with_codes
 from mapreg._priors.columns import Columns, listing
-from mapreg._typing import Array
-
-
-class Unseen(NamedTuple):
-    """The levels of one column that have no coefficient, and a mask of their rows."""
-
-    column: int
-    levels: list[Any]
-    rows: Array
 
 
 def columns_of(estimator: Any) -> Columns:
@@ -38,30 +37,31 @@ def training_features(estimator: Any, X: Any, reset: bool, sample_weight: Any = 
 
     Dask input is only surveyed, and stands as one row.
     """
-    choice, earlier = getattr(estimator, "categorical_features", None), _earlier_levels(estimator)
+    stand_in = one_row(X, {}) if is_dask(X) else X
+    if not (hasattr(estimator, "categorical_features") if reset else "_levels_" in vars(estimator)):
+        return features(estimator, stand_in, reset)
+    choice, earlier = estimator.categorical_features, _earlier_levels(estimator)
     auto = isinstance(choice, str) and choice == "auto"
-    possible = hasattr(estimator, "categorical_features") and (earlier or is_frame(X) or not auto)
-    if not (possible if reset else "_levels_" in vars(estimator)):
-        return features(estimator, one_row(X, {}) if is_dask(X) else X, reset)
-    table = _as_table(X)
-    text = categories.text_columns(table) if reset else {}
+    frame = sample_of(X) if reset and is_frame(stand_in) else None
+    text = {} if frame is None else categories.text_columns(frame)
     if reset and auto and not (text or earlier):
-        return features(estimator, one_row(X, {}) if is_dask(X) else X, reset)
-    _check_names(estimator, one_row(X, {}) if is_dask(X) else table, reset)
+        if isinstance(X, np.ndarray | list):
+            categories.require_no_text(_as_table(X), set())
+        return features(estimator, stand_in if frame is None or is_dask(X) else frame, reset)
+    table = _as_table(X)
+    _check_names(estimator, stand_in if is_dask(X) else table, reset)
     columns, listed = columns_of(estimator), set()
     if reset:
-        listed = categories.listed_columns(
-            choice, columns, list(table.columns) if is_frame(X) else []
-        )
+        listed = categories.listed_columns(choice, columns, [] if frame is None else frame.columns)
         known = {
             j: earlier[name] for j in range(columns.count) if (name := columns.name(j)) in earlier
         }
         columns = Columns(columns.count, columns.names, known)
-    factors = {
-        j: factor_of(table, j, columns.name(j)) for j in sorted({*columns.levels, *listed, *text})
-    }
+    factors = {j: factor_of(table, j) for j in sorted({*columns.levels, *listed, *text})}
+    if reset and isinstance(table, np.ndarray):
+        categories.require_no_text(table, set(factors))
     if not factors:
-        return features(estimator, one_row(X, {}) if is_dask(X) else X, reset)
+        return features(estimator, stand_in, reset)
     for j in sorted(text.keys() - listed - columns.levels.keys()):
         if not text[j]:
             categories.require_words(factors[j], columns.name(j))
@@ -72,6 +72,8 @@ def training_features(estimator: Any, X: Any, reset: bool, sample_weight: Any = 
         factors = {j: replace(own, weights=weights) for j, own in factors.items()}
     columns = categories.with_levels(columns, factors, estimator._prior())
     estimator._levels_ = columns.levels
+    if frame is not None:
+        estimator._frame_library_ = str(frame.implementation)
     if is_dask(X):
         return encoded(one_row(X, columns.levels), columns)[0]
     return encoded(table, columns, factors.pop)[0]
@@ -90,10 +92,10 @@ def known_features(estimator: Any, X: Any, sample_weight: Any) -> Any:
     """`features`, for the rows that the model was fitted on."""
     X, unseen = new_features(estimator, X)
     weights = row_weights(sample_weight, X.shape[0])
-    for column, levels, rows in unseen:
-        if weights is None or weights[rows].any():
-            name = columns_of(estimator).name(column)
-            raise ValueError(f"These are not the training rows: {name!r} holds {listing(levels)}.")
+    for new in unseen:
+        if weights is None or weights[new.rows].any():
+            name, levels = columns_of(estimator).name(new.column), listing(new.levels)
+            raise ValueError(f"These are not the training rows: {name!r} holds {levels}.")
     return X
 
 
@@ -101,6 +103,7 @@ def encoded(
     X: Any, columns: Columns, factor_at: Callable[[int], Factor] | None = None
 ) -> tuple[Any, list[Unseen]]:
     """Its memory is an index and a value for each cell of X, however many levels there are."""
+    X = as_frame(X) if is_frame(X) else X
     (n_rows, count), starts = X.shape, columns.inputs.searchsorted(np.arange(columns.count))
     if not n_rows:
         raise ValueError("X has no rows.")
@@ -112,16 +115,17 @@ def encoded(
     if not sparse.issparse(numbers):
         places[:, numeric], values[:, numeric] = starts[numeric], numbers
     for column, levels in columns.levels.items():
-        name, slot = columns.name(column), slots.index(column)
-        factor = factor_at(column) if factor_at else factor_of(X, column, name)
+        slot = slots.index(column)
+        factor = factor_at(column) if factor_at else factor_of(X, column)
         known = {level: place for place, level in enumerate(levels)}
         found = np.array([known.get(value, -1) for value in factor.values])
         places[:, slot] = (starts[column] + found.clip(0)).astype(places.dtype)[factor.codes]
         if found.min() < 0 and (rows := (found < 0)[factor.codes]).any():
-            new = [factor.values[code] for code in np.unique(factor.codes[rows])]
-            categories.require_same_type(new, levels, name)
+            new, among_new = np.unique(factor.codes[rows], return_inverse=True)
+            by_row = np.full(n_rows, -1)
+            by_row[rows] = among_new
             values[rows, slot] = 0
-            unseen.append(Unseen(column, new, rows))
+            unseen.append(Unseen(column, [factor.values[code] for code in new], by_row))
     codes = with_codes(places, values, columns.width)
     if not sparse.issparse(numbers):
         return codes, unseen
@@ -131,15 +135,16 @@ def encoded(
 
 
 def _numbers(X: Any, chosen: list[int]) -> Any:
-    if is_frame(X):
-        return matrix(frame_values(X.iloc[:, chosen] if hasattr(X, "iloc") else X[:, chosen]), None)
-    return matrix(X[:, chosen], None)
+    return matrix(frame_values(X[:, chosen]) if is_frame(X) else X[:, chosen], None)
 
 
 def _as_table(X: Any) -> Any:
     """Something with columns to pick, in which text and numbers keep their own types."""
-    if is_frame(X) or is_dask(X) or isinstance(X, np.ndarray):
+    if is_dask(X) or isinstance(X, np.ndarray):
         return X
+    if is_frame(X):
+        return as_frame(X)
+    require_collected(X)
     return X.tocsc() if sparse.issparse(X) else np.asarray(X, dtype=object)
 
 
@@ -159,7 +164,7 @@ def _earlier_levels(estimator: Any) -> dict[str, list[Any]]:
 
 def one_row(X: Any, levels: dict[int, list[Any]]) -> Any:
     """A row that stands for a Dask collection: zeros, and each category's first level."""
-    if is_frame(X):
+    if hasattr(X, "columns"):
         import pandas as pd
 
         return pd.DataFrame(

@@ -9,6 +9,8 @@ import numpy as np
 from mapreg._solvers import SOLVERS, Settings
 
 OPTION_TYPES = str, bool, np.bool_, type(None)
+WEIGHT_TYPES = "auto", "frequency", "precision"
+HANDLE_UNKNOWN = "auto", "ignore", "error"
 
 
 def _is_real(value: Any) -> bool:
@@ -56,19 +58,22 @@ def option(value: Any, name: str, options: Collection[Any]) -> None:
 
 def ascent_settings(estimator: Any) -> Settings:
     """Check the parameters that every estimator has, and gather those of the ascent."""
+    given = {"solver": "auto", "learning_rate": None, "warm_start": False} | vars(estimator)
     for name in "fit_intercept", "positive", "warm_start":
-        option(getattr(estimator, name), name, (True, False))
+        option(given[name], name, (True, False))
     option(estimator.store_posterior, "store_posterior", estimator._posterior_options)
+    option(estimator.handle_unknown, "handle_unknown", HANDLE_UNKNOWN)
+    option(given.get("weight_type", "auto"), "weight_type", WEIGHT_TYPES)
     batched = hasattr(estimator, "batch_size")
-    option(estimator.solver, "solver", [name for name in SOLVERS if batched or name != "sgd"])
-    rate, max_iter = estimator.learning_rate, estimator.max_iter
+    option(given["solver"], "solver", SOLVERS)
+    rate, max_iter = given["learning_rate"], estimator.max_iter
     if rate is not None and estimator.solver in ("auto", "natural"):
         raise ValueError(
             f"solver={estimator.solver!r} finds its own step, so it takes no learning_rate. "
             "Use solver='gradient' for the textbook update, or leave learning_rate=None."
         )
     return Settings(
-        solver=estimator.solver,
+        solver=given["solver"],
         learning_rate=None if rate is None else number(rate, "learning_rate"),
         max_iter=None if max_iter is None else whole_number(max_iter, "max_iter"),
         tol=max(number(estimator.tol, "tol", zero=True), 1e-24),

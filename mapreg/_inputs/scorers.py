@@ -1,12 +1,15 @@
 """Show each model of a path to a user's scorer, with the rows as the user gave them."""
 
+import re
+from collections.abc import Callable, Collection
+from inspect import signature
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
 
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.frames import is_frame
+from mapreg._inputs.frames import as_frame, is_frame, take_rows
 from mapreg._typing import Array
 
 # Metrics of probabilities, which are defined on a fold that lacks a class, and their signs.
@@ -36,27 +39,27 @@ class PathScorer(NamedTuple):
     plain: Any
     given: Given
     levels: dict[int, list[Any]]
+    # The metrics for which the second of two classes is positive even if the first is labelled 1.
+    second_is_positive: Callable[[Collection[str]], bool]
 
     def __call__(
         self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
     ) -> Array:
         model, given = self.plain(), self.given
-        model.n_features_in_, first, y = X.shape[1], int(intercept), _take(given.y, rows)
+        model.n_features_in_, first, y = X.shape[1], int(intercept), take_rows(given.y, rows)
         if features and is_frame(given.X):
-            X = _take(given.X, rows)
+            X = take_rows(given.X, rows)
             model.n_features_in_ = X.shape[1]
             if self.levels:
                 model._levels_ = self.levels
-            if all(isinstance(name, str) for name in X.columns):
-                model.feature_names_in_ = np.array(list(X.columns), dtype=object)
+            if all(isinstance(name, str) for name in as_frame(X).columns):
+                model.feature_names_in_ = np.array(as_frame(X).columns, dtype=object)
         params = {
-            name: _take(value, rows) if np.shape(value)[:1] == (len(given.y),) else value
+            name: take_rows(value, rows) if np.shape(value)[:1] == (len(given.y),) else value
             for name, value in given.score_params.items()
         }
         classifies = hasattr(model, "classes_")
-        named = classifies and isinstance(self.scoring, str)
-        # scikit-learn's named scorers take 1 for the positive class, whatever the labels.
-        if named and (self.scoring in OF_PROBABILITIES or 1 not in model.classes_.tolist()):
+        if classifies and self._takes_places(model.classes_.tolist()):
             y = np.searchsorted(model.classes_, np.asarray(y))
             model.classes_ = np.arange(len(model.classes_))
         scores = []
@@ -64,6 +67,18 @@ class PathScorer(NamedTuple):
             model.coef_, model.intercept_ = each[..., first:], each[..., 0] * first
             scores.append(self._score(model, X, y, params))
         return np.array(scores, dtype=float)
+
+    def _takes_places(self, classes: list[Any]) -> bool:
+        """Whether to show the scorer each label as its place among the classes.
+
+        scikit-learn's metrics take 1 for the positive class, whatever the labels are.
+        """
+        if isinstance(self.scoring, str) and self.scoring in OF_PROBABILITIES:
+            return True
+        parameters = _unset_parameters(self.scorer)
+        if "pos_label" not in parameters or "labels=" in repr(self.scorer) or len(classes) != 2:
+            return False
+        return 1 not in classes or self.second_is_positive(parameters)
 
     def _score(self, model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
         absent = np.setdiff1d(model.classes_, y) if hasattr(model, "classes_") else ()
@@ -90,7 +105,12 @@ class PathScorer(NamedTuple):
         return self.scorer(model, X, y, **params)
 
 
-def _take(values: Any, rows: Array) -> Any:
-    if hasattr(values, "iloc"):
-        return values.iloc[rows]
-    return values[rows] if is_frame(values) else np.asarray(values)[rows]
+def _unset_parameters(scorer: Any) -> set[str]:
+    """Those of a metric of scikit-learn's that its scorer leaves at their defaults.
+
+    Only its `repr` tells in public what a scorer was made of. Other scorers have none.
+    """
+    made = re.fullmatch(r"make_scorer\((\w+)(.*)\)", repr(scorer), re.DOTALL)
+    if not (made and callable(metric := getattr(metrics, made[1], None))):
+        return set()
+    return signature(metric).parameters.keys() - set(re.findall(r"(\w+)=(?!None)", made[2]))

@@ -127,8 +127,8 @@ class Likelihood(Saved, BaseEstimator, ABC):
             )
 
     def _weighted_by(self, weight_type: str) -> Self:
-        """The same, told what a weight means."""
-        if weight_type == "frequency":
+        """The same, told what a weight means. Under a logit link it is always trials."""
+        if weight_type != "precision" or self._logit_link:
             return self
         told = copy(self)
         told._precision_weights = True

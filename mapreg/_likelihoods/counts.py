@@ -5,7 +5,7 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betainc, digamma, gammaincc
+from scipy.special import betainc, digamma, gammainc, gammaincc
 
 from mapreg._likelihoods.family import LINEAR, LogLink, PowerVariance
 from mapreg._likelihoods.numerics import small_counts, stirling_error
@@ -14,6 +14,7 @@ from mapreg._typing import Array
 NEARLY_NONE = np.nextafter(-1, 0)  # a relative change whose logarithm is finite, for a y of zero
 TINY = np.finfo(float).tiny  # zero times its logarithm is zero
 UNDETECTABLE = 1e-6  # an excess of the variance over the mean, as a share of it
+HUGE_COUNT = 1e15  # past which counts are as good as continuous, and the incomplete beta overflows
 
 
 class Poisson(PowerVariance):
@@ -164,4 +165,7 @@ def _count_cdf(y: Array, mean: Array, shape: Any) -> Array:
         below = gammaincc(y + 1, mean)
     else:
         below = betainc(shape, y + 1, shape / (shape + mean))
+        if (huge := y > HUGE_COUNT).any():  # a gamma distribution of the same mean and variance
+            fitted = 1 / (1 / mean + 1 / shape)
+            below = np.where(huge, gammainc(fitted, fitted * (y / mean)), below)
     return np.where((y < 0) | (mean == np.inf), 0, below)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from operator import add
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from mapreg._planner.plan import Plan, sums_by_products
 from mapreg._typing import Array
 
 Summary = TypeVar("Summary")
+# Of a block's X, y and weights: the largest of some value, and its row.
+Search: TypeAlias = Callable[[Any, Array, Array | None], tuple[float, int]]
 
 
 class Blocks(ABC):
@@ -44,6 +46,10 @@ class Blocks(ABC):
         merge: Callable[[Summary, Summary], Summary],
     ) -> Summary:
         """One pass: summarise the X, y and weights of each block that has weight, and merge."""
+
+    def largest(self, search: Search) -> tuple[float, int]:
+        """One pass: the largest value that the `search` finds, and its position among all rows."""
+        raise NotImplementedError
 
     def whole(self) -> tuple[Any, Array, Array | None] | None:
         """X, y and the weights, if they are one block in memory."""

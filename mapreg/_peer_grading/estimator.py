@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from mapreg._inputs.frames import as_frame, column_at, is_frame, require_collected
 from mapreg._peer_grading.model import Hyperparameters, fit_grades
 from mapreg._saving import Saved
 from mapreg._typing import Array
@@ -196,8 +197,10 @@ class PeerGrading(Saved, RegressorMixin, BaseEstimator):
     def _read(self, X: Any, *, reset: bool) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         """Return the labels and the codes of the items, then of the graders."""
         # A frame is read by column, and a list as objects: one dtype would turn 1 into "1" or 1.0.
-        is_frame = hasattr(X, "iloc") or hasattr(X, "to_series")
-        if not is_frame and not hasattr(X, "column"):
+        require_collected(X)
+        if is_frame(X):
+            X = as_frame(X).to_native()
+        else:
             X = np.asarray(X, dtype=None if isinstance(X, np.ndarray) else object)
         if len(X.shape) != 2 or X.shape[1] != 2 or X.shape[0] == 0:
             raise ValueError(
@@ -211,13 +214,9 @@ class PeerGrading(Saved, RegressorMixin, BaseEstimator):
 
 
 def _column(X: Any, position: int) -> Array:
-    if hasattr(X, "iloc"):  # pandas
-        return np.asarray(X.iloc[:, position])
-    if hasattr(X, "to_series"):  # polars
-        return np.asarray(X.to_series(position).to_numpy())
-    if hasattr(X, "column"):  # pyarrow
-        return np.asarray(X.column(position))
-    return np.asarray(X[:, position])
+    return np.asarray(
+        column_at(as_frame(X), position).to_native() if is_frame(X) else X[:, position]
+    )
 
 
 def _is_number(value: Any) -> bool:

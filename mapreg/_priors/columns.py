@@ -8,6 +8,8 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._typing import Array
 
+MISSING = "missing"  # the label of the level None, which stands for any missing value
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -60,6 +62,8 @@ class Columns:
 
 def label(level: Any) -> str:
     """A code is written alike whether it is held as an integer or a float."""
+    if level is None:
+        return MISSING
     return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 

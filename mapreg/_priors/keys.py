@@ -13,6 +13,7 @@ from mapreg._priors.joint import RandomWalk
 from mapreg._typing import Array
 
 LEVEL, COLUMN, RANGE, PATTERN = range(4)  # in order of precedence
+Level = tuple[int, Any]  # a column's position, and one of its levels
 
 
 class Match(NamedTuple):
@@ -46,19 +47,17 @@ def assign_columns(keys: list[Any], columns: Columns) -> tuple[list[Match], Arra
     return matches, np.flatnonzero(owner < 0)
 
 
-def declared_levels_wanted(prior: Any, columns: Columns, ordered: set[int]) -> set[tuple[int, Any]]:
-    """The levels, with their columns, that have a coefficient even if no row has them.
-
-    They are those that a key names, and those of an `ordered` column under a random walk.
-    """
+def named_and_walked_levels(prior: Any, columns: Columns) -> tuple[set[Level], set[Level]]:
+    """The levels that a key names, and those that a random walk covers."""
     stated = prior if isinstance(prior, Mapping) else {"*": prior}
     every = [(j, level) for j in range(columns.count) for level in columns.levels.get(j, [None])]
-    wanted = set()
-    for own, match in zip(stated.values(), assign_columns(list(stated), columns)[0], strict=True):
-        if match.kind == LEVEL or isinstance(own, RandomWalk):
-            pairs = (every[place] for place in match.places[match.kept])
-            wanted |= {pair for pair in pairs if match.kind == LEVEL or pair[0] in ordered}
-    return wanted
+    named: set[Level] = set()
+    walked: set[Level] = set()
+    for each, match in zip(stated.values(), assign_columns(list(stated), columns)[0], strict=True):
+        if match.kind == LEVEL or isinstance(each, RandomWalk):
+            found = named if match.kind == LEVEL else walked
+            found.update(every[place] for place in match.places[match.kept])
+    return named, walked
 
 
 def _match(

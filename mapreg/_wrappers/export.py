@@ -2,15 +2,20 @@
 
 import io
 import pickle
+from contextlib import suppress
 from copy import copy, deepcopy
+from itertools import cycle, islice
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 from sklearn import linear_model
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.feature_selection import SelectFromModel
+from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -18,10 +23,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
+from mapreg._priors.columns import listing
+from mapreg._snapshot import snapshot
 from mapreg._typing import Array
 from mapreg._wrappers.intervals import inner_model
 
 PROBES = np.linspace(-20, 20, 41)  # scores at which a likelihood's mean tells its link
+WRAPPERS = (
+    TransformedTargetRegressor
+    | SelectFromModel
+    | TunedThresholdClassifierCV
+    | FixedThresholdClassifier
+)
 
 
 def to_sklearn(model: Any) -> Any:
@@ -40,7 +53,8 @@ def to_sklearn(model: Any) -> Any:
     -------
     estimator or Pipeline
         Category columns make it a Pipeline that begins with their encoder. A level that training
-        did not see is predicted as the model predicts it, or refused as the model refuses it.
+        did not see is refused as the model refuses it, or else predicted as the model predicts it,
+        with a warning unless ``handle_unknown="ignore"``.
 
     Raises
     ------
@@ -54,11 +68,11 @@ def to_sklearn(model: Any) -> Any:
     PoissonRegressor()
     """
     if isinstance(model, LinearModel):
-        return _exported(model)
+        return _exported(snapshot(model))
     if isinstance(model, Pipeline):
         steps = (step for step in model.steps if step[1] not in ("passthrough", None))
         return Pipeline([(name, to_sklearn(step)) for name, step in steps])
-    if isinstance(model, TransformedTargetRegressor | SelectFromModel):
+    if isinstance(model, WRAPPERS):
         return _with_exported_part(model)
     if (inner := inner_model(model)) is not None:
         return to_sklearn(inner)
@@ -68,12 +82,14 @@ def to_sklearn(model: Any) -> Any:
 
 def _with_exported_part(model: Any) -> Any:
     check_is_fitted(model)
-    plain, name = copy(model), "estimator" if isinstance(model, SelectFromModel) else "regressor"
-    part = to_sklearn(getattr(model, f"{name}_", getattr(model, name)))
+    name = "regressor" if isinstance(model, TransformedTargetRegressor) else "estimator"
+    plain, part = copy(model), to_sklearn(getattr(model, f"{name}_", getattr(model, name)))
     setattr(plain, f"{name}_", part)
     setattr(plain, name, part)
-    if isinstance(model, SelectFromModel):  # whose default depends on the class of its part
-        plain.threshold = model.threshold_
+    if isinstance(model, SelectFromModel):
+        # Its importances and threshold depend on the class of its part, so hand the choice over.
+        part.selected_ = model.get_support().astype(float)
+        plain.importance_getter, plain.threshold, plain.max_features = "selected_", 0.5, None
     _Inspector(type(model).__name__).dump(plain)
     return deepcopy(plain)
 
@@ -100,53 +116,85 @@ class _Inspector(pickle.Pickler):
 def _exported(model: LinearModel) -> Any:
     check_is_fitted(model, "coef_")
     coef, intercept, columns = model._dense_coef().copy(), np.copy(model.intercept_), model._columns
-    order, steps = [j for j in range(columns.count) if j not in columns.levels], []
-    for column, levels in columns.levels.items():
-        if len({isinstance(level, str) for level in levels}) > 1:
-            raise ValueError(
-                f"The column {columns.name(column)!r} has no equivalent in scikit-learn, whose "
-                "encoder takes no mixture of text and other levels. Make them all text."
-            )
-        unseen = vars(model).get("_unseen_", {}).get(column)
-        own = columns.coefficients([column])
-        if unseen is not None:  # the encoder gives a new level no column, so it is the baseline
-            np.atleast_2d(coef)[:, own] -= unseen[:, :1]
-            intercept = intercept + unseen[:, 0].squeeze()
-        # The encoder wants numbers sorted.
-        places = np.argsort(levels) if _are_numbers(levels) else np.arange(len(levels))
-        coef[..., own] = coef[..., own[places]]
-        known = np.array(levels, dtype=None if _are_numbers(levels) else object)[places]
-        policy = "error" if unseen is None else "ignore"
-        coder = OneHotEncoder(categories=[known], handle_unknown=policy)
-        steps.append((f"levels_{column}", coder, [column]))
-    if not steps:
+    if not columns.levels:
         plain = _predictor(model, coef, intercept[()])
         if columns.names is not None:
             plain.feature_names_in_ = columns.names.copy()
         return plain
-    coef = coef[..., columns.coefficients([*order, *columns.levels])]
-    encoder = _encoder(columns.names, columns.count, [("numbers", "passthrough", order), *steps])
+    numbers = [j for j in range(columns.count) if j not in columns.levels]
+    parts = [coef[..., columns.inputs.searchsorted(numbers)]]
+    steps = [("numbers", "passthrough", numbers)]
+    for column in columns.levels:
+        coder, places = _coder(model, column)
+        levels = coef[..., columns.coefficients([column])[places]]
+        if coder.handle_unknown != "error":  # a new level gets no column, so it is the baseline
+            baseline = model._new_level(column)[0]
+            levels = levels - (baseline[:, None] if coef.ndim == 2 else baseline)
+            intercept = intercept + baseline.squeeze()
+        parts.append(levels)
+        steps.append((f"levels_{column}", coder, [column]))
+    coef = np.concatenate(parts, axis=-1)
+    encoder = _encoder(model, steps, coef, intercept)
     return Pipeline([("encoder", encoder), ("model", _predictor(model, coef, intercept[()]))])
 
 
-def _are_numbers(levels: list[Any]) -> bool:
-    return all(isinstance(level, int | float) for level in levels)
+def _coder(model: LinearModel, column: int) -> tuple[OneHotEncoder, Array]:
+    """The encoder of a category, and for each of its columns the place of its level."""
+    levels = model._columns.levels[column]
+    known = [level for level in levels if level is not None]
+    if len({isinstance(level, str) for level in known}) > 1:
+        raise ValueError(
+            f"The column {model._columns.name(column)!r} has no equivalent in scikit-learn, whose "
+            "encoder takes no mixture of text and other levels. Make them all text."
+        )
+    numeric = all(isinstance(level, int | float) for level in known)
+    places = np.argsort(known) if numeric else np.arange(len(known))  # it wants numbers sorted
+    categories = [known[place] for place in places]
+    missing: list[Any] = []
+    if len(known) < len(levels):  # it tells None from NaN
+        numeric &= not any(isinstance(level, bool) for level in known)
+        missing = [np.nan] if numeric else [None, np.nan]
+    # It cannot tell a respelt level from a new one, nor know a date or pandas' NA in every dtype.
+    plain = not missing and all(isinstance(level, str | int | float) for level in known)
+    policy = "ignore" if model.handle_unknown == "ignore" and plain else "warn"
+    covered = column in model._unseen_ or model.handle_unknown == "ignore"
+    if model.handle_unknown == "error" or not covered:
+        policy = "error"
+    coder = OneHotEncoder(
+        categories=[np.array(categories + missing, dtype=None if numeric else object)],
+        handle_unknown=policy,
+    )
+    return coder, np.append(places, [len(known)] * len(missing)).astype(int)
 
 
-def _encoder(names: Array | None, count: int, steps: list[tuple[str, Any, list[int]]]) -> Any:
-    """Fitted to one row, since it is told the levels."""
-    first = {columns[0]: step.categories[0][:1] for _, step, columns in steps[1:]}
-    row = [first.get(j, np.zeros(1)) for j in range(count)]
-    if names is None:
-        numeric = all(own.dtype != object for own in row)
-        table = np.array([[own[0] for own in row]], dtype=float if numeric else object)
+def _encoder(
+    model: LinearModel, steps: list[tuple[str, Any, list[int]]], coef: Array, intercept: Array
+) -> ColumnTransformer:
+    """Fitted to a table that has every level, on which it must give the model's scores."""
+    columns, n_rows = model._columns, max(map(len, model._columns.levels.values()))
+    values = [
+        list(islice(cycle(columns.levels.get(j, [0.0])), n_rows)) for j in range(columns.count)
+    ]
+    table: Any
+    if columns.names is None:
+        numeric = all(step.categories[0].dtype != object for _, step, _ in steps[1:])
+        table = np.array(values, dtype=float if numeric else object).T
     else:
-        import pandas as pd
-
-        table = pd.DataFrame(dict(zip(names, row, strict=True)))
-        steps = [(name, step, names[columns].tolist()) for name, step, columns in steps]
+        named = dict(zip(columns.names, values, strict=True))
+        table = nw.from_dict(
+            named, backend=vars(model).get("_frame_library_", "pandas")
+        ).to_native()
+        steps = [(name, step, columns.names[chosen].tolist()) for name, step, chosen in steps]
     encoder = ColumnTransformer([step for step in steps if step[2]])
-    return encoder.set_output(transform="default").fit(table)  # a frame cannot be sparse
+    encoder.set_output(transform="default")  # a frame cannot be sparse
+    with suppress(ValueError, TypeError):
+        found = (encoder.fit_transform(table) @ coef.T + intercept).astype(float)
+        if np.allclose(found, model._scores(table), 1e-9, 1e-9 * abs(coef).max()):
+            return encoder
+    raise ValueError(
+        f"The levels of {listing(map(columns.name, columns.levels))} have no equivalent in "
+        "scikit-learn, whose encoder does not know them all again. Make them text."
+    )
 
 
 def _predictor(model: LinearModel, coef: Array, intercept: Any) -> Any:
@@ -158,7 +206,9 @@ def _predictor(model: LinearModel, coef: Array, intercept: Any) -> Any:
         plain.classes_ = model.classes_.copy()
     else:
         labels = np.eye(len(model.classes_)) if vars(model)["_multilabel_"] else model.classes_
-        plain = linear_model.RidgeClassifier().fit(np.zeros((len(labels), 1)), labels)
+        rows = np.zeros((len(labels), 1))
+        labels = sparse.csr_matrix(labels) if vars(model).get("_sparse_labels_") else labels
+        plain = linear_model.RidgeClassifier().fit(rows, labels)
     plain.n_features_in_ = coef.shape[-1]
     if isinstance(plain, MLPRegressor):
         plain.coefs_, plain.intercepts_ = [coef[:, None]], [np.array([intercept])]

@@ -74,4 +74,4 @@ def inner_model(model: Any) -> Any:
     check_is_fitted(model)
     if not model.refit:
         raise ValueError("This search kept no model. Fit it again with refit=True.")
-    return model.best_estimator_
+    return getattr(model, "best_estimator_", None)  # a tuned threshold has `refit` too

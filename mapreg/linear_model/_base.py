@@ -11,7 +11,7 @@ from sklearn import get_config
 
 from mapreg._estimators.base import LinearModel
 from mapreg._inference.mode import Mode, Regression
-from mapreg._inputs.frames import is_frame
+from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, option, whole_number
 from mapreg._progress import Meter
 from mapreg._selection.paths import Problem
@@ -47,7 +47,7 @@ class DropIn(LinearModel):
         )
 
     def _take_dtype_of(self, X: Any) -> Self:
-        if is_single(X):
+        if is_single_precision(X):
             for name in FOLLOW_X:
                 if isinstance(value := vars(self).get(name), np.ndarray | np.floating):
                     setattr(self, name, value.astype(np.float32))
@@ -55,7 +55,11 @@ class DropIn(LinearModel):
 
     def _scores(self, X: Any) -> Array:
         score = super()._scores(X)
-        return score.astype(np.float32) if is_single(self.coef_) and is_single(X) else score
+        return (
+            score.astype(np.float32)
+            if is_single_precision(self.coef_) and is_single_precision(X)
+            else score
+        )
 
 
 class PlainDropIn(DropIn):
@@ -91,14 +95,6 @@ def modes_along(problem: Problem, grid: Array) -> Iterator[Mode]:
 def is_default(value: Any) -> bool:
     """Whether this is one of the words that stand for a default which scikit-learn is changing."""
     return isinstance(value, str) and value in ("warn", "deprecated")
-
-
-def is_single(X: Any) -> bool:
-    """Whether X is float32, or a frame whose columns numpy would join as that."""
-    if is_frame(X):
-        names = {str(dtype).lower() for dtype in X.dtypes}
-        return names - {"bool", "boolean", "int8", "int16", "uint8", "uint16"} == {"float32"}
-    return bool(getattr(X, "dtype", None) == np.float32)
 
 
 def compressed(coef: Any) -> Any:

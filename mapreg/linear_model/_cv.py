@@ -29,7 +29,7 @@ from mapreg.linear_model._elastic_net import ElasticNet, enet_path, lasso_path
 class DropInSelection(DropIn, Selection):
     """A `Selection` whose attributes take X's dtype."""
 
-    noise_scale, _by_alpha = 1.0, True
+    _by_alpha = True
 
     def _plain(self) -> Any:
         return MAPLinearRegression()

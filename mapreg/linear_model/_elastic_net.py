@@ -12,6 +12,7 @@ from mapreg._estimators.selection import is_count, values_of
 from mapreg._inference.diagnostics import duality_gap
 from mapreg._inference.fit import Fit
 from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, whole_number
 from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
@@ -23,7 +24,6 @@ from mapreg.linear_model._base import (
     PlainDropIn,
     compressed,
     is_default,
-    is_single,
     modes_along,
     share,
 )
@@ -256,7 +256,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
             ]
         coefs, gaps, counts, statuses = map(list, zip(*fits, strict=True))
         self._converged(statuses)
-        dtype = np.float32 if is_single(X) else float
+        dtype = np.float32 if is_single_precision(X) else float
         return grid, np.array(coefs, dtype).T, np.array(gaps), counts
 
     def _prior(self) -> Any:

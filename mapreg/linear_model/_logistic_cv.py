@@ -1,11 +1,12 @@
 """Logistic regression with its penalty chosen by cross-validation."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn import get_config
+from sklearn import get_config, metrics
 from sklearn.utils.metadata_routing import (
     UNUSED,
     MetadataRequest,
@@ -18,7 +19,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from mapreg._estimators.selection import is_count
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import number, whole_number
-from mapreg._inputs.scorers import Given
+from mapreg._inputs.scorers import Given, PathScorer
 from mapreg._inputs.weights import weight_floors
 from mapreg._objective.data import Data
 from mapreg._priors.families import GaussianLaplace
@@ -170,6 +171,19 @@ class LogisticRegressionCV(DropInSelection, Logistic):
 
     def _scorer(self) -> Any:
         return own_score if self.scoring is None or is_default(self.scoring) else super()._scorer()
+
+    def _second_is_positive(self, parameters: Collection[str]) -> bool:
+        return "labels" in parameters  # scikit-learn's tells only such metrics
+
+    def _path_scorer(self, given: Given) -> Scorer | None:
+        """As in scikit-learn's, a macro average counts the classes that a fold lacks."""
+        found = super()._path_scorer(given)
+        if isinstance(self.scoring, str) and self.scoring.endswith("_macro"):
+            assert isinstance(found, PathScorer)
+            metric = getattr(metrics, self.scoring.replace("macro", "score"))
+            scorer = metrics.make_scorer(metric, average="macro", labels=self.classes_)
+            return found._replace(scorer=scorer)
+        return found
 
     def _plain(self) -> Any:
         model = LogisticRegression()

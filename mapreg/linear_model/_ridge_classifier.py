@@ -1,5 +1,6 @@
 """Classification by ridge regression on targets of -1 and 1."""
 
+from collections.abc import Collection
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from mapreg._objective.data import Data
 from mapreg._selection.paths import Problem
 from mapreg._threads import blas_held
 from mapreg._typing import Array
-from mapreg.linear_model._base import BOOLEAN, DropIn
+from mapreg.linear_model._base import BOOLEAN, DropIn, compressed
 from mapreg.linear_model._cv import RidgeSelection
 from mapreg.linear_model._least_squares import RidgePenalty
 
@@ -31,7 +32,7 @@ class SignClassifier(ClassifierMixin, DropIn):
 
     class_weight: Any
     classes_: Array
-    _multilabel_ = False
+    _multilabel_ = _sparse_labels_ = False
     score = Classifier.score
 
     def __sklearn_tags__(self) -> Tags:
@@ -47,6 +48,7 @@ class SignClassifier(ClassifierMixin, DropIn):
     ) -> tuple[Array, Array | None]:
         """As in scikit-learn's ridge, "balanced" counts the rows and not their weights."""
         self._multilabel_ = bool(is_multilabel(y))
+        self._sparse_labels_ = sparse.issparse(y)
         if self._multilabel_:
             member = real_targets(self, y.toarray() if sparse.issparse(y) else y, n_rows) > 0
             self.classes_ = np.arange(member.shape[1])
@@ -95,7 +97,7 @@ class SignClassifier(ClassifierMixin, DropIn):
         return score[:, 0] if score.shape[1:] == (1,) else score
 
     @lazy_on_dask
-    def predict(self, X: ArrayLike) -> Array:
+    def predict(self, X: ArrayLike) -> Any:
         """Predict the class whose fitted target is greatest.
 
         Parameters
@@ -106,9 +108,11 @@ class SignClassifier(ClassifierMixin, DropIn):
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_labels)
-            Labels from `classes_`, or zeros and ones if y was a multilabel indicator.
+            Labels from `classes_`, or zeros and ones if y was a multilabel indicator, which are
+            sparse if that was.
         """
-        return self._labels(self.decision_function(X))
+        labels = self._labels(self.decision_function(X))
+        return compressed(labels) if self._sparse_labels_ else labels
 
 
 class RidgeClassifier(SignClassifier, RidgePenalty):
@@ -221,6 +225,9 @@ class RidgeClassifierCV(SignClassifier, RidgeSelection):
                 data = Data.of(self._likelihood(), rows, signs, weights, self.fit_intercept)
                 draft._select(Problem(data, draft._stated_beliefs(), settings, True), given)
         return self._take_dtype_of(X)
+
+    def _second_is_positive(self, parameters: Collection[str]) -> bool:
+        return self.cv is None  # scikit-learn's hands a `cv` to GridSearchCV
 
     def _plain(self) -> Any:
         model = RidgeClassifier()

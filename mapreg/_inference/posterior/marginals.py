@@ -16,6 +16,7 @@ from mapreg._inference.posterior.propagation import (
 )
 from mapreg._inference.posterior.records import (
     NO_NOISE,
+    NO_WEIGHT_TYPE,
     Record,
 )
 from mapreg._inference.posterior.tilted import Factors, Tilted
@@ -114,6 +115,7 @@ class Marginals:
     @cached_property
     def solution(self) -> Propagated:
         record, precision = self.record, self._first_precision()
+        self._require_weight_type()
         if not self.separated:
             self._require_identified(np.flatnonzero(precision == 0))
         if record["flaw"]:
@@ -129,6 +131,10 @@ class Marginals:
         )
         coupling = self.penalty.coupling
         return propagate(likelihood, precision, coupling, self.factors, self.groups, self.rows)
+
+    def _require_weight_type(self) -> None:
+        if self.record.get("weights_need_type"):
+            raise ValueError(NO_WEIGHT_TYPE)
 
     def _require_identified(self, flat: Array) -> None:
         if not len(flat):
@@ -153,6 +159,7 @@ class Marginals:
 
     def as_prior(self) -> Earlier:
         """The Gaussian with this posterior's mean and precision, which may be singular."""
+        self._require_weight_type()
         if self.factors or self.groups or self.record["flaw"]:
             mean, _, sites, variance, *_ = self.solution
         else:
@@ -201,6 +208,8 @@ class Marginals:
 
     @cached_property
     def mean(self) -> Array:
+        if self.record.get("weights_need_type") and not (self.factors or self.groups):
+            return np.array(self.record["raw"]).ravel()  # the mode, which needs no spread
         mean = self.solution.mean.copy()
         for tilted in self.solution.marginals:
             mean[tilted.factors.places] = tilted.centre + tilted.offset

@@ -74,15 +74,16 @@ def score_roots(covariance: Covariance, block: Any, n_scores: int) -> Array:
 def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Array]]:
     """For each block of rows: the scores' posterior means, and their `score_roots`.
 
-    Unseen levels add an `extra` mean and variance to each of a row's scores.
+    Unseen levels add an `extra` mean and variance, each by score and by row.
     """
     mean, covariance = part.solution.mean.reshape(part.shape), part.solution.covariance
     for rows, block in design_blocks(part, X):
         root = score_roots(covariance, block, len(mean))
-        if extra[1, rows].any():
-            own = np.eye(len(root))[:, None] * np.sqrt(extra[1, rows])[:, None]
-            root = np.concatenate([root, own], axis=2)
-        yield part.origin.level + mean @ block.T + extra[0, rows], root
+        shifts, variances = extra[:, :, rows]
+        if variances.any():
+            apart = np.eye(len(root))[:, None] * np.sqrt(variances)[:, :, None]
+            root = np.concatenate([root, apart], axis=2)
+        yield part.origin.level + mean @ block.T + shifts, root
 
 
 def predictive_std(part: Marginals, X: Any, extra: Array) -> Array:

@@ -20,8 +20,15 @@ NO_MODE = (
 NO_NOISE = (
     "There are no intervals, because the fit leaves no degrees of freedom from which to estimate "
     "the noise. Give MAPLinearRegression a noise_scale or the likelihood its scale or dispersion, "
-    "or use more rows, fewer columns or a stronger prior. Sample weights count as copies of rows, "
-    "so do not scale them to sum to 1 unless weight_type='precision'."
+    "or use more rows, fewer columns or a stronger prior. Under weight_type='frequency' the "
+    "weights count as copies of rows, so do not scale them to sum to 1."
+)
+NO_WEIGHT_TYPE = (
+    "There are no errors or intervals until weight_type says what the sample weights mean. They "
+    "are whole numbers, so they could be either kind, and the estimated noise, dispersion or shape "
+    "depends on which. Fit again with weight_type='frequency' if a row stands for that many "
+    "identical rows, or with weight_type='precision' if its y is the mean of that many, as an "
+    "average claim is."
 )
 NO_SCALE = "There is no posterior: the likelihood's scale or dispersion collapsed. Give it one."
 NO_DISPERSION = (

@@ -84,13 +84,15 @@ def report(
         if all(name in each for each in found)
     }
     return Summary(
-        names,
-        weights @ np.concatenate([record["raw"].ravel() for record in posterior._records]),
-        errors,
-        lower,
-        upper,
-        level,
-        "; ".join(dict.fromkeys(target.description for target in targets)),
+        names=names,
+        estimate=weights @ np.concatenate([record["raw"].ravel() for record in posterior._records]),
+        std_error=errors,
+        lower=lower,
+        upper=upper,
+        level=level,
+        method="; ".join(dict.fromkeys(target.description for target in targets)),
+        odds_ratios=False,
+        exponentiated=False,
         classes=None if posterior._classes is None else [str(each) for each in posterior._classes],
         p_value=p_value,
         df=df,

@@ -4,7 +4,7 @@ import numpy as np
 
 from mapreg._inference.degrees_of_freedom import exact_df
 from mapreg._inference.posterior.marginals import Marginals
-from mapreg._likelihoods import Gamma, Likelihood, Normal
+from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
 
 
 def spent_df(part: Marginals) -> float:
@@ -29,7 +29,7 @@ def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
         return {"effective_df": spent_df(part)}
     count, spent, value = goodness["n_rows"], spent_df(part), goodness["log_likelihood"]
     deviance, null = goodness.get("deviance", np.nan), goodness.get("null_deviance", np.nan)
-    if goodness["estimated"] and type(likelihood) in (Normal, Gamma) and deviance > 0:
+    if goodness["estimated"] and _is_in_rs_glm(likelihood) and deviance > 0:
         value += _gain(likelihood, count, deviance, dispersion)
     if "averaged_rows" in goodness:  # the weights are trials or exposures, and not copies
         count, value = goodness["averaged_rows"], value + goodness["log_combinations"]
@@ -48,6 +48,13 @@ def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
         "aic": 2 * (spent + goodness["estimated"] - value),
     }
     return {name: own for name, own in found.items() if not np.isnan(own)}
+
+
+def _is_in_rs_glm(likelihood: Likelihood) -> bool:
+    """Whether it is normal, gamma or inverse Gaussian, whose dispersion `_gain` can change."""
+    if type(likelihood) is Tweedie:
+        return likelihood.power in (0, 2, 3)
+    return type(likelihood) in (Normal, Gamma)
 
 
 def _gain(likelihood: Likelihood, count: float, deviance: float, dispersion: float) -> float:

@@ -1,6 +1,6 @@
 """A table of estimates and intervals."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from html import escape
 from textwrap import fill
 from typing import Any
@@ -13,7 +13,7 @@ COLUMNS = "estimate", "std_error", "lower", "upper"
 WIDTH = 100  # of the printed text around the table
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Summary:
     """What a model's `summary` returns. It prints as a table, in a terminal and in a notebook.
 
@@ -59,24 +59,22 @@ class Summary:
     upper: Array
     level: float
     method: str
-    odds_ratios: bool = False
-    classes: list[str] | None = None
-    p_value: Any = None
-    df: Any = None
-    statistics: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    exponentiated: bool = False
-    reference: str | None = None
-
-    def __post_init__(self) -> None:
-        for name in "p_value", "df":
-            if getattr(self, name) is None:
-                vars(self)[name] = np.full(len(self.names), np.nan)
-        vars(self)["exponentiated"] |= self.odds_ratios
+    odds_ratios: bool
+    classes: list[str] | None
+    p_value: Array
+    df: Array
+    statistics: dict[str, Any]
+    notes: list[str]
+    exponentiated: bool
+    reference: str | None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Give a table that was saved with fewer fields the defaults of the others."""
-        vars(self).update(vars(Summary(**state)))
+        """A table that was saved in format 1 has only the fields up to `classes`."""
+        unknown = np.full(len(state["names"]), np.nan)
+        added = {"p_value": unknown, "df": unknown, "statistics": {}, "notes": []}
+        vars(self).update(
+            added | {"exponentiated": state["odds_ratios"], "reference": None} | state
+        )
 
     def to_frame(self, full: bool = False) -> Any:
         """Return the table as a pandas data frame.

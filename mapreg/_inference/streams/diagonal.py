@@ -69,8 +69,7 @@ class DiagonalPast:
 
     `terms` has a column for each coefficient: the information about each score, each score's pull
     away from the prior's mean, and the `age` at which those were written. The age is the sum of
-    the logs of every `forgetting` so far, so that forgetting need not touch them all. Only
-    `terms` is ever written in place.
+    the logs of every `forgetting` so far, so that forgetting need not touch them all.
     """
 
     terms: Table
@@ -91,8 +90,12 @@ class DiagonalPast:
         n_scores, size = mode.raw.shape
         past = replace(cls.empty(size, n_scores, priors), dispersion=dispersion, sums=sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        past.terms.put(np.arange(size), past.terms_of(past.prior(EVERY), mode.raw, information))
-        return past
+        return past.with_terms(
+            np.arange(size), past.terms_of(past.prior(EVERY), mode.raw, information)
+        )
+
+    def with_terms(self, places: Array, terms: Array) -> Self:
+        return replace(self, terms=self.terms.updated(places, terms))
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
@@ -108,6 +111,12 @@ class DiagonalPast:
         """The same with every row's weight multiplied by `factor`."""
         sums = self.sums[0] * factor, self.sums[1] * factor
         return replace(self, sums=sums, age=self.age + float(np.log(factor)))
+
+    def as_precisions(self, n_rows: float, weight: float, joint: bool) -> Self:
+        """The same rows, if the weights that counted as copies were precisions."""
+        numerator, count = self.sums
+        count = count * n_rows / weight if joint else max(count - weight + n_rows, n_rows / 100)
+        return replace(self, sums=(numerator, count)) if numerator else self
 
     def widened(self, places: Array, size: int) -> Self:
         seen, rows = self.terms.entries()

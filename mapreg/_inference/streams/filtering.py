@@ -10,8 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mapreg._inference.dominant_row import DominantRow, if_dominant, largest_residual
 from mapreg._inference.streams.diagonal import DiagonalPast
 from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods.family import PowerVariance
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
 from mapreg._matrix.compressed import view
@@ -97,6 +99,7 @@ class Update(NamedTuple):
     terms: Array
     result: Result
     inflated: bool  # whether the chunk has made the estimated parameter far too large
+    dominant: DominantRow | None = None
 
 
 def with_estimate(likelihood: Likelihood, sums: Array | tuple[float, float]) -> Likelihood:
@@ -132,7 +135,11 @@ def filtered(
         after = before + _sums(rows, result.point, count, spent)
         misfit = before[0] - 2 * result.point.value
         inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], misfit)
-        return Update(_with_sums(past, likelihood, after), terms, result, inflated)
+        dominant = None
+        if isinstance(likelihood, PowerVariance):
+            largest = largest_residual(likelihood, y, rows.scored(result.point).score[0], weights)
+            dominant = if_dominant(*largest, after[0], max(after[1], len(y)))
+        return Update(_with_sums(past, likelihood, after), terms, result, inflated, dominant)
 
     before = np.array(past.sums)
     if likelihood._estimate is None and not before[1]:

@@ -5,15 +5,17 @@ from functools import partial, reduce
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from scipy.sparse import issparse
 
 from mapreg._matrix import design_matrix
-from mapreg._objective.blocks import Blocks, Summary
+from mapreg._objective.blocks import Blocks, Search, Summary
 from mapreg._objective.moments import Moments
 from mapreg._objective.spread import Spread
 from mapreg._typing import Array
 
 Tally: TypeAlias = Callable[[Array, Array | None], tuple[Array, Array]]
+Block: TypeAlias = tuple[Any, Array, Array]  # X, y and the weights
 
 
 class Survey(NamedTuple):
@@ -42,13 +44,13 @@ def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
     return Survey(*merged, one.spread.merged(other.spread), heavier.centre)
 
 
-def written_out(X: Any, y: Array, weights: Array | None) -> tuple[Array, Array, Array]:
-    X = np.array(X.toarray() if issparse(X) else X, dtype=float)
-    return X, y.copy(), np.ones(len(y)) if weights is None else weights.copy()
-
-
-def stacked(one: tuple[Array, ...], other: tuple[Array, ...]) -> Any:
-    return tuple(map(np.concatenate, zip(one, other, strict=True)))
+def stacked(*blocks: Block) -> Block:
+    X, y, weights = zip(*blocks, strict=True)
+    if any(map(issparse, X)):
+        rows = sparse.vstack([sparse.csr_array(each) for each in X], format="csr")
+    else:
+        rows = np.concatenate(X)
+    return rows, np.concatenate(y), np.concatenate(weights)
 
 
 def moments_of(
@@ -69,10 +71,27 @@ def merge_moments(
     return one[0].merged(other[0]), one[1] and other[1] and one[1].merged(other[1])
 
 
+class InMemory(Blocks):
+    """One block."""
+
+    def __init__(self, X: Any, y: Array, weights: Array) -> None:
+        self.block, self.n_rows = (X, y, weights), len(y)
+
+    def reduce(
+        self,
+        summarise: Callable[[Any, Array, Array | None], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        return summarise(*self.block)
+
+    def largest(self, search: Search) -> tuple[float, int]:
+        return search(*self.block)
+
+
 class Extended(Blocks):
     """Blocks, and a few more that are in memory."""
 
-    def __init__(self, blocks: Blocks, more: list[tuple[Array, Array, Array]]) -> None:
+    def __init__(self, blocks: Blocks, more: list[Block]) -> None:
         self.blocks, self.more = blocks, more
         self.n_rows = blocks.n_rows + sum(len(y) for _, y, _ in more)
 
@@ -83,6 +102,12 @@ class Extended(Blocks):
     ) -> Summary:
         first = self.blocks.reduce(summarise, merge)
         return reduce(merge, (summarise(*block) for block in self.more), first)
+
+    def whole(self) -> Block | None:
+        if (block := self.blocks.whole()) is None:
+            return None
+        X, y, weights = block
+        return stacked((X, y, np.ones(len(y)) if weights is None else weights), *self.more)
 
 
 def by_value(X: Any, y: Array, weights: Array | None) -> dict[float, Moments]:

@@ -15,9 +15,7 @@ from mapreg._inference.streams.passes import (
     merge_by_value,
     merge_moments,
     moments_of,
-    stacked,
     stand_ins,
-    written_out,
 )
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, of_blocks
@@ -33,6 +31,7 @@ from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
 CHANCE = 1e-6  # that a chunk of shuffled rows is taken to differ from those before it
+EVENTS_PER_COEFFICIENT, WIDE = 5, 10
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,7 @@ class Past:
     come, there is no finite mode, and an expansion far out would forget the rows. Meanwhile they
     are `waiting`, as the moments of X for each value of y.
 
-    A dispersion or a shape from too few rows would misweigh them for good. So a family that may
-    have one keeps its `first_rows` as they are, and afterwards its running `sums`.
+    A family that may have a dispersion or a shape to estimate keeps its running `sums`.
     """
 
     moments: Moments | None = None
@@ -54,8 +52,6 @@ class Past:
     spread: Spread | None = None
     skew: Skew | None = None
     classes: Array | None = None  # the weight of each, to tell a chunk that is unlike the past
-    census: Census | None = None
-    first_rows: tuple[Array, Array, Array] | None = None
     sums: RunningSums | None = None
 
     @classmethod
@@ -70,8 +66,6 @@ class Past:
             spread and Spread(*spread),
             skew and Skew(Origin(*skew[0]), skew[1]),
             state.get("classes"),
-            Census(*state["census"]) if state.get("census") else None,
-            state.get("first_rows"),
             RunningSums(*state["sums"]) if state.get("sums") else None,
         )
 
@@ -84,10 +78,13 @@ class Past:
             "spread": self.spread and list(self.spread),
             "skew": self.skew and [list(self.skew.origin), self.skew.cube],
             "classes": self.classes,
-            "census": self.census and list(self.census),
-            "first_rows": self.first_rows,
             "sums": self.sums and list(self.sums),
         }
+
+    @property
+    def weight(self) -> float:
+        """That of the rows, under a likelihood that is not quadratic."""
+        return 0.0 if self.classes is None else float(self.classes.sum())
 
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
@@ -98,18 +95,12 @@ class Past:
             self.spread and self.spread._replace(weight=self.spread.weight * factor),
             self.skew and self.skew._replace(cube=self.skew.cube * factor),
             None if self.classes is None else self.classes * factor,
-            self.census and Census(*(factor * own for own in self.census)),
-            self.first_rows and (*self.first_rows[:2], self.first_rows[2] * factor),
             self.sums and RunningSums(*(factor * own for own in self.sums)),
         )
 
     def widened(self, places: Array, width: int) -> Self:
         """The same among more columns, for the levels that these rows did not have."""
-        spread, rows, skew = self.spread, self.first_rows, self.skew
-        if rows is not None:
-            X = np.zeros((len(rows[0]), width))
-            X[:, places] = rows[0]
-            rows = X, *rows[1:]
+        spread, skew = self.spread, self.skew
         return replace(
             self,
             moments=self.moments and self.moments.widened(places, width),
@@ -120,31 +111,51 @@ class Past:
             skew=Skew(*skew.origin.widened(places, width, skew.cube))
             if skew and width <= MAX_COLUMNS
             else None,
-            first_rows=rows,
         )
+
+    def as_precisions(self, mean_weight: float, joint: bool) -> Self:
+        """The same rows, if the weights that counted as copies were precisions.
+
+        Only the running sums depend on that. They are converted as if the weights were all equal.
+        """
+        if self.sums is None:
+            return self
+        log_likelihood, numerator, denominator = self.sums
+        denominator /= mean_weight if joint else 1
+        return replace(self, sums=RunningSums(log_likelihood / mean_weight, numerator, denominator))
+
+    def is_settled(self, likelihood: Likelihood, dispersion: float, mean_weight: float) -> bool:
+        """Whether later rows of the same source will leave the mode where the expansion holds.
+
+        With k coefficients and an information I in a shift of all the scores, they will move a
+        score by about sqrt(k / I), which leaves the stream about k / sqrt(I) / 5 deviations off.
+        Under a logit or log link, I is about the number of rare events.
+        """
+        if self.expansion is None or self.classes is None:
+            return self.moments is not None
+        expansion = self.expansion.without_anchors()
+        count = len(expansion.origin.shift) + 1
+        information = self.weight  # the rows, where the score's units are not known
+        if likelihood._self_concordant:
+            information = _shift_information(expansion).min() / dispersion
+        needed = count * max(EVENTS_PER_COEFFICIENT, count / WIDE)
+        return bool(information / max(mean_weight, 1) >= needed)
 
     def joined(
         self,
         likelihood: Likelihood,
         blocks: Blocks,
         intercept: bool,
+        census: Census | None,
         survey: Survey | None = None,
         may_wait: bool = False,
     ) -> tuple[Data, Self]:
-        """The data of the past and these blocks, and the past as far as it can yet be updated."""
-        if self.first_rows is not None:
-            return type(self)().joined(
-                likelihood, Extended(blocks, [self.first_rows]), intercept, None, may_wait
-            )
+        """The data of the past and these blocks, and the past as far as it can yet be updated.
+
+        Under precision weights, the `census` is that of them all.
+        """
         data, past = self._joined(likelihood, blocks, intercept, survey, may_wait)
-        first = may_wait and self.spread is None and self.expansion is None
-        n_columns = data.log_likelihoods[0].shape[1]
-        if first and not likelihood._normalised and blocks.n_rows < enough_rows(n_columns):
-            past = type(self)(first_rows=blocks.reduce(written_out, stacked))
-        if likelihood._precision_weights:
-            census = blocks.reduce(Census.of, Census.plus).plus(self.census or Census(0, 0))
-            data, past = replace(data, census=census), replace(past, census=census)
-        return replace(data, sums=self.sums), past
+        return replace(data, census=census, sums=self.sums), past
 
     def _joined(
         self,
@@ -189,14 +200,12 @@ class Past:
     def after(self, fit: Fit) -> Self:
         """The past with the rows of this fit in it."""
         mode, data = fit.mode, fit.mode.regression.data
-        if self.waiting or self.first_rows or self.moments is not None:
+        if self.waiting or self.moments is not None:
             return self
         if data.likelihood._quadratic:
             assert data.rows is not None
             _, y, weights, design = data.rows
-            return replace(
-                self, moments=data.moments or Moments.of(design, y, weights), census=data.census
-            )
+            return replace(self, moments=data.moments or Moments.of(design, y, weights))
         log_likelihood, point = mode.regression.log_likelihood, mode.data_point
         penalty, alone = mode.objective.penalty, mode.regression.earlier is None
         if (
@@ -219,7 +228,7 @@ class Past:
         if not data.likelihood._normalised:
             estimating = mode.estimating_sums if fit.estimated else (np.nan, np.nan)
             sums = RunningSums(*map(float, (fit.log_likelihood, *estimating)))
-        return replace(self, expansion=expansion, classes=classes, census=data.census, sums=sums)
+        return replace(self, expansion=expansion, classes=classes, sums=sums)
 
     def updated(self, fit: Fit, before: Self, n_rows: int) -> tuple[Self, float]:
         """`after` a chunk, with the earlier rows' expansion moved to the new mode by their skew.
@@ -237,35 +246,29 @@ class Past:
         unlike = before.classes is not None and _differ(before.classes / weight, added / weight)
         if not isinstance(whole, SumLogLikelihood):  # rows that waited are known only roughly
             return replace(past, skew=skew), np.inf if unlike else 0.0
-        old, width = whole.known, whole.shape[1]
+        old = whole.known
         move = new.theta - old.theta
         fall = float(move @ old.matrix @ move)
-        # The information in a shift of all the scores, for which the loss is a rough stand-in.
-        then, now = (
-            max(
-                own.matrix.diagonal()[::width].mean()
-                if own.origin.intercept
-                else abs(own.value) / 3,
-                1e-300,
-            )
-            for own in (old, new)
-        )
+        then, now = (max(_shift_information(each).mean(), 1e-300) for each in (old, new))
         # The old quadratic misses a gradient of about half its own fall.
         dispersion = fit.dispersion.value
         unit = dispersion**0.5 if fit.likelihood._identity_link else 1.0  # of the score
         error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
         if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
             new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
-        moved = fall > chdtri(len(move), CHANCE) * dispersion * (1 if self.census else weight)
+        copies = 1 if fit.mode.regression.data.census else weight
+        moved = fall > chdtri(len(move), CHANCE) * dispersion * copies
         # Under a log link, rows that are sorted by y do their harm in many small moves.
         if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood._positive)):
             error = np.inf
         return replace(past, expansion=new, skew=skew), error if unlike or moved else 0.0
 
 
-def enough_rows(n_columns: int) -> int:
-    """From which to estimate a dispersion or a shape, without much more memory than a Hessian's."""
-    return 100 + min(10 * n_columns, n_columns + 1000)
+def _shift_information(expansion: Expansion) -> Array:
+    """That in a shift of each score. Without an intercept the loss is a rough stand-in."""
+    if not expansion.origin.intercept:
+        return np.array([abs(expansion.value) / 3])
+    return expansion.origin.runs(expansion.matrix.diagonal())[:, 0]
 
 
 def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:

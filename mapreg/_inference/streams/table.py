@@ -1,21 +1,36 @@
 """A few numbers for each of many coefficients, most of which a stream never meets."""
 
-from typing import Self
+from copy import copy
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mapreg._typing import Array
 
 
+class Overwritten(NamedTuple):
+    """What some slots held before the `newer` table was written over them."""
+
+    slots: Array
+    columns: Array
+    newer: "Table"
+
+
 class Table:
     """A matrix with a column for each coefficient. Only those that were written take memory.
 
     `slots` says where each is among the `stored` ones, of which the first stays zero.
+
+    A table never changes as its readers see it, though an update costs only what it writes. The new
+    table takes the arrays over, and the old one notes what they held (Baker 1991). So a thread can
+    predict from one while another updates it, and an update that fails loses nothing.
     """
 
     def __init__(self, height: int, size: int) -> None:
-        self.slots, self.stored = np.zeros(size, dtype=np.uint32), np.zeros((height, 1))
+        self.slots = np.zeros(size, dtype=np.uint32)
+        self.stored = np.zeros((height, 1))
         self.count = 1  # of the stored columns that are in use
+        self.overwritten: Overwritten | None = None
 
     @property
     def height(self) -> int:
@@ -28,26 +43,45 @@ class Table:
     @classmethod
     def of(cls, size: int, places: Array, rows: Array) -> Self:
         """From what `entries` gives."""
-        table = cls(rows.shape[1], size)
-        table.put(places, rows.T)
-        return table
+        return cls(rows.shape[1], size).updated(places, rows.T)
 
     def entries(self) -> tuple[Array, Array]:
         """The places that were written, and a row for each."""
-        places = np.flatnonzero(self.slots)
+        places = np.flatnonzero(self._slots_at(slice(None)))
         return places, self.take(places).T.copy()
 
     def take(self, places: Array | slice) -> Array:
-        return self.stored.take(self.slots[places], axis=1)
+        slots = self._slots_at(places)
+        columns = self.stored.take(slots, axis=1)
+        # A writer leaves its note first, so a read that it may have touched finds the note here.
+        return columns if self.overwritten is None else self._restored().take(slots, axis=1)
 
-    def put(self, places: Array, columns: Array) -> None:
-        """Write at distinct places. Wherever it is interrupted, it can be done again or undone."""
-        slots = self.slots[places].astype(np.intp)
-        if len(new := np.flatnonzero(slots == 0)):
-            first, self.count = self.count, self.count + len(new)
-            if self.count > (room := self.stored.shape[1]):
-                more = max(self.count, min(2 * room, self.size + 1)) - room
-                self.stored = np.pad(self.stored, [(0, 0), (0, more)])
-            self.slots[places[new]] = slots[new] = np.arange(first, self.count)
-        for stored, own in zip(self.stored, columns, strict=True):  # quicker than all at once
-            stored[slots] = own
+    def _slots_at(self, places: Array | slice) -> Array:
+        slots = np.array(self.slots[places])
+        slots[slots >= self.count] = 0  # those belong to a newer table
+        return slots
+
+    def _restored(self) -> Array:
+        stored, notes, table = self.stored[:, : self.count].copy(), [], self
+        while table.overwritten is not None:
+            notes.append(table.overwritten)
+            table = table.overwritten.newer
+        for slots, columns, _ in reversed(notes):
+            stored[:, slots[slots < self.count]] = columns[:, slots < self.count]
+        return stored
+
+    def updated(self, places: Array, columns: Array) -> Self:
+        """The table with these columns at these distinct places."""
+        if self.overwritten is not None:
+            return self.of(self.size, *self.entries()).updated(places, columns)
+        newer, slots = copy(self), self.slots[places].astype(np.intp)
+        known, fresh = slots[slots > 0], np.flatnonzero(slots == 0)
+        self.overwritten = Overwritten(known, self.stored.take(known, axis=1), newer)
+        newer.count += len(fresh)
+        if newer.count > (room := self.stored.shape[1]):
+            more = max(newer.count, min(2 * room, self.size + 1)) - room
+            newer.stored = np.pad(self.stored, [(0, 0), (0, more)])
+        newer.slots[places[fresh]] = slots[fresh] = np.arange(self.count, newer.count)
+        for stored, row in zip(newer.stored, columns, strict=True):  # quicker than all at once
+            stored[slots] = row
+        return newer

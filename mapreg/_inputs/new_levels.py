@@ -1,0 +1,108 @@
+"""`handle_unknown`: whether a level that training did not see is refused, warned of or let by."""
+
+from collections.abc import Collection, Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.parameters import HANDLE_UNKNOWN, option
+from mapreg._inputs.spelling import known_spellings
+from mapreg._priors.columns import Columns, listing
+from mapreg._priors.families import Gaussian
+from mapreg._typing import Array
+
+SHOWN = 4  # pairs of spellings in a message
+
+
+class Unseen(NamedTuple):
+    """The levels of one column that have no coefficient."""
+
+    column: int
+    levels: list[Any]
+    places: Array  # for each row, its level's place among these, or -1
+
+    @property
+    def rows(self) -> Array:
+        return np.asarray(self.places >= 0)
+
+
+def vet_new_levels(
+    unseen: list[Unseen],
+    columns: Columns,
+    handle_unknown: str,
+    prior: Any,
+    covered: Collection[int],
+) -> None:
+    """Raise or warn as the policy says. The prior of a `covered` column has a new level's mean."""
+    option(handle_unknown, "handle_unknown", HANDLE_UNKNOWN)
+    if handle_unknown == "ignore" or not unseen:
+        return
+    twins = [known_spellings(new.levels, columns.levels[new.column]) for new in unseen]
+    respelt = [np.isin(new.places, list(found)) for new, found in zip(unseen, twins, strict=True)]
+    mostly_respelt = np.any(respelt, axis=0).mean() > 0.5
+    notices = []
+    for new, found in zip(unseen, twins, strict=True):
+        _require_comparable(new, columns, found)
+        finding = _finding(new, columns, found)
+        if found and mostly_respelt:
+            raise ValueError(
+                f"{finding} Spell the levels, and type the column, as in training. To take them "
+                "for new levels, set handle_unknown='ignore'."
+            )
+        if handle_unknown == "error":
+            raise ValueError(f"{finding} handle_unknown='error' refuses new levels.")
+        if new.column not in covered:
+            raise ValueError(
+                f"{finding} Its prior says nothing of a new level. Give the whole column one such "
+                "as Gaussian(scale='evidence'), or set handle_unknown='ignore' to use the mean of "
+                "the known levels."
+            )
+        if found or not is_random_effect(prior, columns, new.column):
+            notices.append(finding)
+    for finding in notices:
+        warn(
+            f"{finding} A new level gets the mean of its prior. handle_unknown='ignore' accepts "
+            "that without this warning, and 'error' refuses it."
+        )
+
+
+def is_random_effect(prior: Any, columns: Columns, column: int) -> bool:
+    """Whether the category's own key has `Gaussian(scale="evidence")`."""
+    keys = columns.name(column), column, column - columns.count
+    stated = [prior[key] for key in keys if key in prior] if isinstance(prior, Mapping) else []
+    return any(type(each) is Gaussian and isinstance(each.scale, str) for each in stated)
+
+
+def _finding(new: Unseen, columns: Columns, twins: dict[int, Any]) -> str:
+    others = [level for place, level in enumerate(new.levels) if place not in twins]
+    parts = [
+        f"{_shown(new.levels[place])} where training had {_shown(known)}"
+        for place, known in list(twins.items())[:SHOWN]
+    ]
+    if len(twins) > SHOWN:
+        parts[-1] += f", and {len(twins) - SHOWN} more like these"
+    named = [listing(level for level in others if level is not None)]
+    if unknown := " and ".join(filter(None, named + [_shown(None)] * (None in others))):
+        parts.append(f"{unknown}, which training did not see")
+    return f"The column {columns.name(new.column)!r} holds {'; '.join(parts)}."
+
+
+def _shown(level: Any) -> str:
+    if level is None:
+        return "a missing value"
+    if isinstance(level, str | Real):
+        return repr(level)
+    return f"the {type(level).__name__} {level}"
+
+
+def _require_comparable(new: Unseen, columns: Columns, twins: dict[int, Any]) -> None:
+    """Numbers are no new levels of a column of dates or bins, but a step that was left out."""
+    known = [level for level in columns.levels[new.column] if level is not None]
+    numbers = [level for level in new.levels if isinstance(level, Real)]
+    if numbers and known and not (twins or any(isinstance(level, str | Real) for level in known)):
+        raise ValueError(
+            f"The column {columns.name(new.column)!r} holds {numbers[0]!r}, but its levels in "
+            f"training were like {_shown(known[0])}. Give it the same type."
+        )

@@ -1,0 +1,40 @@
+"""Tell when two levels are one, spelt differently."""
+
+import re
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+
+from mapreg._priors.columns import label
+
+NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+IS_NUMBER = re.compile(NUMBER)
+WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+?)(\.0*)?")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+SINGLE_RANGE = 1e4  # up to which a fraction may have passed through float32, and stay distinct
+
+
+def plain_spelling(level: Any) -> str:
+    """The level without its type, case, outer spaces, leading zeros or time of midnight."""
+    text = label(level).strip()
+    if isinstance(level, int) or not text or text[0] not in "0123456789+-.":
+        return text.casefold()
+    if whole := WHOLE_NUMBER.fullmatch(text):
+        return whole[1] + whole[2]
+    if IS_NUMBER.fullmatch(text) and abs(float(text)) < SINGLE_RANGE:
+        return label(float(np.float32(text)))
+    if ISO_DATE.match(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text).isoformat()
+    return text.casefold()
+
+
+def known_spellings(new: list[Any], known: list[Any]) -> dict[int, Any]:
+    """For the place of each `new` level that is a `known` one respelt, that known one."""
+    if all(type(level) is int for level in [*new, *known]):
+        return {}
+    by_spelling = {plain_spelling(level): level for level in known}
+    spellings = enumerate(map(plain_spelling, new))
+    return {place: by_spelling[plain] for place, plain in spellings if plain in by_spelling}

@@ -1,0 +1,77 @@
+"""A grid for `prior_scale`, in the units of the data at hand."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.parameters import whole_number
+from mapreg._objective.data import Data
+from mapreg._selection.paths import Problem
+from mapreg._selection.scale_range import scale_range
+from mapreg._solvers import Settings
+from mapreg._threads import blas_held
+from mapreg._typing import Array
+
+
+def prior_scale_grid(
+    model: Any, X: Any, y: ArrayLike, n: int = 20, *, sample_weight: ArrayLike | None = None
+) -> Array:
+    """Find a grid for `prior_scale` that runs from a strong prior to one that is all but flat.
+
+    A scale is in the units of y per unit of a column, so no fixed grid suits all data. The strong
+    end still explains about half of what the columns can. Finding the ends takes about twenty fits.
+
+    Parameters
+    ----------
+    model : estimator or Pipeline
+        A `MAPLinearRegression`, `MAPLogisticRegression` or `MAPRegression`, or a Pipeline that
+        ends in one. It need not be fitted, and is not changed.
+    X, y
+        As for the model's `fit`, in memory.
+    n : int, default=20
+        The number of scales.
+    sample_weight : array of shape (n_samples,), optional
+        The weights that the last step will be fitted with.
+
+    Returns
+    -------
+    ndarray of shape (n,)
+        Rising scales, evenly spaced in their logarithm.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> from mapreg import MAPLinearRegression, prior_scale_grid
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> grid = prior_scale_grid(MAPLinearRegression(), X, y)
+    >>> search = GridSearchCV(MAPLinearRegression(), {"prior_scale": grid}).fit(X, y)
+    """
+    n, model = whole_number(n, "n"), clone(model)
+    while isinstance(model, Pipeline):
+        if len(model) > 1:
+            X = model[:-1].fit_transform(X, y)
+        model = model[-1]
+    if not (isinstance(model, Uncertainty) and "prior_scale" in model.get_params()):
+        raise ValueError(
+            f"{type(model).__name__} has no prior_scale. Use MAPLinearRegression, "
+            "MAPLogisticRegression or MAPRegression, alone or as the last step of a Pipeline."
+        )
+    model._settings()
+    X, targets, weights = model._rows(X, y, sample_weight, reset=True)
+    model.set_params(prior_scale=1.0, **{"alpha": None} if "alpha" in model.get_params() else {})
+    likelihood, stated = model._likelihood(), model._stated_beliefs()
+    stated.require_effect(likelihood._n_scores)
+    if not any(belief.tuned and len(belief.columns) for belief in stated.items):
+        raise ValueError(
+            "There is nothing for prior_scale to choose: every prior is flat or has a scale of its "
+            "own. Leave scale=None on those to tune."
+        )
+    with blas_held(), finite_features(model._columns, X):
+        data = Data.of(likelihood, X, targets, weights, model.fit_intercept, smooth=stated.smooth)
+        return np.geomspace(*scale_range(Problem(data, stated, Settings(), by_alpha=False)), n)
