@@ -63,6 +63,12 @@ OPTIONAL = (
     "_weighting_",
     "_weight_type_",
 )
+INFLATED = (
+    "The estimated dispersion is far more than the spread of y accounts for, which widens the "
+    "intervals and lets the prior outweigh the data. Some rows have a y far above their fitted "
+    "mean. Look for a wild entry in X, such as a code for missing values or a tiny exposure, and "
+    "for a missing intercept."
+)
 
 
 class LinearModel(Saved, BaseEstimator):
@@ -308,8 +314,7 @@ class LinearModel(Saved, BaseEstimator):
         self._publish(fits, stated)
         if checks_scale and "prior_scale" in vars(self):
             _warn_of_smothering(fits, stated)
-        if dominant := dominant_row(fits[0], blocks):
-            warn_of_dominant_row(dominant)
+        warn_of_dispersion(fits[0].inflated, dominant_row(fits[0], blocks))
         return fits[-1]
 
     def _converged(self, statuses: list[Status]) -> bool:
@@ -473,10 +478,13 @@ def _warn_of_smothering(fits: list[Fit], stated: Beliefs) -> None:
         )
 
 
-def warn_of_dominant_row(row: DominantRow) -> None:
-    warn(
-        f"One row makes {row.share:.0%} of the estimated dispersion, which sets the width of every "
-        f"interval: the row at position {row.position} of this X, counting from 0. Look there for "
-        "a wild entry in X or y. If it is right, use summary(X, y, method='sandwich'), or give the "
-        "dispersion."
-    )
+def warn_of_dispersion(inflated: bool, row: DominantRow | None) -> None:
+    findings = [INFLATED] if inflated else []
+    if row:
+        findings.append(
+            f"One row makes {row.share:.0%} of the estimated dispersion, which sets the width of "
+            f"every interval: the row at position {row.position} of this X, counting from 0. Look "
+            "there for a wild entry in X or y."
+        )
+    if findings:
+        warn(" ".join([*findings, "If the rows are right, you can give the dispersion."]))

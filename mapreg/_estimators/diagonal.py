@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from mapreg._caching import cached_property
-from mapreg._estimators.base import warn_of_dominant_row
-from mapreg._estimators.uncertainty import INFLATED, Uncertainty
+from mapreg._estimators.base import warn_of_dispersion
+from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inference.fit import Fit
 from mapreg._inference.posterior.public import Posterior
 from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
@@ -23,7 +23,6 @@ from mapreg._inference.streams.filtering import (
     with_estimate,
 )
 from mapreg._inference.streams.table import Table
-from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.encoding import training_features
@@ -201,8 +200,10 @@ class Diagonal(Uncertainty):
                 for past, own in zip(pasts, y.T, strict=True)
             ]
         self._publish_updates(updates, strengths, y_ndim)
-        if (dominant := updates[0].dominant) and dominant.position >= n_kept:
-            warn_of_dominant_row(dominant._replace(position=dominant.position - n_kept))
+        dominant = updates[0].dominant
+        dominant = dominant and dominant._replace(position=dominant.position - n_kept)
+        in_chunk = dominant if dominant and dominant.position >= 0 else None
+        warn_of_dispersion(updates[0].inflated, in_chunk)
         pasts = [update.past.with_terms(chunk.places, update.terms) for update in updates]
         self._keep_diagonal(pasts, key, row_weight, self.coef_.ndim)
         if likelihood._estimate is None and (kept or not state) and len(y) < FIRST_ROWS:
@@ -213,7 +214,7 @@ class Diagonal(Uncertainty):
         self, updates: list[Update], strengths: list[Strength], y_ndim: int
     ) -> None:
         """All but `coef_`, which is left with its shape and no columns."""
-        likelihood, (pasts, _, results, inflated, _) = (
+        likelihood, (pasts, _, results, *_) = (
             self._likelihood(),
             zip(*updates, strict=True),
         )
@@ -225,8 +226,6 @@ class Diagonal(Uncertainty):
             raw -= raw.mean(axis=0)
         self._publish_coefficients(raw, max(len(own.history) for own in results), y_ndim)
         self.converged_ = self._converged([own.status for own in results])
-        if any(inflated):
-            warn(INFLATED)
         self._publish_likelihoods([with_estimate(likelihood, past.sums) for past in pasts])
         if self._columns.levels:
             stated, pairs = self._stated_beliefs(), zip(strengths, pasts, strict=True)

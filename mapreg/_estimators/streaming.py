@@ -35,6 +35,7 @@ from mapreg._typing import Array
 
 CARRIED = "feature_names_in_", "_targets_", "_levels_", "_frame_library_"
 MATRICES = ("moments", "products"), ("expansion", "matrix")  # where a state has its large one
+SAFE = 2  # the settledness until which rows are kept, if there is room
 TOLERABLE = 0.5  # posterior standard deviations between a stream and the batch fit
 # Apart from the models, since a lock cannot be saved; by process, since a fork may copy one held.
 LOCKS: dict[int, WeakKeyDictionary[Any, RLock]] = {}
@@ -45,8 +46,8 @@ DISAGREES = (
 )
 UNSETTLED = (
     "The first rows of this stream say too little for so many coefficients, as when events are "
-    "rare, and {}. They now count only near their own mode, so the stream may end a standard "
-    "deviation or more from the fit of all the rows. {}"
+    "rare or the order is sorted, and {}. They now count only near their own mode, so the stream "
+    "may end a standard deviation or more from the fit of all the rows. {}"
 )
 UNSETTLED_BY = {
     "saving": UNSETTLED.format(
@@ -208,7 +209,8 @@ class Stream(Diagonal):
         refits = kept is not None and (not has_room or kept.is_refit_due(chunk, n_columns))
         if not refits:
             fit, past, error = self._fit_beside(before, chunk, [], survey, y_ndim)
-            refits = error > TOLERABLE or bool(before.waiting and not past.waiting)
+            found_mode = bool(before.waiting and not past.waiting)
+            refits = error > TOLERABLE or found_mode or past.is_unlike(before, chunk.n_rows)
         if kept is not None and refits:
             rows = list(kept.blocks)
             fit, past, error = self._fit_beside(kept.before, chunk, rows, survey, y_ndim)
@@ -219,8 +221,13 @@ class Stream(Diagonal):
             return
         n_rows = kept.n_rows + chunk.n_rows
         mean_weight = (past.weight - kept.before.weight) / n_rows
-        unsettled = self._is_unsettled(past, fit, mean_weight)
-        if has_room and (unsettled or n_rows < enough_rows(n_columns) or not refits):
+        settledness = past.settledness(fit.likelihood, fit.dispersion.value, mean_weight)
+        if past.is_unlike(before, chunk.n_rows):
+            settledness = 0
+        if self.forgetting != 1:  # there is no fit of all the rows to be near
+            settledness = np.inf
+        unsettled = settledness < 1
+        if has_room and (settledness < SAFE or n_rows < enough_rows(n_columns) or not refits):
             self._stream_ |= {"kept": kept.plus(chunk, refits).state(), "unsettled": unsettled}
         elif unsettled and (kept.n_rows or kept.before.weight):
             warn(UNSETTLED_BY["size"])
@@ -253,12 +260,6 @@ class Stream(Diagonal):
         )
         return fit, *past.updated(fit, before, blocks.n_rows)
 
-    def _is_unsettled(self, past: Past, fit: Fit, mean_weight: float) -> bool:
-        """Under forgetting there is no fit of all the rows to be near."""
-        if self.forgetting != 1 or fit.likelihood._quadratic:
-            return False
-        return not past.is_settled(fit.likelihood, fit.dispersion.value, mean_weight)
-
     def _state(self) -> dict[str, Any]:
         """That of the stream so far, if it can go on; empty before the first rows."""
         state: dict[str, Any] = vars(self).get("_stream_", {})
@@ -288,9 +289,8 @@ class Stream(Diagonal):
             fit.mode.regression.log_likelihood.size.by_levels and self.store_posterior == "auto"
         )
         if "posterior_" in vars(self) and size <= MAX_COEFFICIENTS and not many_levels:
-            self._keep(past := past.after(fit), y_ndim)
-            n_rows = fit.mode.regression.log_likelihood.size.n_rows
-            self._stream_["unsettled"] = self._is_unsettled(past, fit, past.weight / n_rows)
+            self._keep(past.after(fit), y_ndim)
+            self._stream_["unsettled"] = not fit.likelihood._quadratic  # until a chunk asks
 
     def _keep(self, past: Past, y_ndim: int) -> None:
         self._stream_ = past.state() | {"intercept": self.fit_intercept, "y_ndim": y_ndim}

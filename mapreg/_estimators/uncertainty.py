@@ -38,12 +38,6 @@ from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 
 AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
-INFLATED = (
-    "The estimated dispersion is far more than the spread of y accounts for, which widens the "
-    "intervals and lets the prior outweigh the data. Some rows have a y far above their fitted "
-    "mean. Look for a wild entry in X, such as a code for missing values or a tiny exposure, and "
-    "for a missing intercept. Or give the dispersion."
-)
 NOT_STORED = (
     "This model has no posterior_, and so no intervals: store_posterior='auto' keeps it for up to "
     f"{AUTO_LIMIT:,} coefficients, and False never does. Fit again with store_posterior=True."
@@ -126,8 +120,6 @@ class Uncertainty(LinearModel):
                 f"rows count as {fits[0].mode.regression.data.count:g}), yet the "
                 f"coefficients depend on it. {self._cure_for_noise}"
             )
-        if any(fit.inflated for fit in fits):
-            warn(INFLATED)
         histories = [fit.history for fit in fits]
         steps = np.arange(max(map(len, histories)))
         self.history_ = np.sum([own.take(steps, mode="clip") for own in histories], axis=0)

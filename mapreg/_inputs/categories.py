@@ -76,7 +76,7 @@ def require_no_text(X: Array, categories: set[int]) -> None:
     for j in sorted(set(range(X.shape[1])) - categories):
         if any(isinstance(value, str) for value in X[:, j].tolist()):
             require_words(factor_of(X, j), f"x{j}")
-            raise ValueError(f"X has text in the column {j}. List it in categorical_features.")
+            raise ValueError(f"X has strings in the column {j}. List it in categorical_features.")
 
 
 def warn_of_identifiers(factor: Factor, name: str) -> None:
@@ -101,8 +101,6 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
             new += [level for level in factor.values if level is not None and (j, level) in walked]
         levels[j] = _merged(known, factor, new)
         _require_place_for_missing(levels[j], name, (j, None) in walked)
-        if len(levels[j]) > len(known):
-            _warn_of_near_twins(levels[j], set(known), name)
         is_walked = walked and any((j, level) in walked for level in levels[j])
         if is_walked and not (factor.declares or known or _sorts_well(levels[j])):
             warn(
@@ -115,6 +113,9 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
             f"Two coefficients would share the name {listing(twins)}. A category may hold the same "
             "code as a number and as text: give it one type. Or rename the other column."
         )
+    for j in levels:
+        if len(levels[j]) > len(known := columns.levels.get(j, [])):
+            _warn_of_near_twins(levels[j], set(known), columns.name(j))
     return found
 
 

@@ -132,7 +132,7 @@ def test_categories_and_their_new_levels(layout, y):
 def test_text_columns_run_in_onnx():
     frame = pytest.importorskip("pandas").DataFrame({"g": THIRDS[::-1], "x": X[:, 0].astype("f")})
     frame = frame.astype({"g": object})
-    model = MAPRegression("poisson").fit(frame, COUNTS)
+    model = MAPRegression("poisson", handle_unknown="ignore").fit(frame, COUNTS)
     frame.loc[0, "g"] = "new"
     assert_allclose(in_onnx(model, frame)[0].ravel(), model.predict(frame), rtol=1e-4)
 

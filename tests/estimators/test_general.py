@@ -50,7 +50,7 @@ def test_shares_with_their_trials_equal_a_row_for_each_trial(prior):
     assert_allclose(shares.predict(X), rows.predict_proba(X)[:, 1])
     assert shares.log_posterior_ == pytest.approx(rows.log_posterior_)
     assert_allclose(predict_interval(shares, X), predict_interval(rows, X), rtol=1e-6)
-    ratios = [model.summary(odds_ratios=True).upper for model in (shares, rows)]
+    ratios = [model.summary(exponentiate=True).upper for model in (shares, rows)]
     assert_allclose(*ratios, rtol=1e-6)
 
 

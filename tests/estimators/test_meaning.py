@@ -97,10 +97,11 @@ def test_the_noise_does_not_collapse_on_wide_data():
 def test_a_noise_that_cannot_be_estimated_warns_only_if_the_fit_needs_it(recwarn):
     shares = np.full(442, 1 / 442)
     MLELinearRegression().fit(X[:5], y[:5])
-    MAPLinearRegression(alpha=1).fit(X, y, shares)
+    MAPLinearRegression(alpha=1, weight_type="frequency").fit(X, y, shares)
     assert not recwarn
     with pytest.warns(UserWarning, match="noise_scale"):
-        assert np.isfinite(MAPLinearRegression(prior_scale=1).fit(X, y, shares).coef_).all()
+        model = MAPLinearRegression(prior_scale=1, weight_type="frequency").fit(X, y, shares)
+    assert np.isfinite(model.coef_).all()
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression, predict_interval
-from mapreg._estimators import streaming
 from mapreg.priors import Fixed, Gaussian
 
 RNG, N, WIDTH = np.random.default_rng(0), 3000, 300
@@ -207,16 +206,16 @@ def test_a_refused_or_interrupted_chunk_loses_nothing(monkeypatch):
         model.partial_fit(X[:2, :5], Y[:2])
     model.partial_fit(X[:2], Y[:2], sample_weight=0)
 
-    def interrupted(writes):
+    def interrupted(*arguments):  # after the new terms have been written
         monkeypatch.undo()
-        streaming.write(writes)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(streaming, "write", interrupted)
+    monkeypatch.setattr(type(model), "_keep_diagonal", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X, -Y)
     assert_array_equal(model.coef_, pickle.loads(before).coef_)
     assert model.noise_scale_ == pickle.loads(before).noise_scale_
+    assert_array_equal(model.partial_fit(X, Y).coef_, pickle.loads(before).partial_fit(X, Y).coef_)
     with pytest.raises(ValueError, match="store_posterior has changed"):
         model.set_params(store_posterior=True).partial_fit(X, Y)
 

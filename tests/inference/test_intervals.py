@@ -144,11 +144,10 @@ def test_a_bad_request_is_refused(data, options, message):
 
 def test_odds_ratios_are_exponentials():
     model = MAPLogisticRegression().fit(X, LABELS)
-    table, ratios = model.summary(), model.summary(odds_ratios=True)
+    table, ratios = model.summary(), model.summary(exponentiate=True)
     assert_allclose([ratios.estimate, ratios.lower], np.exp([table.estimate, table.lower]))
     assert "Odds ratios" in str(ratios)
-    with pytest.raises(ValueError, match="classifiers"):
-        MLELinearRegression().fit(X, Y).summary(odds_ratios=True)
+    assert not MLELinearRegression().fit(X, Y).summary(exponentiate=True).odds_ratios
 
 
 def test_the_table_names_its_method_and_keeps_names_as_text(monkeypatch):
@@ -212,6 +211,6 @@ def test_intervals_pass_through_wrappers():
 def test_a_classifiers_table_says_whose_odds_it_gives():
     X = np.arange(8.0)[:, None]
     model = MAPLogisticRegression().fit(X, ["low", "low", "normal", "low"] + ["normal"] * 4)
-    assert "of 'normal' against 'low'" in repr(model.summary(odds_ratios=True))
+    assert "of 'normal' against 'low'" in repr(model.summary(exponentiate=True))
     with pytest.raises(ValueError, match=r"level=0\.9"):
         model.summary(0.9)

@@ -82,7 +82,7 @@ def test_overdispersed_rates_lead_to_a_cure_that_works():
     exposure = rng.uniform(50, 150, 100)
     rates = rng.negative_binomial(exposure * np.exp(0.3 * X[:, 0]) / 30, 0.25) / exposure
     for likelihood in "poisson", Poisson(dispersion=None), "negative_binomial":
-        model = MAPRegression(likelihood)
+        model = MAPRegression(likelihood, weight_type="frequency")
         assert "weight_type='precision'" in notes(model, X, rates, sample_weight=exposure)
         assert model.summary().statistics["n_rows"] == 100
     model = MAPRegression(Poisson(dispersion=None), weight_type="precision")

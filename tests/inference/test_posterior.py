@@ -149,7 +149,10 @@ def test_large_means_cost_no_digits(prior):
 
 @pytest.mark.parametrize("prior", ["flat", "gaussian", "laplace"])
 def test_a_weight_counts_as_copies(prior):
-    counts, model = np.arange(25) % 3, MAPLinearRegression(prior, alpha=0.1)
+    counts, model = (
+        np.arange(25) % 3,
+        MAPLinearRegression(prior, alpha=0.1, weight_type="frequency"),
+    )
     copies = model.fit(X.repeat(counts, axis=0), Y.repeat(counts)).summary()
     assert_allclose(model.fit(X, Y, counts).summary().lower, copies.lower, rtol=1e-6)
 

@@ -68,7 +68,7 @@ def test_hc3_of_three_classes_is_near_the_jackknife():
 def test_a_frequency_weight_is_copies_of_its_row(name, groups):
     y, weights = TARGETS[name], np.arange(120) % 3
     rows = np.repeat(np.arange(120), weights)
-    weighted = MAPRegression(name, prior_scale=0.5).fit(X, y, weights)
+    weighted = MAPRegression(name, prior_scale=0.5, weight_type="frequency").fit(X, y, weights)
     found = weighted.summary(X, y, method="sandwich", sample_weight=weights, groups=groups)
     repeated = MAPRegression(name, prior_scale=0.5).fit(X[rows], y[rows])
     groups = None if groups is None else groups[rows]
@@ -156,7 +156,7 @@ def test_a_reference_class_is_subtracted_from_the_others():
     assert_allclose(table.std_error**2, np.diag(weights @ model.posterior_.covariance @ weights.T))
     two = MAPLogisticRegression().fit(X, Y > 0)
     flipped = two.summary(reference=True, exponentiate=True)
-    assert_allclose(flipped.lower, 1 / two.summary(odds_ratios=True).upper)
+    assert_allclose(flipped.lower, 1 / two.summary(exponentiate=True).upper)
     assert "odds are of 'False' against 'True'" in str(flipped)
 
 
@@ -240,9 +240,10 @@ def test_bad_requests_are_refused(options, message):
 
 
 def test_a_table_of_the_first_release_still_prints():
-    made = Summary(["a"], *np.ones((4, 1)), 0.9, "by hand", True, ["no", "yes"])
+    numbers = dict.fromkeys(["estimate", "std_error", "lower", "upper"], np.ones(1))
+    words = {"method": "by hand", "odds_ratios": True, "classes": ["no", "yes"]}
     opened = object.__new__(Summary)
-    opened.__setstate__({name: vars(made)[name] for name in list(vars(made))[:9]})
-    assert str(opened) == str(made)
-    assert str(made).split()[:5] == ["estimate", "std_error", "lower", "upper", "a"]
+    opened.__setstate__({"names": ["a"], "level": 0.9, **numbers, **words})
+    assert str(opened).split()[:5] == ["estimate", "std_error", "lower", "upper", "a"]
+    assert "Odds ratios with 90% intervals" in str(opened)
     assert opened.notes == []

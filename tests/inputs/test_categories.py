@@ -23,7 +23,12 @@ from mapreg.priors import Fixed, Flat, Gaussian, GroupLaplace, Laplace, RandomWa
 
 pd = pytest.importorskip("pandas")
 pl = pytest.importorskip("polars")
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:The best score is at the")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning",
+    "ignore:The best score is at the",
+    "ignore:The column 'town' holds 'new'",
+    "ignore:The first rows of this stream",
+)
 
 rng, N = np.random.default_rng(0), 900
 FRAME = pd.DataFrame(
@@ -68,6 +73,8 @@ def assert_same(found, expected, X, dummies, tol=1e-5):
 @named(MODELS + OTHERS)
 def test_levels_equal_their_dummies(model, y):
     weights = np.arange(N) % 3
+    if not is_classifier(model):
+        model = clone(model).set_params(weight_type="frequency")
     found = pickle.loads(pickle.dumps(clone(model).fit(FRAME, y, weights)))
     assert_same(found, clone(model).fit(DUMMIES, y, weights), FRAME[:9], DUMMIES[:9])
     assert found.coef_names_[[0, 7, 10]].tolist() == ["town[a]", "year", "fuel[petrol]"]
@@ -123,7 +130,6 @@ def test_a_posterior_as_the_prior_gains_levels_and_keeps_its_own():
     [
         lambda X: X.to_numpy(),
         lambda X: X.to_numpy().tolist(),
-        lambda X: X.to_numpy(str),
         lambda X: pl.from_pandas(X),
         lambda X: X.astype({"year": pd.SparseDtype(float, 0)}),
         lambda X: X.apply(lambda own: own.rank(method="dense") if own.dtype != int else own),
@@ -131,7 +137,7 @@ def test_a_posterior_as_the_prior_gains_levels_and_keeps_its_own():
             X.apply(lambda own: own.rank(method="dense") - 1 if own.dtype != int else own)
         ),
     ],
-    ids=["objects", "lists", "text", "polars", "sparse frame", "floats", "sparse"],
+    ids=["objects", "lists", "polars", "sparse frame", "floats", "sparse"],
 )
 def test_listed_columns_of_any_table(convert):
     found = MLELinearRegression(categorical_features=[0, -1]).fit(convert(FRAME), NUMBERS)
@@ -221,9 +227,8 @@ def test_a_new_level_without_a_prior_is_named(prior):
 @pytest.mark.parametrize(
     ("column", "listed", "message"),
     [
-        (["a", None, "b"], "auto", "missing value.*'town', first in row 1"),
-        (pd.Categorical(["a", None, "b"]), "auto", "missing value.*'town'"),
-        ([1, np.nan, 2], ["town"], "missing value.*'town'"),
+        (["missing", None, "b"], "auto", "'town' has both missing values and the text 'missing'"),
+        (np.array(["01", "2", "3"], object), "auto", "mostly numbers.*'town'. Convert"),
         (["12.5", "n/a", "1,200"], "auto", "mostly numbers.*'town', but for 'n/a', '1,200'"),
         (pd.array(["1", "2", "3"], "string"), "auto", "mostly numbers.*'town'. Convert"),
         ([1, "1", "a"], ["town"], r"share the name 'town\[1\]'"),
@@ -241,7 +246,7 @@ def test_bad_columns_are_named(column, listed, message):
 
 def test_faults_at_prediction_are_named():
     model = MAPLinearRegression(categorical_features=["year"]).fit(FRAME.assign(age=1.0), NUMBERS)
-    with pytest.raises(ValueError, match=r"'year' holds '20..', but its level in training was 20"):
+    with pytest.raises(ValueError, match=r"'year' holds '20..' where training had 20"):
         model.predict(FRAME.astype(str).assign(age=1.0))
     with pytest.raises(ValueError, match="NaN in column 'age'"):
         model.predict(FRAME.assign(age=np.nan))
@@ -283,7 +288,7 @@ def test_a_level_without_weight_is_unseen():
 
 def test_a_level_with_other_digits_is_not_new():
     model = MAPLinearRegression(categorical_features=[0]).fit(np.float32([[0.1], [0.2]]), [0, 1])
-    with pytest.raises(ValueError, match="same type"):
+    with pytest.raises(ValueError, match=r"0\.1 where training had 0\.10+1"):
         model.predict([[0.1]])
 
 

@@ -52,5 +52,7 @@ def test_cross_validation_counts_the_rows():
 def test_a_bad_or_changed_type_is_refused():
     with pytest.raises(ValueError, match="weight_type must be one of"):
         MLELinearRegression(weight_type="analytic").fit(X, y)
-    with pytest.raises(ValueError, match="weight_type has changed"):
-        MLELinearRegression().fit(X, y).set_params(weight_type="precision").partial_fit(X, y)
+    for before, after in ("frequency", "precision"), ("precision", "frequency"):
+        model = MLELinearRegression(weight_type=before).fit(X, y)
+        with pytest.raises(ValueError, match="weight_type has changed"):
+            model.set_params(weight_type=after).partial_fit(X, y)

@@ -182,7 +182,7 @@ def test_a_stream_ends_near_the_batch_fit(likelihood, weight_type, first):
         patch.setattr("mapreg._estimators.base.warn", print)
         stream.partial_fit(X[:first], y[:first], weights[:first])
     for rows in np.array_split(np.arange(first, 2000), 5):
-        stream = pickle.loads(pickle.dumps(stream)).partial_fit(X[rows], y[rows], weights[rows])
+        stream = pickle.loads(pickle.dumps(stream.partial_fit(X[rows], y[rows], weights[rows])))
     table = batch.summary()
     assert (abs(raw(stream) - table.estimate) < 0.5 * table.std_error).all()
     assert_allclose(stream.summary().std_error, table.std_error, rtol=0.05)
@@ -192,7 +192,8 @@ def test_a_stream_ends_near_the_batch_fit(likelihood, weight_type, first):
 @every_family
 def test_a_frequency_weight_counts_copies(likelihood):
     (X, y), weights = draw(likelihood), np.arange(240) % 3
-    weighted = MAPRegression(likelihood).fit(np.where(weights[:, None], X, 1e4), y, weights)
+    weighted = MAPRegression(likelihood, weight_type="frequency")
+    weighted.fit(np.where(weights[:, None], X, 1e4), y, weights)
     copies = MAPRegression(likelihood).fit(X.repeat(weights, axis=0), y.repeat(weights))
     assert_allclose(weighted.summary().upper, copies.summary().upper, rtol=1e-5)
     assert weighted.log_likelihood_ == pytest.approx(copies.log_likelihood_)

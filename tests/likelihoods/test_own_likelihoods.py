@@ -287,8 +287,7 @@ def test_a_subclass_of_a_family_is_fitted_by_its_own_density():
     best = optimize.minimize(lambda w: -Probit().log_density(y, w[0] + X @ w[1:]).sum(), [0.0] * 5)
     model = MAPRegression(Probit(), "flat").fit(X, y)
     assert_allclose(raw(model), best.x, atol=1e-4)
-    with pytest.raises(ValueError, match="no odds"):
-        model.summary(odds_ratios=True)
+    assert not model.summary(exponentiate=True).odds_ratios
     with pytest.raises(NotImplementedError, match=r"Probit\.deviance"):
         model.score(X, y)
 

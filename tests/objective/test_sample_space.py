@@ -63,7 +63,9 @@ def test_the_dual_of_a_ridge_on_rare_words(intercept, layout, monkeypatch):
     )
     X = 0.4 * (rng.random((900, 4000)) < 0.2 / np.arange(1, 4001) ** 0.7)
     y, weights = 5 + X[:, :30].sum(axis=1) + rng.normal(size=900), rng.integers(3, size=900) / 2
-    model = MAPLinearRegression(Gaussian(0.1), alpha=2, fit_intercept=intercept)
+    model = MAPLinearRegression(
+        Gaussian(0.1), alpha=2, fit_intercept=intercept, weight_type="frequency"
+    )
     model.fit(LAYOUTS[layout](X), y, weights)
     assert [found is not None for found in solved] == [True]
     expected = 0.1 + closed_form(X, y - 0.1 * X.sum(axis=1), weights, 2, intercept)

@@ -79,6 +79,7 @@ def test_a_weight_counts_as_copies_on_wide_data(prior, scale):
 def test_weights_that_sum_to_one_hide_it(prior, scale):
     X, y = linear_data()
     model = MAPLinearRegression(prior if scale == 1 else "gaussian", prior_scale=scale)
+    model.set_params(weight_type="frequency")
     with pytest.warns(UserWarning, match="noise_scale"):
         model.fit(X, y, np.full(60, 1 / 60))
     assert np.isfinite(model.coef_).all()

@@ -90,8 +90,10 @@ def test_estimator_checks(estimator, check):
 @pytest.mark.parametrize("prior", PRIORS)
 def test_linear_folds_equal_separate_fits(prior):
     (X, y), cv = linear_data(), KFold(3)
-    weights, plain = weights_for(y), MAPLinearRegression(prior)
-    model = MAPLinearRegressionCV(prior, alphas=ALPHAS, cv=cv).fit(X, y, weights)
+    weights, plain = weights_for(y), MAPLinearRegression(prior, weight_type="frequency")
+    model = MAPLinearRegressionCV(prior, alphas=ALPHAS, cv=cv, weight_type="frequency").fit(
+        X, y, weights
+    )
     scores = refitted_scores(plain, "alpha", ALPHAS, X, y, cv, "neg_mean_squared_error", weights)
     assert_allclose(model.cv_scores_, scores, rtol=1e-5)
     plain.set_params(alpha=ALPHAS[np.mean(scores, axis=0).argmax()]).fit(X, y, weights)

@@ -31,7 +31,7 @@ from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
 CHANCE = 1e-6  # that a chunk of shuffled rows is taken to differ from those before it
-EVENTS_PER_COEFFICIENT, WIDE = 5, 10
+EVENTS_PER_COEFFICIENT = 5  # with fewer, early modes are too far from the last
 
 
 @dataclass(frozen=True)
@@ -124,22 +124,23 @@ class Past:
         denominator /= mean_weight if joint else 1
         return replace(self, sums=RunningSums(log_likelihood / mean_weight, numerator, denominator))
 
-    def is_settled(self, likelihood: Likelihood, dispersion: float, mean_weight: float) -> bool:
-        """Whether later rows of the same source will leave the mode where the expansion holds.
+    def settledness(self, likelihood: Likelihood, dispersion: float, mean_weight: float) -> float:
+        """The rows' information, over the least with which later rows leave the expansion good.
 
-        With k coefficients and an information I in a shift of all the scores, they will move a
-        score by about sqrt(k / I), which leaves the stream about k / sqrt(I) / 5 deviations off.
-        Under a logit or log link, I is about the number of rare events.
+        With k coefficients and an information I in a shift of all the scores, later rows of the
+        same source move a score by about sqrt(k / I). In simulations the stream then ended up to
+        k / sqrt(I) / 5 standard deviations off. Under a logit or log link, I is about the number
+        of rare events.
         """
-        if self.expansion is None or self.classes is None:
-            return self.moments is not None
+        if self.expansion is None or len(self.expansion.matrix) < len(self.expansion.theta):
+            return 0.0  # it has no mode yet, or so few rows that a root stands for its matrix
         expansion = self.expansion.without_anchors()
         count = len(expansion.origin.shift) + 1
         information = self.weight  # the rows, where the score's units are not known
         if likelihood._self_concordant:
             information = _shift_information(expansion).min() / dispersion
-        needed = count * max(EVENTS_PER_COEFFICIENT, count / WIDE)
-        return bool(information / max(mean_weight, 1) >= needed)
+        needed = count * max(EVENTS_PER_COEFFICIENT, count / 10)  # so that k / sqrt(I) / 5 < 2 / 3
+        return float(information / max(mean_weight, 1) / needed)
 
     def joined(
         self,
@@ -230,6 +231,13 @@ class Past:
             sums = RunningSums(*map(float, (fit.log_likelihood, *estimating)))
         return replace(self, expansion=expansion, classes=classes, sums=sums)
 
+    def is_unlike(self, before: Self, n_rows: int) -> bool:
+        """Whether the y of the last `n_rows` differs from that `before` them beyond chance."""
+        if self.classes is None or before.classes is None:
+            return False
+        weight = max((self.weight - before.weight) / n_rows, 1)  # of a typical row
+        return _differ(before.classes / weight, (self.classes - before.classes) / weight)
+
     def updated(self, fit: Fit, before: Self, n_rows: int) -> tuple[Self, float]:
         """`after` a chunk, with the earlier rows' expansion moved to the new mode by their skew.
 
@@ -240,10 +248,7 @@ class Past:
         rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
         if (new := past.expansion) is None:
             return past, 0.0
-        assert self.classes is not None
-        added = self.classes - (0 if before.classes is None else before.classes)
-        weight, skew = max(added.sum() / n_rows, 1), Skew.of(rows, new.theta)  # of a typical row
-        unlike = before.classes is not None and _differ(before.classes / weight, added / weight)
+        skew, unlike = Skew.of(rows, new.theta), self.is_unlike(before, n_rows)
         if not isinstance(whole, SumLogLikelihood):  # rows that waited are known only roughly
             return replace(past, skew=skew), np.inf if unlike else 0.0
         old = whole.known
@@ -256,7 +261,9 @@ class Past:
         error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
         if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
             new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
-        copies = 1 if fit.mode.regression.data.census else weight
+        copies = (
+            1 if fit.mode.regression.data.census else max((self.weight - before.weight) / n_rows, 1)
+        )
         moved = fall > chdtri(len(move), CHANCE) * dispersion * copies
         # Under a log link, rows that are sorted by y do their harm in many small moves.
         if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood._positive)):
