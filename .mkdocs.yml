@@ -48,4 +48,5 @@ nav:
       - accuracy.md
       - performance.md
       - mathematics.md
+      - changelog.md
       - contributing.md

@@ -1,5 +1,6 @@
 """Threads change the time of a fit, and nothing else."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -123,3 +124,49 @@ def fit():
 threading.Thread(target=fit).start()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "3.0"
+
+
+def output_of(body):
+    """What a fresh interpreter prints, in which BLAS has two threads."""
+    script = """
+import os, signal, threading, concurrent.futures, numpy, threadpoolctl, mapreg
+X = numpy.random.default_rng(0).normal(size=(2000, 10))
+def limits():
+    found = threadpoolctl.threadpool_info()
+    return {lib["num_threads"] for lib in found if lib["user_api"] == "blas"}
+before = limits()
+"""
+    env = os.environ | {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    command = [sys.executable, "-W", "ignore", "-c", script + body]
+    return subprocess.check_output(command, text=True, env=env, timeout=100).strip()
+
+
+def test_another_thread_can_limit_blas_after_a_fit():
+    body = """
+worker = concurrent.futures.ThreadPoolExecutor(1)
+worker.submit(mapreg.MLELinearRegression().fit, X, X[:, 0]).result()
+with threadpoolctl.threadpool_limits(1):
+    print(limits() <= {1})
+"""
+    assert output_of(body) == "True"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_during_a_fit_has_its_blas_and_can_fit():
+    body = """
+inside, done = threading.Event(), threading.Event()
+class Waiting(mapreg.likelihoods.Normal):
+    def gradient(self, y, score):
+        if threading.current_thread() is fit:
+            inside.set(), done.wait(60)
+        return super().gradient(y, score)
+fit = threading.Thread(target=mapreg.MAPRegression(Waiting(1)).fit, args=(X, X[:, 0]))
+fit.start(), inside.wait(60)
+if not (child := os.fork()):
+    signal.alarm(30)
+    coef = mapreg.MAPRegression("gamma", "flat").fit(X, numpy.exp(X[:, 0])).coef_
+    print(limits() == before, coef[0].round(6), flush=True)
+    os._exit(0)
+os.waitpid(child, 0), done.set(), fit.join()
+"""
+    assert output_of(body) == "True 1.0"

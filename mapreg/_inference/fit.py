@@ -7,6 +7,7 @@ import numpy as np
 
 from mapreg._caching import cached_property
 from mapreg._inference.mode import Mode, Regression
+from mapreg._inference.null_model import null_misfit
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.expansion import SumPoint
 from mapreg._priors.beliefs import Beliefs
@@ -100,6 +101,10 @@ class Fit:
         """With every scale filled in."""
         weight = self.mode.regression.data.weight
         return self.strength.applied(self.chosen.beliefs, self.dispersion.value, weight)
+
+    @cached_property
+    def null_misfit(self) -> float:
+        return null_misfit(self.mode)
 
     @cached_property
     def _peak(self) -> float:

@@ -6,12 +6,9 @@ import numpy as np
 from scipy.special import betaln
 
 from mapreg._inference.fit import Fit
-from mapreg._inference.mode import Mode
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.expansion import SumLogLikelihood
 from mapreg._typing import Array
-
-TOL = 1e-8  # of the null model's loss, at which its intercept is found
 
 
 def goodness_of_fit(fit: Fit, labels: bool) -> dict[str, float]:
@@ -27,7 +24,7 @@ def goodness_of_fit(fit: Fit, labels: bool) -> dict[str, float]:
     elif whole and type(likelihood).deviance is not Likelihood.deviance:
         found["deviance"] = float(own.over_rows(partial(_deviance, likelihood), mode.data_point))
     if whole and "deviance" in found and own.null.exists:
-        found["null_deviance"] = found["deviance"] - mode.misfit + null_misfit(mode)
+        found["null_deviance"] = found["deviance"] - mode.misfit + fit.null_misfit
     discrete = whole and not labels and (likelihood._logit_link or likelihood._counts)
     rows = mode.regression.data.rows
     weighted = rows is None or rows.weights is not None
@@ -48,44 +45,6 @@ def _deviance(likelihood: Likelihood, y: Array, score: Array, weights: Array | N
     return np.asarray(
         deviances.sum() if weights is None else weights @ np.where(weights, deviances, 0)
     )
-
-
-def null_misfit(mode: Mode) -> float:
-    """That of the intercept and the fixed columns alone, as in R's null deviance."""
-    own, penalty = mode.regression.log_likelihood, mode.objective.penalty
-    likelihood, offsets = own.likelihood, np.where(penalty.fixed, penalty.mean, 0)
-    if own.shape[0] > 1 or (not offsets.any() and (own.quadratic or likelihood._logit_link)):
-        return 2 * own.null.loss
-    point = own.at(own.start() + offsets) if offsets.any() else None
-    if own.quadratic and point:
-        gain = point.gradient[0] ** 2 / mode.regression.data.weight * own.origin.intercept
-        return float(-2 * point.value - gain)
-    shift = 0.0 if point else float(own.null.score[0])
-
-    def sums(shift: float) -> Array:
-        return own.over_rows(partial(_shifted, likelihood, shift), point)
-
-    (value, slope, curvature), length = sums(shift), 1.0
-    for _ in range(100 * own.origin.intercept):
-        step = length * slope / curvature if curvature > 0 else 0.0
-        if not step * slope > TOL * own.null.loss:
-            return float(-2 * value - step * slope)
-        if (trial := sums(shift + step))[0] > value:
-            (value, slope, curvature), shift, length = trial, shift + step, 1.0
-        else:
-            length /= 4
-    return float(-2 * value)
-
-
-def _shifted(
-    likelihood: Likelihood, shift: float, y: Array, score: Array, weights: Array | None
-) -> Array:
-    """The log-likelihood and its derivatives, with `shift` added to each score."""
-    scores = score[None] + shift
-    value, slopes = likelihood._total(y, scores, weights)
-    curvature = likelihood._row_hessians(y, scores).diagonal[0]
-    curvature = curvature if weights is None else np.where(weights, curvature, 0) * weights
-    return np.array([value, slopes.sum(), curvature.sum()])
 
 
 def _averaged(likelihood: Likelihood, y: Array, score: Array, weights: Array | None) -> Array:

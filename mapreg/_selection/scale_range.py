@@ -10,10 +10,10 @@ from mapreg._selection.paths import Problem
 from mapreg._selection.pipeline import fit_regression
 from mapreg._selection.smothering import Signal, signal
 
-STRONG, MODERATE = 0.3, 0.8  # shares of the deviance that could be explained
+STRONG, MODERATE = 0.3, 0.88  # shares of the deviance that could be explained
 FOLDS = 1.5  # all the rows over a fold's, whose fewer rows a prior of the same scale holds harder
 FLAT = 0.002  # the share of the deviance explained that a tenfold scale still adds
-PRECISION = 1.05  # the ratio to which a scale is found
+PRECISION = 1.02  # the ratio to which a scale is found
 
 
 def scale_range(problem: Problem) -> tuple[float, float]:

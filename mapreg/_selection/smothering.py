@@ -14,7 +14,6 @@ import numpy as np
 from scipy.special import fdtrc
 
 from mapreg._inference.fit import Fit
-from mapreg._inference.goodness import null_misfit
 from mapreg._inference.mode import Mode
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
@@ -28,9 +27,9 @@ SMOTHERED = 0.1  # the share of the deviance that could be explained, under whic
 CHANCE = 1e-4  # that noise passes for a clear signal
 PRODUCTS = 10  # with the Hessian, for the step
 SETTLED = 1e-4  # the squared residual, over the first, at which the step stops sooner
-# The columns' gains one at a time, over the deviance explained, under which they could not make
-# nine times as much together unless they were nearly collinear.
-WORTH_A_STEP = 0.05
+# The sum of the columns' gains one at a time, over the dispersion or the deviance explained, under
+# which they could make a clear signal together only if they were all but collinear.
+WORTH_A_STEP = 0.01
 
 
 class Signal(NamedTuple):
@@ -66,9 +65,9 @@ def _may_be_smothered(fit: Fit, stated: Beliefs) -> bool:
     """Rule out nearly every fit, from what it has already worked out."""
     mode = fit.mode
     gains = _pulls(mode, stated) ** 2 @ reciprocal(_hessian(mode).rough_diagonal)
-    if not gains > fit.dispersion.value:
+    if not gains > WORTH_A_STEP * fit.dispersion.value:
         return False
-    null = null_misfit(mode)
+    null = fit.null_misfit
     explained = null - mode.misfit
     if mode.objective.log_likelihood.likelihood._nonpositive and explained >= SMOTHERED * null:
         return False
@@ -79,7 +78,7 @@ def signal(fit: Fit, stated: Beliefs) -> Signal:
     """The better of what all the tuned coefficients attain together, and the best of them alone."""
     mode, count = fit.mode, fit.mode.regression.data.count
     log_likelihood, penalty = mode.objective
-    explained, free = null_misfit(mode) - mode.misfit, _tuned(mode, stated) | penalty.loose
+    explained, free = fit.null_misfit - mode.misfit, _tuned(mode, stated) | penalty.loose
     pulls, hessian = _pulls(mode, stated), _hessian(mode)
     inverse = free * reciprocal(centred_diagonal(log_likelihood, hessian))
     best = np.arange(len(pulls)) == (pulls**2 * inverse).argmax()

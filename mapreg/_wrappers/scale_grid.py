@@ -24,7 +24,8 @@ def prior_scale_grid(
     """Find a grid for `prior_scale` that runs from a strong prior to one that is all but flat.
 
     A scale is in the units of y per unit of a column, so no fixed grid suits all data. The strong
-    end still explains about half of what the columns can. Finding the ends takes about twenty fits.
+    end still explains a third or more of what the columns can. Finding the ends takes some twenty
+    fits.
 
     Parameters
     ----------

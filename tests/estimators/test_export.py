@@ -15,7 +15,7 @@ from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import BaggingRegressor
 from sklearn.exceptions import NotFittedError
 from sklearn.feature_selection import SelectFromModel
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
@@ -172,3 +172,31 @@ def test_what_has_no_equivalent_says_so():
         to_sklearn(MAPLinearRegression())
     with pytest.raises(ValueError, match="refit=True"):
         to_sklearn(GridSearchCV(MAPLinearRegression(), {}, refit=False).fit(X, Y))
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        linear_model.LogisticRegressionCV(Cs=[1.0], l1_ratios=[1]),
+        MAPRegression("binomial", "laplace"),
+    ],
+    ids=["cross-validated", "shares"],
+)
+def test_a_selector_keeps_its_columns(part):
+    selector = SelectFromModel(part).fit(X, 1 * (np.median(COUNTS) < COUNTS))
+    assert_array_equal(to_sklearn(selector).transform(X), selector.transform(X))
+
+
+def test_a_tuned_threshold_is_kept():
+    model = TunedThresholdClassifierCV(MAPLogisticRegression(), cv=2).fit(X, COUNTS > 2)
+    assert (model.predict(X) != model.estimator_.predict(X)).any()
+    assert_array_equal(to_sklearn(model).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("kind", [linear_model.RidgeClassifier, linear_model.RidgeClassifierCV])
+def test_sparse_labels_are_predicted_as_sparse(kind):
+    labels = sparse.csr_matrix(X[:, :3] > 0)
+    model, dense = kind().fit(X, labels), kind().fit(X, labels.toarray())
+    for each in model, to_sklearn(model):
+        assert_array_equal(each.predict(X).toarray(), dense.predict(X))
+    assert model.score(X, labels) == dense.score(X, labels.toarray())

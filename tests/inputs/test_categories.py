@@ -101,6 +101,7 @@ def test_a_stream_takes_up_new_levels(model, y, first):
     for rows in chunks:
         found = pickle.loads(pickle.dumps(found)).partial_fit(FRAME.iloc[rows], y[rows], **options)
         if hasattr(model, "prior"):
+            expected = pickle.loads(pickle.dumps(expected))
             expected.partial_fit(DUMMIES.iloc[rows], y[rows], **options)
     dummies = DUMMIES[:9] if hasattr(model, "prior") else FRAME[:9]
     if not hasattr(model, "prior"):

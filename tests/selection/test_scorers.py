@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from problems import labelled, reference_logistic
 from sklearn.base import clone
 from sklearn.linear_model import RidgeCV
+from sklearn.metrics import fbeta_score, make_scorer, recall_score
 from sklearn.model_selection import KFold
 
 from mapreg import MAPLogisticRegressionCV, linear_model
@@ -70,3 +71,18 @@ def test_ridge_cv_gives_its_scorer_the_data_frame_as_scikit_learn_does():
         for kind in (linear_model.RidgeCV, RidgeCV)
     )
     assert (ours.alpha_, ours.best_score_) == pytest.approx((theirs.alpha_, theirs.best_score_))
+
+
+@pytest.mark.parametrize("estimator", [MAPLogisticRegressionCV, linear_model.LogisticRegressionCV])
+@pytest.mark.parametrize("classes", [[1, 2], [-1, 1], ["kept", "lost"]])
+@pytest.mark.parametrize("scoring", ["recall", make_scorer(fbeta_score, beta=2)])
+def test_the_second_class_is_positive_unless_the_scorer_says(estimator, classes, scoring):
+    def scores(y, scoring):
+        grid = {"Cs" if hasattr(estimator(), "Cs") else "prior_scales": [0.03, 1]}
+        model = estimator(cv=KFold(3), scoring=scoring, **grid).fit(X, y)
+        return model.cv_scores_ if "prior_scales" in grid else next(iter(model.scores_.values()))
+
+    named = np.array(classes)[labels]
+    assert_allclose(scores(named, scoring), scores(labels, scoring))
+    of_first = make_scorer(recall_score, pos_label=classes[0])
+    assert_allclose(scores(named, of_first), scores(1 - labels, "recall"))
