@@ -15,6 +15,7 @@ from mapreg._threads import blas_released, count_threads, even_spans, product, s
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
+CANCELLED = 1e-6  # a square below this share of its lazy shift's has fewer than ten digits left
 WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
@@ -258,6 +259,33 @@ class DesignMatrix(ABC):
         whole[own, sides] = whole[sides, own].T
         whole[np.ix_(sides, sides)] = corner
         return whole if self.intercept else whole[1:, 1:]
+
+    def _mended(
+        self, gram: Array, lazy: Array, weights: Array | None, extra: Array | None
+    ) -> Array:
+        """A lazily centred Gram matrix, with the columns that cancelled read again from X.
+
+        The `lazy` shift was judged by the spread of all the rows. In some of them, or under other
+        weights, a column may hardly leave it, and then its products are only rounding.
+        """
+        squares = gram.diagonal()[self.intercept : self.n_columns]
+        lost = np.flatnonzero(squares < CANCELLED * gram[0, 0] * lazy**2) + self.intercept
+        if not len(lost):
+            return gram
+        border, corner = np.zeros((len(lost), len(gram))), np.zeros((len(lost),) * 2)
+        for rows, block in self.with_columns(np.append(0, lost)).blocks(weights):
+            roots, centred = block[:, 0], block[:, 1:].T
+            if not centred.any():  # as for dummies that are never set
+                continue
+            corner += centred @ centred.T
+            weighted = centred * roots
+            border[:, : self.n_columns] += self.with_rows(rows).transpose_times(weighted)
+            if extra is not None:
+                border[:, self.n_columns :] += weighted @ extra[rows]
+        border[:, lost] = corner
+        gram[lost] = border
+        gram[:, lost] = border.T
+        return gram
 
 
 @lru_cache(maxsize=8)

@@ -98,7 +98,8 @@ class CodedMatrix(SparseMatrix):
         whole, own = self._raw_gram(weights, extra).toarray(), slice(1, 1 + len(self.shift))
         sides = np.r_[0, own.stop : len(whole)]
         corner = whole[np.ix_(sides, sides)]
-        return self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
+        whole = self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
+        return self._mended(whole, self.lazy, weights, extra)
 
     def single_precision_gram(self, weights: Array) -> Array:
         return self.gram(weights)

@@ -323,7 +323,10 @@ class DenseMatrix(DesignMatrix):
         # The shifted copies came last; they take the places of the columns that they copy.
         order = np.arange(len(whole) - len(off))
         order[off + self.intercept] = np.arange(len(order), len(whole))
-        return whole[np.ix_(order, order)] if len(off) else whole
+        whole = whole[np.ix_(order, order)] if len(off) else whole
+        lazy = self.shift.copy()
+        lazy[off] = 0
+        return self._mended(whole, lazy, weights, extra)
 
     def _narrow_gram(self, columns: Array, weights: Array) -> Array:
         """By general products. Columns that would not fill a kernel are quicker one at a time."""

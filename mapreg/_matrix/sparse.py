@@ -183,7 +183,8 @@ class SparseMatrix(DesignMatrix):
 
         raw = self._summed_over_rows(gram)
         border = self.compressed.transpose_times(weighted)
-        return self._assemble(raw, border, weighted @ sides.T, self.lazy)
+        whole = self._assemble(raw, border, weighted @ sides.T, self.lazy)
+        return self._mended(whole, self.lazy, weights, extra)
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         X, size = self.by_row, self.size
