@@ -306,6 +306,13 @@ def triangle_of(blocks: Iterable[Array]) -> Array:
     return stack[0]
 
 
+def largest_entries(X: Any) -> Array:
+    """The largest magnitude in each column."""
+    ends = X.max(axis=0), X.min(axis=0)
+    arrays = [end if isinstance(end, np.ndarray) else end.toarray().ravel() for end in ends]
+    return np.asarray(abs(np.array(arrays, dtype=float)).max(axis=0))
+
+
 def rounding_of(values: Array, dtype: Any = float) -> Array:
     """How far numbers of this size and type may be from each other, and still be the same one."""
     own = np.finfo(dtype).eps if np.dtype(dtype).kind == "f" else 0

@@ -5,7 +5,9 @@ import numpy as np
 from mapreg._matrix.base import (
     CACHED_ENTRIES,
     FAR,
+    SQUARABLE,
     WILD,
+    largest_entries,
     require_squarable,
     rounding_of,
     spread_places,
@@ -29,7 +31,8 @@ def centre_of(
         rows = np.searchsorted(totals, (spread_places(count) + 1e-3) % 1 * totals[-1], side="right")
     sample = X[rows].astype(float, copy=False)
     largest, shift = np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.zeros(n_columns)
-    require_squarable(largest)
+    only_tails = ((largest > 0) & (largest <= 1 / SQUARABLE)).any()  # may be all that was sampled
+    require_squarable(largest_entries(X) if only_tails else largest)
     few = abs(sample[:: max(count // 8, 1)])
     few[few == 0] = np.inf
     smallest = few.min(axis=0)

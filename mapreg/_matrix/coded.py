@@ -43,6 +43,11 @@ class CodedMatrix(SparseMatrix):
         if self.n_columns > GRAM_COLUMNS + 1 and len(self.largest) > 1:
             self.size = self.size._replace(n_levels=len(self.largest))
 
+    @staticmethod
+    def _stored_in_full(X: Any, columns: Array) -> Any:
+        """The numbers are stored in full already, and a level has no room for more entries."""
+        return X
+
     @cached_property
     def _factors(self) -> list[tuple[range, Array]]:
         """The columns and the codes of each input column that has several levels here."""

@@ -13,6 +13,7 @@ from mapreg._caching import cached_property
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
+    FAR,
     WILD,
     DesignMatrix,
     require_finite,
@@ -51,6 +52,7 @@ class SparseMatrix(DesignMatrix):
         variance, taken = squares - mean**2, np.zeros_like(mean)
         far = mean**2 > NEAR**2 * variance
         if far.any():
+            X = cls._stored_in_full(X, np.flatnonzero(mean**2 > FAR**2 * variance))
             X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
             mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
             variance = squares - mean**2
@@ -60,6 +62,21 @@ class SparseMatrix(DesignMatrix):
         design = cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
         design.compressed = pieces
         return design
+
+    @staticmethod
+    def _stored_in_full(X: Any, columns: Array) -> Any:
+        """X with the zeros of these columns stored, so that a shift can be taken from them.
+
+        Zeros in rows of little or no weight do not bring a column any nearer to zero.
+        """
+        n_rows = X.shape[0]
+        if not len(columns) or X[:, columns].nnz == n_rows * len(columns):
+            return X
+        entries = X.tocoo()
+        rows = np.append(entries.row, np.tile(np.arange(n_rows), len(columns)))
+        places = np.append(entries.col, columns.repeat(n_rows))
+        data = np.append(entries.data, np.zeros(n_rows * len(columns)))
+        return sparse.coo_array((data, (rows, places)), X.shape).asformat(X.format)
 
     def variances(self, weights: Array | None) -> Array:
         if self.exact_squares:
@@ -268,7 +285,7 @@ def _moments(pieces: Compressed, share: Array, centred: bool) -> tuple[Array, Ar
 def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, Array]:
     """Take one row's values from the `far` columns that have an entry in every row.
 
-    Any other column has a zero, so its offset is at most the root of the row count in spreads.
+    Any other column is a category's level, or is within `FAR` spreads of zero.
     """
     counts = total(np.bincount(columns, minlength=len(far)) for _, columns in _entries(X))
     taken = np.where(far & (counts == X.shape[0]), X[[row]].toarray()[0], 0)

@@ -27,6 +27,8 @@ from mapreg._typing import Array
 
 MAX_ROOTED = 2000  # columns; merging wider roots would take seconds for every chunk
 LOSSLESS = 1e-6  # the least reciprocal condition at which a Gram matrix keeps ten digits
+CANCELLED_SQUARE = 1e-14  # the share of a constant's square that centring may leave
+CANCELLED_PRODUCT = 1e-11  # the same for its products, which a lazy shift has rounded too
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Moments:
                 before = products.diagonal().copy()
                 if (sums * offset > EPS / 10 * before).any():
                     products -= sums[:, None] * offset
-                constant = products.diagonal() <= 1e-14 * before
+                constant = _only_rounding(products, before)
                 products[constant] = products[:, constant] = 0
         weight = float(design.n_rows if weights is None else weights.sum())
         shift = np.concatenate([design.shift, level])
@@ -155,6 +157,8 @@ class Moments:
         gap = (part.shift - self.shift) + (part.offset - self.offset)
         between = np.outer(gap, gap * (part.weight * self.weight / weight))
         products = self.products - part.products - between
+        unvarying = self.squares() == 0  # then so are the other rows, whatever the rounding says
+        products[unvarying] = products[:, unvarying] = 0
         if len(lost := np.flatnonzero(products.diagonal() < 1e-3 * self.products.diagonal())):
             if not (self.intercept and lost[-1] < self.n_features and constant(lost)):
                 return None
@@ -165,13 +169,16 @@ class Moments:
     def mean_squared_errors(self, raw: Array) -> Array | None:
         """Those of each model in `raw`, over the targets, if a Gram matrix keeps their digits."""
         first, total = int(self.intercept), np.zeros(len(raw))
+        # The sums were rounded about the shift, which may be far from a fold's own mean.
+        uncentred = self.squares() + self.weight * self.offset**2
         for target, each in enumerate(raw.swapaxes(0, 1)):
             mix = np.zeros((len(raw), len(self.products)))  # of the columns, less the target
             mix[:, : self.n_features], mix[:, self.n_features + target] = each[:, first:], -1
             squares = np.einsum("gj,gj->g", mix @ self.products, mix)
-            if (squares < LOSSLESS * (mix**2 @ self.squares())).any():
+            squares += self.weight * (mix @ self.mean + each[:, 0] * first) ** 2
+            if (squares < LOSSLESS * (mix**2 @ uncentred)).any():
                 return None
-            total += squares / self.weight + (mix @ self.mean + each[:, 0] * first) ** 2
+            total += squares / self.weight
         return np.asarray(total / raw.shape[1])
 
     @property
@@ -234,3 +241,14 @@ class Moments:
         basis = resolved_directions(unit, EPS * coarseness[varies])
         kept = basis.T @ rows
         return kept, ((rows[:, width:] - basis @ kept[:, width:]) ** 2).sum(axis=0)
+
+
+def _only_rounding(products: Array, before: Array) -> Array:
+    """The columns that centring has left nothing of, from their sums of squares `before` it.
+
+    A square vanishes sooner than the other products, which subtracting a fold still needs.
+    """
+    suspects = np.flatnonzero(products.diagonal() <= CANCELLED_SQUARE * before)
+    lengths = np.sqrt(before)
+    rounding = CANCELLED_PRODUCT * np.outer(lengths[suspects], lengths)
+    return np.asarray(suspects[(abs(products[suspects]) <= rounding).all(axis=1)])

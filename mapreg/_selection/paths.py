@@ -1,7 +1,7 @@
 """Fits along a grid of strengths, from the strongest prior to the weakest."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._inference.mode import Regression
 from mapreg._likelihoods import Likelihood
-from mapreg._matrix import scores
+from mapreg._linalg.factors import NonFiniteError
+from mapreg._matrix import scores, without_tails
 from mapreg._objective.data import Census, Data, Rows
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.moments import Moments
+from mapreg._planner.costs import Form
 from mapreg._planner.plan import Doubt
 from mapreg._planner.shortcuts import gram_is_large
 from mapreg._priors.beliefs import Beliefs
@@ -35,6 +37,17 @@ class Path(NamedTuple):
     ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
     statuses: list[Status]
     likelihoods: Sequence[Likelihood] = ()  # at each mode, if the loss has a parameter to estimate
+
+
+@dataclass(frozen=True)
+class _Subtracted(Data):
+    """A fold's moments. Like any Gram matrix, they give way to a QR factor if they are doubted."""
+
+    from_rows: Callable[[], Data] = field(kw_only=True)
+
+    @cached_property
+    def by_qr(self) -> Data:
+        return self.from_rows().under(self.likelihood)
 
 
 @dataclass(frozen=True)
@@ -97,7 +110,7 @@ class Problem:
         assert self.unit is not None
         spectrum = Spectrum.of(self.data.log_likelihoods, self.unit)
         uneven = spectrum.values.min(initial=np.inf) < 1e-9 * spectrum.values.max(initial=0)
-        if uneven and self.data.moments and self.data.qr_at is Doubt.SLIGHT:
+        if uneven and self.data.qr_at is Doubt.SLIGHT:
             return Spectrum.of(self.data.by_qr.log_likelihoods, self.unit)
         return spectrum
 
@@ -227,11 +240,24 @@ class Problem:
         if (parts := self._by_subtraction(train, test)) is not None:
             kept = None if weights is None else weights[train]
             census = self.data.census and Census.of(None, train, kept)
-            data = Data.of_moments(likelihood, parts[0], census=census)
-            return replace(fold, data=data, held_out=parts[1])
-        intercept, smooth = self.rows.design.intercept, self.stated.smooth
-        data = Data.of(likelihood, *self.take(train), intercept, smooth=smooth)
+            rest, held_out = parts
+            subtracted = _Subtracted(
+                rest.log_likelihoods(likelihood),
+                rest.weight,
+                moments=rest,
+                qr_at=self.data.qr_at,
+                census=census,
+                from_rows=lambda: self._data_of(train, "qr"),
+            )
+            return replace(fold, data=subtracted, held_out=held_out)
+        data = self._data_of(train)
         return replace(fold, data=data) if data.log_likelihoods[0].null.exists else None
+
+    def _data_of(self, rows: Array, form: Form | None = None) -> Data:
+        likelihood, intercept = self.data.likelihood, self.rows.design.intercept
+        return Data.of(
+            likelihood, *self.take(rows), intercept, smooth=self.stated.smooth, form=form
+        )
 
     def _by_subtraction(self, train: Array, test: Array) -> tuple[Moments, Moments] | None:
         """The moments of all the rows less the test rows', and theirs, if that is accurate."""
@@ -244,7 +270,10 @@ class Problem:
         weights = None if weights is None else weights[test]
         if weights is not None and not 0 < weights.sum() < 0.9 * whole.weight:
             return None
-        part = Moments.of(design.with_rows(test), y[test], weights)
+        try:
+            part = Moments.of(design.with_rows(test), y[test], weights)
+        except NonFiniteError:  # all the rows could be squared, so these hold only a column's tails
+            return None
 
         def constant(columns: Array) -> bool:
             values = self._by_row[:, columns][train]
@@ -261,7 +290,7 @@ class Problem:
     @cached_property
     def _by_row(self) -> Any:
         X = self.rows.X
-        return X if isinstance(X, np.ndarray) else X.tocsr()
+        return without_tails(X if isinstance(X, np.ndarray) else X.tocsr())
 
     def scores(self, X: Any, raw: Array) -> Array:
         """The scores of these rows under part of a path."""
