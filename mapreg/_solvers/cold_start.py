@@ -17,7 +17,7 @@ from mapreg._planner.plan import Doubt, Plan, Rung
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import FRESH
-from mapreg._solvers.proximal_newton import proximal_newton
+from mapreg._solvers.proximal_newton import proximal_newton, suits_float32
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
@@ -30,7 +30,7 @@ def from_a_cold_start(
     """Secant steps, and then Newton's."""
     if plan.subsample:
         point, hessian = _from_a_subsample(objective, point, plan)
-        if hessian is None or hessian.factor(objective.penalty.hessian(point.theta)).error >= 1e-9:
+        if hessian is None or not suits_float32(objective, point, hessian):
             plan = plan.in_double_precision
     else:
         likelihood = objective.log_likelihood.likelihood
