@@ -21,7 +21,19 @@ UNSETTLED = 1e-2  # a change of score, on rows too light to show in the loss, th
 
 
 def verified(objective: LogPosterior, result: Result, settings: Settings) -> Result:
-    """The result, or a better one; its status is STALLED if it fails the check."""
+    """The result, or a better one; its status is STALLED if it fails the check twice."""
+    checked = _checked(objective, result, settings)
+    refuted = result.status is Status.CONVERGED and checked.status is Status.STALLED
+    if not (refuted and settings.newton):
+        return checked
+    # A factor kept from earlier steps can hide a direction whose curvature has faded since.
+    later = maximise(objective, checked.point.theta, settings)
+    if later.status is not Status.CONVERGED:
+        return checked
+    return _checked(objective, later._replace(history=checked.history + later.history), settings)
+
+
+def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Result:
     log_likelihood, penalty = objective
     if log_likelihood.likelihood._positive and not log_likelihood.null.exists:  # y is all zeros
         return result._replace(status=Status.UNBOUNDED)

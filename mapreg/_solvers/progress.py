@@ -25,8 +25,8 @@ class Progress:
         self.objective, self.tol, self.loose = objective, tol, _may_diverge(objective)
         self.may_lengthen = objective.penalty.smooth and self.loose is None
         self.drift = 0.0  # the change of score since the Hessian was made
-        self.idle = self.diverging = 0  # steps in a row of each kind
-        self.last_size = self.last_decrement = np.inf
+        self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
+        self.last_size = self.last_decrement = self.least_decrement = np.inf
         self.stalled = self.overshot = False
 
     def solved_outright(self, subproblem: Subproblem, direction: Direction) -> Step | None:
@@ -54,6 +54,9 @@ class Progress:
         promising = max(decrement, direction.left) > small and decrement >= self.last_decrement / 2
         gains = found is not None and found.value - value > small / 100
         self.idle = self.idle + 1 if promising and not gains else 0
+        advances = gains or decrement < self.least_decrement / 2
+        self.circling = 0 if advances else self.circling + 1
+        self.least_decrement = decrement if advances else self.least_decrement
         if found is None or self.idle >= PATIENCE:
             self.stalled, left = True, max(direction.left, decrement / 100)
             return Step(point, value, left, change, doubt=direction.doubt)
@@ -84,6 +87,9 @@ class Progress:
             # So far out, that is judged against the loss itself and not against its wider scale.
             wider = self.objective.loss_scale(value) / (log_likelihood.loss(found.value) or np.inf)
             left, change = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE)), 0.0
+        if self.loose is None and self.circling >= 3 * PATIENCE:
+            # There is a mode, and only saturated rows move, to and fro where an L1 prior is level.
+            change = 0.0
         return Step(
             found.point, found.value, left, change, settled, direction.doubt, unbounded, hessian
         )
