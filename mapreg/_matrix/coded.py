@@ -43,6 +43,11 @@ class CodedMatrix(SparseMatrix):
         if self.n_columns > GRAM_COLUMNS + 1 and len(self.largest) > 1:
             self.size = self.size._replace(n_levels=len(self.largest))
 
+    @staticmethod
+    def _stored_in_full(X: Any, columns: Array) -> Any:
+        """The numbers are stored in full already, and a level has no room for more entries."""
+        return X
+
     @cached_property
     def _factors(self) -> list[tuple[range, Array]]:
         """The columns and the codes of each input column that has several levels here."""
@@ -98,7 +103,8 @@ class CodedMatrix(SparseMatrix):
         whole, own = self._raw_gram(weights, extra).toarray(), slice(1, 1 + len(self.shift))
         sides = np.r_[0, own.stop : len(whole)]
         corner = whole[np.ix_(sides, sides)]
-        return self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
+        whole = self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
+        return self._mended(whole, self.lazy, weights, extra)
 
     def single_precision_gram(self, weights: Array) -> Array:
         return self.gram(weights)
