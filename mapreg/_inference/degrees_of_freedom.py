@@ -11,15 +11,18 @@ from itertools import islice
 
 import numpy as np
 
+from mapreg._linalg.banded import is_banded
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Coupling, Hessian, Preconditioner
+from mapreg._linalg.schur import LevelsGram
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._planner.costs import MAX_PRODUCTS
 from mapreg._planner.plan import Doubt, Plan
 from mapreg._typing import Array
 
 ERROR = 0.02  # of the noise's variance, and so 1% of its scale
+SEED = 0x5EED_516E5  # not one that simulated rows may share, since the signs would follow them
 
 
 def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float:
@@ -27,6 +30,28 @@ def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float
     factor = hessian.plus(coupling).factor(ridge)
     coupled = 0.0 if coupling is None else coupling.shrinkage(factor).sum()
     return float(factor.rank - factor.shrinkage().sum() - coupled)
+
+
+def coupled_df(
+    hessian: Hessian, active: Array, ridge: Array, coupling: Coupling, weight: float
+) -> float:
+    """That of the `active` coefficients, whose `ridge` this is, under a joint or a group prior."""
+    coupling, whole = coupling.restricted(active), len(active) == coupling.rows.shape[1]
+    if not isinstance(hessian, RowsHessian):
+        return exact_df(hessian if whole else hessian.restricted(active), ridge, coupling)
+    size = hessian.design.size._replace(
+        n_columns=len(active), form="rows", n_levels=0, n_tied=len(coupling.tied)
+    )
+    if isinstance(gram := hessian.by_levels, LevelsGram):
+        gram = gram if whole else gram.restricted(active)
+        n_levels = len(active) - len(gram.others)
+        if is_banded(*coupling.within(gram.levels)) and size._replace(n_levels=n_levels).factorable:
+            return exact_df(gram, ridge, coupling)
+    hessian = hessian if whole else hessian.restricted(active)
+    if isinstance(hessian, RowsHessian) and not size.factorable:
+        probes = _Probes(hessian, ridge, weight, Plan.of(size, quadratic=True), coupling)
+        return probes.mean(unexplained=1.0) or 0.0
+    return exact_df(hessian, ridge, coupling)
 
 
 def effective_df(
@@ -51,22 +76,29 @@ def effective_df(
 class _Probes:
     """Fits to random signs. Each gives what it explained, and a bound on the variance of that."""
 
-    def __init__(self, hessian: RowsHessian, ridge: Array, weight: float, plan: Plan) -> None:
+    def __init__(
+        self,
+        hessian: RowsHessian,
+        ridge: Array,
+        weight: float,
+        plan: Plan,
+        coupling: Coupling | None = None,
+    ) -> None:
         self.hessian, self.design, self.ridge, self.weight = hessian, hessian.design, ridge, weight
         self.roots = np.sqrt(
             np.ones(self.design.n_rows) if hessian.weights is None else hessian.weights
         )
-        self.plan = plan
+        self.plan, self.whole = plan, hessian.plus(coupling)
         # With no factor to turn to, the best estimate so far must do.
         self.bounded = plan.matrix_at < Doubt.NEVER
         self.products = plan.max_products if self.bounded else MAX_PRODUCTS
 
     def mean(self, unexplained: float) -> float | None:
         """None once a factor would have been as cheap."""
-        design, random, found = self.design, np.random.default_rng(0), []
-        dual = self.hessian.suits_kernel(self.ridge)
+        design, random, found = self.design, np.random.default_rng(SEED), []
+        dual = self.whole is self.hessian and self.hessian.suits_kernel(self.ridge)
         preconditioner = (
-            None if dual else self.hessian.preconditioner(self.ridge, self.plan.block_life)
+            None if dual else self.whole.preconditioner(self.ridge, self.plan.block_life)
         )
         while self.products > 0:
             signs = np.sign(self.roots) * (2.0 * random.integers(2, size=design.n_rows) - 1)
@@ -88,14 +120,15 @@ class _Probes:
         hessian, ridge, count = self.hessian, self.ridge, float(signs @ signs)
         # No coefficient is better known than it would be if the others were.
         shares = hessian.diagonal * reciprocal(hessian.diagonal + ridge)
-        most = min(shares.sum() if self.design.exact_squares else len(ridge), count)
+        bounded = self.design.exact_squares and self.whole is hessian
+        most = min(shares.sum() if bounded else len(ridge), count)
         # A flat coefficient has no prior to bound its residual, so a faint one stands in.
         faint = 1e8 * reciprocal(hessian.diagonal)
         variances = np.where(ridge > 0, reciprocal(ridge), faint)
         variances[: self.design.intercept] /= 1e8  # it is orthogonal to the others
         gradient = self.design.transpose_times((signs * self.roots)[None])[0]
         iterates = conjugate_gradients(
-            partial(hessian.times_with, ridge), preconditioner.apply, gradient
+            partial(self.whole.times_with, ridge), preconditioner.apply, gradient
         )
         explained = 0.0
         for _, increase, share, residual in islice(iterates, self.products):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._inference.degrees_of_freedom import effective_df, exact_df
+from mapreg._inference.degrees_of_freedom import coupled_df, effective_df
 from mapreg._inference.earlier import Earlier
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import triangle
@@ -160,12 +160,9 @@ class Mode:
             penalty.smooth or ridge.any() or penalty.coupling
         ):  # Zou, Hastie and Tibshirani (2007)
             return weight - len(active)
+        if coupling is not None:
+            return weight - coupled_df(self.information, active, ridge, coupling, weight)
         hessian = self.information if penalty.smooth else self.information.restricted(active)
-        if (
-            coupling is not None
-            and self.objective.log_likelihood.size._replace(n_columns=len(active)).factorable
-        ):
-            return weight - exact_df(hessian, ridge, coupling.restricted(active))
         unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
         return weight - effective_df(hessian, ridge, weight, unexplained, needed)
 

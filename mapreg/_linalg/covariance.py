@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
-from mapreg._linalg.factors import EPS, Cholesky, invert_upper, reciprocal, triangle
-from mapreg._linalg.hessian import DenseHessian, Hessian
-from mapreg._linalg.schur import ENTRIES, LevelsGram, eliminated
+from mapreg._linalg.factors import ENTRIES, EPS, Cholesky, invert_upper, reciprocal, triangle
+from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
+from mapreg._linalg.schur import CoupledLevels, LevelsGram, eliminated
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._typing import Array
 
@@ -28,7 +28,9 @@ class Covariance:
     def of(hessian: Hessian, ridge: Array, variance: float) -> "Covariance":
         """That inverse, times the noise's `variance`."""
         if isinstance(hessian, LevelsGram):
-            return LevelsCovariance(hessian, ridge, variance)
+            return LevelsCovariance(hessian, ridge, variance, None)
+        if isinstance(hessian, CoupledLevels):
+            return LevelsCovariance(hessian.data, ridge, variance, hessian.coupling)
         if hessian.wide and ((ridge > 0) & (ridge < np.inf)).any():
             return WideCovariance(hessian, ridge, variance)
         return Covariance(_root(hessian, ridge) * variance**0.5)
@@ -53,6 +55,10 @@ class Covariance:
 
     def times(self, rows: Array) -> Array:
         return self.draws(self.whitened(np.atleast_2d(rows))).reshape(rows.shape)
+
+    def centred(self, moves: Array, means: Array) -> "Covariance":
+        """That of theta - (means @ theta) @ moves, for a few rows of each."""
+        return Covariance(self.root - moves.T @ (means @ self.root))
 
 
 class Partitioned(Covariance, ABC):
@@ -108,23 +114,59 @@ class Partitioned(Covariance, ABC):
         draws[:, self.many] = self._own_draws(normal[:, : self.count]) - others @ self.loadings.T
         return draws
 
+    def centred(self, moves: Array, means: Array) -> Covariance:
+        return _Centred(self, moves, means)
+
+
+class _Centred(Covariance):
+    """`Covariance.centred`, without a number for each pair of coefficients."""
+
+    def __init__(self, whole: Partitioned, moves: Array, means: Array) -> None:
+        self.whole, self.moves, self.means, self.rank = whole, moves, means, whole.rank
+        self.mean_roots = whole.whitened(means)
+        self.across = whole.draws(self.mean_roots)  # each mean's covariance with theta
+
+    @cached_property
+    def root(self) -> Array:  # type: ignore[override]
+        return Covariance.centred(self.whole, self.moves, self.means).root
+
+    @cached_property
+    def widths(self) -> Array:
+        return self.widths_of(sparse.eye_array(self.whole.size, format="csr"))
+
+    def widths_of(self, rows: Any) -> Array:
+        moved = rows @ self.moves.T
+        change = moved @ (self.across @ self.means.T) - 2 * (rows @ self.across.T)
+        variances = self.whole.widths_of(rows) ** 2 + (moved * change).sum(axis=1)
+        return np.asarray(np.sqrt(variances.clip(0)))
+
+    def whitened(self, rows: Array, start: int = 0) -> Array:
+        moved = rows @ self.moves[:, start : start + rows.shape[1]].T
+        return np.asarray(self.whole.whitened(rows, start) - moved @ self.mean_roots)
+
+    def draws(self, normal: Array) -> Array:
+        return np.asarray(self.whole.draws(normal) - normal @ self.mean_roots.T @ self.moves)
+
 
 class LevelsCovariance(Partitioned):
-    """Given the other coefficients, the levels of one category are independent. It has no shift."""
+    """Given the other coefficients, one category's levels have a banded precision. No shift."""
 
-    def __init__(self, gram: LevelsGram, ridge: Array, variance: float) -> None:
-        own, loadings, complement = eliminated(gram, ridge)
+    def __init__(
+        self, gram: LevelsGram, ridge: Array, variance: float, coupling: Coupling | None
+    ) -> None:
+        self.block, loadings, complement = eliminated(gram, ridge, coupling)
         inner = _root(complement, ridge[gram.others]) * variance**0.5
         super().__init__(len(ridge), gram.levels, gram.others, loadings, inner)
-        self.own = np.sqrt(own.variances * variance)
+        self.noise = variance**0.5
 
     def _own_variances(self, rows: Any) -> Array:
-        return np.asarray(rows.power(2) @ self.own**2)
+        return np.asarray(self.block.variances_of(rows) * self.noise**2)
 
     def _own_whitened(self, rows: Array) -> Array:
-        return np.asarray(rows * self.own)
+        return np.asarray(self.block.whitened(rows) * self.noise)
 
-    _own_draws = _own_whitened  # type: ignore[assignment]
+    def _own_draws(self, normal: Array) -> Array:
+        return np.asarray(self.block.draws(normal) * self.noise)
 
 
 class WideCovariance(Partitioned):

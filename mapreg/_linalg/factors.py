@@ -1,6 +1,7 @@
 """Factors of a Hessian plus a diagonal `ridge`, the prior's share of it."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
@@ -10,6 +11,7 @@ from mapreg._threads import blas_held, blas_released
 from mapreg._typing import Array
 
 EPS = float(np.finfo(float).eps)
+ENTRIES = 2**22  # of a dense run of rows, where all of them would be too many
 WELL_CONDITIONED = 1e-9  # the least reciprocal condition at which Cholesky keeps seven digits
 
 
@@ -44,6 +46,10 @@ class Factor(ABC):
 
     @abstractmethod
     def log_determinant(self) -> float: ...
+
+    def variances_of(self, rows: Any) -> Array:
+        """The diagonal of rows @ inverse @ rows.T, for sparse rows."""
+        return np.array([row @ self.solve(row) for row in rows.toarray()])
 
     def degrees_of_freedom(self) -> float:
         return self.rank - float(self.shrinkage().sum())
@@ -101,6 +107,10 @@ class Cholesky(Factor):
             upper = np.triu(lapack.dlauum(self.inverse_root)[0])
         return np.asarray(upper + np.triu(upper, 1).T)
 
+    def variances_of(self, rows: Any) -> Array:
+        roots = rows @ self.inverse_root
+        return np.asarray(np.einsum("ij,ij->i", roots, roots))
+
     def shrinkage(self) -> Array:
         if not self.ridge.any():
             return self.ridge
@@ -120,9 +130,10 @@ class PivotedCholesky(Factor):
 
     truncated = True
 
-    def __init__(self, matrix: Array, ridge: Array) -> None:
+    def __init__(self, matrix: Array, ridge: Array, rounding: Array | float = 0.0) -> None:
+        """`rounding` is that of each diagonal entry, if it may be more than its last digits."""
         matrix = matrix + np.diag(ridge)
-        scale, upper, order = _pivoted(matrix)
+        scale, upper, order = _pivoted(matrix, rounding)
         rank = len(upper)
         self.basic, self.rank = order[:rank], rank
         self.part = Cholesky(matrix[np.ix_(self.basic, self.basic)], np.zeros(rank))
@@ -196,11 +207,12 @@ def invert_upper(upper: Array) -> Array:
         return np.asarray(lapack.dtrtri(upper)[0])
 
 
-def _pivoted(matrix: Array) -> tuple[Array, Array, Array]:
-    """The scale to a unit diagonal, the rows of the factor above rounding, and their pivots."""
-    scale = inverse_root(matrix.diagonal())
+def _pivoted(matrix: Array, rounding: Array | float = 0.0) -> tuple[Array, Array, Array]:
+    """The scale to an even rounding, the rows of the factor above that, and their pivots."""
+    tolerance = max(rank_tolerance(len(matrix)), 1e-13)
+    scale = inverse_root(np.maximum(matrix.diagonal(), rounding / tolerance))
     unit = matrix * scale * scale[:, None]
-    upper, pivots, rank, _ = lapack.dpstrf(unit.T, tol=max(rank_tolerance(len(unit)), 1e-13))
+    upper, pivots, rank, _ = lapack.dpstrf(unit.T, tol=tolerance)
     return scale, np.triu(upper[:rank]), pivots - 1
 
 

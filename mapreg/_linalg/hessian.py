@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
+from mapreg._linalg.banded import BandedFactor, is_banded
 from mapreg._linalg.factors import (
     Cholesky,
     Factor,
@@ -42,6 +43,11 @@ class Coupling(NamedTuple):
     def matrix(self) -> Any:
         return self.rows.T @ sparse.diags_array(self.weights) @ self.rows
 
+    @property
+    def tied(self) -> Array:
+        """The coefficients that it covers."""
+        return np.flatnonzero(np.bincount(self.rows.indices))
+
     def times(self, vector: Array) -> Array:
         return np.asarray(self.weights * (self.rows @ vector) @ self.rows)
 
@@ -51,6 +57,12 @@ class Coupling(NamedTuple):
     def restricted(self, index: Array) -> Self:
         return self._replace(rows=self.rows[:, index])
 
+    def within(self, index: Array | slice) -> Self:
+        """The same as `restricted`, without the rows that are then empty."""
+        rows = self.rows[:, index]
+        filled = np.diff(rows.indptr) > 0
+        return self._replace(rows=rows[filled], weights=self.weights[filled])
+
     def solved(self, factor: Factor) -> Array:
         """The factor's inverse times each row."""
         solutions = [factor.solve(row) for row in self.rows.toarray()]
@@ -58,9 +70,7 @@ class Coupling(NamedTuple):
 
     def shrinkage(self, factor: Factor) -> Array:
         """The share of each row's product with the coefficients that the prior decides."""
-        return np.asarray(
-            self.weights * np.einsum("ij,ij->i", self.rows.toarray(), self.solved(factor))
-        )
+        return np.asarray(self.weights * factor.variances_of(self.rows))
 
 
 def joined(parts: list[Coupling]) -> Coupling | None:
@@ -73,6 +83,7 @@ def joined(parts: list[Coupling]) -> Coupling | None:
 class Hessian(ABC):
     """A symmetric positive semi-definite operator. It never changes, but remembers its work."""
 
+    n_scores = 1  # the runs of coefficients, if it is known to be a softmax's
     has_root = False  # whether a factor may go back to the rows where the matrix has lost digits
     wide = False  # whether the root has so few rows that it is cheaper to factor than the matrix
     blur: Array = np.zeros(1)  # the rounding of each stored column, as a share of its spread
@@ -213,7 +224,9 @@ class CoupledHessian(Hessian):
     @cached_property
     def matrix(self) -> Array:
         rows, weights = self.coupling
-        return np.asarray(self.data.matrix + rows.T @ (rows.toarray() * weights[:, None]))
+        matrix = rows.T @ (sparse.diags_array(weights) @ rows).toarray()
+        matrix += self.data.matrix
+        return np.asarray(matrix)
 
     @cached_property
     def diagonal(self) -> Array:
@@ -227,7 +240,25 @@ class CoupledHessian(Hessian):
         return np.vstack([self.data.root(), rows.toarray() * np.sqrt(weights)[:, None]])
 
     def restricted(self, index: Array) -> Hessian:
-        return CoupledHessian(self.data.restricted(index), self.coupling.restricted(index))
+        return self.data.restricted(index).plus(self.coupling.restricted(index))
+
+    def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
+        """Invert the coupling plus the data's diagonal: a stiff walk is far from diagonal."""
+        if not is_banded(*self.coupling):
+            return super().preconditioner(ridge)
+        banded = BandedFactor(self.data.diagonal, ridge, *self.coupling)
+        if (n_scores := self.data.n_scores) == 1:
+            return Preconditioner(banded.solve)
+
+        def common(vector: Array) -> Array:
+            return np.tile(vector.reshape(n_scores, -1).mean(axis=0), n_scores)
+
+        def precondition(vector: Array) -> Array:
+            # Only the prior holds what all scores share, so no contrast may leak into that.
+            shared, apart = banded.solve(np.array([common(vector), vector - common(vector)]))
+            return np.asarray(apart + common(shared - apart))
+
+        return Preconditioner(precondition)
 
     def _factor(self, ridge: Array) -> Factor:
         whole = (levels := self.data.by_levels) and levels.plus(self.coupling).by_levels

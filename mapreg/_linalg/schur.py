@@ -1,27 +1,41 @@
 """A Gram matrix with a large diagonal block, as the levels of one category give it.
 
 Eliminating that block leaves its Schur complement, which is only as large as the other columns
-(Henderson 1950). Nothing here has the square of the levels in it.
+(Henderson 1950). A prior may make the block banded. Nothing here has the square of the levels in it.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
-from mapreg._linalg.factors import Factor, overlaps_of, reciprocal
-from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
-from mapreg._threads import count_threads, even_spans, side_by_side
+from mapreg._linalg.banded import BandedFactor, is_banded
+from mapreg._linalg.factors import (
+    ENTRIES,
+    EPS,
+    Cholesky,
+    Factor,
+    PivotedCholesky,
+    overlaps_of,
+    reciprocal,
+)
+from mapreg._linalg.hessian import CoupledHessian, Coupling, DenseHessian, Hessian
+from mapreg._planner.costs import require_few_tied
+from mapreg._threads import blas_released, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
-ENTRIES = 2**22  # of a dense run of levels by other columns
 ABSORBED = 1e-12  # the share of a column that the levels leave, under which it is rounding
+FEWER_TIES = "Merge levels, or give the smaller categories a Gaussian prior and drop rare ones."
 
 
 class LevelsGram(Hessian):
     """The sparse `raw` matrix, after `shift` times the first column is taken from each."""
+
+    coupling: Coupling | None = None
 
     def __init__(self, raw: Any, shift: Array, levels: slice) -> None:
         self.raw, self.shift, self.levels = raw, shift, levels
@@ -56,9 +70,12 @@ class LevelsGram(Hessian):
         return self
 
     def plus(self, coupling: Coupling | None) -> Hessian:
-        if coupling is None or coupling.rows[:, self.levels].nnz:
-            return super().plus(coupling)
-        return LevelsGram(self.raw + coupling.matrix, self.shift, self.levels)
+        if coupling is None:
+            return self
+        banded, side = is_banded(*coupling.within(self.levels)), len(self.shift)
+        counts = (len(coupling.tied), len(self.others)) if banded else (side, side)
+        require_few_tied("A factor of the Hessian", *counts, FEWER_TIES)
+        return (CoupledLevels if banded else CoupledHessian)(self, coupling)
 
     def restricted(self, index: Array) -> "LevelsGram":
         """With a shift, the first column must be among them."""
@@ -66,7 +83,26 @@ class LevelsGram(Hessian):
         return LevelsGram(self.raw[index][:, index], self.shift[index], levels)
 
     def _factor(self, ridge: Array) -> Factor:
-        return SchurFactor(self, ridge) if len(self.others) else _Diagonal(self.diagonal, ridge)
+        return _factor(self, ridge, None)
+
+
+class CoupledLevels(CoupledHessian):
+    """The same plus a coupling that is banded among the levels."""
+
+    data: LevelsGram
+
+    @property
+    def by_levels(self) -> "CoupledLevels":
+        return self
+
+    def _factor(self, ridge: Array) -> Factor:
+        return _factor(self.data, ridge, self.coupling)
+
+
+def _factor(gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> Factor:
+    if len(gram.others):
+        return SchurFactor(gram, ridge, coupling)
+    return _levels_factor(gram, ridge, coupling)
 
 
 class _Diagonal(Factor):
@@ -78,6 +114,17 @@ class _Diagonal(Factor):
 
     def solve(self, vector: Array) -> Array:
         return np.asarray(vector * self.variances)
+
+    def whitened(self, rows: Array) -> Array:
+        return np.asarray(rows * np.sqrt(self.variances))
+
+    draws = whitened
+
+    def regression(self, border: Any) -> Any:
+        return sparse.diags_array(self.variances) @ border
+
+    def variances_of(self, rows: Any) -> Array:
+        return np.asarray(rows.power(2) @ self.variances)
 
     def inverse(self) -> Array:
         return np.diag(self.variances)
@@ -92,21 +139,52 @@ class _Diagonal(Factor):
         return np.asarray(groups * (1 - self.shrinkage()) ** 2 @ groups.T)
 
 
-def eliminated(gram: LevelsGram, ridge: Array) -> tuple[_Diagonal, Any, DenseHessian]:
+class _Complement(DenseHessian):
+    """A difference, whose diagonal has the `rounding` of the larger numbers that it came from."""
+
+    def __init__(self, matrix: Array, rounding: Array) -> None:
+        absorbed = matrix.diagonal() <= rounding
+        matrix[absorbed] = matrix[:, absorbed] = 0
+        super().__init__(matrix)
+        self.rounding = np.where(absorbed, 0, rounding)
+
+    def _factor(self, ridge: Array) -> Factor:
+        with suppress(np.linalg.LinAlgError):
+            factor = Cholesky(self.matrix, ridge)
+            if factor.reciprocal_condition > (self.rounding * factor.scale**2).max(initial=EPS):
+                return factor
+        with blas_released(len(ridge) ** 3 / 3):
+            return PivotedCholesky(self.matrix, ridge, self.rounding)
+
+
+def _levels_factor(
+    gram: LevelsGram, ridge: Array, coupling: Coupling | None
+) -> _Diagonal | BandedFactor:
+    diagonal, among = gram.parts[0], coupling and coupling.within(gram.levels)
+    if among is None or not len(among.weights):
+        return _Diagonal(diagonal, ridge[gram.levels])
+    return BandedFactor(diagonal, ridge[gram.levels], *among)
+
+
+def eliminated(
+    gram: LevelsGram, ridge: Array, coupling: Coupling | None
+) -> tuple[_Diagonal | BandedFactor, Any, DenseHessian]:
     """The levels' own factor, their regression on the other columns, and the Schur complement."""
-    diagonal, border, corner = gram.parts
-    own = _Diagonal(diagonal, ridge[gram.levels])
-    loadings = sparse.diags_array(own.variances) @ border
-    complement = corner - (border.T @ loadings).toarray()
-    absorbed = complement.diagonal() <= ABSORBED * corner.diagonal()
-    complement[absorbed] = complement[:, absorbed] = 0
-    return own, sparse.csr_array(loadings), DenseHessian(complement)
+    (_, border, corner), block = gram.parts, _levels_factor(gram, ridge, coupling)
+    # A sum over the levels can lose a share of a digit to each of them.
+    rounding = max(ABSORBED, EPS * len(block.ridge) / 4) * corner.diagonal()
+    if coupling is not None:
+        beside = sparse.diags_array(coupling.weights) @ coupling.rows[:, gram.others]
+        border = border + coupling.rows[:, gram.levels].T @ beside
+        corner = corner + (coupling.rows[:, gram.others].T @ beside).toarray()
+    loadings = sparse.csr_array(block.regression(border))
+    return block, loadings, _Complement(corner - (border.T @ loadings).toarray(), rounding)
 
 
 class SchurFactor(Factor):
-    def __init__(self, gram: LevelsGram, ridge: Array) -> None:
+    def __init__(self, gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> None:
         self.shift, self.levels, self.others = gram.shift, gram.levels, gram.others
-        self.own, self.loadings, complement = eliminated(gram, ridge)
+        self.own, self.loadings, complement = eliminated(gram, ridge, coupling)
         self.ridge, self.inner = ridge, complement.factor(ridge[gram.others])
         self.rank = self.own.rank + self.inner.rank
         self.precise, self.truncated = self.inner.precise, self.inner.truncated
@@ -124,6 +202,17 @@ class SchurFactor(Factor):
 
     def log_determinant(self) -> float:
         return self.own.log_determinant() + self.inner.log_determinant()
+
+    def variances_of(self, rows: Any) -> Array:
+        """The rows must leave out the first column, if there is a shift."""
+        levels = rows[:, self.levels]
+        left = sparse.csr_array(rows[:, self.others] - levels @ self.loadings)
+        variances = self.own.variances_of(levels)
+        for run in gen_batches(len(variances), ENTRIES // len(self.others) + 1) if left.nnz else ():
+            variances[run] += row_products(
+                left[run], sparse_product(left[run], self._inner_inverse)
+            )
+        return variances
 
     @cached_property
     def _inner_inverse(self) -> Array:
@@ -158,6 +247,7 @@ class SchurFactor(Factor):
         return shares
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
+        assert isinstance(self.own, _Diagonal)
         own, others, kept = groups[:, self.levels], groups[:, self.others], 1 - self.own.shrinkage()
         total = own * (kept * (kept - 2 * self._shared)) @ own.T
         total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)

@@ -39,8 +39,14 @@ class CodedMatrix(SparseMatrix):
         super().__init__(X, shift, intercept, lazy, variance)
         self.places = X.indices.reshape(self.n_rows, -1)
         self.ranges = [range(own.min(), own.max() + 1) for own in self.places.T]
-        self.largest = max(self.ranges, key=len)
-        if self.n_columns > GRAM_COLUMNS + 1 and len(self.largest) > 1:
+        # The levels that no row has, on either side, belong to the diagonal block too.
+        stops = [0, *(levels.stop for levels in self.ranges[:-1])]
+        starts = [*(levels.start for levels in self.ranges[1:]), X.shape[1]]
+        pairs = zip(map(range, stops, starts), self.ranges, strict=True)
+        self.largest = max(
+            (room for room, seen in pairs if len(seen) > 1), key=len, default=range(0)
+        )
+        if self.n_columns > GRAM_COLUMNS + 1:
             self.size = self.size._replace(n_levels=len(self.largest))
 
     @cached_property

@@ -8,6 +8,7 @@ import numpy as np
 
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import LogLikelihood, Point, RowRule
+from mapreg._planner.costs import Size
 from mapreg._planner.plan import Plan
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
@@ -29,6 +30,12 @@ class LogPosterior(NamedTuple):
         """Under a softmax, the columns whose coefficients could all move together."""
         shape = self.log_likelihood.shape
         return np.asarray(self.penalty.loose.reshape(shape).all(axis=0)) if shape[0] > 1 else None
+
+    @property
+    def size(self) -> Size:
+        """The data's, with the coefficients that a joint prior couples."""
+        size, coupling = self.log_likelihood.size, self.penalty.coupling
+        return size if coupling is None else size._replace(n_tied=len(coupling.tied))
 
     def to_raw(self, theta: Array) -> Array:
         """A row for each score: the intercept if there is one, then the coefficients."""
@@ -52,9 +59,9 @@ class LogPosterior(NamedTuple):
         log_likelihood, penalty = self
         if penalty.smooth:
             ridge = bool(4 * np.count_nonzero(penalty.flat) <= log_likelihood.size.n_rows)
-            return Plan.of(log_likelihood.size, log_likelihood.quadratic, ridge=ridge, rough=rough)
+            return Plan.of(self.size, log_likelihood.quadratic, ridge=ridge, rough=rough)
         n_active = len(theta) - int(np.count_nonzero(penalty.inactive(theta)))
-        plan = Plan.of(log_likelihood.size, log_likelihood.quadratic, False, n_active=n_active)
+        plan = Plan.of(self.size, log_likelihood.quadratic, False, n_active=n_active)
         return plan if penalty.separable else replace(plan, working_set=0)
 
     def hessian(self, point: Point, plan: Plan, rule: RowRule | None = None) -> Hessian:

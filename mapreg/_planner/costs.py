@@ -18,6 +18,7 @@ NEGLIGIBLE = 8e6  # less than checking the input takes
 CHEAP = 8e8  # what a fit spends to be exact as a matter of course
 
 MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
+MAX_TIED_ENTRIES = 25_000_000  # a joint prior's coefficients, times those that are held densely
 MAX_SPECTRUM_SIDE = 5000  # its eigenvectors take about twenty seconds
 MAX_PRODUCTS = 3000  # in one solve
 GRAM_COLUMNS = 1000  # up to which a Gram matrix is cheap enough to be worth its exactness
@@ -41,6 +42,7 @@ class Size(NamedTuple):
     n_scores: int = 1
     form: Form | None = None
     n_levels: int = 0  # of the largest category, if a factor is to eliminate them first
+    n_tied: int = 0  # the coefficients that a joint prior couples
 
     @property
     def wide(self) -> bool:
@@ -56,11 +58,20 @@ class Size(NamedTuple):
     @property
     def factorable(self) -> bool:
         """Whether a factor of the Hessian fits in memory."""
-        if self.by_levels:
-            return self.n_columns - self.n_levels <= MAX_MATRIX_SIDE
-        side = self.n_scores * self.n_columns
+        side = self.n_scores * self.n_columns - self.by_levels * self.n_levels
         height = self.n_scores * self.n_rows if self.wide else side
-        return height * side <= MAX_MATRIX_SIDE**2 or self.form in ("gram", "qr")
+        too_tied = self.form in (None, "rows") and self.n_tied * side > MAX_TIED_ENTRIES
+        return (height * side <= MAX_MATRIX_SIDE**2 and not too_tied) or self.form in ("gram", "qr")
+
+
+def require_few_tied(subject: str, n_tied: int, n_dense: int, advice: str) -> None:
+    if n_tied * n_dense > MAX_TIED_ENTRIES:
+        raise ValueError(
+            f"{subject} is limited to {MAX_TIED_ENTRIES:,} pairs of a coefficient under a joint or "
+            "group prior and any coefficient. The levels of the largest category do not count "
+            "among the latter, if there is one score and they have a RandomWalk or few groups. "
+            f"This model has {n_tied:,} by {n_dense:,} coefficients. {advice}"
+        )
 
 
 def kernel_cost(size: Size) -> float:
@@ -94,6 +105,7 @@ def factor_cost(size: Size) -> float:
         others, per_row = size.n_columns - size.n_levels, size.entries / size.n_rows
         met = min(size.entries / size.n_levels, others)  # the columns that each level meets
         pairs = size.n_rows * per_row**2 / 4 + size.n_levels * met**2
+        pairs += size.n_tied * others * per_row  # a walk spreads each column over all its levels
         return pairs * SPARSE_PAIR + 10 * pass_cost(size) + cholesky_cost(others)
     if size.wide:
         return root_cost(size) + height**2 * side / 2 * MULTIPLY_ADD
@@ -106,6 +118,9 @@ def root_cost(size: Size) -> float:
     height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
     if size.form not in (None, "rows"):
         return 0 if size.form == "qr" else inf
+    if size.n_tied * side > MAX_TIED_ENTRIES:  # the prior's rows would be written out too
+        return inf
+    height += size.n_tied * size.wide
     return 10 * size.n_scores * height * side * DENSE_ENTRY if size.wide else qr_cost(height, side)
 
 

@@ -11,7 +11,7 @@ from mapreg._inference.mode import Regression
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.costs import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE
+from mapreg._planner.costs import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE, require_few_tied
 from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
@@ -162,6 +162,9 @@ def _by_newton(
             "category column do not count. This model has "
             f"{len(bounded.mean) - size.n_levels * size.by_levels:,}. {ADVICE}"
         )
+    if not (size := LogPosterior(log_likelihood, bounded).size).factorable:
+        n_dense = len(bounded.mean) - size.n_levels * size.by_levels
+        require_few_tied("The evidence", size.n_tied, n_dense, ADVICE)
     masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
     relative = unknowns.mask(unknowns.relative, log_likelihood)
     given = (precisions_of(bounded) > 0) & ~np.any([*masks, relative], axis=0)

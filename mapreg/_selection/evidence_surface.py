@@ -180,12 +180,13 @@ class EvidenceSurface:
 
     def _overlaps(self, here: Evaluation, dfs: Array) -> Array:
         """The sum of squares of each block of the hat matrix, in units of the priors' scales."""
-        if here.hessian.wide:  # its inverse would be far larger than the data
-            slopes = []
+        tied = self.unit.coupling is not None and self.log_likelihood.size.n_levels > 0
+        if here.hessian.wide or tied:  # its inverse would be far larger than the data
+            slopes, nudge = [], NUDGE if tied else 1e-5  # a sum over many levels has fewer digits
             for group in self.groups:
-                ridge = here.ridge * np.exp(-1e-5 * group)
+                ridge = here.ridge * np.exp(-nudge * group)
                 nudged = here._replace(ridge=ridge, factor=self._factor(here.hessian, ridge))
-                slopes.append((self.groups @ (1 - self.shrinkage(nudged)) - dfs) / 1e-5)
+                slopes.append((self.groups @ (1 - self.shrinkage(nudged)) - dfs) / nudge)
             return np.asarray(np.diag(dfs) - (np.array(slopes) + np.transpose(slopes)) / 2)
         penalty = with_precisions(self.unit, here.ridge)
         own, rest = np.split(self.groups, [len(penalty.mean)], axis=1)

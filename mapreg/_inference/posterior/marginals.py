@@ -22,8 +22,9 @@ from mapreg._inference.posterior.tilted import Factors, Tilted
 from mapreg._linalg.covariance import Covariance, LevelsCovariance
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
-from mapreg._linalg.schur import LevelsGram
+from mapreg._linalg.schur import FEWER_TIES, LevelsGram
 from mapreg._objective.log_likelihood import Origin
+from mapreg._planner.costs import require_few_tied
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Gaussian
 from mapreg._priors.groups import Groups
@@ -69,6 +70,8 @@ class Marginals:
     def hessian(self) -> Hessian:
         """The same with the coupling of any joint Gaussian prior."""
         coupling = self.penalty.coupling
+        if coupling and not self.record.get("levels"):
+            require_few_tied("The posterior", len(coupling.tied), self.fixed.size, FEWER_TIES)
         return self.information.plus(coupling and coupling.scaled(self.record["variance"]))
 
     @cached_property
@@ -113,6 +116,25 @@ class Marginals:
 
     @cached_property
     def solution(self) -> Propagated:
+        return self.anchored._replace(covariance=self.centred(self.anchored.covariance))
+
+    def centred(self, covariance: Covariance) -> Covariance:
+        """The same once each walk's level, which no data can see, has gone to the intercept."""
+        return covariance.centred(*self.walk_levels) if self.beliefs.totals else covariance
+
+    @cached_property
+    def walk_levels(self) -> Array:
+        """For each walk and score: the move of theta that raises its level, and its mean."""
+        rows = np.zeros((2, len(self.beliefs.totals), self.shape[1]))
+        for move, mean, (number, total) in zip(*rows, self.beliefs.totals.items(), strict=True):
+            columns = self.beliefs.items[number].columns
+            move[0] = self.origin.shift[columns].sum() - total
+            move[1 + columns], mean[1 + columns] = 1, 1 / len(columns)
+        return np.array([np.kron(np.eye(self.shape[0]), each) for each in rows])
+
+    @cached_property
+    def anchored(self) -> Propagated:
+        """The solution in which a walk's level has the prior of one of its steps."""
         record, precision = self.record, self._first_precision()
         if not self.separated:
             self._require_identified(np.flatnonzero(precision == 0))
@@ -174,16 +196,12 @@ class Marginals:
 
     @cached_property
     def centring(self) -> Any:
-        """The sparse matrix that makes a softmax's contrasts, and each walk, sum to zero."""
-        (n_scores, width), size = self.shape, self.fixed.size
-        centring = sparse.eye_array(size, format="csr")
+        """The sparse matrix that makes a softmax's contrasts sum to zero."""
+        n_scores = self.shape[0]
+        centring = sparse.eye_array(self.fixed.size, format="csr")
         if n_scores > 1:
             common = np.full((n_scores, n_scores), 1 / n_scores)
             centring = centring - sparse.kron(common, sparse.diags_array(1.0 * self.unanchored))
-        for number, total in self.beliefs.totals.items():  # the intercept takes a walk's level
-            walk = np.isin(np.arange(width), 1 + self.beliefs.items[number].columns)
-            move = _outer(total * (np.arange(width) == 0) - walk, walk / walk.sum())
-            centring = centring + _for_each(n_scores, move) @ centring
         return sparse.csr_array(centring)
 
     @cached_property

@@ -81,7 +81,7 @@ def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Ite
 
 def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
     """The same check of each joint Gaussian prior as a whole."""
-    coupling, covariance = part.penalty.coupling, part.solution.covariance
+    coupling, covariance = part.penalty.coupling, part.anchored.covariance
     for belief in part.beliefs.items if coupling else ():
         assert coupling is not None
         own = np.flatnonzero(abs(coupling.rows[:, _places(part, belief.columns).ravel()]).sum(1))

@@ -43,12 +43,14 @@ class Profile:
         objective = LogPosterior(log_likelihood, self.penalty)
         top = maximise(objective, start, Settings()).point
         self.theta, self.peak = top.theta, objective.value(top)
+        moves, means = part.walk_levels
+        centring = part.centring - part.axes @ moves.T @ means
         self.estimate = rows.weights @ self.penalty.clip(
-            part.centring @ origin.to_raw(top.theta).ravel()
+            centring @ origin.to_raw(top.theta).ravel()
         )
         # Row j turns a change of theta into the change of combination j.
         changes = origin._replace(level=0.0).to_raw(np.eye(len(start))).reshape(len(start), -1)
-        self.axes = rows.weights @ part.centring @ changes.T
+        self.axes = rows.weights @ centring @ changes.T
 
     def table(self, level: float) -> Rows:
         """The p-values are those of the likelihood-ratio test."""

@@ -48,4 +48,4 @@ def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
     precision = solution.precision + (penalty.precision - part.penalty.precision)
     variance, coupling = solution.variance * noise, penalty.coupling
     hessian = solution.information.plus(coupling and coupling.scaled(variance))
-    return Covariance.of(hessian, precision.clip(0) * variance, variance)
+    return part.centred(Covariance.of(hessian, precision.clip(0) * variance, variance))

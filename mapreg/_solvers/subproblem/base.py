@@ -1,5 +1,6 @@
 """The log-posterior near a point: a quadratic, plus the L1 terms and the bounds as they are."""
 
+from collections.abc import Callable
 from math import sqrt
 from typing import NamedTuple
 
@@ -55,6 +56,14 @@ class Subproblem:
     def scale(self) -> Array:
         """The units in which every coefficient has a curvature of one."""
         return inverse_root(self.hessian.diagonal + self.ridge)
+
+    def preconditioner(self, units: Array) -> Callable[[Array], Array]:
+        """Multiply by `units`, but solve for the coefficients that a joint prior couples."""
+        if self.penalty.coupling is None:
+            return units.__mul__
+        tied = np.isin(np.arange(len(units)), self.penalty.coupling.tied)
+        solve = self.hessian.preconditioner(self.ridge).apply
+        return lambda vector: np.where(tied, solve(vector * tied), vector * units)
 
     @cached_property
     def _distance(self) -> Array:

@@ -130,14 +130,17 @@ class _Search:
                 except np.linalg.LinAlgError:
                     continue
 
+        def whole(vector: Array) -> Array:
+            return np.bincount(face, vector, len(self.theta))
+
         def times(vector: Array) -> Array:
-            whole = np.zeros(len(self.theta))
-            whole[face] = vector
             own = ridge * vector - radial * groups.sums(radial * vector)[groups.labels]
-            return np.asarray(subproblem.hessian.times(whole)[face] + own)
+            return np.asarray(subproblem.hessian.times(whole(vector))[face] + own)
 
         inverse, step = reciprocal(subproblem.hessian.diagonal[face] + ridge), 0 * slope
-        for iterate in islice(conjugate_gradients(times, inverse.__mul__, slope), MAX_PRODUCTS):
+        precondition = subproblem.preconditioner(whole(inverse))
+        iterates = conjugate_gradients(times, lambda each: precondition(whole(each))[face], slope)
+        for iterate in islice(iterates, MAX_PRODUCTS):
             step = iterate.step
             if iterate.share < FORCING**2:
                 break

@@ -4,7 +4,7 @@ On one face it is nearly as quick as conjugate gradients, and it keeps its memor
 changes. That takes about half the products that FISTA does.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -22,10 +22,11 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
     # A coefficient with no curvature has no gradient either: the prior alone places it.
     theta = np.where((units == 0) & (penalty.l1 > 0), penalty.zeros, theta)
     slope, pairs = penalty.subgradient(theta, gradient), np.zeros((2, 0, len(theta)))
+    precondition = subproblem.preconditioner(units)
     while True:
         free = (slope != 0) | ~penalty.inactive(theta)
         low, high = penalty.face(theta, slope)
-        target = theta + _two_loops(pairs * free, slope, units)
+        target = theta + _two_loops(pairs * free, slope, precondition)
         np.minimum(np.maximum(target, low, out=target), high, out=target)
         move = target - theta
         change = subproblem.times(move)
@@ -44,16 +45,16 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
             return
 
 
-def _two_loops(pairs: Array, slope: Array, units: Array) -> Array:
+def _two_loops(pairs: Array, slope: Array, precondition: Callable[[Array], Array]) -> Array:
     """The quasi-Newton step, from the newest pair first (Nocedal and Wright 2006, section 7.2)."""
     step, used, size = slope.copy(), [], 0.0
     for move, change in zip(*pairs, strict=True):
         if (curvature := float(move @ change)) > 0:
-            size = size or curvature / (float(change @ (change * units)) or curvature)
+            size = size or curvature / (float(change @ precondition(change)) or curvature)
             weight = float(move @ step) / curvature
             step -= weight * change
             used.append((move, change, curvature, weight))
-    step *= units * (size or 1.0)
+    step = precondition(step) * (size or 1.0)
     for move, change, curvature, weight in reversed(used):
         step += (weight - float(change @ step) / curvature) * move
     return step
