@@ -29,7 +29,7 @@ def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float
     """From a factor. A group lasso's curvature is a coupling too (Vaiter et al. 2017)."""
     factor = hessian.plus(coupling).factor(ridge)
     coupled = 0.0 if coupling is None else coupling.shrinkage(factor).sum()
-    return float(factor.rank - factor.shrinkage().sum() - coupled)
+    return max(float(factor.rank - factor.shrinkage().sum() - coupled), 0.0)
 
 
 def coupled_df(

@@ -50,8 +50,11 @@ class BandedFactor(Factor):
         self.kept = (abs(self.lower[0]) > rank_tolerance(0)) & (self.scale > 0)
         self.lower[0, ~self.kept] = HELD
         self.rank = int(np.count_nonzero(self.kept))
-        self.axes, spans = np.linalg.qr(self._forward(rows[~short].toarray()).T)
-        gains, turn = np.linalg.eigh(spans * weights[~short] @ spans.T)
+        self.long, self.weights = rows[~short].toarray(), weights[~short]
+        halves = self._forward(self.long)
+        self.solved_long = self._backward(halves)
+        self.axes, spans = np.linalg.qr(halves.T)
+        gains, turn = np.linalg.eigh(spans * self.weights @ spans.T)
         self.axes, self.gains = self.axes @ turn, gains.clip(EPS - 1)
 
     def _forward(self, rows: Array) -> Array:
@@ -73,8 +76,21 @@ class BandedFactor(Factor):
         return self._backward(self._shrunk(normal))
 
     def solve(self, vector: Array) -> Array:
-        """For a vector, or for each row of a matrix."""
-        return self.draws(self.whitened(np.atleast_2d(vector))).reshape(vector.shape)
+        """For a vector, or for each row of a matrix.
+
+        A stiff long row can swamp a gradient, so its part is kept from the band's rounding.
+        """
+        rows = np.atleast_2d(vector)
+        along = rows @ self.solved_long.T / (self.long * self.solved_long).sum(axis=1).clip(1e-300)
+        solved = self._backward(self._forward(rows - along @ self.long))
+        lacking = along - solved @ self.long.T * self.weights
+        solved += lacking @ self._capacitance_inverse @ self.solved_long
+        return solved.reshape(vector.shape)
+
+    @cached_property
+    def _capacitance_inverse(self) -> Array:
+        capacitance = np.eye(len(self.long)) + self.solved_long @ self.long.T * self.weights
+        return np.linalg.inv(capacitance)
 
     def regression(self, border: Any) -> Any:
         """The inverse times a sparse matrix."""

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
+from mapreg._linalg.banded import HELD
 from mapreg._linalg.factors import ENTRIES, EPS, Cholesky, invert_upper, reciprocal, triangle
 from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
 from mapreg._linalg.schur import CoupledLevels, LevelsGram, eliminated
@@ -30,7 +31,12 @@ class Covariance:
         if isinstance(hessian, LevelsGram):
             return LevelsCovariance(hessian, ridge, variance, None)
         if isinstance(hessian, CoupledLevels):
-            return LevelsCovariance(hessian.data, ridge, variance, hessian.coupling)
+            if not (anchor := hessian.anchor(np.minimum(ridge, HELD))):
+                return LevelsCovariance(hessian.data, ridge, variance, hessian.coupling)
+            # A walk's level is left at zero, as every report has it.
+            held, coupling = np.append(np.inf, ridge[1:]), hessian.coupling.without(anchor.numbers)
+            rest = LevelsCovariance(hessian.data, held, variance, coupling)
+            return rest.centred(anchor.moves, anchor.means)
         if hessian.wide and ((ridge > 0) & (ridge < np.inf)).any():
             return WideCovariance(hessian, ridge, variance)
         return Covariance(_root(hessian, ridge) * variance**0.5)
@@ -139,6 +145,10 @@ class _Centred(Covariance):
         change = moved @ (self.across @ self.means.T) - 2 * (rows @ self.across.T)
         variances = self.whole.widths_of(rows) ** 2 + (moved * change).sum(axis=1)
         return np.asarray(np.sqrt(variances.clip(0)))
+
+    def centred(self, moves: Array, means: Array) -> Covariance:
+        """These must include the walks that it was centred on."""
+        return self.whole.centred(moves, means)
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
         moved = rows @ self.moves[:, start : start + rows.shape[1]].T

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from mapreg._threads import blas_released
 from mapreg._typing import Array
 
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
+UNSEEN = 1e-9  # the share of a product that rounding may leave along a null direction
 
 
 class Preconditioner(NamedTuple):
@@ -63,6 +65,10 @@ class Coupling(NamedTuple):
         filled = np.diff(rows.indptr) > 0
         return self._replace(rows=rows[filled], weights=self.weights[filled])
 
+    def without(self, numbers: Array) -> Self:
+        kept = np.delete(np.arange(len(self.weights)), numbers)
+        return self._replace(rows=self.rows[kept], weights=self.weights[kept])
+
     def solved(self, factor: Factor) -> Array:
         """The factor's inverse times each row."""
         solutions = [factor.solve(row) for row in self.rows.toarray()]
@@ -71,6 +77,25 @@ class Coupling(NamedTuple):
     def shrinkage(self, factor: Factor) -> Array:
         """The share of each row's product with the coefficients that the prior decides."""
         return np.asarray(self.weights * factor.variances_of(self.rows))
+
+
+class Anchors(NamedTuple):
+    """The rows of a coupling that each decide a move of theta which nothing else sees.
+
+    A walk's level is such a move. Solving for it apart keeps the digits that are lost to it if the
+    walk is very stiff or loose, or runs far beyond the data.
+    """
+
+    numbers: Array  # of the rows
+    moves: Array
+    means: Array  # the rows, scaled to give one for their own move
+    precisions: Array  # of those means
+
+    def solve(self, solve_rest: Callable[[Array], Array], vector: Array) -> Array:
+        """From any solver for the Hessian without these rows, which is singular."""
+        pulls = self.moves @ vector
+        rest = solve_rest(vector - pulls @ self.means)
+        return np.asarray(rest + (pulls / self.precisions - self.means @ rest) @ self.moves)
 
 
 def joined(parts: list[Coupling]) -> Coupling | None:
@@ -242,13 +267,35 @@ class CoupledHessian(Hessian):
     def restricted(self, index: Array) -> Hessian:
         return self.data.restricted(index).plus(self.coupling.restricted(index))
 
+    def anchors(self, ridge: Array) -> Anchors:
+        """The constant rows whose coefficients can rise together, against their score's first."""
+        (rows, weights), width = self.coupling, len(ridge) // self.data.n_scores
+        sums, sizes = rows @ np.ones(len(ridge)), np.diff(rows.indptr)
+        constant = np.isclose(sums**2, sizes * rows.power(2).sum(axis=1), UNSEEN, 0)
+        numbers, moves = [], np.empty((0, len(ridge)))
+        for number in np.flatnonzero(constant & (sizes > 1) & (weights > 0)):
+            move = 1.0 * (rows[[number]].toarray()[0] != 0)
+            first, diagonal = move.argmax() // width * width, self.data.diagonal
+            rounding = UNSEEN * np.sqrt(diagonal * (diagonal @ move))
+            move[first] -= self.data.times(move)[first] / (diagonal[first] or np.inf)
+            unseen = (abs(self.data.times(move)) <= rounding).all()
+            if (
+                unseen
+                and np.count_nonzero(abs(rows @ move) > UNSEEN) == 1
+                and not ridge @ abs(move)
+            ):
+                numbers.append(number)
+                moves = np.vstack([moves, move])
+        chosen = np.array(numbers, dtype=int)
+        means = rows[chosen].toarray() / sums[chosen, None]
+        return Anchors(chosen, moves, means, weights[chosen] * sums[chosen] ** 2)
+
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         """Invert the coupling plus the data's diagonal: a stiff walk is far from diagonal."""
         if not is_banded(*self.coupling):
             return super().preconditioner(ridge)
-        banded = BandedFactor(self.data.diagonal, ridge, *self.coupling)
-        if (n_scores := self.data.n_scores) == 1:
-            return Preconditioner(banded.solve)
+        anchors, n_scores = self.anchors(ridge), self.data.n_scores
+        banded = BandedFactor(self.data.diagonal, ridge, *self.coupling.without(anchors.numbers))
 
         def common(vector: Array) -> Array:
             return np.tile(vector.reshape(n_scores, -1).mean(axis=0), n_scores)
@@ -258,7 +305,9 @@ class CoupledHessian(Hessian):
             shared, apart = banded.solve(np.array([common(vector), vector - common(vector)]))
             return np.asarray(apart + common(shared - apart))
 
-        return Preconditioner(precondition)
+        return Preconditioner(
+            partial(anchors.solve, precondition if n_scores > 1 else banded.solve)
+        )
 
     def _factor(self, ridge: Array) -> Factor:
         whole = (levels := self.data.by_levels) and levels.plus(self.coupling).by_levels

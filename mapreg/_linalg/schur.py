@@ -13,7 +13,7 @@ from scipy import sparse
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
-from mapreg._linalg.banded import BandedFactor, is_banded
+from mapreg._linalg.banded import HELD, BandedFactor, is_banded
 from mapreg._linalg.factors import (
     ENTRIES,
     EPS,
@@ -23,13 +23,13 @@ from mapreg._linalg.factors import (
     overlaps_of,
     reciprocal,
 )
-from mapreg._linalg.hessian import CoupledHessian, Coupling, DenseHessian, Hessian
+from mapreg._linalg.hessian import Anchors, CoupledHessian, Coupling, DenseHessian, Hessian
 from mapreg._planner.costs import require_few_tied
 from mapreg._threads import blas_released, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 ABSORBED = 1e-12  # the share of a column that the levels leave, under which it is rounding
-FEWER_TIES = "Merge levels, or give the smaller categories a Gaussian prior and drop rare ones."
+FEWER_TIES = "Merge levels, or use Gaussian priors in place of some walks or groups."
 
 
 class LevelsGram(Hessian):
@@ -95,7 +95,17 @@ class CoupledLevels(CoupledHessian):
     def by_levels(self) -> "CoupledLevels":
         return self
 
+    def anchor(self, ridge: Array) -> Anchors | None:
+        """That of a walk over the levels, if the first column is an intercept."""
+        anchors = self.anchors(ridge)
+        covered = anchors.means[:, self.data.levels].sum(axis=1) * (0 in self.data.others)
+        if not covered.any():
+            return None
+        return Anchors(*(each[[covered.argmax()]] for each in anchors))
+
     def _factor(self, ridge: Array) -> Factor:
+        if anchor := self.anchor(ridge):
+            return _AnchoredFactor(self, ridge, anchor)
         return _factor(self.data, ridge, self.coupling)
 
 
@@ -260,6 +270,35 @@ class SchurFactor(Factor):
         if len(present):
             total[np.ix_(present, present)] += np.einsum("gij,hji->gh", halves, halves)
         return np.asarray(total)
+
+
+class _AnchoredFactor(Factor):
+    """The intercept is held while the rest is factored, and the walk's level takes its place."""
+
+    def __init__(self, hessian: CoupledLevels, ridge: Array, anchor: Anchors) -> None:
+        self.anchor, coupling = anchor, hessian.coupling.without(anchor.numbers)
+        self.rest = SchurFactor(hessian.data, np.append(HELD, ridge[1:]), coupling)
+        self.rank, self.precise = self.rest.rank, self.rest.precise
+        self.truncated = self.rest.truncated
+
+    def solve(self, vector: Array) -> Array:
+        return self.anchor.solve(self.rest.solve, vector)
+
+    def inverse(self) -> Array:
+        return np.array([self.solve(unit) for unit in np.eye(len(self.rest.ridge))])
+
+    def shrinkage(self) -> Array:
+        return np.append(0, self.rest.shrinkage()[1:])
+
+    def variances_of(self, rows: Any) -> Array:
+        variances, moved = self.rest.variances_of(rows), rows @ self.anchor.moves[0] != 0
+        variances[moved] = super().variances_of(rows[moved])
+        return variances
+
+    def log_determinant(self) -> float:
+        (move,), (precision,) = self.anchor.moves, self.anchor.precisions
+        total = self.rest.shift @ move - move[0]
+        return self.rest.log_determinant() + float(np.log(precision / total**2 / HELD))
 
 
 def sparse_product(rows: Any, dense: Array) -> Array:

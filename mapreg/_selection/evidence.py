@@ -36,6 +36,7 @@ LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts
 # Separated classes can raise the evidence for ever, so a variance stops at about a hundred times
 # what the labels can show of one column. Where they overlap it may go further.
 WIDEST, FURTHER = 1e2, 1e4
+STIFFEST = 1e20  # a walk's precision over the data's, past which its steps are lost in rounding
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
 ADVICE = (
     "Choose the scale with MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV "
@@ -232,6 +233,9 @@ def _search(
     explained = groups @ pulls
     excess = np.maximum(explained - chance, chance / 10)
     place[:n_free][seen] = np.log(excess[seen] / (groups @ ratios)[seen])
+    if surface.unit.coupling is not None:
+        most = (groups * ratios).max(axis=1)
+        low[:n_free][seen] = np.log(noise.variance / STIFFEST / most[seen])
     if not log_likelihood.quadratic:
         high[:n_free][seen] = np.log(WIDEST * log_likelihood.null.loss / least[seen])
     free[:n_free] &= seen

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.utils import gen_batches
 
 from mapreg._priors.base import Prior
 from mapreg._typing import Array
@@ -13,7 +14,9 @@ LADDER = np.concatenate([-_STEPS[::-1], [0], _STEPS])  # panels' edges, in width
 TAILS = np.outer([-1, 1], 4.0 ** np.arange(3, 11)).ravel()  # the same, for a prior's far tails
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(5)
 FAINTEST = 1e-12  # a Gaussian factor a million scales wide keeps a Cauchy's variance finite
-SLICES = 64  # of each panel, in a table of quantiles
+RUN = 256  # coefficients that are integrated at once, with some hundreds of nodes each
+UNDERFLOW = -750.0  # a log-density, from the peak, whose exponential is zero
+STARTS = np.arange(64) / 64  # of each panel's slices, in a table of quantiles
 
 
 class Factors(NamedTuple):
@@ -44,7 +47,8 @@ class Tilted:
         )
         self.offset, self.width = np.zeros_like(centre), width
         for _ in range(20):
-            offset, width = self._moments()
+            self.edges = self._edges()
+            offset, width = np.hstack([self._moments(run) for run in gen_batches(len(centre), RUN)])
             resolved = (abs(offset - self.offset) < 2 * width) & (
                 abs(np.log(width / self.width)) < 1
             )
@@ -74,12 +78,11 @@ class Tilted:
             edges.clip((lower - self.centre)[:, None], (upper - self.centre)[:, None])
         )
 
-    def _moments(self) -> tuple[Array, Array]:
-        self.edges = self._edges()
-        half = np.diff(self.edges)[:, :, None] / 2
-        away = (self.edges[:, :-1, None] + half * (NODES + 1)).reshape(len(half), -1)
+    def _moments(self, rows: slice) -> tuple[Array, Array]:
+        half = np.diff(self.edges[rows])[:, :, None] / 2
+        away = (self.edges[rows, :-1, None] + half * (NODES + 1)).reshape(len(half), -1)
         mass = (half * WEIGHTS).reshape(away.shape)
-        log_density = np.where(mass > 0, self._log_density(away, slice(None)), -np.inf)
+        log_density = np.where(mass > 0, self._log_density(away, rows), -np.inf)
         mass *= np.exp(log_density - log_density.max(axis=1, keepdims=True))
         mass /= mass.sum(axis=1, keepdims=True)
         offset = (mass * away).sum(axis=1)
@@ -91,7 +94,10 @@ class Tilted:
     def table(self, j: int) -> tuple[Array, Array]:
         """Quantiles of a standard normal, and the same quantiles of one density."""
         edges = np.unique(self.edges[j])
-        cuts = np.append(np.linspace(edges[:-1], edges[1:], SLICES, False).T, edges[-1])
+        heights = self._log_density(edges[None], slice(j, j + 1))[0]
+        seen = np.flatnonzero(~(heights < heights.max() + UNDERFLOW))
+        edges = edges[max(seen[0] - 1, 0) : seen[-1] + 2]  # the panels beyond hold nothing
+        cuts = np.append(edges[:-1, None] + np.outer(np.diff(edges), STARTS), edges[-1])
         log_density = self._log_density((cuts[1:] + cuts[:-1])[None] / 2, slice(j, j + 1))[0]
         mass = np.diff(cuts) * np.exp(log_density - log_density.max())
         mass /= mass.sum()

@@ -1,7 +1,7 @@
 """The Hessian of rows in memory: a weighted Gram matrix, formed only if that pays."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -109,7 +109,19 @@ class RowsHessian(Hessian):
     def matrix(self) -> Array:
         if self.rows is None or self.rows.coupling is None:
             return self.blocks[0]
-        return self.softmax_matrix(np.arange(self.n_scores * self.design.n_columns))
+        side = self.n_scores * self.design.n_columns
+        if not self.design.size.n_levels:
+            return self.softmax_matrix(np.arange(side))
+        # A table of the levels for each pair of scores costs far less than their rows written out.
+        (diagonal, coupling), matrix = self.rows, np.empty((side, side))
+        blocks = matrix.reshape(self.n_scores, -1, self.n_scores, self.design.n_columns)
+        for k, weights in enumerate(diagonal):
+            blocks[k, :, k] = self.design.gram(weights)
+        for k, other in combinations(range(self.n_scores), 2):
+            blocks[k, :, other] = blocks[other, :, k] = -self.design.gram(
+                coupling[k] * coupling[other]
+            )
+        return self._anchored(matrix, np.arange(side) % self.design.n_columns)
 
     def softmax_matrix(self, index: Array) -> Array:
         """That of these sorted coefficients alone."""
@@ -131,6 +143,10 @@ class RowsHessian(Hessian):
                     own += picked[run] @ picked[run].T
         for own, run in zip(same, runs, strict=True):
             matrix[run, run] = own
+        return self._anchored(matrix, columns)
+
+    def _anchored(self, matrix: Array, columns: Array) -> Array:
+        """Add the anchors, in place. `columns` has the column of each of the matrix's rows."""
         for column, anchor in zip(self.unanchored, self.anchors, strict=True):
             places = np.flatnonzero(columns == column)
             matrix[places[:, None], places] += anchor

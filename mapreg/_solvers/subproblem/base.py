@@ -61,7 +61,8 @@ class Subproblem:
         """Multiply by `units`, but solve for the coefficients that a joint prior couples."""
         if self.penalty.coupling is None:
             return units.__mul__
-        tied = np.isin(np.arange(len(units)), self.penalty.coupling.tied)
+        tied = self.penalty.loose.copy()  # the intercept moves with a walk's level
+        tied[self.penalty.coupling.tied] = True
         solve = self.hessian.preconditioner(self.ridge).apply
         return lambda vector: np.where(tied, solve(vector * tied), vector * units)
 
