@@ -141,7 +141,10 @@ class Stream(Diagonal):
             raise ValueError(
                 "partial_fit cannot continue from this fit, because its posterior was not stored "
                 "whole (store_posterior='auto' does so for up to 1,000 coefficients). Fit with "
-                "store_posterior=True or 'diagonal', or give the first rows to partial_fit too."
+                f"store_posterior=True, which partial_fit can follow up to {MAX_COEFFICIENTS:,} "
+                "coefficients, every level included, or give the first rows to partial_fit too. "
+                "Past that, a MAP estimator with a Gaussian prior of a given scale can take "
+                "store_posterior='diagonal'."
             )
         if state and state["intercept"] != self.fit_intercept:
             raise ValueError(changed("fit_intercept"))

@@ -45,7 +45,9 @@ INFLATED = (
 )
 NOT_STORED = (
     "This model has no posterior_, and so no intervals: store_posterior='auto' keeps it for up to "
-    f"{AUTO_LIMIT:,} coefficients, and False never does. Fit again with store_posterior=True."
+    f"{AUTO_LIMIT:,} coefficients, and False never does. Fit again with store_posterior=True, "
+    f"which is limited to {MAX_MATRIX_SIDE:,} coefficients, or 5,000 under a joint prior. Unless "
+    "there are three classes or more, or X is sparse, the largest category's levels do not count."
 )
 
 

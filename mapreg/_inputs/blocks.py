@@ -71,7 +71,8 @@ def require_few(n_columns: int, n_scores: int = 1) -> None:
             f"partial_fit and Dask input are limited to {MAX_COEFFICIENTS:,} columns (times the "
             f"classes, if there are more than two), because they keep a number for each pair; X "
             f"has {size}. Call fit on an array, a sparse matrix or a numpy.memmap, or start "
-            "a stream of chunks in memory with store_posterior='diagonal'."
+            "a stream of chunks in memory with store_posterior='diagonal', which needs a MAP "
+            "estimator with a Gaussian prior of a given scale."
         )
 
 

@@ -1,7 +1,7 @@
 """A Gram matrix with a large diagonal block, as the levels of one category give it.
 
 Eliminating that block leaves its Schur complement, which is only as large as the other columns
-(Henderson 1950). A prior may make the block banded. Nothing here has the square of the levels in it.
+(Henderson 1950). A prior may make the block banded. Nothing here has the square of the levels.
 """
 
 from collections.abc import Iterator

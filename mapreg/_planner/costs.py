@@ -3,6 +3,8 @@
 from math import inf
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 # The cost model, in flops of a matrix product, of which the two cores that it was measured on
 # do 4e10 a second. Only the ratios matter, and those vary little between machines.
 MULTIPLY_ADD = 2
@@ -19,6 +21,7 @@ CHEAP = 8e8  # what a fit spends to be exact as a matter of course
 
 MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
 MAX_TIED_ENTRIES = 25_000_000  # a joint prior's coefficients, times those that are held densely
+COPIES = 9  # of the dense Hessian, that the evidence or a summary holds at its peak
 MAX_SPECTRUM_SIDE = 5000  # its eigenvectors take about twenty seconds
 MAX_PRODUCTS = 3000  # in one solve
 GRAM_COLUMNS = 1000  # up to which a Gram matrix is cheap enough to be worth its exactness
@@ -62,6 +65,19 @@ class Size(NamedTuple):
         height = self.n_scores * self.n_rows if self.wide else side
         too_tied = self.form in (None, "rows") and self.n_tied * side > MAX_TIED_ENTRIES
         return (height * side <= MAX_MATRIX_SIDE**2 and not too_tied) or self.form in ("gram", "qr")
+
+
+def require_memory(subject: str, n_dense: int, advice: str) -> None:
+    """Refuse now what would run out of memory minutes later. Reserving it touches no page."""
+    try:
+        np.empty((COPIES, n_dense, n_dense))
+    except MemoryError:
+        raise ValueError(
+            f"{subject} factorises {n_dense:,} coefficients together, which needs about "
+            f"{8e-9 * COPIES * n_dense**2:.1f} GB, and this process cannot have that much. The "
+            f"limit is about {(2e9 / 8 / COPIES) ** 0.5 // 1000 * 1000:,.0f} coefficients in 2 GB, "
+            f"and {MAX_MATRIX_SIDE:,} in any amount. {advice}"
+        ) from None
 
 
 def require_few_tied(subject: str, n_tied: int, n_dense: int, advice: str) -> None:

@@ -11,7 +11,12 @@ from mapreg._inference.mode import Regression
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.costs import MAX_MATRIX_SIDE, MAX_SPECTRUM_SIDE, require_few_tied
+from mapreg._planner.costs import (
+    MAX_MATRIX_SIDE,
+    MAX_SPECTRUM_SIDE,
+    require_few_tied,
+    require_memory,
+)
 from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Flat, Gaussian
@@ -155,17 +160,19 @@ def _by_newton(
         regression.settings,
         len(unknowns.members),
     )
+    size = LogPosterior(log_likelihood, bounded).size
+    n_dense = len(bounded.mean) - size.n_levels * size.by_levels
     if not log_likelihood.size.factorable:
-        size = log_likelihood.size
         raise ValueError(
             f"The evidence needs a factor of the Hessian, which is limited to {MAX_MATRIX_SIDE:,} "
             "coefficients unless the rows are few. With one score, the levels of the largest "
             "category column do not count. This model has "
-            f"{len(bounded.mean) - size.n_levels * size.by_levels:,}. {ADVICE}"
+            f"{n_dense:,}. {ADVICE}"
         )
-    if not (size := LogPosterior(log_likelihood, bounded).size).factorable:
-        n_dense = len(bounded.mean) - size.n_levels * size.by_levels
+    if not size.factorable:
         require_few_tied("The evidence", size.n_tied, n_dense, ADVICE)
+    if not size.wide:
+        require_memory("The evidence", n_dense, ADVICE)
     masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
     relative = unknowns.mask(unknowns.relative, log_likelihood)
     given = (precisions_of(bounded) > 0) & ~np.any([*masks, relative], axis=0)

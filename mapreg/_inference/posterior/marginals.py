@@ -24,7 +24,7 @@ from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import FEWER_TIES, LevelsGram
 from mapreg._objective.log_likelihood import Origin
-from mapreg._planner.costs import require_few_tied
+from mapreg._planner.costs import require_few_tied, require_memory
 from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.families import Gaussian
 from mapreg._priors.groups import Groups
@@ -69,10 +69,15 @@ class Marginals:
     @cached_property
     def hessian(self) -> Hessian:
         """The same with the coupling of any joint Gaussian prior."""
-        coupling = self.penalty.coupling
-        if coupling and not self.record.get("levels"):
-            require_few_tied("The posterior", len(coupling.tied), self.fixed.size, FEWER_TIES)
-        return self.information.plus(coupling and coupling.scaled(self.record["variance"]))
+        coupling, information = self.penalty.coupling, self.information
+        n_dense = (
+            len(information.others) if isinstance(information, LevelsGram) else self.fixed.size
+        )
+        if coupling:
+            require_few_tied("The posterior", len(coupling.tied), n_dense, FEWER_TIES)
+        if not information.wide:
+            require_memory("The posterior", n_dense, "Use fewer columns or levels.")
+        return information.plus(coupling and coupling.scaled(self.record["variance"]))
 
     @cached_property
     def groups(self) -> Groups | None:

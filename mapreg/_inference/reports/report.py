@@ -183,7 +183,8 @@ class _Target:
         if part.record.get("diagonal"):
             yield (
                 "The posterior is diagonal, so the intervals of correlated columns are too narrow, "
-                "and the intercept's too unless the columns are centred. Use store_posterior=True."
+                "and the intercept's too unless the columns are centred. Use store_posterior=True, "
+                "which is limited to 10,000 coefficients in fit and 5,000 in partial_fit."
             )
             return
         if self.method != "profile" and not part.rows:

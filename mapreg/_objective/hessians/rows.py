@@ -113,7 +113,7 @@ class RowsHessian(Hessian):
         if not self.design.size.n_levels:
             return self.softmax_matrix(np.arange(side))
         # A table of the levels for each pair of scores costs far less than their rows written out.
-        (diagonal, coupling), matrix = self.rows, np.empty((side, side))
+        diagonal, coupling, matrix = self.rows.diagonal, self.rows.coupling, np.empty((side, side))
         blocks = matrix.reshape(self.n_scores, -1, self.n_scores, self.design.n_columns)
         for k, weights in enumerate(diagonal):
             blocks[k, :, k] = self.design.gram(weights)
