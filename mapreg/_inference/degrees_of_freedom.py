@@ -44,14 +44,19 @@ def coupled_df(
     )
     if isinstance(gram := hessian.by_levels, LevelsGram):
         gram = gram if whole else gram.restricted(active)
-        n_levels = len(active) - len(gram.others)
-        if is_banded(*coupling.within(gram.levels)) and size._replace(n_levels=n_levels).factorable:
+        banded = size._replace(n_levels=len(active) - len(gram.others))
+        if is_banded(*coupling.within(gram.levels)) and _is_cheap(Plan.of(banded, quadratic=True)):
             return exact_df(gram, ridge, coupling)
-    hessian = hessian if whole else hessian.restricted(active)
-    if isinstance(hessian, RowsHessian) and not size.factorable:
-        probes = _Probes(hessian, ridge, weight, Plan.of(size, quadratic=True), coupling)
-        return probes.mean(unexplained=1.0) or 0.0
+    hessian, plan = hessian if whole else hessian.restricted(active), Plan.of(size, quadratic=True)
+    if isinstance(hessian, RowsHessian) and not _is_cheap(plan):
+        found = _Probes(hessian, ridge, weight, plan, coupling).mean(unexplained=1.0)
+        if found is not None:
+            return found
     return exact_df(hessian, ridge, coupling)
+
+
+def _is_cheap(plan: Plan) -> bool:
+    return bool(plan.hessian or plan.matrix_at is Doubt.SLIGHT)
 
 
 def effective_df(

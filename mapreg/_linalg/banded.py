@@ -41,6 +41,7 @@ class BandedFactor(Factor):
 
     def __init__(self, diagonal: Array, ridge: Array, rows: Any, weights: Array) -> None:
         self.ridge, short = ridge, _is_short(rows, weights)
+        self.n_tied = np.count_nonzero(np.bincount(rows.indices))
         root = sparse.diags_array(np.sqrt(weights[short])) @ rows[short]
         self.scale = inverse_root(diagonal + ridge + root.power(2).sum(axis=0))
         alone = np.ones(len(ridge))
@@ -93,11 +94,15 @@ class BandedFactor(Factor):
         return np.linalg.inv(capacitance)
 
     def regression(self, border: Any) -> Any:
-        """The inverse times a sparse matrix."""
-        columns = sparse.csr_array(border.T)
-        runs = _runs(*columns.shape)
-        solved = [sparse.csr_array(self.solve(columns[run].toarray())) for run in runs]
-        return sparse.vstack(solved).T if solved else border
+        """The inverse times a sparse matrix. It is dense, unless most levels are not coupled."""
+        columns, runs = sparse.csr_array(border.T), runs_of(*border.T.shape)
+        solved = (self.solve(columns[run].toarray()) for run in runs)
+        if runs and 2 * self.n_tied < len(self.ridge):
+            return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, solved))).T)
+        loadings = np.empty(border.shape)
+        for run, part in zip(runs, solved, strict=True):
+            loadings[:, run] = part.T
+        return loadings
 
     def inverse(self) -> Array:
         return self.solve(np.eye(len(self.ridge)))
@@ -122,7 +127,7 @@ class BandedFactor(Factor):
         roots = sparse.csr_array(entries, (len(near), len(self._roots))) @ self._roots
         explained = (local @ self._backward(self.axes.T).T) ** 2 @ (self.gains / (1 + self.gains))
         variances[near] = np.maximum(np.einsum("ij,ij->i", roots, roots) - explained, 0)
-        for run in _runs(len(far), len(self.ridge)):
+        for run in runs_of(len(far), len(self.ridge)):
             variances[far[run]] = np.square(self.whitened(rows[far[run]].toarray())).sum(axis=1)
         return variances
 
@@ -160,7 +165,8 @@ def _is_short(rows: Any, weights: Array) -> Array:
     return np.asarray((last - first <= MAX_BAND) & (weights >= 0))
 
 
-def _runs(n_rows: int, width: int) -> list[slice]:
+def runs_of(n_rows: int, width: int) -> list[slice]:
+    """Runs of rows of this width that are few enough to be held densely."""
     return list(gen_batches(n_rows, ENTRIES // width + 1)) if n_rows else []
 
 
@@ -187,13 +193,14 @@ def _lower_band_by_qr(root: Any, runs: Array, band: int) -> Array:
     """The same with twice the digits (George and Heath 1980). `runs` has each sorted row's."""
     size, width, entries = root.shape[1], RUN + band, sparse.coo_array(root)
     count = -(-size // RUN)
-    rows = np.zeros((len(runs) + RUN, width))  # the spare ones fill the last run
+    rows, spare = np.zeros((len(runs), width)), np.zeros((RUN, width))
     rows[entries.row, entries.col - RUN * runs[entries.row]] = entries.data
     starts = [*runs.searchsorted(np.arange(count)), len(rows)]
     uppers, carried = np.empty((count, RUN, width)), np.zeros((band, width))
     triangular = np.tri(band).T
     for upper, (start, stop) in zip(uppers, pairwise(starts), strict=True):
-        packed = lapack.dgeqrf(np.concatenate([carried, rows[start:stop]]))[0]
+        stacked = np.concatenate([carried, rows[start:stop], spare[stop - start :]])
+        packed = lapack.dgeqrf(stacked)[0]
         upper[:] = packed[:RUN]
         carried[:, :band] = packed[RUN:width, RUN:] * triangular
     return np.asfortranarray([uppers.diagonal(k, 1, 2).ravel()[:size] for k in range(band + 1)])

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
-from mapreg._linalg.banded import HELD, BandedFactor, is_banded
+from mapreg._linalg.banded import HELD, BandedFactor, is_banded, runs_of
 from mapreg._linalg.factors import (
     ENTRIES,
     EPS,
@@ -131,7 +130,7 @@ class _Diagonal(Factor):
     draws = whitened
 
     def regression(self, border: Any) -> Any:
-        return sparse.diags_array(self.variances) @ border
+        return sparse.csr_array(sparse.diags_array(self.variances) @ border)
 
     def variances_of(self, rows: Any) -> Array:
         return np.asarray(rows.power(2) @ self.variances)
@@ -187,8 +186,8 @@ def eliminated(
         beside = sparse.diags_array(coupling.weights) @ coupling.rows[:, gram.others]
         border = border + coupling.rows[:, gram.levels].T @ beside
         corner = corner + (coupling.rows[:, gram.others].T @ beside).toarray()
-    loadings = sparse.csr_array(block.regression(border))
-    return block, loadings, _Complement(corner - (border.T @ loadings).toarray(), rounding)
+    loadings = block.regression(border)
+    return block, loadings, _Complement(np.asarray(corner - border.T @ loadings), rounding)
 
 
 class SchurFactor(Factor):
@@ -215,13 +214,11 @@ class SchurFactor(Factor):
 
     def variances_of(self, rows: Any) -> Array:
         """The rows must leave out the first column, if there is a shift."""
-        levels = rows[:, self.levels]
-        left = sparse.csr_array(rows[:, self.others] - levels @ self.loadings)
+        levels, others = rows[:, self.levels], rows[:, self.others]
         variances = self.own.variances_of(levels)
-        for run in gen_batches(len(variances), ENTRIES // len(self.others) + 1) if left.nnz else ():
-            variances[run] += row_products(
-                left[run], sparse_product(left[run], self._inner_inverse)
-            )
+        for run in runs_of(len(variances), len(self.others)):
+            left = others[run] - levels[run] @ self.loadings
+            variances[run] += (left * (left @ self._inner_inverse)).sum(axis=1)
         return variances
 
     @cached_property

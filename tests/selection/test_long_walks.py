@@ -173,3 +173,13 @@ def test_advice_to_store_the_posterior_states_its_limit():
     with pytest.raises(ValueError, match=r"store_posterior=True.*5,000.*'diagonal'"):
         model.partial_fit(X, y)
     model.set_params(store_posterior="diagonal").fit(X, y).partial_fit(X, y)
+
+
+def test_three_classes_fit_a_walk_that_few_rows_see():
+    X, y, _ = days(2000, 60)
+    labels, model = np.digitize(y, [-0.5, 0.5]), MAPLogisticRegression(RandomWalk(0.01))
+    pulls = np.eye(3)[labels] - model.fit(X[["day"]], labels).predict_proba(X[["day"]])
+    by_day = np.zeros((2000, 3))
+    np.add.at(by_day, X["day"].cat.codes, pulls)
+    # At the mode, each step's prior balances the pull of all the rows before it.
+    assert_allclose(np.diff(model.coef_).T / 0.01**2, -by_day.cumsum(axis=0)[:-1], atol=1e-3)
