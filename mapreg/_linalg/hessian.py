@@ -42,10 +42,6 @@ class Coupling(NamedTuple):
     weights: Array
 
     @property
-    def matrix(self) -> Any:
-        return self.rows.T @ sparse.diags_array(self.weights) @ self.rows
-
-    @property
     def tied(self) -> Array:
         """The coefficients that it covers."""
         return np.flatnonzero(np.bincount(self.rows.indices))
