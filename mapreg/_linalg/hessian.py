@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
+from mapreg._linalg.banded import BandedFactor, is_banded
 from mapreg._linalg.factors import (
     Cholesky,
     Factor,
@@ -23,6 +25,7 @@ from mapreg._threads import blas_released
 from mapreg._typing import Array
 
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
+UNSEEN = 1e-9  # the share of a product that rounding may leave along a null direction
 
 
 class Preconditioner(NamedTuple):
@@ -39,8 +42,9 @@ class Coupling(NamedTuple):
     weights: Array
 
     @property
-    def matrix(self) -> Any:
-        return self.rows.T @ sparse.diags_array(self.weights) @ self.rows
+    def tied(self) -> Array:
+        """The coefficients that it covers."""
+        return np.flatnonzero(np.bincount(self.rows.indices))
 
     def times(self, vector: Array) -> Array:
         return np.asarray(self.weights * (self.rows @ vector) @ self.rows)
@@ -51,6 +55,16 @@ class Coupling(NamedTuple):
     def restricted(self, index: Array) -> Self:
         return self._replace(rows=self.rows[:, index])
 
+    def within(self, index: Array | slice) -> Self:
+        """The same as `restricted`, without the rows that are then empty."""
+        rows = self.rows[:, index]
+        filled = np.diff(rows.indptr) > 0
+        return self._replace(rows=rows[filled], weights=self.weights[filled])
+
+    def without(self, numbers: Array) -> Self:
+        kept = np.delete(np.arange(len(self.weights)), numbers)
+        return self._replace(rows=self.rows[kept], weights=self.weights[kept])
+
     def solved(self, factor: Factor) -> Array:
         """The factor's inverse times each row."""
         solutions = [factor.solve(row) for row in self.rows.toarray()]
@@ -58,9 +72,26 @@ class Coupling(NamedTuple):
 
     def shrinkage(self, factor: Factor) -> Array:
         """The share of each row's product with the coefficients that the prior decides."""
-        return np.asarray(
-            self.weights * np.einsum("ij,ij->i", self.rows.toarray(), self.solved(factor))
-        )
+        return np.asarray(self.weights * factor.variances_of(self.rows))
+
+
+class Anchors(NamedTuple):
+    """The rows of a coupling that each decide a move of theta which nothing else sees.
+
+    A walk's level is such a move. Solving for it apart keeps the digits that are lost to it if the
+    walk is very stiff or loose, or runs far beyond the data.
+    """
+
+    numbers: Array  # of the rows
+    moves: Array
+    means: Array  # the rows, scaled to give one for their own move
+    precisions: Array  # of those means
+
+    def solve(self, solve_rest: Callable[[Array], Array], vector: Array) -> Array:
+        """From any solver for the Hessian without these rows, which is singular."""
+        pulls = self.moves @ vector
+        rest = solve_rest(vector - pulls @ self.means)
+        return np.asarray(rest + (pulls / self.precisions - self.means @ rest) @ self.moves)
 
 
 def joined(parts: list[Coupling]) -> Coupling | None:
@@ -73,6 +104,7 @@ def joined(parts: list[Coupling]) -> Coupling | None:
 class Hessian(ABC):
     """A symmetric positive semi-definite operator. It never changes, but remembers its work."""
 
+    n_scores = 1  # the runs of coefficients, if it is known to be a softmax's
     has_root = False  # whether a factor may go back to the rows where the matrix has lost digits
     wide = False  # whether the root has so few rows that it is cheaper to factor than the matrix
     blur: Array = np.zeros(1)  # the rounding of each stored column, as a share of its spread
@@ -213,7 +245,9 @@ class CoupledHessian(Hessian):
     @cached_property
     def matrix(self) -> Array:
         rows, weights = self.coupling
-        return np.asarray(self.data.matrix + rows.T @ (rows.toarray() * weights[:, None]))
+        matrix = rows.T @ (sparse.diags_array(weights) @ rows).toarray()
+        matrix += self.data.matrix
+        return np.asarray(matrix)
 
     @cached_property
     def diagonal(self) -> Array:
@@ -227,7 +261,49 @@ class CoupledHessian(Hessian):
         return np.vstack([self.data.root(), rows.toarray() * np.sqrt(weights)[:, None]])
 
     def restricted(self, index: Array) -> Hessian:
-        return CoupledHessian(self.data.restricted(index), self.coupling.restricted(index))
+        return self.data.restricted(index).plus(self.coupling.restricted(index))
+
+    def anchors(self, ridge: Array) -> Anchors:
+        """The constant rows whose coefficients can rise together, against their score's first."""
+        (rows, weights), width = self.coupling, len(ridge) // self.data.n_scores
+        sums, sizes = rows @ np.ones(len(ridge)), np.diff(rows.indptr)
+        constant = np.isclose(sums**2, sizes * rows.power(2).sum(axis=1), UNSEEN, 0)
+        numbers, moves = [], np.empty((0, len(ridge)))
+        for number in np.flatnonzero(constant & (sizes > 1) & (weights > 0)):
+            move = 1.0 * (rows[[number]].toarray()[0] != 0)
+            first, diagonal = move.argmax() // width * width, self.data.diagonal
+            rounding = UNSEEN * np.sqrt(diagonal * (diagonal @ move))
+            move[first] -= self.data.times(move)[first] / (diagonal[first] or np.inf)
+            unseen = (abs(self.data.times(move)) <= rounding).all()
+            if (
+                unseen
+                and np.count_nonzero(abs(rows @ move) > UNSEEN) == 1
+                and not ridge @ abs(move)
+            ):
+                numbers.append(number)
+                moves = np.vstack([moves, move])
+        chosen = np.array(numbers, dtype=int)
+        means = rows[chosen].toarray() / sums[chosen, None]
+        return Anchors(chosen, moves, means, weights[chosen] * sums[chosen] ** 2)
+
+    def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
+        """Invert the coupling plus the data's diagonal: a stiff walk is far from diagonal."""
+        if not is_banded(*self.coupling):
+            return super().preconditioner(ridge)
+        anchors, n_scores = self.anchors(ridge), self.data.n_scores
+        banded = BandedFactor(self.data.diagonal, ridge, *self.coupling.without(anchors.numbers))
+
+        def common(vector: Array) -> Array:
+            return np.tile(vector.reshape(n_scores, -1).mean(axis=0), n_scores)
+
+        def precondition(vector: Array) -> Array:
+            # Only the prior holds what all scores share, so no contrast may leak into that.
+            shared, apart = banded.solve(np.array([common(vector), vector - common(vector)]))
+            return np.asarray(apart + common(shared - apart))
+
+        return Preconditioner(
+            partial(anchors.solve, precondition if n_scores > 1 else banded.solve)
+        )
 
     def _factor(self, ridge: Array) -> Factor:
         whole = (levels := self.data.by_levels) and levels.plus(self.coupling).by_levels

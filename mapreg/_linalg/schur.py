@@ -1,27 +1,40 @@
 """A Gram matrix with a large diagonal block, as the levels of one category give it.
 
 Eliminating that block leaves its Schur complement, which is only as large as the other columns
-(Henderson 1950). Nothing here has the square of the levels in it.
+(Henderson 1950). A prior may make the block banded. Nothing here has the square of the levels.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
-from mapreg._linalg.factors import Factor, overlaps_of, reciprocal
-from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
-from mapreg._threads import count_threads, even_spans, side_by_side
+from mapreg._linalg.banded import HELD, BandedFactor, is_banded, runs_of
+from mapreg._linalg.factors import (
+    ENTRIES,
+    EPS,
+    Cholesky,
+    Factor,
+    PivotedCholesky,
+    overlaps_of,
+    reciprocal,
+)
+from mapreg._linalg.hessian import Anchors, CoupledHessian, Coupling, DenseHessian, Hessian
+from mapreg._planner.costs import require_few_tied
+from mapreg._threads import blas_released, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
-ENTRIES = 2**22  # of a dense run of levels by other columns
 ABSORBED = 1e-12  # the share of a column that the levels leave, under which it is rounding
+FEWER_TIES = "Merge levels, or use Gaussian priors in place of some walks or groups."
 
 
 class LevelsGram(Hessian):
     """The sparse `raw` matrix, after `shift` times the first column is taken from each."""
+
+    coupling: Coupling | None = None
 
     def __init__(self, raw: Any, shift: Array, levels: slice) -> None:
         self.raw, self.shift, self.levels = raw, shift, levels
@@ -56,9 +69,12 @@ class LevelsGram(Hessian):
         return self
 
     def plus(self, coupling: Coupling | None) -> Hessian:
-        if coupling is None or coupling.rows[:, self.levels].nnz:
-            return super().plus(coupling)
-        return LevelsGram(self.raw + coupling.matrix, self.shift, self.levels)
+        if coupling is None:
+            return self
+        banded, side = is_banded(*coupling.within(self.levels)), len(self.shift)
+        counts = (len(coupling.tied), len(self.others)) if banded else (side, side)
+        require_few_tied("A factor of the Hessian", *counts, FEWER_TIES)
+        return (CoupledLevels if banded else CoupledHessian)(self, coupling)
 
     def restricted(self, index: Array) -> "LevelsGram":
         """With a shift, the first column must be among them."""
@@ -66,7 +82,36 @@ class LevelsGram(Hessian):
         return LevelsGram(self.raw[index][:, index], self.shift[index], levels)
 
     def _factor(self, ridge: Array) -> Factor:
-        return SchurFactor(self, ridge) if len(self.others) else _Diagonal(self.diagonal, ridge)
+        return _factor(self, ridge, None)
+
+
+class CoupledLevels(CoupledHessian):
+    """The same plus a coupling that is banded among the levels."""
+
+    data: LevelsGram
+
+    @property
+    def by_levels(self) -> "CoupledLevels":
+        return self
+
+    def anchor(self, ridge: Array) -> Anchors | None:
+        """That of a walk over the levels, if the first column is an intercept."""
+        anchors = self.anchors(ridge)
+        covered = anchors.means[:, self.data.levels].sum(axis=1) * (0 in self.data.others)
+        if not covered.any():
+            return None
+        return Anchors(*(each[[covered.argmax()]] for each in anchors))
+
+    def _factor(self, ridge: Array) -> Factor:
+        if anchor := self.anchor(ridge):
+            return _AnchoredFactor(self, ridge, anchor)
+        return _factor(self.data, ridge, self.coupling)
+
+
+def _factor(gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> Factor:
+    if len(gram.others):
+        return SchurFactor(gram, ridge, coupling)
+    return _levels_factor(gram, ridge, coupling)
 
 
 class _Diagonal(Factor):
@@ -78,6 +123,17 @@ class _Diagonal(Factor):
 
     def solve(self, vector: Array) -> Array:
         return np.asarray(vector * self.variances)
+
+    def whitened(self, rows: Array) -> Array:
+        return np.asarray(rows * np.sqrt(self.variances))
+
+    draws = whitened
+
+    def regression(self, border: Any) -> Any:
+        return sparse.csr_array(sparse.diags_array(self.variances) @ border)
+
+    def variances_of(self, rows: Any) -> Array:
+        return np.asarray(rows.power(2) @ self.variances)
 
     def inverse(self) -> Array:
         return np.diag(self.variances)
@@ -92,21 +148,52 @@ class _Diagonal(Factor):
         return np.asarray(groups * (1 - self.shrinkage()) ** 2 @ groups.T)
 
 
-def eliminated(gram: LevelsGram, ridge: Array) -> tuple[_Diagonal, Any, DenseHessian]:
+class _Complement(DenseHessian):
+    """A difference, whose diagonal has the `rounding` of the larger numbers that it came from."""
+
+    def __init__(self, matrix: Array, rounding: Array) -> None:
+        absorbed = matrix.diagonal() <= rounding
+        matrix[absorbed] = matrix[:, absorbed] = 0
+        super().__init__(matrix)
+        self.rounding = np.where(absorbed, 0, rounding)
+
+    def _factor(self, ridge: Array) -> Factor:
+        with suppress(np.linalg.LinAlgError):
+            factor = Cholesky(self.matrix, ridge)
+            if factor.reciprocal_condition > (self.rounding * factor.scale**2).max(initial=EPS):
+                return factor
+        with blas_released(len(ridge) ** 3 / 3):
+            return PivotedCholesky(self.matrix, ridge, self.rounding)
+
+
+def _levels_factor(
+    gram: LevelsGram, ridge: Array, coupling: Coupling | None
+) -> _Diagonal | BandedFactor:
+    diagonal, among = gram.parts[0], coupling and coupling.within(gram.levels)
+    if among is None or not len(among.weights):
+        return _Diagonal(diagonal, ridge[gram.levels])
+    return BandedFactor(diagonal, ridge[gram.levels], *among)
+
+
+def eliminated(
+    gram: LevelsGram, ridge: Array, coupling: Coupling | None
+) -> tuple[_Diagonal | BandedFactor, Any, DenseHessian]:
     """The levels' own factor, their regression on the other columns, and the Schur complement."""
-    diagonal, border, corner = gram.parts
-    own = _Diagonal(diagonal, ridge[gram.levels])
-    loadings = sparse.diags_array(own.variances) @ border
-    complement = corner - (border.T @ loadings).toarray()
-    absorbed = complement.diagonal() <= ABSORBED * corner.diagonal()
-    complement[absorbed] = complement[:, absorbed] = 0
-    return own, sparse.csr_array(loadings), DenseHessian(complement)
+    (_, border, corner), block = gram.parts, _levels_factor(gram, ridge, coupling)
+    # A sum over the levels can lose a share of a digit to each of them.
+    rounding = max(ABSORBED, EPS * len(block.ridge) / 4) * corner.diagonal()
+    if coupling is not None:
+        beside = sparse.diags_array(coupling.weights) @ coupling.rows[:, gram.others]
+        border = border + coupling.rows[:, gram.levels].T @ beside
+        corner = corner + (coupling.rows[:, gram.others].T @ beside).toarray()
+    loadings = block.regression(border)
+    return block, loadings, _Complement(np.asarray(corner - border.T @ loadings), rounding)
 
 
 class SchurFactor(Factor):
-    def __init__(self, gram: LevelsGram, ridge: Array) -> None:
+    def __init__(self, gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> None:
         self.shift, self.levels, self.others = gram.shift, gram.levels, gram.others
-        self.own, self.loadings, complement = eliminated(gram, ridge)
+        self.own, self.loadings, complement = eliminated(gram, ridge, coupling)
         self.ridge, self.inner = ridge, complement.factor(ridge[gram.others])
         self.rank = self.own.rank + self.inner.rank
         self.precise, self.truncated = self.inner.precise, self.inner.truncated
@@ -124,6 +211,15 @@ class SchurFactor(Factor):
 
     def log_determinant(self) -> float:
         return self.own.log_determinant() + self.inner.log_determinant()
+
+    def variances_of(self, rows: Any) -> Array:
+        """The rows must leave out the first column, if there is a shift."""
+        levels, others = rows[:, self.levels], rows[:, self.others]
+        variances = self.own.variances_of(levels)
+        for run in runs_of(len(variances), len(self.others)):
+            left = others[run] - levels[run] @ self.loadings
+            variances[run] += (left * (left @ self._inner_inverse)).sum(axis=1)
+        return variances
 
     @cached_property
     def _inner_inverse(self) -> Array:
@@ -158,6 +254,7 @@ class SchurFactor(Factor):
         return shares
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
+        assert isinstance(self.own, _Diagonal)
         own, others, kept = groups[:, self.levels], groups[:, self.others], 1 - self.own.shrinkage()
         total = own * (kept * (kept - 2 * self._shared)) @ own.T
         total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)
@@ -170,6 +267,35 @@ class SchurFactor(Factor):
         if len(present):
             total[np.ix_(present, present)] += np.einsum("gij,hji->gh", halves, halves)
         return np.asarray(total)
+
+
+class _AnchoredFactor(Factor):
+    """The intercept is held while the rest is factored, and the walk's level takes its place."""
+
+    def __init__(self, hessian: CoupledLevels, ridge: Array, anchor: Anchors) -> None:
+        self.anchor, coupling = anchor, hessian.coupling.without(anchor.numbers)
+        self.rest = SchurFactor(hessian.data, np.append(HELD, ridge[1:]), coupling)
+        self.rank, self.precise = self.rest.rank, self.rest.precise
+        self.truncated = self.rest.truncated
+
+    def solve(self, vector: Array) -> Array:
+        return self.anchor.solve(self.rest.solve, vector)
+
+    def inverse(self) -> Array:
+        return np.array([self.solve(unit) for unit in np.eye(len(self.rest.ridge))])
+
+    def shrinkage(self) -> Array:
+        return np.append(0, self.rest.shrinkage()[1:])
+
+    def variances_of(self, rows: Any) -> Array:
+        variances, moved = self.rest.variances_of(rows), rows @ self.anchor.moves[0] != 0
+        variances[moved] = super().variances_of(rows[moved])
+        return variances
+
+    def log_determinant(self) -> float:
+        (move,), (precision,) = self.anchor.moves, self.anchor.precisions
+        total = self.rest.shift @ move - move[0]
+        return self.rest.log_determinant() + float(np.log(precision / total**2 / HELD))
 
 
 def sparse_product(rows: Any, dense: Array) -> Array:
