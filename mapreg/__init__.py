@@ -8,10 +8,10 @@ from mapreg import likelihoods, priors
 from mapreg._estimators.general import MAPRegression
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
-from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.reports.summary import Summary
 from mapreg._inputs.alerts import PriorWarning
-from mapreg._saving import claim as _claim
+from mapreg._posterior.public import Posterior
+from mapreg._reports.summary import Summary
+from mapreg._saving.saved import claim as _claim
 from mapreg._wrappers.intervals import predict_interval
 
 if _TYPE_CHECKING:

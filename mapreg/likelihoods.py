@@ -10,7 +10,7 @@ from mapreg._likelihoods import (
     StudentT,
     Tweedie,
 )
-from mapreg._saving import claim as _claim
+from mapreg._saving.saved import claim as _claim
 
 __all__ = [
     "Binomial",

@@ -11,7 +11,7 @@ from mapreg._priors.families import (
     StudentT,
 )
 from mapreg._priors.joint import GroupLaplace, MultivariateGaussian, RandomWalk
-from mapreg._saving import claim as _claim
+from mapreg._saving.saved import claim as _claim
 
 __all__ = [
     "Cauchy",

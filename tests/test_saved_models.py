@@ -14,7 +14,7 @@ from sklearn.base import clone, is_classifier
 
 import mapreg
 from mapreg import linear_model
-from mapreg._saving import FORMAT_VERSION
+from mapreg._saving.saved import FORMAT_VERSION
 from mapreg.likelihoods import Normal, Tweedie
 from mapreg.priors import Fixed, Flat, Gaussian, GroupLaplace, Laplace, RandomWalk, StudentT
 
@@ -136,7 +136,7 @@ def test_the_present_format_is_saved_and_public(name):
 
 def test_a_later_format_is_refused(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("mapreg._saving.FORMAT_VERSION", FORMAT_VERSION + 1)
+        patch.setattr("mapreg._saving.saved.FORMAT_VERSION", FORMAT_VERSION + 1)
         saved = pickle.dumps(mapreg.MAPLinearRegression())
     with pytest.raises(ValueError, match="Upgrade mapreg"):
         pickle.loads(saved)

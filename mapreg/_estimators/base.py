@@ -12,16 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._inference.dominant_row import DominantRow, dominant_row
-from mapreg._inference.fit import Fit
-from mapreg._inference.mode import Regression
-from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.streams.passes import Survey
-from mapreg._inference.streams.past import Past
+from mapreg._estimators.posterior_prior import matched
+from mapreg._estimators.settings import ascent_settings
+from mapreg._fit.dominant_row import DominantRow, dominant_row
+from mapreg._fit.mode import Regression
+from mapreg._fit.pipeline import fit_regression, with_totals
+from mapreg._fit.result import Fit
+from mapreg._fit.smothering import suitable_scale
 from mapreg._inputs.alerts import PriorWarning, warn
 from mapreg._inputs.arrays import finite_features, require_in_memory
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
-from mapreg._inputs.earlier import matched
 from mapreg._inputs.encoding import (
     columns_of,
     known_features,
@@ -30,20 +30,20 @@ from mapreg._inputs.encoding import (
 )
 from mapreg._inputs.frames import column_labels
 from mapreg._inputs.new_levels import Unseen, vet_new_levels
-from mapreg._inputs.parameters import ascent_settings
 from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood, NegativeBinomial
 from mapreg._matrix import scores
 from mapreg._objective.blocks import Blocks
 from mapreg._objective.data import Census, Data
+from mapreg._posterior.public import Posterior
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.columns import Columns
 from mapreg._priors.strength import Strength
-from mapreg._saving import Saved
-from mapreg._selection.pipeline import fit_regression, with_totals
-from mapreg._selection.smothering import suitable_scale
+from mapreg._saving.saved import Saved
 from mapreg._solvers import Settings, Status
+from mapreg._streams.passes import Survey
+from mapreg._streams.past import Past
+from mapreg._terms.columns import Columns
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -157,7 +157,7 @@ class LinearModel(Saved, BaseEstimator):
         settings, categories = self._settings(), vars(self).get("categorical_features", "auto")
         with self._draft(y) as draft:
             if not (
-                by_blocks(X, settings, categories)
+                by_blocks(X, settings.solver, categories)
                 and draft._fit_blocks(X, y, sample_weight, settings)
             ):
                 draft._fit_rows(X, y, sample_weight, settings)

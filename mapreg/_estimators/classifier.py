@@ -9,13 +9,13 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 
 from mapreg._estimators.base import LinearModel
-from mapreg._inference.streams.passes import Survey
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.weights import class_factors, class_weighted, require_two_classes, weight_floors
 from mapreg._likelihoods import Binomial, Categorical, Likelihood
-from mapreg._priors.columns import listing
 from mapreg._snapshot import on_snapshot
+from mapreg._streams.passes import Survey
+from mapreg._terms.columns import listing
 from mapreg._typing import Array
 
 

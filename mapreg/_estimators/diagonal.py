@@ -11,10 +11,19 @@ from sklearn.exceptions import NotFittedError
 from mapreg._caching import cached_property
 from mapreg._estimators.base import warn_of_dispersion
 from mapreg._estimators.uncertainty import Uncertainty
-from mapreg._inference.fit import Fit
-from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
-from mapreg._inference.streams.filtering import (
+from mapreg._fit.result import Fit
+from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.blocks import MAX_COEFFICIENTS
+from mapreg._inputs.encoding import training_features
+from mapreg._inputs.frames import is_dask
+from mapreg._inputs.weights import row_weights
+from mapreg._objective.data import Census, Data
+from mapreg._posterior.public import Posterior
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
+from mapreg._snapshot import on_snapshot, snapshot
+from mapreg._streams.diagonal import EVERY, DiagonalPast, Runs, is_given_gaussian
+from mapreg._streams.filtering import (
     FIRST_ROWS,
     Chunk,
     FirstRows,
@@ -22,16 +31,7 @@ from mapreg._inference.streams.filtering import (
     filtered,
     with_estimate,
 )
-from mapreg._inference.streams.table import Table
-from mapreg._inputs.arrays import finite_features
-from mapreg._inputs.blocks import MAX_COEFFICIENTS
-from mapreg._inputs.encoding import training_features
-from mapreg._inputs.frames import is_dask
-from mapreg._inputs.weights import row_weights
-from mapreg._objective.data import Census, Data
-from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.strength import Strength
-from mapreg._snapshot import on_snapshot, snapshot
+from mapreg._streams.table import Table
 from mapreg._typing import Array
 
 DERIVED = "coef_", "posterior_"  # worked out when asked for, since each passes over every column

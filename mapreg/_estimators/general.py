@@ -10,8 +10,7 @@ from mapreg._estimators.base import PriorArgument, changed
 from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._estimators.streaming import RegressionStream
 from mapreg._estimators.uncertainty import Uncertainty
-from mapreg._inference.fit import Fit
-from mapreg._inference.streams.past import Past
+from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._likelihoods import Likelihood
@@ -19,6 +18,7 @@ from mapreg._likelihoods.checks import checked_likelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
+from mapreg._streams.past import Past
 
 
 class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):

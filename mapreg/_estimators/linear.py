@@ -10,11 +10,11 @@ from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.streaming import RegressionStream
 from mapreg._estimators.uncertainty import Uncertainty, by_target
-from mapreg._inference.fit import Fit
-from mapreg._inference.posterior.prediction import predictive_std
+from mapreg._fit.result import Fit
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import alphas_for, scale_or_evidence
 from mapreg._likelihoods import Likelihood, Normal
+from mapreg._posterior.prediction import predictive_std
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL

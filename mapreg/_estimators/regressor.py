@@ -11,12 +11,12 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from mapreg._estimators.base import LinearModel
-from mapreg._inference.posterior.prediction import deviance_explained, means
 from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import number
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood, Normal
+from mapreg._posterior.prediction import deviance_explained, means
 from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 

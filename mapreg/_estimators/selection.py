@@ -22,8 +22,9 @@ from mapreg._inputs.parameters import number, option, whole_number
 from mapreg._inputs.scorers import Given, PathScorer
 from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Data
-from mapreg._selection.paths import Path, Problem
-from mapreg._selection.validation import (
+from mapreg._threads import blas_held
+from mapreg._tuning.paths import Path, Problem
+from mapreg._tuning.validation import (
     Scorer,
     Split,
     Validation,
@@ -31,7 +32,6 @@ from mapreg._selection.validation import (
     score_fold,
     standard_errors,
 )
-from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 

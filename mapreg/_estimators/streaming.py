@@ -15,12 +15,7 @@ from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import changed
 from mapreg._estimators.diagonal import Diagonal
-from mapreg._inference.fit import Fit
-from mapreg._inference.packing import less_block, packed, unpacked, with_block
-from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.streams.kept_rows import MAX_BYTES, KeptRows, enough_rows
-from mapreg._inference.streams.passes import Block, Extended, InMemory, Survey, stacked
-from mapreg._inference.streams.past import Past
+from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import MAX_COEFFICIENTS, TooWideError, require_few
 from mapreg._inputs.frames import is_dask, with_targets_in_order
@@ -28,9 +23,14 @@ from mapreg._inputs.parameters import fraction
 from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import NoWeightError
 from mapreg._objective.blocks import Blocks
-from mapreg._priors.columns import Columns
+from mapreg._posterior.public import Posterior
+from mapreg._saving.packing import less_block, packed, unpacked, with_block
 from mapreg._snapshot import on_snapshot
 from mapreg._solvers import Settings
+from mapreg._streams.kept_rows import MAX_BYTES, KeptRows, enough_rows
+from mapreg._streams.passes import Block, Extended, InMemory, Survey, stacked
+from mapreg._streams.past import Past
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 CARRIED = "feature_names_in_", "_targets_", "_levels_", "_frame_library_"

@@ -12,15 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._caching import cached_property
 from mapreg._estimators.base import LinearModel
-from mapreg._inference.fit import Fit
-from mapreg._inference.posterior.prediction import interval, means
-from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.posterior.records import NO_NOISE, NO_WEIGHT_TYPE, Record, record_of
-from mapreg._inference.posterior.unseen import new_level
-from mapreg._inference.reports.profile import MAX_COEFFICIENTS
-from mapreg._inference.reports.report import Given, Model, report
-from mapreg._inference.reports.residuals import quantile_residuals
-from mapreg._inference.reports.summary import Summary, exponentiated
+from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import lazy_on_dask, with_predictions
@@ -33,7 +25,15 @@ from mapreg._likelihoods import Binomial, Categorical, Likelihood, Normal
 from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
+from mapreg._posterior.prediction import interval, means
+from mapreg._posterior.public import Posterior
+from mapreg._posterior.records import NO_NOISE, NO_WEIGHT_TYPE, Record, record_of
+from mapreg._posterior.unseen import new_level
 from mapreg._priors.beliefs import Beliefs
+from mapreg._reports.profile import MAX_COEFFICIENTS
+from mapreg._reports.report import Given, Model, report
+from mapreg._reports.residuals import quantile_residuals
+from mapreg._reports.summary import Summary, exponentiated
 from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 

@@ -24,7 +24,7 @@ from mapreg._likelihoods.checks import require_support
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
 from mapreg._objective.spread import WildEntryError
-from mapreg._priors.columns import Columns, listing
+from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
 

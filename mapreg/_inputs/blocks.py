@@ -27,10 +27,9 @@ from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, Search, Summary
-from mapreg._priors.columns import Columns
 from mapreg._progress import Meter
 from mapreg._snapshot import on_snapshot
-from mapreg._solvers import Settings
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 MAX_COEFFICIENTS = 5000  # their curvature takes 200 MB, and an update holds several copies
@@ -43,9 +42,9 @@ LARGE_FILE = 2**25  # bytes
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def by_blocks(X: Any, settings: Settings, categories: Any) -> bool:
+def by_blocks(X: Any, solver: str, categories: Any) -> bool:
     """Whether a fit sees only summaries of X's blocks. `categories` are coded in memory."""
-    if settings.solver != "sgd":
+    if solver != "sgd":
         return is_dask(X) or (is_large_file(X) and isinstance(categories, str))
     if is_dask(X):
         raise ValueError(

@@ -22,7 +22,7 @@ from mapreg._inputs.frames import (
 from mapreg._inputs.new_levels import Unseen
 from mapreg._inputs.weights import row_weights
 from mapreg._matrix.coded import with_codes
-from mapreg._priors.columns import Columns, listing
+from mapreg._terms.columns import Columns, listing
 
 
 def columns_of(estimator: Any) -> Columns:

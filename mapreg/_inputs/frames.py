@@ -8,7 +8,7 @@ import numpy as np
 from narwhals.dependencies import is_dask_dataframe, is_into_dataframe, is_pandas_dataframe
 from narwhals.exceptions import DuplicateError
 
-from mapreg._priors.columns import listing
+from mapreg._terms.columns import listing
 from mapreg._typing import Array
 
 Frame: TypeAlias = nw.DataFrame[Any]

@@ -9,8 +9,8 @@ import numpy as np
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import HANDLE_UNKNOWN, option
 from mapreg._inputs.spelling import known_spellings
-from mapreg._priors.columns import Columns, listing
 from mapreg._priors.families import Gaussian
+from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
 SHOWN = 4  # pairs of spellings in a message

@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._solvers import SOLVERS, Settings
-
 OPTION_TYPES = str, bool, np.bool_, type(None)
 WEIGHT_TYPES = "auto", "frequency", "precision"
 HANDLE_UNKNOWN = "auto", "ignore", "error"
@@ -54,48 +52,6 @@ def whole_number(value: Any, name: str) -> int:
 def option(value: Any, name: str, options: Collection[Any]) -> None:
     if not (isinstance(value, OPTION_TYPES) and value in options):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}; got {value!r}.")
-
-
-def ascent_settings(estimator: Any) -> Settings:
-    """Check the parameters that every estimator has, and gather those of the ascent."""
-    given = {"solver": "auto", "learning_rate": None, "warm_start": False} | vars(estimator)
-    for name in "fit_intercept", "positive", "warm_start":
-        option(given[name], name, (True, False))
-    option(estimator.store_posterior, "store_posterior", estimator._posterior_options)
-    option(estimator.handle_unknown, "handle_unknown", HANDLE_UNKNOWN)
-    option(given.get("weight_type", "auto"), "weight_type", WEIGHT_TYPES)
-    batched = hasattr(estimator, "batch_size")
-    option(given["solver"], "solver", SOLVERS)
-    rate, max_iter = given["learning_rate"], estimator.max_iter
-    if rate is not None and estimator.solver in ("auto", "natural"):
-        raise ValueError(
-            f"solver={estimator.solver!r} finds its own step, so it takes no learning_rate. "
-            "Use solver='gradient' for the textbook update, or leave learning_rate=None."
-        )
-    return Settings(
-        solver=given["solver"],
-        learning_rate=None if rate is None else number(rate, "learning_rate"),
-        max_iter=None if max_iter is None else whole_number(max_iter, "max_iter"),
-        tol=max(number(estimator.tol, "tol", zero=True), 1e-24),
-        random_state=estimator.random_state,
-        verbose=bool(estimator.verbose),
-        **(_batch_settings(estimator) if batched else {}),
-    )
-
-
-def _batch_settings(estimator: Any) -> dict[str, Any]:
-    size, stops = estimator.batch_size, estimator.early_stopping
-    option(stops, "early_stopping", (True, False))
-    share = fraction(estimator.validation_fraction, "validation_fraction")
-    if estimator.solver != "sgd":
-        if size is not None or stops:
-            name = "early_stopping" if stops else "batch_size"
-            raise ValueError(f"{name} needs solver='sgd'; got solver={estimator.solver!r}.")
-        return {}
-    return {
-        "batch_size": None if size is None else whole_number(size, "batch_size"),
-        "validation_fraction": share if stops else None,
-    }
 
 
 def alphas_for(alpha: Any, n_targets: int) -> list[float]:

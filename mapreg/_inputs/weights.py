@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._inputs.arrays import finite_reals, require_length
-from mapreg._priors.columns import listing
+from mapreg._terms.columns import listing
 from mapreg._typing import Array
 
 # The share of all the weight that a class without any is given. It keeps that class's intercept

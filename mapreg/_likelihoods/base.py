@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from mapreg._likelihoods.numerics import sign_change, small_counts, tally
 from mapreg._likelihoods.quantiles import quantile_by_bisection
-from mapreg._saving import Saved
+from mapreg._saving.saved import Saved
 from mapreg._typing import Array
 
 STEP = 1e-5  # of a central difference, whose truncation and rounding are then both near 1e-11

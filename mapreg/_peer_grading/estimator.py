@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mapreg._inputs.frames import as_frame, column_at, is_frame, require_collected
 from mapreg._peer_grading.model import Hyperparameters, fit_grades
-from mapreg._saving import Saved
+from mapreg._saving.saved import Saved
 from mapreg._typing import Array
 
 

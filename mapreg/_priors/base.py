@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from mapreg._saving import Saved
+from mapreg._saving.saved import Saved
 from mapreg._typing import Array
 
 

@@ -11,12 +11,12 @@ from scipy.special import gammaln
 from mapreg._linalg.hessian import Coupling, joined
 from mapreg._priors.base import Prior
 from mapreg._priors.checks import checked_prior
-from mapreg._priors.columns import Columns
 from mapreg._priors.families import Fixed, Flat, Gaussian
 from mapreg._priors.groups import Groups
 from mapreg._priors.joint import GroupLaplace, JointGaussian, MultivariateGaussian, RandomWalk
 from mapreg._priors.keys import LEVEL, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 ZERO = np.zeros(1)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from mapreg._priors.base import Prior
-from mapreg._priors.columns import Columns
 from mapreg._priors.families import BY_NAME, Fixed
 from mapreg._priors.joint import GroupLaplace, MultivariateGaussian
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 NARROWEST = 1e-150  # the least scale whose precision is finite

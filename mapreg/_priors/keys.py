@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._priors.columns import Columns
 from mapreg._priors.joint import RandomWalk
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 LEVEL, COLUMN, RANGE, PATTERN = range(4)  # in order of precedence

@@ -23,8 +23,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
-from mapreg._priors.columns import listing
 from mapreg._snapshot import snapshot
+from mapreg._terms.columns import listing
 from mapreg._typing import Array
 from mapreg._wrappers.intervals import inner_model
 

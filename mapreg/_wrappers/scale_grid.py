@@ -11,10 +11,10 @@ from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.parameters import whole_number
 from mapreg._objective.data import Data
-from mapreg._selection.paths import Problem
-from mapreg._selection.scale_range import scale_range
 from mapreg._solvers import Settings
 from mapreg._threads import blas_held
+from mapreg._tuning.paths import Problem
+from mapreg._tuning.scale_range import scale_range
 from mapreg._typing import Array
 
 

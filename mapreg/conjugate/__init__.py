@@ -4,7 +4,7 @@ Each distribution is immutable: ``update`` returns the posterior, and its ``mode
 estimate. Parameters and data broadcast, so many groups are one call.
 """
 
-from mapreg._saving import claim as _claim
+from mapreg._saving.saved import claim as _claim
 from mapreg.conjugate._counts import Beta, Dirichlet, Gamma
 from mapreg.conjugate._measurements import InverseGamma, Normal
 

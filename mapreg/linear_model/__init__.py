@@ -3,7 +3,7 @@
 For the names here, changing ``sklearn`` to ``mapreg`` in the import line is the whole migration.
 """
 
-from mapreg._saving import claim as _claim
+from mapreg._saving.saved import claim as _claim
 from mapreg.linear_model._absent import refuse as _refuse
 from mapreg.linear_model._cv import ElasticNetCV, LassoCV, RidgeCV
 from mapreg.linear_model._elastic_net import ElasticNet, Lasso, enet_path, lasso_path

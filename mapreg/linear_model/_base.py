@@ -10,14 +10,14 @@ from scipy import sparse
 from sklearn import get_config
 
 from mapreg._estimators.base import LinearModel
-from mapreg._inference.mode import Mode, Regression
+from mapreg._fit.mode import Mode, Regression
+from mapreg._fit.pipeline import fit_regression
 from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, option, whole_number
 from mapreg._progress import Meter
-from mapreg._selection.paths import Problem
-from mapreg._selection.pipeline import fit_regression
 from mapreg._solvers import Settings
 from mapreg._solvers.driver import MAX_ITER, TOL
+from mapreg._tuning.paths import Problem
 from mapreg._typing import Array
 
 BOOLEAN = True, False

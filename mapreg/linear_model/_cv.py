@@ -11,16 +11,16 @@ from sklearn.utils import Tags, column_or_1d
 from mapreg._estimators.linear import MAPLinearRegression
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.selection import Selection, is_count, values_of
-from mapreg._inference.diagnostics import duality_gap
-from mapreg._inference.fit import Fit
+from mapreg._fit.diagnostics import duality_gap
+from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import number, whole_number
 from mapreg._inputs.scorers import Given
 from mapreg._planner.costs import MAX_SPECTRUM_SIDE
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
-from mapreg._selection import leave_one_out
-from mapreg._selection.paths import Problem
-from mapreg._selection.validation import scored
+from mapreg._tuning import leave_one_out
+from mapreg._tuning.paths import Problem
+from mapreg._tuning.validation import scored
 from mapreg._typing import Array
 from mapreg.linear_model._base import BOOLEAN, DropIn, share
 from mapreg.linear_model._elastic_net import ElasticNet, enet_path, lasso_path

@@ -9,8 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.selection import is_count, values_of
-from mapreg._inference.diagnostics import duality_gap
-from mapreg._inference.fit import Fit
+from mapreg._fit.diagnostics import duality_gap
+from mapreg._fit.result import Fit
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, whole_number
@@ -18,7 +18,7 @@ from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
-from mapreg._selection.paths import Problem
+from mapreg._tuning.paths import Problem
 from mapreg.linear_model._base import (
     BOOLEAN,
     PlainDropIn,

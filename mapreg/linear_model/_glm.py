@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from mapreg._estimators.regressor import DevianceRegressor
-from mapreg._inference.fit import Fit
+from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import number, option
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Poisson, Tweedie
 from mapreg._likelihoods.checks import checked_likelihood

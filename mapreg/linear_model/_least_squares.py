@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.regressor import LeastSquares
-from mapreg._inference.diagnostics import singular_values
-from mapreg._inference.fit import Fit
+from mapreg._fit.diagnostics import singular_values
+from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import alphas_for
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength

@@ -23,10 +23,10 @@ from mapreg._inputs.scorers import Given, PathScorer
 from mapreg._inputs.weights import weight_floors
 from mapreg._objective.data import Data
 from mapreg._priors.families import GaussianLaplace
-from mapreg._selection.paths import Problem
-from mapreg._selection.validation import Scorer, Split
 from mapreg._solvers import Status
 from mapreg._threads import blas_held
+from mapreg._tuning.paths import Problem
+from mapreg._tuning.validation import Scorer, Split
 from mapreg._typing import Array
 from mapreg.linear_model._base import BOOLEAN, is_default, modes_along, share
 from mapreg.linear_model._cv import DropInSelection, own_score

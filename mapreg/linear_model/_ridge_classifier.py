@@ -19,8 +19,8 @@ from mapreg._inputs.frames import is_frame
 from mapreg._inputs.weights import class_weighted, row_weights
 from mapreg._likelihoods import Likelihood, Normal
 from mapreg._objective.data import Data
-from mapreg._selection.paths import Problem
 from mapreg._threads import blas_held
+from mapreg._tuning.paths import Problem
 from mapreg._typing import Array
 from mapreg.linear_model._base import BOOLEAN, DropIn, compressed
 from mapreg.linear_model._cv import RidgeSelection

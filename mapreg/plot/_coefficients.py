@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mapreg._inference.posterior.public import Posterior
-from mapreg._inference.reports.report import places_in
-from mapreg._inference.reports.rows import intervals
-from mapreg._inference.reports.summary import Summary
-from mapreg._priors.columns import listing
+from mapreg._posterior.public import Posterior
+from mapreg._reports.intervals import intervals
+from mapreg._reports.report import places_in
+from mapreg._reports.summary import Summary
+from mapreg._terms.columns import listing
 from mapreg._typing import Array
 from mapreg._wrappers.intervals import unwrapped
 from mapreg.plot._axes import axes, few_ticks, labels, room_for

@@ -13,8 +13,8 @@ from scipy.special import expit
 from sklearn.base import clone, is_classifier
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression, predict_interval
-from mapreg._inference.streams import kept_rows
-from mapreg._inference.streams.table import Table
+from mapreg._streams import kept_rows
+from mapreg._streams.table import Table
 from mapreg.likelihoods import Poisson
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -10,7 +10,7 @@ from mapreg._matrix import design_matrix
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.columns import Columns
+from mapreg._terms.columns import Columns
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 rng = np.random.default_rng(0)

@@ -33,7 +33,7 @@ def few_more_columns(size, quadratic, n_active):
 
 # Each shortcut's rule in the module that asks it, and the answers that forbid and force it.
 RULES = {
-    "subtraction": ("_selection.paths.gram_is_large", never, always),
+    "subtraction": ("_tuning.paths.gram_is_large", never, always),
     "lazy centring": ("_matrix.dense.gram_is_large", never, always),
     "thinned": ("_matrix.layouts.most_entries_as_sparse", lambda *_: 0, lambda *_: 10**9),
     "thickened": ("_matrix.layouts.quicker_as_dense", never, always),
@@ -52,7 +52,7 @@ RULES = {
         few_more_columns,
     ),
     "eigenvalues": (
-        "_selection.spectrum.spectrum_by_svd",
+        "_fit.spectrum.spectrum_by_svd",
         lambda _: Doubt.NONE,
         lambda _: Doubt.SLIGHT,
     ),

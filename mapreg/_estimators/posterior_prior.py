@@ -1,0 +1,115 @@
+"""Match an earlier fit's posterior, given as the prior, to the model being fitted."""
+
+from typing import Any
+
+import numpy as np
+
+from mapreg._fit.posterior_prior import Earlier
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.encoding import columns_of
+from mapreg._inputs.frames import order_of_targets
+from mapreg._planner.costs import MAX_MATRIX_SIDE
+from mapreg._posterior.public import Posterior
+from mapreg._priors.beliefs import Beliefs
+from mapreg._terms.columns import Columns, label, listing
+from mapreg._typing import Array
+
+
+def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -> list[Earlier]:
+    """The prior of each target, or of a classifier, in the order of the model's columns."""
+    intercept, shift, _ = posterior._records[0]["origin"]
+    if bool(intercept) != model.fit_intercept:
+        raise ValueError(
+            f"The prior is the posterior of a model with fit_intercept={bool(intercept)}. "
+            "Give this model the same."
+        )
+    own, given = (
+        _outcome(getattr(model, "classes_", None), n_targets),
+        _outcome(posterior._classes, len(posterior._records)),
+    )
+    if own != given:
+        raise ValueError(
+            f"The prior is the posterior of a model of {given}, but y has {own}. They must be "
+            "the same; for rows that lack a class, use partial_fit and give classes."
+        )
+    if posterior._records[0]["raw"].size > MAX_MATRIX_SIDE + 1:
+        raise ValueError(
+            f"A posterior serves as a prior for up to {MAX_MATRIX_SIDE:,} coefficients."
+        )
+    columns, known = columns_of(model), posterior._columns
+    new, means, variances = _new_levels(posterior, columns)
+    order = _order(known if known is None else np.append(known, new), len(shift), columns)
+    priors = [
+        part.as_prior().with_more(means[k], 1 / variances[k]).reordered(order)
+        for k, part in enumerate(posterior._parts)
+    ]
+    if posterior._targets and (labels := getattr(model, "_targets_", None)):
+        priors = [priors[k] for k in order_of_targets(labels, posterior._targets)]
+    return [prior.of_contrasts() for prior in priors] if stated.smooth else priors
+
+
+def _outcome(classes: Any, n_targets: int) -> str:
+    if classes is None:
+        return f"{n_targets} numeric target{'s' * (n_targets > 1)}"
+    labels = np.asarray(classes)  # 1, 1.0 and True are one label
+    return f"the classes {(labels.astype(int) if labels.dtype.kind in 'fb' else labels).tolist()}"
+
+
+def _new_levels(posterior: Posterior, columns: Columns) -> tuple[list[str], Array, Array]:
+    """The names of the levels that the earlier fit lacked, and their priors for each target."""
+    known, flat = (
+        set(() if posterior._columns is None else posterior._columns),
+        [[0, np.inf]] * len(posterior._records),
+    )
+    names: list[str] = []
+    priors: list[Any] = []
+    for column in columns.levels:
+        if (name := columns.name(column)) in posterior._levels:
+            new = [
+                own
+                for own in columns.coef_names[columns.coefficients([column])]
+                if own not in known
+            ]
+            if new and name not in posterior._unseen and _has_prior(posterior, name):
+                raise ValueError(
+                    f"The prior is a posterior that lacks {listing(new)}, and its own prior said "
+                    "nothing of a new level. Declare every level in the column's dtype from the "
+                    "first fit on, or use partial_fit."
+                )
+            names, priors = names + new, priors + [posterior._unseen.get(name, flat)] * len(new)
+    means, variances = np.reshape(priors, (len(names), len(flat), 2)).T
+    return names, means, variances.clip(1e-200)
+
+
+def _has_prior(posterior: Posterior, name: str) -> bool:
+    """Whether the levels of this column had one that was not flat."""
+    part, own = posterior._parts[0], {f"{name}[{label(each)}]" for each in posterior._levels[name]}
+    free = (part.penalty.flat | part.fixed)[part.origin.intercept : part.shape[1]]
+    assert posterior._columns is not None
+    return not free[[each in own for each in posterior._columns]].all()
+
+
+def _order(known: Array | None, n_known: int, columns: Columns) -> Array:
+    """The place in the posterior of each of the model's coefficients."""
+    names = columns.known_names
+    if known is not None and names is not None:
+        places = {name: place for place, name in enumerate(known)}
+        lacks = {"X": set(known) - set(names), "it": set(names) - set(known)}
+        faults = [f"{who} lacks {listing(sorted(own))}" for who, own in lacks.items() if own]
+        if faults:
+            raise ValueError(
+                f"The prior is a posterior with other columns: {' and '.join(faults)}. "
+                "Give X the columns of the earlier fit, in any order."
+            )
+        return np.array([places[name] for name in names])
+    if n_known != columns.width:
+        raise ValueError(
+            f"The prior is the posterior of a model with {n_known} columns, but X has "
+            f"{columns.width}. Give X the columns of the earlier fit."
+        )
+    if known is not None:
+        warn(
+            "The prior is a posterior with column names, but X has no names, so its columns are "
+            "taken to be in the earlier fit's order. Pass a data frame to match them by name."
+        )
+    return np.arange(n_known)

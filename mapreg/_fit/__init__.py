@@ -1,0 +1,1 @@
+"""One target's fit: the mode, the scales that the evidence chooses, the likelihood's parameter."""

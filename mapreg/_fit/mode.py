@@ -1,0 +1,204 @@
+"""The mode of one target's posterior, at given scales and a given dispersion."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._caching import cached_property
+from mapreg._fit.degrees_of_freedom import coupled_df, effective_df
+from mapreg._fit.posterior_prior import Earlier
+from mapreg._likelihoods import Likelihood
+from mapreg._linalg.factors import triangle
+from mapreg._linalg.hessian import Hessian
+from mapreg._objective.data import Data
+from mapreg._objective.expansion import SumLogLikelihood, SumPoint
+from mapreg._objective.log_likelihood import LogLikelihood, Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._planner.plan import Doubt
+from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Result, Settings, maximise
+from mapreg._solvers.optimality import verified
+from mapreg._solvers.path import saturated_start
+from mapreg._threads import blas_held
+from mapreg._typing import Array
+
+
+class Regression(NamedTuple):
+    """One target of some data, and how its ascent is to run."""
+
+    data: Data
+    target: int
+    settings: Settings
+    earlier: Earlier | None = None  # a posterior that serves as the prior
+
+    @property
+    def log_likelihood(self) -> LogLikelihood:
+        return self.data.log_likelihoods[self.target]
+
+    def by_qr(self, doubt: Doubt) -> "Regression | None":
+        """The same from a QR factor of the rows, if this doubt is worth one."""
+        return self._replace(data=self.data.by_qr) if doubt >= self.data.qr_at else None
+
+
+@blas_held()
+def find_mode(
+    regression: Regression, beliefs: Beliefs, dispersion: float, start: Array | None = None
+) -> "Mode":
+    """Climb from the raw coefficients `start`, if they are given.
+
+    The objective is the log-posterior times the dispersion, so that the data's part of it is the
+    same at every dispersion.
+    """
+    log_likelihood, settings = regression.log_likelihood, regression.settings
+    if regression.earlier is not None:
+        known = regression.earlier.density.times(dispersion)
+        log_likelihood = SumLogLikelihood(log_likelihood, known)
+    origin, n_scores = log_likelihood.origin, log_likelihood.shape[0]
+    penalty = beliefs.penalty(origin.intercept, n_scores).times(dispersion)
+    objective = LogPosterior(log_likelihood, penalty)
+    theta = origin.from_raw(start) if start is not None and penalty.concave else None
+    if theta is None and settings.newton:
+        theta = saturated_start(objective, settings)
+    result = maximise(objective, theta, settings)
+    if regression.earlier is None:
+        if sharper := regression.by_qr(result.doubt):
+            return find_mode(sharper, beliefs, dispersion)
+        if result.doubt >= Doubt.SERIOUS and theta is not None and not penalty.has_l1:
+            # The start may hold a part that no gradient can see.
+            return find_mode(regression, beliefs, dispersion)
+    return Mode(regression, objective, verified(objective, result, settings))
+
+
+@dataclass(frozen=True)
+class Mode:
+    """The maximum of a log-posterior. It refers to the data, so an estimator never keeps it."""
+
+    regression: Regression
+    objective: LogPosterior
+    result: Result
+
+    @property
+    def point(self) -> Point:
+        return self.result.point
+
+    @property
+    def data_point(self) -> Point:
+        """The same point of the data's own log-likelihood, without an earlier posterior."""
+        if self.regression.earlier is None:
+            return self.point
+        assert isinstance(self.point, SumPoint)
+        return self.point.inner
+
+    @cached_property
+    def raw(self) -> Array:
+        raw = self.objective.to_raw(self.point.theta)
+        return raw + self._refinement(raw[0]) if self.regression.settings.newton else raw
+
+    @cached_property
+    def information(self) -> Hessian:
+        log_likelihood, unanchored = self.objective.log_likelihood, self.objective.unanchored
+        return self.result.hessian or log_likelihood.information(self.point, unanchored)
+
+    @cached_property
+    def root(self) -> Array | None:
+        """A root of the information for a model to keep, if it is the smaller or comes free."""
+        log_likelihood, hessian = self.objective.log_likelihood, self.information
+        if hessian.wide and log_likelihood.size.form == "rows":
+            return triangle(hessian.root())  # it was the rows themselves
+        return hessian.root() if hessian.wide or log_likelihood.plan.tiny else None
+
+    @cached_property
+    def misfit(self) -> float:
+        """Minus twice the data's log-likelihood at unit dispersion: the sum of squares, if any."""
+        data, target, *_ = self.regression
+        return data.misfit(target, self.point.theta, self.data_point.value)
+
+    @cached_property
+    def estimating_sums(self) -> tuple[float, float]:
+        """The likelihood's, a stream's earlier rows included. The first is Pearson's statistic."""
+        own, earlier = self.regression.log_likelihood, self.regression.data.sums
+        if own.quadratic:
+            return self.misfit, 0.0
+        numerator, denominator = own.over_rows(own.likelihood._estimating_sums, self.data_point)
+        if earlier is None:
+            return numerator, denominator
+        # To second order, their Pearson statistic has since changed as their deviance has.
+        change = 0.0 if own.likelihood._joint else 2 * self._earlier_rows_loss()
+        return numerator + max(earlier.numerator + change, 0), denominator + earlier.denominator
+
+    def _earlier_rows_loss(self) -> float:
+        """What a stream's earlier rows have lost by the mode's move."""
+        own, point = self.regression.log_likelihood, self.data_point
+        assert isinstance(own, SumLogLikelihood)
+        assert isinstance(point, SumPoint)
+        return own.known.value - point.known_value
+
+    def peak(self, likelihood: Likelihood, dispersion: float) -> float:
+        """The part of the log-likelihood that depends on y or the weights, but not on the fit."""
+        data, own = self.regression.data, self.regression.log_likelihood
+        if likelihood._normalised:
+            return data.census.log_weights / 2 if data.census and own.quadratic else 0.0
+        peak = float(own.over_rows(likelihood._peak_sum))
+        if data.sums is None:
+            return peak
+        assert isinstance(own, SumLogLikelihood)
+        return peak + data.sums.log_likelihood - own.known.value / dispersion
+
+    def residual_df(self, needed: bool = True) -> float:
+        """The observations less the trace of their hat matrix. The fit may have `needed` it."""
+        penalty, theta = self.objective.penalty, self.point.theta
+        weight, active = self.regression.data.count, np.flatnonzero(~penalty.inactive(theta))
+        active = np.arange(len(theta)) if penalty.smooth else active
+        ridge, coupling = penalty.whole_hessian(theta)
+        ridge = ridge[active]
+        if self.regression.earlier is not None and len(active):
+            own = self.regression.log_likelihood.information(self.data_point).matrix
+            inverse = self.information.restricted(active).factor(ridge).inverse()
+            return weight - float(np.vdot(inverse, own[np.ix_(active, active)]))
+        if not (
+            penalty.smooth or ridge.any() or penalty.coupling
+        ):  # Zou, Hastie and Tibshirani (2007)
+            return weight - len(active)
+        if coupling is not None:
+            return weight - coupled_df(self.information, active, ridge, coupling, weight)
+        hessian = self.information if penalty.smooth else self.information.restricted(active)
+        unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
+        return weight - effective_df(hessian, ridge, weight, unexplained, needed)
+
+    @property
+    def rank(self) -> int | None:
+        """That of the centred X, after a fit with no prior at all that formed a factor."""
+        log_likelihood, penalty = self.objective
+        if not (self._least_squares and (log_likelihood.plan.hessian or self.information.formed)):
+            return None
+        rank = self.information.factor(penalty.hessian(penalty.mean)).rank
+        return rank - int(np.count_nonzero(penalty.fixed)) - log_likelihood.origin.intercept
+
+    @property
+    def _least_squares(self) -> bool:
+        log_likelihood, penalty = self.objective
+        plain = log_likelihood.quadratic and self.regression.earlier is None
+        return plain and penalty.smooth and bool(penalty.flat.all())
+
+    def _refinement(self, raw: Array) -> Array | float:
+        """A last step of least squares from residuals in extended precision (Björck 1967).
+
+        An intercept is a difference of large products, so it needs more digits of the slopes
+        than they need themselves. Only small problems are worth it.
+        """
+        rows, log_likelihood = self.regression.data.rows, self.objective.log_likelihood
+        small = rows is not None and isinstance(rows.X, np.ndarray) and rows.X.size <= 2**12
+        if not (rows and small and log_likelihood.size.form == "qr" and self._least_squares):
+            return 0.0
+        origin, X = log_likelihood.origin, rows.X.astype(np.longdouble)
+        first, penalty = int(origin.intercept), self.objective.penalty
+        factor = self.information.factor(penalty.hessian(penalty.mean))
+        if factor.rank < len(raw):
+            return 0.0
+        residual = rows.y[:, self.regression.target] - X @ raw[first:] - raw[:first].sum()
+        residual *= 1 if rows.weights is None else rows.weights
+        gradient = np.append(np.full(first, residual.sum()), residual @ (X - origin.shift))
+        return origin._replace(level=0.0).to_raw(
+            factor.solve(gradient.astype(float)) * ~penalty.fixed
+        )

@@ -1,0 +1,134 @@
+"""What the pipeline hands to an estimator: a mode, and what was chosen around it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._caching import cached_property
+from mapreg._fit.mode import Mode, Regression
+from mapreg._fit.null_model import null_misfit
+from mapreg._likelihoods import Likelihood
+from mapreg._objective.expansion import SumPoint
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
+from mapreg._solvers import Status
+from mapreg._typing import Array
+
+
+class Learned(NamedTuple):
+    """The scales that the evidence chose. Priors are numbered by their place among the beliefs."""
+
+    members: list[list[int]]  # the priors that share each scale
+    relative: list[int]  # those whose scale follows the noise
+    # Minus the log-evidence's Hessian in their log-variances, and last in a free noise's.
+    information: Array
+
+
+class Hyperparameters(NamedTuple):
+    """The scales and the dispersion that a mode is found at, and what their search leaves."""
+
+    regression: Regression  # perhaps from a higher rung than it began on
+    beliefs: Beliefs  # with the learned scales filled in
+    dispersion: float
+    known: bool = True  # False if the data cannot tell the dispersion
+    start: Array | None = None
+    status: Status = Status.CONVERGED
+    log_evidence: float | None = None
+    df: float | None = None  # of the dispersion, if that is not the mode's residual count
+    estimated: bool = False  # whether the likelihood's parameter was filled in by a search
+    learned: Learned | None = None
+
+
+class Dispersion(NamedTuple):
+    value: float  # the variance of y stands in for a noise that cannot be estimated
+    df: float  # infinite if it was given
+    known: bool
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One target's fit. Each statistic is worked out when it is first asked for."""
+
+    mode: Mode
+    chosen: Hyperparameters
+    strength: Strength
+    dispersion_matters: bool  # whether the coefficients depend on it
+
+    @property
+    def status(self) -> Status:
+        own, chosen = self.mode.result.status, self.chosen.status
+        collapsed = chosen is Status.COLLAPSED and own is not Status.UNBOUNDED
+        return chosen if own is Status.CONVERGED or collapsed else own
+
+    @cached_property
+    def dispersion(self) -> Dispersion:
+        mode, chosen, data = self.mode, self.chosen, self.mode.regression.data
+        if data.likelihood._dispersion is not None:
+            df = np.inf if chosen.df is None else chosen.df
+            return Dispersion(chosen.dispersion, df, chosen.known)
+        needed = self.dispersion_matters and chosen.log_evidence is None
+        df = mode.residual_df(needed) if chosen.df is None else chosen.df
+        if self.dispersion_matters:
+            return Dispersion(chosen.dispersion, df, chosen.known)
+        total = data.total_variance(mode.regression.target)
+        if df <= 1e-9 * data.count:
+            return Dispersion(total, df, False)
+        return Dispersion(max(mode.estimating_sums[0] / df, 1e-32 * total), df, True)
+
+    @property
+    def estimated(self) -> bool:
+        """Whether the likelihood's parameter was left to the fit."""
+        return self.chosen.estimated or self.mode.regression.data.likelihood._estimate is None
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """With its parameter filled in."""
+        own = self.mode.regression.data.likelihood
+        return own._filled(self.dispersion.value) if own._estimate is None else own
+
+    @property
+    def inflated(self) -> bool:
+        """Whether rows that fit badly have made the estimated parameter far too large."""
+        data, own = self.mode.regression.data, self.mode.regression.log_likelihood
+        if own.quadratic or not (self.estimated and self.dispersion.known):
+            return False
+        earlier = 0.0 if data.sums is None else data.sums.numerator
+        return self.likelihood._is_inflated(*own.tally, data.count, earlier + self.mode.misfit)
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        """With every scale filled in."""
+        weight = self.mode.regression.data.weight
+        return self.strength.applied(self.chosen.beliefs, self.dispersion.value, weight)
+
+    @cached_property
+    def null_misfit(self) -> float:
+        return null_misfit(self.mode)
+
+    @cached_property
+    def _peak(self) -> float:
+        return self.mode.peak(self.likelihood, self.dispersion.value)
+
+    @property
+    def log_likelihood(self) -> float:
+        data, dispersion = self.mode.regression.data, self.dispersion.value
+        normaliser = self._peak + data.count * data.likelihood._log_normaliser(dispersion)
+        return np.float64(normaliser - self.mode.misfit / (2 * dispersion))
+
+    @property
+    def log_evidence(self) -> float | None:
+        return None if self.chosen.log_evidence is None else self.chosen.log_evidence + self._peak
+
+    @property
+    def history(self) -> Array:
+        """The normalised log-posterior after each iteration."""
+        (log_likelihood, penalty), point = self.mode.objective, self.mode.point
+        log_prior = penalty.value(point.theta)
+        normaliser = self.beliefs.normaliser(log_likelihood.shape[0])
+        if (earlier := self.mode.regression.earlier) is not None:
+            assert isinstance(point, SumPoint)
+            log_prior, normaliser = point.known_value, earlier.normaliser()
+        history = np.array(self.mode.result.history)
+        history = (history - history[-1] + log_prior) / self.dispersion.value
+        return np.asarray(history + normaliser + self.log_likelihood)

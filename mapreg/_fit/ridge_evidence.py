@@ -1,0 +1,185 @@
+"""The evidence of a linear regression whose priors have one scale between them (MacKay 1992).
+
+Along a spectrum it costs next to nothing, so the whole range is scanned for the highest peak.
+Columns in unlike units often give it several.
+"""
+
+from collections.abc import Callable
+from math import log, pi
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._fit.mode import Regression
+from mapreg._fit.spectrum import Spectrum
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
+from mapreg._planner.costs import MANY_COLUMNS
+from mapreg._planner.plan import Doubt
+from mapreg._priors.penalty import Penalty
+from mapreg._typing import Array
+
+# Noise variances, as shares of the variance of y.
+LEAST = 1e-14  # a Gram matrix resolves no less
+FAINT = 1e-6  # below this it keeps too few digits
+SPENT = 1e-4  # degrees of freedom left, below which the residuals say nothing
+REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
+ZOOM = np.linspace(0, 1, 129)
+
+
+class Peak(NamedTuple):
+    scale: float  # the factor on the priors' scales
+    variance: float
+    noise_known: bool
+    log_evidence: float
+    information: Array = np.empty((0, 0))  # in the log-variances that were free: prior, noise
+
+
+class Coordinates(NamedTuple):
+    """All that the evidence needs of a spectrum."""
+
+    values: Array  # the positive eigenvalues
+    squares: Array  # the target's sum of squares along each
+    rest: float  # and along none
+    n_flat: int
+    flat_log_determinant: float
+
+
+def least_noise(log_likelihood: LogLikelihood) -> float:
+    """The least share of y's variance that the data, as it is held, can tell from none."""
+    if not isinstance(log_likelihood, QRLogLikelihood):
+        return LEAST
+    share = log_likelihood.unexplained / (2 * log_likelihood.null.loss or 1)
+    return min(LEAST, LEAST**0.5 * share) if share > 100 * LEAST**2 else LEAST
+
+
+def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates:
+    first = int(log_likelihood.origin.intercept)
+    if (
+        type(log_likelihood) is GramLogLikelihood
+        and penalty.precision[first:].all()
+        and not penalty.bounded
+    ):
+        # The usual case needs only the eigenvectors of the Gram matrix, if it is well conditioned.
+        point, spread = log_likelihood.at(penalty.mean), penalty.precision[first:] ** -0.5
+        matrix = log_likelihood.gram.matrix
+        if len(matrix) < MANY_COLUMNS and not matrix[:first, first:].any():
+            values, axes = np.linalg.eigh(matrix[first:, first:] * spread * spread[:, None])
+            if values[0] > 1e-6 * values[-1]:
+                squares = (point.gradient[first:] * spread @ axes) ** 2 / values
+                rest = max(-2 * point.value - squares.sum(), 0)
+                return Coordinates(values, squares, rest, first, log(matrix[0, 0]) * first)
+    spectrum = Spectrum.of([log_likelihood], penalty)
+    seen, squares, flat = spectrum.values > 0, spectrum.along[0] ** 2, spectrum.flat_factor
+    rest = float(spectrum.rest[0] + squares[~seen].sum())
+    return Coordinates(
+        spectrum.values[seen], squares[seen], rest, flat.rank, flat.log_determinant()
+    )
+
+
+class RidgeEvidence:
+    """The evidence under multiples of `penalty`; y's `total` variance stands for hidden noise."""
+
+    def __init__(
+        self, log_likelihood: LogLikelihood, penalty: Penalty, weight: float, total: float
+    ) -> None:
+        found = _coordinates(log_likelihood, penalty)
+        self.values, self.squares, self.rest, n_flat, self.flat_log_determinant = found
+        self.total, self.count = total, weight - n_flat
+        self.least = least_noise(log_likelihood)
+        self.ends = (self.values.min(), self.values.max()) if len(self.values) else (1.0, 1.0)
+
+    def _at(self, alphas: Array, variance: Array | float | None) -> tuple[Array, ...]:
+        """The log-evidence, its slopes in the log-scale and the log-noise, and the variance.
+
+        A variance of None is the best one for each alpha.
+        """
+        ratios = self.values / alphas[:, None]
+        left = 1 / (1 + ratios)
+        misfit = self.rest + left @ self.squares
+        if variance is None:
+            variance = np.maximum(misfit / self.count, self.least * self.total)
+        volume = np.log1p(ratios).sum(axis=1) + self.flat_log_determinant
+        value = -(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2
+        kept = ratios * left
+        by_scale = (kept * left) @ self.squares / variance - kept.sum(axis=1)
+        unspent = self.count - len(self.values) + left.sum(axis=1)
+        by_noise = (self.rest + left**2 @ self.squares) / variance - unspent
+        return value, by_scale, by_noise, variance * np.ones_like(alphas)
+
+    def _unspent(self, alpha: float) -> float:
+        return self.count - float((self.values / (self.values + alpha)).sum())
+
+    def over_scale(self, variance: float | None) -> Peak:
+        """The best scale at this noise variance, or the best of both if it is None."""
+        hidden = variance is None and self.count <= SPENT
+        given = self.total if hidden else variance
+        reach = 1 / REMOTE if self.count <= len(self.values) + SPENT else self.least
+        if given is not None:
+            reach = min(given / (self.total + self.squares.sum()), 1) / REMOTE
+
+        def curve(alphas: Array) -> tuple[Array, Array]:
+            value, by_scale, *_ = self._at(alphas, given)
+            return value, -by_scale
+
+        alpha = _highest(curve, self.ends[0] * reach, self.ends[1] * REMOTE)
+        value, _, _, found = (float(each[0]) for each in self._at(np.array([alpha]), given))
+        known = not hidden and (variance is not None or self._unspent(alpha) > SPENT)
+        free = 1 + (given is None)
+        information = self._information(alpha, found)[:free, :free]
+        return Peak((found / alpha) ** 0.5, found, known, value, information)
+
+    def _information(self, alpha: float, variance: float) -> Array:
+        shares = np.array([self.values, np.full_like(self.values, alpha)]) / (self.values + alpha)
+        squares = self.squares * shares[1] / variance
+        information = shares * (2 * squares - 1) @ shares.T + np.diag(shares @ (1 - squares))
+        information[1, 1] += self.rest / variance
+        return np.asarray(information / 2)
+
+    def over_noise(self) -> Peak:
+        """The best noise variance, with the priors as they are."""
+
+        def curve(variances: Array) -> tuple[Array, Array]:
+            value, _, by_noise, _ = self._at(variances, variances)
+            return value, by_noise
+
+        variance, known = self.total, self._unspent(self.total) > SPENT
+        if known:
+            low = self.total * self.least
+            if self.count <= len(self.values) + SPENT:
+                low = min(max(low, self.ends[0] / REMOTE), self.total)
+            most = (self.rest + self.squares.sum()) / self._unspent(self.total)
+            variance = _highest(curve, low, 2 * max(most, self.total))
+            known = self._unspent(variance) > SPENT
+        return Peak(1.0, variance, known, float(curve(np.array([variance]))[0][0]))
+
+
+def ridge_peak(
+    regression: Regression, penalty: Penalty, find: Callable[[RidgeEvidence], Peak]
+) -> tuple[Peak, Regression]:
+    """A peak of the evidence; from a QR factor, if its noise is too faint for a Gram matrix."""
+    data, total = regression.data, regression.data.total_variance(regression.target)
+    peak = find(RidgeEvidence(regression.log_likelihood, penalty, data.count, total))
+    sharper = peak.variance < FAINT * total and data.moments and regression.by_qr(Doubt.SERIOUS)
+    return ridge_peak(sharper, penalty, find) if sharper else (peak, regression)
+
+
+def _highest(curve: Callable[[Array], tuple[Array, Array]], low: float, high: float) -> float:
+    """Where a curve of values and slopes is highest. Only slopes locate it to many digits."""
+    places = np.linspace(log(low), log(high), int(3 * (log(high) - log(low))) + 2)
+    values, slopes = curve(np.exp(places))
+    rising = np.concatenate([[True], slopes > 0, [False]])
+    peaks = np.flatnonzero(rising[:-1] & ~rising[1:])  # each lies before that place
+    heights = np.maximum(
+        values[np.maximum(peaks - 1, 0)], values[np.minimum(peaks, len(places) - 1)]
+    )
+    after = peaks[heights.argmax()]
+    if after in (0, len(places)):
+        return high if after else low
+    for _ in range(2):
+        places = places[after - 1] + (places[after] - places[after - 1]) * ZOOM
+        slopes = curve(np.exp(places))[1]
+        after = max(int((slopes <= 0).argmax()), 1)
+    rise, fall = slopes[after - 1], slopes[after]
+    share = rise / (rise - fall) if rise > 0 >= fall else 0.0
+    return float(np.exp(places[after - 1] + share * (places[after] - places[after - 1])))

@@ -1,0 +1,329 @@
+"""The posterior of one target, or of a classifier, worked out from what its fit left."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.special import ndtri, stdtrit
+
+from mapreg._caching import cached_property
+from mapreg._fit.posterior_prior import Earlier, gaussian
+from mapreg._linalg.covariance import Covariance, LevelsCovariance
+from mapreg._linalg.factors import inverse_root
+from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._linalg.schur import FEWER_TIES, LevelsGram
+from mapreg._objective.log_likelihood import Origin
+from mapreg._planner.costs import require_few_tied, require_memory
+from mapreg._posterior.propagation import (
+    LocalLikelihood,
+    Propagated,
+    Sites,
+    propagate,
+)
+from mapreg._posterior.records import (
+    NO_NOISE,
+    NO_WEIGHT_TYPE,
+    Record,
+)
+from mapreg._posterior.tilted import Factors, Tilted
+from mapreg._priors.beliefs import Belief, Beliefs
+from mapreg._priors.families import Gaussian
+from mapreg._priors.groups import Groups
+from mapreg._priors.joint import JointGaussian, MultivariateGaussian
+from mapreg._typing import Array
+
+
+class Marginals:
+    """One record's posterior. It keeps the fit's shifted coordinates until the last step.
+
+    The sites of the `rows` take the place of the Laplace approximation.
+    """
+
+    def __init__(self, record: Record, names: list[str], rows: Sites | None = None) -> None:
+        # Formats 1 and 2 had only the normal likelihood's parameter to estimate.
+        self.record = record = {
+            "pearson": record["squares"],
+            "estimate": record["variance"],
+        } | record
+        self.names, self.rows = names, rows
+        self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
+        items = [Belief(None, *parts) for parts in record["priors"]]
+        self.beliefs = Beliefs(
+            items, len(self.origin.shift), True, record["spread"], {}, record.get("totals", {})
+        )
+        self.penalty = penalty = self.beliefs.penalty(self.origin.intercept, self.shape[0])
+        self.separated = "separated" in record["flaw"]  # saved models hold earlier wordings
+        self.fixed = penalty.lower == penalty.upper
+        # Under a softmax these columns' coefficients can all move together, so they sum to zero.
+        self.unanchored = penalty.loose[: self.shape[1]] & (self.shape[0] > 1)
+
+    @cached_property
+    def information(self) -> Hessian:
+        """The data's, at unit dispersion."""
+        record = self.record
+        if not record.get("levels"):
+            return DenseHessian(record["matrix"], record["root"])
+        *arrays, start, stop = record["levels"]
+        raw = sparse.csr_array(tuple(arrays), shape=(self.fixed.size,) * 2)
+        return LevelsGram(raw, np.zeros(self.fixed.size), slice(start, stop))
+
+    @cached_property
+    def hessian(self) -> Hessian:
+        """The same with the coupling of any joint Gaussian prior."""
+        coupling, information = self.penalty.coupling, self.information
+        n_dense = (
+            len(information.others) if isinstance(information, LevelsGram) else self.fixed.size
+        )
+        if coupling:
+            require_few_tied("The posterior", len(coupling.tied), n_dense, FEWER_TIES)
+        if not information.wide:
+            require_memory("The posterior", n_dense, "Use fewer columns or levels.")
+        return information.plus(coupling and coupling.scaled(self.record["variance"]))
+
+    @cached_property
+    def groups(self) -> Groups | None:
+        """A group lasso's. Under a bound, each member is taken to have a prior of its own."""
+        groups, bounded = self.penalty.groups, np.isfinite(self.penalty.lower)
+        if groups is None or bounded[groups.labels > 0].all():
+            return None
+        return groups
+
+    def _factors(self, chosen: Array) -> list[Factors]:
+        """The priors of the chosen coefficients, family by family."""
+        penalty, factors = self.penalty, []
+        starts = self.origin.intercept + self.shape[1] * np.arange(self.shape[0])
+        for belief in self.beliefs.items:
+            index = (starts[:, None] + belief.columns).ravel()
+            scale = np.resize(self.beliefs.scales(belief), len(index))[chosen[index]]
+            if len(index := index[chosen[index]]):
+                mean, lower, upper = penalty.mean[index], penalty.lower[index], penalty.upper[index]
+                scale = scale + (np.inf if isinstance(belief.prior, JointGaussian) else 0)
+                factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
+        return factors
+
+    @cached_property
+    def factors(self) -> list[Factors]:
+        """The priors that are not Gaussian."""
+        penalty = self.penalty
+        awkward = (penalty.l1 > 0) | np.isfinite(penalty.lower) | np.isfinite(penalty.upper)
+        for part in penalty.curved:
+            awkward[part.places] = True
+        return self._factors(awkward & ~self.fixed)
+
+    def _first_precision(self) -> Array:
+        """Each prior's precision if it is Gaussian, and that of one about as wide if not."""
+        precision = np.where(self.fixed, np.inf, self.penalty.precision)
+        for own in self.factors:
+            precision[own.places] = own.scale**-2.0 + 12 / (own.upper - own.lower) ** 2
+        if self.groups:
+            sizes = np.bincount(self.groups.labels, minlength=len(self.groups.weights))
+            precision += (self.groups.weights**2 / (sizes + 1))[self.groups.labels]
+        return precision
+
+    @cached_property
+    def solution(self) -> Propagated:
+        return self.anchored._replace(covariance=self.centred(self.anchored.covariance))
+
+    def centred(self, covariance: Covariance) -> Covariance:
+        """The same once each walk's level, which no data can see, has gone to the intercept."""
+        return covariance.centred(*self.walk_levels) if self.beliefs.totals else covariance
+
+    @cached_property
+    def walk_levels(self) -> Array:
+        """For each walk and score: the move of theta that raises its level, and its mean."""
+        rows = np.zeros((2, len(self.beliefs.totals), self.shape[1]))
+        for move, mean, (number, total) in zip(*rows, self.beliefs.totals.items(), strict=True):
+            columns = self.beliefs.items[number].columns
+            move[0] = self.origin.shift[columns].sum() - total
+            move[1 + columns], mean[1 + columns] = 1, 1 / len(columns)
+        return np.array([np.kron(np.eye(self.shape[0]), each) for each in rows])
+
+    @cached_property
+    def anchored(self) -> Propagated:
+        """The solution in which a walk's level has the prior of one of its steps."""
+        record, precision = self.record, self._first_precision()
+        self._require_weight_type()
+        if not self.separated:
+            self._require_identified(np.flatnonzero(precision == 0))
+        if record["flaw"]:
+            raise ValueError(record["flaw"])
+        theta, variance, df = record["theta"], record["variance"], record["freedom"]
+        pull, own = self.penalty.gradient(theta), self.information
+        if not (self.factors or self.groups or self.rows):
+            covariance = Covariance.of(self.hessian, precision * variance, variance)
+            return Propagated(theta, covariance, precision, variance, df, [], pull, own)
+        gradient = -pull * variance if record["gradient"] is None else record["gradient"]
+        likelihood = LocalLikelihood(
+            theta, gradient, own, variance, record["pearson"], record["weight"]
+        )
+        coupling = self.penalty.coupling
+        return propagate(likelihood, precision, coupling, self.factors, self.groups, self.rows)
+
+    def _require_weight_type(self) -> None:
+        if self.record.get("weights_need_type"):
+            raise ValueError(NO_WEIGHT_TYPE)
+
+    def _require_identified(self, flat: Array) -> None:
+        if not len(flat):
+            return
+        hessian = self.hessian.restricted(flat)
+        rank = hessian.factor(np.zeros(len(flat))).rank
+        if rank == len(flat):
+            return
+        # What is left of any move after its part that the data can see is one that it cannot.
+        units = inverse_root(hessian.diagonal)
+        move = np.random.default_rng(0).uniform(1, 2, len(flat)) * np.where(units > 0, units, 1)
+        hidden = move - hessian.factor(np.zeros(len(flat))).solve(hessian.times(move))
+        involved = [repr(self.names[j]) for j in flat[abs(hidden) > 1e-6 * move]]
+        listed = ", ".join(involved[:8]) + (" and more" if len(involved) > 8 else "")
+        raise ValueError(
+            f"There is no posterior: these columns are collinear or constant, and their prior is "
+            f"flat, so nothing decides their coefficients: {listed}. Drop the redundant columns "
+            "(for dummies, OneHotEncoder(drop='first')), or give them a Gaussian prior."
+            + " No degrees of freedom are left for the noise either."
+            * bool(self.record["flaw"])
+        )
+
+    def as_prior(self) -> Earlier:
+        """The Gaussian with this posterior's mean and precision, which may be singular."""
+        self._require_weight_type()
+        if self.factors or self.groups or self.record["flaw"]:
+            mean, _, sites, variance, *_ = self.solution
+        else:
+            mean, sites, variance = (
+                self.record["theta"],
+                self.penalty.precision,
+                self.record["variance"],
+            )
+        matrix = (
+            gaussian(self.origin, mean, self.hessian.matrix / variance).without_anchors().matrix
+        )
+        firm = 1e12 * np.where(matrix.diagonal() > 0, matrix.diagonal(), 1)
+        density = gaussian(
+            self.origin, mean.copy(), matrix + np.diag(np.where(self.fixed, firm, sites))
+        )
+        return Earlier(
+            density, *(self.record[name] for name in ("variance", "freedom", "estimate"))
+        )
+
+    @cached_property
+    def centring(self) -> Any:
+        """The sparse matrix that makes a softmax's contrasts sum to zero."""
+        n_scores = self.shape[0]
+        centring = sparse.eye_array(self.fixed.size, format="csr")
+        if n_scores > 1:
+            common = np.full((n_scores, n_scores), 1 / n_scores)
+            centring = centring - sparse.kron(common, sparse.diags_array(1.0 * self.unanchored))
+        return sparse.csr_array(centring)
+
+    @cached_property
+    def axes(self) -> Any:
+        """Sparse rows that turn a change of theta into those of the user's own coefficients."""
+        if not self.origin.intercept:
+            return self.centring
+        move = _outer(np.arange(self.shape[1]) == 0, np.append(0, self.origin.shift))
+        return sparse.csr_array(self.centring - self.centring @ _for_each(self.shape[0], move))
+
+    def raw(self, theta: Array) -> Array:
+        """Each row of `theta` in the user's own coordinates."""
+        raw = self.record["raw"].ravel() + (theta - self.record["theta"]) @ self.axes.T
+        return self.penalty.clip(raw)
+
+    @cached_property
+    def mean(self) -> Array:
+        if self.record.get("weights_need_type") and not (self.factors or self.groups):
+            return np.array(self.record["raw"]).ravel()  # the mode, which needs no spread
+        mean = self.solution.mean.copy()
+        for tilted in self.solution.marginals:
+            mean[tilted.factors.places] = tilted.centre + tilted.offset
+        return np.asarray(self.raw(mean[None])[0])
+
+    @property
+    def covariance(self) -> Array:
+        """In the user's own coordinates."""
+        root = self.axes @ self.solution.covariance.root
+        return np.asarray(root @ root.T)
+
+    @cached_property
+    def std_error(self) -> Array:
+        width = self.solution.covariance.widths_of(self.axes)
+        for tilted in self.solution.marginals:
+            width[tilted.factors.places] = tilted.width
+        return width
+
+    @cached_property
+    def df(self) -> float:
+        """Student's degrees of freedom: how firmly the residuals fix the noise.
+
+        With R the identity less the hat matrix, they are tr(R)**2 / tr(R @ R), by Satterthwaite's
+        rule. That is the classical count under flat priors. Unlike tr(R), it does not fall
+        to nothing when a ridge has more columns than rows. Under a joint Gaussian prior, or with
+        thousands of levels, they are tr(R).
+        """
+        _, covariance, precision, variance, df, *_ = self.solution
+        held = (precision > 0) & ~self.fixed
+        if self.penalty.coupling or isinstance(covariance, LevelsCovariance):
+            df = self.record["freedom"]
+        elif df < np.inf and held.any():
+            # The share of each direction that the prior decides; of the rows', if they are few.
+            if self.hessian.wide:
+                seen, n_flat = covariance.whitened(self.hessian.root()), 0
+                shares = (1 - np.linalg.eigvalsh(seen @ seen.T) / variance).clip(0)
+            else:
+                pulls = covariance.root[held] * np.sqrt(precision[held])[:, None]
+                shares = np.linalg.eigvalsh(pulls @ pulls.T)
+                n_flat = int(np.count_nonzero(precision == 0))
+            shares = shares[shares < 1 - 1e-10]
+            spare = self.record["weight"] - n_flat - len(shares)
+            df = spare + shares.sum()
+            if df > 0:
+                df *= df / max(spare + shares @ shares, df**2 / self.record["weight"])
+        if not df > 0:
+            raise ValueError(NO_NOISE)
+        return float(df)
+
+    def prior_interval(self, level: float, chosen: Array) -> Array:
+        """The lower and upper ends of the `chosen` priors. A flat prior's ends are its bounds."""
+        ends = np.array([self.penalty.lower, self.penalty.upper])
+        quantile = t_quantile(np.inf, level)
+        for own in self._factors(chosen & ~self.penalty.flat & ~self.fixed):
+            if isinstance(own.family, JointGaussian):
+                continue
+            if type(own.family) is Gaussian and np.isinf([own.lower, own.upper]).all():
+                ends[:, own.places] = own.mean + np.outer([-quantile, quantile], own.scale)
+                continue
+            zeros = np.zeros(len(own.places))
+            alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)
+            ends[:, own.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
+        by_score = ends.reshape(2, *self.shape)[:, :, self.origin.intercept :]
+        for belief in self.beliefs.items:
+            if isinstance(belief.prior, MultivariateGaussian):
+                reach = quantile * np.diagonal(belief.prior.covariance)[belief.kept] ** 0.5
+                by_score[:, :, belief.columns] = (
+                    belief.values("mean") + np.outer([-1, 1], reach)[:, None]
+                )
+        return ends
+
+    def draws(self, n: int, random: Any) -> Array:
+        """Draws of theta, with the Gaussian's dependence and each coefficient's own marginal."""
+        mean, covariance, *_ = self.solution
+        away = covariance.draws(random.standard_normal((n, covariance.rank)))
+        theta = mean + away
+        for tilted in self.solution.marginals:
+            index = tilted.factors.places
+            theta[:, index] = tilted.quantiles(away[:, index] / covariance.widths[index])
+        return np.asarray(theta)
+
+
+def t_quantile(df: Any, level: float) -> Any:
+    """How many standard errors a central interval reaches on each side."""
+    tail = (1 - level) / 2
+    return -np.where(df < np.inf, stdtrit(np.minimum(df, 1e300), tail), ndtri(tail))[()]
+
+
+def _outer(left: Array, right: Array) -> Any:
+    return sparse.csr_array(left[:, None], dtype=float) @ sparse.csr_array(right[None])
+
+
+def _for_each(n_scores: int, block: Any) -> Any:
+    return sparse.block_diag([block] * n_scores, format="csr")

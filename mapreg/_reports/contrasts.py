@@ -1,0 +1,84 @@
+"""The rows of a summary, each a weighted sum of coefficients."""
+
+from collections import Counter
+from collections.abc import Mapping
+from difflib import get_close_matches
+from numbers import Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._posterior.marginals import Marginals
+from mapreg._posterior.public import Posterior
+from mapreg._typing import Array
+
+
+class Combinations(NamedTuple):
+    """Sparse `weights` on one record's coefficients, and the limits that their bounds imply."""
+
+    weights: Any
+    limits: Array
+
+    @classmethod
+    def of(cls, part: Marginals, weights: Any) -> Self:
+        lower, upper = part.penalty.lower, part.penalty.upper
+        weights, ends = sparse.csr_array(weights), []
+        weights.eliminate_zeros()
+        for own, other in (lower, upper), (upper, lower):
+            terms, columns = weights.copy(), weights.indices
+            terms.data *= np.where(terms.data > 0, own[columns], other[columns])
+            ends.append(terms @ np.ones(len(lower)))
+        return cls(weights, np.array(ends))
+
+    @property
+    def testable(self) -> Array:
+        """Whether each can lie on both sides of zero."""
+        return np.asarray((self.limits[0] < 0) & (self.limits[1] > 0))
+
+
+def against(posterior: Posterior, reference: Any) -> tuple[list[str], Any, str | None]:
+    """The names and the weights of each other class less the `reference`; and its own name."""
+    names, classes = posterior.names, posterior._classes
+    every = sparse.eye_array(len(names), format="csr")
+    if reference is None:
+        return names, every, None
+    if classes is None:
+        raise ValueError("reference is one of a classifier's classes; this model has none.")
+    labels = classes.tolist()
+    if np.ndim(reference) or reference not in labels:
+        raise ValueError(f"reference must be one of the classes {labels}; got {reference!r}.")
+    place = labels.index(reference)
+    if len(labels) == 2:
+        return names, every * (1 - 2 * place), str(classes[place])
+    places = np.arange(len(names)).reshape(len(labels), -1)
+    others = np.delete(places, place, axis=0).ravel()
+    weights = every[others] - every[np.tile(places[place], len(labels) - 1)]
+    return [names[j] for j in others], weights, str(classes[place])
+
+
+def contrast_weights(contrasts: Any, names: list[str]) -> tuple[list[str], Any]:
+    """The label of each contrast, and its sparse weights on the named rows."""
+    if not (isinstance(contrasts, Mapping) and contrasts):
+        raise ValueError(f"contrasts must be like {EXAMPLE}; got {contrasts!r}.")
+    places, counts = {name: j for j, name in enumerate(names)}, Counter(names)
+    weights = sparse.dok_array((len(contrasts), len(names)))
+    for row, (label, terms) in enumerate(contrasts.items()):
+        if not (hasattr(terms, "items") and len(terms)):
+            raise ValueError(f"contrasts must be like {EXAMPLE}; {label!r} has {terms!r}.")
+        for name, weight in terms.items():
+            subject = f"The contrast {label!r} names {name!r}"
+            if name not in places:
+                near = get_close_matches(str(name), names, cutoff=0.5) or names[:3]
+                raise ValueError(
+                    f"{subject}, which is not among summary().names. Some that are: {near}."
+                )
+            if counts[name] > 1:
+                raise ValueError(f"{subject}, which is ambiguous. Rename that column.")
+            if not (isinstance(weight, Real) and np.isfinite(float(weight))):
+                raise ValueError(f"{subject} with the weight {weight!r}; give a finite number.")
+            weights[row, places[name]] = weight
+    return [str(label) for label in contrasts], sparse.csr_array(weights)
+
+
+EXAMPLE = "{'label': {'name': 1, 'other name': -1}}"

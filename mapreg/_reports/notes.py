@@ -1,0 +1,230 @@
+"""Reasons to distrust a summary. Each names its columns and a cure."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtri, ndtri
+
+from mapreg._fit.result import Learned
+from mapreg._likelihoods import Likelihood
+from mapreg._linalg.factors import inverse_root, reciprocal
+from mapreg._posterior.marginals import Marginals
+from mapreg._priors.joint import JointGaussian, MultivariateGaussian
+from mapreg._terms.columns import Columns, listing
+from mapreg._typing import Array
+
+UNLIKE = 10.0  # a ratio of two columns' standard deviations
+CHANCE = 0.02  # that a sound prior is found in conflict with the data, over all its coefficients
+MAX_JOINT = 1000  # coefficients that are checked together, at the cost of their eigenvectors
+UNSEEN = 1e-7  # the data's precision, over the prior's, under which it is lost in rounding
+VANISHED = 1e-4  # the information about a log-variance that has gone to zero
+OVERDISPERSED, SIGNIFICANT = 1.25, 3.5  # a ratio of variances, and its standard errors from one
+
+
+class Cavities(NamedTuple):
+    """What the data and the other priors say of each coefficient, without its own prior."""
+
+    centre: Array
+    width: Array  # infinite if they say nothing
+    shift: Array  # how many of those its prior moves it
+
+
+def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
+    """`earlier` has the means and deviations of a posterior that served as the prior."""
+    mean, covariance, precision, *_, pull, _ = part.solution
+    widths, precision, pull = covariance.widths, np.where(part.fixed, 0, precision), pull.copy()
+    if earlier is not None:
+        mean, widths, precision = part.mean, part.std_error, reciprocal(earlier[1] ** 2)
+        pull = (earlier[0] - mean) * precision
+    for belief in part.beliefs.items:
+        if isinstance(belief.prior, JointGaussian):
+            places, variances = _places(part, belief.columns), np.full(1, np.inf)
+            if isinstance(belief.prior, MultivariateGaussian):
+                variances = np.diagonal(belief.prior.covariance)[belief.kept]
+            precision[places] = 1 / variances
+            pull[places] = (part.penalty.mean - mean)[places] / variances
+    own = reciprocal(widths**2) - precision
+    width = np.where((own > UNSEEN * precision) & ~part.fixed, inverse_root(own), 0)
+    return Cavities(mean - pull * width**2, np.where(width, width, np.inf), abs(pull) * width)
+
+
+def _places(part: Marginals, columns: Array) -> Array:
+    """Those of these columns' coefficients, with a row for each score."""
+    return np.asarray(
+        columns + part.origin.intercept + part.shape[1] * np.arange(part.shape[0])[:, None]
+    )
+
+
+def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Iterator[str]:
+    """A prior predictive check of each coefficient (Box 1980) that its own prior moves much."""
+    count = int(np.count_nonzero(cavities.shift)) or 1
+    quantile, suspects = -ndtri(CHANCE / count / 2), cavities.shift > 1
+    if earlier is None:
+        ends = part.prior_interval(1 - CHANCE / count, suspects)
+        centre = np.where(part.penalty.flat, cavities.centre, part.penalty.mean).clip(*ends)
+    else:
+        centre, ends = earlier[0], earlier[0] + np.outer([-quantile, quantile], earlier[1])
+    gap = cavities.centre - centre
+    reach = np.where(gap > 0, ends[1] - centre, centre - ends[0])
+    excess = np.where(suspects, abs(gap) / np.hypot(quantile * cavities.width, reach), 0)
+    if len(places := np.argsort(-excess)[: np.count_nonzero(excess > 1)]):
+        worst = places[0]
+        yield (
+            f"The data conflicts with the prior of {listing(part.names[j] for j in places)}. "
+            f"The data and the other priors put {part.names[worst]!r} near "
+            f"{cavities.centre[worst]:.3g}, with a standard error of {cavities.width[worst]:.2g}. "
+            "Check the prior's sign and units, then widen it or drop its bound, or give it heavy "
+            "tails with priors.StudentT."
+        )
+
+
+def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
+    """The same check of each joint Gaussian prior as a whole."""
+    coupling, covariance = part.penalty.coupling, part.anchored.covariance
+    for belief in part.beliefs.items if coupling else ():
+        assert coupling is not None
+        own = np.flatnonzero(abs(coupling.rows[:, _places(part, belief.columns).ravel()]).sum(1))
+        if 0 < len(own) <= MAX_JOINT:
+            rows = coupling.rows[own].toarray() * np.sqrt(coupling.weights[own])[:, None]
+            root = covariance.whitened(rows)
+            if _surprising(rows @ (part.solution.mean - part.penalty.mean), root @ root.T):
+                yield (
+                    "The data conflicts with the joint prior of "
+                    f"{listing(inputs_of(columns, belief.columns))}, which ties those coefficients "
+                    "too closely. Widen it, or weaken its correlations."
+                )
+
+
+def earlier_conflict(part: Marginals, mean: Array, covariance: Array) -> Iterator[str]:
+    """The same of a posterior with these moments, which served as the prior."""
+    units = inverse_root(covariance.diagonal())
+    values, vectors = np.linalg.eigh(covariance * units * units[:, None])
+    rows = (vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])).T * units
+    if _surprising(rows @ (part.mean - mean), rows @ part.covariance @ rows.T):
+        yield (
+            "The data conflicts with the posterior that serves as the prior, in a combination of "
+            "the coefficients. The source may have changed: fit these rows alone, and compare."
+        )
+
+
+def _surprising(mean: Array, covariance: Array) -> bool:
+    """Of a posterior whose prior is standard normal. That predicts a mean of variance 1 - C."""
+    shares, vectors = np.linalg.eigh(covariance)
+    seen = shares < 1 - 1e-6
+    squares, shares = (mean @ vectors[:, seen]) ** 2 / (1 - shares[seen]), shares[seen]
+    return bool(squares @ shares > 1 and squares.sum() > chdtri(len(squares), CHANCE / 2))
+
+
+def rare_skews(part: Marginals) -> Array:
+    """For each indicator column, a bound on the skewness that the rows on one side give it.
+
+    Under a logit or a log link their third derivative is at most their information.
+    """
+    if not part.record.get("columns"):
+        return np.zeros(len(part.origin.shift))
+    (mean, variance), first = part.record["columns"], int(part.origin.intercept)
+    information = part.origin.raw_diagonal(part.information) / part.record["variance"]
+    if first:
+        information = np.minimum(information[:, 1:], information[:, :1] - information[:, 1:])
+    prior = np.where(part.fixed, np.inf, part.solution.precision).reshape(part.shape)[:, first:]
+    skews = information.clip(0) * inverse_root(information + prior) ** 3
+    return np.where(_indicates(mean, variance) & (variance > 0), skews.max(axis=0), 0)
+
+
+def _indicates(mean: Array, variance: Array) -> Array:
+    return np.asarray(np.isclose(variance, mean * (1 - mean), 1e-6, 0))
+
+
+def unlike_units(
+    part: Marginals, cavities: Cavities, columns: Columns, searched: bool
+) -> Iterator[str]:
+    """One scale that holds narrow columns fast, and lets wide ones go.
+
+    If the user gave that scale, and no search did, the data must also speak against it.
+    """
+    if not part.record.get("columns"):
+        return
+    mean, variance = part.record["columns"]
+    # Indicators have like units, however rare they are.
+    units = np.where(_indicates(mean, variance), 0.5, np.sqrt(variance))
+    units[variance == 0] = np.nan
+    shares = np.where(part.fixed, 0, part.solution.precision) * part.solution.covariance.widths**2
+    learned = [k for own in (part.record.get("learned") or [[]])[0] for k in own]
+    sharing: dict[float, list[int]] = {}
+    for k, belief in enumerate(part.beliefs.items):
+        prior = belief.prior
+        if not (
+            prior.autoscale or np.ndim(belief.values("scale")) or isinstance(prior, JointGaussian)
+        ):
+            sharing.setdefault(float(belief.values("scale")), []).append(k)
+    for scale, members in sharing.items():
+        own = np.concatenate([part.beliefs.items[k].columns for k in members])
+        if scale == np.inf or not len(own := own[units[own] > 0]):
+            continue
+        widest, held = own[units[own].argmax()], shares[_places(part, own)].mean(axis=0) > 0.5
+        narrow = own[held & (UNLIKE * units[own] < units[widest])]
+        places = _places(part, narrow).ravel()
+        gaps = (cavities.centre - part.penalty.mean)[places] / np.hypot(
+            cavities.width[places], scale
+        )
+        chosen = searched or members[0] in learned
+        if len(narrow) and (chosen or gaps @ gaps > chdtri(len(gaps), CHANCE)):
+            yield (
+                f"One prior scale covers columns in unlike units, so the prior, and not the data, "
+                f"decides {listing(inputs_of(columns, narrow))}, whose spread is under a tenth of "
+                f"that of {inputs_of(columns, [widest])[0]!r}. Standardise the columns, or give "
+                "the prior autoscale=True."
+            )
+
+
+def inputs_of(columns: Columns, coefficients: Array | list[int]) -> list[str]:
+    return [columns.name(j) for j in np.unique(columns.inputs[coefficients])]
+
+
+def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
+    if not part.record.get("learned"):
+        return
+    members, _, information = Learned(*part.record["learned"])
+    for own, known in zip(members, information.diagonal(), strict=False):
+        coefficients = np.concatenate([part.beliefs.items[k].columns for k in own])
+        if not (abs(known) < VANISHED and len(coefficients)):
+            continue
+        subject = f"The scale learned for {listing(inputs_of(columns, coefficients))}"
+        # At zero, the priors would hold these columns fast even if no others were there.
+        mean, variance = part.record["columns"] or np.zeros((2, columns.width))
+        scales = np.concatenate([part.beliefs.scales(part.beliefs.items[k]) for k in own])
+        spread = np.where(variance > 1e-12 * mean**2, variance, mean**2)[coefficients] * scales**2
+        if spread.max() * part.record["goodness"]["n_rows"] < 0.01 * part.record["variance"]:
+            yield (
+                f"{subject} is at zero, so those intervals are far too narrow, and the others "
+                "ignore any such effect. Give that prior a plausible scale, or drop those columns."
+            )
+        else:
+            yield (
+                f"{subject} is arbitrary, because the data says nothing of it: those columns may "
+                "be constant, or repeat ones with a flat prior. Drop them, or give the scale."
+            )
+
+
+def overdispersion(part: Marginals, likelihood: Likelihood, spent: float) -> Iterator[str]:
+    goodness = part.record.get("goodness", {})
+    as_copies = "averaged_rows" in goodness and likelihood._counts
+    if as_copies and goodness["estimated"]:
+        yield (
+            "y holds rates, but the dispersion or shape was estimated as if each weight counted "
+            "copies of its row, so the intervals are too narrow. Use weight_type='precision'."
+        )
+    if goodness.get("pearson_rows", 0) < spent + 1:
+        return
+    left = 1 - spent / goodness["pearson_rows"]
+    found, expected = goodness["pearson"], goodness["pearson_mean"] * left
+    error = (goodness["pearson_variance"] * left) ** 0.5
+    if found > max(OVERDISPERSED * expected, expected + SIGNIFICANT * error):
+        cure = "'negative_binomial' or Poisson(dispersion=None)"
+        cure = (cure + " with weight_type='precision'" * as_copies + ", or ") * likelihood._counts
+        yield (
+            f"The counts in y are overdispersed: they vary {found / expected:.3g} times as much as "
+            f"the likelihood allows, so every interval is too narrow. Use {cure}"
+            "summary(X, y, method='sandwich')."
+        )

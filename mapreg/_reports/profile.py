@@ -1,0 +1,141 @@
+"""Intervals from the profile of the log-posterior, which need not be symmetric or finite.
+
+A spring pulls one coefficient towards a target while the ascent refits the rest. Wherever it
+comes to rest is a point on the profile, and the spring's target is searched for the point at
+which the log-posterior has dropped far enough. Unlike holding the coefficient fixed, this also
+serves the intercept and a softmax's contrasts, which are not coordinates of the fit.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import TypeAlias
+
+import numpy as np
+from scipy.optimize import brentq
+
+from mapreg._fit.posterior_prior import gaussian
+from mapreg._linalg.factors import inverse_root
+from mapreg._objective.expansion import SumLogLikelihood, SumPoint
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._posterior.marginals import Marginals, t_quantile
+from mapreg._reports.contrasts import Combinations
+from mapreg._reports.intervals import Rows, posterior_rows, two_tails
+from mapreg._solvers import Settings, maximise
+from mapreg._typing import Array
+
+MAX_COEFFICIENTS = 300  # each end takes several fits
+STIFFNESS = 100.0  # of the spring, against the posterior's own
+LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile has not begun to fall
+
+
+Rest: TypeAlias = Callable[[float], tuple[float, float]]
+
+
+class Profile:
+    """The profiles of some combinations of a record's coefficients, given its rows."""
+
+    def __init__(self, part: Marginals, log_likelihood: LogLikelihood, rows: Combinations) -> None:
+        record, origin = part.record, log_likelihood.origin
+        self.part, self.log_likelihood, self.separated = part, log_likelihood, part.separated
+        self.penalty, self.rows = part.penalty.times(record["variance"]), rows
+        start = origin.from_raw(record["raw"])
+        objective = LogPosterior(log_likelihood, self.penalty)
+        top = maximise(objective, start, Settings()).point
+        self.theta, self.peak = top.theta, objective.value(top)
+        moves, means = part.walk_levels
+        centring = part.centring - part.axes @ moves.T @ means
+        self.estimate = rows.weights @ self.penalty.clip(
+            centring @ origin.to_raw(top.theta).ravel()
+        )
+        # Row j turns a change of theta into the change of combination j.
+        changes = origin._replace(level=0.0).to_raw(np.eye(len(start))).reshape(len(start), -1)
+        self.axes = rows.weights @ centring @ changes.T
+
+    def table(self, level: float) -> Rows:
+        """The p-values are those of the likelihood-ratio test."""
+        if self.separated:
+            units = inverse_root(
+                self.log_likelihood.hessian(
+                    self.log_likelihood.at(self.log_likelihood.start()), self.log_likelihood.plan
+                ).diagonal
+            )
+            widths = np.linalg.norm(self.axes * np.where(units > 0, units, 1), axis=1)
+            errors, df = np.full((2, len(widths)), [[np.nan], [np.inf]])
+        else:
+            widths, *_, df = posterior_rows(self.part, self.rows, level)
+            errors = widths
+        ends, depths = self.rows.limits.copy(), np.full(len(widths), np.nan)
+        for j in np.flatnonzero(ends[0] < ends[1]).tolist():
+            quantile, estimate = t_quantile(df[j], level), self.estimate[j]
+            for side, width in enumerate([-widths[j], widths[j]]):
+                if estimate == (bound := self.rows.limits[side, j]):
+                    continue
+                rest = self._spring(j, width, bound)
+                ends[side, j] = self._end(rest, bound, abs(estimate / width), quantile)
+                if self.rows.testable[j] and estimate * width <= 0:
+                    depths[j] = self._depth_at_zero(rest, estimate, abs(estimate / width))
+        return Rows(errors, ends[0], ends[1], two_tails(depths, df), df)
+
+    def _end(self, rest: Rest, bound: float, reach: float, quantile: float) -> float:
+        """Where the root of twice the drop is `quantile`. Zero is `reach` widths away."""
+        near, far = 0.0, quantile
+        while rest(far)[0] < quantile:
+            root, value = rest(far)
+            beyond = far > 20 + 2 * reach
+            if value == bound or far > 1e12 or (self.separated and beyond and root**2 < LEVEL):
+                return bound
+            near, far = far, 2 * far
+        return rest(brentq(lambda at: rest(at)[0] - quantile, near, far, rtol=1e-7))[1]
+
+    @staticmethod
+    def _depth_at_zero(rest: Rest, estimate: float, reach: float) -> float:
+        """That root where the combination is zero."""
+        near, far = 0.0, reach
+        while rest(far)[1] * estimate > 0:
+            if far > 1e12:
+                return np.inf
+            near, far = far, 2 * far
+        return rest(brentq(lambda at: rest(at)[1], near, far, rtol=1e-7) if far else 0.0)[0]
+
+    def _spring(self, j: int, width: float, bound: float) -> Rest:
+        """The profile on the side of `width`'s sign."""
+        variance, axis = self.part.record["variance"], self.axes[j] / width
+        solved = {0.0: self.theta}
+        spring = STIFFNESS * variance * np.outer(axis, axis)
+
+        @cache
+        def rest(target: float) -> tuple[float, float]:
+            """With the spring this many widths out: the root of the drop, and the coefficient."""
+            if not target:
+                return 0.0, self.estimate[j]
+            anchor = self.theta + target * axis / (axis @ axis)
+            pull = gaussian(self.log_likelihood.origin, anchor, spring)
+            pulled = SumLogLikelihood(self.log_likelihood, pull, self.log_likelihood.null)
+            objective = LogPosterior(pulled, self.penalty)
+            ends = (
+                maximise(objective, own, Settings()).point
+                for own in self._starts(solved, target, axis)
+            )
+            point = max(ends, key=objective.value)
+            assert isinstance(point, SumPoint)
+            drop = self.peak - point.inner.value - self.penalty.value(point.theta)
+            solved[target] = point.theta
+            value = self.estimate[j] + self.axes[j] @ (point.theta - self.theta)
+            at_bound = (self.rows.weights @ point.theta)[j] == bound
+            return (2 * max(drop, 0) / variance) ** 0.5, bound if at_bound else value
+
+        return rest
+
+    def _starts(self, solved: dict[float, Array], target: float, axis: Array) -> list[Array]:
+        """The line through the two nearest points of the profile.
+
+        Under separation the curvature has vanished, so an ascent from further off would stick.
+        There the mode's own direction, in which the likelihood may rise for ever, is tried too.
+        """
+        near, *rest = sorted(solved, key=lambda known: abs(known - target))[:2]
+        slope = (solved[rest[0]] - solved[near]) / (rest[0] - near) if rest else 0
+        starts = [solved[near] + slope * (target - near)]
+        if self.separated and (along := axis @ self.theta) > 0:
+            starts.append(self.theta * (1 + target / along))
+        return starts

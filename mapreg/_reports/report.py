@@ -1,0 +1,257 @@
+"""A summary, put together from a posterior and what the user asked for."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._likelihoods import Likelihood
+from mapreg._objective.data import Data
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._posterior.marginals import Marginals
+from mapreg._posterior.public import Posterior
+from mapreg._posterior.row_sites import RowSites, within_reach
+from mapreg._posterior.training import Training, reproduces
+from mapreg._reports import notes
+from mapreg._reports.contrasts import Combinations, against, contrast_weights
+from mapreg._reports.intervals import Rows, method_of, posterior_rows
+from mapreg._reports.profile import Profile
+from mapreg._reports.sandwich import Sandwich
+from mapreg._reports.statistics import statistics_of
+from mapreg._reports.summary import Summary
+from mapreg._terms.columns import Columns, listing
+from mapreg._typing import Array
+
+# Mean posterior variances of a score. Past the first, the rows are worth their sites if they are at
+# hand. Past the second, the Laplace approximation is rough enough for a note.
+SKEWED, ROUGH = 0.25, 1.25
+# The same two for the skewness that few rows, or one-sided ones, give an indicator's coefficient.
+RARE, VERY_RARE = 0.75, 1.5
+FEW_CLUSTERS = 20
+
+
+class Model(NamedTuple):
+    """What a report needs of an estimator."""
+
+    posterior: Posterior
+    likelihood: Likelihood
+    columns: Columns
+    earlier: Posterior | None  # that served as the prior
+    searched: bool  # whether cross-validation chose the scale
+    reweighted: bool  # whether the classes had weights
+
+
+class Given(NamedTuple):
+    """The rows that came with the request."""
+
+    X: Any
+    data: Data
+    groups: Array | None
+    copies: Array  # the observations that each row repeats
+
+
+Reader: TypeAlias = Callable[[], Given]
+
+
+def report(
+    model: Model, read: Reader | None, method: str, level: float, contrasts: Any, reference: Any
+) -> Summary:
+    posterior = model.posterior
+    names, weights, reference = against(posterior, reference)
+    if contrasts is not None:
+        names, combined = contrast_weights(contrasts, names)
+        weights = sparse.csr_array(combined @ weights)
+    size = posterior._parts[0].fixed.size
+    own = [weights[:, k * size : (k + 1) * size] for k in range(len(posterior._parts))]
+    involved = np.array([abs(each) @ np.ones(size) > 0 for each in own])
+    if (faulty := involved.sum(axis=0) != 1).any():
+        raise ValueError(
+            f"The contrast {names[faulty.argmax()]!r} must have a weight that is not zero, and "
+            "stay within one target, because the targets are fitted apart."
+        )
+    targets = [_Target(model, k, read, method) for k in range(len(own))]
+    table = np.empty((len(Rows._fields), len(names)))
+    for target, each, rows in zip(targets, own, map(np.flatnonzero, involved), strict=True):
+        if len(rows):
+            table[:, rows] = target.rows(Combinations.of(target.part, each[rows]), level)
+    errors, lower, upper, p_value, df = table
+    found = [target.statistics for target in targets]
+    statistics = {
+        name: np.array([each[name] for each in found]) if len(found) > 1 else value
+        for name, value in found[0].items()
+        if all(name in each for each in found)
+    }
+    return Summary(
+        names=names,
+        estimate=weights @ np.concatenate([record["raw"].ravel() for record in posterior._records]),
+        std_error=errors,
+        lower=lower,
+        upper=upper,
+        level=level,
+        method="; ".join(dict.fromkeys(target.description for target in targets)),
+        odds_ratios=False,
+        exponentiated=False,
+        classes=None if posterior._classes is None else [str(each) for each in posterior._classes],
+        p_value=p_value,
+        df=df,
+        statistics=statistics,
+        notes=list(dict.fromkeys(note for target in targets for note in target.notes())),
+        reference=reference,
+    )
+
+
+class _Target:
+    """The part of a report that is about one target, or about a classifier."""
+
+    def __init__(self, model: Model, k: int, read: Reader | None, method: str) -> None:
+        self.model, self.k, self.method, self.part = model, k, method, model.posterior._parts[k]
+        record, self.sandwich = self.part.record, None
+        if not (method == "profile" and self.part.separated):
+            self.part.solution  # noqa: B018  (it raises if there is no posterior)
+        self.statistics = statistics_of(self.part, model.likelihood)
+        self.n_rows = self.statistics.get("n_rows", 0)
+        if read is None:
+            return
+        if method != "auto":
+            self.log_likelihood = self._checked(given := read())
+        if method == "sandwich":
+            training = Training(record, given.X, self.log_likelihood)
+            self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
+        if method == "auto" and (self._skew() > SKEWED or self._rare(RARE).size):
+            with suppress(ValueError):  # other rows leave the table as it is without any
+                given = read()
+                self.n_rows, rows = len(given.copies), self._checked(given)
+                if self._suits_sites():
+                    sites = RowSites(self.part, Training(record, given.X, rows))
+                    self.part = Marginals(record, self.part.names, sites)
+
+    def _checked(self, given: Given) -> LogLikelihood:
+        if reproduces(self.part.record, own := given.data.log_likelihoods[self.k]):
+            return own
+        raise ValueError(
+            f"method={self.method!r} needs exactly the X, y and sample_weight that the model was "
+            "fitted on, and these give another likelihood. It cannot serve a model that has "
+            "also learned from other rows, by partial_fit or a posterior as its prior."
+        )
+
+    @property
+    def _may_skew(self) -> bool:
+        likelihood, part = self.model.likelihood, self.part
+        curved = likelihood._self_concordant and not likelihood._quadratic
+        return curved and part.df == np.inf and not part.record.get("diagonal")
+
+    def _rare(self, threshold: float) -> Array:
+        """The indicator columns whose own posterior is more skewed than this."""
+        return np.flatnonzero(self._may_skew and notes.rare_skews(self.part) > threshold)
+
+    def _skew(self) -> float:
+        """The posterior variance of a row's score, averaged by the rows' information.
+
+        The curvature of a logit or log link changes over a score of about one.
+        """
+        likelihood, part = self.model.likelihood, self.part
+        if not self._may_skew:
+            return 0.0
+        if part.origin.intercept:
+            information = part.information.diagonal[:: part.shape[1]].sum()
+        else:  # a logit's is about a fifth of its deviance
+            information = part.record["squares"] / 5 if likelihood._logit_link else np.inf
+        spent = self.statistics["effective_df"] * part.record["variance"]
+        return float(spent / max(information, 1e-300))
+
+    def _suits_sites(self) -> bool:
+        """Under flat priors the table stays the classical one."""
+        return not self.part.penalty.flat.all() and within_reach(self.part, self.n_rows)
+
+    def rows(self, combinations: Combinations, level: float) -> Rows:
+        if self.method == "profile":
+            return Profile(self.part, self.log_likelihood, combinations).table(level)
+        return posterior_rows(self.part, combinations, level, self.sandwich)
+
+    @property
+    def description(self) -> str:
+        if self.method == "profile":
+            return "profile of the log-posterior"
+        return method_of(self.part) if self.sandwich is None else self.sandwich.method
+
+    def notes(self) -> Iterator[str]:
+        part, (_, likelihood, columns, earlier, searched, reweighted) = self.part, self.model
+        if part.separated:
+            return
+        if not part.record.get("converged", True):
+            yield "The fit did not reach the optimum, and the table takes it to. See converged_."
+        if part.record.get("diagonal"):
+            yield (
+                "The posterior is diagonal, so the intervals of correlated columns are too narrow, "
+                "and the intercept's too unless the columns are centred. Use store_posterior=True, "
+                "which is limited to 10,000 coefficients in fit and 5,000 in partial_fit."
+            )
+            return
+        if self.method != "profile" and not part.rows:
+            if self._skew() > ROUGH:
+                yield self._rough("The intervals", "for this many coefficients")
+            elif len(rare := self._rare(VERY_RARE)):
+                yield self._rough(
+                    f"The intervals of {listing(columns.coef_names[rare])}", "of them"
+                )
+        before = None if earlier is None else moments_under(earlier, part.names)
+        cavities = notes.cavities_of(part, before)
+        yield from notes.vanished_scales(part, columns)
+        yield from notes.unlike_units(part, cavities, columns, searched)
+        yield from [*notes.conflicts(part, cavities, before)] or self._joint_conflicts()
+        if self.sandwich is not None:
+            yield from self._few_clusters(self.sandwich)
+            return
+        yield from notes.overdispersion(part, likelihood, self.statistics["effective_df"])
+        if reweighted:
+            yield (
+                "class_weight counts some rows as more than they are, so the intervals are too "
+                "narrow. Use summary(X, y, method='sandwich')."
+            )
+
+    def _joint_conflicts(self) -> Iterator[str]:
+        part, earlier = self.part, self.model.earlier
+        yield from notes.joint_conflicts(part, self.model.columns)
+        if earlier is not None and max(len(earlier.names), len(part.names)) <= notes.MAX_JOINT:
+            places = places_in(earlier, part.names)  # a new level's is -1, and is left unchecked
+            covariance = np.pad(earlier.covariance, (0, 1))[np.ix_(places, places)]
+            yield from notes.earlier_conflict(part, np.append(earlier.mean, 0)[places], covariance)
+
+    def _few_clusters(self, sandwich: Sandwich) -> Iterator[str]:
+        cure = "The default errors of a random intercept do better: a category under "
+        cure += "Gaussian(scale='evidence')."
+        if 0 < sandwich.n_groups < FEW_CLUSTERS:
+            yield f"Errors from only {sandwich.n_groups} clusters tend to be too small. {cure}"
+        flat = self.part.penalty.flat[int(self.part.origin.intercept) : self.part.shape[1]]
+        if len(own := np.flatnonzero(flat & (sandwich.homes >= 0))):
+            names = listing(notes.inputs_of(self.model.columns, own))
+            yield (
+                f"The errors of {names} are too small: a column that is zero outside one cluster "
+                f"leaves no residual there to cluster. {cure}"
+            )
+
+    def _rough(self, subject: str, reason: str) -> str:
+        cure = "Use a stronger prior, or fewer columns."
+        whole = "null_deviance" in self.part.record.get("goodness", ["null_deviance"])
+        if self._suits_sites() and whole:
+            cure = "Call summary(X, y) with exactly the data that the model was fitted on."
+        elif self.part.penalty.flat.all() and self.model.earlier is None and whole:
+            cure = "Call summary(X, y, method='profile'), or give the coefficients a prior."
+        return (
+            f"{subject} are rough: the rows say too little {reason}, so the posterior is skewed, "
+            f"and the Laplace approximation describes it badly. {cure}"
+        )
+
+
+def moments_under(posterior: Posterior, names: list[str]) -> Array:
+    """Its means and standard deviations for these names; a new level's deviation is infinite."""
+    known = np.hstack([[part.mean, part.std_error] for part in posterior._parts])
+    return np.append(known, [[0], [np.inf]], axis=1)[:, places_in(posterior, names)]
+
+
+def places_in(posterior: Posterior, names: list[str]) -> list[int]:
+    """Where a posterior has each name, or -1."""
+    places = {name: place for place, name in enumerate(posterior.names)}
+    return [places.get(name, -1) for name in names]

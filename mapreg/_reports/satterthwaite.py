@@ -1,0 +1,51 @@
+"""Degrees of freedom where scales are learned (Satterthwaite 1946; Giesbrecht and Burns 1985).
+
+A variance v that is itself estimated has 2 * v**2 / var(v) of them. The delta method gives var(v)
+from the curvature of the log-evidence, as in lmerTest (Kuznetsova, Brockhoff and Christensen 2017).
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from mapreg._fit.result import Learned
+from mapreg._linalg.covariance import Covariance
+from mapreg._linalg.factors import reciprocal
+from mapreg._posterior.marginals import Marginals
+from mapreg._typing import Array
+
+NUDGE = 1e-5  # of a log-variance, in a forward difference
+LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and moves no other row
+
+
+def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
+    """For the combinations `axes` of theta, which have these standard deviations. At least 1."""
+    members, relative, information = Learned(*part.record["learned"])
+    nudges = [(own, 1.0) for own in members]
+    if len(information) == len(members) and part.df < np.inf:  # Pearson's dispersion
+        information = block_diag(information, part.df / 2)
+    if len(information) > len(members):
+        nudges.append((relative, np.exp(NUDGE)))
+    nudged = np.array([_nudged(part, *nudge).widths_of(axes) for nudge in nudges])
+    slopes = (nudged**2 - widths**2) * reciprocal(widths**2) / NUDGE
+    values, vectors = np.linalg.eigh(information)
+    variance = 1 / np.maximum(values, LEAST_INFORMATION) @ (vectors.T @ slopes) ** 2
+    with np.errstate(divide="ignore"):
+        return np.asarray(np.maximum(2 / variance, 1))
+
+
+def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
+    """The covariance with these priors slightly wider, and the dispersion times `noise`."""
+    items, solution = list(part.beliefs.items), part.solution
+    for k in members:
+        prior = items[k].prior
+        items[k] = items[k]._replace(
+            prior=prior._with(scale=items[k].values("scale") * np.exp(NUDGE / 2))
+        )
+    penalty = replace(part.beliefs, items=items).penalty(part.origin.intercept, part.shape[0])
+    precision = solution.precision + (penalty.precision - part.penalty.precision)
+    variance, coupling = solution.variance * noise, penalty.coupling
+    hessian = solution.information.plus(coupling and coupling.scaled(variance))
+    return part.centred(Covariance.of(hessian, precision.clip(0) * variance, variance))

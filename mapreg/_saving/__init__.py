@@ -1,0 +1,1 @@
+"""What a pickle of a model holds."""

@@ -1,0 +1,241 @@
+"""One chunk's update of a diagonal posterior.
+
+The chunk is fitted under the posterior so far, and only the diagonal of its information is kept
+(Chapelle, Manavoglu and Rosales 2014). It reads and writes only the columns that it holds.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._fit.dominant_row import DominantRow, if_dominant, largest_residual
+from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods.family import PowerVariance
+from mapreg._matrix import design_matrix
+from mapreg._matrix.base import require_finite
+from mapreg._matrix.compressed import view
+from mapreg._matrix.sparse import canonical
+from mapreg._objective.log_likelihood import NullModel, Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.rows import RowsLogLikelihood
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers import Result, Settings, maximise
+from mapreg._streams.diagonal import DiagonalPast
+from mapreg._threads import blas_held
+from mapreg._typing import Array
+
+# A chunk's last Newton step may move the coefficients by this mean square, in posterior standard
+# deviations. One that holds little surprise thus takes one step, as in an extended Kalman filter.
+LAST_MOVE, TOLS = 0.05, (2e-3, 0.25)
+IMAGINED = 0.1  # rows at the first chunk's mean, which keep the intercept finite
+ROUNDS = 6  # of fitting a chunk and estimating the likelihood's parameter, if that may move far
+FIRST_ROWS = 200  # from fewer, that estimate would misweigh them for good
+
+
+class FirstRows(NamedTuple):
+    """A stream's rows as they are, until there are enough. X is held as its non-zeros."""
+
+    values: Array
+    rows: Array
+    columns: Array
+    y: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, X: Any, y: Array, weights: Array | None) -> "FirstRows":
+        X, weights = sparse.coo_array(X), np.ones(len(y)) if weights is None else weights
+        return cls(*(own.copy() for own in (X.data, X.row, X.col, y, weights)))
+
+    def before(self, X: Any, y: Array, weights: Array | None) -> tuple[Any, Array, Array]:
+        """These rows, and then those."""
+        own = sparse.csr_array((self.values, (self.rows, self.columns)), (len(self.y), X.shape[1]))
+        weights = np.append(self.weights, np.ones(len(y)) if weights is None else weights)
+        return sparse.vstack([own, sparse.csr_array(X)], "csr"), np.vstack([self.y, y]), weights
+
+
+class Chunk(NamedTuple):
+    """Rows, with only the columns of theta at `places`. An intercept's ones are among them."""
+
+    places: Array
+    X: Any
+    intercept: bool
+
+    @classmethod
+    def of(cls, X: Any, intercept: bool) -> "Chunk":
+        X, first = X.tocsr() if sparse.issparse(X) else sparse.csr_array(X), int(intercept)
+        require_finite(X.data)
+        if not X.has_canonical_format:
+            X = canonical(X)
+        indptr = X.indptr + first * np.arange(len(X.indptr), dtype=np.int64)
+        data, places = np.ones(indptr[-1]), np.zeros(indptr[-1], dtype=np.int64)
+        own = np.ones(len(data), dtype=bool)
+        own[indptr[: -1 if intercept else 0]] = False
+        data[own], places[own] = X.data, X.indices + first
+        places, codes = _renumbered(places)
+        shape = X.shape[0], len(places)
+        return cls(places, view("csr", shape, data, codes, indptr), intercept)
+
+
+def _renumbered(values: Array) -> tuple[Array, Array]:
+    """`np.unique` with its inverse, by a sort, which is several times quicker than an argsort.
+
+    Zero is always among the values returned, so that there is one.
+    """
+    bits = len(values).bit_length()
+    keys = values << bits | np.arange(len(values))
+    keys.sort()
+    ordered, codes = np.concatenate([[0], keys >> bits]), np.empty_like(keys)
+    new = ordered[1:] != ordered[:-1]
+    codes[keys & (2**bits - 1)] = new.cumsum()
+    return np.concatenate([[0], ordered[1:].compress(new)]), codes
+
+
+class Update(NamedTuple):
+    """The past after a chunk, but for the `terms` that are still to be written at its places."""
+
+    past: DiagonalPast
+    terms: Array
+    result: Result
+    inflated: bool  # whether the chunk has made the estimated parameter far too large
+    dominant: DominantRow | None = None
+
+
+def with_estimate(likelihood: Likelihood, sums: Array | tuple[float, float]) -> Likelihood:
+    """The likelihood with its parameter filled in, if that was left to the stream."""
+    if likelihood._estimate is not None:
+        return likelihood
+    floor = 1e-8 if likelihood._counts else 1e-100  # a smaller overdispersion is lost in rounding
+    return likelihood._filled(max(sums[0] / sums[1], floor) if sums[1] > 0 else 1.0)
+
+
+def filtered(
+    past: DiagonalPast,
+    likelihood: Likelihood,
+    chunk: Chunk,
+    y: Array,
+    weights: Array | None,
+    count: float,
+    verbose: bool,
+) -> Update:
+    """The rows make `count` observations. This changes nothing."""
+    design = design_matrix(chunk.X, weights, False)
+
+    def under(sums: Array) -> RowsLogLikelihood:
+        return RowsLogLikelihood(with_estimate(likelihood, sums), design, y, weights)
+
+    def update(sums: Array, before: Array) -> Update:
+        """Fit at the estimate of some `sums`, and add the chunk's own to those `before` it."""
+        rows, own = under(sums), _with_sums(past, likelihood, sums)
+        terms, spent, result = _fit(own, chunk, rows, verbose)
+        require_finite(terms)
+        if likelihood._estimate is not None:
+            return Update(own, terms, result, False)
+        after = before + _sums(rows, result.point, count, spent)
+        misfit = before[0] - 2 * result.point.value
+        inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], misfit)
+        dominant = None
+        if isinstance(likelihood, PowerVariance):
+            largest = largest_residual(likelihood, y, rows.scored(result.point).score[0], weights)
+            dominant = if_dominant(*largest, after[0], max(after[1], len(y)))
+        return Update(_with_sums(past, likelihood, after), terms, result, inflated, dominant)
+
+    before = np.array(past.sums)
+    if likelihood._estimate is None and not before[1]:
+        sums = guess = _guess(likelihood, y, weights, count)
+        for turn in range(ROUNDS):
+            found = update(sums, guess * 0.1**turn)
+            sums = np.array(found.past.sums)
+        return found
+    if likelihood._estimate is not None or not likelihood._joint:
+        return update(before, before)
+    # Under too light a tail the fit would absorb an outlier, and hide it from the estimate. So if
+    # the rows' errors before the fit ask for a far heavier one, bisect between the two.
+    rows = under(before)
+    surprised = before + _sums(rows, rows.at(past.at(chunk.places)[0].ravel()), count, 0)
+    low, high = (with_estimate(likelihood, own)._estimate or 0.0 for own in (before, surprised))
+    if not 2 * low < high < np.inf:
+        return update(before, before)
+    for _ in range(ROUNDS):
+        found = update(np.array([middle := (low * high) ** 0.5, 1]), before)
+        rises = found.past.sums[0] > middle * found.past.sums[1]
+        low, high = (middle, high) if rises else (low, middle)
+    weight = found.past.sums[1]
+    return found._replace(past=_with_sums(past, likelihood, np.array([middle * weight, weight])))
+
+
+def _with_sums(past: DiagonalPast, likelihood: Likelihood, sums: Array) -> DiagonalPast:
+    own = float(sums[0]), float(sums[1])
+    return replace(past, sums=own, dispersion=with_estimate(likelihood, own)._dispersion or 1.0)
+
+
+def _fit(
+    past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood, verbose: bool
+) -> tuple[Array, float, Result]:
+    """The new terms, the degrees of freedom that the chunk spends, and its fit."""
+    prior = past.prior(chunk.places)
+    start, known = past.at(chunk.places, prior)
+    if chunk.intercept and not known[:, 0].all():
+        start[:, 0], known[:, 0] = _imagined(rows)
+    precision = known + prior[1]
+    mean, fixed = start.ravel(), precision.ravel() == np.inf
+    room = np.where(fixed, 0, np.inf)
+    ridge = np.where(fixed, 0, precision.ravel())
+    penalty = Penalty(mean, np.zeros(len(mean)), ridge, mean - room, mean + room)
+    careful = rows.quadratic or len(start) > 1  # one step is exact, or is far from it
+    allowed = 0 if careful else LAST_MOVE * len(chunk.places) * past.dispersion
+    tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
+    objective, (n_rows, n_columns) = LogPosterior(rows, penalty), chunk.X.shape
+    # Without a factor, BLAS sees only vectors.
+    with blas_held(n_rows * (n_columns if objective.plan(mean, rough=True).hessian else 1)):
+        result = maximise(objective, mean, Settings(tol=tol, verbose=verbose, rough=True))
+    mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
+    curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
+    if rows.weights is not None:
+        curvature = np.where(rows.weights > 0, curvature, 0) * rows.weights
+    gained = _information(chunk.X, curvature, precision)
+    spent = float((gained / (precision + gained)).sum())
+    return past.terms_of(prior, mode, known + gained), spent, result
+
+
+def _information(X: Any, curvature: Array, precision: Array) -> Array:
+    """What the rows say of each coefficient, allowing for doubt about the others in each row.
+
+    For a single row this gives the exact marginal variances, as assumed density filtering does.
+    """
+    squares, counts, columns = X.data**2, np.diff(X.indptr), X.indices
+    rows, gained = np.repeat(np.arange(len(counts)), counts), np.empty_like(precision)
+    for own, weight, known in zip(gained, curvature, precision, strict=True):
+        entries = squares * weight.take(rows)
+        from_other_rows = np.bincount(columns, entries, len(own)).take(columns) - entries
+        shares = entries / (known.take(columns) + from_other_rows)
+        others = np.bincount(rows, shares, len(counts)).take(rows) - shares
+        own[:] = np.bincount(columns, entries / (1 + others), len(own))
+    return gained
+
+
+def _imagined(rows: RowsLogLikelihood) -> tuple[Array, Array]:
+    """A first mean and precision for the intercept, which has no prior."""
+    values, mass = rows.tally
+    score = NullModel.of(rows.likelihood, values, mass, True).score
+    scores = np.repeat(score[:, None], len(values), axis=1)
+    curvature = rows.likelihood._row_hessians(values, scores).diagonal @ mass / len(rows.y)
+    return score, IMAGINED * np.where(curvature > 0, curvature, 1)
+
+
+def _guess(likelihood: Likelihood, y: Array, weights: Array | None, count: float) -> Array:
+    """Sums from y alone, with the weight of one row."""
+    if likelihood._quadratic:
+        squares = (y - np.average(y, weights=weights)) ** 2 * (1 if weights is None else weights)
+        return np.array([squares.sum() / count or 1.0, 1.0])
+    return np.array([likelihood._search_range(*likelihood._tally(y, weights), count)[0], 1.0])
+
+
+def _sums(rows: RowsLogLikelihood, point: Point, count: float, spent: float) -> Array:
+    """A chunk's part of the estimate. Its residuals lack the degrees of freedom that it spent."""
+    left = max(count - spent, count / 100)
+    if rows.quadratic:
+        return np.array([-2 * point.value, left])
+    numerator, denominator = rows.over_rows(rows.likelihood._estimating_sums, point)
+    return np.array([numerator, denominator * left / count if rows.likelihood._joint else left])

@@ -1,0 +1,85 @@
+"""The rows that a young stream keeps as they are.
+
+An expansion stands for its rows only near the mode at which it was made. While the rows say little,
+later ones move that mode far, and a dispersion estimated from them would misweigh them for good.
+So they are kept, and expanded afresh whenever their number has grown enough.
+"""
+
+from dataclasses import dataclass, replace
+from operator import add
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._objective.blocks import Blocks
+from mapreg._streams.passes import Block, stacked
+from mapreg._streams.past import Past
+from mapreg._typing import Array
+
+MAX_BYTES = 64 * 2**20
+GROWTH = 1.25  # of the rows between two refits, which keeps the cost of them all in proportion
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    """The `blocks` of rows that came after the past `before` them."""
+
+    before: Past
+    blocks: tuple[Block, ...] = ()
+    n_rows: int = 0
+    n_bytes: int = 0
+    n_refitted: int = 0  # the rows at the last refit
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return replace(cls(**state), before=Past.from_state(state["before"]))
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"before": self.before.state()}
+
+    def times(self, factor: float) -> Self:
+        """The same with every row's weight multiplied by `factor`."""
+        if factor == 1:
+            return self
+        blocks = tuple((X, y, weights * factor) for X, y, weights in self.blocks)
+        return replace(self, before=self.before.times(factor), blocks=blocks)
+
+    def widened(self, places: Array, width: int) -> Self:
+        """The same among more columns, for the levels that these rows did not have."""
+        blocks = self.blocks
+        if blocks:
+            X, y, weights = stacked(*blocks)
+            X = sparse.csr_array(X)
+            X = sparse.csr_array((X.data, places[X.indices], X.indptr), (len(y), width))
+            blocks = ((X, y, weights),)
+        return replace(self, before=self.before.widened(places, width), blocks=blocks)
+
+    def has_room_for(self, chunk: Blocks) -> bool:
+        return bool(self.n_bytes + chunk.reduce(_bytes, add) <= MAX_BYTES)
+
+    def is_refit_due(self, chunk: Blocks, n_columns: int) -> bool:
+        n_rows = self.n_rows + chunk.n_rows
+        return self.n_rows < enough_rows(n_columns) or n_rows >= GROWTH * self.n_refitted
+
+    def plus(self, chunk: Blocks, refitted: bool) -> Self:
+        """With a copy of these rows, which may just have been `refitted` with the others."""
+        block = chunk.reduce(_copied, stacked)
+        blocks, n_rows = (*self.blocks, block), self.n_rows + len(block[1])
+        kept = replace(self, blocks=blocks, n_rows=n_rows, n_bytes=self.n_bytes + _bytes(*block))
+        return replace(kept, blocks=(stacked(*blocks),), n_refitted=n_rows) if refitted else kept
+
+
+def enough_rows(n_columns: int) -> int:
+    """From which to estimate a dispersion or a shape, without much more memory than a Hessian's."""
+    return 100 + min(10 * n_columns, n_columns + 1000)
+
+
+def _copied(X: Any, y: Array, weights: Array | None) -> Block:
+    X = sparse.csr_array(X, dtype=float, copy=True) if sparse.issparse(X) else np.array(X, float)
+    return X, y.copy(), np.ones(len(y)) if weights is None else weights.copy()
+
+
+def _bytes(X: Any, y: Array, weights: Array | None) -> int:
+    """Those of the copy."""
+    return int((12 * X.nnz if sparse.issparse(X) else 8 * X.size) + 20 * len(y))

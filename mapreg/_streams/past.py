@@ -1,0 +1,290 @@
+"""What a stream keeps of the rows that it has seen."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import chdtri, rel_entr
+
+from mapreg._fit.result import Fit
+from mapreg._likelihoods import Likelihood
+from mapreg._objective.blocks import Blocks, of_blocks
+from mapreg._objective.data import Census, Data, RunningSums
+from mapreg._objective.expansion import Expansion, SumLogLikelihood
+from mapreg._objective.log_likelihood import NullModel, Origin, scattered
+from mapreg._objective.moments import Moments
+from mapreg._objective.skew import MAX_COLUMNS, Skew
+from mapreg._objective.spread import Spread
+from mapreg._solvers import Status
+from mapreg._solvers.driver import TRUSTED_CHANGE
+from mapreg._streams.passes import (
+    Extended,
+    Survey,
+    by_value,
+    merge_by_value,
+    merge_moments,
+    moments_of,
+    stand_ins,
+)
+from mapreg._typing import Array
+
+IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
+CHANCE = 1e-6  # that a chunk of shuffled rows is taken to differ from those before it
+EVENTS_PER_COEFFICIENT = 5  # with fewer, early modes are too far from the last
+
+
+@dataclass(frozen=True)
+class Past:
+    """The rows that a stream has seen.
+
+    A quadratic likelihood keeps their `moments`, which lose nothing. Any other keeps its
+    `expansion` at the mode (Opper 1998). But until y has varied enough, as when every class has
+    come, there is no finite mode, and an expansion far out would forget the rows. Meanwhile they
+    are `waiting`, as the moments of X for each value of y.
+
+    A family that may have a dispersion or a shape to estimate keeps its running `sums`.
+    """
+
+    moments: Moments | None = None
+    expansion: Expansion | None = None
+    waiting: dict[float, Moments] = field(default_factory=dict)
+    spread: Spread | None = None
+    skew: Skew | None = None
+    classes: Array | None = None  # the weight of each, to tell a chunk that is unlike the past
+    sums: RunningSums | None = None
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        moments, expansion, spread, skew = map(
+            state.get, ("moments", "expansion", "spread", "skew")
+        )
+        return cls(
+            moments and Moments(**moments),
+            expansion and Expansion.from_state(expansion),
+            {value: Moments(**own) for value, own in state.get("waiting", ())},
+            spread and Spread(*spread),
+            skew and Skew(Origin(*skew[0]), skew[1]),
+            state.get("classes"),
+            RunningSums(*state["sums"]) if state.get("sums") else None,
+        )
+
+    def state(self) -> dict[str, Any]:
+        """The same as plain data, for a model to keep."""
+        return {
+            "moments": self.moments and dict(vars(self.moments)),
+            "expansion": self.expansion and self.expansion.state(),
+            "waiting": [[value, dict(vars(moments))] for value, moments in self.waiting.items()],
+            "spread": self.spread and list(self.spread),
+            "skew": self.skew and [list(self.skew.origin), self.skew.cube],
+            "classes": self.classes,
+            "sums": self.sums and list(self.sums),
+        }
+
+    @property
+    def weight(self) -> float:
+        """That of the rows, under a likelihood that is not quadratic."""
+        return 0.0 if self.classes is None else float(self.classes.sum())
+
+    def times(self, factor: float) -> Self:
+        """The same with every row's weight multiplied by `factor`."""
+        return type(self)(
+            self.moments and self.moments.times(factor),
+            self.expansion and self.expansion.times(factor),
+            {value: moments.times(factor) for value, moments in self.waiting.items()},
+            self.spread and self.spread._replace(weight=self.spread.weight * factor),
+            self.skew and self.skew._replace(cube=self.skew.cube * factor),
+            None if self.classes is None else self.classes * factor,
+            self.sums and RunningSums(*(factor * own for own in self.sums)),
+        )
+
+    def widened(self, places: Array, width: int) -> Self:
+        """The same among more columns, for the levels that these rows did not have."""
+        spread, skew = self.spread, self.skew
+        return replace(
+            self,
+            moments=self.moments and self.moments.widened(places, width),
+            expansion=self.expansion and self.expansion.widened(places, width),
+            waiting={value: own.widened(places, width) for value, own in self.waiting.items()},
+            spread=spread
+            and Spread(spread.weight, *(scattered(own, places, width) for own in spread[1:])),
+            skew=Skew(*skew.origin.widened(places, width, skew.cube))
+            if skew and width <= MAX_COLUMNS
+            else None,
+        )
+
+    def as_precisions(self, mean_weight: float, joint: bool) -> Self:
+        """The same rows, if the weights that counted as copies were precisions.
+
+        Only the running sums depend on that. They are converted as if the weights were all equal.
+        """
+        if self.sums is None:
+            return self
+        log_likelihood, numerator, denominator = self.sums
+        denominator /= mean_weight if joint else 1
+        return replace(self, sums=RunningSums(log_likelihood / mean_weight, numerator, denominator))
+
+    def settledness(self, likelihood: Likelihood, dispersion: float, mean_weight: float) -> float:
+        """The rows' information, over the least with which later rows leave the expansion good.
+
+        With k coefficients and an information I in a shift of all the scores, later rows of the
+        same source move a score by about sqrt(k / I). In simulations the stream then ended up to
+        k / sqrt(I) / 5 standard deviations off. Under a logit or log link, I is about the number
+        of rare events.
+        """
+        if self.expansion is None or len(self.expansion.matrix) < len(self.expansion.theta):
+            return 0.0  # it has no mode yet, or so few rows that a root stands for its matrix
+        expansion = self.expansion.without_anchors()
+        count = len(expansion.origin.shift) + 1
+        information = self.weight  # the rows, where the score's units are not known
+        if likelihood._self_concordant:
+            information = _shift_information(expansion).min() / dispersion
+        needed = count * max(EVENTS_PER_COEFFICIENT, count / 10)  # so that k / sqrt(I) / 5 < 2 / 3
+        return float(information / max(mean_weight, 1) / needed)
+
+    def joined(
+        self,
+        likelihood: Likelihood,
+        blocks: Blocks,
+        intercept: bool,
+        census: Census | None,
+        survey: Survey | None = None,
+        may_wait: bool = False,
+    ) -> tuple[Data, Self]:
+        """The data of the past and these blocks, and the past as far as it can yet be updated.
+
+        Under precision weights, the `census` is that of them all.
+        """
+        data, past = self._joined(likelihood, blocks, intercept, survey, may_wait)
+        return replace(data, census=census, sums=self.sums), past
+
+    def _joined(
+        self,
+        likelihood: Likelihood,
+        blocks: Blocks,
+        intercept: bool,
+        survey: Survey | None,
+        may_wait: bool,
+    ) -> tuple[Data, Self]:
+        if likelihood._quadratic:
+            moments, spread = blocks.reduce(partial(moments_of, intercept), merge_moments)
+            if self.moments is not None:
+                moments, spread = merge_moments((self.moments, self.spread), (moments, spread))
+            data = Data.of_moments(likelihood, moments, spread=spread)
+            return data, type(self)(moments, spread=spread)
+        values, mass, own, centre = survey or Survey.of(blocks, likelihood._tally)
+        spread = own if self.spread is None else self.spread.merged(own)
+        origin, classes = Origin(intercept, centre * intercept), _by_class(likelihood, values, mass)
+        classes = classes if self.classes is None else classes + self.classes
+        if self.expansion is not None:
+            rows = of_blocks(likelihood, blocks, origin, (values, mass))
+            rows = SumLogLikelihood(rows, self.expansion.without_anchors())
+            past = replace(self, spread=self.spread and spread, classes=classes)
+            return Data([rows], spread.weight, spread=past.spread), past
+        more, waiting = [stand_ins(moments, y) for y, moments in self.waiting.items()], {}
+        for _, y, weights in more:
+            values, mass = likelihood._tally(np.append(values, y), np.append(mass, weights))
+        if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
+            waiting = merge_by_value(self.waiting, blocks.reduce(by_value, merge_by_value))
+            if len(unseen := values[mass == 0]):
+                more.append(
+                    (np.tile(spread.mean, (len(unseen), 1)), unseen, np.full(len(unseen), IMAGINED))
+                )
+        tally = values, mass
+        if waiting:
+            tally = values, np.where(mass > 0, mass, IMAGINED)
+        rows = of_blocks(likelihood, Extended(blocks, more) if more else blocks, origin, tally)
+        return Data([rows], spread.weight, spread=spread), type(self)(
+            waiting=waiting, spread=spread, classes=classes
+        )
+
+    def after(self, fit: Fit) -> Self:
+        """The past with the rows of this fit in it."""
+        mode, data = fit.mode, fit.mode.regression.data
+        if self.waiting or self.moments is not None:
+            return self
+        if data.likelihood._quadratic:
+            assert data.rows is not None
+            _, y, weights, design = data.rows
+            return replace(self, moments=data.moments or Moments.of(design, y, weights))
+        log_likelihood, point = mode.regression.log_likelihood, mode.data_point
+        penalty, alone = mode.objective.penalty, mode.regression.earlier is None
+        if (
+            alone
+            and not (penalty.has_l1 or penalty.bounded)
+            and mode.result.status is Status.CONVERGED
+        ):
+            gradient = -penalty.gradient(point.theta)  # which saves a pass over the rows
+        else:
+            gradient = point.gradient
+        hessian = mode.information if alone else log_likelihood.information(point)
+        # A wide root stands for the matrix until the state is read, which may be never.
+        matrix = mode.root if alone and hessian.wide else hessian.matrix
+        assert matrix is not None
+        expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
+        classes = self.classes
+        if classes is None and data.rows is not None:
+            classes = data.likelihood._bands(*log_likelihood.tally)
+        sums = None
+        if not data.likelihood._normalised:
+            estimating = mode.estimating_sums if fit.estimated else (np.nan, np.nan)
+            sums = RunningSums(*map(float, (fit.log_likelihood, *estimating)))
+        return replace(self, expansion=expansion, classes=classes, sums=sums)
+
+    def is_unlike(self, before: Self, n_rows: int) -> bool:
+        """Whether the y of the last `n_rows` differs from that `before` them beyond chance."""
+        if self.classes is None or before.classes is None:
+            return False
+        weight = max((self.weight - before.weight) / n_rows, 1)  # of a typical row
+        return _differ(before.classes / weight, (self.classes - before.classes) / weight)
+
+    def updated(self, fit: Fit, before: Self, n_rows: int) -> tuple[Self, float]:
+        """`after` a chunk, with the earlier rows' expansion moved to the new mode by their skew.
+
+        Also return roughly how many standard deviations the order of the rows has put the mode off.
+        It is zero unless the chunk differs from the past `before` it by more than chance would.
+        """
+        past, whole = self.after(fit), fit.mode.regression.log_likelihood
+        rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
+        if (new := past.expansion) is None:
+            return past, 0.0
+        skew, unlike = Skew.of(rows, new.theta), self.is_unlike(before, n_rows)
+        if not isinstance(whole, SumLogLikelihood):  # rows that waited are known only roughly
+            return replace(past, skew=skew), np.inf if unlike else 0.0
+        old = whole.known
+        move = new.theta - old.theta
+        fall = float(move @ old.matrix @ move)
+        then, now = (max(_shift_information(each).mean(), 1e-300) for each in (old, new))
+        # The old quadratic misses a gradient of about half its own fall.
+        dispersion = fit.dispersion.value
+        unit = dispersion**0.5 if fit.likelihood._identity_link else 1.0  # of the score
+        error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
+        if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
+            new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
+        copies = (
+            1 if fit.mode.regression.data.census else max((self.weight - before.weight) / n_rows, 1)
+        )
+        moved = fall > chdtri(len(move), CHANCE) * dispersion * copies
+        # Under a log link, rows that are sorted by y do their harm in many small moves.
+        if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood._positive)):
+            error = np.inf
+        return replace(past, expansion=new, skew=skew), error if unlike or moved else 0.0
+
+
+def _shift_information(expansion: Expansion) -> Array:
+    """That in a shift of each score. Without an intercept the loss is a rough stand-in."""
+    if not expansion.origin.intercept:
+        return np.array([abs(expansion.value) / 3])
+    return expansion.origin.runs(expansion.matrix.diagonal())[:, 0]
+
+
+def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
+    return likelihood._bands(*likelihood._tally(y, weights))
+
+
+def _differ(one: Array, other: Array) -> bool:
+    """Whether two tables of counts have different shares, by the likelihood-ratio test."""
+    counts = np.array([one, other]).clip(0)
+    expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+    df = np.count_nonzero(expected[0]) - 1
+    return bool(df > 0 and 2 * rel_entr(counts, expected).sum() > chdtri(df, CHANCE))

@@ -1,0 +1,339 @@
+"""Fits along a grid of strengths, from the strongest prior to the weakest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mapreg._caching import cached_property
+from mapreg._fit.mode import Regression
+from mapreg._fit.parameter import search_range
+from mapreg._fit.pipeline import fit_regression, with_totals
+from mapreg._fit.spectrum import Spectrum
+from mapreg._likelihoods import Likelihood
+from mapreg._linalg.factors import NonFiniteError
+from mapreg._matrix import scores, without_tails
+from mapreg._objective.data import Census, Data, Rows
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.moments import Moments
+from mapreg._planner.costs import Form
+from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import gram_is_large
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.penalty import Penalty
+from mapreg._priors.strength import Strength
+from mapreg._progress import Meter
+from mapreg._solvers import Settings, Status
+from mapreg._solvers.path import MAX_STEPS, PathFollower
+from mapreg._tuning.grids import useful_factors
+from mapreg._typing import Array
+
+
+class Path(NamedTuple):
+    """Both arrays have the shape (grid, scores or targets, coefficients)."""
+
+    raw: Array
+    ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
+    statuses: list[Status]
+    likelihoods: Sequence[Likelihood] = ()  # at each mode, if the loss has a parameter to estimate
+
+
+@dataclass(frozen=True)
+class _Subtracted(Data):
+    """A fold's moments. Like any Gram matrix, they give way to a QR factor if they are doubted."""
+
+    from_rows: Callable[[], Data] = field(kw_only=True)
+
+    @cached_property
+    def by_qr(self) -> Data:
+        return self.from_rows().under(self.likelihood)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Data and priors: all but the strength. A grid holds alphas if `by_alpha`, and else scales."""
+
+    data: Data
+    stated: Beliefs
+    settings: Settings
+    by_alpha: bool
+    is_fold: bool = False  # its path needs no `ridge`
+    label: str = "all rows"  # for `verbose`
+    held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
+    judge: Likelihood | None = None  # whose deviance scores every fit, if they differ in theirs
+
+    @property
+    def rows(self) -> Rows:
+        assert self.data.rows is not None
+        return self.data.rows
+
+    @cached_property
+    def beliefs(self) -> Beliefs:
+        stated = with_totals(self.stated, self.data)
+        if not stated.autoscaled:
+            return stated
+        assert self.data.column_spread is not None
+        return stated.with_variance(self.data.column_spread.variance)
+
+    def strength(self, value: float) -> Strength:
+        return Strength(alpha=float(value)) if self.by_alpha else Strength(float(value))
+
+    def penalty_at_one(self, dispersion: float) -> Penalty:
+        """With a flat prior standing in for each scale that is yet to be learned."""
+        items = [
+            belief._replace(prior=belief.prior._with(scale=np.inf)) if belief.learned else belief
+            for belief in self.beliefs.items
+        ]
+        stated, first = replace(self.beliefs, items=items), self.data.log_likelihoods[0]
+        beliefs = self.strength(1).applied(stated, dispersion, self.data.weight)
+        return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
+
+    @cached_property
+    def unit(self) -> Penalty | None:
+        """The penalty at an alpha of one, if the objective is a quadratic plus alpha times it."""
+        linear = self.by_alpha and self.data.likelihood._quadratic
+        if not linear or self.strength(1).dispersion_matters(self.beliefs):
+            return None
+        return penalty if (penalty := self.penalty_at_one(1.0)).separable else None
+
+    @property
+    def is_ridge(self) -> bool:
+        return self.unit is not None and self.unit.smooth
+
+    @property
+    def _by_spectrum(self) -> bool:
+        return self.is_ridge and self.data.log_likelihoods[0].plan.spectrum
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        assert self.unit is not None
+        spectrum = Spectrum.of(self.data.log_likelihoods, self.unit)
+        uneven = spectrum.values.min(initial=np.inf) < 1e-9 * spectrum.values.max(initial=0)
+        if uneven and self.data.qr_at is Doubt.SLIGHT:
+            return Spectrum.of(self.data.by_qr.log_likelihoods, self.unit)
+        return spectrum
+
+    def grid(self, count: int, depth: float | None = None) -> Array:
+        """From a fit which ignores X to one which all but ignores the prior."""
+        likelihood, spans = self.data.likelihood, []
+        if likelihood._estimate is None and not likelihood._quadratic:
+            data = self.data.under(likelihood._filled(search_range(self.data)[0]))
+            return replace(self, data=data).grid(count, depth)
+        for target, log_likelihood in enumerate(self.data.log_likelihoods):
+            total = self.data.total_variance(target)
+            dispersion = total if log_likelihood.quadratic else self._noise(total)
+            # A precise fit needs a far weaker ridge than a noisy likelihood can tell from none.
+            reach = 1e-7 if self.by_alpha else 1e-2 * dispersion / (log_likelihood.null.loss or 1)
+            unit = self.penalty_at_one(dispersion if self.by_alpha else self._noise(dispersion))
+            spans.append(
+                useful_factors(log_likelihood, unit, self.stated, self.data.count, depth, reach)
+            )
+        most, least = np.max(spans), np.min(spans)
+        if self._by_spectrum:  # columns that are alike leave some eigenvalues far below the rest
+            values = self.spectrum.values
+            least = min(least, values.min(where=values > 1e-14 * most, initial=np.inf) / 100)
+        if self.by_alpha:
+            return np.geomspace(most, least, count)
+        power = -1 if any(b.tuned and b.prior.kink for b in self.stated.items) else -0.5
+        return np.geomspace(float(most**power), float(least**power), count)
+
+    def _noise(self, total: float) -> float:
+        return self.data.likelihood._dispersion or total
+
+    def path(self, grid: Array, guide: Path | None = None) -> Path:
+        """`guide` is the path of similar rows, which only helps the ascents to start."""
+        if self._by_spectrum:
+            return self.ridge_path(grid)
+        targets = range(len(self.data.log_likelihoods))
+        if len(targets) == 1:
+            return self._path(0, grid, guide)
+        raws, ridges, statuses, _ = zip(*(self._path(k, grid, guide) for k in targets), strict=True)
+        return Path(np.hstack(raws), np.hstack(ridges), [s for each in statuses for s in each])
+
+    def ridge_path(self, grid: Array) -> Path:
+        assert self.unit is not None
+        thetas = self.spectrum.fits(grid) + self.unit.mean
+        origins = enumerate(self.spectrum.origins)
+        raw = np.stack([origin.to_raw(thetas[:, k]) for k, origin in origins], axis=1)
+        return Path(raw, np.broadcast_to(grid[:, None, None] * self.unit.precision, raw.shape), [])
+
+    def _path(self, target: int, grid: Array, guide: Path | None) -> Path:
+        regression = Regression(self.data, target, replace(self.settings, verbose=False))
+        follower: PathFollower | None = None
+        raws: list[Array] = []
+        filled: list[Likelihood] = []
+        n_scores, ridges, statuses = regression.log_likelihood.shape[0], [], []
+        own = slice(target * n_scores, (target + 1) * n_scores)
+        meter = Meter(self.settings.verbose, f"{self.label}, point", len(grid))
+        for value in grid:
+            penalty = self._followed(value)
+            theta = follower.advance(penalty) if follower and penalty else None
+            if follower and penalty and theta is not None:
+                objective = LogPosterior(follower.whole, penalty)
+                raws.append(objective.to_raw(theta))
+                status = Status.CONVERGED
+            else:
+                guess = None if guide is None else guide.raw[:, own]
+                start = _next_start(raws, guess, self.beliefs)
+                estimate = filled[-1]._estimate if filled else None
+                fit = fit_regression(
+                    regression, self.beliefs, self.strength(value), start, estimate
+                )
+                objective, result = fit.mode.objective, fit.mode.result
+                if fit.chosen.estimated:
+                    filled.append(fit.likelihood)
+                else:
+                    regression = fit.mode.regression
+                theta, status = result.point.theta, fit.status
+                raws.append(fit.mode.raw)
+                statuses.append(status)
+                if penalty and status is Status.CONVERGED:
+                    if not follower or follower.whole is not objective.log_likelihood:
+                        follower = PathFollower(objective.log_likelihood, self.settings.tol)
+                    follower.restart(result.point)
+                else:
+                    follower = None
+            if not self.is_fold:
+                penalty = objective.penalty
+                ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
+            if meter.shown:
+                meter(f"{'alpha' if self.by_alpha else 'scale'} {value:.3g}, {status.value}")
+        return Path(
+            np.array(raws),
+            np.array(ridges).reshape(-1, *raws[0].shape),
+            statuses,
+            filled if self.data.likelihood._joint else (),
+        )
+
+    def _followed(self, value: float) -> Penalty | None:
+        """The penalty at a point of the grid, if it is known beforehand and suits a follower."""
+        if self._first_followed is None or not 0 < value < np.inf:
+            return None
+        if not (self._first_followed.only_l1 and all(own.tuned for own in self.beliefs.items)):
+            return self._penalty(value)
+        return self._first_followed.times(value if self.by_alpha else 1 / value)
+
+    @cached_property
+    def _first_followed(self) -> Penalty | None:
+        strength, limit = self.strength(1), self.settings.max_iter or MAX_STEPS
+        likelihood = self.data.likelihood
+        if strength.needs_evidence(self.beliefs) or self.beliefs.smooth or limit < MAX_STEPS:
+            return None
+        if likelihood._estimate is None and (
+            likelihood._joint or strength.dispersion_matters(self.beliefs)
+        ):
+            return None
+        return None if (penalty := self._penalty(1)).curved or not penalty.separable else penalty
+
+    def _penalty(self, value: float) -> Penalty:
+        dispersion, first = self.data.likelihood._dispersion or 1.0, self.data.log_likelihoods[0]
+        beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
+        return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
+
+    def fold(self, train: Array, test: Array, label: str = "a fold") -> "Problem | None":
+        """The problem of the training rows; None if they have no weight, or lack a class."""
+        weights, likelihood = self.rows.weights, self.data.likelihood
+        if weights is not None and not weights[train].any():
+            return None
+        fold = replace(self, is_fold=True, label=label)
+        if (parts := self._by_subtraction(train, test)) is not None:
+            kept = None if weights is None else weights[train]
+            census = self.data.census and Census.of(None, train, kept)
+            rest, held_out = parts
+            subtracted = _Subtracted(
+                rest.log_likelihoods(likelihood),
+                rest.weight,
+                moments=rest,
+                qr_at=self.data.qr_at,
+                census=census,
+                from_rows=lambda: self._data_of(train, "qr"),
+            )
+            return replace(fold, data=subtracted, held_out=held_out)
+        data = self._data_of(train)
+        return replace(fold, data=data) if data.log_likelihoods[0].null.exists else None
+
+    def _data_of(self, rows: Array, form: Form | None = None) -> Data:
+        likelihood, intercept = self.data.likelihood, self.rows.design.intercept
+        return Data.of(
+            likelihood, *self.take(rows), intercept, smooth=self.stated.smooth, form=form
+        )
+
+    def _by_subtraction(self, train: Array, test: Array) -> tuple[Moments, Moments] | None:
+        """The moments of all the rows less the test rows', and theirs, if that is accurate."""
+        whole, (_, y, weights, design) = self.data.moments, self.rows
+        if whole is None or whole.rooted or not gram_is_large(design.size):
+            return None
+        once = (np.bincount(np.append(train, test), minlength=design.n_rows) == 1).all()
+        if not once or len(test) > len(train) or (self.stated.autoscaled and not design.intercept):
+            return None
+        weights = None if weights is None else weights[test]
+        if weights is not None and not 0 < weights.sum() < 0.9 * whole.weight:
+            return None
+        try:
+            part = Moments.of(design.with_rows(test), y[test], weights)
+        except NonFiniteError:  # all the rows could be squared, so these hold only a column's tails
+            return None
+
+        def constant(columns: Array) -> bool:
+            values = self._by_row[:, columns][train]
+            return not (values.max(axis=0) != values.min(axis=0)).sum()
+
+        rest = whole.without(part, constant)
+        return None if rest is None else (rest, part)
+
+    def take(self, rows: Array) -> tuple[Any, Array, Array | None]:
+        """X, y and the weights of some of the rows."""
+        _, y, weights, _ = self.rows
+        return self._by_row[rows], y[rows], None if weights is None else weights[rows]
+
+    @cached_property
+    def _by_row(self) -> Any:
+        X = self.rows.X
+        return without_tails(X if isinstance(X, np.ndarray) else X.tocsr())
+
+    def scores(self, X: Any, raw: Array) -> Array:
+        """The scores of these rows under part of a path."""
+        first = int(self.rows.design.intercept)
+        score = scores(X, raw[:, :, first:].reshape(-1, X.shape[1])).reshape(*raw.shape[:2], -1)
+        return np.asarray(score + raw[:, :, :1]) if first else score
+
+    def targets(self, rows: Array | slice) -> list[Array]:
+        weights = None if self.rows.weights is None else self.rows.weights[rows]
+        return [self.data.likelihood._observed(y, weights) for y in self.rows.y[rows].T]
+
+    def judged(self, path: Path) -> "Problem":
+        """Deviances under different shapes cannot be compared, so take the middle fit's."""
+        if not path.likelihoods:
+            return self
+        return replace(self, judge=path.likelihoods[len(path.likelihoods) // 2])
+
+    def deviances(self, score: Array, rows: Array | slice) -> Array:
+        """Each row's at each point of a grid, from scores shaped (grid, score or target, row)."""
+        likelihood, targets = self.judge or self.data.likelihood, self.targets(rows)
+        by_target = score.reshape(len(score), len(targets), likelihood._n_scores, -1)
+        total = np.zeros((len(score), score.shape[2]))
+        for point, each in zip(total, by_target, strict=True):
+            for y, own in zip(targets, each, strict=True):
+                point += likelihood._held_out_loss(y, own)
+        total /= len(targets)
+        return total
+
+
+def _next_start(raws: list[Array], guide: Array | None, beliefs: Beliefs) -> Array | None:
+    """The last mode. A smooth path is extrapolated, or else its distance from the guide's is."""
+    if not beliefs.smooth:
+        return raws[-1] if raws else None
+    if guide is None:
+        return _extrapolated(raws) if raws else None
+    gaps = [raw - guide[k] for k, raw in list(enumerate(raws))[-3:]]
+    return np.asarray(guide[len(raws)] + (_extrapolated(gaps) if gaps else 0))
+
+
+def _extrapolated(series: list[Array]) -> Array:
+    """A guess at the next term: the last change again, less whatever it has been fading by."""
+    if len(series) < 3:
+        return series[-1]
+    earlier, last = series[-2] - series[-3], series[-1] - series[-2]
+    pace = np.clip((last[:, 1:] * earlier[:, 1:]).sum() / ((earlier[:, 1:] ** 2).sum() or 1), 0, 1)
+    return np.asarray(series[-1] + pace * last)
