@@ -4,6 +4,7 @@ Run this file to save the present format's models. It leaves those that exist al
 """
 
 import io
+import json
 import pickle
 from pathlib import Path
 
@@ -20,7 +21,10 @@ from mapreg.priors import Fixed, Flat, Gaussian, GroupLaplace, Laplace, RandomWa
 
 SAVED = Path(__file__).parent / "data" / "saved"
 FILES = sorted(SAVED.glob("*/*.pickle"))
+# The coefficients that the last release of format 3 gave each older stream after its second half.
+CONTINUED = json.loads((SAVED / "continued.json").read_text())
 HALF = 40
+WITH_ROWS = "amounts_stream", "diagonal_stream"  # the young streams that format 3 saved with rows
 
 
 def models():
@@ -117,12 +121,11 @@ def test_a_saved_model_opens_whole(path):
         assert_allclose(values, expected[name], rtol=1e-6 if name == "lower" else 1e-12)
     clone(model)  # which needs every parameter, those added since included
     if path.stem.endswith("stream"):
-        fresh = fitted(path.stem, clone(model), X, y)
-        if b"first_rows" not in path.read_bytes() or path.stem.startswith(("logistic", "general")):
-            fresh = pickle.loads(pickle.dumps(fresh))  # which holds only the sums of its rows too
-        for stream in model, fresh:
-            stream.partial_fit(X[HALF:], y[HALF:])
-        assert_allclose(model.coef_, fresh.coef_, atol=1e-8)
+        expected = CONTINUED.get(f"{path.parent.name}/{path.stem}")
+        if expected is None:
+            fresh = pickle.loads(pickle.dumps(fitted(path.stem, clone(model), X, y)))
+            expected = fresh.partial_fit(X[HALF:], y[HALF:]).coef_
+        assert_allclose(model.partial_fit(X[HALF:], y[HALF:]).coef_, expected, atol=1e-8)
 
 
 @pytest.mark.parametrize("name", models())
@@ -132,6 +135,30 @@ def test_the_present_format_is_saved_and_public(name):
     opened = PublicOnly(io.BytesIO(pickle.dumps(model))).load()
     saved = pickle.loads((SAVED / f"format-{FORMAT_VERSION}" / f"{name}.pickle").read_bytes())[0]
     assert vars(opened).keys() == vars(saved).keys()
+
+
+@pytest.mark.parametrize("name", WITH_ROWS)
+def test_rows_that_an_earlier_format_saved_are_not_saved_again(name):
+    model, X, _, expected = pickle.loads((SAVED / "format-3" / f"{name}.pickle").read_bytes())
+    saved = pickle.dumps(model)
+    assert sum(entry.tobytes() in saved for entry in X[:HALF].ravel()) < 4
+    assert_allclose(pickle.loads(saved).predict(X), expected["score"])
+
+
+def test_no_saved_state_depends_on_the_order_of_fields():
+    model, X, y = models()["sums_stream"]
+    state = fitted("sums_stream", model, X, y).__getstate__()
+
+    def reversed_keys(value):
+        if type(value) is dict:
+            return {key: reversed_keys(value[key]) for key in reversed(value)}
+        return [reversed_keys(part) for part in value] if type(value) is list else value
+
+    assert list(state["_stream_"]["past"]["sums"]) == ["log_likelihood", "numerator", "denominator"]
+    opened = object.__new__(type(model))
+    opened.__setstate__(reversed_keys(state))
+    expected = pickle.loads(pickle.dumps(model)).partial_fit(X, y)
+    assert_allclose(opened.partial_fit(X, y).summary().upper, expected.summary().upper)
 
 
 def test_a_later_format_is_refused(monkeypatch):

@@ -8,27 +8,31 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._estimators.advice import warn_of_dispersion, warn_of_shortfalls, warn_of_smothering
 from mapreg._estimators.posterior_prior import matched
 from mapreg._estimators.settings import ascent_settings
-from mapreg._fit.dominant_row import DominantRow, dominant_row
-from mapreg._fit.mode import Regression
-from mapreg._fit.pipeline import fit_regression, with_totals
+from mapreg._fit.dominant_row import dominant_row
+from mapreg._fit.model import Model, fit
 from mapreg._fit.result import Fit
-from mapreg._fit.smothering import suitable_scale
-from mapreg._inputs.alerts import PriorWarning, warn
-from mapreg._inputs.arrays import finite_features, require_in_memory
-from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
+from mapreg._inputs.alerts import changed, warn
+from mapreg._inputs.arrays import finite_features, require_in_memory, require_targets
+from mapreg._inputs.blocks import (
+    MAX_FILE_COEFFICIENTS,
+    CheckedBlocks,
+    Reader,
+    by_blocks,
+    require_few,
+)
 from mapreg._inputs.encoding import (
     columns_of,
     known_features,
     new_features,
     training_features,
 )
-from mapreg._inputs.frames import column_labels
+from mapreg._inputs.frames import column_labels, is_dask
 from mapreg._inputs.new_levels import Unseen, vet_new_levels
 from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import row_weights
@@ -55,19 +59,12 @@ OPTIONAL = (
     "rank_",
     "cv_results_",
     "_stream_",
-    "_diagonal_",
     "_targets_",
     "_levels_",
     "_unseen_",
     "_frame_library_",
     "_weighting_",
     "_weight_type_",
-)
-INFLATED = (
-    "The estimated dispersion is far more than the spread of y accounts for, which widens the "
-    "intervals and lets the prior outweigh the data. Some rows have a y far above their fitted "
-    "mean. Look for a wild entry in X, such as a code for missing values or a tiny exposure, and "
-    "for a missing intercept."
 )
 
 
@@ -115,10 +112,24 @@ class LinearModel(Saved, BaseEstimator):
         raise NotImplementedError
 
     def _blocks(
-        self, X: Any, y: Any, weights: Any, first: bool, streaming: bool
+        self, X: Any, rows: Any, y: Any, weights: Any, streaming: bool
     ) -> tuple[CheckedBlocks, Survey | None]:
-        """The same as blocks, and their survey if checking them took one."""
+        """X, y and the weights as blocks, and their survey if checking them took one.
+
+        `rows` is X as numbers or, if X is lazy, one row that stands for it.
+        """
         raise NotImplementedError
+
+    def _checked_blocks(
+        self, X: Any, rows: Any, y: Any, weights: Any, likelihood: Likelihood | None = None
+    ) -> CheckedBlocks:
+        require_targets(self, y)
+        require_few(self._columns.width)
+        self._stated_beliefs()  # a bad prior is refused before a long pass, not after
+        reader = Reader(self._columns, likelihood, self._multi_output)
+        return CheckedBlocks(
+            reader, X if is_dask(X) else rows, y, weights, vars(self).get("verbose")
+        )
 
     def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
         raise NotImplementedError
@@ -126,7 +137,7 @@ class LinearModel(Saved, BaseEstimator):
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
         """Set the attributes beyond the coefficients."""
 
-    def _remember(self, past: Past, fit: Fit, y_ndim: int) -> None:
+    def _start_stream(self, past: Past, fits: list[Fit], model: Model, y_ndim: int) -> None:
         """Keep what a later update needs, if this model offers any."""
 
     def _keeps_posterior(self, n_targets: int, data: Data | None = None) -> bool:
@@ -192,10 +203,7 @@ class LinearModel(Saved, BaseEstimator):
     @property
     def _weight_type(self) -> str:
         """That of the fit: "frequency", "precision", or "unstated" for whole ones under "auto"."""
-        stated = vars(self).get("weight_type")
-        return str(
-            vars(self).get("_weight_type_", stated if stated == "precision" else "frequency")
-        )
+        return str(vars(self).get("_weight_type_", "frequency"))
 
     def _weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:
         """That of a y or of blocks; None where the weights are copies whatever they hold."""
@@ -229,9 +237,7 @@ class LinearModel(Saved, BaseEstimator):
             )
             self._weighting_ = weighting._asdict()
             self._weight_type_ = weighting.automatic_type(counts) if stated == "auto" else stated
-        was_precision = (
-            streaming and "_weighting_" in vars(before) and before._weight_type == "precision"
-        )
+        was_precision = streaming and before._weight_type == "precision"
         if was_precision and self._weight_type != "precision":
             raise ValueError(changed("weight_type"))
         converted = self._likelihood()._precision_weights and not was_precision
@@ -243,11 +249,21 @@ class LinearModel(Saved, BaseEstimator):
         precise = self._likelihood()._precision_weights
         return Weighting(**self._weighting_).census if precise else None
 
+    def _model(self, n_targets: int, settings: Settings) -> Model:
+        """The parameters, in the pipeline's terms."""
+        prior, earlier = self._prior(), None
+        if isinstance(prior, Posterior):
+            earlier = matched(prior, self, n_targets, self._stated_beliefs())
+        likelihood, strengths = self._likelihood(), self._strengths(n_targets)
+        return Model(
+            likelihood, self.fit_intercept, self._stated_beliefs, strengths, settings, earlier
+        )
+
     def _fit_rows(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> None:
         X, y, weights = self._rows(X, y, sample_weight, reset=True)
-        likelihood, stated = self._likelihood(), self._stated_beliefs()
-        strengths = self._strengths(y.size // len(y))
-        self._keeps_posterior(len(strengths))
+        model = self._model(y.size // len(y), settings)
+        likelihood, stated = model.likelihood, model.stated
+        self._keeps_posterior(len(model.strengths))
         with (
             blas_held(X.shape[0] * X.shape[1] * likelihood._n_scores),
             finite_features(self._columns, X),
@@ -259,86 +275,51 @@ class LinearModel(Saved, BaseEstimator):
                 weights,
                 self.fit_intercept,
                 smooth=stated.smooth,
-                flat=stated.flat or strengths[0].alpha == 0,
+                flat=stated.flat or model.strengths[0].alpha == 0,
                 form="rows" if settings.solver == "sgd" else None,
             )
-            fit = self._fit_data(data, stated, strengths, settings, self._warm_start(data), y.ndim)
-            spread = data.column_spread if stated.autoscaled else None
-            self._remember(Past(spread=spread), fit, y.ndim)
+            past = Past(spread=data.column_spread if stated.autoscaled else None)
+            self._fit_data(model, data, past, y.ndim)
 
     def _fit_blocks(self, X: Any, y: Any, sample_weight: Any, settings: Settings) -> bool:
         """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
-        blocks, survey = self._blocks(X, y, sample_weight, first=True, streaming=False)
+        rows = training_features(self, X, reset=True)
+        blocks, survey = self._blocks(X, rows, y, sample_weight, streaming=False)
         n_scores, n_features = self._likelihood()._n_scores, self._columns.width
         if not blocks.lazy and n_scores * n_features > MAX_FILE_COEFFICIENTS:
             return False
         require_few(n_features, n_scores)
         self._read_weights(self._weighting_of(blocks, sample_weight))
-        likelihood, stated = self._likelihood(), self._stated_beliefs()
-        data, past = Past().joined(likelihood, blocks, self.fit_intercept, self._census, survey)
-        strengths, start = self._strengths(len(data.log_likelihoods)), self._warm_start(data)
-        fit = self._fit_data(data, stated, strengths, settings, start, blocks.y_ndim, blocks)
-        self._remember(past, fit, blocks.y_ndim)
+        model = self._model(blocks.n_targets, settings)
+        data, past = Past().joined(model.likelihood, blocks, model.intercept, self._census, survey)
+        self._fit_data(model, data, past, blocks.y_ndim, blocks)
         return True
 
     def _fit_data(
-        self,
-        data: Data,
-        stated: Beliefs,
-        strengths: list[Strength],
-        settings: Settings,
-        start: Array | None,
-        y_ndim: int,
-        blocks: Blocks | None = None,
-        checks_scale: bool = True,
-    ) -> Fit:
-        """Fit each target and publish them all. Return the last, which has the sharpest data.
+        self, model: Model, data: Data, past: Past, y_ndim: int, blocks: Blocks | None = None
+    ) -> None:
+        """`past` is what a stream would need beside the fit. `blocks` are rows not in memory."""
+        fits = fit(model, data, self._warm_start(model))
+        self._publish_fits(fits, model, y_ndim, blocks)
+        if "prior_scale" in vars(self):
+            warn_of_smothering(fits, model.stated)
+        self._start_stream(past, fits, model, y_ndim)
 
-        `blocks` are the rows of this call, if the data does not hold them. A stream `checks_scale`
-        of no chunk, since its prior may rightly outweigh its first rows.
-        """
-        stated.require_effect(data.likelihood._n_scores)
-        prior, count, fits = self._prior(), len(strengths), []
-        earlier = matched(prior, self, count, stated) if isinstance(prior, Posterior) else None
-        starts = [None] * count if start is None else np.split(start, count)
-        stated = with_totals(stated, data)
-        if stated.autoscaled:
-            stated = stated.with_variance(_variances(data))
-        for target, strength in enumerate(strengths):
-            regression = Regression(data, target, settings, earlier[target] if earlier else None)
-            fits.append(fit_regression(regression, stated, strength, starts[target]))
-            data = fits[-1].mode.regression.data
-        n_iter = max(len(fit.mode.result.history) for fit in fits)
-        self._publish_coefficients(np.concatenate([fit.mode.raw for fit in fits]), n_iter, y_ndim)
-        self.converged_ = self._converged([fit.status for fit in fits])
-        self._publish(fits, stated)
-        if checks_scale and "prior_scale" in vars(self):
-            _warn_of_smothering(fits, stated)
+    def _publish_fits(
+        self, fits: list[Fit], model: Model, y_ndim: int, blocks: Blocks | None = None
+    ) -> None:
+        n_iter = max(len(each.mode.result.history) for each in fits)
+        self._publish_coefficients(np.concatenate([each.mode.raw for each in fits]), n_iter, y_ndim)
+        self.converged_ = self._converged([each.status for each in fits])
+        self._publish(fits, model.stated)
         warn_of_dispersion(fits[0].inflated, dominant_row(fits[0], blocks))
-        return fits[-1]
 
     def _converged(self, statuses: list[Status]) -> bool:
-        """Warn of each way in which a fit fell short."""
+        """Whether every ascent reached its optimum. It warns of each way in which one did not."""
         if all(status is Status.CONVERGED for status in statuses):
             return True
-        first_order = getattr(self, "solver", None) in ("gradient", "sgd")
-        cure = "Raise max_iter, or use solver='natural'" if first_order else "Raise max_iter"
-        outcomes = "classes" if is_classifier(self) else "values of y"
-        for status, message in {
-            Status.OUT_OF_ITERATIONS: "The ascent ran out of iterations before it reached the "
-            f"optimum. {cure}. Under a flat prior, separated {outcomes} also do this.",
-            Status.STALLED: "The ascent stalled short of the optimum: rounding hides any further "
-            "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
-            Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
-            "prior no optimum exists and some coefficients grow without end. "
-            + self._cure_for_separation
-            + " No prior helps if y is all zeros." * (not is_classifier(self)),
-            Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
-            "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
-            "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",
-        }.items():
-            if status in statuses:
-                warn(message, ConvergenceWarning)
+        first_order = vars(self).get("solver") in ("gradient", "sgd")
+        warn_of_shortfalls(statuses, first_order, is_classifier(self), self._cure_for_separation)
         return False
 
     def _stated_beliefs(self) -> Beliefs:
@@ -364,8 +345,8 @@ class LinearModel(Saved, BaseEstimator):
                 )
         if not columns.levels:
             return beliefs
-        own = vars(self)
-        flat = np.array_equal(own.get("alpha", 1), 0) or own.get("prior_scale") == np.inf
+        alpha, scale = vars(self).get("alpha", 1), vars(self).get("prior_scale")
+        flat = np.array_equal(alpha, 0) or scale == np.inf
         return beliefs.with_references(columns, self.fit_intercept, bool(flat))
 
     @property
@@ -391,12 +372,12 @@ class LinearModel(Saved, BaseEstimator):
     def _dense_coef(self) -> Array:
         return np.asarray(self.coef_.toarray() if sparse.issparse(self.coef_) else self.coef_)
 
-    def _warm_start(self, data: Data) -> Array | None:
+    def _warm_start(self, model: Model) -> Array | None:
         """The last fit's raw coefficients, if they are wanted and have this shape."""
         if not (vars(self).get("warm_start") and hasattr(self, "coef_")):
             return None
         coef = np.atleast_2d(self._dense_coef())
-        n_scores = len(data.log_likelihoods) * data.likelihood._n_scores
+        n_scores = len(model.strengths) * model.likelihood._n_scores
         if coef.shape != (n_scores, self._columns.width):
             return None
         intercept = np.broadcast_to(self.intercept_, n_scores)
@@ -445,46 +426,3 @@ class PriorArgument(LinearModel):
 
     def _prior(self) -> Any:
         return self.prior
-
-
-def _variances(data: Data) -> Array:
-    """Those of the columns, for `autoscale`."""
-    if data.column_spread is not None:
-        return data.column_spread.variance
-    if data.moments is None:
-        raise ValueError(changed("The prior's autoscale"))
-    warn(
-        "autoscale needs the columns' means, which this stream has not kept, so it is using their "
-        "spread about zero. Start afresh, with fit or a clone, to use their standard deviations."
-    )
-    return data.moments.spread().variance
-
-
-def changed(parameter: str) -> str:
-    return (
-        f"{parameter} has changed since the earlier rows were fitted, and they cannot be read "
-        "again. Change it back, or start afresh with fit or a clone."
-    )
-
-
-def _warn_of_smothering(fits: list[Fit], stated: Beliefs) -> None:
-    if scales := [scale for fit in fits if (scale := suitable_scale(fit, stated))]:
-        warn(
-            f"prior_scale={fits[0].strength.prior_scale:.3g} is so small that the fit explains "
-            "under a tenth of what the data clearly could. A scale is in the coefficients' units, "
-            f"and these need about prior_scale={float(f'{max(scales):.2g}'):g}. For a search, take "
-            "the grid from mapreg.prior_scale_grid(model, X, y).",
-            PriorWarning,
-        )
-
-
-def warn_of_dispersion(inflated: bool, row: DominantRow | None) -> None:
-    findings = [INFLATED] if inflated else []
-    if row:
-        findings.append(
-            f"One row makes {row.share:.0%} of the estimated dispersion, which sets the width of "
-            f"every interval: the row at position {row.position} of this X, counting from 0. Look "
-            "there for a wild entry in X or y."
-        )
-    if findings:
-        warn(" ".join([*findings, "If the rows are right, you can give the dispersion."]))

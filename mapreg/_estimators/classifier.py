@@ -53,10 +53,10 @@ class Classifier(ClassifierMixin, LinearModel):
         return np.array([places[label] for label in labels.tolist()])
 
     def _blocks(
-        self, X: Any, y: Any, weights: Any, first: bool, streaming: bool
+        self, X: Any, rows: Any, y: Any, weights: Any, streaming: bool
     ) -> tuple[CheckedBlocks, Survey]:
         """A stream has declared its classes; otherwise they are those that a first pass finds."""
-        blocks = CheckedBlocks(self, X, y, weights, first)
+        blocks = self._checked_blocks(X, rows, y, weights)
         found, mass, spread, centre = Survey.of(blocks, _distinct)
         if not streaming:
             require_two_classes(found)

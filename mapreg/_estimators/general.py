@@ -6,19 +6,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mapreg._estimators.base import PriorArgument, changed
+from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.regressor import DevianceRegressor
-from mapreg._estimators.streaming import RegressionStream
+from mapreg._estimators.streaming import Streaming
 from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._fit.result import Fit
-from mapreg._inputs.alerts import warn
+from mapreg._inputs.alerts import changed, warn
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import checked_likelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
-from mapreg._streams.past import Past
+from mapreg._streams.stream import Stream
 
 
 class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
@@ -60,7 +60,7 @@ class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
         self.likelihood_ = likelihood
 
 
-class MAPRegression(RegressionStream, LikelihoodArgument):
+class MAPRegression(Streaming, LikelihoodArgument):
     """Regression with any likelihood, and a prior on the coefficients.
 
     Parameters
@@ -151,15 +151,13 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
             return [Strength(None if self._likelihood()._identity_link else 1.0)]
         return [Strength(scale_or_evidence(self.prior_scale))]
 
-    def _declare(self, state: dict[str, Any], classes: Any) -> None:
+    def _declare(self, stream: Stream | None, classes: Any) -> None:
         """The earlier rows were summarised under one likelihood, up to its dispersion."""
-        past, new = Past.from_state(state), self._likelihood()
-        if not state or self._holds_all_rows(state):
+        if stream is None or stream.can_refit:
             return
-        old, name = self.likelihood_, new._parameter
-        own, earlier = new.get_params(), old.get_params()
-        was_estimated = past.sums is None or not np.isnan(past.sums.numerator)
-        if name and (was_estimated or not (new._joint or own[name] is None)):
-            del own[name]
-        if type(new) is not type(old) or not all(np.array_equal(own[k], earlier[k]) for k in own):
+        old, new = self.likelihood_, self._likelihood()
+        name, now, before = new._parameter, new.get_params(), old.get_params()
+        if name and (stream.estimates_parameter or not (new._joint or now[name] is None)):
+            del now[name]
+        if type(new) is not type(old) or not all(np.array_equal(now[k], before[k]) for k in now):
             raise ValueError(changed("likelihood"))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.regressor import LeastSquares
-from mapreg._estimators.streaming import RegressionStream
+from mapreg._estimators.streaming import Streaming
 from mapreg._estimators.uncertainty import Uncertainty, by_target
 from mapreg._fit.result import Fit
 from mapreg._inputs.blocks import lazy_on_dask
@@ -69,7 +69,7 @@ class NoisyLeastSquares(Uncertainty, LeastSquares):
         )
 
 
-class MLELinearRegression(RegressionStream, NoisyLeastSquares):
+class MLELinearRegression(Streaming, NoisyLeastSquares):
     """Linear regression by maximum likelihood: least squares, with classical intervals.
 
     Parameters
@@ -139,7 +139,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         return [Strength(alpha=0.0)] * n_targets
 
 
-class MAPLinearRegression(PriorArgument, RegressionStream, NoisyLeastSquares):
+class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
     """Linear regression with a prior on the coefficients: ridge, lasso and beyond.
 
     Parameters

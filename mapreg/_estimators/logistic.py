@@ -8,15 +8,16 @@ from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.streaming import Stream
+from mapreg._estimators.streaming import Streaming
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._inputs.weights import require_two_classes
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
+from mapreg._streams.stream import Stream
 
 
-class MAPLogisticRegression(PriorArgument, Stream, Classifier):
+class MAPLogisticRegression(PriorArgument, Streaming, Classifier):
     """Logistic regression with a prior on the coefficients; multinomial for several classes.
 
     Parameters
@@ -100,7 +101,7 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(scale_or_evidence(self.prior_scale))]
 
-    def partial_fit(
+    def partial_fit(  # type: ignore[override]
         self,
         X: ArrayLike,
         y: ArrayLike,
@@ -137,7 +138,7 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
             )
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def _declare(self, state: dict[str, Any], classes: Any) -> None:
+    def _declare(self, stream: Stream | None, classes: Any) -> None:
         """Record the stream's classes, or check them against those recorded."""
         if classes is None:
             if not hasattr(self, "classes_"):

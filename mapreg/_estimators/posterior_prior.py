@@ -17,7 +17,7 @@ from mapreg._typing import Array
 
 def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -> list[Earlier]:
     """The prior of each target, or of a classifier, in the order of the model's columns."""
-    intercept, shift, _ = posterior._records[0]["origin"]
+    intercept, shift, _ = posterior._states[0].origin
     if bool(intercept) != model.fit_intercept:
         raise ValueError(
             f"The prior is the posterior of a model with fit_intercept={bool(intercept)}. "
@@ -25,14 +25,14 @@ def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -
         )
     own, given = (
         _outcome(getattr(model, "classes_", None), n_targets),
-        _outcome(posterior._classes, len(posterior._records)),
+        _outcome(posterior._classes, len(posterior._states)),
     )
     if own != given:
         raise ValueError(
             f"The prior is the posterior of a model of {given}, but y has {own}. They must be "
             "the same; for rows that lack a class, use partial_fit and give classes."
         )
-    if posterior._records[0]["raw"].size > MAX_MATRIX_SIDE + 1:
+    if posterior._states[0].raw.size > MAX_MATRIX_SIDE + 1:
         raise ValueError(
             f"A posterior serves as a prior for up to {MAX_MATRIX_SIDE:,} coefficients."
         )
@@ -59,7 +59,7 @@ def _new_levels(posterior: Posterior, columns: Columns) -> tuple[list[str], Arra
     """The names of the levels that the earlier fit lacked, and their priors for each target."""
     known, flat = (
         set(() if posterior._columns is None else posterior._columns),
-        [[0, np.inf]] * len(posterior._records),
+        [[0, np.inf]] * len(posterior._states),
     )
     names: list[str] = []
     priors: list[Any] = []

@@ -35,9 +35,9 @@ class Regressor(RegressorMixin, LinearModel):
         return numeric_targets(self, y, n_rows, self._likelihood(), self._multi_output), weights
 
     def _blocks(
-        self, X: Any, y: Any, weights: Any, first: bool, streaming: bool
+        self, X: Any, rows: Any, y: Any, weights: Any, streaming: bool
     ) -> tuple[CheckedBlocks, None]:
-        return CheckedBlocks(self, X, y, weights, first, self._likelihood()), None
+        return self._checked_blocks(X, rows, y, weights, self._likelihood()), None
 
     def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
         coef, columns = np.ascontiguousarray(raw[:, int(self.fit_intercept) :]), y_ndim == 2

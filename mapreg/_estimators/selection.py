@@ -15,6 +15,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.parallel import Parallel, delayed
 
 from mapreg._estimators.base import LinearModel
+from mapreg._fit.model import Model, fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_frame
@@ -92,7 +93,9 @@ class Selection(LinearModel):
     def _refit(self, problem: Problem, values: Any, start: Array | None, y_ndim: int) -> None:
         values = np.broadcast_to(values, len(problem.data.log_likelihoods))
         strengths = [problem.strength(value) for value in values]
-        self._fit_data(problem.data, problem.stated, strengths, problem.settings, start, y_ndim)
+        likelihood, settings = problem.data.likelihood, problem.settings
+        model = Model(likelihood, self.fit_intercept, lambda: problem.stated, strengths, settings)
+        self._publish_fits(fit(model, problem.data, start), model, y_ndim)
 
     def _plain(self) -> Any:
         """An unfitted estimator of the same kind, in which a scorer is shown each candidate."""

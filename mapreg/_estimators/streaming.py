@@ -1,306 +1,59 @@
-"""`partial_fit`, and what a model keeps in order to offer it."""
+"""`partial_fit`: check a chunk, hand it to the model's stream, and publish the result."""
 
 import os
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import pickle
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from hashlib import sha256
 from threading import RLock
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
+from sklearn.exceptions import NotFittedError
 
-from mapreg._estimators.base import changed
-from mapreg._estimators.diagonal import Diagonal
+from mapreg._caching import cached_property
+from mapreg._estimators.advice import warn_of_dispersion
+from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._fit.model import Model
 from mapreg._fit.result import Fit
-from mapreg._inputs.alerts import warn
-from mapreg._inputs.blocks import MAX_COEFFICIENTS, TooWideError, require_few
+from mapreg._inputs.alerts import changed, warn
+from mapreg._inputs.arrays import finite_features
+from mapreg._inputs.blocks import MAX_COEFFICIENTS, require_few
+from mapreg._inputs.encoding import training_features
 from mapreg._inputs.frames import is_dask, with_targets_in_order
 from mapreg._inputs.parameters import fraction
 from mapreg._inputs.weight_type import Weighting
-from mapreg._inputs.weights import NoWeightError
-from mapreg._objective.blocks import Blocks
+from mapreg._inputs.weights import NoWeightError, row_weights
+from mapreg._objective.data import Data
 from mapreg._posterior.public import Posterior
-from mapreg._saving.packing import less_block, packed, unpacked, with_block
 from mapreg._snapshot import on_snapshot
 from mapreg._solvers import Settings
-from mapreg._streams.kept_rows import MAX_BYTES, KeptRows, enough_rows
-from mapreg._streams.passes import Block, Extended, InMemory, Survey, stacked
+from mapreg._streams import filtering
+from mapreg._streams.diagonal import DiagonalStream, require_given_gaussians
+from mapreg._streams.full import Chunk, FullStream
+from mapreg._streams.kept_rows import KeptRows
 from mapreg._streams.past import Past
-from mapreg._terms.columns import Columns
+from mapreg._streams.saving import opened_stream, saved_stream, summed_old_rows
+from mapreg._streams.stream import Stream
 from mapreg._typing import Array
 
 CARRIED = "feature_names_in_", "_targets_", "_levels_", "_frame_library_"
-MATRICES = ("moments", "products"), ("expansion", "matrix")  # where a state has its large one
-SAFE = 2  # the settledness until which rows are kept, if there is room
-TOLERABLE = 0.5  # posterior standard deviations between a stream and the batch fit
+# What only a fit of all the rows at once can tell, and a diagonal stream lacks.
+OF_WHOLE_FITS = "history_", "log_likelihood_", "log_posterior_", "prior_", "prior_scale_", "alpha_"
 # Apart from the models, since a lock cannot be saved; by process, since a fork may copy one held.
 LOCKS: dict[int, WeakKeyDictionary[Any, RLock]] = {}
-DISAGREES = (
-    "This chunk disagrees with the earlier ones, as when rows are sorted by y or by time. Earlier "
-    "rows are kept only near their own mode, so the fit may be some standard deviations from that "
-    "of fit on all the rows. Shuffle their order, or set forgetting if the source drifts."
-)
-UNSETTLED = (
-    "The first rows of this stream say too little for so many coefficients, as when events are "
-    "rare or the order is sorted, and {}. They now count only near their own mode, so the stream "
-    "may end a standard deviation or more from the fit of all the rows. {}"
-)
-UNSETTLED_BY = {
-    "saving": UNSETTLED.format(
-        "a saved copy holds only their sums", "Save it later, or go on from the model in memory."
-    ),
-    "size": UNSETTLED.format(
-        f"no more than {MAX_BYTES >> 20} MB of them are kept",
-        "Start with a larger chunk, or use fit, which takes memory maps and Dask.",
-    ),
-}
 
 
-class Stream(Diagonal):
-    """A model that takes further rows."""
+class Streaming(Uncertainty):
+    """A model that holds a stream, and so takes further rows."""
 
     forgetting: float
-    _stream_: dict[str, Any]  # plain data, which is replaced and never changed
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """A copy in memory keeps the rows that a saved one may not."""
-        twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__ = deepcopy(dict(vars(self)), memo)
-        return twin
-
-    @on_snapshot
-    def __getstate__(self) -> dict[str, Any]:
-        """Keep no rows; and half of the stream's matrix, or none of what the posterior has too."""
-        state = super().__getstate__()
-        if "_stream_" in state:
-            stream = dict(self._stream_)
-            if stream.pop("kept", None) and stream["unsettled"]:
-                stream["rows_lost_by"] = "saving"
-            for part, name in MATRICES if "posterior_" in state else ():
-                if own := stream.get(part):
-                    stream[part] = own | {name: less_block(own[name], self._posterior_matrix())}
-            state["_stream_"] = packed(stream, {})
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_stream_" in state:
-            self._stream_ = unpacked(self._stream_, {})
-            for part, name in MATRICES:
-                if (own := self._stream_.get(part)) and isinstance(own[name], dict):
-                    own[name] = with_block(own[name]["_borders"], self._posterior_matrix())
-            if census := self._stream_.pop("census", None):  # up to format 3
-                n_rows, log_weights = census
-                self._weighting_ = Weighting(
-                    n_rows, n_rows, log_weights, True, True, True
-                )._asdict()
-            if rows := self._stream_.pop("first_rows", None):
-                self._sum_first_rows(InMemory(*rows))
-
-    def _sum_first_rows(self, rows: InMemory) -> None:
-        """A young stream of format 3 had only its rows. It needs their sums to be saved again."""
-        draft, y_ndim = object.__new__(type(self)), self._stream_["y_ndim"]
-        draft.__dict__ = dict(vars(self))
-        with warnings.catch_warnings(action="ignore"):  # they were given at the time
-            draft._add_chunk(y_ndim, rows, None, Past(), KeptRows(Past()))
-        self._stream_ = draft._stream_
-
-    def _posterior_matrix(self) -> Array:
-        record = self.posterior_._records[0]
-        return next((record[k] for k in ("root", "matrix") if record[k] is not None), np.eye(0))
-
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        """Calls take turns, and a later chunk without weight changes nothing."""
-        with LOCKS.setdefault(os.getpid(), WeakKeyDictionary()).setdefault(self, RLock()):
-            state = self._state()
-            fraction(self.forgetting, "forgetting", one=True)
-            y = with_targets_in_order(y, vars(self).get("_targets_"))
-            with suppress(*[NoWeightError] if state else []):
-                if not ("_diagonal_" in vars(self) or self.store_posterior == "diagonal"):
-                    may_narrow = self.store_posterior == "auto" and not (state or is_dask(X))
-                    with suppress(*[TooWideError] * may_narrow):
-                        return self._update(state, X, y, sample_weight, classes)
-                self._update_diagonal(state, X, y, sample_weight, classes)
-        return self
-
-    @contextmanager
-    def _next_draft(self, state: dict[str, Any], y: Any, classes: Any) -> Iterator[Self]:
-        with self._draft(y) as draft:
-            draft.__dict__.update(
-                (name, vars(self)[name]) for name in CARRIED if name in vars(self)
-            )
-            draft._declare(state, classes)
-            yield draft
-
-    def _update_diagonal(
-        self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
-    ) -> None:
-        self._settings()
-        with self._next_draft(state, y, classes) as draft:
-            draft._add_rows(self, X, y, sample_weight, float(self.forgetting))
-            if not state and self.store_posterior == "auto":
-                warn(
-                    f"Past {MAX_COEFFICIENTS:,} coefficients partial_fit keeps a diagonal "
-                    "posterior, an approximation that ignores their correlations. Set "
-                    "store_posterior='diagonal' to accept that without this warning."
-                )
-
-    def _update(
-        self, state: dict[str, Any], X: Any, y: Any, sample_weight: Any, classes: Any
-    ) -> Self:
-        with self._next_draft(state, y, classes) as draft:
-            chunk, survey = draft._blocks(X, y, sample_weight, first=not state, streaming=True)
-            require_few(draft._columns.width, draft._likelihood()._n_scores)
-            weighting = draft._weighting_of(chunk, sample_weight)
-            as_copies = draft._read_weights(weighting, self, float(self.forgetting))
-            before, kept = draft._past_before_chunk(state, self._columns, as_copies)
-            if cause := state.get("rows_lost_by"):
-                warn(UNSETTLED_BY[cause])
-            draft._add_chunk(state.get("y_ndim", chunk.y_ndim), chunk, survey, before, kept)
-        return self
-
-    def _past_before_chunk(
-        self, state: dict[str, Any], columns: Columns, as_copies: Weighting | None
-    ) -> tuple[Past, KeptRows | None]:
-        """The stream so far, in this draft's columns and type of weights; and its rows if young."""
-        likelihood, forgetting = self._likelihood(), float(self.forgetting)
-        past, kept = Past.from_state(state), None
-        if state.get("kept"):
-            kept = KeptRows.from_state(state["kept"]).times(forgetting)
-        past = past.times(forgetting)
-        if state and (width := self._columns.width) > columns.width:
-            places = self._columns.places_of(columns)
-            past, kept = past.widened(places, width), kept and kept.widened(places, width)
-        if as_copies:
-            mean_weight, joint = as_copies.total / as_copies.n_rows, likelihood._joint
-            past = past.as_precisions(mean_weight, joint)
-            if kept:
-                before = kept.before.as_precisions(mean_weight, joint)
-                kept = replace(kept, before=before, n_refitted=0)
-            if joint and likelihood._estimate is None and not self._holds_all_rows(state):
-                warn(
-                    "These weights are not whole, so all the stream's weights are precisions. The "
-                    "earlier rows were fitted as copies, so the shape or scale is only rough. Set "
-                    "weight_type='precision' from the start."
-                )
-        starts_to_keep = state.get("unsettled") if state else not likelihood._quadratic
-        return past, kept or (KeptRows(past) if starts_to_keep else None)
-
-    @staticmethod
-    def _holds_all_rows(state: dict[str, Any]) -> bool:
-        before = state["kept"]["before"] if state.get("kept") else None
-        return before is not None and not (before["expansion"] or before["waiting"])
-
-    def _add_chunk(
-        self,
-        y_ndim: int,
-        chunk: Blocks,
-        survey: Survey | None,
-        before: Past,
-        kept: KeptRows | None,
-    ) -> None:
-        """Fit the chunk beside the past or, when a young stream is due for it, beside its rows."""
-        n_columns = self._columns.width + self.fit_intercept
-        has_room = kept is not None and kept.has_room_for(chunk)
-        refits = kept is not None and (not has_room or kept.is_refit_due(chunk, n_columns))
-        if not refits:
-            fit, past, error = self._fit_beside(before, chunk, [], survey, y_ndim)
-            found_mode = bool(before.waiting and not past.waiting)
-            refits = error > TOLERABLE or found_mode or past.is_unlike(before, chunk.n_rows)
-        if kept is not None and refits:
-            rows = list(kept.blocks)
-            fit, past, error = self._fit_beside(kept.before, chunk, rows, survey, y_ndim)
-        if error > TOLERABLE and self.forgetting == 1:
-            warn(DISAGREES)
-        self._keep(past, y_ndim)
-        if kept is None:
-            return
-        n_rows = kept.n_rows + chunk.n_rows
-        mean_weight = (past.weight - kept.before.weight) / n_rows
-        settledness = past.settledness(fit.likelihood, fit.dispersion.value, mean_weight)
-        if past.is_unlike(before, chunk.n_rows):
-            settledness = 0
-        if self.forgetting != 1:  # there is no fit of all the rows to be near
-            settledness = np.inf
-        unsettled = settledness < 1
-        if has_room and (settledness < SAFE or n_rows < enough_rows(n_columns) or not refits):
-            self._stream_ |= {"kept": kept.plus(chunk, refits).state(), "unsettled": unsettled}
-        elif unsettled and (kept.n_rows or kept.before.weight):
-            warn(UNSETTLED_BY["size"])
-        elif unsettled:  # so far the fit is exact
-            self._stream_["rows_lost_by"] = "size"
-
-    def _fit_beside(
-        self,
-        before: Past,
-        chunk: Blocks,
-        rows: list[Block],
-        survey: Survey | None,
-        y_ndim: int,
-    ) -> tuple[Fit, Past, float]:
-        """Fit and publish. Also return the new past, and how far the rows' order has put it off."""
-        settings = self._settings()
-        if settings.solver == "sgd":  # past rows cannot be dealt out again
-            settings = Settings(tol=settings.tol, verbose=settings.verbose)
-        blocks: Blocks = chunk
-        if rows:
-            blocks, survey = Extended(chunk, [stacked(*rows)]), None
-        may_wait = not isinstance(self._prior(), Posterior)  # which gives the intercept a prior
-        likelihood, intercept = self._likelihood(), self.fit_intercept
-        data, past = before.joined(likelihood, blocks, intercept, self._census, survey, may_wait)
-        strengths = self._strengths(len(data.log_likelihoods))
-        start = self._warm_start(data) if data.moments else None  # an expansion has its own
-        stated = self._stated_beliefs()
-        fit = self._fit_data(
-            data, stated, strengths, settings, start, y_ndim, chunk, checks_scale=False
-        )
-        return fit, *past.updated(fit, before, blocks.n_rows)
-
-    def _state(self) -> dict[str, Any]:
-        """That of the stream so far, if it can go on; empty before the first rows."""
-        state: dict[str, Any] = vars(self).get("_stream_", {})
-        if not state and hasattr(self, "coef_"):
-            raise ValueError(
-                "partial_fit cannot continue from this fit, because its posterior was not stored "
-                "whole (store_posterior='auto' does so for up to 1,000 coefficients). Fit with "
-                f"store_posterior=True, which partial_fit can follow up to {MAX_COEFFICIENTS:,} "
-                "coefficients, every level included, or give the first rows to partial_fit too. "
-                "Past that, a MAP estimator with a Gaussian prior of a given scale can take "
-                "store_posterior='diagonal'."
-            )
-        if state and state["intercept"] != self.fit_intercept:
-            raise ValueError(changed("fit_intercept"))
-        kept = "_diagonal_" in vars(self)
-        if (
-            state
-            and self.store_posterior != "auto"
-            and kept != (self.store_posterior == "diagonal")
-        ):
-            raise ValueError(changed("store_posterior"))
-        return state
-
-    def _declare(self, state: dict[str, Any], classes: Any) -> None:
-        """Record what the call says of the whole stream, or check it against what is recorded."""
-
-    def _remember(self, past: Past, fit: Fit, y_ndim: int) -> None:
-        size = len(fit.mode.raw) * self._columns.width
-        many_levels = (
-            fit.mode.regression.log_likelihood.size.by_levels and self.store_posterior == "auto"
-        )
-        if "posterior_" in vars(self) and size <= MAX_COEFFICIENTS and not many_levels:
-            self._keep(past.after(fit), y_ndim)
-            self._stream_["unsettled"] = not fit.likelihood._quadratic  # until a chunk asks
-
-    def _keep(self, past: Past, y_ndim: int) -> None:
-        self._stream_ = past.state() | {"intercept": self.fit_intercept, "y_ndim": y_ndim}
-
-
-class RegressionStream(Stream):
-    """A `Stream` with a regressor's signature."""
+    _stream_: Stream
+    _posterior_options = (*Uncertainty._posterior_options, "diagonal")
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -328,3 +81,206 @@ class RegressionStream(Stream):
             left as it was.
         """
         return self._partial_fit(X, y, sample_weight)
+
+    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        """Calls take turns, and a later chunk without weight changes nothing."""
+        with LOCKS.setdefault(os.getpid(), WeakKeyDictionary()).setdefault(self, RLock()):
+            stream, settings = self._stream_so_far(), self._settings()
+            if settings.solver == "sgd":  # past rows cannot be dealt out again
+                settings = Settings(tol=settings.tol, verbose=settings.verbose)
+            fraction(self.forgetting, "forgetting", one=True)
+            y = with_targets_in_order(y, vars(self).get("_targets_"))
+            with suppress(*[NoWeightError] if stream else []), self._draft(y) as draft:
+                draft.__dict__ |= {name: vars(self)[name] for name in CARRIED if name in vars(self)}
+                draft._declare(stream, classes)
+                rows = training_features(
+                    draft, X, not stream, None if is_dask(X) else sample_weight
+                )
+                if draft._is_diagonal(stream, is_dask(X)):
+                    draft._update_diagonal(self, settings, rows, y, sample_weight)
+                else:
+                    draft._update_full(self, settings, X, rows, y, sample_weight)
+        return self
+
+    def _stream_so_far(self) -> Stream | None:
+        """The stream, if it can go on under the present parameters."""
+        stream: Stream | None = vars(self).get("_stream_")
+        if stream is None and hasattr(self, "coef_"):
+            raise ValueError(
+                "partial_fit cannot continue from this fit, because its posterior was not stored "
+                "whole (store_posterior='auto' does so for up to 1,000 coefficients). Fit with "
+                f"store_posterior=True, which partial_fit can follow up to {MAX_COEFFICIENTS:,} "
+                "coefficients, every level included, or give the first rows to partial_fit too. "
+                "Past that, a MAP estimator with a Gaussian prior of a given scale can take "
+                "store_posterior='diagonal'."
+            )
+        if stream and stream.intercept != self.fit_intercept:
+            raise ValueError(changed("fit_intercept"))
+        is_stated = stream and self.store_posterior != "auto"
+        if is_stated and isinstance(stream, DiagonalStream) != (self.store_posterior == "diagonal"):
+            raise ValueError(changed("store_posterior"))
+        return stream
+
+    def _declare(self, stream: Stream | None, classes: Any) -> None:
+        """Record what the call says of the whole stream, or check it against what is recorded."""
+
+    def _is_diagonal(self, stream: Stream | None, lazy: bool) -> bool:
+        """Whether the stream is diagonal, or starts as one because it is too wide to be full."""
+        stated = isinstance(stream, DiagonalStream) or self.store_posterior == "diagonal"
+        if stated and lazy:
+            raise ValueError(
+                "partial_fit with a diagonal posterior needs each chunk in memory. Pass the blocks "
+                "or partitions of a Dask collection one at a time, each computed."
+            )
+        if stated or stream or lazy or self.store_posterior != "auto":
+            return stated
+        return self._columns.width * self._likelihood()._n_scores > MAX_COEFFICIENTS
+
+    def _carried_over(self, before: Self, weighting: Weighting | None) -> Any:
+        """The stream of the model `before` this draft, in the draft's columns and weights."""
+        as_copies = self._read_weights(weighting, before, float(self.forgetting))
+        if "_stream_" not in vars(before):
+            return None
+        stream = before._stream_.times(float(self.forgetting))
+        if (width := self._columns.width) > before._columns.width:
+            stream = stream.widened(self._columns.places_of(before._columns), width)
+        return stream.as_precisions(as_copies, self._likelihood()) if as_copies else stream
+
+    def _update_full(
+        self, before: Self, settings: Settings, X: Any, rows: Any, y: Any, sample_weight: Any
+    ) -> None:
+        """`rows` is X as numbers or, if X is lazy, one row that stands for it."""
+        require_few(self._columns.width, self._likelihood()._n_scores)
+        blocks, survey = self._blocks(X, rows, y, sample_weight, streaming=True)
+        stream = self._carried_over(before, self._weighting_of(blocks, sample_weight))
+        if stream is None:
+            kept = None if self._likelihood()._quadratic else KeptRows(Past())
+            stream = FullStream(intercept=self.fit_intercept, y_ndim=blocks.y_ndim, kept=kept)
+        model = self._model(blocks.n_targets, settings)
+        chunk = Chunk(blocks, survey, self._census, self._warm_start(model))
+        self._stream_, fits = stream.updated(model, chunk, self.forgetting != 1)
+        self._publish_fits(fits, model, stream.y_ndim, blocks)
+
+    def _update_diagonal(
+        self, before: Self, settings: Settings, X: Any, y: Any, sample_weight: Any
+    ) -> None:
+        y, weights = self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), False)
+        stream = self._carried_over(before, self._weighting_of(y, weights))
+        stream = stream or DiagonalStream(intercept=self.fit_intercept, y_ndim=y.ndim)
+        y = y.reshape(len(y), -1)
+        model = self._model(y.shape[1], settings)
+        priors = self._prior(), model.strengths, self.positive, self._columns.width
+        with finite_features(self._columns, X):
+            after, updates = stream.updated(
+                model, sha256(pickle.dumps(priors)).hexdigest(), X, y, weights
+            )
+        self._publish_updates(updates, model, after)
+        if not stream.pasts and self.store_posterior == "auto":
+            warn(
+                f"Past {MAX_COEFFICIENTS:,} coefficients partial_fit keeps a diagonal "
+                "posterior, an approximation that ignores their correlations. Set "
+                "store_posterior='diagonal' to accept that without this warning."
+            )
+
+    def _publish_updates(
+        self, updates: list[filtering.Update], model: Model, stream: DiagonalStream
+    ) -> None:
+        """`coef_` and `posterior_` pass over every column, so they wait until they are read."""
+        likelihood, results = model.likelihood, [update.result for update in updates]
+        modes = [result.point.theta.reshape(likelihood._n_scores, -1) for result in results]
+        intercepts = np.concatenate(modes)[:, : int(self.fit_intercept)]
+        if likelihood._n_scores > 1:
+            intercepts -= intercepts.mean(axis=0)
+        n_iter = max(len(result.history) for result in results)
+        self._publish_coefficients(intercepts, n_iter, stream.y_ndim)
+        self._stream_ = replace(stream, coef_ndim=self.coef_.ndim)
+        for name in "coef_", *OF_WHOLE_FITS:
+            self.__dict__.pop(name, None)
+        self.converged_ = self._converged([result.status for result in results])
+        warn_of_dispersion(updates[0].inflated, updates[0].dominant)
+        self._publish_likelihoods(
+            [filtering.with_estimate(likelihood, past.sums) for past in stream.pasts]
+        )
+        if self._columns.levels:
+            strengths = [
+                each._replace(precision=stream.row_weight or 1) for each in model.strengths
+            ]
+            pairs = zip(strengths, stream.pasts, strict=True)
+            self._unseen_ = self._unseen(
+                [strength.applied(model.stated, past.dispersion, 1.0) for strength, past in pairs]
+            )
+
+    def _keeps_posterior(self, n_targets: int, data: Data | None = None) -> bool:
+        if self.store_posterior != "diagonal":
+            return super()._keeps_posterior(n_targets, data)
+        require_given_gaussians(self._stated_beliefs(), self._strengths(n_targets))
+        return False
+
+    def _start_stream(self, past: Past, fits: list[Fit], model: Model, y_ndim: int) -> None:
+        last = fits[-1]
+        if self.store_posterior == "diagonal":
+            self._stream_ = DiagonalStream.of_fits(fits, model, y_ndim, self.coef_.ndim)
+            del self.coef_
+            return
+        size = len(last.mode.raw) * self._columns.width
+        by_levels = last.mode.regression.log_likelihood.size.by_levels
+        too_large = size > MAX_COEFFICIENTS or (by_levels and self.store_posterior == "auto")
+        if "posterior_" in vars(self) and not too_large:
+            self._stream_ = FullStream(
+                intercept=model.intercept,
+                y_ndim=y_ndim,
+                past=past.after(last),
+                unsettled=not model.likelihood._quadratic,  # the next chunk finds out
+            )
+
+    @property
+    def _diagonal(self) -> DiagonalStream | None:
+        stream = vars(self).get("_stream_")
+        return stream if isinstance(stream, DiagonalStream) else None
+
+    @cached_property
+    def coef_(self) -> Array:
+        """The coefficients at the mode."""
+        if (stream := self._diagonal) is None:  # any other fit's coefficients hide this method
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet.")
+        return stream.coefficients(slice(int(stream.intercept), None))
+
+    @cached_property
+    @on_snapshot
+    def posterior_(self) -> Posterior:
+        """The distribution of the coefficients."""
+        if self._diagonal is None:
+            return super().posterior_
+        return self._labelled(self._diagonal.posterior_states())
+
+    def _factors_of_scores(self, X: Any) -> tuple[Any, Array]:
+        if self._diagonal is None or "coef_" in vars(self) or not sparse.issparse(X):
+            return super()._factors_of_scores(X)
+        places, X, _ = filtering.Chunk.of(X, False)
+        return X, self._diagonal.coefficients(places + self._diagonal.intercept)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy in memory keeps the rows that a saved one may not."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__ = deepcopy(dict(vars(self)), memo)
+        return twin
+
+    @on_snapshot
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if stream := self._diagonal:  # what was worked out from it need not be saved
+            state.pop("posterior_", None)
+            mode = slice(int(stream.intercept), None)
+            if "coef_" in state and np.array_equal(self.coef_, stream.coefficients(mode)):
+                del state["coef_"]  # or else a user has set it
+        if "_stream_" in state:
+            state["_stream_"] = saved_stream(self._stream_, state.get("posterior_"))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_stream_" in state:
+            stream = opened_stream(vars(self)["_stream_"], state.get("posterior_"))
+            if isinstance(stream, FullStream) and stream.kept:
+                stream = summed_old_rows(stream, self._model(1, Settings()), self._census)
+            self._stream_ = stream

@@ -1,6 +1,7 @@
 """The posterior and its intervals, as the estimators offer them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal
@@ -27,7 +28,7 @@ from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._posterior.prediction import interval, means
 from mapreg._posterior.public import Posterior
-from mapreg._posterior.records import NO_NOISE, NO_WEIGHT_TYPE, Record, record_of
+from mapreg._posterior.state import FLAWS, NO_WEIGHT_TYPE, PosteriorState, state_of
 from mapreg._posterior.unseen import new_level
 from mapreg._priors.beliefs import Beliefs
 from mapreg._reports.profile import MAX_COEFFICIENTS
@@ -137,7 +138,7 @@ class Uncertainty(LinearModel):
         if self._columns.levels:
             self._unseen_ = self._unseen([fit.beliefs for fit in fits])
         if self._keeps_posterior(len(fits), fits[0].mode.regression.data):
-            self.posterior_ = self._labelled([record_of(fit, is_classifier(self)) for fit in fits])
+            self.posterior_ = self._labelled([state_of(fit, is_classifier(self)) for fit in fits])
 
     def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
         """Set the attributes that tell each target's likelihood, whose parameter is filled in."""
@@ -147,11 +148,11 @@ class Uncertainty(LinearModel):
         """Whether an estimated dispersion, shape or scale rests on weights of unknown meaning."""
         return self._weight_type == "unstated" and self._likelihood()._estimate is None
 
-    def _labelled(self, records: list[Record]) -> Posterior:
+    def _labelled(self, states: list[PosteriorState]) -> Posterior:
         columns = self._columns
         if self._weights_need_type:
-            records = [record | {"weights_need_type": True} for record in records]
-        posterior = Posterior(records, columns.known_names, vars(self).get("classes_"))
+            states = [replace(state, weights_need_type=True) for state in states]
+        posterior = Posterior(states, columns.known_names, vars(self).get("classes_"))
         if columns.levels:
             posterior._levels = {columns.name(j): own for j, own in columns.levels.items()}
             posterior._unseen = {columns.name(j): own for j, own in self._unseen_.items()}
@@ -214,7 +215,7 @@ class Uncertainty(LinearModel):
         if "noise_scale_" in vars(self):
             likelihood = Normal(np.ravel(vars(self)["noise_scale_"])[k])
         if np.isnan(likelihood._estimate or 0):
-            raise ValueError(NO_NOISE)
+            raise ValueError(FLAWS["no_df"])
         if likelihood._logit_link and weights is None and (y % 1).any():
             raise ValueError("y holds shares. Give their numbers of trials as sample_weight.")
         weights = np.ones(len(y)) if weights is None else weights
@@ -299,7 +300,7 @@ class Uncertainty(LinearModel):
     def _given_rows(self, X: Any, y: Any, sample_weight: Any, groups: Any, method: str) -> Given:
         require_same_order(groups, "groups", X, y)
         X, y, weights = self._rows(X, y, sample_weight, reset=False)
-        if (found := np.size(y) // len(y)) != (expected := len(self.posterior_._records)):
+        if (found := np.size(y) // len(y)) != (expected := len(self.posterior_._states)):
             raise ValueError(f"y has {found} targets, but the model has {expected}.")
         copies = None if self._likelihood()._averages(y) else row_weights(sample_weight, len(y))
         if copies is not None and (copies % 1).any():  # sampling weights, then

@@ -5,20 +5,19 @@ bounded from below by one step from the mode, so a fit is never blamed wrongly, 
 needed. Chance is judged by the F test of all the columns, or of the best one (Bonferroni).
 """
 
-from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import chdtrc, fdtrc
 
-from mapreg._fit.evidence_surface import centred_diagonal
 from mapreg._fit.mode import Mode
 from mapreg._fit.result import Fit
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Hessian
+from mapreg._matrix import scores
 from mapreg._priors.beliefs import Beliefs
 from mapreg._solvers import Status
 from mapreg._typing import Array
@@ -30,6 +29,8 @@ SETTLED = 1e-4  # the squared residual, over the first, at which the step stops 
 # The sum of the columns' gains one at a time, over the dispersion or the deviance explained, under
 # which they could make a clear signal together only if they were all but collinear.
 WORTH_A_STEP = 0.01
+WORTH_A_PASS = 0.1  # the p-value of a step's promise, under which the rows are read to test it
+TINY = float(np.finfo(float).tiny)
 
 
 class Signal(NamedTuple):
@@ -39,6 +40,12 @@ class Signal(NamedTuple):
     attainable: float  # at least this much, beyond chance
     p_value: float  # that noise would seem to offer as much
     theta: Array  # where it is attained
+
+
+class Step(NamedTuple):
+    change: Array  # of theta
+    n_directions: float  # in which it was free
+    n_tried: int  # the steps of which it was the best
 
 
 def suitable_scale(fit: Fit, stated: Beliefs) -> float | None:
@@ -71,37 +78,79 @@ def _may_be_smothered(fit: Fit, stated: Beliefs) -> bool:
     explained = null - mode.misfit
     if mode.objective.log_likelihood.likelihood._nonpositive and explained >= SMOTHERED * null:
         return False
-    return bool(gains > WORTH_A_STEP * explained)
+    if not gains > WORTH_A_STEP * explained:
+        return False
+    # What Newton's steps promise needs only the Hessian, and noise seldom promises this much.
+    pulls = _pulls(mode, stated)
+    promises = [(pulls @ step.change, step) for step in _steps(mode, stated)]
+    return any(
+        gain > explained
+        and step.n_tried * chdtrc(step.n_directions, gain / fit.dispersion.value) < WORTH_A_PASS
+        for gain, step in promises
+    )
 
 
 def signal(fit: Fit, stated: Beliefs) -> Signal:
     """The better of what all the tuned coefficients attain together, and the best of them alone."""
-    mode, count = fit.mode, fit.mode.regression.data.count
+    explained, found = fit.null_misfit - fit.mode.misfit, []
+    for change, n_directions, n_tried in _steps(fit.mode, stated):
+        gain, theta = _gain(fit.mode, change)
+        dispersion, df = _noise(fit, theta, gain, n_directions)
+        together = n_tried == 1
+        tested = max(gain + explained * together, 0) / n_directions / dispersion
+        p_value = n_tried * fdtrc(n_directions, df, tested) if df >= 1 else 1.0
+        by_chance = n_directions * dispersion * together
+        if df >= 1 or not together:
+            found.append(Signal(explained, explained + gain - by_chance, p_value, theta))
+    return max(found, key=lambda each: (each.p_value <= CHANCE, each.attainable))
+
+
+def _steps(mode: Mode, stated: Beliefs) -> tuple[Step, Step]:
+    """Newton's step in the best tuned coefficient, and that in them all, with no prior on them."""
     log_likelihood, penalty = mode.objective
-    explained, free = fit.null_misfit - mode.misfit, _tuned(mode, stated) | penalty.loose
-    pulls, hessian = _pulls(mode, stated), _hessian(mode)
-    inverse = free * reciprocal(centred_diagonal(log_likelihood, hessian))
+    free, pulls, hessian = (
+        _tuned(mode, stated) | penalty.loose,
+        _pulls(mode, stated),
+        _hessian(mode),
+    )
+    inverse = free * reciprocal(hessian.diagonal)
     best = np.arange(len(pulls)) == (pulls**2 * inverse).argmax()
     n_scores, n_free = log_likelihood.shape[0], int(np.count_nonzero(inverse))
     n_directions = max(n_free * max(n_scores - 1, 1) / n_scores, 1)
+    alone = _newton_step(hessian, pulls * best, inverse * (best | penalty.loose))
+    return Step(alone, 1, max(n_free, 2)), Step(
+        _newton_step(hessian, pulls, inverse), n_directions, 1
+    )
 
-    def noise(gain: float, df: float) -> float:
-        """The dispersion after a gain: the given one, unless the residuals show more."""
-        given = 0.0 if fit.estimated and not fit.likelihood._joint else fit.dispersion.value
-        left = (mode.misfit - gain) / df if log_likelihood.likelihood._nonpositive else 0.0
-        return max(given, left, np.finfo(float).tiny)
 
-    gain, theta = _gain(mode, _step(hessian, pulls, inverse * (best | penalty.loose), best))
-    df = max(count - 2, 1e-9)
-    p_value = n_free * fdtrc(1, df, gain / noise(gain, df))
-    alone = Signal(explained, explained + gain, p_value, theta)
-    if (df := count - n_directions) < 1:
-        return alone
-    gain, theta = _gain(mode, _step(hessian, pulls, inverse, free))
-    total, dispersion = explained + gain, noise(gain, df)
-    p_value = fdtrc(n_directions, df, max(total, 0) / n_directions / dispersion)
-    together = Signal(explained, total - n_directions * dispersion, p_value, theta)
-    return max(alone, together, key=lambda found: (found.p_value <= CHANCE, found.attainable))
+def _noise(fit: Fit, theta: Array, gain: float, n_directions: float) -> tuple[float, float]:
+    """The dispersion by which chance is judged at theta, and its degrees of freedom.
+
+    It is the given one, unless the residuals show more. Weights need not be true copies, nor the
+    variance right, so where the rows are at hand it is sum(gradient**2) / sum(curvature), as in a
+    sandwich, and the rows count as Kish's (1965) effective number.
+    """
+    mode, data = fit.mode, fit.mode.regression.data
+    likelihood, origin = data.likelihood, mode.objective.log_likelihood.origin
+    count, total = data.count, (mode.misfit - gain) * likelihood._nonpositive
+    if data.rows is not None:
+        X, y, weights, _ = data.rows
+        raw, first = origin.to_raw(theta), int(origin.intercept)
+        score = scores(X, raw[:, first:]) + raw[:, :1] * first
+        weights = np.ones(len(y)) if weights is None else weights
+        y, score, weights = (
+            y[weights > 0, mode.regression.target],
+            score[:, weights > 0],
+            weights[weights > 0],
+        )
+        y = likelihood._observed(y, weights)
+        gradients = likelihood._total(y, score, weights)[1]
+        curvature = (likelihood._row_hessians(y, score).diagonal @ weights).sum()
+        count = weights.sum() ** 2 / (weights @ weights)
+        total = count * np.vdot(gradients, gradients) / max(curvature, TINY)
+    df = count - n_directions - 1
+    given = 0.0 if fit.estimated and not fit.likelihood._joint else fit.dispersion.value
+    return max(given, total / max(df, 1), TINY), df
 
 
 def _tuned(mode: Mode, stated: Beliefs) -> Array:
@@ -129,13 +178,11 @@ def _hessian(mode: Mode) -> Hessian:
     return log_likelihood.hessian(mode.point, log_likelihood.plan.in_double_precision)
 
 
-def _step(hessian: Hessian, pulls: Array, inverse: Array, chosen: Array) -> Array:
-    """Newton's step in the coefficients that have an `inverse` diagonal, from the chosen pulls."""
+def _newton_step(hessian: Hessian, pulls: Array, inverse: Array) -> Array:
+    """By conjugate gradients, in the coefficients that have an `inverse` of their diagonal."""
     moved = inverse > 0
-    iterates: Iterator[tuple[Array, float, float, Array]] = conjugate_gradients(
-        lambda vector: hessian.times(vector) * moved,
-        partial(np.multiply, inverse),
-        pulls * (chosen & moved),
+    iterates = conjugate_gradients(
+        lambda vector: hessian.times(vector) * moved, partial(np.multiply, inverse), pulls * moved
     )
     step = np.zeros(len(pulls))
     for step, _, share, _ in islice(iterates, PRODUCTS):  # noqa: B007

@@ -1,4 +1,4 @@
-"""Warnings that point at the user's own line."""
+"""Warnings that point at the user's own line, and messages that several layers share."""
 
 import inspect
 import warnings
@@ -18,3 +18,10 @@ class PriorWarning(UserWarning):
     A search over a wide grid can silence it with
     ``warnings.simplefilter("ignore", mapreg.PriorWarning)``.
     """
+
+
+def changed(parameter: str) -> str:
+    return (
+        f"{parameter} has changed since the earlier rows were fitted, and they cannot be read "
+        "again. Change it back, or start afresh with fit or a clone."
+    )

@@ -20,9 +20,8 @@ from mapreg._inputs.arrays import (
     numeric_targets,
     require_labels,
     require_length,
-    require_targets,
 )
-from mapreg._inputs.encoding import columns_of, encoded, one_row, training_features
+from mapreg._inputs.encoding import columns_of, encoded, one_row
 from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
@@ -60,14 +59,10 @@ def is_large_file(X: Any) -> bool:
     return mapped and X.nbytes > LARGE_FILE and X.shape[1] <= MAX_FILE_COEFFICIENTS
 
 
-class TooWideError(ValueError):
-    """There are too many coefficients to keep a number for each pair."""
-
-
 def require_few(n_columns: int, n_scores: int = 1) -> None:
     if n_columns * n_scores > MAX_COEFFICIENTS:
         size = f"{n_columns:,} columns" + (f" for {n_scores} classes" if n_scores > 1 else "")
-        raise TooWideError(
+        raise ValueError(
             f"partial_fit and Dask input are limited to {MAX_COEFFICIENTS:,} columns (times the "
             f"classes, if there are more than two), because they keep a number for each pair; X "
             f"has {size}. Call fit on an array, a sparse matrix or a numpy.memmap, or start "
@@ -118,27 +113,15 @@ class Reader:
 
 
 class CheckedBlocks(Blocks):
-    """The user's X, y and weights. Making it records or checks the estimator's column names."""
+    """The user's y and weights, with X as numbers or as a Dask collection."""
 
-    def __init__(
-        self,
-        estimator: Any,
-        X: Any,
-        y: Any,
-        weights: Any,
-        reset: bool,
-        likelihood: Likelihood | None = None,
-    ) -> None:
-        require_targets(estimator, y)
-        self.lazy = is_dask(X)
-        head = training_features(estimator, X, reset)
-        require_few(head.shape[1])
-        estimator._stated_beliefs()  # a bad prior is refused before a long pass, not after
-        self.reader = Reader(columns_of(estimator), likelihood, estimator._multi_output)
-        self.y_ndim = len(y.shape if hasattr(y, "shape") else np.asarray(y).shape)
-        cut = dask_blocks.aligned(X, y, weights) if self.lazy else _cut(head, y, weights)
-        self.n_rows, self.parts = cut
-        self.verbose = bool(vars(estimator).get("verbose")) and len(self.parts) > 1
+    def __init__(self, reader: Reader, X: Any, y: Any, weights: Any, verbose: Any) -> None:
+        self.reader, self.lazy = reader, is_dask(X)
+        y_shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+        self.y_ndim = len(y_shape)
+        self.n_targets = int(y_shape[1]) if reader.multi_output and self.y_ndim == 2 else 1
+        self.n_rows, self.parts = (dask_blocks.aligned if self.lazy else _cut)(X, y, weights)
+        self.verbose = bool(verbose) and len(self.parts) > 1
         self.passes = count(1)
 
     def labelled(self, classes: Array, factors: Array | None, floors: Array | None = None) -> Self:

@@ -71,10 +71,10 @@ def require_words(factor: Factor, name: str) -> None:
 
 def require_no_text(X: Array, categories: set[int]) -> None:
     """An array's text is a category only if it is listed as one, and is never read as numbers."""
-    if X.ndim != 2 or X.dtype.kind not in "OUT":
+    if X.ndim != 2 or X.dtype.kind not in "OSUT":
         return
     for j in sorted(set(range(X.shape[1])) - categories):
-        if any(isinstance(value, str) for value in X[:, j].tolist()):
+        if any(isinstance(value, str | bytes) for value in X[:, j].tolist()):
             require_words(factor_of(X, j), f"x{j}")
             raise ValueError(f"X has strings in the column {j}. List it in categorical_features.")
 

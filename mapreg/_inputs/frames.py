@@ -1,5 +1,6 @@
 """Read data frames through narwhals, or say which of their columns are in the way."""
 
+import re
 from numbers import Real
 from typing import Any, TypeAlias, cast
 
@@ -39,7 +40,7 @@ def as_frame(X: Any, subject: str = "X") -> Frame:
             return cast(Frame, nw.from_native(X, eager_only=True))
         return nw.from_arrow(X, backend="pyarrow")
     except DuplicateError as error:
-        repeats = " ".join(str(error).split()).partition("got: ")[2]
+        repeats = ", ".join(re.findall(r"^- (.*) \d+ times$", str(error), re.MULTILINE))
         raise ValueError(
             f"{subject} has duplicated column names: {repeats}. Rename or drop the copies."
         ) from None

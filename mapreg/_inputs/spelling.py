@@ -18,17 +18,20 @@ SINGLE_RANGE = 1e4  # up to which a fraction may have passed through float32, an
 
 def plain_spelling(level: Any) -> str:
     """The level without its type, case, outer spaces, leading zeros or time of midnight."""
+    if level is None:  # which no text is a spelling of
+        return " "
     text = label(level).strip()
     if isinstance(level, int) or not text or text[0] not in "0123456789+-.":
         return text.casefold()
     if whole := WHOLE_NUMBER.fullmatch(text):
         return whole[1] + whole[2]
-    if IS_NUMBER.fullmatch(text) and abs(float(text)) < SINGLE_RANGE:
-        return label(float(np.float32(text)))
-    if ISO_DATE.match(text):
+    if IS_NUMBER.fullmatch(text):
+        number = float(text)
+        return label(float(np.float32(number)) if abs(number) < SINGLE_RANGE else number)
+    if ISO_DATE.match(date := text.replace("/", "-")):
         with suppress(ValueError):
-            return datetime.fromisoformat(text).isoformat()
-    return text.casefold()
+            return datetime.fromisoformat(date).replace(tzinfo=None).isoformat()
+    return text.lstrip("0").casefold()
 
 
 def known_spellings(new: list[Any], known: list[Any]) -> dict[int, Any]:

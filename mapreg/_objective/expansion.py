@@ -1,7 +1,7 @@
 """A log-density kept as a quadratic, which stands in for rows that are gone or elsewhere."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -25,17 +25,6 @@ class Expansion:
     value: float
     gradient: Array
     matrix: Array
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = state | {"origin": Origin(*state["origin"])}
-        if len(root := state["matrix"]) < root.shape[1]:
-            fields["matrix"] = root.T @ root
-        return cls(**fields)
-
-    def state(self) -> dict[str, Any]:
-        """The same as plain data, for a model to keep."""
-        return vars(self) | {"origin": list(self.origin)}
 
     def at(self, theta: Array) -> tuple[float, Array]:
         """The quadratic's value and gradient."""

@@ -12,7 +12,6 @@ from mapreg._linalg.covariance import Covariance, LevelsCovariance
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import FEWER_TIES, LevelsGram
-from mapreg._objective.log_likelihood import Origin
 from mapreg._planner.costs import require_few_tied, require_memory
 from mapreg._posterior.propagation import (
     LocalLikelihood,
@@ -20,10 +19,10 @@ from mapreg._posterior.propagation import (
     Sites,
     propagate,
 )
-from mapreg._posterior.records import (
-    NO_NOISE,
+from mapreg._posterior.state import (
+    FLAWS,
     NO_WEIGHT_TYPE,
-    Record,
+    PosteriorState,
 )
 from mapreg._posterior.tilted import Factors, Tilted
 from mapreg._priors.beliefs import Belief, Beliefs
@@ -34,25 +33,21 @@ from mapreg._typing import Array
 
 
 class Marginals:
-    """One record's posterior. It keeps the fit's shifted coordinates until the last step.
+    """One state's posterior. It keeps the fit's shifted coordinates until the last step.
 
     The sites of the `rows` take the place of the Laplace approximation.
     """
 
-    def __init__(self, record: Record, names: list[str], rows: Sites | None = None) -> None:
-        # Formats 1 and 2 had only the normal likelihood's parameter to estimate.
-        self.record = record = {
-            "pearson": record["squares"],
-            "estimate": record["variance"],
-        } | record
+    def __init__(self, state: PosteriorState, names: list[str], rows: Sites | None = None) -> None:
+        self.state = state
         self.names, self.rows = names, rows
-        self.origin, self.shape = Origin(*record["origin"]), record["raw"].shape
-        items = [Belief(None, *parts) for parts in record["priors"]]
+        self.origin, self.shape = state.origin, state.raw.shape
+        items = [Belief(None, *parts) for parts in state.priors]
         self.beliefs = Beliefs(
-            items, len(self.origin.shift), True, record["spread"], {}, record.get("totals", {})
+            items, len(self.origin.shift), True, state.column_scales, {}, state.walk_totals
         )
         self.penalty = penalty = self.beliefs.penalty(self.origin.intercept, self.shape[0])
-        self.separated = "separated" in record["flaw"]  # saved models hold earlier wordings
+        self.separated = state.flaw == "separated"
         self.fixed = penalty.lower == penalty.upper
         # Under a softmax these columns' coefficients can all move together, so they sum to zero.
         self.unanchored = penalty.loose[: self.shape[1]] & (self.shape[0] > 1)
@@ -60,10 +55,10 @@ class Marginals:
     @cached_property
     def information(self) -> Hessian:
         """The data's, at unit dispersion."""
-        record = self.record
-        if not record.get("levels"):
-            return DenseHessian(record["matrix"], record["root"])
-        *arrays, start, stop = record["levels"]
+        state = self.state
+        if not state.levels:
+            return DenseHessian(state.matrix, state.root)
+        *arrays, start, stop = state.levels
         raw = sparse.csr_array(tuple(arrays), shape=(self.fixed.size,) * 2)
         return LevelsGram(raw, np.zeros(self.fixed.size), slice(start, stop))
 
@@ -78,7 +73,7 @@ class Marginals:
             require_few_tied("The posterior", len(coupling.tied), n_dense, FEWER_TIES)
         if not information.wide:
             require_memory("The posterior", n_dense, "Use fewer columns or levels.")
-        return information.plus(coupling and coupling.scaled(self.record["variance"]))
+        return information.plus(coupling and coupling.scaled(self.state.dispersion))
 
     @cached_property
     def groups(self) -> Groups | None:
@@ -141,26 +136,26 @@ class Marginals:
     @cached_property
     def anchored(self) -> Propagated:
         """The solution in which a walk's level has the prior of one of its steps."""
-        record, precision = self.record, self._first_precision()
+        state, precision = self.state, self._first_precision()
         self._require_weight_type()
         if not self.separated:
             self._require_identified(np.flatnonzero(precision == 0))
-        if record["flaw"]:
-            raise ValueError(record["flaw"])
-        theta, variance, df = record["theta"], record["variance"], record["freedom"]
+        if state.flaw:
+            raise ValueError(FLAWS[state.flaw])
+        theta, variance, df = state.theta, state.dispersion, state.df
         pull, own = self.penalty.gradient(theta), self.information
         if not (self.factors or self.groups or self.rows):
             covariance = Covariance.of(self.hessian, precision * variance, variance)
             return Propagated(theta, covariance, precision, variance, df, [], pull, own)
-        gradient = -pull * variance if record["gradient"] is None else record["gradient"]
+        gradient = -pull * variance if state.gradient is None else state.gradient
         likelihood = LocalLikelihood(
-            theta, gradient, own, variance, record["pearson"], record["weight"]
+            theta, gradient, own, variance, state.pearson, state.n_observations
         )
         coupling = self.penalty.coupling
         return propagate(likelihood, precision, coupling, self.factors, self.groups, self.rows)
 
     def _require_weight_type(self) -> None:
-        if self.record.get("weights_need_type"):
+        if self.state.weights_need_type:
             raise ValueError(NO_WEIGHT_TYPE)
 
     def _require_identified(self, flat: Array) -> None:
@@ -181,19 +176,19 @@ class Marginals:
             f"flat, so nothing decides their coefficients: {listed}. Drop the redundant columns "
             "(for dummies, OneHotEncoder(drop='first')), or give them a Gaussian prior."
             + " No degrees of freedom are left for the noise either."
-            * bool(self.record["flaw"])
+            * bool(self.state.flaw)
         )
 
     def as_prior(self) -> Earlier:
         """The Gaussian with this posterior's mean and precision, which may be singular."""
         self._require_weight_type()
-        if self.factors or self.groups or self.record["flaw"]:
+        if self.factors or self.groups or self.state.flaw:
             mean, _, sites, variance, *_ = self.solution
         else:
             mean, sites, variance = (
-                self.record["theta"],
+                self.state.theta,
                 self.penalty.precision,
-                self.record["variance"],
+                self.state.dispersion,
             )
         matrix = (
             gaussian(self.origin, mean, self.hessian.matrix / variance).without_anchors().matrix
@@ -202,9 +197,7 @@ class Marginals:
         density = gaussian(
             self.origin, mean.copy(), matrix + np.diag(np.where(self.fixed, firm, sites))
         )
-        return Earlier(
-            density, *(self.record[name] for name in ("variance", "freedom", "estimate"))
-        )
+        return Earlier(density, self.state.dispersion, self.state.df, self.state.parameter or 0.0)
 
     @cached_property
     def centring(self) -> Any:
@@ -226,13 +219,13 @@ class Marginals:
 
     def raw(self, theta: Array) -> Array:
         """Each row of `theta` in the user's own coordinates."""
-        raw = self.record["raw"].ravel() + (theta - self.record["theta"]) @ self.axes.T
+        raw = self.state.raw.ravel() + (theta - self.state.theta) @ self.axes.T
         return self.penalty.clip(raw)
 
     @cached_property
     def mean(self) -> Array:
-        if self.record.get("weights_need_type") and not (self.factors or self.groups):
-            return np.array(self.record["raw"]).ravel()  # the mode, which needs no spread
+        if self.state.weights_need_type and not (self.factors or self.groups):
+            return np.array(self.state.raw).ravel()  # the mode, which needs no spread
         mean = self.solution.mean.copy()
         for tilted in self.solution.marginals:
             mean[tilted.factors.places] = tilted.centre + tilted.offset
@@ -263,7 +256,7 @@ class Marginals:
         _, covariance, precision, variance, df, *_ = self.solution
         held = (precision > 0) & ~self.fixed
         if self.penalty.coupling or isinstance(covariance, LevelsCovariance):
-            df = self.record["freedom"]
+            df = self.state.df
         elif df < np.inf and held.any():
             # The share of each direction that the prior decides; of the rows', if they are few.
             if self.hessian.wide:
@@ -274,12 +267,12 @@ class Marginals:
                 shares = np.linalg.eigvalsh(pulls @ pulls.T)
                 n_flat = int(np.count_nonzero(precision == 0))
             shares = shares[shares < 1 - 1e-10]
-            spare = self.record["weight"] - n_flat - len(shares)
+            spare = self.state.n_observations - n_flat - len(shares)
             df = spare + shares.sum()
             if df > 0:
-                df *= df / max(spare + shares @ shares, df**2 / self.record["weight"])
+                df *= df / max(spare + shares @ shares, df**2 / self.state.n_observations)
         if not df > 0:
-            raise ValueError(NO_NOISE)
+            raise ValueError(FLAWS["no_df"])
         return float(df)
 
     def prior_interval(self, level: float, chosen: Array) -> Array:

@@ -46,7 +46,7 @@ def deviance_explained(
 
 def design_blocks(part: Marginals, X: Any) -> Iterator[tuple[slice, Any]]:
     """Runs of rows in the posterior's coordinates. They are sparse if there are many levels."""
-    (intercept, shift, _), by_levels = part.origin, bool(part.record.get("levels"))
+    (intercept, shift, _), by_levels = part.origin, bool(part.state.levels)
     X = X.tocsr() if sparse.issparse(X) else X
     width = 64 if by_levels else max(part.shape[0] * part.fixed.size, 64)
     for rows in gen_batches(X.shape[0], max(BLOCK // width, 1)):

@@ -11,9 +11,10 @@ from sklearn.utils import check_random_state
 
 from mapreg._caching import cached_property
 from mapreg._posterior.marginals import Marginals
-from mapreg._posterior.records import Record
+from mapreg._posterior.state import PosteriorState
 from mapreg._saving.packing import packed, unpacked
 from mapreg._saving.saved import Saved
+from mapreg._saving.schema import plain, typed
 from mapreg._typing import Array
 
 
@@ -41,19 +42,21 @@ class Posterior(Saved):
     _levels: Mapping[str, list[Any]] = MappingProxyType({})
     _unseen: Mapping[str, Array] = MappingProxyType({})
 
-    def __init__(self, records: list[Record], columns: Array | None, classes: Array | None) -> None:
-        self._records = records  # one for each target, or one for a classifier
+    def __init__(
+        self, states: list[PosteriorState], columns: Array | None, classes: Array | None
+    ) -> None:
+        self._states = states  # one for each target, or one for a classifier
         self._columns = columns  # the names of the coefficients, if X had names or levels
         self._classes = classes  # None for a regression
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what has been worked out, so that asking for it changes no copy or hash."""
         state = {name: value for name, value in super().__getstate__().items() if name != "_parts"}
-        return state | {"_records": packed(self._records, {})}
+        return state | {"_states": packed(plain(self._states), {})}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._records = unpacked(self._records, {})
+        self._states = typed(list[PosteriorState], unpacked(self._states, {}))
 
     def __repr__(self) -> str:
         return f"<Posterior of {len(self.names)} coefficients>"
@@ -61,21 +64,21 @@ class Posterior(Saved):
     @property
     def names(self) -> list[str]:
         """The name of each coefficient."""
-        intercept, shift, _ = self._records[0]["origin"]
+        intercept, shift, _ = self._states[0].origin
         columns = [f"x{j}" for j in range(len(shift))] if self._columns is None else self._columns
         names = ["intercept"] * bool(intercept) + [str(name) for name in columns]
         if self._classes is None:
-            groups = [f"y{k}" for k in range(len(self._records))]
+            groups = [f"y{k}" for k in range(len(self._states))]
         else:
-            groups = [str(label) for label in self._classes[: len(self._records[0]["raw"])]]
+            groups = [str(label) for label in self._classes[: len(self._states[0].raw)]]
         return names if len(groups) == 1 else [f"{g}: {name}" for g in groups for name in names]
 
     @cached_property
     def _parts(self) -> list[Marginals]:
-        names, size = self.names, self._records[0]["raw"].size
+        names, size = self.names, self._states[0].raw.size
         return [
-            Marginals(record, names[k * size : (k + 1) * size])
-            for k, record in enumerate(self._records)
+            Marginals(state, names[k * size : (k + 1) * size])
+            for k, state in enumerate(self._states)
         ]
 
     @property

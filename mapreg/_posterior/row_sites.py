@@ -29,7 +29,7 @@ MAX_CLASSES = 10  # beyond, the nodes are too few for a row's contrasts
 
 def within_reach(part: Marginals, n_rows: float) -> bool:
     n_scores = part.shape[0]
-    width = 1 if part.record.get("levels") else part.fixed.size
+    width = 1 if part.state.levels else part.fixed.size
     entries = n_rows * max(n_scores - 1, 1) * max(width, _count(n_scores - 1))
     return entries <= MAX_ENTRIES and n_scores <= MAX_CLASSES
 
@@ -70,7 +70,8 @@ class RowSites:
         gradient = ((self.slope @ self.contrasts).T @ self.design).ravel()
         if sparse.issparse(self.design):
             gram = self.design.T @ sparse.diags_array(self.precision.ravel()) @ self.design
-            levels = slice(*self.part.record["levels"][-2:])
+            assert self.part.state.levels is not None
+            levels = slice(self.part.state.levels.start, self.part.state.levels.stop)
             return gradient, LevelsGram(sparse.csr_array(gram), 0 * gradient, levels)
         values, vectors = np.linalg.eigh(self.precision)
         roots = (vectors * np.sqrt(values.clip(0))[:, None]).transpose(0, 2, 1) @ self.contrasts
@@ -93,7 +94,7 @@ class RowSites:
 
     def _tilt(self, rows: slice, mean: Array, covariance: Covariance) -> float:
         """Match the moments of each row's marginal, with its likelihood in place of its site."""
-        precision, dispersion = self.precision[rows], self.part.record["variance"]
+        precision, dispersion = self.precision[rows], self.part.state.dispersion
         roots = score_roots(covariance, self.design[rows], self.part.shape[0])
         roots = self.contrasts @ roots.transpose(1, 0, 2)
         values, vectors = np.linalg.eigh(roots @ roots.transpose(0, 2, 1))

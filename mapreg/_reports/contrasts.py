@@ -15,7 +15,7 @@ from mapreg._typing import Array
 
 
 class Combinations(NamedTuple):
-    """Sparse `weights` on one record's coefficients, and the limits that their bounds imply."""
+    """Sparse `weights` on one state's coefficients, and the limits that their bounds imply."""
 
     weights: Any
     limits: Array

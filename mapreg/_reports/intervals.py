@@ -39,7 +39,7 @@ def posterior_rows(
     df = np.full(len(mean), part.df)
     if sandwich is not None and sandwich.groups is not None:
         df[:] = sandwich.n_groups - 1
-    elif part.record.get("learned"):
+    elif part.state.learned:
         df = satterthwaite_df(part, axes, widths)
     skew = np.zeros(len(mean))
     if part.rows:
@@ -106,7 +106,7 @@ def method_of(part: Marginals) -> str:
     ways = ["expectation propagation" + " over the rows" * bool(part.rows)]
     ways = ways * bool(part.factors or part.rows)
     ways += ["a variational Gaussian for each group"] * bool(part.groups)
-    if part.record.get("learned"):
+    if part.state.learned:
         return " and ".join([*ways, "Student's t with Satterthwaite's degrees of freedom"])
     if ways:
         return " and ".join(ways) + ", with Student's t for the noise" * (part.df < np.inf)

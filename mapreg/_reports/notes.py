@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from mapreg._fit.result import Learned
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._posterior.marginals import Marginals
@@ -121,10 +120,10 @@ def rare_skews(part: Marginals) -> Array:
 
     Under a logit or a log link their third derivative is at most their information.
     """
-    if not part.record.get("columns"):
+    if not part.state.column_moments:
         return np.zeros(len(part.origin.shift))
-    (mean, variance), first = part.record["columns"], int(part.origin.intercept)
-    information = part.origin.raw_diagonal(part.information) / part.record["variance"]
+    (mean, variance), first = part.state.column_moments, int(part.origin.intercept)
+    information = part.origin.raw_diagonal(part.information) / part.state.dispersion
     if first:
         information = np.minimum(information[:, 1:], information[:, :1] - information[:, 1:])
     prior = np.where(part.fixed, np.inf, part.solution.precision).reshape(part.shape)[:, first:]
@@ -143,14 +142,14 @@ def unlike_units(
 
     If the user gave that scale, and no search did, the data must also speak against it.
     """
-    if not part.record.get("columns"):
+    if not part.state.column_moments:
         return
-    mean, variance = part.record["columns"]
+    mean, variance = part.state.column_moments
     # Indicators have like units, however rare they are.
     units = np.where(_indicates(mean, variance), 0.5, np.sqrt(variance))
     units[variance == 0] = np.nan
     shares = np.where(part.fixed, 0, part.solution.precision) * part.solution.covariance.widths**2
-    learned = [k for own in (part.record.get("learned") or [[]])[0] for k in own]
+    learned = [k for own in (part.state.learned or [[]])[0] for k in own]
     sharing: dict[float, list[int]] = {}
     for k, belief in enumerate(part.beliefs.items):
         prior = belief.prior
@@ -183,19 +182,19 @@ def inputs_of(columns: Columns, coefficients: Array | list[int]) -> list[str]:
 
 
 def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
-    if not part.record.get("learned"):
+    if not part.state.learned:
         return
-    members, _, information = Learned(*part.record["learned"])
+    members, _, information = part.state.learned
     for own, known in zip(members, information.diagonal(), strict=False):
         coefficients = np.concatenate([part.beliefs.items[k].columns for k in own])
         if not (abs(known) < VANISHED and len(coefficients)):
             continue
         subject = f"The scale learned for {listing(inputs_of(columns, coefficients))}"
         # At zero, the priors would hold these columns fast even if no others were there.
-        mean, variance = part.record["columns"] or np.zeros((2, columns.width))
+        mean, variance = part.state.column_moments or np.zeros((2, columns.width))
         scales = np.concatenate([part.beliefs.scales(part.beliefs.items[k]) for k in own])
         spread = np.where(variance > 1e-12 * mean**2, variance, mean**2)[coefficients] * scales**2
-        if spread.max() * part.record["goodness"]["n_rows"] < 0.01 * part.record["variance"]:
+        if spread.max() * part.state.goodness["n_rows"] < 0.01 * part.state.dispersion:
             yield (
                 f"{subject} is at zero, so those intervals are far too narrow, and the others "
                 "ignore any such effect. Give that prior a plausible scale, or drop those columns."
@@ -208,7 +207,7 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
 
 
 def overdispersion(part: Marginals, likelihood: Likelihood, spent: float) -> Iterator[str]:
-    goodness = part.record.get("goodness", {})
+    goodness = part.state.goodness
     as_copies = "averaged_rows" in goodness and likelihood._counts
     if as_copies and goodness["estimated"]:
         yield (

@@ -33,13 +33,13 @@ Rest: TypeAlias = Callable[[float], tuple[float, float]]
 
 
 class Profile:
-    """The profiles of some combinations of a record's coefficients, given its rows."""
+    """The profiles of some combinations of a state's coefficients, given its rows."""
 
     def __init__(self, part: Marginals, log_likelihood: LogLikelihood, rows: Combinations) -> None:
-        record, origin = part.record, log_likelihood.origin
+        state, origin = part.state, log_likelihood.origin
         self.part, self.log_likelihood, self.separated = part, log_likelihood, part.separated
-        self.penalty, self.rows = part.penalty.times(record["variance"]), rows
-        start = origin.from_raw(record["raw"])
+        self.penalty, self.rows = part.penalty.times(state.dispersion), rows
+        start = origin.from_raw(state.raw)
         objective = LogPosterior(log_likelihood, self.penalty)
         top = maximise(objective, start, Settings()).point
         self.theta, self.peak = top.theta, objective.value(top)
@@ -100,7 +100,7 @@ class Profile:
 
     def _spring(self, j: int, width: float, bound: float) -> Rest:
         """The profile on the side of `width`'s sign."""
-        variance, axis = self.part.record["variance"], self.axes[j] / width
+        variance, axis = self.part.state.dispersion, self.axes[j] / width
         solved = {0.0: self.theta}
         spring = STIFFNESS * variance * np.outer(axis, axis)
 

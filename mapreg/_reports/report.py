@@ -85,7 +85,7 @@ def report(
     }
     return Summary(
         names=names,
-        estimate=weights @ np.concatenate([record["raw"].ravel() for record in posterior._records]),
+        estimate=weights @ np.concatenate([state.raw.ravel() for state in posterior._states]),
         std_error=errors,
         lower=lower,
         upper=upper,
@@ -107,7 +107,7 @@ class _Target:
 
     def __init__(self, model: Model, k: int, read: Reader | None, method: str) -> None:
         self.model, self.k, self.method, self.part = model, k, method, model.posterior._parts[k]
-        record, self.sandwich = self.part.record, None
+        state, self.sandwich = self.part.state, None
         if not (method == "profile" and self.part.separated):
             self.part.solution  # noqa: B018  (it raises if there is no posterior)
         self.statistics = statistics_of(self.part, model.likelihood)
@@ -117,18 +117,18 @@ class _Target:
         if method != "auto":
             self.log_likelihood = self._checked(given := read())
         if method == "sandwich":
-            training = Training(record, given.X, self.log_likelihood)
+            training = Training(state, given.X, self.log_likelihood)
             self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
         if method == "auto" and (self._skew() > SKEWED or self._rare(RARE).size):
             with suppress(ValueError):  # other rows leave the table as it is without any
                 given = read()
                 self.n_rows, rows = len(given.copies), self._checked(given)
                 if self._suits_sites():
-                    sites = RowSites(self.part, Training(record, given.X, rows))
-                    self.part = Marginals(record, self.part.names, sites)
+                    sites = RowSites(self.part, Training(state, given.X, rows))
+                    self.part = Marginals(state, self.part.names, sites)
 
     def _checked(self, given: Given) -> LogLikelihood:
-        if reproduces(self.part.record, own := given.data.log_likelihoods[self.k]):
+        if reproduces(self.part.state, own := given.data.log_likelihoods[self.k]):
             return own
         raise ValueError(
             f"method={self.method!r} needs exactly the X, y and sample_weight that the model was "
@@ -140,7 +140,7 @@ class _Target:
     def _may_skew(self) -> bool:
         likelihood, part = self.model.likelihood, self.part
         curved = likelihood._self_concordant and not likelihood._quadratic
-        return curved and part.df == np.inf and not part.record.get("diagonal")
+        return curved and part.df == np.inf and not part.state.diagonal
 
     def _rare(self, threshold: float) -> Array:
         """The indicator columns whose own posterior is more skewed than this."""
@@ -157,8 +157,8 @@ class _Target:
         if part.origin.intercept:
             information = part.information.diagonal[:: part.shape[1]].sum()
         else:  # a logit's is about a fifth of its deviance
-            information = part.record["squares"] / 5 if likelihood._logit_link else np.inf
-        spent = self.statistics["effective_df"] * part.record["variance"]
+            information = part.state.misfit / 5 if likelihood._logit_link else np.inf
+        spent = self.statistics["effective_df"] * part.state.dispersion
         return float(spent / max(information, 1e-300))
 
     def _suits_sites(self) -> bool:
@@ -180,9 +180,9 @@ class _Target:
         part, (_, likelihood, columns, earlier, searched, reweighted) = self.part, self.model
         if part.separated:
             return
-        if not part.record.get("converged", True):
+        if not part.state.converged:
             yield "The fit did not reach the optimum, and the table takes it to. See converged_."
-        if part.record.get("diagonal"):
+        if part.state.diagonal:
             yield (
                 "The posterior is diagonal, so the intervals of correlated columns are too narrow, "
                 "and the intercept's too unless the columns are centred. Use store_posterior=True, "
@@ -234,7 +234,8 @@ class _Target:
 
     def _rough(self, subject: str, reason: str) -> str:
         cure = "Use a stronger prior, or fewer columns."
-        whole = "null_deviance" in self.part.record.get("goodness", ["null_deviance"])
+        goodness = self.part.state.goodness  # of which a stream has less, and an old model none
+        whole = "null_deviance" in goodness or not goodness
         if self._suits_sites() and whole:
             cure = "Call summary(X, y) with exactly the data that the model was fitted on."
         elif self.part.penalty.flat.all() and self.model.earlier is None and whole:

@@ -125,7 +125,7 @@ class Sandwich:
                 f"method='sandwich' is limited to {MAX_ROWS:,} rows of the table, and this one has "
                 f"{axes.shape[0]:,}. Ask for those that matter, as contrasts."
             )
-        width = max(axes.shape[1], self.n_groups, 2**14 if self.part.record.get("levels") else 0)
+        width = max(axes.shape[1], self.n_groups, 2**14 if self.part.state.levels else 0)
         runs = gen_batches(axes.shape[0], ENTRIES // width + 1)
         return np.concatenate([np.sqrt(self._variances(axes[run].toarray())) for run in runs])
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg import block_diag
 
-from mapreg._fit.result import Learned
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import reciprocal
 from mapreg._posterior.marginals import Marginals
@@ -22,7 +21,8 @@ LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and move
 
 def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
     """For the combinations `axes` of theta, which have these standard deviations. At least 1."""
-    members, relative, information = Learned(*part.record["learned"])
+    assert part.state.learned is not None
+    members, relative, information = part.state.learned
     nudges = [(own, 1.0) for own in members]
     if len(information) == len(members) and part.df < np.inf:  # Pearson's dispersion
         information = block_diag(information, part.df / 2)

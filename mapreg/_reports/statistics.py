@@ -9,10 +9,10 @@ from mapreg._posterior.marginals import Marginals
 
 def spent_df(part: Marginals) -> float:
     """The trace of the hat matrix, over the coefficients that are active at the mode."""
-    goodness = part.record.get("goodness", {})
+    goodness = part.state.goodness
     if "effective_df" in goodness:
         return float(goodness["effective_df"])
-    penalty, theta = part.penalty.times(part.record["variance"]), part.record["theta"]
+    penalty, theta = part.penalty.times(part.state.dispersion), part.state.theta
     active = np.flatnonzero(~penalty.inactive(theta))
     ridge, coupling = penalty.whole_hessian(theta)
     if not (ridge[active].any() or coupling):
@@ -24,7 +24,7 @@ def spent_df(part: Marginals) -> float:
 
 def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
     """Those that exist. A model saved in format 1 or 2 has only `effective_df`."""
-    goodness, dispersion = part.record.get("goodness"), part.record["variance"]
+    goodness, dispersion = part.state.goodness, part.state.dispersion
     if not goodness:
         return {"effective_df": spent_df(part)}
     count, spent, value = goodness["n_rows"], spent_df(part), goodness["log_likelihood"]

@@ -5,14 +5,9 @@ from typing import Any
 
 from sklearn import config_context
 
+from mapreg._saving.upgrades import upgraded
+
 FORMAT_VERSION = 4
-# The format that added each parameter, and the value under which a model behaves as it did before.
-ADDED = [
-    (2, "alpha", 1.0),
-    (3, "weight_type", "frequency"),
-    (3, "categorical_features", "auto"),
-    (4, "handle_unknown", "auto"),
-]
 ROUTED = "fit", "partial_fit", "predict", "score"  # the methods that can request metadata
 
 
@@ -42,16 +37,11 @@ class Saved:
                 f"mapreg reads up to format {FORMAT_VERSION}. Upgrade mapreg."
             )
         if version < FORMAT_VERSION:
-            state = self._added_since(version) | state
+            state = upgraded(state, version, signature(type(self).__init__).parameters)
         self.__dict__.update({name: _restored(value) for name, value in state.items()})
         for method, requested in requests.items():
             with config_context(enable_metadata_routing=True):
                 getattr(self, f"set_{method}_request")(**requested)
-
-    def _added_since(self, version: int) -> dict[str, Any]:
-        """Return the values of the parameters that a model of this format lacks."""
-        accepted = signature(type(self).__init__).parameters
-        return {name: value for added, name, value in ADDED if added > version and name in accepted}
 
 
 def _plain(value: Any) -> Any:

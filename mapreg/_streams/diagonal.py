@@ -1,26 +1,143 @@
-"""What a stream keeps when it has one mean and one variance for each coefficient."""
+"""A stream with one mean and one variance for each coefficient. A chunk costs its non-zeros."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mapreg._fit.model import Model
 from mapreg._fit.result import Fit
-from mapreg._objective.log_likelihood import Origin
-from mapreg._posterior.records import NO_NOISE, Record
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.blocks import MAX_COEFFICIENTS
+from mapreg._inputs.weight_type import Weighting
+from mapreg._likelihoods import Likelihood
+from mapreg._objective.data import Census
+from mapreg._posterior.state import PosteriorState
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import Fixed, Gaussian
 from mapreg._priors.strength import Strength
-from mapreg._streams.table import Table
+from mapreg._streams.diagonal_past import DiagonalPast, Places, Runs
+from mapreg._streams.filtering import FIRST_ROWS, Chunk, FirstRows, Update, filtered, with_estimate
+from mapreg._streams.stream import UNSETTLED_BY, Stream
 from mapreg._typing import Array
 
-Places = Array | slice  # in rising order
-Pair = tuple[Array, Array]
-EVERY = slice(None)
+ROWS_PER_COLUMN = 20  # from which the first rows' sums serve about as well as they do
 
 
-def is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
-    """Whether every prior is Fixed, or Gaussian with a finite scale and nothing to be found."""
+class Estimate(NamedTuple):
+    """A target's dispersion, shape or scale as a variance, and its degrees of freedom."""
+
+    parameter: float | None
+    df: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DiagonalStream(Stream):
+    pasts: list[DiagonalPast] = field(default_factory=list)  # for each target
+    estimates: list[Estimate] = field(default_factory=list)
+    row_weight: float | None = None  # of the first rows, whose noise a default scale follows
+    coef_ndim: int = 1
+    first_rows: FirstRows | None = None
+    lost_rows: bool = False  # whether it was saved while its first rows were too few to sum
+    priors_key: str | None = None  # they are laid over the columns again only if it changes
+
+    @classmethod
+    def of_fits(cls, fits: list[Fit], model: Model, y_ndim: int, coef_ndim: int) -> Self:
+        data = fits[0].mode.regression.data
+        pasts = [
+            DiagonalPast.of_fit(fit, Runs.of(model.stated, fit.strength, model.intercept))
+            for fit in fits
+        ]
+        return cls(
+            intercept=model.intercept,
+            y_ndim=y_ndim,
+            pasts=pasts,
+            estimates=_estimates(pasts, model.likelihood),
+            row_weight=data.weight / data.count,
+            coef_ndim=coef_ndim,
+        )
+
+    def times(self, factor: float) -> Self:
+        rows = self.first_rows
+        rows = rows and rows._replace(weights=rows.weights * factor)
+        return replace(self, pasts=[past.times(factor) for past in self.pasts], first_rows=rows)
+
+    def widened(self, places: Array, width: int) -> Self:
+        first, rows = int(self.intercept), self.first_rows
+        in_theta = np.append(np.arange(first), first + places)
+        pasts = [past.widened(in_theta, first + width) for past in self.pasts]
+        rows = rows and rows._replace(columns=places[rows.columns])
+        return replace(self, pasts=pasts, first_rows=rows)
+
+    def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
+        n_rows, total = weighting.n_rows, weighting.total
+        pasts = [past.as_precisions(n_rows, total, likelihood._joint) for past in self.pasts]
+        return replace(self, pasts=pasts, row_weight=total / n_rows)
+
+    def without_rows(self) -> Self:
+        rows = self.first_rows
+        too_few = bool(rows and len(rows.y) < ROWS_PER_COLUMN * len(np.unique(rows.columns)))
+        return replace(self, first_rows=None, lost_rows=self.lost_rows or too_few, priors_key=None)
+
+    def updated(
+        self, model: Model, priors_key: str, X: Any, y: Array, weights: Array | None
+    ) -> tuple[Self, list[Update]]:
+        """Add rows in memory. y has a column for each target."""
+        likelihood, pasts = model.likelihood, self.pasts
+        if pasts and y.shape[1] != len(pasts):
+            raise ValueError(f"y has {y.shape[1]} targets, but the earlier rows had {len(pasts)}.")
+        if self.lost_rows:
+            warn(UNSETTLED_BY["saving"])
+        n_earlier = len(self.first_rows.y) if self.first_rows else 0
+        if self.first_rows:
+            X, y, weights = self.first_rows.before(X, y, weights)
+            pasts = [past.emptied() for past in pasts]
+        weight = len(y) if weights is None else weights.sum()
+        count = Census.of(X, y, weights).n_rows if likelihood._precision_weights else weight
+        row_weight = self.row_weight or weight / count
+        priors_key = f"{priors_key} {row_weight}"
+        if priors_key != self.priors_key:
+            pasts = _under_priors(pasts, model, row_weight)
+        chunk = Chunk.of(X, self.intercept)
+        updates = [
+            filtered(past, likelihood, chunk, target, weights, count, model.settings.verbose)
+            for past, target in zip(pasts, y.T, strict=True)
+        ]
+        pasts = [update.past.with_terms(chunk.places, update.terms) for update in updates]
+        is_young = likelihood._estimate is None and (n_earlier or not self.pasts)
+        stream = replace(
+            self,
+            pasts=pasts,
+            estimates=_estimates(pasts, likelihood),
+            row_weight=row_weight,
+            first_rows=FirstRows.of(X, y, weights) if is_young and len(y) < FIRST_ROWS else None,
+            lost_rows=False,
+            priors_key=priors_key,
+        )
+        return stream, [update.without_first_rows(n_earlier) for update in updates]
+
+    def coefficients(self, places: Places) -> Array:
+        """The mode at these places of theta, shaped as `coef_` is."""
+        mode = np.concatenate([past.at(places)[0] for past in self.pasts])
+        return np.ascontiguousarray(mode if self.coef_ndim == 2 else mode[0])
+
+    def posterior_states(self) -> list[PosteriorState]:
+        pairs = zip(self.pasts, self.estimates, strict=True)
+        return [past.posterior_state(self.intercept, *estimate) for past, estimate in pairs]
+
+
+def require_given_gaussians(stated: Beliefs, strengths: list[Strength]) -> None:
+    """Every prior must be Fixed, or Gaussian with a finite scale and nothing to be found."""
+    if not all(_is_given_gaussian(stated, strength) for strength in strengths):
+        raise ValueError(
+            "A diagonal posterior serves Gaussian priors of a given, finite scale, without "
+            "bounds or autoscale, and Fixed ones. It is kept if store_posterior='diagonal', "
+            f"and by partial_fit, whose full posterior is limited to {MAX_COEFFICIENTS:,} "
+            "coefficients. Use such a prior, or call fit with store_posterior='auto'."
+        )
+
+
+def _is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
     return not strength.needs_evidence(stated) and all(
         isinstance(prior := belief.prior, Fixed)
         or (
@@ -32,149 +149,21 @@ def is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
     )
 
 
-class Runs(NamedTuple):
-    """Gaussian priors over theta, with one entry for each run of equal ones."""
-
-    starts: Array
-    mean: Array
-    absolute: Array  # the precision of a prior whose scale is given; infinite if it is Fixed
-    relative: Array  # that of one whose scale follows the dispersion, in its units
-
-    @classmethod
-    def of(cls, stated: Beliefs, strength: Strength, intercept: bool) -> Self:
-        """From the beliefs, since a `Penalty` would hold five numbers for every column."""
-        applied, relative = strength.applied(stated, 1.0, 1.0), strength.is_relative(stated)
-        runs = [np.zeros((4, int(intercept)))]  # the intercept's, which is flat
-        for given, belief in zip(stated.items, applied.items, strict=True):
-            scale, columns = belief.values("scale"), belief.columns
-            precision = np.inf if isinstance(belief.prior, Fixed) else 1 / scale / scale
-            parts = (0.0, precision) if relative and given.tuned else (precision, 0.0)
-            values = belief.values("mean"), *parts
-            first = np.zeros(len(columns), dtype=bool)
-            first[:1] = True
-            if not stated.lone:
-                first[1:] = np.diff(columns) != 1
-            for own in filter(np.ndim, values):
-                first[1:] |= own[1:] != own[:-1]
-            picked = (np.broadcast_to(own, len(columns))[first] for own in values)
-            runs.append(np.vstack([columns[first] + intercept, *picked]))
-        table = np.hstack(runs)
-        starts, *rest = table[:, table[0].argsort()]
-        return cls(starts.astype(np.intp), *rest)
+def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) -> list[DiagonalPast]:
+    stated, n_scores = model.stated, model.likelihood._n_scores
+    strengths = [strength._replace(precision=row_weight) for strength in model.strengths]
+    stated.require_effect(n_scores)
+    require_given_gaussians(stated, strengths)
+    priors = [Runs.of(stated, strength, model.intercept) for strength in strengths]
+    if not pasts:
+        size = stated.n_features + model.intercept
+        return [DiagonalPast.empty(size, n_scores, runs) for runs in priors]
+    return [past.under(runs) for past, runs in zip(pasts, priors, strict=True)]
 
 
-@dataclass(frozen=True)
-class DiagonalPast:
-    """The rows' part of one target's posterior, at unit dispersion. The priors join it when read.
-
-    `terms` has a column for each coefficient: the information about each score, each score's pull
-    away from the prior's mean, and the `age` at which those were written. The age is the sum of
-    the logs of every `forgetting` so far, so that forgetting need not touch them all.
-    """
-
-    terms: Table
-    priors: Runs
-    dispersion: float = 1.0
-    sums: tuple[float, float] = (0.0, 0.0)  # whose ratio estimates the likelihood's parameter
-    age: float = 0.0
-
-    @classmethod
-    def empty(cls, size: int, n_scores: int, priors: Runs) -> Self:
-        return cls(Table(2 * n_scores + 1, size), priors)
-
-    @classmethod
-    def of_fit(cls, fit: Fit, priors: Runs) -> Self:
-        mode, (dispersion, df, known) = fit.mode, fit.dispersion
-        weight = mode.estimating_sums[1] if fit.likelihood._joint else max(df * known, 0.5)
-        sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
-        n_scores, size = mode.raw.shape
-        past = replace(cls.empty(size, n_scores, priors), dispersion=dispersion, sums=sums)
-        information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        return past.with_terms(
-            np.arange(size), past.terms_of(past.prior(EVERY), mode.raw, information)
-        )
-
-    def with_terms(self, places: Array, terms: Array) -> Self:
-        return replace(self, terms=self.terms.updated(places, terms))
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return replace(cls(**state), priors=Runs(*state["priors"]))
-
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {"priors": list(self.priors)}
-
-    def emptied(self) -> Self:
-        return self.empty(self.terms.size, self.terms.height // 2, self.priors)
-
-    def times(self, factor: float) -> Self:
-        """The same with every row's weight multiplied by `factor`."""
-        sums = self.sums[0] * factor, self.sums[1] * factor
-        return replace(self, sums=sums, age=self.age + float(np.log(factor)))
-
-    def as_precisions(self, n_rows: float, weight: float, joint: bool) -> Self:
-        """The same rows, if the weights that counted as copies were precisions."""
-        numerator, count = self.sums
-        count = count * n_rows / weight if joint else max(count - weight + n_rows, n_rows / 100)
-        return replace(self, sums=(numerator, count)) if numerator else self
-
-    def widened(self, places: Array, size: int) -> Self:
-        seen, rows = self.terms.entries()
-        return replace(self, terms=Table.of(size, places[seen], rows))
-
-    def under(self, priors: Runs) -> Self:
-        """The same rows under other priors, from whose means the pulls are then measured."""
-        other, n_scores = replace(self, priors=priors), self.terms.height // 2
-        seen, rows = self.terms.entries()
-        move = self.prior(seen)[0] - other.prior(seen)[0]
-        rows[:, n_scores:-1] += rows[:, :n_scores] * move[:, None]
-        return replace(other, terms=Table.of(self.terms.size, seen, rows))
-
-    def prior(self, places: Places) -> Pair:
-        """The means, and the precisions at unit dispersion."""
-        starts, mean, absolute, relative = self.priors
-        edges = np.concatenate([starts, [self.terms.size]])
-        edges = edges if isinstance(places, slice) else places.searchsorted(edges)
-        counts = edges[1:] - edges[:-1]
-        return mean.repeat(counts), (absolute * self.dispersion + relative).repeat(counts)
-
-    def at(self, places: Places, prior: Pair | None = None) -> Pair:
-        """The mode and the rows' information, each with a row for each score."""
-        terms = self.terms.take(places)
-        mean, precision = prior or self.prior(places)
-        kept = terms[:-1] * np.exp(self.age - terms[-1]) if self.age else terms[:-1]
-        information, pull = kept[: len(kept) // 2], kept[len(kept) // 2 :]
-        return mean + pull / np.maximum(information + precision, 1e-300), information.copy()
-
-    def terms_of(self, prior: Pair, mode: Array, information: Array) -> Array:
-        """The `terms` from which `at` would give these, at places with this `prior`."""
-        mean, precision = prior
-        pull = (mode - mean) * (information + np.where(precision == np.inf, 0, precision))
-        return np.concatenate([information, pull, np.full((1, len(mean)), self.age)])
-
-    def record(self, intercept: bool, estimate: float | None, df: float) -> Record:
-        """That of the posterior, in which every coefficient stands as a category's level does."""
-        raw, information = self.at(EVERY)
-        if intercept and len(raw) > 1:
-            raw[:, 0] -= raw[:, 0].mean()
-        mean, precision = (own[int(intercept) :] for own in self.prior(EVERY))
-        free, fixed = np.flatnonzero(precision < np.inf), np.flatnonzero(precision == np.inf)
-        scale = np.sqrt(self.dispersion / precision)
-        places = np.arange(raw.size + 1, dtype=np.int32)
-        return {
-            "origin": list(Origin(intercept, np.zeros(len(mean)))),
-            "raw": raw,
-            "theta": raw.ravel(),
-            "matrix": None,
-            "root": None,
-            "levels": [information.ravel(), places[:-1], places, 0, raw.size],
-            "diagonal": True,
-            "priors": [[Gaussian(mean=mean[free], scale=scale[free]), free, np.arange(len(free))]]
-            + [[Fixed(mean[fixed]), fixed, np.arange(len(fixed))]] * bool(len(fixed)),
-            "spread": None,
-            "flaw": NO_NOISE * bool(df < 1),
-            "variance": self.dispersion,
-            "estimate": estimate,
-            "freedom": df,
-            "squares": np.nan,
-        }
+def _estimates(pasts: list[DiagonalPast], likelihood: Likelihood) -> list[Estimate]:
+    has_df = likelihood._estimate is None and not likelihood._joint
+    return [
+        Estimate(with_estimate(likelihood, past.sums)._estimate, past.sums[1] if has_df else np.inf)
+        for past in pasts
+    ]

@@ -22,7 +22,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers import Result, Settings, maximise
-from mapreg._streams.diagonal import DiagonalPast
+from mapreg._streams.diagonal_past import DiagonalPast
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -100,6 +100,11 @@ class Update(NamedTuple):
     result: Result
     inflated: bool  # whether the chunk has made the estimated parameter far too large
     dominant: DominantRow | None = None
+
+    def without_first_rows(self, count: int) -> "Update":
+        """With its row counted from the chunk's start, if so many earlier rows led the chunk."""
+        row = self.dominant and self.dominant._replace(position=self.dominant.position - count)
+        return self._replace(dominant=row if row and row.position >= 0 else None)
 
 
 def with_estimate(likelihood: Likelihood, sums: Array | tuple[float, float]) -> Likelihood:

@@ -18,7 +18,9 @@ from mapreg._streams.past import Past
 from mapreg._typing import Array
 
 MAX_BYTES = 64 * 2**20
-GROWTH = 1.25  # of the rows between two refits, which keeps the cost of them all in proportion
+FEW_BYTES = 4 * 2**20  # of rows, which are kept however much they say, since they cost so little
+# Of the rows between two refits, which keeps the cost of them all in proportion; and while few.
+GROWTH, EARLY_GROWTH = 1.25, 1.1
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,6 @@ class KeptRows:
     n_rows: int = 0
     n_bytes: int = 0
     n_refitted: int = 0  # the rows at the last refit
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        return replace(cls(**state), before=Past.from_state(state["before"]))
-
-    def state(self) -> dict[str, Any]:
-        return vars(self) | {"before": self.before.state()}
 
     def times(self, factor: float) -> Self:
         """The same with every row's weight multiplied by `factor`."""
@@ -60,7 +55,17 @@ class KeptRows:
 
     def is_refit_due(self, chunk: Blocks, n_columns: int) -> bool:
         n_rows = self.n_rows + chunk.n_rows
-        return self.n_rows < enough_rows(n_columns) or n_rows >= GROWTH * self.n_refitted
+        growth = EARLY_GROWTH if self.n_bytes < FEW_BYTES else GROWTH
+        return self.n_rows < enough_rows(n_columns) or n_rows >= growth * self.n_refitted
+
+    def are_few(self, n_columns: int) -> bool:
+        return self.n_bytes < FEW_BYTES or self.n_rows < enough_rows(n_columns)
+
+    def ranges(self) -> Array:
+        """Each column's largest entry less its least, at the last refit."""
+        X = self.blocks[0][0]
+        spans = X.max(axis=0) - X.min(axis=0)
+        return np.ravel(spans.toarray() if sparse.issparse(spans) else spans)
 
     def plus(self, chunk: Blocks, refitted: bool) -> Self:
         """With a copy of these rows, which may just have been `refitted` with the others."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import chdtri, rel_entr
@@ -54,32 +54,15 @@ class Past:
     classes: Array | None = None  # the weight of each, to tell a chunk that is unlike the past
     sums: RunningSums | None = None
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        moments, expansion, spread, skew = map(
-            state.get, ("moments", "expansion", "spread", "skew")
-        )
-        return cls(
-            moments and Moments(**moments),
-            expansion and Expansion.from_state(expansion),
-            {value: Moments(**own) for value, own in state.get("waiting", ())},
-            spread and Spread(*spread),
-            skew and Skew(Origin(*skew[0]), skew[1]),
-            state.get("classes"),
-            RunningSums(*state["sums"]) if state.get("sums") else None,
-        )
+    @property
+    def is_empty(self) -> bool:
+        return self.moments is None and self.expansion is None and not self.waiting
 
-    def state(self) -> dict[str, Any]:
-        """The same as plain data, for a model to keep."""
-        return {
-            "moments": self.moments and dict(vars(self.moments)),
-            "expansion": self.expansion and self.expansion.state(),
-            "waiting": [[value, dict(vars(moments))] for value, moments in self.waiting.items()],
-            "spread": self.spread and list(self.spread),
-            "skew": self.skew and [list(self.skew.origin), self.skew.cube],
-            "classes": self.classes,
-            "sums": self.sums and list(self.sums),
-        }
+    def with_matrix(self) -> Self:
+        """With the expansion's matrix itself, if a wide root has stood for it."""
+        if self.expansion is None or len(root := self.expansion.matrix) == root.shape[1]:
+            return self
+        return replace(self, expansion=replace(self.expansion, matrix=root.T @ root))
 
     @property
     def weight(self) -> float:
@@ -218,7 +201,7 @@ class Past:
         else:
             gradient = point.gradient
         hessian = mode.information if alone else log_likelihood.information(point)
-        # A wide root stands for the matrix until the state is read, which may be never.
+        # A wide root stands for the matrix until the next chunk, which may be never.
         matrix = mode.root if alone and hessian.wide else hessian.matrix
         assert matrix is not None
         expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)

@@ -1,7 +1,7 @@
 """A few numbers for each of many coefficients, most of which a stream never meets."""
 
 from copy import copy
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -44,6 +44,16 @@ class Table:
     def of(cls, size: int, places: Array, rows: Array) -> Self:
         """From what `entries` gives."""
         return cls(rows.shape[1], size).updated(places, rows.T)
+
+    @classmethod
+    def from_plain(cls, state: dict[str, Any]) -> Self:
+        return cls.of(**state)
+
+    def to_plain(self) -> dict[str, Any]:
+        """Only the columns that rows have informed. The last number of each is its age."""
+        places, rows = self.entries()
+        informed = rows[:, :-1].any(axis=1)
+        return {"size": self.size, "places": places[informed], "rows": rows[informed]}
 
     def entries(self) -> tuple[Array, Array]:
         """The places that were written, and a row for each."""

@@ -5,7 +5,7 @@ import pickle
 from contextlib import suppress
 from copy import copy, deepcopy
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, Literal
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -15,9 +15,10 @@ from sklearn import linear_model
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.feature_selection import SelectFromModel
+from sklearn.impute import SimpleImputer
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neural_network import MLPRegressor
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
@@ -29,6 +30,7 @@ from mapreg._typing import Array
 from mapreg._wrappers.intervals import inner_model
 
 PROBES = np.linspace(-20, 20, 41)  # scores at which a likelihood's mean tells its link
+FILLER = "(a missing value)"  # the text that an export puts in its place
 WRAPPERS = (
     TransformedTargetRegressor
     | SelectFromModel
@@ -127,7 +129,7 @@ def _exported(model: LinearModel) -> Any:
     for column in columns.levels:
         coder, places = _coder(model, column)
         levels = coef[..., columns.coefficients([column])[places]]
-        if coder.handle_unknown != "error":  # a new level gets no column, so it is the baseline
+        if _takes_new_levels(model, column):  # a new level gets no column, so it is the baseline
             baseline = model._new_level(column)[0]
             levels = levels - (baseline[:, None] if coef.ndim == 2 else baseline)
             intercept = intercept + baseline.squeeze()
@@ -138,7 +140,12 @@ def _exported(model: LinearModel) -> Any:
     return Pipeline([("encoder", encoder), ("model", _predictor(model, coef, intercept[()]))])
 
 
-def _coder(model: LinearModel, column: int) -> tuple[OneHotEncoder, Array]:
+def _takes_new_levels(model: LinearModel, column: int) -> bool:
+    policy = model.handle_unknown
+    return policy == "ignore" or (policy == "auto" and column in model._unseen_)
+
+
+def _coder(model: LinearModel, column: int) -> tuple[Any, Array]:
     """The encoder of a category, and for each of its columns the place of its level."""
     levels = model._columns.levels[column]
     known = [level for level in levels if level is not None]
@@ -151,20 +158,43 @@ def _coder(model: LinearModel, column: int) -> tuple[OneHotEncoder, Array]:
     places = np.argsort(known) if numeric else np.arange(len(known))  # it wants numbers sorted
     categories = [known[place] for place in places]
     missing: list[Any] = []
-    if len(known) < len(levels):  # it tells None from NaN
+    has_missing = len(known) < len(levels)
+    imputed = (
+        has_missing
+        and _library(model) == "pandas"
+        and all(isinstance(level, str) for level in known)
+    )
+    if imputed:  # the encoder cannot hold pandas' NA as a category
+        missing = [FILLER]
+    elif has_missing:  # it tells None from NaN
         numeric &= not any(isinstance(level, bool) for level in known)
         missing = [np.nan] if numeric else [None, np.nan]
-    # It cannot tell a respelt level from a new one, nor know a date or pandas' NA in every dtype.
-    plain = not missing and all(isinstance(level, str | int | float) for level in known)
+    # It cannot tell a respelt level from a new one, nor know a date or an NA in every dtype.
+    plain = (imputed or not missing) and all(
+        isinstance(level, str | int | float) for level in known
+    )
     policy = "ignore" if model.handle_unknown == "ignore" and plain else "warn"
-    covered = column in model._unseen_ or model.handle_unknown == "ignore"
-    if model.handle_unknown == "error" or not covered:
-        policy = "error"
+    policy = policy if _takes_new_levels(model, column) else "error"
     coder = OneHotEncoder(
         categories=[np.array(categories + missing, dtype=None if numeric else object)],
         handle_unknown=policy,
     )
-    return coder, np.append(places, [len(known)] * len(missing)).astype(int)
+    places = np.append(places, [len(known)] * len(missing)).astype(int)
+    if not imputed:
+        return coder, places
+    import pandas as pd
+
+    imputer = SimpleImputer(
+        missing_values=pd.NA, strategy="constant", fill_value=FILLER, keep_empty_features=True
+    )
+    return make_pipeline(imputer, coder), places
+
+
+def _library(model: LinearModel) -> Literal["pandas", "polars"] | None:
+    """That of the frames which the export is made for. scikit-learn takes no Arrow tables."""
+    if model._columns.names is None:
+        return None
+    return "polars" if vars(model).get("_frame_library_") == "polars" else "pandas"
 
 
 def _encoder(
@@ -181,9 +211,7 @@ def _encoder(
         table = np.array(values, dtype=float if numeric else object).T
     else:
         named = dict(zip(columns.names, values, strict=True))
-        table = nw.from_dict(
-            named, backend=vars(model).get("_frame_library_", "pandas")
-        ).to_native()
+        table = nw.from_dict(named, backend=_library(model)).to_native()
         steps = [(name, step, columns.names[chosen].tolist()) for name, step, chosen in steps]
     encoder = ColumnTransformer([step for step in steps if step[2]])
     encoder.set_output(transform="default")  # a frame cannot be sparse

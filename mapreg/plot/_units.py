@@ -13,7 +13,7 @@ def deviations(model: Any) -> Array:
     """Return the standard deviation of each coefficient's column in the training rows."""
     found = vars(model).get("_deviations_")
     if found is None and "posterior_" in vars(model):
-        moments = model.posterior_._records[0].get("columns")
+        moments = model.posterior_._states[0].column_moments
         found = moments and np.sqrt(moments[1])
     if found is None:
         raise ValueError(

@@ -223,5 +223,5 @@ def test_a_wide_classifiers_posterior_is_the_curvature_and_not_the_rows():
     model = MAPLogisticRegression(fit_intercept=False).fit(rows, np.arange(10) % 2)
     hessian = rows.T * model.predict_proba(rows).prod(axis=1) @ rows + np.eye(60)
     assert_allclose(model.posterior_.covariance, np.linalg.inv(hessian), atol=1e-8)
-    kept = model.posterior_._records[0]["root"]
+    kept = model.posterior_._states[0].root
     assert abs(np.corrcoef(kept, rows)[:10, 10:]).max() < 0.99

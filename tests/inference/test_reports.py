@@ -1,6 +1,7 @@
 """The columns and the header of a summary, against closed forms, refits and sampling."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -211,8 +212,8 @@ def test_sample_space_equals_the_whole_matrix(prior):
     rows = np.random.default_rng(0).normal(size=(12, 40)) * np.r_[1, 1, 1e5, np.ones(37)]
     model = MAPLinearRegression(prior, alpha=0.5).fit(rows, Y[:12])
     whole = pickle.loads(pickle.dumps(model))
-    (record,) = whole.posterior_._records
-    record["root"], record["matrix"] = None, record["root"].T @ record["root"]
+    (state,) = whole.posterior_._states
+    whole.posterior_._states = [replace(state, root=None, matrix=state.root.T @ state.root)]
     assert model.posterior_._parts[0].hessian.wide
     assert_allclose(model.summary().upper, whole.summary().upper, rtol=1e-4, atol=1e-9)
     assert_allclose(predict_interval(model, rows + 1), predict_interval(whole, rows + 1), 1e-4)

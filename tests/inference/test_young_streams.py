@@ -38,16 +38,30 @@ def streamed(model, X, y, n_chunks):
         (MAPLogisticRegression(), RARE, np.asarray),
         (MAPLogisticRegression(), 1 * (SCORE + rng.logistic(size=8000) / 8 > 0), np.asarray),
         (MAPRegression("poisson"), RARE, sparse.csr_array),
+        (MAPLogisticRegression(), 1 * (X[:, 0] + X[:, 9] > 0), lambda X: np.exp(2 * X[:, :6])),
     ],
-    ids=["rare", "nearly separated", "rare counts"],
+    ids=["rare", "nearly separated", "rare counts", "long tails"],
 )
 def test_a_shuffled_stream_ends_within_a_deviation_of_the_batch_fit(model, y, layout):
-    batch, stream = clone(model).fit(X, y).summary(), streamed(clone(model), layout(X), y, 30)
+    batch, stream = (
+        clone(model).fit(layout(X), y).summary(),
+        streamed(clone(model), layout(X), y, 30),
+    )
     assert (abs(stream.summary().estimate - batch.estimate) < batch.std_error).all()
 
 
-def test_a_settled_stream_lets_its_rows_go():
-    assert "kept" not in streamed(MAPRegression("poisson"), X[:2000], COUNTS[:2000], 8)._stream_
+def test_a_stream_lets_its_rows_go_once_every_column_has_settled(monkeypatch):
+    monkeypatch.setattr(kept_rows, "FEW_BYTES", 0)
+    rows, y = X[:2000], COUNTS[:2000]
+    assert not streamed(MAPRegression("poisson"), rows, y, 8)._stream_.kept
+    rare_events = np.c_[rows[:, :3], np.arange(2000) % 500 == 0], 1 * (y > 4)
+    assert streamed(MAPLogisticRegression(prior_scale=5), *rare_events, 8)._stream_.kept
+
+
+def test_a_young_diagonal_stream_warns_when_it_goes_on_from_a_saved_copy():
+    model = MAPLinearRegression(store_posterior="diagonal").partial_fit(X[:60], SCORE[:60])
+    with pytest.warns(UserWarning, match="saved copy"):
+        pickle.loads(pickle.dumps(model)).partial_fit(X[60:99], SCORE[60:99])
 
 
 def test_a_stream_that_outgrows_its_room_warns(monkeypatch):
@@ -55,7 +69,7 @@ def test_a_stream_that_outgrows_its_room_warns(monkeypatch):
     with pytest.warns(UserWarning, match="say too little.* MB") as caught:
         model = streamed(MAPLogisticRegression(), X[:3000], RARE[:3000], 10)
     assert len(caught) == 1
-    assert "kept" not in model._stream_
+    assert not model._stream_.kept
 
 
 @pytest.mark.parametrize(

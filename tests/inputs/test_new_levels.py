@@ -164,6 +164,8 @@ def test_an_ignored_level_of_several_classes_takes_each_ones_mean():
         (["02134", "02139", "07030"], 2134),
         (["7", "8", "12"], "7.0"),
         ([7, 8, 12], "07"),
+        (["007A", "008B", "012C"], "7a"),
+        (DAYS, "2020/01/01"),
         (["TRUE", "FALSE", "unknown"], True),
         (DAYS, "2020-01-01"),
         (["2020-01-01", "2020-02-01", "2020-03-01"], pd.Timestamp("2020-01-01")),
@@ -189,6 +191,15 @@ def test_an_export_knows_every_level(levels, frame):
     X = frame(table(levels))
     model = MAPLinearRegression(categorical_features=["kind"]).fit(X, y)
     assert_allclose(to_sklearn(model).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("frame", ["object", "string", "category", "arrow"])
+@pytest.mark.parametrize("policy", OUTCOMES)
+def test_an_export_knows_a_missing_level_in_every_dtype(frame, policy):
+    X = table(["a", "b", None])
+    model = MAPLinearRegression(handle_unknown=policy).fit(FRAMES[frame](X), y)
+    for dtype in object, "string", "category":
+        assert_allclose(to_sklearn(model).predict(X.astype({"kind": dtype})), model.predict(X))
 
 
 def test_levels_that_the_encoder_would_confuse_are_refused():

@@ -303,9 +303,16 @@ def test_few_rows_give_the_intervals_of_students_t(likelihood):
 
 @pytest.mark.parametrize("likelihood", [Gamma(), Tweedie(), NegativeBinomial()], ids=repr)
 @pytest.mark.parametrize("way", [1, -1])
-def test_a_stream_that_is_sorted_by_y_warns(likelihood, way):
+def test_a_stream_that_is_sorted_by_y_is_exact_while_it_has_room_and_then_warns(
+    likelihood, way, monkeypatch
+):
     (X, y), stream = draw(likelihood, n=2000), MAPRegression(likelihood, prior_scale=0.5)
     chunks = np.split(np.argsort(way * y), 5)
+    for rows in chunks:
+        stream.partial_fit(X[rows], y[rows])
+    assert_allclose(stream.coef_, clone(stream).fit(X, y).coef_, atol=1e-5)
+    monkeypatch.setattr("mapreg._streams.kept_rows.MAX_BYTES", 0)
+    stream = clone(stream)
     with pytest.warns(UserWarning, match="disagrees with the earlier"):
         [stream.partial_fit(X[rows], y[rows]) for rows in chunks]
 

@@ -75,7 +75,7 @@ def test_the_band_equals_the_whole_matrix(monkeypatch, likelihood, prior, interc
     whole = clone(model).fit(X, y)
     monkeypatch.setattr("mapreg._matrix.coded.GRAM_COLUMNS", 100)
     banded = model.fit(X, y)
-    assert banded.posterior_._records[0]["levels"]
+    assert banded.posterior_._states[0].levels
     assert_allclose(banded.coef_, whole.coef_, atol=1e-5)
     assert getattr(banded, "log_evidence_", 0) == pytest.approx(getattr(whole, "log_evidence_", 0))
     found, expected = banded.summary(), whole.summary()

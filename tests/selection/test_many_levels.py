@@ -56,7 +56,7 @@ def test_it_equals_the_whole_matrix(likelihood, name, intercept):
     )
     expected.fit(dummies, y, weights)
     found = pickle.loads(pickle.dumps(found.fit(X - shift, y, weights)))
-    assert name == "laplace" or found.posterior_._records[0]["levels"]
+    assert name == "laplace" or found.posterior_._states[0].levels
     assert_allclose(found.coef_, expected.coef_, atol=2e-4)
     assert getattr(found, "log_evidence_", 0) == pytest.approx(
         getattr(expected, "log_evidence_", 0)

@@ -80,6 +80,18 @@ def test_noise_is_no_signal(estimator, shape):
         assert abs(model.coef_).max() < 1e-3
 
 
+@pytest.mark.parametrize(
+    ("model", "weighted"),
+    [(MAPLinearRegression(), True), (MAPLogisticRegression(class_weight="balanced"), False)],
+    ids=["whole weights", "balanced"],
+)
+def test_weights_do_not_make_a_signal_of_noise(model, weighted):
+    for random in map(np.random.default_rng, range(10)):
+        weights = random.integers(1, 50, 400) if weighted else None
+        model.set_params(prior_scale=1e-4).fit(X, random.random(400) < 0.05, weights)
+        assert abs(model.coef_).max() < 1e-2
+
+
 def test_one_clear_column_among_many_is_a_signal():
     wide = np.c_[X[:100], np.random.default_rng(1).normal(size=(100, 500))]
     with pytest.warns(PriorWarning):

@@ -1,0 +1,63 @@
+"""What a fit warns of, and what it advises."""
+
+from sklearn.exceptions import ConvergenceWarning
+
+from mapreg._fit.dominant_row import DominantRow
+from mapreg._fit.result import Fit
+from mapreg._fit.smothering import suitable_scale
+from mapreg._inputs.alerts import PriorWarning, warn
+from mapreg._priors.beliefs import Beliefs
+from mapreg._solvers import Status
+
+INFLATED = (
+    "The estimated dispersion is far more than the spread of y accounts for, which widens the "
+    "intervals and lets the prior outweigh the data. Some rows have a y far above their fitted "
+    "mean. Look for a wild entry in X, such as a code for missing values or a tiny exposure, and "
+    "for a missing intercept."
+)
+
+
+def warn_of_shortfalls(
+    statuses: list[Status], first_order: bool, labels: bool, cure_for_separation: str
+) -> None:
+    """Y holds `labels` if the model is a classifier."""
+    cure = "Raise max_iter, or use solver='natural'" if first_order else "Raise max_iter"
+    outcomes = "classes" if labels else "values of y"
+    for status, message in {
+        Status.OUT_OF_ITERATIONS: "The ascent ran out of iterations before it reached the "
+        f"optimum. {cure}. Under a flat prior, separated {outcomes} also do this.",
+        Status.STALLED: "The ascent stalled short of the optimum: rounding hides any further "
+        "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
+        Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
+        "prior no optimum exists and some coefficients grow without end. "
+        + cure_for_separation
+        + " No prior helps if y is all zeros." * (not labels),
+        Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
+        "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
+        "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",
+    }.items():
+        if status in statuses:
+            warn(message, ConvergenceWarning)
+
+
+def warn_of_smothering(fits: list[Fit], stated: Beliefs) -> None:
+    if scales := [scale for fit in fits if (scale := suitable_scale(fit, stated))]:
+        warn(
+            f"prior_scale={fits[0].strength.prior_scale:.3g} is so small that the fit explains "
+            "under a tenth of what the data clearly could. A scale is in the coefficients' units, "
+            f"and these need about prior_scale={float(f'{max(scales):.2g}'):g}. For a search, take "
+            "the grid from mapreg.prior_scale_grid(model, X, y).",
+            PriorWarning,
+        )
+
+
+def warn_of_dispersion(inflated: bool, row: DominantRow | None) -> None:
+    findings = [INFLATED] if inflated else []
+    if row:
+        findings.append(
+            f"One row makes {row.share:.0%} of the estimated dispersion, which sets the width of "
+            f"every interval: the row at position {row.position} of this X, counting from 0. Look "
+            "there for a wild entry in X or y."
+        )
+    if findings:
+        warn(" ".join([*findings, "If the rows are right, you can give the dispersion."]))
