@@ -45,8 +45,10 @@ nav:
       - peer-grading.md
   - Reference:
       - api.md
+      - limits.md
       - accuracy.md
       - performance.md
       - mathematics.md
       - changelog.md
       - contributing.md
+      - internals.md
