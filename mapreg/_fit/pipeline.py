@@ -57,7 +57,7 @@ def with_totals(stated: Beliefs, data: Data) -> Beliefs:
     walks = [k for k, belief in enumerate(stated.items) if isinstance(belief.prior, RandomWalk)]
     if not (walks and own.origin.intercept):
         return stated
-    hessian = own.hessian(own.at(own.start()), own.plan.in_double_precision)
+    hessian = own.hessian(own.at(own.start()), own.plan)
     for number in walks:
         columns, ones = stated.items[number].columns, np.zeros(own.shape).ravel()
         ones[1 + columns] = 1

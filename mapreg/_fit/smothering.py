@@ -126,7 +126,7 @@ def _hessian(mode: Mode) -> Hessian:
     log_likelihood = mode.objective.log_likelihood
     if log_likelihood.likelihood._self_concordant:
         return mode.information
-    return log_likelihood.hessian(mode.point, log_likelihood.plan.in_double_precision)
+    return log_likelihood.hessian(mode.point, log_likelihood.plan)
 
 
 def _step(hessian: Hessian, pulls: Array, inverse: Array, chosen: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtr
 from sklearn.base import BaseEstimator
 
-from mapreg._likelihoods.numerics import sign_change, small_counts, tally
+from mapreg._likelihoods.numerics import sign_change, tally
 from mapreg._likelihoods.quantiles import quantile_by_bisection
 from mapreg._saving.saved import Saved
 from mapreg._typing import Array
@@ -101,7 +101,6 @@ class Likelihood(Saved, BaseEstimator, ABC):
     _parameter: str | None = None  # the one that a fit estimates if it is None
     _joint = False  # whether the loss depends on it, so that it is found with the coefficients
     _precision_weights = False  # whether a weight divides its row's variance, or counts copies
-    _halley_hessians: Any = None  # a method like `_row_hessians`, for a step from the null model
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Keep a subclass that rewrites the density from inheriting its parent's shortcuts."""
@@ -224,13 +223,6 @@ class Likelihood(Saved, BaseEstimator, ABC):
                 f"score={score[0][faulty][0]:g}. It must be finite wherever y is possible."
             )
         return np.where(np.isnan(deviances), np.inf, deviances)
-
-    def _frequencies(self, y: Array, weights: Array | None) -> tuple[Array, Array | None]:
-        """Rows that give the same sums when X is ignored: for counts, one of each value."""
-        if not self._counts or self._precision_weights or (counts := small_counts(y)) is None:
-            return y, weights
-        mass = np.bincount(counts, weights).astype(float)
-        return mass.nonzero()[0].astype(float), mass[mass > 0]
 
     def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """A few values of y, with weights, that stand for these rows when X is ignored."""

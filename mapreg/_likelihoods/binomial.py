@@ -41,15 +41,11 @@ class Binomial(Likelihood):
         odds = np.exp(-abs(score))
         wrong_side = np.subtract(y, ~np.signbit(score), dtype=float)
         slopes = np.copysign(odds / (1 + odds), score) + wrong_side
+        values = wrong_side * score - np.log1p(odds)
         if weights is not None:
-            values = (wrong_side * score - np.log1p(odds)) * weights
-            return float(values.sum()), (slopes * weights)[None]
-        # Logarithms are dear, and log1p(a) + log1p(b) = log1p(a + b + a * b) loses no digits.
-        while len(odds) > max(len(y) // 16, 512):
-            half = len(odds) // 2
-            odds[:half] += odds[-half:] * (1 + odds[:half])
-            odds = odds[:-half]
-        return float((wrong_side * score).sum() - np.log1p(odds).sum()), slopes[None]
+            values *= weights
+            slopes *= weights
+        return float(values.sum()), slopes[None]
 
     def _row_hessians(self, y: Array, score: Array) -> RowHessians:
         return RowHessians(self.curvature(y, score))

@@ -39,18 +39,6 @@ class Poisson(PowerVariance):
         ratio = np.fmax(y / mean, TINY)
         return y * (np.log(ratio) + (near - score)) - mean * (ratio - 1), y - mean
 
-    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
-        """The same sum in half the passes, unless a mean has overflowed or vanished."""
-        with np.errstate(all="ignore"):
-            mean = np.exp(score[0])
-            ratio = y / mean
-            counts, mean = (y, mean) if weights is None else (y * weights, mean * weights)
-            ratio += TINY
-            total = mean @ (ratio - 1) - counts @ np.log(ratio, out=ratio)
-        if not np.isfinite(total):
-            return super()._total(y, score, weights)
-        return float(total), np.subtract(counts, mean, out=mean)[None]
-
     def _curvature(self, y: Array, score: Array) -> Array:
         return np.asarray(np.exp(score))
 

@@ -184,16 +184,6 @@ class LogLink(Family):
             distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
         return RowHessians(np.fmax(curvature, slope / distance)[None])
 
-    def _halley_hessians(self, y: Array, score: Array) -> RowHessians:
-        """To first order, the curvature halfway to the mode, where y stands in for the mean.
-
-        Whatever the variance, that is `information * (y + mean) / (2 * mean)`. One row alone
-        would take Halley's step towards `mean = y`.
-        """
-        with np.errstate(all="ignore"):
-            growth = (1 + over_mean(np.maximum(y, 0), score)) / 2
-            return RowHessians(self._expected_information(score) * growth)
-
     def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
         """Counts in the millions must not hide from the stopping rule a group of small ones."""
         loss, seen = super()._loss_scales(y, weights, loss)[0], (y > 0) & (weights > 0)

@@ -165,10 +165,6 @@ class Hessian(ABC):
         inverse = reciprocal(self.diagonal + ridge)
         return Preconditioner(lambda vector: vector * inverse)
 
-    def coarse(self, ridge: Array) -> "Hessian":
-        """One with quicker products, whose error is far below this `ridge`."""
-        return self
-
     def collinear(self, mask: Array) -> bool:
         """Whether some of these coefficients' columns are nearly combinations of the others."""
         return False

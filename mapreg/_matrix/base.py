@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,13 +19,6 @@ CANCELLED = 1e-6  # a square below this share of its lazy shift's has fewer than
 WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
-
-
-class SinglePrecision(NamedTuple):
-    """The whole design in float32, and each column's sum of squares."""
-
-    matrix: Array
-    squares: Array
 
 
 class DesignMatrix(ABC):
@@ -87,11 +80,6 @@ class DesignMatrix(ABC):
     def centred(self, weights: Array | None) -> Self:
         """The design whose shift is the exact mean."""
         return self
-
-    @property
-    def single_precision(self) -> SinglePrecision | None:
-        """A copy whose products take half the time or less, if this layout has one."""
-        return None
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""
@@ -186,7 +174,6 @@ class DesignMatrix(ABC):
         extra: Array | None = None,
         least: int = 256,
         repeats: int = 1,
-        dtype: type = float,
         within: slice = slice(None),
     ) -> Iterator[tuple[slice, Array]]:
         """Dense runs of rows, with `extra` columns, times the root of their weights.
@@ -196,7 +183,7 @@ class DesignMatrix(ABC):
         width = self.n_columns + (0 if extra is None else extra.shape[1])
         spans = self.spans(max(self.run_length(width) // repeats, least), within)
         by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
-        buffer = np.empty((spans[0].stop - spans[0].start, width), dtype, order="CF"[by_column])  # type: ignore[call-overload]
+        buffer = np.empty((spans[0].stop - spans[0].start, width), order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
             block = buffer[: rows.stop - rows.start]
             block[:, : self.intercept] = 1
@@ -204,12 +191,12 @@ class DesignMatrix(ABC):
             if extra is not None:
                 block[:, self.n_columns :] = extra[rows]
             if weights is not None:
-                block *= np.sqrt(weights[rows]).astype(dtype, copy=False)[:, None]
+                block *= np.sqrt(weights[rows])[:, None]
             yield rows, block
 
-    def written_out(self, weights: Array | None, dtype: type = float) -> Array:
+    def written_out(self, weights: Array | None) -> Array:
         """All the rows as one of `blocks`."""
-        return next(self.blocks(weights, least=self.n_rows, dtype=dtype))[1]
+        return next(self.blocks(weights, least=self.n_rows))[1]
 
     def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The weighted Gram matrix of the columns, followed by the `extra` ones."""
@@ -219,24 +206,10 @@ class DesignMatrix(ABC):
             self._plain_sums = np.array([gram[0], gram.diagonal()])[:, 1 : self.n_columns]
         return gram
 
-    def single_precision_gram(self, weights: Array) -> Array:
-        """The Gram matrix to six digits, which float32 products give in half the time."""
-        spread = self.rough_variance()
-        if not 1e-20 < spread.min(initial=1) <= spread.max(initial=1) < 1e20:
-            return self.gram(weights)
-        unit = weights.max()
-        gram = self._gram_by_blocks(weights / unit, None, np.float32)
-        return gram * unit if np.isfinite(gram).all() else self.gram(weights)
-
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        return self._gram_by_blocks(weights, extra, float)
-
-    def _gram_by_blocks(self, weights: Array | None, extra: Array | None, dtype: type) -> Array:
         def gram(rows: slice, n_threads: int) -> Array:
-            blocks = self.blocks(weights, extra, repeats=n_threads, dtype=dtype, within=rows)
-            return np.asarray(
-                total(product(block.T, block).astype(float, copy=False) for _, block in blocks)
-            )
+            blocks = self.blocks(weights, extra, repeats=n_threads, within=rows)
+            return np.asarray(total(product(block.T, block) for _, block in blocks))
 
         return self._summed_over_rows(gram)
 

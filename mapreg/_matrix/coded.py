@@ -112,9 +112,6 @@ class CodedMatrix(SparseMatrix):
         whole = self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
         return self._mended(whole, self.lazy, weights, extra)
 
-    def single_precision_gram(self, weights: Array) -> Array:
-        return self.gram(weights)
-
     def levels_gram(self, weights: Array | None) -> LevelsGram:
         first, raw = int(self.intercept), self._raw_gram(weights)
         levels = slice(first + self.largest.start, first + self.largest.stop)

@@ -7,23 +7,15 @@ from typing import Self
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._matrix.base import (
-    CACHED_ENTRIES,
-    FAR,
-    WILD,
-    DesignMatrix,
-    SinglePrecision,
-)
+from mapreg._matrix.base import CACHED_ENTRIES, FAR, WILD, DesignMatrix
 from mapreg._matrix.centring import centre_of
 from mapreg._planner.costs import Size, pass_cost
-from mapreg._planner.shortcuts import gathers_columns, gram_is_large, is_narrow, writes_out
+from mapreg._planner.shortcuts import gathers_columns, gram_is_large, writes_out
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
-SMALL_PRODUCT = 900_000  # multiplications, up to which OpenBLAS packs no operand
 TRANSPOSED_ROWS = 4096  # at a time, which stay in the cache until each column has been read
-KERNEL_WIDTH = 4  # the columns that OpenBLAS's matrix product takes at a time, under AVX2
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -116,19 +108,9 @@ class DenseMatrix(DesignMatrix):
             return super().transpose_times(values)
         return np.asarray(values @ self._explicit.T)
 
-    @cached_property
-    def single_precision(self) -> SinglePrecision | None:
-        copy = self.written_out(None, np.float32)
-        squares = np.einsum("ij,ij->j", copy, copy).astype(float)
-        squares[squares < 1e-12] = 1e-4  # float32 may have lost these, so their prior must rule
-        return SinglePrecision(copy, squares) if (squares < 1e20).all() else None
-
     def _fill(self, rows: slice, out: Array) -> None:
         block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
-        if out.dtype == np.float32 and not len(self.off):  # casting first is quicker, and as good
-            out[...] = block
-            out -= self.shift.astype(np.float32)
-        elif out.strides[0] < out.strides[1]:
+        if out.strides[0] < out.strides[1]:
             # Where the layouts differ, numpy's inner loop runs along the last axis.
             np.subtract(block.T, self.shift[:, None], out=out.T)
         else:
@@ -212,30 +194,6 @@ class DenseMatrix(DesignMatrix):
             products[:, self.far] = values @ self._far_columns
         return products
 
-    def gram_times(self, weights: Array | None, theta: Array) -> Array:
-        """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
-        length = 3 * SHARED_ENTRIES // max(self.X.shape[1], 1)
-        by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
-        if not (by_row and 16 <= length < self.n_rows / 3):
-            return super().gram_times(weights, theta)
-        slopes = theta[:, self.intercept :]
-        level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
-        slopes = self._widened(slopes)
-
-        def part(span: slice) -> Array:
-            own = np.zeros((len(theta), 1 + slopes.shape[1]))
-            for rows in self.spans(length, span):
-                score = product(slopes, self.X[rows].T) + level[:, None]
-                if weights is not None:
-                    score *= weights[rows]
-                own[:, 0] += score.sum(axis=1)
-                own[:, 1:] += product(score, self.X[rows])
-            return own
-
-        sums, products = np.split(total(self.by_rows(part, 2 * len(theta))), [1], axis=1)
-        products = self._narrowed(products) - sums * self.shift
-        return np.concatenate([sums[:, : self.intercept], products], axis=1)
-
     def _kernel(self, variances: Array) -> Array:
         if self.near and not len(self.off) and (variances == variances[0]).all():
             kernel: Array = self.X @ self.X.T
@@ -285,8 +243,6 @@ class DenseMatrix(DesignMatrix):
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if extra is None and (columns := self._explicit) is not None:
-            if weights is not None and is_narrow(self.size):
-                return self._narrow_gram(columns, weights)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):
@@ -327,17 +283,6 @@ class DenseMatrix(DesignMatrix):
         lazy = self.shift.copy()
         lazy[off] = 0
         return self._mended(whole, lazy, weights, extra)
-
-    def _narrow_gram(self, columns: Array, weights: Array) -> Array:
-        """By general products. Columns that would not fill a kernel are quicker one at a time."""
-        gram, odd = np.empty((len(columns),) * 2), len(columns) % KERNEL_WIDTH
-        for j in range(odd):
-            gram[j, j:] = gram[j:, j] = columns[j:] @ (columns[j] * weights)
-        rest = columns[odd:]
-        spans = self.spans(min(SMALL_PRODUCT // max(len(rest), 1) ** 2, 8192))
-        both = total((rest[:, own] * weights[own]) @ rest[:, own].T for own in spans)
-        gram[odd:, odd:] = (both + both.T) / 2
-        return gram
 
     def _with_columns(self, columns: Array) -> Self:
         shift, spread = self.shift[columns], self.spread[columns]

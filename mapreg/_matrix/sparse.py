@@ -173,11 +173,6 @@ class SparseMatrix(DesignMatrix):
         )
         return np.where(abs(squares) > 1e-14 * raw, abs(squares), 0)
 
-    def single_precision_gram(self, weights: Array) -> Array:
-        if gram_by_pairs(self.size):
-            return self.gram(weights)
-        return super().single_precision_gram(weights)
-
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         sides = np.ones((1, self.n_rows))
         if extra is not None:

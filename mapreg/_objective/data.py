@@ -8,7 +8,6 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import DesignMatrix, design_matrix, quickest_layout
-from mapreg._objective.chunks import ChunksLogLikelihood
 from mapreg._objective.equal_rows import merged
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
@@ -16,7 +15,6 @@ from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._objective.spread import Spread
 from mapreg._planner.costs import Form
 from mapreg._planner.plan import Doubt, Plan
-from mapreg._planner.shortcuts import keeps_scores
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -101,10 +99,8 @@ class Data:
             y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
             levels = np.average(y, axis=0, weights=weights)
-        size = design.size._replace(n_scores=likelihood._n_scores)
-        kind = RowsLogLikelihood if form or keeps_scores(size) else ChunksLogLikelihood
         parts: list[LogLikelihood] = [
-            kind(likelihood, design, own - level if level else own, weights, level)
+            RowsLogLikelihood(likelihood, design, own - level if level else own, weights, level)
             for own, level in zip(y.T, levels.tolist(), strict=True)
         ]
         weight = float(len(y) if weights is None else weights.sum())

@@ -100,34 +100,30 @@ class RowsLogLikelihood(LogLikelihood):
     def in_one_piece(self) -> bool:
         return len(self.y) <= max(CHUNK // self.shape[0] // 4 * 3, 2048)
 
-    def by_spans(self, work: Callable[[list[slice]], Answer]) -> list[Answer]:
-        """`work` on each thread's chunks. Only the package's own families are trusted so."""
+    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
+        """`work` on each chunk of rows. Only the package's families are trusted on threads."""
+        if self.in_one_piece:
+            return [work(slice(None))]
         n_rows, n_scores = len(self.y), self.shape[0]
         cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
         count = count_threads(cost * self.likelihood._self_concordant)
         length = max(min(CHUNK // n_scores, n_rows // 4 // count + 1), CHUNK // 2 // n_scores, 512)
-        spans = even_spans(n_rows, count)
-        return side_by_side(lambda span: work(self.design.spans(length, span)), spans)
 
-    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
-        if self.in_one_piece:
-            return [work(slice(None))]
-        return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
+        def work_on_span(span: slice) -> list[Answer]:
+            return [work(chunk) for chunk in self.design.spans(length, span)]
 
-    @cached_property
-    def _frequencies(self) -> tuple[Array, Array | None]:
-        return self.likelihood._frequencies(self.y, self.weights)
+        return list(chain(*side_by_side(work_on_span, even_spans(n_rows, count))))
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:
-        return self.likelihood._tally(*self._frequencies)
+        return self.likelihood._tally(self.y, self.weights)
 
     @cached_property
     def null(self) -> NullModel:
         return self._null or NullModel.of(self.likelihood, *self.tally, self.design.intercept)
 
     def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
-        y, weights = self._frequencies if point is None else (self.y, self.weights)
+        y, weights = self.y, self.weights
         score = np.zeros(len(y)) if point is None else self.scored(point).score[0]
         runs = self.design.spans(2 * CHUNK, slice(max(len(y), 1)))
         parts = (
@@ -150,11 +146,6 @@ class RowsLogLikelihood(LogLikelihood):
             score += self.offset
         return score
 
-    def changes(self, step: Array) -> Array:
-        """Those of the scores, less what a softmax ignores: their common part."""
-        runs = step.reshape(self.shape)
-        return self._score(runs - runs.mean(axis=0) if len(runs) > 1 else runs)
-
     def at(self, theta: Array) -> Point:
         return RowsPoint(self, theta, self.scores(theta))
 
@@ -165,15 +156,19 @@ class RowsLogLikelihood(LogLikelihood):
         return RowsPoint(self, point.theta, self.scores(point.theta))
 
     def line(self, point: Point, target: Array) -> Line:
-        point, change = self.scored(point), self.changes(target - point.theta)
+        point = self.scored(point)
+        step = (target - point.theta).reshape(self.shape)
+        if len(step) > 1:  # a softmax ignores what all the scores have in common
+            step = step - step.mean(axis=0)
+        change = self._score(step)
 
         def at(length: float) -> Point:
             score = point.score + (change if length == 1 else change * length)
             return RowsPoint(self, between(point.theta, target, length), score)
 
-        return Line(at, 0.0 if self.quadratic else self.score_change(point.score, change))
+        return Line(at, 0.0 if self.quadratic else self._score_change(point.score, change))
 
-    def score_change(self, score: Array, change: Array) -> float:
+    def _score_change(self, score: Array, change: Array) -> float:
         if not self.likelihood._self_concordant:  # its scores may be in any units, so measure it
             ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
             before, after = np.log(np.nan_to_num(ends).clip(np.finfo(float).tiny))
@@ -190,10 +185,7 @@ class RowsLogLikelihood(LogLikelihood):
         if self.quadratic:
             constant = self._constant_hessian
             return constant.with_root() if plan.hessian is Rung.ROOT else constant
-        return self._hessian(self.row_hessians(self.scored(point).score), plan, unanchored)
-
-    def row_hessians(self, score: Array) -> RowHessians:
-        return self._by_row(score, self.likelihood._row_hessians, "curvature")
+        return self.hessian_by(self.likelihood._row_hessians, point, plan, unanchored)
 
     def hessian_by(
         self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
@@ -236,7 +228,7 @@ class RowsLogLikelihood(LogLikelihood):
 
     def _hessian(self, rows: RowHessians, plan: Plan, unanchored: Array | None) -> RowsHessian:
         has_root = plan.hessian is Rung.ROOT
-        return RowsHessian(self.design, rows, unanchored, has_root, plan.single_precision)
+        return RowsHessian(self.design, rows, unanchored, has_root)
 
     def _by_row(self, scores: Array, second: RowRule, method: str) -> RowHessians:
         """Each row's weighted second derivatives, from the likelihood's `method`."""

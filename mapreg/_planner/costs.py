@@ -12,7 +12,6 @@ DENSE_ENTRY = 16  # of a matrix-vector product, which runs at the memory's speed
 SPARSE_ENTRY = 52  # the same, through an index and on one thread
 SPARSE_PAIR = 240  # two non-zeros of one row, in a sparse Gram matrix
 LIKELIHOOD_ENTRY = 200  # a row's log-density and gradient, exponential included
-SINGLE_PRODUCTS = 3  # from a small float32 copy, which stays in the cache, for the price of one
 CALL = 8e4  # numpy's own charge for any operation
 HAND_OVER = 7e6  # the least work that pays for waking a thread
 

@@ -16,7 +16,6 @@ from functools import lru_cache
 from math import inf
 from typing import Self
 
-from mapreg._caching import cached_property
 from mapreg._planner.costs import (
     BLOCK_COLUMNS,
     CHEAP,
@@ -81,10 +80,8 @@ class Plan:
     merges_rows: bool  # whether to look for equal rows, and give each once with their weight
     subsample: int  # the rows whose fit is the start, or 0 for none
     secant_steps: int  # the most that a cold start takes on one Hessian, before Newton's
-    single_precision: bool  # whether Newton steps may use a float32 Hessian
     keeps_hessian: bool  # whether it serves further steps while the scores hardly move
-    factor_life: int  # the products that an old factor may precondition before it is renewed
-    block_life: int  # the same for a block preconditioner, or 0 for a diagonal one
+    block_life: int  # the products that a block preconditioner serves, or 0 for a diagonal one
     polish: bool  # whether to step on until the coefficients settle, and not only the loss
     rough: bool  # whether conjugate gradients may end on a plateau, as for a stream's chunk
     starts_on_path: bool  # whether a weak lasso starts from the end of its path
@@ -134,7 +131,6 @@ class Plan:
         # A step also passes over the rows for their likelihood, which tells on narrow data.
         step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
         dear = form == "rows" and step > 5 * NEGLIGIBLE
-        reused = (dear or form == "sum") and renewal > 4 * product
         tall = direct and not size.sparse and n_rows >= 8 * side
         return cls(
             form=form,
@@ -150,9 +146,7 @@ class Plan:
             merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
             subsample=subsample,
             secant_steps=SECANT_STEPS if dear and not quadratic and (subsample or tall) else 0,
-            single_precision=subsample > 0,
             keeps_hessian=dear,
-            factor_life=int(min(2 * renewal / product, 1e9)) if reused else 0,
             block_life=_block_life(size),
             polish=quadratic or step < 5 * NEGLIGIBLE,
             rough=rough,
@@ -170,14 +164,10 @@ class Plan:
             return max(self.hessian, Rung.MATRIX)
         return Rung.ROOT if rung is Rung.MATRIX and doubt >= self.root_at else None
 
-    @cached_property
-    def in_double_precision(self) -> Self:
-        return replace(self, single_precision=False)
-
     def for_statistics(self) -> Self:
-        """The plan for a Hessian that is reported: in float64, with its root if that is cheap."""
+        """The plan for a Hessian that is reported: with its root if that is cheap."""
         rung = Rung.ROOT if self.root_at is Doubt.SLIGHT else self.hessian
-        return replace(self, hessian=rung, single_precision=False)
+        return replace(self, hessian=rung)
 
     def __str__(self) -> str:
         held = {

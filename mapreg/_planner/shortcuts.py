@@ -64,20 +64,9 @@ def quicker_as_dense(size: Size, quadratic: bool) -> bool:
     return not quadratic and entries <= SMALL_COPY / 2 and 8 * size.entries >= entries
 
 
-def copies_to_single_precision(size: Size) -> bool:
-    """The products of a smaller array are as quick without."""
-    entries = size.n_rows * size.n_columns
-    return SMALL_COPY / 4 / size.n_scores < entries <= SMALL_COPY and size.n_rows < TALL
-
-
 def writes_out(size: Size) -> bool:
     """Whether a design is so small that a copy of it saves time, and its memory is no matter."""
     return size.n_rows * size.n_columns <= SMALL_COPY / (8 if size.n_columns <= NARROW else 16)
-
-
-def is_narrow(size: Size) -> bool:
-    """Whether BLAS's general product is quicker at its Gram matrix than the symmetric one."""
-    return size.n_columns <= NARROW and size.n_rows >= 1024
 
 
 def gathers_columns(size: Size, count: int) -> bool:
@@ -90,12 +79,6 @@ def gathers_columns(size: Size, count: int) -> bool:
 def gathers_for_one_pass(size: Size, count: int) -> bool:
     """Whether a copy of so many columns is quicker even than one pass over all the others."""
     return 5 * count <= size.n_columns and gathers_columns(size, count)
-
-
-def keeps_scores(size: Size) -> bool:
-    """Whether a fit may hold its seven arrays of scores, or must work them out for each use."""
-    large = not size.sparse and size.n_rows >= TALL and size.entries > SMALL_COPY
-    return not (large and size.n_scores > 1 and 7 * size.n_scores > size.n_columns / 5)
 
 
 def path_columns(size: Size, quadratic: bool, n_active: int) -> int:

@@ -17,7 +17,7 @@ from mapreg._planner.plan import Doubt, Plan, Rung
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.progress import FRESH
-from mapreg._solvers.proximal_newton import proximal_newton, suits_float32
+from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
@@ -30,11 +30,8 @@ def from_a_cold_start(
     """Secant steps, and then Newton's."""
     if plan.subsample:
         point, hessian = _from_a_subsample(objective, point, plan)
-        if hessian is None or not suits_float32(objective, point, hessian):
-            plan = plan.in_double_precision
     else:
-        likelihood = objective.log_likelihood.likelihood
-        hessian = objective.hessian(point, plan, likelihood._halley_hessians)
+        hessian = objective.hessian(point, plan)
     for step in _secant_steps(objective, point, hessian, plan, tol) if hessian else ():
         point = step.point
         yield step
@@ -93,7 +90,7 @@ def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array
     if (few := objective.log_likelihood.subsample(plan.subsample)) is None:
         return None
     rough, tol = LogPosterior(few, objective.penalty), 1e-3
-    plan = rough.plan(start).in_double_precision
+    plan = rough.plan(start)
     result = ascend(rough, proximal_newton(rough, few.at(start), plan, tol), tol, max_iter=15)
     if result.status is not Status.CONVERGED:
         return None

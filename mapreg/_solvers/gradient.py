@@ -1,7 +1,6 @@
 """First-order steps. The Newton decrement only judges when they have arrived."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -44,8 +43,7 @@ class Lookout:
 
 def last_steps(objective: LogPosterior, point: Point, tol: float) -> Iterator[Step]:
     """Newton steps remove the last of the tolerance, and show whether the optimum is finite."""
-    plan = replace(objective.plan(point.theta), single_precision=False)
-    return proximal_newton(objective, point, plan, tol)
+    return proximal_newton(objective, point, objective.plan(point.theta), tol)
 
 
 def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iterator[Step]:

@@ -83,7 +83,7 @@ class _WorkingSet:
         unanchored = LogPosterior(whole, penalty).unanchored
         self.unanchored = None if unanchored is None else unanchored[needed]
         self.renews = not whole.quadratic and path_renews(self.part.size, len(self.index))
-        self.plan = whole.plan.in_double_precision
+        self.plan = whole.plan
         self.search: ActiveSet | None = None
         self.point: Point | None = None
 

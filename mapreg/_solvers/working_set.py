@@ -40,7 +40,7 @@ def working_set_steps(
             index, last = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0])), chosen
             part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
             narrow = LogPosterior(part, penalty.restricted(index))
-        narrow_plan = narrow.plan(start.theta).in_double_precision
+        narrow_plan = narrow.plan(start.theta)
         # While many columns are still arriving, a fine fit would be thrown away.
         left = abs(increase) / objective.loss_scale(value) * FORCING
         inner_tol = max(tol, min(left, 1e-4 if complete else 3e-3))

@@ -64,15 +64,6 @@ def test_narrow_gram_matrices(width, intercept):
     assert np.array_equal(gram, gram.T)
 
 
-def test_products_by_runs_of_rows():
-    rng = np.random.default_rng(0)
-    X, theta = 3 + rng.random((400, 20_000)), rng.standard_normal((1, 20_001))
-    weights = rng.random(400)
-    design = design_matrix(X, weights, True)
-    expected = design.transpose_times(weights * design.times(theta))
-    assert_allclose(design.gram_times(weights, theta), expected, atol=1e-7)
-
-
 @pytest.mark.parametrize("layout", ["rows", "columns", "strided", "csr", "csc"])
 @pytest.mark.parametrize("n_chosen", [5, 300, 590])
 def test_products_of_chosen_columns(layout, n_chosen):

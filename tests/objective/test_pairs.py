@@ -38,13 +38,10 @@ RULES = {
     "thinned": ("_matrix.layouts.most_entries_as_sparse", lambda *_: 0, lambda *_: 10**9),
     "thickened": ("_matrix.layouts.quicker_as_dense", never, always),
     "written out": ("_matrix.dense.writes_out", never, always),
-    "narrow": ("_matrix.dense.is_narrow", never, always),
     "gathered": ("_matrix.dense.gathers_columns", never, always),
     "gathered once": ("_matrix.centring.gathers_for_one_pass", never, always),
     "by pairs": ("_matrix.sparse.gram_by_pairs", never, always),
     "threads": ("_matrix.dense.count_threads", lambda _: 1, lambda _: 2),
-    "float32 copy": ("_objective.hessians.rows.copies_to_single_precision", never, always),
-    "no scores": ("_objective.data.keeps_scores", always, lambda size: size.n_scores == 1),
     "path renews": ("_solvers.path.path_renews", never, always),
     "path columns": (
         "_solvers.path.path_columns",
@@ -65,16 +62,16 @@ PLANS = {
     "sparse gram": BY_PRODUCTS | {"sparse_gram": True},
     "working set": {"form": "rows", "working_set": 2},
     "merged rows": {"merges_rows": True},
-    "subsample": {"subsample": 50, "single_precision": True},
+    "subsample": {"subsample": 50},
     "secant steps": {"secant_steps": 12, "keeps_hessian": True},
-    "kept factor": {"form": "rows", "keeps_hessian": True, "factor_life": 50, "max_products": 50},
+    "kept hessian": {"form": "rows", "keeps_hessian": True},
 }
 QUADRATIC_ONLY = {"subtraction", "spectrum", "eigenvalues", "sparse gram", "rows"}
-NEVER_QUADRATIC = {"merged rows", "subsample", "secant steps", "path renews", "no scores"}
+NEVER_QUADRATIC = {"merged rows", "subsample", "secant steps", "path renews"}
 SMOOTH_ONLY = {"spectrum", "eigenvalues"}
 L1_ONLY = {"path columns", "path renews", "working set"}
 SPARSE_ONLY = {"by pairs", "sparse gram"}
-DENSE_ONLY = {"lazy centring", "written out", "narrow", "gathered", "gathered once", "threads"}
+DENSE_ONLY = {"lazy centring", "written out", "gathered", "gathered once", "threads"}
 
 
 @contextmanager
@@ -216,8 +213,6 @@ def compatible(pair):
 
 
 def models_for(pair):
-    if "no scores" in pair:
-        return ["classes"]
     if SMOOTH_ONLY & set(pair):
         return ["ridge"]
     models = ["ridge", "lasso"] * (not NEVER_QUADRATIC & set(pair))

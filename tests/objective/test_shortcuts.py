@@ -9,14 +9,12 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression, MAPRegression
-from mapreg._likelihoods import Binomial, Gamma, NegativeBinomial, Normal, Poisson, Tweedie
-from mapreg._matrix import DenseMatrix, design_matrix, quickest_layout
-from mapreg._objective import data as data_module
+from mapreg._likelihoods import Binomial, Normal, Poisson
+from mapreg._matrix import design_matrix, quickest_layout
 from mapreg._objective.data import Data
-from mapreg._objective.hessians.rows import SinglePrecisionHessian, SparseGramHessian
+from mapreg._objective.hessians.rows import SparseGramHessian
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.shortcuts import SMALL_COPY
-from mapreg.priors import Gaussian, Laplace
 
 
 def one_hot(rng, n_rows, levels):
@@ -75,19 +73,6 @@ def test_a_tall_fit_by_secant_steps_has_the_mode_and_the_errors_of_irls(max_iter
         assert_allclose(model.summary().std_error, errors, rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    "family", [Poisson(), Gamma(1), Tweedie(1.3, 1), NegativeBinomial(2)], ids=repr
-)
-def test_the_first_step_of_a_tall_fit_under_a_log_link_is_of_third_order(family):
-    """Halving the slopes divides the gap that it leaves by 2**6, and Newton's by only 2**4."""
-    X = np.random.default_rng(0).exponential(size=(20_000, 16))
-    gaps = []
-    for slope in (0.02, 0.01):
-        model = MAPRegression(family, "flat").fit(X, np.exp(1 + slope * X.sum(axis=1)))
-        gaps.append(model.history_[-1] - model.history_[0])
-    assert 2**5.5 < gaps[0] / gaps[1] < 2**6.5
-
-
 @pytest.mark.parametrize("intercept", [False, True])
 def test_standardised_dummies_are_sparse_plus_a_shift(intercept):
     rng = np.random.default_rng(0)
@@ -114,36 +99,6 @@ def test_a_sparse_gram_matrix_meets_the_kkt_conditions(prior):
     assert_allclose(pull, held, atol=1e-3)
 
 
-@pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("unit", [1, 1e-30])
-def test_single_precision_only_steers(n_classes, unit, monkeypatch):
-    rng, products, times = np.random.default_rng(0), [], SinglePrecisionHessian.times
-    X = rng.normal(size=(1500, 720)) + rng.normal(size=(1500, 1))
-    y = (X[:, :n_classes] + rng.gumbel(size=(1500, n_classes))).argmax(axis=1)
-    X[:, 0] *= unit  # too small for float32
-    monkeypatch.setattr(SinglePrecisionHessian, "times", lambda *a: products.append(1) or times(*a))
-    model = MAPLogisticRegression(Gaussian(scale=0.1, autoscale=True), store_posterior=False)
-    found = model.fit(X, y).coef_ * X.std(axis=0)
-    assert bool(products) == (unit == 1)
-    monkeypatch.setattr(DenseMatrix, "single_precision", None)
-    assert_allclose(found, model.set_params(tol=1e-14).fit(X, y).coef_ * X.std(axis=0), atol=1e-5)
-
-
-@pytest.mark.parametrize("prior", ["flat", Gaussian(), Laplace(scale=0.1), Gaussian(lower=0)])
-@pytest.mark.parametrize("shape", [(25_000, 4), (600, 210)])
-def test_scores_that_are_not_kept_change_nothing(shape, prior, monkeypatch):
-    rng = np.random.default_rng(0)
-    X, weights = rng.normal(size=shape) + 3, rng.integers(3, size=shape[0]) * 1.0
-    y = (X[:, :3] / 3 + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
-    X = X[:, :20] if prior == "flat" else X
-    model = MAPLogisticRegression(prior, tol=1e-14).fit(X, y, weights)
-    monkeypatch.setattr(data_module, "keeps_scores", lambda size: False)
-    lean = clone(model).fit(X, y, weights)
-    assert_allclose(lean.predict_proba(X), model.predict_proba(X), atol=1e-5)
-    if len(X) > 1000:
-        assert_allclose(lean.summary().std_error, model.summary().std_error, rtol=3e-3)
-
-
 def peak_share(model, X, y):
     tracemalloc.start()
     try:
@@ -153,12 +108,12 @@ def peak_share(model, X, y):
         tracemalloc.stop()
 
 
-def test_several_classes_take_little_memory_beside_a_tall_x():
+def test_several_classes_take_under_half_the_memory_of_a_tall_x():
     rng = np.random.default_rng(0)
-    X = rng.normal(size=(250_000, 20))
+    X = rng.normal(size=(100_000, 60))
     assert X.size > SMALL_COPY
-    y = (X[:, :3] + rng.gumbel(size=(len(X), 3))).argmax(axis=1)
-    assert peak_share(MAPLogisticRegression(), X, y) < 0.25
+    y = (X[:, :4] + rng.gumbel(size=(len(X), 4))).argmax(axis=1)
+    assert peak_share(MAPLogisticRegression(), X, y) < 0.5
 
 
 @pytest.mark.filterwarnings("ignore:The best score")

@@ -18,11 +18,9 @@ from mapreg._objective.hessians.sample_space import Kernel, KernelFactor
 from mapreg._objective.log_likelihood import Origin
 from mapreg._planner.costs import BLOCK_COLUMNS
 from mapreg._planner.plan import preconditioner_rows
-from mapreg._planner.shortcuts import copies_to_single_precision, kernel_is_even
+from mapreg._planner.shortcuts import kernel_is_even
 from mapreg._threads import blas_released
 from mapreg._typing import Array
-
-SINGLE_CONDITION = 1e5  # a column's curvature over its prior's, up to which float32 steers well
 
 
 class RowsHessian(Hessian):
@@ -40,11 +38,10 @@ class RowsHessian(Hessian):
         rows: RowHessians | None,
         unanchored: Array | None = None,
         has_root: bool = False,
-        single_precision: bool = False,
     ) -> None:
         """`rows` is None if each has a curvature of one."""
         self.design, self.rows, self.wide = design, rows, design.size.wide
-        self.has_root, self.single_precision = has_root, single_precision
+        self.has_root = has_root
         self.n_scores = 1 if rows is None else len(rows.diagonal)
         self.weights = None if rows is None else rows.diagonal[0]
         self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
@@ -76,14 +73,9 @@ class RowsHessian(Hessian):
     @cached_property
     def rough_diagonal(self) -> Array:
         variance = np.append(np.ones(int(self.design.intercept)), self.design.rough_variance())
-        return np.ravel(self.masses[:, None] * variance)
-
-    @cached_property
-    def masses(self) -> Array:
-        """Each score's curvature, summed over the rows."""
         if self.rows is None:
-            return np.array([float(self.design.n_rows)])
-        return np.asarray(self.rows.diagonal.sum(axis=1))
+            return np.asarray(self.design.n_rows * variance)
+        return np.ravel(self.rows.diagonal.sum(axis=1, keepdims=True) * variance)
 
     def times(self, vector: Array) -> Array:
         if "matrix" in vars(self):
@@ -91,7 +83,15 @@ class RowsHessian(Hessian):
         runs = vector.reshape(self.n_scores, -1)
         if self.rows is None or self.rows.coupling is None:
             return self.design.gram_times(self.weights, runs).ravel()
-        return self.design.transpose_times(_curved(self.design.times(runs), *self.rows)).ravel()
+        diagonal, coupling = self.rows
+        score = self.design.times(runs)
+        # Each row's Hessian times its scores, in place because the arrays are as long as X.
+        coupled = coupling * score
+        coupled -= coupled.sum(axis=0)
+        coupled *= coupling
+        score *= diagonal
+        score += coupled
+        return self.design.transpose_times(score).ravel()
 
     @cached_property
     def blocks(self) -> list[Array]:
@@ -100,10 +100,9 @@ class RowsHessian(Hessian):
             return [self.design.gram(None)]
         diagonal = self.rows.diagonal
         # At a cold start every row weighs the same, so one plain Gram matrix serves.
-        if not self.single_precision and (diagonal == diagonal[:, :1]).all():
+        if (diagonal == diagonal[:, :1]).all():
             return list(diagonal[:, :1, None] * self.design.gram(None))
-        gram = self.design.single_precision_gram if self.single_precision else self.design.gram
-        return [gram(weights) for weights in diagonal]
+        return [self.design.gram(weights) for weights in diagonal]
 
     @cached_property
     def matrix(self) -> Array:
@@ -247,67 +246,6 @@ class RowsHessian(Hessian):
         weights = np.ones(count) if self.weights is None else self.weights[rows]
         sample = self.design.with_rows(rows).with_columns(heavy)
         return sample.gram(weights * (self.design.n_rows / count)), 1 / count
-
-    def coarse(self, ridge: Array) -> Hessian:
-        pays = copies_to_single_precision(self.design.size._replace(n_scores=self.n_scores))
-        if (
-            self.rows is None
-            or self.formed
-            or not (pays and (copy := self.design.single_precision))
-        ):
-            return self
-        diagonal, coupling = self.rows
-        most = float((diagonal if coupling is None else diagonal + coupling**2).max())
-        held = most * copy.squares <= SINGLE_CONDITION * ridge.reshape(self.n_scores, -1)
-        if not (most > 0 and held[:, self.design.intercept :].all()):
-            return self
-        return SinglePrecisionHessian(self.design, self.rows, copy.matrix, most)
-
-
-class SinglePrecisionHessian(RowsHessian):
-    """For products and preconditioners alone. Its curvatures are in units of the `most`."""
-
-    def __init__(self, design: DesignMatrix, rows: RowHessians, copy: Array, most: float) -> None:
-        super().__init__(design, rows)
-
-        def single(shares: Array) -> Array:  # without subnormal numbers, which are very slow
-            return np.asarray((shares * (shares > 1e-12)).astype(np.float32))
-
-        self.copy, self.most, self.own = copy, np.float64(most), single(rows.diagonal / most)
-        self.coupling = None if rows.coupling is None else single(rows.coupling / most**0.5)
-
-    def times(self, vector: Array) -> Array:
-        runs = vector.reshape(self.n_scores, -1)
-        unit = abs(runs).max() or 1.0
-        score = (runs / unit).astype(np.float32) @ self.copy.T
-        products = _curved(score, self.own, self.coupling) @ self.copy * (self.most * unit)
-        if self.n_scores > 1:  # a softmax's sum to zero, but for rounding
-            products -= products.sum(axis=0) / self.n_scores
-        return np.ravel(products)
-
-    @cached_property
-    def diagonal(self) -> Array:
-        return np.ravel(self.own @ np.square(self.copy) * self.most)
-
-    @cached_property
-    def blocks(self) -> list[Array]:
-        weighted = (self.copy * roots[:, None] for roots in np.sqrt(self.own))
-        if (self.own == self.own[:, :1]).all():
-            return list(self.most * self.own[:, :1, None] * (self.copy.T @ self.copy))
-        return [rows.T @ rows * self.most for rows in weighted]
-
-
-def _curved(score: Array, diagonal: Array, coupling: Array | None) -> Array:
-    """Each row's Hessian times its `score`, which is overwritten."""
-    if coupling is None:
-        score *= diagonal
-        return score
-    coupled = coupling * score
-    coupled -= coupled.sum(axis=0)
-    coupled *= coupling
-    score *= diagonal
-    score += coupled
-    return score
 
 
 class SparseGramHessian(RowsHessian):

@@ -7,7 +7,6 @@ import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import Factor, inverse_root
-from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
 from mapreg._typing import Array
@@ -31,9 +30,7 @@ def by_factor(subproblem: Subproblem) -> Direction:
         doubt = Doubt.SLIGHT
     if not factor.precise:
         return Direction(target, decrement, EXACT * decrement, Doubt.SERIOUS, factor.error)
-    life = subproblem.plan.factor_life
-    preconditioner = Preconditioner(factor.solve, life) if life else None
-    return Direction(target, decrement, EXACT * decrement, doubt, factor.error, preconditioner)
+    return Direction(target, decrement, EXACT * decrement, doubt, factor.error)
 
 
 def _with_true_curvature(subproblem: Subproblem, factor: Factor, step: Array) -> Array:

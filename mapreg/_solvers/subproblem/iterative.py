@@ -4,14 +4,13 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from math import ceil
 
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner.costs import MAX_PRODUCTS, SINGLE_PRODUCTS
+from mapreg._planner.costs import MAX_PRODUCTS
 from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import SLACK, Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
@@ -39,14 +38,11 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
     if dual := by_dual_products(subproblem):
         return dual
     hessian, ridge = subproblem.hessian, subproblem.ridge
-    if not subproblem.objective.quadratic:  # the next step will mend what this one misses
-        hessian = hessian.coarse(ridge)
     apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
     iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
     progress = (own._replace(step=centre + own.step) for own in iterates)
-    rate = 1 if hessian is subproblem.hessian else SINGLE_PRODUCTS
-    direction, count = _far_enough(subproblem, progress, rate * plan.max_products)
-    life -= ceil(count / rate)
+    direction, count = _far_enough(subproblem, progress, plan.max_products)
+    life -= count
     kept = Preconditioner(apply, life) if life > 0 else None
     return _doubted(subproblem, direction._replace(preconditioner=kept))
 

@@ -20,9 +20,9 @@ def solve(
         return by_groups(subproblem), subproblem
     smooth, plan = subproblem.penalty.smooth, subproblem.plan
     rung, start = plan.hessian, None
-    # A factor from an earlier step, or a rough tolerance, makes products the cheaper way.
+    # At a rough tolerance, quasi-Newton steps cost less than forming a matrix for an active set.
     rough = subproblem.tol > ROUGH and plan.max_products > TYPICAL_PRODUCTS
-    if (preconditioner is not None if smooth else rough) and not subproblem.hessian.formed:
+    if rough and not smooth and not subproblem.hessian.formed:
         rung = Rung.PRODUCTS
     while True:
         if rung is Rung.PRODUCTS:
