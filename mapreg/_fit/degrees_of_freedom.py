@@ -1,9 +1,9 @@
 """Effective degrees of freedom: the trace of the hat matrix.
 
-It is exact wherever the plan has a factor. Beyond that it is Hutchinson's (1990) estimate: how much
-of a target of seeded random signs the same fit explains. Signs are drawn until the standard error
-is `ERROR` of the residual degrees of freedom, and each fit runs until a bound on its own error is
-below that too.
+Whether it is exact depends on the problem, never on what a fit happens to have computed. Where a
+factor is too dear it is Hutchinson's (1990) estimate: how much of a target of seeded random signs
+the same fit explains. Signs are drawn until the standard error is `ERROR` of the residual degrees
+of freedom, and each fit runs until a bound on its own error is below that too.
 """
 
 from functools import partial
@@ -56,25 +56,24 @@ def coupled_df(
 
 
 def _is_cheap(plan: Plan) -> bool:
-    return bool(plan.hessian or plan.matrix_at is Doubt.SLIGHT)
+    return plan.factorises or plan.matrix_at is Doubt.SLIGHT
 
 
 def effective_df(
     hessian: Hessian, ridge: Array, weight: float, unexplained: float, needed: bool
 ) -> float:
-    """For rows of this total `weight`, whose fit left the share `unexplained` of y's variance.
+    """trace(inverse(hessian + diag(ridge)) @ hessian), which is exact if a factor is cheap.
 
-    It is worth more time if the coefficients `needed` it.
+    The rows have this total `weight`, and their fit left the share `unexplained` of y's variance.
+    A dearer factor is worth its time if the coefficients `needed` the result.
     """
-    if isinstance(hessian, RowsHessian) and not hessian.formed:
+    if isinstance(hessian, RowsHessian):
         plan = Plan.of(hessian.design.size._replace(form="rows"), quadratic=True)
         wanted = needed or hessian.design.size.by_levels
-        exact = plan.hessian or (wanted and plan.matrix_at is Doubt.SLIGHT)
-        if (
-            not exact
-            and (found := _Probes(hessian, ridge, weight, plan).mean(unexplained)) is not None
-        ):
-            return found
+        exact = _is_cheap(plan) if wanted else plan.factorises
+        estimate = None if exact else _Probes(hessian, ridge, weight, plan).mean(unexplained)
+        if estimate is not None:
+            return estimate
     return hessian.factor(ridge).degrees_of_freedom()
 
 

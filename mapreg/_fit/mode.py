@@ -16,6 +16,7 @@ from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import prior_is_weak
 from mapreg._priors.beliefs import Beliefs
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._solvers.optimality import verified
@@ -145,8 +146,12 @@ class Mode:
         assert isinstance(own, SumLogLikelihood)
         return peak + data.sums.log_likelihood - own.known.value / dispersion
 
-    def residual_df(self, needed: bool = True) -> float:
-        """The observations less the trace of their hat matrix. The fit may have `needed` it."""
+    def residual_df(self, needed: bool = True, by_evidence: bool = False) -> float:
+        """The number of observations less the trace of their hat matrix.
+
+        The trace is worth more time if the coefficients `needed` it, or if the scales were chosen
+        `by_evidence`, which is dearer than a factor.
+        """
         penalty, theta = self.objective.penalty, self.point.theta
         weight, active = self.regression.data.count, np.flatnonzero(~penalty.inactive(theta))
         active = np.arange(len(theta)) if penalty.smooth else active
@@ -162,15 +167,30 @@ class Mode:
             return weight - len(active)
         if coupling is not None:
             return weight - coupled_df(self.information, active, ridge, coupling, weight)
+        if penalty.smooth and self._is_worth_a_factor(ridge, by_evidence):
+            return weight - self.information.factor(ridge).degrees_of_freedom()
         hessian = self.information if penalty.smooth else self.information.restricted(active)
         unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
         return weight - effective_df(hessian, ridge, weight, unexplained, needed)
 
+    def _is_worth_a_factor(self, ridge: Array, by_evidence: bool) -> bool:
+        """Whether a smooth problem of this size, under a prior of this strength, is factorised.
+
+        This foretells what Newton's method does, and does not ask what it did, so that no
+        statistic depends on the course of the ascent.
+        """
+        plan = self.objective.plan(self.point.theta)
+        if plan.factorises or (by_evidence and plan.matrix_at is not Doubt.NEVER):
+            return True
+        affordable = plan.matrix_at <= Doubt.SERIOUS
+        return affordable and prior_is_weak(self.information.rough_diagonal, ridge)
+
     @property
     def rank(self) -> int | None:
-        """That of the centred X, after a fit with no prior at all that formed a factor."""
+        """The rank of the centred X under least squares, unless a factor is too dear."""
         log_likelihood, penalty = self.objective
-        if not (self._least_squares and (log_likelihood.plan.hessian or self.information.formed)):
+        plan = log_likelihood.plan
+        if not (self._least_squares and (plan.factorises or plan.matrix_at <= Doubt.SERIOUS)):
             return None
         rank = self.information.factor(penalty.hessian(penalty.mean)).rank
         return rank - int(np.count_nonzero(penalty.fixed)) - log_likelihood.origin.intercept

@@ -67,8 +67,9 @@ class Fit:
         if data.likelihood._dispersion is not None:
             df = np.inf if chosen.df is None else chosen.df
             return Dispersion(chosen.dispersion, df, chosen.known)
-        needed = self.dispersion_matters and chosen.log_evidence is None
-        df = mode.residual_df(needed) if chosen.df is None else chosen.df
+        by_evidence = chosen.log_evidence is not None
+        needed = self.dispersion_matters and not by_evidence
+        df = mode.residual_df(needed, by_evidence) if chosen.df is None else chosen.df
         if self.dispersion_matters:
             return Dispersion(chosen.dispersion, df, chosen.known)
         total = data.total_variance(mode.regression.target)

@@ -30,7 +30,6 @@ class DesignMatrix(ABC):
     size: Size
     exact_squares = True  # False where entries that are stored twice are squared apart
     _last_kernel: tuple[Array, Array] | None = None
-    _plain_sums: Array | None = None  # of the columns and their squares, if they come cheaply
 
     def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
         self.X, self.shift, self.intercept = X, shift, intercept
@@ -137,9 +136,6 @@ class DesignMatrix(ABC):
 
     def column_moments(self, weights: Array | None) -> tuple[Array, Array]:
         """Each column's mean, and its variance to as many digits as the shift keeps."""
-        if weights is None and self._plain_sums is not None:
-            offset, squares = self._plain_sums / self.n_rows
-            return self.shift + offset, np.maximum(squares - offset**2, 0)
         share = (np.ones(self.n_rows) if weights is None else weights)[None]
         share = share / share.sum()
         offset = self.transpose_times(share)[0, self.intercept :]
@@ -202,8 +198,6 @@ class DesignMatrix(ABC):
         """The weighted Gram matrix of the columns, followed by the `extra` ones."""
         gram = self._gram(weights, extra)
         require_finite(gram.diagonal())
-        if weights is None and self.intercept:
-            self._plain_sums = np.array([gram[0], gram.diagonal()])[:, 1 : self.n_columns]
         return gram
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:

@@ -92,14 +92,6 @@ class DenseMatrix(DesignMatrix):
             self._fill(rows, columns[self.intercept :, rows].T)
         return columns
 
-    @cached_property
-    def _plain_sums(self) -> Array | None:  # type: ignore[override]
-        if self._explicit is None:
-            return None
-        columns = self._explicit[self.intercept :]
-        squares = columns[:, None] @ columns[:, :, None]  # a dot product for each, with no copy
-        return np.array([columns @ np.ones(self.n_rows), squares.ravel()])
-
     def times(self, theta: Array) -> Array:
         return super().times(theta) if self._explicit is None else theta @ self._explicit
 

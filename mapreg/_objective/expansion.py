@@ -114,8 +114,11 @@ class SumHessian(Hessian):
 
     @cached_property
     def matrix(self) -> Array:
-        self.blur = (dense := self.dense()).blur
-        return dense.matrix
+        return self.dense().matrix
+
+    @cached_property
+    def blur(self) -> Array:  # type: ignore[override]
+        return self.known.origin.blur(self.diagonal)
 
     @cached_property
     def diagonal(self) -> Array:

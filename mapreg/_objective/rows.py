@@ -37,41 +37,34 @@ PER_COLUMN = 100  # the rows that a subsample should have of each column
 
 
 class RowsPoint(Point):
-    """A point that remembers its scores, so that a line search needs no pass over X.
-
-    `slopes` holds each row's weighted gradient in its scores, until `gradient` is X' times them.
-    """
+    """A point that remembers its scores, so that a line search needs no pass over X."""
 
     def __init__(self, rows: "RowsLogLikelihood", theta: Array, score: Array) -> None:
-        self.theta, self.score, self.design = theta, score, rows.design
-        if rows.in_one_piece:
-            self.value, self.slopes = rows.likelihood._total(rows.y, score, rows.weights)
-            return
-        self.slopes = np.empty_like(score)
-
-        def evaluate(chunk: slice) -> float:
-            weights = None if rows.weights is None else rows.weights[chunk]
-            value, slopes = rows.likelihood._total(rows.y[chunk], score[:, chunk], weights)
-            self.slopes[:, chunk] = slopes
-            return value
-
-        self.value = sum(rows.by_chunks(evaluate))
+        self.rows = rows
+        self.theta = theta
+        self.score = score
+        # Each row's weighted gradient in its scores comes free with the value. It is as large as
+        # the scores, so it is kept only until `gradient` has used it.
+        self.value, slopes = rows.value_and_slopes(score)
+        self._slopes: Array | None = slopes
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
-        """The same scores as a point of other columns, where they have this `theta`."""
-        if gradient is None and "gradient" in vars(self):  # the slopes are gone
-            return RowsPoint(rows, theta, self.score)
+        """A point with these scores in `rows`, whose other columns give them at this `theta`."""
         point = copy(self)
-        point.theta, point.design = theta, rows.design
+        point.rows = rows
+        point.theta = theta
+        vars(point).pop("gradient", None)
         if gradient is not None:
             point.gradient = gradient
         return point
 
     @cached_property
     def gradient(self) -> Array:
-        gradient = self.design.transpose_times(self.slopes)
+        """X' times the rows' slopes."""
+        slopes = self.rows.value_and_slopes(self.score)[1] if self._slopes is None else self._slopes
+        self._slopes = None
+        gradient = self.rows.design.transpose_times(slopes)
         require_finite(gradient)
-        del self.slopes
         if len(gradient) > 1:  # a softmax's sum to zero; their rounding would outpull a weak prior
             gradient -= gradient.sum(axis=0) / len(gradient)
         return gradient.ravel()
@@ -113,6 +106,20 @@ class RowsLogLikelihood(LogLikelihood):
             return [work(chunk) for chunk in self.design.spans(length, span)]
 
         return list(chain(*side_by_side(work_on_span, even_spans(n_rows, count))))
+
+    def value_and_slopes(self, score: Array) -> tuple[float, Array]:
+        """The log-likelihood at these scores, and each row's weighted gradient in its scores."""
+        if self.in_one_piece:
+            return self.likelihood._total(self.y, score, self.weights)
+        slopes = np.empty_like(score)
+
+        def evaluate(chunk: slice) -> float:
+            weights = None if self.weights is None else self.weights[chunk]
+            value, part = self.likelihood._total(self.y[chunk], score[:, chunk], weights)
+            slopes[:, chunk] = part
+            return value
+
+        return sum(self.by_chunks(evaluate)), slopes
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:

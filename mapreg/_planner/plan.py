@@ -158,6 +158,11 @@ class Plan:
             tiny=root <= NEGLIGIBLE,
         )
 
+    @property
+    def factorises(self) -> bool:
+        """Whether Newton's equations are solved by a factor, and not by products alone."""
+        return self.hessian is not Rung.PRODUCTS
+
     def above(self, rung: Rung, doubt: Doubt) -> Rung | None:
         """The next rung of the ladder, if this doubt is worth it."""
         if rung is Rung.PRODUCTS and doubt >= self.matrix_at:
@@ -183,11 +188,7 @@ class Plan:
             f"up to {self.secant_steps} BFGS steps first": self.secant_steps,
             "a Hessian is reused while it changes little": self.keeps_hessian,
         }
-        way = (
-            "products with the Hessian"
-            if self.hessian is Rung.PRODUCTS
-            else "factorising the Hessian"
-        )
+        way = "factorising the Hessian" if self.factorises else "products with the Hessian"
         parts = [f"data as {held[self.form]}", f"Newton steps by {way}"]
         return "; ".join(parts + [saving for saving, used in savings.items() if used])
 

@@ -23,6 +23,7 @@ PATH_COLUMNS = 2500  # of the Hessian that a path keeps
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
 NARROW = 24  # columns, too few to fill BLAS's kernels
+WEAK = 1e-4  # the prior's curvature over the data's, below which products miss the prior
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 
 
@@ -48,6 +49,11 @@ def kernel_is_even(size: Size, heaviness: Array) -> bool:
     """
     typical = heaviness.sum() / size.n_rows
     return bool(np.count_nonzero(heaviness > max(100, 10 * typical)) <= 3 * TYPICAL_PRODUCTS)
+
+
+def prior_is_weak(diagonal: Array, ridge: Array) -> bool:
+    """Whether most of the prior's `ridge` is too small for products to see beside the data's."""
+    return bool(2 * np.count_nonzero(ridge < WEAK * diagonal) > len(ridge))
 
 
 def most_entries_as_sparse(size: Size, quadratic: bool) -> int:

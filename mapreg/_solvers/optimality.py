@@ -38,7 +38,7 @@ def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Res
     if log_likelihood.likelihood._positive and not log_likelihood.null.exists:  # y is all zeros
         return result._replace(status=Status.UNBOUNDED)
     # Conjugate gradients on a quadratic stop on this very gradient, so it is not found again.
-    if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).hessian:
+    if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).factorises:
         return result
     for _ in range(MAX_RESUMED):
         if result.status not in (Status.CONVERGED, Status.UNBOUNDED):

@@ -36,7 +36,7 @@ class Progress:
         """
         (log_likelihood, penalty), theta = self.objective, direction.target
         value = subproblem.value + direction.decrement
-        iterated = self.objective.quadratic and penalty.smooth and not subproblem.plan.hessian
+        iterated = self.objective.quadratic and penalty.smooth and not subproblem.plan.factorises
         if not (iterated and direction.left <= self.tol * self.objective.loss_scale(value)):
             return None
         point = Point(
@@ -116,7 +116,7 @@ def _still_to_go(
     bounded = log_likelihood.likelihood._self_concordant and not penalty.curved
     error = drift + (min(change / 2, 1) if bounded else 1)
     left = max(direction.left, direction.decrement * error**2) if error < np.inf else error
-    if not (subproblem.plan.polish and subproblem.plan.hessian):
+    if not (subproblem.plan.polish and subproblem.plan.factorises):
         return left, 0.0
     step = subproblem.norm(direction.target - subproblem.centre)
     return left, step / (subproblem.norm(direction.target) or np.inf)

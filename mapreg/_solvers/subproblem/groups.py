@@ -45,7 +45,7 @@ class _Search:
         self.groups, hessian = subproblem.penalty.groups, subproblem.hessian
         self.theta, self.gradient, self.increase = subproblem.centre, subproblem.gradient, 0.0
         self.known, self.matrix = np.arange(0), np.empty((0, 0))  # some columns, and their Hessian
-        if subproblem.plan.hessian and len(self.theta) <= GRAM_COLUMNS + 1:
+        if subproblem.plan.factorises and len(self.theta) <= GRAM_COLUMNS + 1:
             self.known, self.matrix = np.arange(len(self.theta)), hessian.matrix
         self.units, self.length, self.idle = self.groups.least(subproblem.scale**2), 1.0, 0
         # A coefficient in no group enters on its own.

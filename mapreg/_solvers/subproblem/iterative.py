@@ -12,6 +12,7 @@ from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.costs import MAX_PRODUCTS
 from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import prior_is_weak
 from mapreg._solvers.subproblem.base import SLACK, Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton
@@ -137,7 +138,7 @@ def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
         return direction
     if penalty.smooth:
         # Products cannot see the directions that only a very weak prior decides.
-        weak = 2 * np.count_nonzero(ridge < 1e-4 * hessian.rough_diagonal) > len(ridge)
+        weak = prior_is_weak(hessian.rough_diagonal, ridge)
         return direction._replace(doubt=Doubt.SERIOUS) if weak else direction
     # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior
     # hardly holds. Conjugate gradients can, through their preconditioner.
