@@ -26,7 +26,10 @@ SEED = 0x5EED_516E5  # not one that simulated rows may share, since the signs wo
 
 
 def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float:
-    """From a factor. A group lasso's curvature is a coupling too (Vaiter et al. 2017)."""
+    """trace(inverse(hessian + coupling + diag(ridge)) @ hessian), from a factor.
+
+    A group lasso's curvature is a coupling too (Vaiter et al. 2017).
+    """
     factor = hessian.plus(coupling).factor(ridge)
     coupled = 0.0 if coupling is None else coupling.shrinkage(factor).sum()
     return max(float(factor.rank - factor.shrinkage().sum() - coupled), 0.0)
@@ -35,7 +38,10 @@ def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float
 def coupled_df(
     hessian: Hessian, active: Array, ridge: Array, coupling: Coupling, weight: float
 ) -> float:
-    """That of the `active` coefficients, whose `ridge` this is, under a joint or a group prior."""
+    """The degrees of freedom of the `active` coefficients under a joint or a group prior.
+
+    `ridge` has an entry for each active coefficient.
+    """
     coupling, whole = coupling.restricted(active), len(active) == coupling.rows.shape[1]
     if not isinstance(hessian, RowsHessian):
         return exact_df(hessian if whole else hessian.restricted(active), ridge, coupling)
@@ -120,7 +126,10 @@ class _Probes:
         return ERROR * abs(self.weight - df)
 
     def _primal(self, signs: Array, preconditioner: Preconditioner) -> tuple[float, float]:
-        """What is explained rises with each conjugate gradient, and two bounds cap the rest."""
+        """`signs @ hat_matrix @ signs` and its variance, by conjugate gradients.
+
+        The estimate rises with each iterate, and two bounds cap what it still lacks.
+        """
         hessian, ridge, count = self.hessian, self.ridge, float(signs @ signs)
         # No coefficient is better known than it would be if the others were.
         shares = hessian.diagonal * reciprocal(hessian.diagonal + ridge)
@@ -144,7 +153,10 @@ class _Probes:
         return explained, 2 * max(min(explained, count - explained), 0)
 
     def _dual(self, signs: Array, unexplained: float) -> tuple[float, float]:
-        """In the space of few rows, whose kernel has no eigenvalue below one to hide an error."""
+        """`signs @ hat_matrix @ signs` and its variance, in the space of the rows.
+
+        The kernel has no eigenvalue below one, so the residual bounds the error.
+        """
         iterates, count = self.hessian.kernel(self.ridge).solutions(signs), float(signs @ signs)
         left, squares, last_share = 0.0, 0.0, 1.0
         for step, increase, share, residual in islice(iterates, self.products):

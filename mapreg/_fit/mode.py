@@ -38,7 +38,7 @@ class Regression(NamedTuple):
         return self.data.log_likelihoods[self.target]
 
     def by_qr(self, doubt: Doubt) -> "Regression | None":
-        """The same from a QR factor of the rows, if this doubt is worth one."""
+        """The regression with its rows as a QR factor, or None if the doubt is not worth one."""
         return self._replace(data=self.data.by_qr) if doubt >= self.data.qr_at else None
 
 
@@ -85,7 +85,7 @@ class Mode:
 
     @property
     def data_point(self) -> Point:
-        """The same point of the data's own log-likelihood, without an earlier posterior."""
+        """The mode as a point of the data's log-likelihood, without an earlier posterior."""
         if self.regression.earlier is None:
             return self.point
         assert isinstance(self.point, SumPoint)
@@ -117,34 +117,39 @@ class Mode:
 
     @cached_property
     def estimating_sums(self) -> tuple[float, float]:
-        """The likelihood's, a stream's earlier rows included. The first is Pearson's statistic."""
-        own, earlier = self.regression.log_likelihood, self.regression.data.sums
-        if own.quadratic:
+        """The numerator and denominator that estimate the likelihood's parameter, at the mode.
+
+        A stream's earlier rows count too. For a dispersion the numerator is Pearson's statistic.
+        """
+        log_likelihood, earlier = self.regression.log_likelihood, self.regression.data.sums
+        if log_likelihood.quadratic:
             return self.misfit, 0.0
-        numerator, denominator = own.over_rows(own.likelihood._estimating_sums, self.data_point)
+        likelihood = log_likelihood.likelihood
+        sums = log_likelihood.over_rows(likelihood._estimating_sums, self.data_point)
+        numerator, denominator = sums
         if earlier is None:
             return numerator, denominator
         # To second order, their Pearson statistic has since changed as their deviance has.
-        change = 0.0 if own.likelihood._joint else 2 * self._earlier_rows_loss()
+        change = 0.0 if likelihood._joint else 2 * self._earlier_rows_loss()
         return numerator + max(earlier.numerator + change, 0), denominator + earlier.denominator
 
     def _earlier_rows_loss(self) -> float:
         """What a stream's earlier rows have lost by the mode's move."""
-        own, point = self.regression.log_likelihood, self.data_point
-        assert isinstance(own, SumLogLikelihood)
+        log_likelihood, point = self.regression.log_likelihood, self.data_point
+        assert isinstance(log_likelihood, SumLogLikelihood)
         assert isinstance(point, SumPoint)
-        return own.known.value - point.known_value
+        return log_likelihood.known.value - point.known_value
 
     def peak(self, likelihood: Likelihood, dispersion: float) -> float:
         """The part of the log-likelihood that depends on y or the weights, but not on the fit."""
-        data, own = self.regression.data, self.regression.log_likelihood
+        data, log_likelihood = self.regression.data, self.regression.log_likelihood
         if likelihood._normalised:
-            return data.census.log_weights / 2 if data.census and own.quadratic else 0.0
-        peak = float(own.over_rows(likelihood._peak_sum))
+            return data.census.log_weights / 2 if data.census and log_likelihood.quadratic else 0.0
+        peak = float(log_likelihood.over_rows(likelihood._peak_sum))
         if data.sums is None:
             return peak
-        assert isinstance(own, SumLogLikelihood)
-        return peak + data.sums.log_likelihood - own.known.value / dispersion
+        assert isinstance(log_likelihood, SumLogLikelihood)
+        return peak + data.sums.log_likelihood - log_likelihood.known.value / dispersion
 
     def residual_df(self, needed: bool = True, by_evidence: bool = False) -> float:
         """The number of observations less the trace of their hat matrix.
@@ -158,9 +163,9 @@ class Mode:
         ridge, coupling = penalty.whole_hessian(theta)
         ridge = ridge[active]
         if self.regression.earlier is not None and len(active):
-            own = self.regression.log_likelihood.information(self.data_point).matrix
+            of_data = self.regression.log_likelihood.information(self.data_point).matrix
             inverse = self.information.restricted(active).factor(ridge).inverse()
-            return weight - float(np.vdot(inverse, own[np.ix_(active, active)]))
+            return weight - float(np.vdot(inverse, of_data[np.ix_(active, active)]))
         if not (
             penalty.smooth or ridge.any() or penalty.coupling
         ):  # Zou, Hastie and Tibshirani (2007)

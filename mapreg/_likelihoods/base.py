@@ -126,7 +126,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
             )
 
     def _weighted_by(self, weight_type: str) -> Self:
-        """The same, told what a weight means. Under a logit link it is always trials."""
+        """A copy that knows what a weight means. Under a logit link it is always trials."""
         if weight_type != "precision" or self._logit_link:
             return self
         told = copy(self)
@@ -187,7 +187,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
         return RowHessians(self._call("curvature", y, score[0])[None])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
-        """Ones that are safe where the scores are so far out that the curvature has vanished."""
+        """Row Hessians that keep a step short where far-out scores have lost their curvature."""
         if not self._logit_link:
             return self._row_hessians(y, score)
         # With the scores drawn back in, which is near the bound of Jaakkola and Jordan (2000).
@@ -247,7 +247,7 @@ class Likelihood(Saved, BaseEstimator, ABC):
         return np.array([sign_change(lambda score: float(at(score)[1].sum()), start)])
 
     def _baseline_score(self, y: Array, weights: Array) -> float:
-        """That of the model which explains none of the deviance."""
+        """The score of the model that explains none of the deviance."""
         return float(self._constant_score(y, weights)[0])
 
     def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
@@ -268,9 +268,9 @@ class Likelihood(Saved, BaseEstimator, ABC):
         return np.array([quantile_by_bisection(cdf, score, std, centre, tail) for tail in tails])
 
     def _call(self, method: str, *arrays: Array) -> Array:
-        """One of the public methods, which may neither change its arguments nor their shape."""
+        """Call a public method on copies of the arrays, and check the shape that it returns."""
         with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
-            copies = (own if own.dtype.names else own.astype(float) for own in arrays)
+            copies = (array if array.dtype.names else array.astype(float) for array in arrays)
             values = np.asarray(getattr(self, method)(*copies))
         if values.shape != arrays[0].shape or values.dtype.kind not in "fiub":
             raise ValueError(

@@ -63,13 +63,13 @@ class Categorical(Likelihood):
 
 
 def _log_density_and_gradient(y: Array, score: Array) -> tuple[Array, Array]:
-    own = y, np.arange(len(y))
+    label = y, np.arange(len(y))
     behind = score - score.max(axis=0)
     odds = np.exp(behind)
-    own_odds = odds[own]
+    label_odds = odds[label]
     # Summing the rivals alone keeps the digits of a probability near one.
-    odds[own] = 0
+    odds[label] = 0
     rivals = odds.sum(axis=0)
-    odds[own] = -rivals
-    odds /= -(own_odds + rivals)
-    return behind[own] - np.log1p(own_odds - 1 + rivals), odds
+    odds[label] = -rivals
+    odds /= -(label_odds + rivals)
+    return behind[label] - np.log1p(label_odds - 1 + rivals), odds

@@ -61,7 +61,7 @@ def require_sound(likelihood: Likelihood, y: Array, score: Array) -> None:
         )
     # Away from a maximum a few rows may curve upwards, but not every one, far off or near.
     far = [score + way * likelihood._score_unit(y, score) for way in (-10, 0, 10)]
-    information = np.concatenate([likelihood._call("information", y, own) for own in [*far, y]])
+    information = np.concatenate([likelihood._call("information", y, place) for place in [*far, y]])
     if (information < 0).any() and not (information > 0).any():
         raise ValueError(
             f"The information of {type(likelihood).__name__} is negative for every y. Its "

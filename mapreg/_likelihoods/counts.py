@@ -87,8 +87,11 @@ class NegativeBinomial(LogLink):
         mean = np.exp(near := score.clip(-LINEAR, LINEAR))
         residual = y - mean
         # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
-        own = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
-        loss, slope = y * own - shape * _log_ratio(y, mean, shape), residual / (1 + mean / shape)
+        log_relative = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
+        loss, slope = (
+            y * log_relative - shape * _log_ratio(y, mean, shape),
+            residual / (1 + mean / shape),
+        )
         return loss + slope * (near - score), slope
 
     def _curvature(self, y: Array, score: Array) -> Array:

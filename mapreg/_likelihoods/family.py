@@ -37,7 +37,7 @@ class Family(Likelihood):
 
     @abstractmethod
     def _expected_information(self, score: Array) -> Array:
-        """The mean of that derivative over y."""
+        """The mean over y of the loss's second derivative in the score."""
 
     @abstractmethod
     def _peak(self, y: Array, precision: Any) -> Array:
@@ -69,8 +69,10 @@ class Family(Likelihood):
 
     def information(self, y: Array, score: Array) -> Array:
         """Return the observed information if the density is log-concave, else the expected."""
-        own = self._curvature(y, score) if self._log_concave else self._expected_information(score)
-        return np.asarray(own / self._divisor)
+        information = (
+            self._curvature(y, score) if self._log_concave else self._expected_information(score)
+        )
+        return np.asarray(information / self._divisor)
 
     def deviance(self, y: Array, score: Array) -> Array:
         """Return the unit deviance. As is usual, it is not divided by the dispersion."""
@@ -137,15 +139,18 @@ class Family(Likelihood):
         # Student's t for the dispersion is taken as a further normal tail, as far as that has
         # digits, and beyond as a greater dispersion.
         inflation = 1.0 if self._joint else max(quantile / FURTHEST, 1)
-        own, std = self if self._joint else self._filled(dispersion * inflation**2), std * inflation
+        family, std = (
+            self if self._joint else self._filled(dispersion * inflation**2),
+            std * inflation,
+        )
         with np.errstate(all="ignore"):
-            most = np.fmax(*(own._expected_information(score + way * std) for way in (-2, 2)))
-            spread = np.sqrt(own._divisor / most).clip(max=np.inf if self._identity_link else 1)
+            most = np.fmax(*(family._expected_information(score + way * std) for way in (-2, 2)))
+            spread = np.sqrt(family._divisor / most).clip(max=np.inf if self._identity_link else 1)
             doubt = std if self._identity_link else np.nan_to_num(std * self.mean(score), posinf=0)
-            search = Search(self.mean(score), np.hypot(doubt, own._divisor**0.5), False)
+            search = Search(self.mean(score), np.hypot(doubt, family._divisor**0.5), False)
             if self._positive:
                 search = Search(score, np.hypot(std, spread), True)
-            ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, search)
+            ends = smooth_quantiles(family._smooth_cdf, score, std, spread, quantile, search)
         return np.ceil(ends) if self._counts else ends
 
 
@@ -178,7 +183,10 @@ class LogLink(Family):
             return np.log([max(np.average(y, weights=weights), 0)])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
-        """About the secant to each row's own peak, so that no row asks to be moved past it."""
+        """max(curvature, abs(slope) / distance), where distance is about that to the row's peak.
+
+        So no row asks to be moved past its peak.
+        """
         with np.errstate(all="ignore"):
             curvature, slope = self._curvature(y, score[0]), abs(self._loss(y, score[0])[1])
             distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
@@ -217,7 +225,7 @@ class PowerVariance(LogLink):
         return np.asarray(np.exp((2 - self.power) * score))
 
     def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
-        """Down from the null model's estimate."""
+        """The null model's dispersion, from which the search goes down, and a floor under it."""
         score = np.full(len(y), np.nan_to_num(self._constant_score(y, weights)[0], neginf=0))
         least = LEAST_SPREAD**2 * self._expected_information(score)
         dispersion = weights @ np.maximum(self._estimating_terms(y, score, 1.0)[0], least) / count

@@ -81,4 +81,4 @@ def stirling_error(x: Any) -> Array:
 def in_batches(function: Callable[..., Array], *arrays: Array, size: int = 2048) -> Array:
     """A function that takes many numbers for each row, on a few rows at a time."""
     runs = gen_batches(len(arrays[0]), size) if len(arrays[0]) else []
-    return np.concatenate([[], *(function(*(own[run] for own in arrays)) for run in runs)])
+    return np.concatenate([[], *(function(*(array[run] for array in arrays)) for run in runs)])

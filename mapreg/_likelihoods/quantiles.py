@@ -68,7 +68,7 @@ def smooth_quantiles(
             nodes = np.linspace(-quantile - 4, quantile + 4, count)
             weights = np.exp(-(nodes**2) / 2)
         rows, weights = counts == count, weights / weights.sum()
-        arrays = [own[rows] for own in (score, std, search.centre, search.width)]
+        arrays = [array[rows] for array in (score, std, search.centre, search.width)]
         for end, depth in zip(ends, (-quantile, quantile), strict=True):
             solve = partial(_smooth_quantile, cdf, nodes, weights, depth, search.positive)
             end[rows] = in_batches(solve, *arrays, size=2**17 // count)
@@ -104,7 +104,10 @@ def _smooth_quantile(
 def _rising_root(
     function: Callable[[Array, Array], Array], rows: Array, place: Array, width: Array
 ) -> Array:
-    """By secants within a bracket, for each row. The function rises by about 1 over `width`."""
+    """Each row's root of a rising function, by secants within a bracket.
+
+    The function rises by about 1 over `width`.
+    """
     roots, live = place.copy(), np.arange(len(rows))
     low, high = np.full((2, len(rows)), [[-np.inf], [np.inf]])
     step, last = width, None

@@ -80,7 +80,7 @@ class StudentT(Family):
         return packed
 
     def _residuals(self, y: Array, score: Array) -> tuple[Array, Any]:
-        """Each one, and the square at which its row's curvature turns negative."""
+        """Each residual, and the squared residual at which its row's curvature turns negative."""
         if y.dtype == WITH_PRECISION:
             return y["value"] - score, self.df * self._divisor / y["precision"]
         return y - score, self.df * self._divisor
@@ -129,7 +129,7 @@ def _values(y: Array) -> Array:
 
 
 def _median_square(y: Array, weights: Array) -> float:
-    """Of the deviations from the median that are not zero."""
+    """The median squared deviation from the median, among those that are not zero."""
     squares = (y - _median(y, weights)) ** 2
     return _median(squares[squares > 0], weights[squares > 0]) if squares.any() else 1.0
 

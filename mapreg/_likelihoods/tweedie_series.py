@@ -25,7 +25,10 @@ def loss(y: Array, power: float) -> Array:
 
 
 def log_density_at_mean(variation: Array, power: float) -> Array:
-    """It is smooth, so many rows share a spline through a few exact values."""
+    """The log-density at y = 1, the mean, for each `variation`.
+
+    It is smooth, so many rows share a spline through a few exact values.
+    """
     if not len(variation):
         return variation
     exact = _by_series if power < 2 else _by_integral
@@ -33,7 +36,7 @@ def log_density_at_mean(variation: Array, power: float) -> Array:
     # Near a power of 1 the density has a peak for each whole number of amounts.
     count = int(np.ptp(within) / (STEP * min(power - 1, 1 / (power - 1)))) + 4
     knots = np.linspace(within.min() - STEP, within.max() + STEP, min(count, len(within)))
-    found = in_batches(lambda own: exact(own, power), knots if count < len(within) else within)
+    found = in_batches(lambda batch: exact(batch, power), knots if count < len(within) else within)
     if count < len(within):
         found = CubicSpline(knots, found)(within)
     return np.asarray(found - np.minimum(variation - NORMAL, 0) / 2)
@@ -41,7 +44,7 @@ def log_density_at_mean(variation: Array, power: float) -> Array:
 
 def cdf(y: Array, variation: Array, power: float) -> Array:
     way: Callable[..., Array] = _cdf_by_series if power < 2 else _cdf_by_quadrature
-    return in_batches(lambda *own: way(*own, power), y, variation.clip(1.5 * NORMAL, WIDEST))
+    return in_batches(lambda *batch: way(*batch, power), y, variation.clip(1.5 * NORMAL, WIDEST))
 
 
 def _terms(variation: Array, power: float, spread: float) -> tuple[Array, Array, Array, float]:
@@ -81,7 +84,10 @@ def _cdf_by_series(y: Array, variation: Array, power: float) -> Array:
 
 
 def _by_integral(variation: Array, power: float) -> Array:
-    """By the trapezoid rule in the log-odds of the angle, which resolves both of its ends."""
+    """The log-density at the mean for a power above 2, from Zolotarev's integral.
+
+    The trapezoid rule runs in the log-odds of the angle, which resolves both of its ends.
+    """
     index, step = (power - 2) / (power - 1), 0.25 / (power - 1)
     odds = np.arange(-35, 35, step)
     angle, rest = np.pi * expit(odds), np.pi * expit(-odds)

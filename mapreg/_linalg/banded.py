@@ -32,7 +32,7 @@ def is_banded(rows: Any, weights: Array) -> bool:
 
 
 class BandedFactor(Factor):
-    """Of diag(diagonal + ridge) + rows' diag(weights) rows.
+    """A factor of diag(diagonal + ridge) + rows' diag(weights) rows.
 
     Scaled to a unit diagonal, that is L (I + axes diag(gains) axes') L', with L banded.
     """
@@ -69,15 +69,15 @@ class BandedFactor(Factor):
         return np.asarray(rows - along @ self.axes.T)
 
     def whitened(self, rows: Array) -> Array:
-        """These rows times a root of the inverse."""
+        """`rows @ R`, where R @ R.T is the inverse."""
         return self._shrunk(self._forward(rows))
 
     def draws(self, normal: Array) -> Array:
-        """These rows times that root's transpose."""
+        """`normal @ R.T`, where R @ R.T is the inverse."""
         return self._backward(self._shrunk(normal))
 
     def solve(self, vector: Array) -> Array:
-        """For a vector, or for each row of a matrix.
+        """The inverse times a vector, or times each row of a matrix.
 
         A stiff long row can swamp a gradient, so its part is kept from the band's rounding.
         """
@@ -190,7 +190,10 @@ def _lower_band(root: Any) -> Array:
 
 
 def _lower_band_by_qr(root: Any, runs: Array, band: int) -> Array:
-    """The same with twice the digits (George and Heath 1980). `runs` has each sorted row's."""
+    """The banded Cholesky factor of root' root, by QR of `root` (George and Heath 1980).
+
+    That keeps twice the digits. The rows are sorted, and `runs` has each one's first column // RUN.
+    """
     size, width, entries = root.shape[1], RUN + band, sparse.coo_array(root)
     count = -(-size // RUN)
     rows, spare = np.zeros((len(runs), width)), np.zeros((RUN, width))

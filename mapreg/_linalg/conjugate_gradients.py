@@ -11,7 +11,7 @@ ROUNDING = 1e-28  # a squared residual, as a share of the first, that is only ro
 
 
 class Iterate(NamedTuple):
-    """Its arrays are overwritten by the next."""
+    """One iterate of conjugate gradients. The next overwrites its arrays."""
 
     step: Array
     increase: float  # of the quadratic, since the start

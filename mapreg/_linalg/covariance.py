@@ -20,14 +20,14 @@ LOOSE = 1e6  # a prior this much weaker than most would cost the others their di
 
 
 class Covariance:
-    """`root @ root.T`."""
+    """The covariance matrix `root @ root.T`."""
 
     def __init__(self, root: Array) -> None:
         self.root, self.rank = root, root.shape[1]
 
     @staticmethod
     def of(hessian: Hessian, ridge: Array, variance: float) -> "Covariance":
-        """That inverse, times the noise's `variance`."""
+        """`variance * inverse(hessian + diag(ridge))`, in the form that suits the Hessian."""
         if isinstance(hessian, LevelsGram):
             return LevelsCovariance(hessian, ridge, variance, None)
         if isinstance(hessian, CoupledLevels):
@@ -63,7 +63,7 @@ class Covariance:
         return self.draws(self.whitened(np.atleast_2d(rows))).reshape(rows.shape)
 
     def centred(self, moves: Array, means: Array) -> "Covariance":
-        """That of theta - (means @ theta) @ moves, for a few rows of each."""
+        """The covariance of theta - (means @ theta) @ moves, for a few rows of each."""
         return Covariance(self.root - moves.T @ (means @ self.root))
 
 
@@ -79,14 +79,14 @@ class Partitioned(Covariance, ABC):
         self.rank = self.count + inner.shape[1]
 
     @abstractmethod
-    def _own_variances(self, rows: Any) -> Array:
+    def _conditional_variances(self, rows: Any) -> Array:
         """`widths_of` squared, for the many given the others."""
 
     @abstractmethod
-    def _own_whitened(self, rows: Array) -> Array: ...
+    def _conditional_whitened(self, rows: Array) -> Array: ...
 
     @abstractmethod
-    def _own_draws(self, normal: Array) -> Array: ...
+    def _conditional_draws(self, normal: Array) -> Array: ...
 
     @cached_property
     def root(self) -> Array:  # type: ignore[override]
@@ -102,22 +102,24 @@ class Partitioned(Covariance, ABC):
         return self.widths_of(sparse.eye_array(self.size, format="csr"))
 
     def widths_of(self, rows: Any) -> Array:
-        own, others = rows[:, self.many], sparse.csr_array(rows[:, self.others])
-        variances = self._own_variances(own)
+        many, others = rows[:, self.many], sparse.csr_array(rows[:, self.others])
+        variances = self._conditional_variances(many)
         for run in gen_batches(rows.shape[0], ENTRIES // (len(self.others) + 1)):
-            variances[run] += _norms((others[run] - own[run] @ self.loadings) @ self.inner) ** 2
+            variances[run] += _norms((others[run] - many[run] @ self.loadings) @ self.inner) ** 2
         return np.asarray(np.sqrt(variances))
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
         rows = np.pad(rows, [(0, 0), (start, self.size - start - rows.shape[1])])
-        own = rows[:, self.many]
-        shared = (rows[:, self.others] - own @ self.loadings) @ self.inner
-        return np.hstack([self._own_whitened(own), shared])
+        many = rows[:, self.many]
+        shared = (rows[:, self.others] - many @ self.loadings) @ self.inner
+        return np.hstack([self._conditional_whitened(many), shared])
 
     def draws(self, normal: Array) -> Array:
         draws = np.zeros((len(normal), self.size))
         draws[:, self.others] = others = normal[:, self.count :] @ self.inner.T
-        draws[:, self.many] = self._own_draws(normal[:, : self.count]) - others @ self.loadings.T
+        draws[:, self.many] = (
+            self._conditional_draws(normal[:, : self.count]) - others @ self.loadings.T
+        )
         return draws
 
     def centred(self, moves: Array, means: Array) -> Covariance:
@@ -147,7 +149,7 @@ class _Centred(Covariance):
         return np.asarray(np.sqrt(variances.clip(0)))
 
     def centred(self, moves: Array, means: Array) -> Covariance:
-        """These must include the walks that it was centred on."""
+        """Centre the whole afresh, so `moves` must include those that this was centred on."""
         return self.whole.centred(moves, means)
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
@@ -169,13 +171,13 @@ class LevelsCovariance(Partitioned):
         super().__init__(len(ridge), gram.levels, gram.others, loadings, inner)
         self.noise = variance**0.5
 
-    def _own_variances(self, rows: Any) -> Array:
+    def _conditional_variances(self, rows: Any) -> Array:
         return np.asarray(self.block.variances_of(rows) * self.noise**2)
 
-    def _own_whitened(self, rows: Array) -> Array:
+    def _conditional_whitened(self, rows: Array) -> Array:
         return np.asarray(self.block.whitened(rows) * self.noise)
 
-    def _own_draws(self, normal: Array) -> Array:
+    def _conditional_draws(self, normal: Array) -> Array:
         return np.asarray(self.block.draws(normal) * self.noise)
 
 
@@ -197,7 +199,7 @@ class WideCovariance(Partitioned):
         super().__init__(len(ridge), np.flatnonzero(held), others, loadings, inner)
         self.spread = spread * variance**0.5
 
-    def _own_variances(self, rows: Any) -> Array:
+    def _conditional_variances(self, rows: Any) -> Array:
         rows = rows @ sparse.diags_array(self.spread)
         prior = rows.power(2) @ np.ones(self.count)
         return np.asarray(np.maximum(prior - _norms(rows @ self.explained.T) ** 2, EPS * prior))
@@ -207,10 +209,10 @@ class WideCovariance(Partitioned):
         along = rows @ self.explained.T * (self.gains / (1 + self.gains))
         return np.asarray(rows - along @ self.explained)
 
-    def _own_whitened(self, rows: Array) -> Array:
+    def _conditional_whitened(self, rows: Array) -> Array:
         return self._shrunk(rows * self.spread)
 
-    def _own_draws(self, normal: Array) -> Array:
+    def _conditional_draws(self, normal: Array) -> Array:
         return np.asarray(self._shrunk(normal) * self.spread)
 
 

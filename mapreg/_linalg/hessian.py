@@ -56,7 +56,7 @@ class Coupling(NamedTuple):
         return self._replace(rows=self.rows[:, index])
 
     def within(self, index: Array | slice) -> Self:
-        """The same as `restricted`, without the rows that are then empty."""
+        """The coupling of these coefficients alone, without the rows that touch none of them."""
         rows = self.rows[:, index]
         filled = np.diff(rows.indptr) > 0
         return self._replace(rows=rows[filled], weights=self.weights[filled])
@@ -88,7 +88,7 @@ class Anchors(NamedTuple):
     precisions: Array  # of those means
 
     def solve(self, solve_rest: Callable[[Array], Array], vector: Array) -> Array:
-        """From any solver for the Hessian without these rows, which is singular."""
+        """Solve with the whole Hessian, given a solver for the singular one without these rows."""
         pulls = self.moves @ vector
         rest = solve_rest(vector - pulls @ self.means)
         return np.asarray(rest + (pulls / self.precisions - self.means @ rest) @ self.moves)
@@ -139,26 +139,26 @@ class Hessian(ABC):
 
     @property
     def by_levels(self) -> "Hessian | None":
-        """The same in a form that can eliminate one category's many levels, if there is one."""
+        """The Hessian in a form that can eliminate one category's many levels, or None."""
         return None
 
     @property
     def of_data(self) -> "Hessian":
-        """The same without any prior's coupling."""
+        """The Hessian without any prior's coupling."""
         return self
 
     def plus(self, coupling: Coupling | None) -> "Hessian":
         return self if coupling is None else CoupledHessian(self, coupling)
 
     def with_root(self) -> Self:
-        """The same Hessian, one rung up the ladder."""
+        """A copy whose factor may go back to the rows, where the matrix has lost digits."""
         twin = copy(self)
         twin.has_root, twin._factored = True, self._factored if self.wide else None
         return twin
 
     @property
     def formed(self) -> bool:
-        """Whether the work that makes it dear has been done."""
+        """Whether the matrix or a factor is at hand. It may steer a solver, never a statistic."""
         return self._factored is not None or "matrix" in vars(self)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:

@@ -77,7 +77,7 @@ class LevelsGram(Hessian):
         return (CoupledLevels if banded else CoupledHessian)(self, coupling)
 
     def restricted(self, index: Array) -> "LevelsGram":
-        """With a shift, the first column must be among them."""
+        """The Gram matrix of these columns. If there is a shift, they must include the first."""
         levels = slice(*index.searchsorted([self.levels.start, self.levels.stop]).tolist())
         return LevelsGram(self.raw[index][:, index], self.shift[index], levels)
 
@@ -86,7 +86,7 @@ class LevelsGram(Hessian):
 
 
 class CoupledLevels(CoupledHessian):
-    """The same plus a coupling that is banded among the levels."""
+    """A `LevelsGram` plus a coupling that is banded among the levels."""
 
     data: LevelsGram
 
@@ -95,7 +95,7 @@ class CoupledLevels(CoupledHessian):
         return self
 
     def anchor(self, ridge: Array) -> Anchors | None:
-        """That of a walk over the levels, if the first column is an intercept."""
+        """The anchor of a walk over the levels; None without one, or without an intercept."""
         anchors = self.anchors(ridge)
         covered = anchors.means[:, self.data.levels].sum(axis=1) * (0 in self.data.others)
         if not covered.any():
@@ -193,16 +193,18 @@ def eliminated(
 class SchurFactor(Factor):
     def __init__(self, gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> None:
         self.shift, self.levels, self.others = gram.shift, gram.levels, gram.others
-        self.own, self.loadings, complement = eliminated(gram, ridge, coupling)
+        self.levels_factor, self.loadings, complement = eliminated(gram, ridge, coupling)
         self.ridge, self.inner = ridge, complement.factor(ridge[gram.others])
-        self.rank = self.own.rank + self.inner.rank
+        self.rank = self.levels_factor.rank + self.inner.rank
         self.precise, self.truncated = self.inner.precise, self.inner.truncated
 
     def solve(self, vector: Array) -> Array:
         vector, solution = vector + vector[0] * self.shift, np.empty_like(vector)
         others = self.inner.solve(vector[self.others] - vector[self.levels] @ self.loadings)
         solution[self.others] = others
-        solution[self.levels] = self.own.solve(vector[self.levels]) - self.loadings @ others
+        solution[self.levels] = (
+            self.levels_factor.solve(vector[self.levels]) - self.loadings @ others
+        )
         solution[0] += self.shift @ solution
         return np.asarray(solution)
 
@@ -210,12 +212,12 @@ class SchurFactor(Factor):
         return np.array([self.solve(unit) for unit in np.eye(len(self.ridge))])
 
     def log_determinant(self) -> float:
-        return self.own.log_determinant() + self.inner.log_determinant()
+        return self.levels_factor.log_determinant() + self.inner.log_determinant()
 
     def variances_of(self, rows: Any) -> Array:
-        """The rows must leave out the first column, if there is a shift."""
+        """diag(rows @ inverse @ rows.T). If there is a shift, the first column must be zero."""
         levels, others = rows[:, self.levels], rows[:, self.others]
-        variances = self.own.variances_of(levels)
+        variances = self.levels_factor.variances_of(levels)
         for run in runs_of(len(variances), len(self.others)):
             left = others[run] - levels[run] @ self.loadings
             variances[run] += (left * (left @ self._inner_inverse)).sum(axis=1)
@@ -231,7 +233,7 @@ class SchurFactor(Factor):
 
     def _run(self, run: slice) -> tuple[slice, Any, Array]:
         part = sparse.csr_array(
-            sparse.diags_array(np.sqrt(self.own.ridge[run])) @ self.loadings[run]
+            sparse.diags_array(np.sqrt(self.levels_factor.ridge[run])) @ self.loadings[run]
         )
         return run, part, sparse_product(part, self._inner_inverse)
 
@@ -239,7 +241,7 @@ class SchurFactor(Factor):
         """Some levels' loadings, in their priors' units, and those times the others' covariance."""
         yield self._first_run
         length = self._first_run[0].stop
-        for start in range(length, len(self.own.ridge), length):
+        for start in range(length, len(self.levels_factor.ridge), length):
             yield self._run(slice(start, start + length))
 
     @cached_property
@@ -250,19 +252,23 @@ class SchurFactor(Factor):
     def shrinkage(self) -> Array:
         shares = np.empty(len(self.ridge))
         shares[self.others] = self.ridge[self.others] * self._inner_inverse.diagonal()
-        shares[self.levels] = self.own.shrinkage() + self._shared
+        shares[self.levels] = self.levels_factor.shrinkage() + self._shared
         return shares
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
-        assert isinstance(self.own, _Diagonal)
-        own, others, kept = groups[:, self.levels], groups[:, self.others], 1 - self.own.shrinkage()
-        total = own * (kept * (kept - 2 * self._shared)) @ own.T
+        assert isinstance(self.levels_factor, _Diagonal)
+        levels, others, kept = (
+            groups[:, self.levels],
+            groups[:, self.others],
+            1 - self.levels_factor.shrinkage(),
+        )
+        total = levels * (kept * (kept - 2 * self._shared)) @ levels.T
         total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)
-        present, halves = np.flatnonzero(own.any(axis=1)), 0
+        present, halves = np.flatnonzero(levels.any(axis=1)), 0
         for run, part, dense in self._runs():
-            rows = (sparse.diags_array(group) @ part for group in own[present, run])
+            rows = (sparse.diags_array(group) @ part for group in levels[present, run])
             halves += np.array([sparse_product(each.T.tocsr(), dense) for each in rows])
-            across = own[:, run] @ np.square(dense) @ (others * ridge[self.others]).T
+            across = levels[:, run] @ np.square(dense) @ (others * ridge[self.others]).T
             total += across + across.T
         if len(present):
             total[np.ix_(present, present)] += np.einsum("gij,hji->gh", halves, halves)

@@ -11,7 +11,7 @@ from mapreg._typing import Array
 
 
 class SparseGram(Hessian):
-    """That of [1, X - mean], from X's own `raw` one; without an intercept, `raw` itself.
+    """The Gram matrix of [1, X - mean], from `raw` = X'X; without an intercept, `raw` itself.
 
     The mean must be exact, so that the ones are orthogonal to the other columns.
     """

@@ -15,7 +15,7 @@ from mapreg._threads import blas_released, count_threads, even_spans, product, s
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
-CANCELLED = 1e-6  # a square below this share of its lazy shift's has fewer than ten digits left
+CANCELLED = 1e-6  # a centred sum of squares below this share of the shift's has under ten digits
 WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
@@ -85,7 +85,7 @@ class DesignMatrix(ABC):
         return None
 
     def rough_leverage(self) -> Array | float:
-        """Each row's, as if the columns were orthogonal; 0 if no column is likely to be rare."""
+        """Each row's leverage if the columns were orthogonal; 0 if none is likely to be rare."""
         return 0.0
 
     def levels_gram(self, weights: Array | None) -> Hessian:
@@ -121,7 +121,10 @@ class DesignMatrix(ABC):
         return kernel
 
     def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
-        """The same as a function. With an intercept it is for contrasts, and up to a constant."""
+        """The function v -> X diag(variances) X' v.
+
+        With an intercept, v must sum to zero, and the result is right up to a constant.
+        """
         return lambda values: self.times(self.transpose_times(values[None]) * variances)[0]
 
     def squares(self, weights: Array) -> Array:
@@ -218,12 +221,14 @@ class DesignMatrix(ABC):
         """Make `gram`'s result from X'X, [1, extra]'X and [1, extra]'[1, extra]."""
         centre = border[0] - corner[0, 0] / 2 * shift
         whole = np.empty((len(shift) + len(corner),) * 2)
-        own = slice(1, 1 + len(shift))
-        sides = np.r_[0, own.stop : len(whole)]
-        np.matmul(np.stack([shift, centre], 1), -np.stack([centre, shift]), out=whole[own, own])
-        whole[own, own] += raw
-        whole[sides, own] = border - np.outer(corner[0], shift)
-        whole[own, sides] = whole[sides, own].T
+        slopes = slice(1, 1 + len(shift))
+        sides = np.r_[0, slopes.stop : len(whole)]
+        np.matmul(
+            np.stack([shift, centre], 1), -np.stack([centre, shift]), out=whole[slopes, slopes]
+        )
+        whole[slopes, slopes] += raw
+        whole[sides, slopes] = border - np.outer(corner[0], shift)
+        whole[slopes, sides] = whole[sides, slopes].T
         whole[np.ix_(sides, sides)] = corner
         return whole if self.intercept else whole[1:, 1:]
 
@@ -282,8 +287,8 @@ def largest_entries(X: Any) -> Array:
 
 def rounding_of(values: Array, dtype: Any = float) -> Array:
     """How far numbers of this size and type may be from each other, and still be the same one."""
-    own = np.finfo(dtype).eps if np.dtype(dtype).kind == "f" else 0
-    return np.asarray(abs(values) * max(16 * EPS, 2 * own))
+    eps = np.finfo(dtype).eps if np.dtype(dtype).kind == "f" else 0
+    return np.asarray(abs(values) * max(16 * EPS, 2 * eps))
 
 
 def require_finite(values: Array | float) -> None:

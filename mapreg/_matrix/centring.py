@@ -51,8 +51,8 @@ def centre_of(
     unseen = (spread == 0) & (shift != 0)
     n_unseen = int(np.count_nonzero(unseen))
     if X.dtype == float and count < n_rows and n_unseen > n_columns // 20:
-        own = unseen if gathers_for_one_pass(Size(n_rows, n_columns), n_unseen) else slice(None)
-        spread[unseen] = _spread_about(X[:, own], shift[own], weights)[unseen[own]]
+        read = unseen if gathers_for_one_pass(Size(n_rows, n_columns), n_unseen) else slice(None)
+        spread[unseen] = _spread_about(X[:, read], shift[read], weights)[unseen[read]]
     constant = _constant(X, shift, (spread <= rounding_of(shift, X.dtype)) & (shift != 0))
     spread = spread if constant is None else spread * ~constant
     return shift, spread, constant
@@ -81,7 +81,7 @@ def _median(sample: Array) -> Array:
 
 
 def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:
-    """Those of the suspected columns that vary, but only by rounding; None if there are none."""
+    """A mask of the suspected columns that vary only by rounding; None if there are none."""
     if not suspects.any():
         return None
     columns, furthest, start = np.flatnonzero(suspects), np.zeros(len(shift)), 0

@@ -25,7 +25,7 @@ class Codes(sparse.csr_array):
 
 
 def with_codes(places: Array, values: Array, width: int) -> Codes:
-    """From each entry's column and value, as arrays of rows by input columns."""
+    """The `Codes` with these columns and values, each an array of rows by input columns."""
     matrix, (n_rows, count) = Codes((len(places), width)), places.shape
     matrix.indptr = np.arange(0, n_rows * count + 1, count, dtype=places.dtype)
     matrix.data, matrix.indices, matrix.has_canonical_format = values.ravel(), places.ravel(), True
@@ -38,7 +38,7 @@ class CodedMatrix(SparseMatrix):
     def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
         super().__init__(X, shift, intercept, lazy, variance)
         self.places = X.indices.reshape(self.n_rows, -1)
-        self.ranges = [range(own.min(), own.max() + 1) for own in self.places.T]
+        self.ranges = [range(places.min(), places.max() + 1) for places in self.places.T]
         # The levels that no row has, on either side, belong to the diagonal block too.
         stops = [0, *(levels.stop for levels in self.ranges[:-1])]
         starts = [*(levels.start for levels in self.ranges[1:]), X.shape[1]]
@@ -58,19 +58,19 @@ class CodedMatrix(SparseMatrix):
     def _factors(self) -> list[tuple[range, Array]]:
         """The columns and the codes of each input column that has several levels here."""
         pairs = zip(self.ranges, self.places.T, strict=True)
-        return [(own, places - own.start) for own, places in pairs if len(own) > 1]
+        return [(levels, places - levels.start) for levels, places in pairs if len(levels) > 1]
 
     def _tables(self, weights: Array, extra: Array) -> Iterator[tuple[Array, Array, Any]]:
         """The blocks of the Gram matrix of [1, X, extra], each with its rows and columns.
 
         Those on the diagonal are halved, and those under it are left out.
         """
-        slots = [slot for slot, own in enumerate(self.ranges) if len(own) == 1]
+        slots = [slot for slot, levels in enumerate(self.ranges) if len(levels) == 1]
         values, last = self.X.data.reshape(self.n_rows, -1), 1 + len(self.shift)
         numbers = [1 + self.ranges[slot].start for slot in slots]
         sides = np.array([0, *numbers, *range(last, last + extra.shape[1])])
         corner = np.zeros((len(sides),) * 2)
-        borders = [np.zeros((len(own), len(sides))) for own, _ in self._factors]
+        borders = [np.zeros((len(levels), len(sides))) for levels, _ in self._factors]
         for rows in self.spans(SMALL_COPY // 8 // len(sides) + 1):
             block = np.column_stack(
                 [np.ones(len(values[rows])), values[rows][:, slots], extra[rows]]
@@ -78,14 +78,14 @@ class CodedMatrix(SparseMatrix):
             weighted = block * weights[rows, None]
             corner += block.T @ weighted
             each = np.arange(len(block) + 1, dtype=self.places.dtype)
-            for border, (own, codes) in zip(borders, self._factors, strict=True):
+            for border, (levels, codes) in zip(borders, self._factors, strict=True):
                 border += (
-                    view("csc", (len(own), len(block)), weights[rows], codes[rows], each) @ block
+                    view("csc", (len(levels), len(block)), weights[rows], codes[rows], each) @ block
                 )
         yield sides, sides, corner / 2
-        for border, (own, _) in zip(borders, self._factors, strict=True):
-            yield np.add(own, 1), sides, border
-            yield np.add(own, 1), np.add(own, 1), sparse.diags_array(border[:, 0] / 2)
+        for border, (levels, _) in zip(borders, self._factors, strict=True):
+            yield np.add(levels, 1), sides, border
+            yield np.add(levels, 1), np.add(levels, 1), sparse.diags_array(border[:, 0] / 2)
         for (one, first), (other, second) in combinations(self._factors, 2):
             table = sparse.coo_array((weights, (first, second)), (len(one), len(other)))
             small = len(one) * len(other) <= 4 * self.n_rows
@@ -106,10 +106,10 @@ class CodedMatrix(SparseMatrix):
         return half + half.T
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        whole, own = self._raw_gram(weights, extra).toarray(), slice(1, 1 + len(self.shift))
-        sides = np.r_[0, own.stop : len(whole)]
+        whole, slopes = self._raw_gram(weights, extra).toarray(), slice(1, 1 + len(self.shift))
+        sides = np.r_[0, slopes.stop : len(whole)]
         corner = whole[np.ix_(sides, sides)]
-        whole = self._assemble(whole[own, own], whole[sides, own], corner, self.lazy)
+        whole = self._assemble(whole[slopes, slopes], whole[sides, slopes], corner, self.lazy)
         return self._mended(whole, self.lazy, weights, extra)
 
     def levels_gram(self, weights: Array | None) -> LevelsGram:

@@ -64,7 +64,7 @@ class Compressed:
 
     def _across(self, vectors: Array) -> Array:
         parts = side_by_side(
-            lambda own: own.transposed @ _columns(vectors[:, own.span]), self.pieces
+            lambda piece: piece.transposed @ _columns(vectors[:, piece.span]), self.pieces
         )
         return np.atleast_2d(np.ascontiguousarray(total(parts).T))
 

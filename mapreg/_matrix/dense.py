@@ -176,7 +176,7 @@ class DenseMatrix(DesignMatrix):
 
         if self.direct and self.X.flags.f_contiguous:  # only spans of its columns are contiguous
             spans = even_spans(self.X.shape[1], self._count_threads(len(values)))
-            products = np.hstack(side_by_side(lambda own: product(values, self.X[:, own]), spans))
+            products = np.hstack(side_by_side(lambda run: product(values, self.X[:, run]), spans))
         else:
             products = total(self.by_rows(part, len(values)))
         if not self.direct:
@@ -228,7 +228,7 @@ class DenseMatrix(DesignMatrix):
             return np.asarray(weights @ np.square(self._explicit[self.intercept :]).T)
 
         def part(span: slice) -> Array:
-            squares = ((rows, np.square(own, out=own)) for rows, own in self._shifted(span))
+            squares = ((rows, np.square(block, out=block)) for rows, block in self._shifted(span))
             return np.asarray(total(product(weights[:, rows], block) for rows, block in squares))
 
         return np.asarray(total(self.by_rows(part, 8 + len(weights))))

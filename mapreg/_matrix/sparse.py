@@ -236,10 +236,12 @@ class SparseMatrix(DesignMatrix):
         def compare(span: slice) -> None:
             for rows in self.spans(2**16, span):
                 equal[rows] = lengths[rows] == lengths[others[rows]]
-                own = Piece(X, rows).lines
+                block = Piece(X, rows).lines
                 twins = X[np.where(equal[rows], others[rows], np.arange(rows.start, rows.stop))]
-                unlike = np.flatnonzero((own.indices != twins.indices) | (own.data != twins.data))
-                equal[rows.start + own.indptr.searchsorted(unlike, "right") - 1] = False
+                unlike = np.flatnonzero(
+                    (block.indices != twins.indices) | (block.data != twins.data)
+                )
+                equal[rows.start + block.indptr.searchsorted(unlike, "right") - 1] = False
 
         side_by_side(compare, even_spans(self.n_rows, count_threads(pass_cost(self.size))))
         return equal

@@ -41,8 +41,8 @@ class Batch:
         curvature = np.where(self.weights, self.likelihood._row_hessians(self.y, score)[0], 0)
         if not self.likelihood._self_concordant:
             require_finite_rows(self.likelihood, "curvature", curvature[0], self.y, score[0])
-        own = self.design.squares(curvature * self.weights).ravel()
-        return own if self.known is None else own + self.known.diagonal()
+        squares = self.design.squares(curvature * self.weights).ravel()
+        return squares if self.known is None else squares + self.known.diagonal()
 
 
 class Batches:
@@ -81,8 +81,8 @@ def split(
         )
     kept = weights * ~held
     train, validation = (
-        RowsLogLikelihood(rows.likelihood, rows.design, rows.y, own, rows.origin.level)
-        for own in (kept * (weights.sum() / kept.sum()), weights * held)
+        RowsLogLikelihood(rows.likelihood, rows.design, rows.y, row_weights, rows.origin.level)
+        for row_weights in (kept * (weights.sum() / kept.sum()), weights * held)
     )
     if isinstance(whole, SumLogLikelihood):
         return SumLogLikelihood(train, whole.known), validation

@@ -140,7 +140,10 @@ class BlocksLogLikelihood(LogLikelihood):
 def of_blocks(
     likelihood: Likelihood, blocks: Blocks, origin: Origin, tally: tuple[Array, Array]
 ) -> LogLikelihood:
-    """That of a stream's chunk. Many columns in memory are spared a Gram matrix at every point."""
+    """The log-likelihood of a stream's chunk.
+
+    Many columns in memory stay as rows, which spares them a Gram matrix at every point.
+    """
     dear = sums_by_products(likelihood._n_scores * (len(origin.shift) + origin.intercept))
     if dear and (block := blocks.whole()):
         return _in_memory(likelihood, origin, *block)[0]
@@ -154,7 +157,7 @@ def _weight(X: Any, y: Array, weights: Array | None) -> float:
 def _in_memory(
     likelihood: Likelihood, origin: Origin, X: Any, y: Array, weights: Array | None
 ) -> tuple[RowsLogLikelihood, Origin]:
-    """One block's log-likelihood, and what turns the whole's theta into its own."""
+    """One block's log-likelihood, and an origin whose `to_raw` gives theta in its coordinates."""
     rows = RowsLogLikelihood(likelihood, design_matrix(X, weights, origin.intercept), y, weights)
     return rows, Origin(origin.intercept, origin.shift - rows.origin.shift)
 
@@ -185,8 +188,8 @@ def _expand(
     else:
         matrix = rows.hessian(point, rows.plan.for_statistics()).matrix
     require_finite(matrix)
-    own = Expansion(rows.origin, point.theta, point.value, point.gradient, matrix)
-    return replace(own.about(origin), theta=end), score_change
+    expansion = Expansion(rows.origin, point.theta, point.value, point.gradient, matrix)
+    return replace(expansion.about(origin), theta=end), score_change
 
 
 def _add(one: tuple[Expansion, float], other: tuple[Expansion, float]) -> tuple[Expansion, float]:

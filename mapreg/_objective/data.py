@@ -45,7 +45,7 @@ class Census(NamedTuple):
 
 
 class RunningSums(NamedTuple):
-    """Those of a stream's earlier rows, each at the fit that it first entered."""
+    """Sums over a stream's earlier rows, each row taken at the fit that it first entered."""
 
     log_likelihood: float
     numerator: float  # of the family's parameter; NaN if that was given
@@ -100,8 +100,10 @@ class Data:
         if quadratic and intercept:  # only the residual counts, so y can be centred too
             levels = np.average(y, axis=0, weights=weights)
         parts: list[LogLikelihood] = [
-            RowsLogLikelihood(likelihood, design, own - level if level else own, weights, level)
-            for own, level in zip(y.T, levels.tolist(), strict=True)
+            RowsLogLikelihood(
+                likelihood, design, target - level if level else target, weights, level
+            )
+            for target, level in zip(y.T, levels.tolist(), strict=True)
         ]
         weight = float(len(y) if weights is None else weights.sum())
         return cls(parts, weight, rows, qr_at=qr_at, census=census)
@@ -130,7 +132,7 @@ class Data:
 
     def under(self, likelihood: Likelihood) -> Self:
         return replace(
-            self, log_likelihoods=[own.under(likelihood) for own in self.log_likelihoods]
+            self, log_likelihoods=[part.under(likelihood) for part in self.log_likelihoods]
         )
 
     @property
@@ -142,7 +144,7 @@ class Data:
 
     @cached_property
     def by_qr(self) -> "Data":
-        """The top of the ladder: the same rows as a QR factor."""
+        """The data with its rows as a QR factor, which is the top of the ladder."""
         assert self.rows is not None
         moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
         return Data.of_moments(self.likelihood, moments, self.rows, census=self.census)
@@ -157,7 +159,7 @@ class Data:
         return self.spread
 
     def column_moments(self) -> tuple[Array, Array] | None:
-        """The same means and variances for a report, from whatever has them soonest."""
+        """The columns' means and variances for a report, from whatever has them soonest."""
         if self.rows is not None and not (self.moments and self.moments.intercept):
             return self.rows.design.column_moments(self.rows.weights)
         spread = self.moments.spread() if self.moments and self.moments.intercept else self.spread
@@ -172,16 +174,17 @@ class Data:
 
         Only a QR factor keeps the digits of a nearly perfect fit, so otherwise the rows are read.
         """
-        own = self.log_likelihoods[target]
+        log_likelihood = self.log_likelihoods[target]
         if (
             self.rows is None
-            or not own.quadratic
-            or own.size.form == "qr"
-            or -2 * value > 1e-5 * own.null.loss
+            or not log_likelihood.quadratic
+            or log_likelihood.size.form == "qr"
+            or -2 * value > 1e-5 * log_likelihood.null.loss
         ):
             return -2 * value
         _, y, weights, design = self.rows
         theta = theta.copy()
-        theta[: design.intercept] += (design.shift - own.origin.shift) @ theta[design.intercept :]
-        residual = y[:, target] - own.origin.level - design.times(theta[None])[0]
+        gap = design.shift - log_likelihood.origin.shift
+        theta[: design.intercept] += gap @ theta[design.intercept :]
+        residual = y[:, target] - log_likelihood.origin.level - design.times(theta[None])[0]
         return float(residual @ (residual if weights is None else residual * weights))

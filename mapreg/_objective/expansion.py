@@ -34,7 +34,7 @@ class Expansion:
         return cls(**fields)
 
     def state(self) -> dict[str, Any]:
-        """The same as plain data, for a model to keep."""
+        """The fields as plain data, for a model to keep."""
         return vars(self) | {"origin": list(self.origin)}
 
     def at(self, theta: Array) -> tuple[float, Array]:
@@ -44,11 +44,11 @@ class Expansion:
         return self.value + float((self.gradient + gradient) @ away) / 2, gradient
 
     def about(self, origin: Origin) -> Self:
-        """The same function in another origin's coordinates."""
-        own, shape = self.origin, self.matrix.shape
-        gap, unseen = own.shift - origin.shift, own.runs(self.matrix.diagonal()).max(axis=0) == 0
-        gap[unseen[own.intercept :] & (abs(gap) <= rounding_of(own.shift))] = 0  # one constant
-        move = Origin(own.intercept, gap, own.level - origin.level)
+        """The quadratic in another origin's coordinates."""
+        old, shape = self.origin, self.matrix.shape
+        gap, unseen = old.shift - origin.shift, old.runs(self.matrix.diagonal()).max(axis=0) == 0
+        gap[unseen[old.intercept :] & (abs(gap) <= rounding_of(old.shift))] = 0  # one constant
+        move = Origin(old.intercept, gap, old.level - origin.level)
         half = move.raw_gradient(self.matrix).reshape(shape)
         return type(self)(
             origin,
@@ -59,10 +59,10 @@ class Expansion:
         )
 
     def widened(self, places: Array, width: int) -> Self:
-        """The same among more columns, which were zero in its rows."""
+        """The quadratic with its columns at `places` among `width`; the others were zero."""
         arrays = self.theta, self.gradient, self.matrix
         (origin, theta), (_, gradient), (_, matrix) = (
-            self.origin.widened(places, width, own) for own in arrays
+            self.origin.widened(places, width, array) for array in arrays
         )
         return type(self)(origin, theta, self.value, gradient, matrix)
 
@@ -106,11 +106,11 @@ def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHe
 class SumHessian(Hessian):
     """The rows' Hessian plus that of what was known. Its products need no matrix of the rows."""
 
-    def __init__(self, own: Hessian, known: Expansion, unanchored: Array | None) -> None:
-        self.own, self.known, self.unanchored = own, known, unanchored
+    def __init__(self, of_rows: Hessian, known: Expansion, unanchored: Array | None) -> None:
+        self.of_rows, self.known, self.unanchored = of_rows, known, unanchored
 
     def dense(self) -> DenseHessian:
-        return anchored(self.own.matrix + self.known.matrix, self.known.origin, self.unanchored)
+        return anchored(self.of_rows.matrix + self.known.matrix, self.known.origin, self.unanchored)
 
     @cached_property
     def matrix(self) -> Array:
@@ -124,12 +124,12 @@ class SumHessian(Hessian):
     def diagonal(self) -> Array:
         if self.formed or self.unanchored is not None:
             return self.matrix.diagonal().copy()
-        return np.asarray(self.own.diagonal + self.known.matrix.diagonal())
+        return np.asarray(self.of_rows.diagonal + self.known.matrix.diagonal())
 
     def times(self, vector: Array) -> Array:
         if self.formed or self.unanchored is not None:
             return super().times(vector)
-        return np.asarray(self.own.times(vector) + self.known.matrix @ vector)
+        return np.asarray(self.of_rows.times(vector) + self.known.matrix @ vector)
 
 
 class SumPoint(Point):
@@ -198,8 +198,8 @@ class SumLogLikelihood(LogLikelihood):
 
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, SumPoint)
-        own = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
-        total = SumHessian(own, self.known, unanchored)
+        of_rows = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
+        total = SumHessian(of_rows, self.known, unanchored)
         return total if self.size.form == "sum" else total.dense()
 
     def information_matrix(self, point: Point) -> Array:

@@ -37,7 +37,7 @@ class Origin(NamedTuple):
         return np.array(theta, dtype=float).reshape(-1, len(self.shift) + self.intercept)
 
     def to_raw(self, theta: Array) -> Array:
-        """The same model in terms of the user's own X and y, one row for each score."""
+        """Theta as coefficients of the user's X and y, with one row for each score."""
         raw = self.runs(theta)
         if self.intercept:
             raw[:, 0] += self.level - raw[:, 1:] @ self.shift
@@ -50,7 +50,10 @@ class Origin(NamedTuple):
         return theta.ravel()
 
     def widened(self, places: Array, width: int, values: Array) -> tuple[Self, Array]:
-        """With these columns at `places` among `width`; and the same for each axis of `values`."""
+        """The origin and `values`, with their columns at `places` among `width`.
+
+        Each axis of `values` runs over theta. The new columns get zeros.
+        """
         first, n_scores = int(self.intercept), len(values) // (len(places) + self.intercept)
         index = (
             np.append(np.arange(first), places + first)
@@ -72,10 +75,10 @@ class Origin(NamedTuple):
     def _borders(self, hessian: Hessian) -> Array:
         """Each intercept's row of a Hessian, as far as its own score's coefficients go."""
         borders = np.zeros_like(self.runs(hessian.diagonal))
-        for k, own in enumerate(borders):
+        for k, border in enumerate(borders):
             unit = np.zeros_like(borders)  # under a softmax, a contrast, which no anchor touches
             unit[:, 0] = (np.arange(len(unit)) == k) - (len(unit) > 1) / len(unit)
-            own[:] = hessian.times(unit.ravel()).reshape(unit.shape)[k]
+            border[:] = hessian.times(unit.ravel()).reshape(unit.shape)[k]
         return borders
 
     def raw_diagonal(self, hessian: Hessian) -> Array:
@@ -113,7 +116,7 @@ class NullModel(NamedTuple):
 
     @classmethod
     def of(cls, likelihood: Likelihood, values: Array, mass: Array, intercept: bool) -> Self:
-        """From a tally of y."""
+        """The null model of a tally of y: some `values`, and the `mass` of each."""
         score = np.zeros(likelihood._n_scores)
         best = likelihood._constant_score(values, mass) if intercept else score
         exists = bool(np.isfinite(best).all())
@@ -174,7 +177,7 @@ class LogLikelihood(ABC):
     def hessian_by(
         self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
     ) -> Hessian:
-        """The same with a `rule` standing in for the curvature, if the rows are at hand."""
+        """Minus the Hessian, with `rule` for each row's curvature if the rows are at hand."""
         return self.hessian(point, plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
@@ -184,7 +187,7 @@ class LogLikelihood(ABC):
         return DenseHessian(semidefinite(self.information_matrix(point)))
 
     def information_matrix(self, point: Point) -> Array:
-        """The same as a sum over the rows, which need not be semi-definite."""
+        """The sum of the rows' information as a matrix, which need not be semi-definite."""
         return self.hessian(point, self.plan.for_statistics()).matrix
 
     @cached_property
@@ -194,11 +197,11 @@ class LogLikelihood(ABC):
 
     @property
     def tally(self) -> tuple[Array, Array]:
-        """The likelihood's, of the rows at hand."""
+        """A few values of y, and their weights, that stand for the rows when X is ignored."""
         raise NotImplementedError
 
     def under(self, likelihood: Likelihood) -> Self:
-        """The same rows under the same family, with another value of its parameter."""
+        """The log-likelihood of these rows under another value of the family's parameter."""
         twin = copy(self)
         twin.likelihood = likelihood
         vars(twin).pop("null", None)
@@ -237,7 +240,7 @@ class LogLikelihood(ABC):
         return self.at(theta)
 
     def unsaturated(self, point: Point, negligible: float = 0.0) -> "LogLikelihood | None":
-        """That of the rows which are not fitted all but perfectly, if there are others at hand.
+        """The log-likelihood without the rows that are fitted all but perfectly; None if none is.
 
         A row is also left out if its slope, at the rows' mean weight, is `negligible`.
         """

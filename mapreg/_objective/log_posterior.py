@@ -33,7 +33,7 @@ class LogPosterior(NamedTuple):
 
     @property
     def size(self) -> Size:
-        """The data's, with the coefficients that a joint prior couples."""
+        """The data's size, with the number of coefficients that a joint prior couples."""
         size, coupling = self.log_likelihood.size, self.penalty.coupling
         return size if coupling is None else size._replace(n_tied=len(coupling.tied))
 
@@ -65,9 +65,9 @@ class LogPosterior(NamedTuple):
         return plan if penalty.separable else replace(plan, working_set=0)
 
     def hessian(self, point: Point, plan: Plan, rule: RowRule | None = None) -> Hessian:
-        """All of it but the penalty's diagonal. A `rule` stands in for the rows' curvature."""
-        own = self.log_likelihood
-        make = partial(own.hessian_by, rule) if rule else own.hessian
+        """Minus the Hessian, less the prior's diagonal. A `rule` replaces the rows' curvature."""
+        log_likelihood = self.log_likelihood
+        make = partial(log_likelihood.hessian_by, rule) if rule else log_likelihood.hessian
         return make(point, plan, self.unanchored).plus(self.penalty.coupling)
 
     def loss_scale(self, value: float) -> float:

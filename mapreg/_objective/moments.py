@@ -52,7 +52,7 @@ class Moments:
     def of(
         cls, design: DesignMatrix, y: Array, weights: Array | None, rooted: bool = False
     ) -> Self:
-        """One pass over the rows. `y` has a column for each target."""
+        """The moments of the rows, in one pass. `y` has a column for each target."""
         level = y[0 if weights is None else weights.argmax()] * design.intercept
         if design.intercept:  # by way of one row, so that a constant target becomes zero
             y = y - level
@@ -120,9 +120,9 @@ class Moments:
         return replace(self, weight=self.weight * factor, products=products)
 
     def widened(self, places: Array, width: int) -> Self:
-        """The same among more columns, which were zero in these rows."""
+        """These moments with their columns at `places` among `width`; the others were zero."""
         index, size = np.append(places, width + np.arange(self.n_targets)), width + self.n_targets
-        shift, offset = (scattered(own, index, size) for own in (self.shift, self.offset))
+        shift, offset = (scattered(array, index, size) for array in (self.shift, self.offset))
         if self.rooted:
             products = np.zeros((len(self.products), size))
             products[:, index] = self.products
@@ -167,7 +167,10 @@ class Moments:
         return replace(self, weight=weight, offset=offset, products=products)
 
     def mean_squared_errors(self, raw: Array) -> Array | None:
-        """Those of each model in `raw`, over the targets, if a Gram matrix keeps their digits."""
+        """Each model's mean squared error over the targets; None if a Gram matrix loses it.
+
+        `raw` holds the models' coefficients.
+        """
         first, total = int(self.intercept), np.zeros(len(raw))
         # The sums were rounded about the shift, which may be far from a fold's own mean.
         uncentred = self.squares() + self.weight * self.offset**2
@@ -197,7 +200,7 @@ class Moments:
         return self.products.diagonal()
 
     def spread(self) -> Spread:
-        """That of X's columns. Without an intercept it is about zero, not about their means."""
+        """The spread of X's columns: about their means or, without an intercept, about zero."""
         columns = slice(self.n_features)
         return Spread(self.weight, self.mean[columns], self.squares()[columns] / self.weight)
 

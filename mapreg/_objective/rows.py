@@ -245,20 +245,21 @@ class RowsLogLikelihood(LogLikelihood):
         def fill(chunk: slice) -> None:
             y, score = self.y[chunk], scores[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
-            own, own_coupling = second(y, score)
-            if not (exact and own.max() < np.inf):  # a row without weight may overflow freely
-                own = np.where(weights, own, 0)
+            curvature, row_coupling = second(y, score)
+            if not (exact and curvature.max() < np.inf):  # a row without weight may overflow freely
+                curvature = np.where(weights, curvature, 0)
             if not exact:
-                require_finite_rows(self.likelihood, method, own[0], y, score[0])
-            if method == "curvature" and own.min() < LEAST_CURVATURE:
+                require_finite_rows(self.likelihood, method, curvature[0], y, score[0])
+            if method == "curvature" and curvature.min() < LEAST_CURVATURE:
                 slope = abs(self.likelihood._total(y, score, None)[1])
                 # Where there is none, as in Huber's tails, a share of the squared slope stands in.
                 floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
-                own = np.where(own < LEAST_CURVATURE, np.maximum(own, floor), own)
-                own = np.where(weights, own, 0)
-            np.multiply(own, weights, out=diagonal[:, chunk])
-            if coupling is not None and own_coupling is not None:
-                coupling[:, chunk] = own_coupling * weights**0.5
+                vanished = curvature < LEAST_CURVATURE
+                curvature = np.where(vanished, np.maximum(curvature, floor), curvature)
+                curvature = np.where(weights, curvature, 0)
+            np.multiply(curvature, weights, out=diagonal[:, chunk])
+            if coupling is not None and row_coupling is not None:
+                coupling[:, chunk] = row_coupling * weights**0.5
 
         self.by_chunks(fill)
         return RowHessians(diagonal, coupling)

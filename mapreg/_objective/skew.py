@@ -31,7 +31,7 @@ class Skew(NamedTuple):
 
     @classmethod
     def of(cls, rows: LogLikelihood, theta: Array) -> "Skew | None":
-        """One pass; None where the cube would be too large, or overflows."""
+        """The skew at theta, in one pass; None where the cube would be too large, or overflows."""
         if rows.shape[0] > 1 or len(rows.origin.shift) > MAX_COLUMNS:
             return None
         assert isinstance(rows, BlocksLogLikelihood)  # as a chunk of so few columns is
@@ -72,8 +72,8 @@ def _block_cube(
     weights: Array | None,
 ) -> Array:
     design = design_matrix(X, weights, origin.intercept)
-    own = Origin(origin.intercept, design.shift)
-    score = design.times(own.runs(own.from_raw(origin.to_raw(theta))))
+    block_origin = Origin(origin.intercept, design.shift)
+    score = design.times(block_origin.runs(block_origin.from_raw(origin.to_raw(theta))))
     nudge = NUDGE * likelihood._score_unit(y, score[0])
     above, below = (likelihood._row_information(y, score + way * nudge)[0][0] for way in (1, -1))
     slope = (above - below) / (2 * nudge)
@@ -82,4 +82,4 @@ def _block_cube(
     for run, block in design.blocks(None):
         for column, values in enumerate(block.T * slope[run]):
             cube[column] += (block.T * values) @ block
-    return Skew(own, cube).about(origin).cube
+    return Skew(block_origin, cube).about(origin).cube

@@ -54,7 +54,7 @@ class Size(NamedTuple):
 
     @property
     def by_levels(self) -> bool:
-        """Whether a factor does so, and need only hold the other columns."""
+        """Whether a factor eliminates the largest category, and holds only the other columns."""
         return self.n_levels > 0 and self.n_scores == 1 and self.form in (None, "rows")
 
     @property
@@ -94,7 +94,7 @@ def kernel_cost(size: Size) -> float:
 
 
 def pass_cost(size: Size, n_vectors: int = 1) -> float:
-    """Of a product with this many vectors."""
+    """The cost of the design's product with this many vectors."""
     one = size.entries * DENSE_ENTRY + 3 * CALL
     if size.sparse:
         one = (size.entries + size.n_rows) * SPARSE_ENTRY + 10 * CALL
@@ -102,7 +102,7 @@ def pass_cost(size: Size, n_vectors: int = 1) -> float:
 
 
 def product_cost(size: Size) -> float:
-    """Of the Hessian with a vector."""
+    """The cost of the Hessian's product with a vector."""
     if size.form in (None, "rows"):
         return pass_cost(size) * (1.5 + size.n_scores / 2) + 20 * CALL
     if size.sparse:
@@ -112,7 +112,7 @@ def product_cost(size: Size) -> float:
 
 
 def factor_cost(size: Size) -> float:
-    """Of the Hessian, from the data as it is held."""
+    """The cost of forming and factorising the Hessian, from the data as it is held."""
     height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
     if not size.factorable:
         return inf
@@ -154,12 +154,12 @@ def gram_cost_by_pairs(size: Size) -> float:
 
 
 def cholesky_cost(side: float) -> float:
-    """It runs at about half of a product's speed."""
+    """The cost of a Cholesky factor, which runs at about half of a product's speed."""
     return side**3 / 3 * MULTIPLY_ADD + 6 * side**2 * DENSE_ENTRY + 10 * CALL
 
 
 def qr_cost(n_rows: int, n_columns: int) -> float:
-    """It runs at about a fifth of a product's speed."""
+    """The cost of a QR factor, which runs at about a fifth of a product's speed."""
     if min(n_rows, n_columns) > MAX_MATRIX_SIDE:
         return inf
     return 5 * n_rows * n_columns * (min(n_rows, n_columns) * MULTIPLY_ADD + DENSE_ENTRY)

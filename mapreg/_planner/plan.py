@@ -218,7 +218,7 @@ def _worth_a_root(cost: float, if_dear: Doubt) -> Doubt:
 
 
 def _worth_a_qr(size: Size, form: Form) -> Doubt:
-    """It is made once, not at every step, so less doubt is enough."""
+    """The least doubt that is worth a QR factor of the rows, which serves every step."""
     if form not in ("rows", "gram"):
         return Doubt.NEVER
     doubt = _worth_a_root(qr_cost(size.n_rows, size.n_columns), Doubt.SERIOUS)
@@ -226,7 +226,7 @@ def _worth_a_qr(size: Size, form: Form) -> Doubt:
 
 
 def _working_set(size: Size) -> int:
-    """A size that is little beside a pass over X, and leaves rows to spare."""
+    """The columns of a first working set: cheap beside a pass over X, and fewer than the rows."""
     per_column = max(size.entries / size.n_columns, 32) if size.sparse else size.n_rows
     as_dear_as_the_rows = int(size.n_rows / per_column)
     most = 1 + min(size.n_rows, size.n_columns) // 3
@@ -234,7 +234,10 @@ def _working_set(size: Size) -> int:
 
 
 def _subsample(size: Size, form: Form) -> int:
-    """With 200 rows for each coefficient its Hessian is within about 15%; half as many pay too."""
+    """The rows of a subsample to start from, or 0 for none.
+
+    With 200 rows for each coefficient its Hessian is within about 15%; half as many pay too.
+    """
     if form == "summaries":
         return size.n_rows // 16
     side, tenth = size.n_scores * size.n_columns, size.n_rows // 10

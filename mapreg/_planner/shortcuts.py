@@ -28,17 +28,17 @@ FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 
 
 def most_threads(flops: float) -> int:
-    """Waking them costs more with each, so their number grows as the root of the work."""
+    """The threads that this work is worth: sqrt(2 * flops / HAND_OVER), and at least one."""
     return max(int((2 * flops / HAND_OVER) ** 0.5), 1)
 
 
 def worth_any_threads(entries: float) -> bool:
-    """With fewer entries in X, BLAS keeps to one thread by itself."""
+    """Whether X is large enough for BLAS to use more than one thread."""
     return entries > 8192
 
 
 def worth_blas_threads(flops: float) -> bool:
-    """Whether they gain more than their spinning afterwards will cost."""
+    """Whether BLAS's threads gain more than their spinning afterwards will cost."""
     return flops > CHEAP
 
 

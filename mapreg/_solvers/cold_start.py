@@ -14,14 +14,14 @@ from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._solvers.convergence import FRESH
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
-from mapreg._solvers.progress import FRESH
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
-MARGIN = 1.25  # on the forecast of the next change of score, which then fails one fit in thirty
+MARGIN = 1.25  # multiplies the forecast change of score, which is then too low in one fit of thirty
 
 
 def from_a_cold_start(
@@ -44,7 +44,7 @@ def from_a_cold_start(
 def _from_a_subsample(
     objective: LogPosterior, point: Point, plan: Plan
 ) -> tuple[Point, Hessian | None]:
-    """Its mode and its Hessian there, if that is the better start."""
+    """A subsample's mode and its Hessian there; or `point` and None, if that is no better."""
     if (rough := _rough_fit(objective, point.theta, plan)) is None:
         return point, None
     trial = objective.log_likelihood.at(rough[0])
@@ -76,7 +76,7 @@ def _secant_steps(
 
 
 def _updated(matrix: Array, step: Array, fall: Array) -> Array:
-    """Make it account for the gradient's `fall` (Nocedal and Wright 2006, equation 6.19)."""
+    """The BFGS update, after which matrix @ step = fall (Nocedal and Wright 2006, eq. 6.19)."""
     expected = matrix @ step
     seen, modelled = fall @ step, expected @ step
     if not (seen > 0 and modelled > 0):  # where the likelihood is not concave

@@ -10,7 +10,7 @@ from mapreg._objective.log_posterior import LogPosterior
 
 ARMIJO = 1e-4  # the share of its promise that a step must deliver
 LONGEST = 8.0  # in Newton steps, which fall short where the curvature fades along the way
-BEATEN = 1.15  # times its promise, past which a step has met such fading curvature
+BEATEN = 1.15  # a step that gains over this many times its promise is worth lengthening
 FAR = 100  # a change of score to which a far longer step is cut at once
 
 

@@ -10,9 +10,9 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
 from mapreg._progress import say
 from mapreg._solvers.cold_start import from_a_cold_start
+from mapreg._solvers.convergence import ROUGHEST
 from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
-from mapreg._solvers.progress import ROUGHEST
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.stochastic import stochastic_ascent
 from mapreg._solvers.working_set import working_set_steps

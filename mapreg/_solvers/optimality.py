@@ -90,9 +90,9 @@ def _past_saturated_rows(
     if (rest := log_likelihood.unsaturated(point)) is None:
         return None
     here = rest.at(point.theta)
-    own = rest.hessian(here, rest.plan).diagonal
-    steps, increases = _steps(LogPosterior(rest, penalty), here, own)
-    misled = np.flatnonzero((own < 1e-3 * diagonal) & (increases > slack))
+    unsaturated = rest.hessian(here, rest.plan).diagonal
+    steps, increases = _steps(LogPosterior(rest, penalty), here, unsaturated)
+    misled = np.flatnonzero((unsaturated < 1e-3 * diagonal) & (increases > slack))
     for place in misled[np.argsort(-increases[misled])][:MAX_RESUMED]:
         theta = point.theta.copy()
         theta[place] += steps[place] / 2

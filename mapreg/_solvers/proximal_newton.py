@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Plan
+from mapreg._solvers.convergence import ConvergenceMonitor
 from mapreg._solvers.driver import Step
 from mapreg._solvers.line_search import line_search
-from mapreg._solvers.progress import Progress
 from mapreg._solvers.subproblem import Direction, Subproblem, solve
 
 
@@ -24,27 +24,27 @@ def proximal_newton(
 ) -> Iterator[Step]:
     """Each step maximises the subproblem, searches the line to there, and renews the Hessian."""
     value, hessian = objective.value(point), objective.hessian(point, plan)
-    progress, preconditioner = Progress(objective, tol), None
+    monitor, preconditioner = ConvergenceMonitor(objective, tol), None
     while True:
         subproblem = Subproblem(objective, point, value, hessian, plan, tol)
         direction, subproblem = solve(subproblem, preconditioner)
-        if last := progress.solved_outright(subproblem, direction):
+        if last := monitor.solved_outright(subproblem, direction):
             yield last
             return
         line = objective.log_likelihood.line(point, direction.target)
-        found = line_search(objective, line, value, direction.decrement, progress.may_lengthen)
-        step = progress.step(subproblem, direction, line.score_change, found)
+        found = line_search(objective, line, value, direction.decrement, monitor.may_lengthen)
+        step = monitor.step(subproblem, direction, line.score_change, found)
         point, value, preconditioner = step.point, step.value, direction.preconditioner
         hessian, plan = subproblem.hessian, subproblem.plan  # perhaps from a higher rung
         del line, subproblem, found  # each holds vectors as long as X
         yield step
-        if progress.stalled:
+        if monitor.stalled:
             return
-        if not progress.may_keep(hessian, plan):
+        if not monitor.may_keep(hessian, plan):
             del hessian, step
             damped = objective.log_likelihood.likelihood._damped_hessians
-            hessian = objective.hessian(point, plan, damped if progress.overshot else None)
-            progress.renewed()
+            hessian = objective.hessian(point, plan, damped if monitor.overshot else None)
+            monitor.renewed()
 
 
 def newton_direction(objective: LogPosterior, point: Point, value: float, tol: float) -> Direction:

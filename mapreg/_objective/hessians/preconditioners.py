@@ -61,13 +61,13 @@ def by_prior(diagonal: Array, ridge: Array, intercept: bool, n_rows: int) -> Pre
     return Preconditioner(lambda vector: vector * inverse)
 
 
-def by_score(own: Array, ridge: Array, life: int) -> Preconditioner:
-    """Invert each score's `own` block of a softmax's Hessian, or its diagonal if `life` is zero."""
+def by_score(blocks: Array, ridge: Array, life: int) -> Preconditioner:
+    """Invert each score's block of a softmax's Hessian; with no `life`, `blocks` is a diagonal."""
     if life:
-        pairs = zip(own, ridge, strict=True)
+        pairs = zip(blocks, ridge, strict=True)
         inverses = np.array([Cholesky(block, part, 1e-8).inverse() for block, part in pairs])
     else:
-        inverses = reciprocal(own.reshape(ridge.shape) + ridge)
+        inverses = reciprocal(blocks.reshape(ridge.shape) + ridge)
     even, variances = bool((ridge == ridge[0]).all()), reciprocal(ridge[0])
     mean = np.full(len(ridge), 1 / len(ridge))
 

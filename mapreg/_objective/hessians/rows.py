@@ -123,7 +123,7 @@ class RowsHessian(Hessian):
         return self._anchored(matrix, np.arange(side) % self.design.n_columns)
 
     def softmax_matrix(self, index: Array) -> Array:
-        """That of these sorted coefficients alone."""
+        """A softmax's Hessian as a matrix, for these sorted coefficients alone."""
         assert self.rows is not None
         diagonal, coupling = self.rows
         assert coupling is not None
@@ -138,10 +138,10 @@ class RowsHessian(Hessian):
                 spread = picked * coupling[scores, rows]
                 matrix -= spread @ spread.T
                 picked *= np.sqrt(diagonal[:, rows])[scores]
-                for own, run in zip(same, runs, strict=True):
-                    own += picked[run] @ picked[run].T
-        for own, run in zip(same, runs, strict=True):
-            matrix[run, run] = own
+                for within_score, run in zip(same, runs, strict=True):
+                    within_score += picked[run] @ picked[run].T
+        for within_score, run in zip(same, runs, strict=True):
+            matrix[run, run] = within_score
         return self._anchored(matrix, columns)
 
     def _anchored(self, matrix: Array, columns: Array) -> Array:
@@ -177,7 +177,7 @@ class RowsHessian(Hessian):
         return kernel_is_even(size, self.rough_diagonal[slopes] / ridge[slopes])
 
     def kernel(self, ridge: Array) -> Kernel:
-        """The same plus diag(ridge), in the space of the rows. The last one is remembered."""
+        """I + A diag(1 / ridge) A', for the weighted design A. The last one is remembered."""
         if self._kernel is None or not np.array_equal(self._kernel[0], ridge):
             self._kernel = ridge, Kernel(self.design, self.weights, ridge)
         return self._kernel[1]
@@ -220,8 +220,8 @@ class RowsHessian(Hessian):
         total = diagonal + coupling**2
         for rows, block in self.design.blocks(None, repeats=self.n_scores**2):
             lean = coupling[:, rows] * inverse_root(total[:, rows])
-            own = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
-            factor = own - lean[:, None] * coupling[:, rows]
+            uncoupled = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
+            factor = uncoupled - lean[:, None] * coupling[:, rows]
             yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
         anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
         anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self.anchors)[:, None]
@@ -230,8 +230,8 @@ class RowsHessian(Hessian):
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         design, slopes = self.design, ridge[self.design.intercept :]
         if self.n_scores > 1:
-            own = np.array(self.blocks) if block_life else self.diagonal
-            return by_score(own, ridge.reshape(self.n_scores, -1), block_life)
+            blocks = np.array(self.blocks) if block_life else self.diagonal
+            return by_score(blocks, ridge.reshape(self.n_scores, -1), block_life)
         if self.wide and (not slopes.any() or (slopes.all() and design.similar_columns)):
             return by_prior(self.rough_diagonal, ridge, design.intercept, design.n_rows)
         block = None

@@ -65,11 +65,11 @@ class KernelFactor(Factor):
 
     def solve(self, vector: Array) -> Array:
         scores = self.design.times((self.variances * vector)[None])[0] * self.roots
-        own = self.schur.solve(vector[self.apart] - scores @ self.whitened)
-        dual = self.kernel.solve(scores) + self.whitened @ own
+        of_apart = self.schur.solve(vector[self.apart] - scores @ self.whitened)
+        dual = self.kernel.solve(scores) + self.whitened @ of_apart
         solution: Array = vector - self.design.transpose_times((dual * self.roots)[None])[0]
         solution *= self.variances
-        solution[self.apart] = own
+        solution[self.apart] = of_apart
         return solution
 
     @cached_property

@@ -147,7 +147,7 @@ class ActiveSet:
     def on_last_face(
         self, penalty: Penalty, theta: Array, gradient: Array
     ) -> tuple[Array, float, bool] | None:
-        """The same from where the last search ended, if no coefficient enters or leaves."""
+        """The maximum on the face where the last search ended; None if the face would change."""
         inactive = penalty.inactive(theta)
         if penalty.bounded or self.factor.members != (~inactive).tobytes():
             return None
@@ -223,7 +223,10 @@ class ActiveSet:
 
 
 class RootActiveSet(ActiveSet):
-    """The same from the Hessian's root, and damped only if a slope remains along a ridge."""
+    """An active set that solves each face from the Hessian's root.
+
+    It damps a solve only if a slope remains along a ridge.
+    """
 
     def _solve(self, penalty: Penalty, active: Array, priority: Array, slope: Array) -> Array:
         face, step = active.nonzero()[0], np.zeros(len(slope))

@@ -15,7 +15,7 @@ from mapreg._planner.plan import Doubt, Plan
 from mapreg._typing import Array
 
 EXACT = 1e-6  # the share of its decrement that an exact solve may leave, through rounding
-SLACK = 100  # times the tolerance, beyond which a fit must not be short and call itself converged
+SLACK = 100  # a fit that calls itself converged must be short by at most SLACK * tol * loss
 
 
 class Direction(NamedTuple):

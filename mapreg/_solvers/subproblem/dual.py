@@ -10,7 +10,9 @@ from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._typing import Array
 
-CANCELLING = 1e6  # the prior's step's promise over the loss; beyond this it leaves under ten digits
+# The dual step is gradient / ridge less a correction. Where gradient @ (gradient / ridge) is over
+# this many times the null loss, the two cancel to fewer than ten digits.
+CANCELLING = 1e6
 
 
 def by_dual_products(subproblem: Subproblem) -> Direction | None:

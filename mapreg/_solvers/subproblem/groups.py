@@ -134,8 +134,8 @@ class _Search:
             return np.bincount(face, vector, len(self.theta))
 
         def times(vector: Array) -> Array:
-            own = ridge * vector - radial * groups.sums(radial * vector)[groups.labels]
-            return np.asarray(subproblem.hessian.times(whole(vector))[face] + own)
+            of_prior = ridge * vector - radial * groups.sums(radial * vector)[groups.labels]
+            return np.asarray(subproblem.hessian.times(whole(vector))[face] + of_prior)
 
         inverse, step = reciprocal(subproblem.hessian.diagonal[face] + ridge), 0 * slope
         precondition = subproblem.preconditioner(whole(inverse))

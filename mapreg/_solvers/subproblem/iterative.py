@@ -21,11 +21,11 @@ from mapreg._typing import Array
 FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
-NEAR = 1e3  # times the tolerance: a greater gain is far from the end, whatever the move
+NEAR = 1e3  # an iterate that gains over NEAR * tol * null loss is far from the end
 STRIDE = 2  # quasi-Newton steps between looks at their progress
 
 # Each iterate, its increase, its optimality residual as a share of the first, and its subgradient.
-Progress = Iterator[tuple[Array, float, float, Array]]
+Iterates = Iterator[tuple[Array, float, float, Array]]
 
 
 def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -> Direction:
@@ -40,15 +40,15 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
         return dual
     hessian, ridge = subproblem.hessian, subproblem.ridge
     apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
-    iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
-    progress = (own._replace(step=centre + own.step) for own in iterates)
-    direction, count = _far_enough(subproblem, progress, plan.max_products)
+    steps = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
+    iterates = (iterate._replace(step=centre + iterate.step) for iterate in steps)
+    direction, count = _far_enough(subproblem, iterates, plan.max_products)
     life -= count
     kept = Preconditioner(apply, life) if life > 0 else None
     return _doubted(subproblem, direction._replace(preconditioner=kept))
 
 
-def _by_quasi_newton(subproblem: Subproblem) -> Progress:
+def _by_quasi_newton(subproblem: Subproblem) -> Iterates:
     first = subproblem.optimality_residual(subproblem.centre, subproblem.gradient)
     rounding = 1e-27 * subproblem.null_loss
     for count, (theta, gradient, slope) in enumerate(quasi_newton(subproblem), 1):
@@ -82,7 +82,7 @@ def _recentred(subproblem: Subproblem, direction: Direction) -> Direction:
     return direction._replace(target=target, decrement=decrement, left=left)
 
 
-def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tuple[Direction, int]:
+def _far_enough(subproblem: Subproblem, iterates: Iterates, budget: int) -> tuple[Direction, int]:
     """Iterate to the end if the subproblem is the objective, and part of the way if not.
 
     A direction that claims the end has an `error` below one. The iterates are counted too.
@@ -91,7 +91,7 @@ def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tupl
     forcing = min(max(FORCING, 20 * tol), 0.2)  # a loose tolerance makes each step cheaper too
     increases, moves, count = [0.0], [], 0
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
-    for count, (theta, increase, share, slope) in enumerate(islice(progress, budget), 1):
+    for count, (theta, increase, share, slope) in enumerate(islice(iterates, budget), 1):
         increases.append(increase)
         # Only a claim of the exact end looks at the moves, and each costs a pass over theta.
         near = tol <= ROUGH and increase - increases[-2] <= NEAR * tol * subproblem.null_loss

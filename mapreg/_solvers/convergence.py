@@ -12,14 +12,14 @@ from mapreg._solvers.subproblem import Direction, Subproblem
 from mapreg._typing import Array
 
 PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has no end
-# Changes of score since a Hessian was made, which bound its relative error.
-STALE = 0.02  # up to this it steers further steps
-FRESH = 0.005  # up to this it gives the standard errors, which are then within half of it
-ROUGHEST = 2e-3  # a tolerance that does not wait for the scores to stand still
+# A Hessian's relative error is at most the largest change of a score since it was made.
+STALE = 0.02  # up to this change, it may steer further steps
+FRESH = 0.005  # up to this change, it may give the standard errors, which are then within 0.25%
+ROUGHEST = 2e-3  # from this tolerance up, a fit does not wait for the scores to stand still
 
 
-class Progress:
-    """The record that one run of Newton's method keeps of its own steps."""
+class ConvergenceMonitor:
+    """Judges each Newton step: the increase that is left, and whether the ascent can end."""
 
     def __init__(self, objective: LogPosterior, tol: float) -> None:
         self.objective, self.tol, self.loose = objective, tol, _may_diverge(objective)
@@ -83,8 +83,9 @@ class Progress:
         )
         unbounded = self.diverging >= patience
         if self.loose is None and tol >= ROUGHEST:
-            # There is a mode, and even in the flat of an exponential it is only a few steps higher.
-            # So far out, that is judged against the loss itself and not against its wider scale.
+            # A mode exists, and even in the flat tail of an exponential it is only a few steps
+            # higher. So after a long step, count 2 * decrement as left. The driver compares `left`
+            # with tol * loss_scale, and `wider` turns that into tol * loss, which is stricter.
             wider = self.objective.loss_scale(value) / (log_likelihood.loss(found.value) or np.inf)
             left, change = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE)), 0.0
         if self.loose is None and self.circling >= 3 * PATIENCE:
