@@ -184,7 +184,8 @@ def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[
 
     with blas_held():
         cores = _cores()
-        spans, futures = even_spans(len(parts), cores.allowed // len(cores.fits)), []
+        spans = even_spans(len(parts), cores.allowed // len(cores.fits))
+        futures = []
         with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
             while len(spans) > 1:
                 futures.append(cores.pool.submit(copy_context().run, run_in_pool, spans[-1]))

@@ -42,7 +42,8 @@ def coupled_df(
 
     `ridge` has an entry for each active coefficient.
     """
-    coupling, whole = coupling.restricted(active), len(active) == coupling.rows.shape[1]
+    whole = len(active) == coupling.rows.shape[1]
+    coupling = coupling.restricted(active)
     if not isinstance(hessian, RowsHessian):
         return exact_df(hessian if whole else hessian.restricted(active), ridge, coupling)
     size = hessian.design.size._replace(
@@ -53,7 +54,8 @@ def coupled_df(
         banded = size._replace(n_levels=len(active) - len(gram.others))
         if is_banded(*coupling.within(gram.levels)) and _is_cheap(Plan.of(banded, quadratic=True)):
             return exact_df(gram, ridge, coupling)
-    hessian, plan = hessian if whole else hessian.restricted(active), Plan.of(size, quadratic=True)
+    hessian = hessian if whole else hessian.restricted(active)
+    plan = Plan.of(size, quadratic=True)
     if isinstance(hessian, RowsHessian) and not _is_cheap(plan):
         found = _Probes(hessian, ridge, weight, plan, coupling).mean(unexplained=1.0)
         if found is not None:
@@ -94,18 +96,24 @@ class _Probes:
         plan: Plan,
         coupling: Coupling | None = None,
     ) -> None:
-        self.hessian, self.design, self.ridge, self.weight = hessian, hessian.design, ridge, weight
+        self.hessian = hessian
+        self.design = hessian.design
+        self.ridge = ridge
+        self.weight = weight
         self.roots = np.sqrt(
             np.ones(self.design.n_rows) if hessian.weights is None else hessian.weights
         )
-        self.plan, self.whole = plan, hessian.plus(coupling)
+        self.plan = plan
+        self.whole = hessian.plus(coupling)
         # With no factor to turn to, the best estimate so far must do.
         self.bounded = plan.matrix_at < Doubt.NEVER
         self.products = plan.max_products if self.bounded else MAX_PRODUCTS
 
     def mean(self, unexplained: float) -> float | None:
         """None once a factor would have been as cheap."""
-        design, random, found = self.design, np.random.default_rng(SEED), []
+        design = self.design
+        random = np.random.default_rng(SEED)
+        found = []
         dual = self.whole is self.hessian and self.hessian.suits_kernel(self.ridge)
         preconditioner = (
             None if dual else self.whole.preconditioner(self.ridge, self.plan.block_life)
@@ -130,7 +138,9 @@ class _Probes:
 
         The estimate rises with each iterate, and two bounds cap what it still lacks.
         """
-        hessian, ridge, count = self.hessian, self.ridge, float(signs @ signs)
+        hessian = self.hessian
+        ridge = self.ridge
+        count = float(signs @ signs)
         # No coefficient is better known than it would be if the others were.
         shares = hessian.diagonal * reciprocal(hessian.diagonal + ridge)
         bounded = self.design.exact_squares and self.whole is hessian
@@ -145,7 +155,8 @@ class _Probes:
         )
         explained = 0.0
         for _, increase, share, residual in islice(iterates, self.products):
-            explained, self.products = 2 * increase, self.products - 1
+            explained = 2 * increase
+            self.products = self.products - 1
             unexplained = min(most - explained, float(variances @ residual**2))
             if share < ERROR and unexplained <= self._tolerance(explained) / 2:
                 break
@@ -157,11 +168,17 @@ class _Probes:
 
         The kernel has no eigenvalue below one, so the residual bounds the error.
         """
-        iterates, count = self.hessian.kernel(self.ridge).solutions(signs), float(signs @ signs)
-        left, squares, last_share = 0.0, 0.0, 1.0
+        iterates = self.hessian.kernel(self.ridge).solutions(signs)
+        count = float(signs @ signs)
+        left = 0.0
+        squares = 0.0
+        last_share = 1.0
         for step, increase, share, residual in islice(iterates, self.products):
-            foreseen, last_share = (2 * increase - left) * share / last_share, share
-            left, squares, self.products = 2 * increase, float(step @ step), self.products - 1
+            foreseen = (2 * increase - left) * share / last_share
+            last_share = share
+            left = 2 * increase
+            squares = float(step @ step)
+            self.products = self.products - 1
             tolerance = self._tolerance(count - left)
             # Near interpolation the bound is far too wide, unless a few rows repeat others. Then y
             # would be fitted less closely than these signs are, if the repeats differed in it.

@@ -55,7 +55,8 @@ def find_mode(
     if regression.earlier is not None:
         known = regression.earlier.density.times(dispersion)
         log_likelihood = SumLogLikelihood(log_likelihood, known)
-    origin, n_scores = log_likelihood.origin, log_likelihood.shape[0]
+    origin = log_likelihood.origin
+    n_scores = log_likelihood.shape[0]
     penalty = beliefs.penalty(origin.intercept, n_scores).times(dispersion)
     objective = LogPosterior(log_likelihood, penalty)
     theta = origin.from_raw(start) if start is not None and penalty.concave else None
@@ -158,7 +159,8 @@ class Mode:
         `by_evidence`, which is dearer than a factor.
         """
         penalty, theta = self.objective.penalty, self.point.theta
-        weight, active = self.regression.data.count, np.flatnonzero(~penalty.inactive(theta))
+        weight = self.regression.data.count
+        active = np.flatnonzero(~penalty.inactive(theta))
         active = np.arange(len(theta)) if penalty.smooth else active
         ridge, coupling = penalty.whole_hessian(theta)
         ridge = ridge[active]
@@ -216,8 +218,10 @@ class Mode:
         small = rows is not None and isinstance(rows.X, np.ndarray) and rows.X.size <= 2**12
         if not (rows and small and log_likelihood.size.form == "qr" and self._least_squares):
             return 0.0
-        origin, X = log_likelihood.origin, rows.X.astype(np.longdouble)
-        first, penalty = int(origin.intercept), self.objective.penalty
+        origin = log_likelihood.origin
+        X = rows.X.astype(np.longdouble)
+        first = int(origin.intercept)
+        penalty = self.objective.penalty
         factor = self.information.factor(penalty.hessian(penalty.mean))
         if factor.rank < len(raw):
             return 0.0

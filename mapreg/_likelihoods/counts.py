@@ -28,7 +28,8 @@ class Poisson(PowerVariance):
         1987). A new y is negative binomial with that variance, or Poisson if that would be wider.
     """
 
-    power, _counts = 1, True
+    power = 1
+    _counts = True
 
     def __init__(self, dispersion: float | None = 1) -> None:
         self.dispersion = dispersion
@@ -46,7 +47,8 @@ class Poisson(PowerVariance):
         return np.asarray(_tabulated(_poisson_peak, y * precision) - np.log(self._divisor) / 2)
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
-        mean, excess = np.exp(score), self._divisor - 1
+        mean = np.exp(score)
+        excess = self._divisor - 1
         return _count_cdf(y, mean, mean / excess if excess > UNDETECTABLE else None)
 
 
@@ -60,7 +62,10 @@ class NegativeBinomial(LogLink):
         jointly with the coefficients; until then the methods here take it for 1.
     """
 
-    _parameter, _joint, _counts, _divisor = "shape", True, True, 1.0
+    _parameter = "shape"
+    _joint = True
+    _counts = True
+    _divisor = 1.0
 
     def __init__(self, shape: float | None = None) -> None:
         self.shape = shape
@@ -88,14 +93,13 @@ class NegativeBinomial(LogLink):
         residual = y - mean
         # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
         log_relative = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
-        loss, slope = (
-            y * log_relative - shape * _log_ratio(y, mean, shape),
-            residual / (1 + mean / shape),
-        )
+        loss = y * log_relative - shape * _log_ratio(y, mean, shape)
+        slope = residual / (1 + mean / shape)
         return loss + slope * (near - score), slope
 
     def _curvature(self, y: Array, score: Array) -> Array:
-        mean, shape = np.exp(np.minimum(score, LINEAR)), self.shape or 1.0
+        mean = np.exp(np.minimum(score, LINEAR))
+        shape = self.shape or 1.0
         return np.asarray(mean / (1 + mean / shape) * (1 + y / shape) / (1 + mean / shape))
 
     def _expected_information(self, score: Array) -> Array:

@@ -84,7 +84,8 @@ class Family(Likelihood):
         with np.errstate(all="ignore"):
             return self._smooth_cdf(np.floor(y) if self._counts else y, score)
 
-    _nonpositive, _normalised = True, False
+    _nonpositive = True
+    _normalised = False
     _log_concave = False
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
@@ -94,7 +95,8 @@ class Family(Likelihood):
                 losses, slopes = losses * weights, slopes * weights
             total = float(losses.sum())
             if weights is not None and np.isnan(total):  # a row without weight may overflow freely
-                total, slopes = float(losses[weights > 0].sum()), np.where(weights > 0, slopes, 0)
+                total = float(losses[weights > 0].sum())
+                slopes = np.where(weights > 0, slopes, 0)
         return -total if np.isfinite(total) else -np.inf, slopes[None]
 
     def _row_hessians(self, y: Array, score: Array) -> RowHessians:
@@ -139,10 +141,8 @@ class Family(Likelihood):
         # Student's t for the dispersion is taken as a further normal tail, as far as that has
         # digits, and beyond as a greater dispersion.
         inflation = 1.0 if self._joint else max(quantile / FURTHEST, 1)
-        family, std = (
-            self if self._joint else self._filled(dispersion * inflation**2),
-            std * inflation,
-        )
+        family = self if self._joint else self._filled(dispersion * inflation**2)
+        std = std * inflation
         with np.errstate(all="ignore"):
             most = np.fmax(*(family._expected_information(score + way * std) for way in (-2, 2)))
             spread = np.sqrt(family._divisor / most).clip(max=np.inf if self._identity_link else 1)
@@ -188,13 +188,15 @@ class LogLink(Family):
         So no row asks to be moved past its peak.
         """
         with np.errstate(all="ignore"):
-            curvature, slope = self._curvature(y, score[0]), abs(self._loss(y, score[0])[1])
+            curvature = self._curvature(y, score[0])
+            slope = abs(self._loss(y, score[0])[1])
             distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
         return RowHessians(np.fmax(curvature, slope / distance)[None])
 
     def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
         """Counts in the millions must not hide from the stopping rule a group of small ones."""
-        loss, seen = super()._loss_scales(y, weights, loss)[0], (y > 0) & (weights > 0)
+        loss = super()._loss_scales(y, weights, loss)[0]
+        seen = (y > 0) & (weights > 0)
         rows = self._expected_information(np.log(y[seen])) * np.minimum(weights[seen], 1)
         return loss, max(HEAVIEST * rows.min(initial=np.inf), 1e-10 * loss)
 

@@ -34,9 +34,11 @@ def quantile_by_bisection(cdf: Cdf, score: Array, std: Array, centre: Array, tai
     """
     nodes = np.linspace(-5, 5, 65)
     weights = np.exp(-(nodes**2) / 2)
-    scores, weights = (score[:, None] + np.outer(std, nodes)).ravel(), weights / weights.sum()
+    scores = (score[:, None] + np.outer(std, nodes)).ravel()
+    weights = weights / weights.sum()
     top = np.float64(np.inf).view(np.int64)
-    low, high = np.full(len(score), -top), np.full(len(score), top)
+    low = np.full(len(score), -top)
+    high = np.full(len(score), top)
 
     def value(rank: Array) -> Array:
         return np.asarray(np.sign(rank) * abs(rank).view(float))
@@ -57,7 +59,8 @@ def smooth_quantiles(
 
     `spread` is y's own, in the score's units.
     """
-    quantile, ends = min(quantile, FURTHEST), np.empty((2, len(score)))
+    quantile = min(quantile, FURTHEST)
+    ends = np.empty((2, len(score)))
     doubt = np.nan_to_num(std / spread)
     # The trapezoid rule needs a node for each standard deviation of its integrand.
     needed = (2 * (quantile + 4) * np.hypot(1, doubt)).clip(max=MOST_NODES)
@@ -67,7 +70,8 @@ def smooth_quantiles(
         if count > 4:
             nodes = np.linspace(-quantile - 4, quantile + 4, count)
             weights = np.exp(-(nodes**2) / 2)
-        rows, weights = counts == count, weights / weights.sum()
+        rows = counts == count
+        weights = weights / weights.sum()
         arrays = [array[rows] for array in (score, std, search.centre, search.width)]
         for end, depth in zip(ends, (-quantile, quantile), strict=True):
             solve = partial(_smooth_quantile, cdf, nodes, weights, depth, search.positive)
@@ -94,7 +98,8 @@ def _smooth_quantile(
         shares = np.nan_to_num(cdf(y, scores[rows].ravel()), nan=1).reshape(len(rows), -1)
         return np.asarray(ndtri((shares @ weights).clip(ndtr(-30), ndtr(8))) - depth)
 
-    rows, places = np.arange(len(score)), np.full(len(score), -np.inf)
+    rows = np.arange(len(score))
+    places = np.full(len(score), -np.inf)
     if positive:
         rows = rows[excess(places, rows) < 0]
     places[rows] = _rising_root(excess, rows, (centre + depth * width)[rows], width[rows])
@@ -108,9 +113,11 @@ def _rising_root(
 
     The function rises by about 1 over `width`.
     """
-    roots, live = place.copy(), np.arange(len(rows))
+    roots = place.copy()
+    live = np.arange(len(rows))
     low, high = np.full((2, len(rows)), [[-np.inf], [np.inf]])
-    step, last = width, None
+    step = width
+    last = None
     for count in range(300):
         if not len(live):
             break

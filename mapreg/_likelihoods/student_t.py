@@ -86,7 +86,8 @@ class StudentT(Family):
         return y - score, self.df * self._divisor
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
-        (residual, turn), gain = self._residuals(y, score), 1 + 1 / self.df
+        residual, turn = self._residuals(y, score)
+        gain = 1 + 1 / self.df
         ratio = residual**2 / turn
         return gain * turn / 2 * np.log1p(ratio), gain * residual / (1 + ratio)
 

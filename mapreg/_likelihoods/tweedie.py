@@ -76,7 +76,9 @@ class Tweedie(PowerVariance):
             mean = np.exp(score)
             return (y - mean) ** 2 / 2, (y - mean) * mean
         # In powers of mean / y, which overflow only where the loss does.
-        high, low, seen = 2 - self.power, 1 - self.power, y > 0
+        high = 2 - self.power
+        low = 1 - self.power
+        seen = y > 0
         excess = score - (logs := np.log(y + ~seen, dtype=float))
         size, rise, fall = np.exp(high * logs), np.expm1(high * excess), np.expm1(low * excess)
         at_zero = self._expected_information(score)
@@ -84,7 +86,8 @@ class Tweedie(PowerVariance):
         return loss, np.where(seen, size * (fall - rise), -at_zero)
 
     def _curvature(self, y: Array, score: Array) -> Array:
-        power, expected = self.power, self._expected_information(score)
+        power = self.power
+        expected = self._expected_information(score)
         observed: Array = (power - 1) * over_mean(y, (power - 1) * score) + (2 - power) * expected
         return observed if self._log_concave else np.fmax(observed, LEAST_CURVATURE * expected)
 
@@ -94,7 +97,8 @@ class Tweedie(PowerVariance):
         dispersion = np.broadcast_to(self._divisor / precision, y.shape)
         if self.power == 0:
             return np.asarray(-np.log(2 * np.pi * dispersion) / 2)
-        peak, logs = np.zeros(len(y)), np.log(y[y > 0])
+        peak = np.zeros(len(y))
+        logs = np.log(y[y > 0])
         variation = np.log(dispersion[y > 0]) + (self.power - 2) * logs
         peak[y > 0] = tweedie_series.log_density_at_mean(variation, self.power) - logs
         return peak

@@ -88,9 +88,11 @@ def _by_integral(variation: Array, power: float) -> Array:
 
     The trapezoid rule runs in the log-odds of the angle, which resolves both of its ends.
     """
-    index, step = (power - 2) / (power - 1), 0.25 / (power - 1)
+    index = (power - 2) / (power - 1)
+    step = 0.25 / (power - 1)
     odds = np.arange(-35, 35, step)
-    angle, rest = np.pi * expit(odds), np.pi * expit(-odds)
+    angle = np.pi * expit(odds)
+    rest = np.pi * expit(-odds)
     growth = index * np.log(np.sin(index * angle) / index) - np.log(np.sin(np.minimum(angle, rest)))
     growth += (1 - index) * np.log(np.sin((1 - index) * angle) / (1 - index))
     growth = np.where(angle < 1e-3, index * angle**2 / 2, growth * (power - 1))
@@ -101,7 +103,8 @@ def _by_integral(variation: Array, power: float) -> Array:
 
 def _cdf_by_quadrature(y: Array, variation: Array, power: float) -> Array:
     """The density of log(y), from there to where the tail on that side has died away."""
-    variance, start = np.exp(variation), np.fmin(np.log(y).clip(-WIDEST), WIDEST)
+    variance = np.exp(variation)
+    start = np.fmin(np.log(y).clip(-WIDEST), WIDEST)
     side = np.where(start > 0, 1, -1)
     end = side * np.sqrt(variance).clip(max=1)
     while (short := loss(np.exp(end), power) < 30 * variance).any():

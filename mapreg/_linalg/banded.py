@@ -40,7 +40,8 @@ class BandedFactor(Factor):
     precise = True
 
     def __init__(self, diagonal: Array, ridge: Array, rows: Any, weights: Array) -> None:
-        self.ridge, short = ridge, _is_short(rows, weights)
+        self.ridge = ridge
+        short = _is_short(rows, weights)
         self.n_tied = np.count_nonzero(np.bincount(rows.indices))
         root = sparse.diags_array(np.sqrt(weights[short])) @ rows[short]
         self.scale = inverse_root(diagonal + ridge + root.power(2).sum(axis=0))
@@ -51,12 +52,14 @@ class BandedFactor(Factor):
         self.kept = (abs(self.lower[0]) > rank_tolerance(0)) & (self.scale > 0)
         self.lower[0, ~self.kept] = HELD
         self.rank = int(np.count_nonzero(self.kept))
-        self.long, self.weights = rows[~short].toarray(), weights[~short]
+        self.long = rows[~short].toarray()
+        self.weights = weights[~short]
         halves = self._forward(self.long)
         self.solved_long = self._backward(halves)
         self.axes, spans = np.linalg.qr(halves.T)
         gains, turn = np.linalg.eigh(spans * self.weights @ spans.T)
-        self.axes, self.gains = self.axes @ turn, gains.clip(EPS - 1)
+        self.axes = self.axes @ turn
+        self.gains = gains.clip(EPS - 1)
 
     def _forward(self, rows: Array) -> Array:
         return _solved(self.lower, rows * self.scale, "N")
@@ -95,7 +98,8 @@ class BandedFactor(Factor):
 
     def regression(self, border: Any) -> Any:
         """The inverse times a sparse matrix. It is dense, unless most levels are not coupled."""
-        columns, runs = sparse.csr_array(border.T), runs_of(*border.T.shape)
+        columns = sparse.csr_array(border.T)
+        runs = runs_of(*border.T.shape)
         solved = (self.solve(columns[run].toarray()) for run in runs)
         if runs and 2 * self.n_tied < len(self.ridge):
             return sparse.csr_array(sparse.vstack(list(map(sparse.csr_array, solved))).T)
@@ -117,10 +121,13 @@ class BandedFactor(Factor):
         return self.variances_of(sparse.diags_array(np.sqrt(self.ridge), format="csr"))
 
     def variances_of(self, rows: Any) -> Array:
-        rows, band = sparse.csr_array(rows), len(self.lower) - 1
+        rows = sparse.csr_array(rows)
+        band = len(self.lower) - 1
         first, last = _ends(rows)
-        near, far = np.flatnonzero(last - first <= band), np.flatnonzero(last - first > band)
-        variances, local = np.empty(len(first)), rows[near]
+        near = np.flatnonzero(last - first <= band)
+        far = np.flatnonzero(last - first > band)
+        variances = np.empty(len(first))
+        local = rows[near]
         # Each row reads the root of the run in which it starts.
         places = local.indices + np.repeat(first[near] // RUN * band, np.diff(local.indptr))
         entries = local.data * self.scale[local.indices], places, local.indptr
@@ -138,12 +145,14 @@ class BandedFactor(Factor):
         This is the recursion of Takahashi, Fagan and Chin (1973) on roots, since the differences
         of a stiff walk would cancel the digits of the inverse itself.
         """
-        band, size = len(self.lower) - 1, len(self.ridge)
+        band = len(self.lower) - 1
+        size = len(self.ridge)
         roots = np.tile(np.eye(RUN + band), (-(-size // RUN), 1, 1))
         runs, places = np.divmod(np.arange(size), RUN)
         for offset, entries in enumerate(self.lower):
             roots[runs, places, places + offset] = entries
-        later, triangular = np.zeros((band, band)), np.tri(band)
+        later = np.zeros((band, band))
+        triangular = np.tri(band)
         for root in roots[::-1]:
             root[:] = lapack.dtrtri(root)[0]
             root[:, RUN:] = root[:, RUN:] @ later
@@ -153,7 +162,8 @@ class BandedFactor(Factor):
 
 def _ends(rows: Any) -> tuple[Array, Array]:
     """The first and the last column of each sparse row; zeros for an empty one."""
-    filled, ends = np.diff(rows.indptr) > 0, np.zeros((2, rows.shape[0]), dtype=int)
+    filled = np.diff(rows.indptr) > 0
+    ends = np.zeros((2, rows.shape[0]), dtype=int)
     for end, extreme in zip(ends, (np.minimum, np.maximum), strict=True):
         end[filled] = extreme.reduceat(rows.indices, rows.indptr[:-1][filled])
     return ends[0], ends[1]
@@ -178,8 +188,10 @@ def _solved(lower: Array, rows: Array, transpose: str) -> Array:
 
 def _lower_band(root: Any) -> Array:
     """The Cholesky factor of root' root, which has a unit diagonal, in LAPACK's banded form."""
-    (first, last), size = _ends(root), root.shape[1]
-    band, gram = max(int((last - first).max()), 1), root.T @ root
+    first, last = _ends(root)
+    size = root.shape[1]
+    band = max(int((last - first).max()), 1)
+    gram = root.T @ root
     bands = [np.pad(gram.diagonal(k), (0, min(k, size))) for k in range(band + 1)]
     lower, failed = lapack.dpbtrf(np.array(bands), lower=True)
     # A walk's weakest directions are smooth, so a constant finds the norm of the inverse.
@@ -194,12 +206,16 @@ def _lower_band_by_qr(root: Any, runs: Array, band: int) -> Array:
 
     That keeps twice the digits. The rows are sorted, and `runs` has each one's first column // RUN.
     """
-    size, width, entries = root.shape[1], RUN + band, sparse.coo_array(root)
+    size = root.shape[1]
+    width = RUN + band
+    entries = sparse.coo_array(root)
     count = -(-size // RUN)
-    rows, spare = np.zeros((len(runs), width)), np.zeros((RUN, width))
+    rows = np.zeros((len(runs), width))
+    spare = np.zeros((RUN, width))
     rows[entries.row, entries.col - RUN * runs[entries.row]] = entries.data
     starts = [*runs.searchsorted(np.arange(count)), len(rows)]
-    uppers, carried = np.empty((count, RUN, width)), np.zeros((band, width))
+    uppers = np.empty((count, RUN, width))
+    carried = np.zeros((band, width))
     triangular = np.tri(band).T
     for upper, (start, stop) in zip(uppers, pairwise(starts), strict=True):
         stacked = np.concatenate([carried, rows[start:stop], spare[stop - start :]])

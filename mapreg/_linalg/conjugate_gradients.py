@@ -23,7 +23,9 @@ def conjugate_gradients(
     times: Callable[[Array], Array], precondition: Callable[[Array], Array], gradient: Array
 ) -> Iterator[Iterate]:
     """Maximise a concave quadratic from products alone. The caller decides when to stop."""
-    step, residual, increase = np.zeros_like(gradient), gradient.copy(), 0.0
+    step = np.zeros_like(gradient)
+    residual = gradient.copy()
+    increase = 0.0
     direction = precondition(residual).copy()
     first = size = float(residual @ direction)
     while size > ROUNDING * first:
@@ -37,7 +39,8 @@ def conjugate_gradients(
         residual -= product
         scaled = precondition(residual)
         increase += length * size / 2
-        previous, size = size, max(float(residual @ scaled), 0.0)
+        previous = size
+        size = max(float(residual @ scaled), 0.0)
         yield Iterate(step, increase, size / first, residual)
         direction *= size / previous
         direction += scaled

@@ -16,7 +16,9 @@ class ContrastFactor(Factor):
     """
 
     def __init__(self, contrasts: Hessian, n_scores: int, ridge: Array, common: Array) -> None:
-        self.basis, self.ridge, self.common = helmert(n_scores), ridge, common
+        self.basis = helmert(n_scores)
+        self.ridge = ridge
+        self.common = common
         self.inner = contrasts.factor(np.tile(ridge, n_scores - 1))
         self.common_inverse = reciprocal(common)
         self.rank = self.inner.rank + int(np.count_nonzero(common))
@@ -45,7 +47,8 @@ class Contrasts(DenseHessian):
     """A softmax's Hessian in an orthonormal basis of the contrasts."""
 
     def __init__(self, whole: Hessian, n_scores: int) -> None:
-        self.whole, self.basis = whole, helmert(n_scores)
+        self.whole = whole
+        self.basis = helmert(n_scores)
         if whole.wide:
             super().__init__(root=self._root_of_whole())
         else:

@@ -23,7 +23,8 @@ class Covariance:
     """The covariance matrix `root @ root.T`."""
 
     def __init__(self, root: Array) -> None:
-        self.root, self.rank = root, root.shape[1]
+        self.root = root
+        self.rank = root.shape[1]
 
     @staticmethod
     def of(hessian: Hessian, ridge: Array, variance: float) -> "Covariance":
@@ -34,7 +35,8 @@ class Covariance:
             if not (anchor := hessian.anchor(np.minimum(ridge, HELD))):
                 return LevelsCovariance(hessian.data, ridge, variance, hessian.coupling)
             # A walk's level is left at zero, as every report has it.
-            held, coupling = np.append(np.inf, ridge[1:]), hessian.coupling.without(anchor.numbers)
+            held = np.append(np.inf, ridge[1:])
+            coupling = hessian.coupling.without(anchor.numbers)
             rest = LevelsCovariance(hessian.data, held, variance, coupling)
             return rest.centred(anchor.moves, anchor.means)
         if hessian.wide and ((ridge > 0) & (ridge < np.inf)).any():
@@ -75,7 +77,9 @@ class Partitioned(Covariance, ABC):
 
     def __init__(self, size: int, many: Any, others: Array, loadings: Any, inner: Array) -> None:
         self.size, self.many, self.others = size, many, others
-        self.loadings, self.inner, self.count = loadings, inner, loadings.shape[0]
+        self.loadings = loadings
+        self.inner = inner
+        self.count = loadings.shape[0]
         self.rank = self.count + inner.shape[1]
 
     @abstractmethod
@@ -102,7 +106,8 @@ class Partitioned(Covariance, ABC):
         return self.widths_of(sparse.eye_array(self.size, format="csr"))
 
     def widths_of(self, rows: Any) -> Array:
-        many, others = rows[:, self.many], sparse.csr_array(rows[:, self.others])
+        many = rows[:, self.many]
+        others = sparse.csr_array(rows[:, self.others])
         variances = self._conditional_variances(many)
         for run in gen_batches(rows.shape[0], ENTRIES // (len(self.others) + 1)):
             variances[run] += _norms((others[run] - many[run] @ self.loadings) @ self.inner) ** 2
@@ -130,7 +135,10 @@ class _Centred(Covariance):
     """`Covariance.centred`, without a number for each pair of coefficients."""
 
     def __init__(self, whole: Partitioned, moves: Array, means: Array) -> None:
-        self.whole, self.moves, self.means, self.rank = whole, moves, means, whole.rank
+        self.whole = whole
+        self.moves = moves
+        self.means = means
+        self.rank = whole.rank
         self.mean_roots = whole.whitened(means)
         self.across = whole.draws(self.mean_roots)  # each mean's covariance with theta
 
@@ -185,10 +193,12 @@ class WideCovariance(Partitioned):
     """The priors' covariance, less what a few rows explain (Woodbury 1950)."""
 
     def __init__(self, hessian: Hessian, ridge: Array, variance: float) -> None:
-        root, held = hessian.root(), (ridge > 0) & (ridge < np.inf)
+        root = hessian.root()
+        held = (ridge > 0) & (ridge < np.inf)
         ratios = hessian.diagonal * reciprocal(ridge)
         held &= ratios <= LOOSE * max(np.median(ratios[held]), 1)
-        others, spread = np.flatnonzero(~held & (ridge < np.inf)), ridge[held] ** -0.5
+        others = np.flatnonzero(~held & (ridge < np.inf))
+        spread = ridge[held] ** -0.5
         scaled = root[:, held] * spread
         _, singular, turn = np.linalg.svd(triangle(scaled.T))
         self.gains = np.hypot(1, np.pad(singular, (0, len(turn) - len(singular))))

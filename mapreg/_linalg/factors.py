@@ -67,7 +67,8 @@ class Cholesky(Factor):
     ) -> None:
         """`blur` is the rounding of the stored columns, as a share of their spread."""
         self.well_conditioned = max(WELL_CONDITIONED, (100 * blur) ** 2)
-        self.ridge, self.scale = ridge, inverse_root(matrix.diagonal() + ridge)
+        self.ridge = ridge
+        self.scale = inverse_root(matrix.diagonal() + ridge)
         self.rank = int(np.count_nonzero(self.scale))
         scaled = np.multiply(matrix, self.scale, order="C")
         scaled *= self.scale[:, None]
@@ -135,9 +136,11 @@ class PivotedCholesky(Factor):
         matrix = matrix + np.diag(ridge)
         scale, upper, order = _pivoted(matrix, rounding)
         rank = len(upper)
-        self.basic, self.rank = order[:rank], rank
+        self.basic = order[:rank]
+        self.rank = rank
         self.part = Cholesky(matrix[np.ix_(self.basic, self.basic)], np.zeros(rank))
-        self.ridge, self.precise = ridge, self.part.precise
+        self.ridge = ridge
+        self.precise = self.part.precise
         # Each other column is a combination of these; tiny parts in it are only rounding.
         parts = solve_triangular(upper[:, :rank], upper[:, rank:])
         null = np.zeros((len(order), len(order) - rank))
@@ -195,7 +198,8 @@ def triangle(rows: Array) -> Array:
 
 def overlaps_of(inverse: Array, ridge: Array, groups: Array) -> Array:
     """`Factor.overlaps` from the inverse, which is overwritten."""
-    hat, roots = inverse, np.sqrt(ridge)
+    hat = inverse
+    roots = np.sqrt(ridge)
     hat *= roots
     hat *= roots[:, None]
     hat.flat[:: len(hat) + 1] -= 1

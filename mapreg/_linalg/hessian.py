@@ -153,7 +153,8 @@ class Hessian(ABC):
     def with_root(self) -> Self:
         """A copy whose factor may go back to the rows, where the matrix has lost digits."""
         twin = copy(self)
-        twin.has_root, twin._factored = True, self._factored if self.wide else None
+        twin.has_root = True
+        twin._factored = self._factored if self.wide else None
         return twin
 
     @property
@@ -205,7 +206,9 @@ class DenseHessian(Hessian):
         self, matrix: Array | None = None, root: Array | None = None, blur: Array = Hessian.blur
     ) -> None:
         self.blur = blur
-        self._matrix, self._root, self.has_root = matrix, root, root is not None
+        self._matrix = matrix
+        self._root = root
+        self.has_root = root is not None
         self.wide = root is not None and 2 * len(root) < root.shape[1]
 
     @cached_property
@@ -230,7 +233,9 @@ class CoupledHessian(Hessian):
     """The data's Hessian plus a prior's coupling."""
 
     def __init__(self, data: Hessian, coupling: Coupling) -> None:
-        self.data, self.coupling, self.blur = data, coupling, data.blur
+        self.data = data
+        self.coupling = coupling
+        self.blur = data.blur
         rooted = bool((coupling.weights >= 0).all())
         self.has_root, self.wide = data.has_root and rooted, data.wide and rooted
 
@@ -261,13 +266,17 @@ class CoupledHessian(Hessian):
 
     def anchors(self, ridge: Array) -> Anchors:
         """The constant rows whose coefficients can rise together, against their score's first."""
-        (rows, weights), width = self.coupling, len(ridge) // self.data.n_scores
-        sums, sizes = rows @ np.ones(len(ridge)), np.diff(rows.indptr)
+        rows, weights = self.coupling
+        width = len(ridge) // self.data.n_scores
+        sums = rows @ np.ones(len(ridge))
+        sizes = np.diff(rows.indptr)
         constant = np.isclose(sums**2, sizes * rows.power(2).sum(axis=1), UNSEEN, 0)
-        numbers, moves = [], np.empty((0, len(ridge)))
+        numbers = []
+        moves = np.empty((0, len(ridge)))
         for number in np.flatnonzero(constant & (sizes > 1) & (weights > 0)):
             move = 1.0 * (rows[[number]].toarray()[0] != 0)
-            first, diagonal = move.argmax() // width * width, self.data.diagonal
+            first = move.argmax() // width * width
+            diagonal = self.data.diagonal
             rounding = UNSEEN * np.sqrt(diagonal * (diagonal @ move))
             move[first] -= self.data.times(move)[first] / (diagonal[first] or np.inf)
             unseen = (abs(self.data.times(move)) <= rounding).all()
@@ -286,7 +295,8 @@ class CoupledHessian(Hessian):
         """Invert the coupling plus the data's diagonal: a stiff walk is far from diagonal."""
         if not is_banded(*self.coupling):
             return super().preconditioner(ridge)
-        anchors, n_scores = self.anchors(ridge), self.data.n_scores
+        anchors = self.anchors(ridge)
+        n_scores = self.data.n_scores
         banded = BandedFactor(self.data.diagonal, ridge, *self.coupling.without(anchors.numbers))
 
         def common(vector: Array) -> Array:

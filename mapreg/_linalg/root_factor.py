@@ -25,7 +25,8 @@ class RootFactor(Factor):
 
     def __init__(self, root: Array, ridge: Array, precise: bool = True) -> None:
         """`precise` is False if the matrix is already known to be ill-conditioned."""
-        self.flat, self.held = np.flatnonzero(ridge == 0), np.flatnonzero(ridge)
+        self.flat = np.flatnonzero(ridge == 0)
+        self.held = np.flatnonzero(ridge)
         basis, self.pseudo_inverse, self.flat_log_determinant = _flat_part(root[:, self.flat])
         self.spread = 1 / np.sqrt(ridge[self.held])
         rest = root.take(self.held, axis=1)
@@ -100,7 +101,8 @@ class _SampleSpace:
     """The identity plus a wide matrix's Gram matrix, by Woodbury's identity."""
 
     def __init__(self, rows: Array) -> None:
-        self.rows, self.kernel = rows, Cholesky(rows @ rows.T, np.ones(len(rows)))
+        self.rows = rows
+        self.kernel = Cholesky(rows @ rows.T, np.ones(len(rows)))
 
     @cached_property
     def explained(self) -> Array:
@@ -202,7 +204,10 @@ def _flat_part(columns: Array) -> tuple[Array, Array, float]:
     live = norms > 0
     basis, singular, axes = np.linalg.svd(columns[:, live] / norms[live], full_matrices=False)
     kept = singular > rank_tolerance(len(columns)) * singular.max(initial=0)
-    basis, singular, axes, norms = basis[:, kept], singular[kept], axes[kept].T, norms[live]
+    basis = basis[:, kept]
+    singular = singular[kept]
+    axes = axes[kept].T
+    norms = norms[live]
     coefficients = np.zeros((len(live), len(singular)))
     if len(singular) == len(norms):
         coefficients[live] = axes / norms[:, None] / singular
@@ -217,9 +222,11 @@ def _shortest(rows: Array, norms: Array) -> tuple[Array, float]:
     Each dependent column is written as a combination of basic ones, the largest first. Parts that
     are only rounding are then dropped, or a change of units would pass them off as short cuts.
     """
-    rank, units = len(rows), np.maximum(norms / norms.max(), 1e-12)
+    rank = len(rows)
+    units = np.maximum(norms / norms.max(), 1e-12)
     turn, upper, order = qr(rows * units, mode="economic", pivoting=True, check_finite=False)
-    inverse, norms = invert_upper(upper[:, :rank] / units[order[:rank]]), norms[order]
+    inverse = invert_upper(upper[:, :rank] / units[order[:rank]])
+    norms = norms[order]
     parts = inverse @ (upper[:, rank:] / units[order[rank:]])
     parts[abs(parts) < 1e-11] = 0
     parts *= norms[rank:] / norms[:rank, None]

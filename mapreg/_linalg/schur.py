@@ -71,7 +71,8 @@ class LevelsGram(Hessian):
     def plus(self, coupling: Coupling | None) -> Hessian:
         if coupling is None:
             return self
-        banded, side = is_banded(*coupling.within(self.levels)), len(self.shift)
+        banded = is_banded(*coupling.within(self.levels))
+        side = len(self.shift)
         counts = (len(coupling.tied), len(self.others)) if banded else (side, side)
         require_few_tied("A factor of the Hessian", *counts, FEWER_TIES)
         return (CoupledLevels if banded else CoupledHessian)(self, coupling)
@@ -118,7 +119,8 @@ class _Diagonal(Factor):
     precise = True
 
     def __init__(self, diagonal: Array, ridge: Array) -> None:
-        self.ridge, self.variances = ridge, reciprocal(diagonal + ridge)
+        self.ridge = ridge
+        self.variances = reciprocal(diagonal + ridge)
         self.rank = int(np.count_nonzero(self.variances))
 
     def solve(self, vector: Array) -> Array:
@@ -169,7 +171,8 @@ class _Complement(DenseHessian):
 def _levels_factor(
     gram: LevelsGram, ridge: Array, coupling: Coupling | None
 ) -> _Diagonal | BandedFactor:
-    diagonal, among = gram.parts[0], coupling and coupling.within(gram.levels)
+    diagonal = gram.parts[0]
+    among = coupling and coupling.within(gram.levels)
     if among is None or not len(among.weights):
         return _Diagonal(diagonal, ridge[gram.levels])
     return BandedFactor(diagonal, ridge[gram.levels], *among)
@@ -179,7 +182,8 @@ def eliminated(
     gram: LevelsGram, ridge: Array, coupling: Coupling | None
 ) -> tuple[_Diagonal | BandedFactor, Any, DenseHessian]:
     """The levels' own factor, their regression on the other columns, and the Schur complement."""
-    (_, border, corner), block = gram.parts, _levels_factor(gram, ridge, coupling)
+    _, border, corner = gram.parts
+    block = _levels_factor(gram, ridge, coupling)
     # A sum over the levels can lose a share of a digit to each of them.
     rounding = max(ABSORBED, EPS * len(block.ridge) / 4) * corner.diagonal()
     if coupling is not None:
@@ -194,12 +198,14 @@ class SchurFactor(Factor):
     def __init__(self, gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> None:
         self.shift, self.levels, self.others = gram.shift, gram.levels, gram.others
         self.levels_factor, self.loadings, complement = eliminated(gram, ridge, coupling)
-        self.ridge, self.inner = ridge, complement.factor(ridge[gram.others])
+        self.ridge = ridge
+        self.inner = complement.factor(ridge[gram.others])
         self.rank = self.levels_factor.rank + self.inner.rank
         self.precise, self.truncated = self.inner.precise, self.inner.truncated
 
     def solve(self, vector: Array) -> Array:
-        vector, solution = vector + vector[0] * self.shift, np.empty_like(vector)
+        vector = vector + vector[0] * self.shift
+        solution = np.empty_like(vector)
         others = self.inner.solve(vector[self.others] - vector[self.levels] @ self.loadings)
         solution[self.others] = others
         solution[self.levels] = (
@@ -257,14 +263,13 @@ class SchurFactor(Factor):
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
         assert isinstance(self.levels_factor, _Diagonal)
-        levels, others, kept = (
-            groups[:, self.levels],
-            groups[:, self.others],
-            1 - self.levels_factor.shrinkage(),
-        )
+        levels = groups[:, self.levels]
+        others = groups[:, self.others]
+        kept = 1 - self.levels_factor.shrinkage()
         total = levels * (kept * (kept - 2 * self._shared)) @ levels.T
         total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)
-        present, halves = np.flatnonzero(levels.any(axis=1)), 0
+        present = np.flatnonzero(levels.any(axis=1))
+        halves = 0
         for run, part, dense in self._runs():
             rows = (sparse.diags_array(group) @ part for group in levels[present, run])
             halves += np.array([sparse_product(each.T.tocsr(), dense) for each in rows])
@@ -279,7 +284,8 @@ class _AnchoredFactor(Factor):
     """The intercept is held while the rest is factored, and the walk's level takes its place."""
 
     def __init__(self, hessian: CoupledLevels, ridge: Array, anchor: Anchors) -> None:
-        self.anchor, coupling = anchor, hessian.coupling.without(anchor.numbers)
+        self.anchor = anchor
+        coupling = hessian.coupling.without(anchor.numbers)
         self.rest = SchurFactor(hessian.data, np.append(HELD, ridge[1:]), coupling)
         self.rank, self.precise = self.rest.rank, self.rest.precise
         self.truncated = self.rest.truncated
@@ -294,7 +300,8 @@ class _AnchoredFactor(Factor):
         return np.append(0, self.rest.shrinkage()[1:])
 
     def variances_of(self, rows: Any) -> Array:
-        variances, moved = self.rest.variances_of(rows), rows @ self.anchor.moves[0] != 0
+        variances = self.rest.variances_of(rows)
+        moved = rows @ self.anchor.moves[0] != 0
         variances[moved] = super().variances_of(rows[moved])
         return variances
 

@@ -17,11 +17,15 @@ class SparseGram(Hessian):
     """
 
     def __init__(self, raw: Any, mean: Array, weight: float, intercept: bool) -> None:
-        self.raw, self.mean, self.weight, self.first = raw, mean, weight, int(intercept)
+        self.raw = raw
+        self.mean = mean
+        self.weight = weight
+        self.first = int(intercept)
 
     @cached_property
     def matrix(self) -> Array:
-        mean, entries = np.append(np.zeros(self.first), self.mean), self.raw.tocoo()
+        mean = np.append(np.zeros(self.first), self.mean)
+        entries = self.raw.tocoo()
         matrix: Array = blas.dger(-self.weight, mean, mean).T
         matrix[self.first :, self.first :][entries.row, entries.col] += entries.data
         np.fill_diagonal(matrix, self.diagonal)
@@ -34,7 +38,8 @@ class SparseGram(Hessian):
         return np.append(np.full(self.first, self.weight), squares * (squares > 1e-14 * raw))
 
     def times(self, vector: Array) -> Array:
-        product, slopes = self.weight * vector, vector[self.first :]
+        product = self.weight * vector
+        slopes = vector[self.first :]
         np.multiply(self.mean, -self.weight * (self.mean @ slopes), out=product[self.first :])
         product[self.first :] += self.raw @ slopes
         return product

@@ -19,10 +19,12 @@ class UpdatedCholesky:
     """
 
     def __init__(self, matrix: Array, ridge: Array) -> None:
-        self.matrix, self.diagonal = matrix, matrix.diagonal() + ridge
+        self.matrix = matrix
+        self.diagonal = matrix.diagonal() + ridge
         self.curved = self.diagonal > 0  # no step moves the others
         self.damping = DAMPING * max(1, len(matrix) / 20)
-        self.order, self.members = np.empty(0, dtype=np.intp), bytes(len(matrix))
+        self.order = np.empty(0, dtype=np.intp)
+        self.members = bytes(len(matrix))
         self.lower = np.empty(matrix.shape, order="F")  # the factor is its leading block
         self.pivots = np.empty(0)  # the share of each one's curvature that those before it leave
         self.least_pivot = 1.0
@@ -31,23 +33,28 @@ class UpdatedCholesky:
         """Factor these coefficients. Those that are factored anew go by falling `priority`."""
         if (key := members.tobytes()) == self.members:
             return
-        fresh, old, first = members & self.curved, self.order, 0
+        fresh = members & self.curved
+        old = self.order
+        first = 0
         if len(old) > SHORT:
             stay = members[old]
             first = len(stay) if np.count_nonzero(stay) == len(stay) else int(stay.argmin())
             fresh[old[:first]] = False
         tail = fresh.nonzero()[0]
         tail = tail[(-priority[tail]).argsort(kind="stable")]
-        self.order, self.members = np.concatenate([old[:first], tail]), key
+        self.order = np.concatenate([old[:first], tail])
+        self.members = key
         with blas_released(len(tail) * len(self.order) ** 2 / 3):
             while not self._factor_from(first, old):  # the matrix's rounding outweighed the damping
-                self.damping, first = 100 * self.damping, 0
+                self.damping = 100 * self.damping
+                first = 0
         self.curvatures = self.diagonal[self.order]
         self.pivots = self.lower.diagonal()[: len(self.order)] ** 2 / self.curvatures
         self.least_pivot = float(self.pivots[self.pivots.argmin()]) if len(self.order) else 1.0
 
     def _factor_from(self, first: int, old: Array) -> bool:
-        tail, end = self.order[first:], len(self.order)
+        tail = self.order[first:]
+        end = len(self.order)
         if first == end:
             return True
         schur = self.matrix.take(tail, axis=0).take(tail, axis=1)

@@ -160,7 +160,8 @@ class DesignMatrix(ABC):
         """Add up a `gram` of some rows, which is told how many threads share the memory."""
         if self.n_rows <= 256 and self.n_columns <= GRAM_COLUMNS:
             return gram(slice(0, self.n_rows), 1)
-        cost, few = gram_cost(self.size), self.n_columns <= GRAM_COLUMNS
+        cost = gram_cost(self.size)
+        few = self.n_columns <= GRAM_COLUMNS
         # Each thread has a matrix of its own, so a large one is left to BLAS's threads.
         count = min(count_threads(cost / 4), self.n_rows // (4 * self.n_columns) + 1) if few else 1
         spans = even_spans(self.n_rows, count)
@@ -244,9 +245,11 @@ class DesignMatrix(ABC):
         lost = np.flatnonzero(squares < CANCELLED * gram[0, 0] * lazy**2) + self.intercept
         if not len(lost):
             return gram
-        border, corner = np.zeros((len(lost), len(gram))), np.zeros((len(lost),) * 2)
+        border = np.zeros((len(lost), len(gram)))
+        corner = np.zeros((len(lost),) * 2)
         for rows, block in self.with_columns(np.append(0, lost)).blocks(weights):
-            roots, centred = block[:, 0], block[:, 1:].T
+            roots = block[:, 0]
+            centred = block[:, 1:].T
             if not centred.any():  # as for dummies that are never set
                 continue
             corner += centred @ centred.T

@@ -30,7 +30,8 @@ def centre_of(
         totals = np.cumsum(weights)  # from just past zero, where a row of any weight lies
         rows = np.searchsorted(totals, (spread_places(count) + 1e-3) % 1 * totals[-1], side="right")
     sample = X[rows].astype(float, copy=False)
-    largest, shift = np.maximum(sample.max(axis=0), -sample.min(axis=0)), np.zeros(n_columns)
+    largest = np.maximum(sample.max(axis=0), -sample.min(axis=0))
+    shift = np.zeros(n_columns)
     only_tails = ((largest > 0) & (largest <= 1 / SQUARABLE)).any()  # may be all that was sampled
     require_squarable(largest_entries(X) if only_tails else largest)
     few = abs(sample[:: max(count // 8, 1)])
@@ -61,7 +62,8 @@ def centre_of(
 def _spread_about(X: Array, shift: Array, weights: Array | None) -> Array:
     """Each column's spread about `shift`, or zero where the shift is too large to tell it."""
     if weights is None:
-        weights, squares = np.ones(len(X)), np.einsum("ij,ij->j", X, X)
+        weights = np.ones(len(X))
+        squares = np.einsum("ij,ij->j", X, X)
     else:
         squares = np.einsum("i,ij,ij->j", weights, X, X)
     variance = (squares - 2 * shift * (weights @ X)) / weights.sum() + shift**2
@@ -84,7 +86,9 @@ def _constant(X: Array, shift: Array, suspects: Array) -> Array | None:
     """A mask of the suspected columns that vary only by rounding; None if there are none."""
     if not suspects.any():
         return None
-    columns, furthest, start = np.flatnonzero(suspects), np.zeros(len(shift)), 0
+    columns = np.flatnonzero(suspects)
+    furthest = np.zeros(len(shift))
+    start = 0
     while len(columns) and start < len(X):
         rows = slice(start, start := start + CACHED_ENTRIES // len(columns) + 1)
         away = abs(X[rows, columns] - shift[columns]).max(axis=0)

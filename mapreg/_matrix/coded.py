@@ -26,9 +26,12 @@ class Codes(sparse.csr_array):
 
 def with_codes(places: Array, values: Array, width: int) -> Codes:
     """The `Codes` with these columns and values, each an array of rows by input columns."""
-    matrix, (n_rows, count) = Codes((len(places), width)), places.shape
+    matrix = Codes((len(places), width))
+    n_rows, count = places.shape
     matrix.indptr = np.arange(0, n_rows * count + 1, count, dtype=places.dtype)
-    matrix.data, matrix.indices, matrix.has_canonical_format = values.ravel(), places.ravel(), True
+    matrix.data = values.ravel()
+    matrix.indices = places.ravel()
+    matrix.has_canonical_format = True
     return matrix
 
 
@@ -66,7 +69,8 @@ class CodedMatrix(SparseMatrix):
         Those on the diagonal are halved, and those under it are left out.
         """
         slots = [slot for slot, levels in enumerate(self.ranges) if len(levels) == 1]
-        values, last = self.X.data.reshape(self.n_rows, -1), 1 + len(self.shift)
+        values = self.X.data.reshape(self.n_rows, -1)
+        last = 1 + len(self.shift)
         numbers = [1 + self.ranges[slot].start for slot in slots]
         sides = np.array([0, *numbers, *range(last, last + extra.shape[1])])
         corner = np.zeros((len(sides),) * 2)
@@ -94,7 +98,8 @@ class CodedMatrix(SparseMatrix):
     def _raw_gram(self, weights: Array | None, extra: Array | None = None) -> Any:
         weights = np.ones(self.n_rows) if weights is None else weights
         extra = np.empty((self.n_rows, 0)) if extra is None else extra
-        parts, side = [], 1 + len(self.shift) + extra.shape[1]
+        parts = []
+        side = 1 + len(self.shift) + extra.shape[1]
         for rows, columns, block in self._tables(weights, extra):
             entries = sparse.coo_array(block)
             rows, columns = rows.astype(np.int32), columns.astype(np.int32)
@@ -106,14 +111,16 @@ class CodedMatrix(SparseMatrix):
         return half + half.T
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        whole, slopes = self._raw_gram(weights, extra).toarray(), slice(1, 1 + len(self.shift))
+        whole = self._raw_gram(weights, extra).toarray()
+        slopes = slice(1, 1 + len(self.shift))
         sides = np.r_[0, slopes.stop : len(whole)]
         corner = whole[np.ix_(sides, sides)]
         whole = self._assemble(whole[slopes, slopes], whole[sides, slopes], corner, self.lazy)
         return self._mended(whole, self.lazy, weights, extra)
 
     def levels_gram(self, weights: Array | None) -> LevelsGram:
-        first, raw = int(self.intercept), self._raw_gram(weights)
+        first = int(self.intercept)
+        raw = self._raw_gram(weights)
         levels = slice(first + self.largest.start, first + self.largest.stop)
         return LevelsGram(raw if first else raw[1:, 1:], np.append([0] * first, self.lazy), levels)
 

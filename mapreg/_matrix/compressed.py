@@ -26,7 +26,8 @@ class Piece:
         data = X.data[entries] if data is None else data
         indptr = X.indptr[span.start : span.stop + 1]
         self.arrays = data, X.indices[entries], indptr - entries.start if entries.start else indptr
-        self.span, self.shape = span, (span.stop - span.start, X.shape[X.format == "csr"])
+        self.span = span
+        self.shape = (span.stop - span.start, X.shape[X.format == "csr"])
         if whole and type(X) is sparse.csr_array:
             self.lines = copy(X)  # which shares the arrays, and is quicker than a `view`
 
@@ -43,7 +44,8 @@ class Compressed:
     """X in `count` pieces with about as many entries each. Vectors are rows."""
 
     def __init__(self, X: Any, count: int) -> None:
-        self.X, self.by_row = X, X.format == "csr"
+        self.X = X
+        self.by_row = X.format == "csr"
         self.n_lines = len(X.indptr) - 1
         self.pieces = [Piece(X, span) for span in _cuts(X, slice(0, self.n_lines), count)]
 
@@ -54,7 +56,8 @@ class Compressed:
         return self._across(values) if self.by_row else self._along(values)
 
     def _along(self, vectors: Array) -> Array:
-        columns, products = _columns(vectors), np.empty((len(vectors), self.n_lines))
+        columns = _columns(vectors)
+        products = np.empty((len(vectors), self.n_lines))
 
         def fill(piece: Piece) -> None:
             products[:, piece.span] = (piece.lines @ columns).T

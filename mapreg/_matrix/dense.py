@@ -38,7 +38,8 @@ class DenseMatrix(DesignMatrix):
         self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
-        offset, few = abs(shift), len(shift) // 10
+        offset = abs(shift)
+        few = len(shift) // 10
         self.off = self.far = (offset > NEAR * spread).nonzero()[0]
         if len(self.off):
             self.far = (offset > FAR * spread).nonzero()[0]
@@ -68,7 +69,8 @@ class DenseMatrix(DesignMatrix):
         return type(self)(self.X, shift, True, spread, self.chosen, self.constant)
 
     def equal_rows(self, others: Array) -> Array:
-        equal, length = np.ones(self.n_rows, dtype=bool), CACHED_ENTRIES // self.X.shape[1] + 1
+        equal = np.ones(self.n_rows, dtype=bool)
+        length = CACHED_ENTRIES // self.X.shape[1] + 1
 
         def compare(span: slice) -> None:
             for rows in self.spans(length, span):
@@ -149,11 +151,13 @@ class DenseMatrix(DesignMatrix):
         return products if self.chosen is None else products[:, self.chosen]
 
     def _times(self, coefficients: Array) -> Array:
-        score, lazy = np.empty((len(coefficients), self.n_rows)), coefficients
+        score = np.empty((len(coefficients), self.n_rows))
+        lazy = coefficients
         if len(self.far):
             lazy = coefficients.copy()
             lazy[:, self.far] = 0
-        wide, level = self._widened(lazy), (lazy @ self.shift)[:, None]
+        wide = self._widened(lazy)
+        level = (lazy @ self.shift)[:, None]
 
         def fill(span: slice) -> None:
             if self.direct:
@@ -194,7 +198,8 @@ class DenseMatrix(DesignMatrix):
             kernel -= along[:, None]
             kernel *= variances[0]
             return kernel
-        kernel, spread = np.zeros((self.n_rows,) * 2), np.sqrt(variances)
+        kernel = np.zeros((self.n_rows,) * 2)
+        spread = np.sqrt(variances)
         spread = spread if self.constant is None else spread * ~self.constant
         length = max(CACHED_ENTRIES // 4 // self.n_rows, 2 * self.n_rows)
         for start in range(0, len(spread), length):
@@ -206,13 +211,12 @@ class DenseMatrix(DesignMatrix):
 
     def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
         """Use each run of columns twice while it is in the cache."""
-        length, width = 2 * SHARED_ENTRIES // self.n_rows + 1, len(self.shift)
+        length = 2 * SHARED_ENTRIES // self.n_rows + 1
+        width = len(self.shift)
         if not (self.near and not len(self.far) and 256 <= length < width / 12):
             return super().kernel_product(variances)
-        spans, variances = (
-            even_spans(width, count_threads(pass_cost(self.size))),
-            variances[-width:],
-        )
+        spans = even_spans(width, count_threads(pass_cost(self.size)))
+        variances = variances[-width:]
 
         def part(values: Array, span: slice) -> Array:
             score = np.zeros(self.n_rows)
@@ -239,7 +243,8 @@ class DenseMatrix(DesignMatrix):
             return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):
             return super()._gram(weights, extra)
-        width, off = len(self.shift), self.off
+        width = len(self.shift)
+        off = self.off
         count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
 
         def gram(span: slice, n_threads: int) -> Array:
@@ -290,7 +295,8 @@ class DenseMatrix(DesignMatrix):
             return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
         known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
-        copy, places = np.empty((len(chosen), self.n_rows)), known.searchsorted(chosen)
+        copy = np.empty((len(chosen), self.n_rows))
+        places = known.searchsorted(chosen)
         old = np.append(known, -1)[places] == chosen
         copy[old] = copies[places[old]]
         copy[~old] = self.X[:, chosen[~old]].T
@@ -299,7 +305,9 @@ class DenseMatrix(DesignMatrix):
 
     def with_rows(self, rows: Array | slice) -> Self:
         if self.chosen is None or isinstance(rows, slice):
-            X, chosen = self.X[rows], self.chosen
+            X = self.X[rows]
+            chosen = self.chosen
         else:
-            X, chosen = self.X[np.ix_(rows, self.chosen)], None
+            X = self.X[np.ix_(rows, self.chosen)]
+            chosen = None
         return type(self)(X, self.shift, self.intercept, self.spread, chosen, self.constant)

@@ -36,7 +36,8 @@ def _thinned(design: DenseMatrix, weights: Array | None, most: int) -> SparseMat
         return None
 
     def gather(span: slice) -> list[Any]:
-        room, blocks = 1.5 * most * (span.stop - span.start) / n_rows, []
+        room = 1.5 * most * (span.stop - span.start) / n_rows
+        blocks = []
         for rows in design.spans(SHARED_ENTRIES // width + 1, span):
             unusual = X[rows] != usual
             lines, columns = np.divmod(np.flatnonzero(unusual), width)

@@ -34,12 +34,15 @@ class SparseMatrix(DesignMatrix):
 
     def __init__(self, X: Any, shift: Array, intercept: bool, lazy: Array, variance: Array) -> None:
         super().__init__(X, shift, intercept)
-        self.lazy, self.variance, self.has_lazy = lazy, variance, bool(lazy.any())
+        self.lazy = lazy
+        self.variance = variance
+        self.has_lazy = bool(lazy.any())
         self.size = Size(self.n_rows, self.n_columns, X.nnz, sparse=True)
 
     @classmethod
     def of(cls, X: Any, weights: Array | None, intercept: bool) -> Self:
-        dtype, X = X.dtype, _with_data(X, X.data.astype(float, copy=False))
+        dtype = X.dtype
+        X = _with_data(X, X.data.astype(float, copy=False))
         share = np.ones(X.shape[0]) if weights is None else weights.copy()
         share /= share.sum()
         mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
@@ -49,7 +52,8 @@ class SparseMatrix(DesignMatrix):
             return cls.of(canonical(X), weights, intercept)
         require_finite(squares)
         require_squarable(np.maximum(np.sqrt(squares), abs(mean)))
-        variance, taken = squares - mean**2, np.zeros_like(mean)
+        variance = squares - mean**2
+        taken = np.zeros_like(mean)
         far = mean**2 > NEAR**2 * variance
         if far.any():
             X = cls._stored_in_full(X, np.flatnonzero(mean**2 > FAR**2 * variance))
@@ -58,7 +62,8 @@ class SparseMatrix(DesignMatrix):
             variance = squares - mean**2
         if (typical := _typical_squares(X, variance)) is not None:
             wild = variance > WILD**2 * typical
-            mean, variance = np.where(wild, 0, mean), np.where(wild, typical, variance)
+            mean = np.where(wild, 0, mean)
+            variance = np.where(wild, typical, variance)
         design = cls(X, taken + mean, intercept, mean, np.maximum(variance, 0))
         design.compressed = pieces
         return design
@@ -127,7 +132,8 @@ class SparseMatrix(DesignMatrix):
     def gram_times(self, weights: Array | None, theta: Array) -> Array:
         if len(theta) > 1:
             return super().gram_times(weights, theta)
-        first, product = int(self.intercept), np.empty_like(theta)
+        first = int(self.intercept)
+        product = np.empty_like(theta)
         level = theta[0, :first].sum() - theta[0, first:] @ self.lazy
         raw, mass = self.compressed.gram_times(weights, theta[0, first:], level)
         product[0, :first] = mass
@@ -139,22 +145,27 @@ class SparseMatrix(DesignMatrix):
         X = self.X.tocsc(copy=True)
         X.data *= np.repeat(np.sqrt(variances), counts := np.diff(X.indptr))
         full = (counts > self.n_rows // 10) & (variances > 0)  # BLAS is quicker at these
-        thin, block = X[:, ~full & (variances > 0)], X[:, full].toarray()
+        thin = X[:, ~full & (variances > 0)]
+        block = X[:, full].toarray()
         kernel: Array = (thin.tocsr() @ thin.T).toarray()
         shift = self.lazy * np.sqrt(variances)
         block -= shift[full]
         shift[full] = 0
-        along, ones = X @ shift - shift @ shift / 2, np.ones(self.n_rows)
+        along = X @ shift - shift @ shift / 2
+        ones = np.ones(self.n_rows)
         kernel += np.column_stack([block, along, ones]) @ np.vstack([block.T, -ones, -along])
         return kernel
 
     def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
         """A column with one entry adds only to the diagonal, as most words of a text do."""
-        X, variances, diagonal = self.X, variances[self.intercept :], np.zeros(self.n_rows)
+        X = self.X
+        variances = variances[self.intercept :]
+        diagonal = np.zeros(self.n_rows)
         shared = np.bincount(_entry_columns(X), minlength=len(variances)) > 1
         if np.count_nonzero(shared) < len(shared) / 2:
             diagonal = _with_data(X, X.data**2) @ (variances * ~shared)
-            X, variances = X[:, shared], variances[shared]
+            X = X[:, shared]
+            variances = variances[shared]
         pieces = _in_pieces(X)
 
         def times(values: Array) -> Array:
@@ -230,7 +241,8 @@ class SparseMatrix(DesignMatrix):
         return type(self)(self.by_row[rows], self.shift, self.intercept, self.lazy, self.variance)
 
     def equal_rows(self, others: Array) -> Array:
-        X, equal = self.by_row, np.empty(self.n_rows, dtype=bool)
+        X = self.by_row
+        equal = np.empty(self.n_rows, dtype=bool)
         lengths = np.diff(X.indptr)
 
         def compare(span: slice) -> None:
@@ -286,7 +298,9 @@ def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, 
     """
     counts = total(np.bincount(columns, minlength=len(far)) for _, columns in _entries(X))
     taken = np.where(far & (counts == X.shape[0]), X[[row]].toarray()[0], 0)
-    data, rounding, varies = X.data.copy(), rounding_of(taken, dtype), taken == 0
+    data = X.data.copy()
+    rounding = rounding_of(taken, dtype)
+    varies = taken == 0
     for run, columns in _entries(X):
         data[run] -= taken[columns]
         varies[columns[abs(data[run]) > rounding[columns]]] = True
@@ -298,7 +312,8 @@ def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, 
 def _typical_squares(X: Any, variance: Array) -> Array | None:
     """The square of each column's geometric mean, if any column may hold a wild entry."""
     some = abs(X.data[:: max(X.nnz // 256, 1)])
-    most, some = variance.max() / WILD**2, some[some > 0]
+    most = variance.max() / WILD**2
+    some = some[some > 0]
     if not len(some) or most <= some.min() ** 2 or most <= np.median(some) ** 2:
         return None
     logs, counts = np.zeros((2, X.shape[1]))
@@ -311,7 +326,8 @@ def _typical_squares(X: Any, variance: Array) -> Array | None:
 
 def _entries(X: Any) -> Iterator[tuple[slice, Array]]:
     """Runs of entries with their columns, so that no temporary is as long as X."""
-    columns, length = _entry_columns(X), max(SMALL_COPY // 8, 4 * X.shape[1])
+    columns = _entry_columns(X)
+    length = max(SMALL_COPY // 8, 4 * X.shape[1])
     for start in range(0, max(X.nnz, 1), length):
         yield slice(start, start + length), columns[start : start + length]
 

@@ -20,8 +20,10 @@ class Batch:
     """Some rows, weighted to stand for all."""
 
     def __init__(self, whole: RowsLogLikelihood, rows: Array, known: Array | None) -> None:
-        self.design, self.y = whole.design.with_rows(rows), whole.y[rows]
-        self.likelihood, self.known = whole.likelihood, known
+        self.design = whole.design.with_rows(rows)
+        self.y = whole.y[rows]
+        self.likelihood = whole.likelihood
+        self.known = known
         self.weights = np.full(len(rows), len(whole.y) / len(rows))
         if whole.weights is not None:
             self.weights *= whole.weights[rows]
@@ -29,7 +31,8 @@ class Batch:
     def gradient_change(self, start: Array, end: Array) -> Array:
         """How much the gradient at `end` exceeds that at `start`."""
         scores = self.design.times(np.concatenate([start, end]).reshape(-1, self.design.n_columns))
-        half, total = len(scores) // 2, self.likelihood._total
+        half = len(scores) // 2
+        total = self.likelihood._total
         before = total(self.y, scores[:half], self.weights)[1]
         after = total(self.y, scores[half:], self.weights)[1]
         change = self.design.transpose_times(after - before).ravel()
@@ -49,7 +52,8 @@ class Batches:
     """Deals out the rows, in a new order each time that it is iterated."""
 
     def __init__(self, whole: LogLikelihood, size: int | None, random: Random) -> None:
-        self.rows, self.random = _rows_of(whole), random
+        self.rows = _rows_of(whole)
+        self.random = random
         self.known = whole.known.matrix if isinstance(whole, SumLogLikelihood) else None
         n_rows = len(self.rows.y)
         # Even sizes, since a last batch of one or two rows would shake the whole epoch.

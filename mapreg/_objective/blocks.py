@@ -80,7 +80,8 @@ class BlocksLogLikelihood(LogLikelihood):
         tally: tuple[Array, Array],
         factor: float = 1.0,
     ) -> None:
-        n_rows, width = blocks.n_rows, len(origin.shift) + origin.intercept
+        n_rows = blocks.n_rows
+        width = len(origin.shift) + origin.intercept
         size = Size(n_rows, width, n_rows * width, False, likelihood._n_scores, "summaries")
         super().__init__(likelihood, size, origin)
         self.blocks, self._tally, self.factor = blocks, tally, factor

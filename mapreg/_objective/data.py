@@ -80,10 +80,12 @@ class Data:
         form: Form | None = None,
     ) -> Self:
         """`smooth` and `flat` describe the prior. A solver that needs the rows names `form`."""
-        design, quadratic = design_matrix(X, weights, intercept), likelihood._quadratic
+        design = design_matrix(X, weights, intercept)
+        quadratic = likelihood._quadratic
         design = design if form else quickest_layout(design, weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
-        y, qr_at = y.reshape(len(y), -1), Doubt.NEVER if form else plan.qr_at
+        y = y.reshape(len(y), -1)
+        qr_at = Doubt.NEVER if form else plan.qr_at
         census = Census.of(X, y, weights) if likelihood._precision_weights else None
         if plan.form != "rows":
             moments = Moments.of(design, y, weights, rooted=plan.form == "qr")
@@ -93,7 +95,8 @@ class Data:
         # In the space of a few rows, the ones must be orthogonal to the other columns.
         if quadratic or design.n_columns > design.n_rows:
             design = design.centred(weights)
-        rows, levels = Rows(X, y, weights, design), np.zeros(y.shape[1])
+        rows = Rows(X, y, weights, design)
+        levels = np.zeros(y.shape[1])
         if plan.merges_rows and not (form or census):
             design, y, weights = merged(design, y[:, 0], weights)
             y = y[:, None]

@@ -19,7 +19,8 @@ def merged(
 ) -> tuple[DesignMatrix, Array, Array | None]:
     """The distinct rows and their weights if they are few, and otherwise the rows as they are."""
     most = FEW_DISTINCT * design.n_rows
-    mix, spread = _mixture(design.n_columns).copy(), design.rough_variance()
+    mix = _mixture(design.n_columns).copy()
+    spread = design.rough_variance()
     mix[design.intercept :] *= np.where(spread > 0, inverse_root(spread), 1)
 
     def keys(part: DesignMatrix, targets: Array) -> Array:
@@ -29,7 +30,8 @@ def merged(
     if (expected := _richness(keys(design.with_rows(rows), y[rows]))) > most:
         return design, y, weights
     # Each row finds one with its key in a hash table, and stands for itself unless they are equal.
-    every, bits = np.arange(design.n_rows), min(int(64 * expected), design.n_rows).bit_length()
+    every = np.arange(design.n_rows)
+    bits = min(int(64 * expected), design.n_rows).bit_length()
     places = keys(design, y).view(np.uint64)
     places *= GOLDEN
     places >>= np.uint64(64 - bits)

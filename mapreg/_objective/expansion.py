@@ -46,7 +46,8 @@ class Expansion:
     def about(self, origin: Origin) -> Self:
         """The quadratic in another origin's coordinates."""
         old, shape = self.origin, self.matrix.shape
-        gap, unseen = old.shift - origin.shift, old.runs(self.matrix.diagonal()).max(axis=0) == 0
+        gap = old.shift - origin.shift
+        unseen = old.runs(self.matrix.diagonal()).max(axis=0) == 0
         gap[unseen[old.intercept :] & (abs(gap) <= rounding_of(old.shift))] = 0  # one constant
         move = Origin(old.intercept, gap, old.level - origin.level)
         half = move.raw_gradient(self.matrix).reshape(shape)
@@ -96,7 +97,8 @@ class Expansion:
 def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHessian:
     """The matrix, plus a curvature of their own for a softmax's `unanchored` columns."""
     if unanchored is not None:
-        shape, columns = (len(matrix) // len(unanchored), len(unanchored)), unanchored.nonzero()[0]
+        shape = (len(matrix) // len(unanchored), len(unanchored))
+        columns = unanchored.nonzero()[0]
         anchors = matrix.diagonal().reshape(shape).mean(axis=0)[columns] / shape[0]
         matrix = matrix.copy()
         matrix.reshape(shape * 2)[:, columns, :, columns] += anchors[:, None, None]
@@ -134,7 +136,8 @@ class SumHessian(Hessian):
 
 class SumPoint(Point):
     def __init__(self, inner: Point, known: Expansion) -> None:
-        self.inner, (self.known_value, gradient) = inner, known.at(inner.theta)
+        self.inner = inner
+        self.known_value, gradient = known.at(inner.theta)
         value = inner.value + self.known_value
         super().__init__(inner.theta, value, lambda: inner.gradient + gradient)
 
@@ -153,7 +156,8 @@ class SumLogLikelihood(LogLikelihood):
         ):
             size = size._replace(form="sum", sparse=False)
         super().__init__(inner.likelihood, size, inner.origin)
-        self.inner, self.known = inner, known.about(inner.origin)
+        self.inner = inner
+        self.known = known.about(inner.origin)
         self._null = null
 
     @property
@@ -179,7 +183,8 @@ class SumLogLikelihood(LogLikelihood):
             return self._null or self.inner.null
         if self.likelihood._logit_link:  # the rows at hand may all be of one class
             return NullModel(np.zeros(self.shape[0]), -self._first.value)
-        null, earlier = self.inner.null, abs(self.known.value) * self.likelihood._nonpositive
+        null = self.inner.null
+        earlier = abs(self.known.value) * self.likelihood._nonpositive
         return null._replace(loss=null.loss + earlier, exists=True)
 
     @cached_property

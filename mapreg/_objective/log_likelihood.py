@@ -54,7 +54,8 @@ class Origin(NamedTuple):
 
         Each axis of `values` runs over theta. The new columns get zeros.
         """
-        first, n_scores = int(self.intercept), len(values) // (len(places) + self.intercept)
+        first = int(self.intercept)
+        n_scores = len(values) // (len(places) + self.intercept)
         index = (
             np.append(np.arange(first), places + first)
             + (width + first) * np.arange(n_scores)[:, None]
@@ -161,7 +162,8 @@ class LogLikelihood(ABC):
 
     def __init__(self, likelihood: Likelihood, size: Size, origin: Origin) -> None:
         self.likelihood, self.size, self.origin = likelihood, size, origin
-        self.shape, self.quadratic = (size.n_scores, size.n_columns), likelihood._quadratic
+        self.shape = (size.n_scores, size.n_columns)
+        self.quadratic = likelihood._quadratic
 
     @property
     @abstractmethod

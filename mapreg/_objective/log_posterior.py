@@ -72,7 +72,8 @@ class LogPosterior(NamedTuple):
 
     def loss_scale(self, value: float) -> float:
         """What `tol` is a share of: the null model's loss, or less if the fit leaves under 1%."""
-        loss, null = self.log_likelihood.loss(value), self.log_likelihood.null
+        loss = self.log_likelihood.loss(value)
+        null = self.log_likelihood.null
         return min(max(loss, min(100 * loss, null.loss), 1e-6 * null.loss), null.ceiling)
 
     def rounding(self, value: float) -> float:

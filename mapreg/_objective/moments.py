@@ -69,7 +69,8 @@ class Moments:
             require_squarable(abs(products[:, vanished]).max(axis=0).clip(max=1e-200))
         offset = np.zeros(products.shape[1] - design.intercept)
         if design.intercept:
-            sums, offset = products[0, 1:], products[0, 1:] / products[0, 0]
+            sums = products[0, 1:]
+            offset = products[0, 1:] / products[0, 0]
             products = products[1:, 1:]
             if not rooted:
                 before = products.diagonal().copy()
@@ -121,7 +122,8 @@ class Moments:
 
     def widened(self, places: Array, width: int) -> Self:
         """These moments with their columns at `places` among `width`; the others were zero."""
-        index, size = np.append(places, width + np.arange(self.n_targets)), width + self.n_targets
+        index = np.append(places, width + np.arange(self.n_targets))
+        size = width + self.n_targets
         shift, offset = (scattered(array, index, size) for array in (self.shift, self.offset))
         if self.rooted:
             products = np.zeros((len(self.products), size))
@@ -171,7 +173,8 @@ class Moments:
 
         `raw` holds the models' coefficients.
         """
-        first, total = int(self.intercept), np.zeros(len(raw))
+        first = int(self.intercept)
+        total = np.zeros(len(raw))
         # The sums were rounded about the shift, which may be far from a fold's own mean.
         uncentred = self.squares() + self.weight * self.offset**2
         for target, each in enumerate(raw.swapaxes(0, 1)):
@@ -206,7 +209,9 @@ class Moments:
 
     def log_likelihoods(self, likelihood: Likelihood) -> list[LogLikelihood]:
         """The log-likelihood of each target at unit noise. They share one Hessian."""
-        width, first, mean = self.n_features, int(self.intercept), self.mean
+        width = self.n_features
+        first = int(self.intercept)
+        mean = self.mean
         origins = [Origin(self.intercept, mean[:width], float(level)) for level in mean[width:]]
         if self.rooted:
             rows, unexplained = self._without_rounding()
@@ -223,7 +228,8 @@ class Moments:
 
     def _without_rounding(self) -> tuple[Array, Array]:
         """The root less the directions of X that are only rounding, and what y loses with them."""
-        width, squares = self.n_features, self.squares()[: self.n_features]
+        width = self.n_features
+        squares = self.squares()[: self.n_features]
         # Stored numbers are only as exact as their size, mean included, allows.
         coarseness = np.sqrt(squares + self.weight * self.mean[:width] ** 2) * inverse_root(squares)
         varies = (squares > 0) & (coarseness * EPS < 0.5)

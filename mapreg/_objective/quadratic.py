@@ -29,7 +29,9 @@ class GramLogLikelihood(LogLikelihood):
         elif gram.has_root:
             size = Size(len(gram.root()), width, form="qr")
         super().__init__(likelihood, size, origin)
-        self.gram, self.slope, self._null = gram, slope, NullModel(np.zeros(1), null_loss)
+        self.gram = gram
+        self.slope = slope
+        self._null = NullModel(np.zeros(1), null_loss)
 
     @property
     def null(self) -> NullModel:
@@ -58,7 +60,9 @@ class QRLogLikelihood(GramLogLikelihood):
         unexplained: float,
         origin: Origin,
     ) -> None:
-        self.root, self.target, self.unexplained = gram.root(), target, unexplained
+        self.root = gram.root()
+        self.target = target
+        self.unexplained = unexplained
         null_loss = (float(target @ target) + unexplained) / 2
         super().__init__(likelihood, gram, target @ self.root, null_loss, origin)
 

@@ -87,7 +87,8 @@ class RowsLogLikelihood(LogLikelihood):
         super().__init__(likelihood, size, Origin(design.intercept, design.shift, level))
         self.design, self.weights, self.offset = design, weights, offset
         self.y = likelihood._observed(y, weights)
-        self._null, self.is_whole = null, null is None  # a part is told the whole's null model
+        self._null = null  # a part is told the whole's null model
+        self.is_whole = null is None
 
     @property
     def in_one_piece(self) -> bool:
@@ -97,7 +98,8 @@ class RowsLogLikelihood(LogLikelihood):
         """`work` on each chunk of rows. Only the package's families are trusted on threads."""
         if self.in_one_piece:
             return [work(slice(None))]
-        n_rows, n_scores = len(self.y), self.shape[0]
+        n_rows = len(self.y)
+        n_scores = self.shape[0]
         cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
         count = count_threads(cost * self.likelihood._self_concordant)
         length = max(min(CHUNK // n_scores, n_rows // 4 // count + 1), CHUNK // 2 // n_scores, 512)
@@ -239,11 +241,13 @@ class RowsLogLikelihood(LogLikelihood):
 
     def _by_row(self, scores: Array, second: RowRule, method: str) -> RowHessians:
         """Each row's weighted second derivatives, from the likelihood's `method`."""
-        diagonal, exact = np.empty_like(scores), self.likelihood._self_concordant
+        diagonal = np.empty_like(scores)
+        exact = self.likelihood._self_concordant
         coupling = np.empty_like(scores) if len(diagonal) > 1 else None
 
         def fill(chunk: slice) -> None:
-            y, score = self.y[chunk], scores[:, chunk]
+            y = self.y[chunk]
+            score = scores[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
             curvature, row_coupling = second(y, score)
             if not (exact and curvature.max() < np.inf):  # a row without weight may overflow freely
@@ -268,7 +272,8 @@ class RowsLogLikelihood(LogLikelihood):
         runs = point.theta.reshape(self.shape)
         kept = runs[:, columns]
         if np.count_nonzero(runs) > np.count_nonzero(kept):
-            design, point = self.design.with_columns(columns), self.scored(point)
+            design = self.design.with_columns(columns)
+            point = self.scored(point)
             part: LogLikelihood = self._part(design, point.score - design.times(kept))
         else:
             part = self.of_columns(columns)
@@ -279,7 +284,8 @@ class RowsLogLikelihood(LogLikelihood):
 
     def of_columns(self, columns: Array) -> LogLikelihood:
         if self.quadratic and isinstance(self._constant_hessian, SparseGramHessian):
-            gram, zero = self._constant_hessian.restricted(columns), self._at_zero
+            gram = self._constant_hessian.restricted(columns)
+            zero = self._at_zero
             origin = self.origin._replace(
                 shift=self.origin.shift[columns[self.origin.intercept :] - self.origin.intercept]
             )

@@ -40,7 +40,8 @@ class Skew(NamedTuple):
         return cls(rows.origin, cube) if np.isfinite(cube).all() else None
 
     def about(self, origin: Origin) -> "Skew":
-        move, cube = Origin(origin.intercept, self.origin.shift - origin.shift), self.cube
+        move = Origin(origin.intercept, self.origin.shift - origin.shift)
+        cube = self.cube
         for _ in range(3):
             cube = move.raw_gradient(cube).reshape(cube.shape).transpose(1, 2, 0)
         return Skew(origin, cube)

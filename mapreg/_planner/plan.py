@@ -106,7 +106,9 @@ class Plan:
         need not be near its mode in every direction.
         """
         size = size if smooth else size._replace(n_levels=0)  # an active set needs the whole matrix
-        n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
+        n_rows = size.n_rows
+        n_columns = size.n_columns
+        side = size.n_scores * size.n_columns
         product, factor, root = product_cost(size), factor_cost(size), root_cost(size)
         renewal = factor
         if ridge and size.wide and size.form == "rows" and size.n_scores == 1 and size.factorable:
@@ -240,7 +242,8 @@ def _subsample(size: Size, form: Form) -> int:
     """
     if form == "summaries":
         return size.n_rows // 16
-    side, tenth = size.n_scores * size.n_columns, size.n_rows // 10
+    side = size.n_scores * size.n_columns
+    tenth = size.n_rows // 10
     enough = tenth >= max(100 * side, 4096) and side <= 1500
     return (
         max(min(200 * side, tenth), 4096)
@@ -291,7 +294,8 @@ def spectrum_by_svd(size: Size) -> Doubt:
 
 def leave_one_out_pays(size: Size, from_rows: bool, active_columns: Array) -> bool:
     """Whether one Newton step for each row costs less than five folds, along a whole path."""
-    columns, n_scores = active_columns.astype(float), size.n_scores
+    columns = active_columns.astype(float)
+    n_scores = size.n_scores
     if columns.max() * n_scores > MAX_SPECTRUM_SIDE:
         return False
     leverages = size.n_rows * columns * (columns * MULTIPLY_ADD + 10 * DENSE_ENTRY) * n_scores**2

@@ -57,10 +57,13 @@ def _secant_steps(
     """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
     log_likelihood, penalty = objective
     direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
-    value, change_per_root = objective.value(point), np.inf
+    value = objective.value(point)
+    change_per_root = np.inf
     for _ in range(plan.secant_steps):
         direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
-        decrement, theta, gradient = direction.decrement, point.theta, point.gradient
+        decrement = direction.decrement
+        theta = point.theta
+        gradient = point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / MARGIN
         if direction.doubt > Doubt.SLIGHT or not moving:
@@ -68,7 +71,8 @@ def _secant_steps(
         line = log_likelihood.line(point, direction.target)
         if (found := line_search(objective, line, value, decrement)) is None:
             return
-        (point, value, _), change_per_root = found, line.score_change / decrement**0.5
+        point, value, _ = found
+        change_per_root = line.score_change / decrement**0.5
         del line, found
         yield Step(point, value)
         matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
@@ -89,7 +93,8 @@ def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array
     """The subsample's mode and its Hessian there, which outlive its rows."""
     if (few := objective.log_likelihood.subsample(plan.subsample)) is None:
         return None
-    rough, tol = LogPosterior(few, objective.penalty), 1e-3
+    rough = LogPosterior(few, objective.penalty)
+    tol = 1e-3
     plan = rough.plan(start)
     result = ascend(rough, proximal_newton(rough, few.at(start), plan, tol), tol, max_iter=15)
     if result.status is not Status.CONVERGED:

@@ -22,7 +22,9 @@ class ConvergenceMonitor:
     """Judges each Newton step: the increase that is left, and whether the ascent can end."""
 
     def __init__(self, objective: LogPosterior, tol: float) -> None:
-        self.objective, self.tol, self.loose = objective, tol, _may_diverge(objective)
+        self.objective = objective
+        self.tol = tol
+        self.loose = _may_diverge(objective)
         self.may_lengthen = objective.penalty.smooth and self.loose is None
         self.drift = 0.0  # the change of score since the Hessian was made
         self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
@@ -34,7 +36,8 @@ class ConvergenceMonitor:
 
         They know its increase, which saves a pass over X.
         """
-        (log_likelihood, penalty), theta = self.objective, direction.target
+        log_likelihood, penalty = self.objective
+        theta = direction.target
         value = subproblem.value + direction.decrement
         iterated = self.objective.quadratic and penalty.smooth and not subproblem.plan.factorises
         if not (iterated and direction.left <= self.tol * self.objective.loss_scale(value)):
@@ -49,7 +52,9 @@ class ConvergenceMonitor:
     ) -> Step:
         """Judge what the line search `found` along a direction that changes a score by `change`."""
         (log_likelihood, penalty), tol = self.objective, self.tol
-        point, value, decrement = subproblem.point, subproblem.value, direction.decrement
+        point = subproblem.point
+        value = subproblem.value
+        decrement = direction.decrement
         small = tol * self.objective.loss_scale(value)
         promising = max(decrement, direction.left) > small and decrement >= self.last_decrement / 2
         gains = found is not None and found.value - value > small / 100
@@ -58,7 +63,8 @@ class ConvergenceMonitor:
         self.circling = 0 if advances else self.circling + 1
         self.least_decrement = decrement if advances else self.least_decrement
         if found is None or self.idle >= PATIENCE:
-            self.stalled, left = True, max(direction.left, decrement / 100)
+            self.stalled = True
+            left = max(direction.left, decrement / 100)
             return Step(point, value, left, change, doubt=direction.doubt)
 
         diverges = change > TRUSTED_CHANGE and _diverges(
@@ -69,7 +75,8 @@ class ConvergenceMonitor:
         settled = size <= tol**0.5 or (size > 0.95 * self.last_size and not penalty.curved)
         patience = PATIENCE
         if log_likelihood.light_spread is not None:  # only their scores tell how light rows fare
-            settled, patience = settled and change <= tol**0.25, 3 * PATIENCE
+            settled = settled and change <= tol**0.25
+            patience = 3 * PATIENCE
 
         self.last_size, self.last_decrement = size, decrement
         self.drift += found.length * change
@@ -87,7 +94,8 @@ class ConvergenceMonitor:
             # higher. So after a long step, count 2 * decrement as left. The driver compares `left`
             # with tol * loss_scale, and `wider` turns that into tol * loss, which is stricter.
             wider = self.objective.loss_scale(value) / (log_likelihood.loss(found.value) or np.inf)
-            left, change = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE)), 0.0
+            left = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE))
+            change = 0.0
         if self.loose is None and self.circling >= 3 * PATIENCE:
             # There is a mode, and only saturated rows move, to and fro where an L1 prior is level.
             change = 0.0

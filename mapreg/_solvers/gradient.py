@@ -19,7 +19,9 @@ class Lookout:
     """Finds the Newton direction, rarely, and only once the steps gain little."""
 
     def __init__(self, objective: LogPosterior, tol: float) -> None:
-        self.objective, self.tol, self.next_look = objective, tol, 0
+        self.objective = objective
+        self.tol = tol
+        self.next_look = 0
 
     def arrived(
         self, iteration: int, point: Point, value: float, increase: float, slack: float = 1.0
@@ -55,8 +57,11 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
     hessian = log_likelihood.hessian(point, log_likelihood.plan)
     units = penalty.even(reciprocal(hessian.diagonal + penalty.hessian_bound(point.theta)))
     units[units == 0] = 1e30  # such a coefficient has no gradient: any step takes it to its mean
-    lookout, value = Lookout(objective, tol), objective.value(point)
-    ahead, length, age = point, 1.0, 0
+    lookout = Lookout(objective, tol)
+    value = objective.value(point)
+    ahead = point
+    length = 1.0
+    age = 0
     for iteration in count():
         gradient = objective.gradient(ahead)
         floor = _smooth_value(objective, ahead) - objective.rounding(value)
@@ -68,16 +73,22 @@ def accelerated_steps(objective: LogPosterior, point: Point, tol: float) -> Iter
             if _smooth_value(objective, trial) >= floor + expected or length < 1e-20:
                 break
             length /= 2
-        increase, previous = objective.value(trial) - value, point.theta
+        increase = objective.value(trial) - value
+        previous = point.theta
         if increase >= 0 or (age == 0 and np.isfinite(increase)):
-            point, value, age, length = trial, objective.value(trial), age + 1, 1.05 * length
+            point = trial
+            value = objective.value(trial)
+            age = age + 1
+            length = 1.05 * length
             ahead = log_likelihood.at(
                 point.theta + (age - 1) / (age + 2) * (point.theta - previous)
             )
             if not np.isfinite(ahead.value):
-                ahead, age = point, 0
+                ahead = point
+                age = 0
         else:
-            ahead, age = point, 0
+            ahead = point
+            age = 0
         if lookout.arrived(iteration, point, value, np.nan_to_num(increase), slack=100):
             yield from last_steps(objective, point, tol)
             return
@@ -93,10 +104,12 @@ def textbook_steps(
 ) -> Iterator[Step]:
     """`theta += rate * gradient` on the raw columns, then the proximal step."""
     log_likelihood, penalty = objective
-    origin, rate_given = log_likelihood.origin, rate
+    origin = log_likelihood.origin
+    rate_given = rate
     rate /= penalty.strength  # the objective is the log-posterior times this
     raw = np.zeros_like(penalty.mean) if start is None else origin.to_raw(start).ravel()
-    point, lookout = log_likelihood.at(origin.from_raw(raw)), Lookout(objective, tol)
+    point = log_likelihood.at(origin.from_raw(raw))
+    lookout = Lookout(objective, tol)
     value = objective.value(point)
     first = objective.value(log_likelihood.at(origin.from_raw(penalty.clip(raw))))
     for iteration in count():
@@ -104,7 +117,8 @@ def textbook_steps(
         raw = penalty.proximal(raw + rate * gradient, rate)
         with np.errstate(over="ignore", invalid="ignore"):
             point = log_likelihood.at(origin.from_raw(raw))
-            before, value = value, objective.value(point)
+            before = value
+            value = objective.value(point)
         # A rate that is stable never loses ground, so twice the first loss is past doubt.
         if not value >= first - log_likelihood.loss(first) - 100 * objective.rounding(first):
             raise ValueError(

@@ -36,9 +36,13 @@ def line_search(
     # A step that moves a score by thousands, or promises far more than there is, needs more than
     # halving.
     excess = max(line.score_change, decrement / scale, 1)
-    too_long, factor, met_nan = LONGEST, 1.6, False
+    too_long = LONGEST
+    factor = 1.6
+    met_nan = False
     while not found.value - value >= ARMIJO * found.length * decrement - rounding:
-        too_long, factor, met_nan = found.length, 4, bool(np.isnan(found.value))
+        too_long = found.length
+        factor = 4
+        met_nan = bool(np.isnan(found.value))
         if too_long * excess < 2e-10:
             break
         found = at(min(too_long / 2, FAR / excess))

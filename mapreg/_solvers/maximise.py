@@ -25,7 +25,8 @@ FIRST_ORDER_MAX_ITER = 20_000
 def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -> Result:
     """Climb from `start`, or from the solver's own choice if that is None."""
     log_likelihood, penalty = objective
-    tol, limit = settings.tol, settings.max_iter or FIRST_ORDER_MAX_ITER
+    tol = settings.tol
+    limit = settings.max_iter or FIRST_ORDER_MAX_ITER
     if settings.learning_rate is not None and settings.solver != "sgd":
         steps = textbook_steps(objective, start, settings.learning_rate, tol)
         return ascend(objective, steps, tol, limit, settings.verbose)
@@ -64,7 +65,8 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
     where every step is a short one. Then the null model is the better start.
     """
     log_likelihood, penalty = objective
-    null, cold = log_likelihood.start(), start is None
+    null = log_likelihood.start()
+    cold = start is None
     point = log_likelihood.at(penalty.clip(null + penalty.mean if start is None else start))
     if log_likelihood.quadratic:
         return point, cold
@@ -72,7 +74,8 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
     if (penalty.off_centre or not cold) and not sane:
         plain = log_likelihood.at(penalty.clip(null))
         if np.isfinite(plain.value) and not objective.value(point) > objective.value(plain):
-            point, cold = plain, True
+            point = plain
+            cold = True
     if not np.isfinite(point.value):
         log_likelihood.require_finite_scores(point)
         refuse_start(log_likelihood.likelihood)

@@ -43,9 +43,11 @@ def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Res
     for _ in range(MAX_RESUMED):
         if result.status not in (Status.CONVERGED, Status.UNBOUNDED):
             return result
-        point, scale = result.point, objective.loss_scale(result.history[-1])
+        point = result.point
+        scale = objective.loss_scale(result.history[-1])
         hessian = result.hessian or log_likelihood.hessian(point, log_likelihood.plan)
-        slack, light = max(SLACK * settings.tol, 1e-8) * scale, log_likelihood.light_spread
+        slack = max(SLACK * settings.tol, 1e-8) * scale
+        light = log_likelihood.light_spread
         rough = hessian.rough_diagonal
         # Huge coefficients that cancel leave the scores too few digits for any check.
         if (
@@ -75,8 +77,10 @@ def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Res
 
 def _steps(objective: LogPosterior, point: Point, diagonal: Array) -> tuple[Array, Array]:
     """Each coefficient's own proximal Newton step, and the increase that it promises."""
-    penalty, theta = objective.penalty, point.theta
-    curvature, gradient = diagonal + penalty.hessian_bound(theta), objective.gradient(point)
+    penalty = objective.penalty
+    theta = point.theta
+    curvature = diagonal + penalty.hessian_bound(theta)
+    gradient = objective.gradient(point)
     lengths = penalty.even(reciprocal(curvature))
     steps = penalty.proximal(theta + lengths * gradient, lengths) - theta
     return steps, steps**2 * curvature / 2

@@ -23,8 +23,10 @@ def proximal_newton(
     objective: LogPosterior, point: Point, plan: Plan, tol: float
 ) -> Iterator[Step]:
     """Each step maximises the subproblem, searches the line to there, and renews the Hessian."""
-    value, hessian = objective.value(point), objective.hessian(point, plan)
-    monitor, preconditioner = ConvergenceMonitor(objective, tol), None
+    value = objective.value(point)
+    hessian = objective.hessian(point, plan)
+    monitor = ConvergenceMonitor(objective, tol)
+    preconditioner = None
     while True:
         subproblem = Subproblem(objective, point, value, hessian, plan, tol)
         direction, subproblem = solve(subproblem, preconditioner)
@@ -34,7 +36,9 @@ def proximal_newton(
         line = objective.log_likelihood.line(point, direction.target)
         found = line_search(objective, line, value, direction.decrement, monitor.may_lengthen)
         step = monitor.step(subproblem, direction, line.score_change, found)
-        point, value, preconditioner = step.point, step.value, direction.preconditioner
+        point = step.point
+        value = step.value
+        preconditioner = direction.preconditioner
         hessian, plan = subproblem.hessian, subproblem.plan  # perhaps from a higher rung
         del line, subproblem, found  # each holds vectors as long as X
         yield step

@@ -26,12 +26,15 @@ PROBES = 8  # batches on which the step that would diverge is measured
 
 def stochastic_ascent(objective: LogPosterior, point: Point, settings: Settings) -> Result:
     """Climb to the optimum or, if rows are held out, to where those are fitted best."""
-    random, climbed, validation = settings.random_state, objective, None
+    random = settings.random_state
+    climbed = objective
+    validation = None
     if not isinstance(random, np.random.Generator):
         random = check_random_state(random)
     if settings.validation_fraction is not None:
         training, validation = split(objective.log_likelihood, settings.validation_fraction, random)
-        climbed, point = LogPosterior(training, objective.penalty), training.at(point.theta)
+        climbed = LogPosterior(training, objective.penalty)
+        point = training.at(point.theta)
     batches = Batches(climbed.log_likelihood, settings.batch_size, random)
     steps = _epochs(climbed, point, batches, settings.learning_rate, settings.tol)
     limit = settings.max_iter or max(MAX_EPOCHS, MAX_BATCHES // batches.count)
@@ -71,13 +74,16 @@ def _epochs(
 ) -> Iterator[Step]:
     """An epoch that loses ground is undone and cuts the step; one that gains restores a little."""
     log_likelihood, penalty = objective
-    lookout, value, share = Lookout(objective, tol), objective.value(point), 1.0
+    lookout = Lookout(objective, tol)
+    value = objective.value(point)
+    share = 1.0
     for epoch in count():
         # Hessian that varies does so mostly in the first epochs.
         if epoch == 0 or (epoch.bit_count() == 1 and not objective.quadratic):
             units = _units(objective, point.theta, batches)
             full = units * (rate or _diverging_rate(objective, point.theta, batches, units) / 4)
-        theta, lengths = point.theta, share * full
+        theta = point.theta
+        lengths = share * full
         with np.errstate(over="ignore", invalid="ignore"):
             for batch in batches:
                 gradient = point.gradient + batch.gradient_change(point.theta, theta)
@@ -86,7 +92,9 @@ def _epochs(
             trial = log_likelihood.at(theta) if np.isfinite(theta).all() else None
             increase = -np.inf if trial is None else objective.value(trial) - value
         if trial is not None and increase > -objective.rounding(value):
-            point, value, share = trial, objective.value(trial), min(1.1 * share, 1)
+            point = trial
+            value = objective.value(trial)
+            share = min(1.1 * share, 1)
         else:
             share /= 2 if increase > -log_likelihood.null.loss else 10
         if lookout.arrived(epoch, point, value, np.nan_to_num(increase, neginf=np.inf)):
@@ -111,7 +119,9 @@ def _units(objective: LogPosterior, theta: Array, batches: Batches) -> Array:
 
 def _diverging_rate(objective: LogPosterior, theta: Array, batches: Batches, units: Array) -> float:
     """Two over the largest scaled curvature of a few batches, by power iteration."""
-    scale, ridge, largest = np.sqrt(units), objective.penalty.hessian_bound(theta), 1.0
+    scale = np.sqrt(units)
+    ridge = objective.penalty.hessian_bound(theta)
+    largest = 1.0
     nudge = (
         1e-5 * (objective.log_likelihood.null.loss or 1.0) ** 0.5
     )  # far inside the quadratic's range

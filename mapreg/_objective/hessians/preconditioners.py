@@ -54,7 +54,8 @@ def by_heavy_block(
 
 def by_prior(diagonal: Array, ridge: Array, intercept: bool, n_rows: int) -> Preconditioner:
     """Scale by the prior, which keeps every iterate in the span of the few rows."""
-    first, inverse = int(intercept), np.empty_like(ridge)
+    first = int(intercept)
+    inverse = np.empty_like(ridge)
     spread = 1 / ridge[first:] if ridge[first:].all() else np.ones(len(ridge) - first)
     inverse[first:] = spread / (1 + diagonal[first:] @ spread / n_rows)
     inverse[:first] = 1 / diagonal[:first]
@@ -68,7 +69,8 @@ def by_score(blocks: Array, ridge: Array, life: int) -> Preconditioner:
         inverses = np.array([Cholesky(block, part, 1e-8).inverse() for block, part in pairs])
     else:
         inverses = reciprocal(blocks.reshape(ridge.shape) + ridge)
-    even, variances = bool((ridge == ridge[0]).all()), reciprocal(ridge[0])
+    even = bool((ridge == ridge[0]).all())
+    variances = reciprocal(ridge[0])
     mean = np.full(len(ridge), 1 / len(ridge))
 
     def precondition(vector: Array) -> Array:

@@ -40,7 +40,9 @@ class RowsHessian(Hessian):
         has_root: bool = False,
     ) -> None:
         """`rows` is None if each has a curvature of one."""
-        self.design, self.rows, self.wide = design, rows, design.size.wide
+        self.design = design
+        self.rows = rows
+        self.wide = design.size.wide
         self.has_root = has_root
         self.n_scores = 1 if rows is None else len(rows.diagonal)
         self.weights = None if rows is None else rows.diagonal[0]
@@ -112,7 +114,9 @@ class RowsHessian(Hessian):
         if not self.design.size.n_levels:
             return self.softmax_matrix(np.arange(side))
         # A table of the levels for each pair of scores costs far less than their rows written out.
-        diagonal, coupling, matrix = self.rows.diagonal, self.rows.coupling, np.empty((side, side))
+        diagonal = self.rows.diagonal
+        coupling = self.rows.coupling
+        matrix = np.empty((side, side))
         blocks = matrix.reshape(self.n_scores, -1, self.n_scores, self.design.n_columns)
         for k, weights in enumerate(diagonal):
             blocks[k, :, k] = self.design.gram(weights)
@@ -129,10 +133,12 @@ class RowsHessian(Hessian):
         assert coupling is not None
         scores, columns = np.divmod(index, self.design.n_columns)
         ends = scores.searchsorted(np.arange(self.n_scores + 1)).tolist()
-        matrix, runs = np.zeros((len(index),) * 2), [slice(*pair) for pair in pairwise(ends)]
+        matrix = np.zeros((len(index),) * 2)
+        runs = [slice(*pair) for pair in pairwise(ends)]
         same = [np.zeros((run.stop - run.start,) * 2) for run in runs]
         with blas_released(self.design.n_rows * len(index) ** 2):
-            least, repeats = max(len(index), 256), len(index) // self.design.n_columns + 1
+            least = max(len(index), 256)
+            repeats = len(index) // self.design.n_columns + 1
             for rows, block in self.design.blocks(None, least=least, repeats=repeats):
                 picked = block.T[columns]
                 spread = picked * coupling[scores, rows]
@@ -171,7 +177,8 @@ class RowsHessian(Hessian):
 
     def suits_kernel(self, ridge: Array) -> bool:
         """Whether conjugate gradients are quick in the space of the rows."""
-        size, slopes = self.design.size, slice(int(self.design.intercept), None)
+        size = self.design.size
+        slopes = slice(int(self.design.intercept), None)
         if size.n_rows >= size.n_columns or not ridge[slopes].all():
             return False
         return kernel_is_even(size, self.rough_diagonal[slopes] / ridge[slopes])
@@ -228,7 +235,8 @@ class RowsHessian(Hessian):
         yield anchors.reshape(-1, side)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
-        design, slopes = self.design, ridge[self.design.intercept :]
+        design = self.design
+        slopes = ridge[self.design.intercept :]
         if self.n_scores > 1:
             blocks = np.array(self.blocks) if block_life else self.diagonal
             return by_score(blocks, ridge.reshape(self.n_scores, -1), block_life)
@@ -253,7 +261,8 @@ class SparseGramHessian(RowsHessian):
 
     def __init__(self, design: DesignMatrix, rows: RowHessians | None, gram: SparseGram) -> None:
         super().__init__(design, rows)
-        self.gram, self.diagonal = gram, gram.diagonal
+        self.gram = gram
+        self.diagonal = gram.diagonal
 
     def times(self, vector: Array) -> Array:
         return self.gram.times(vector)

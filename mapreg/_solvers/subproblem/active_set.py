@@ -33,10 +33,13 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
     search = ActiveSet(hessian, ridge, subproblem.null_loss)
     theta, gradient, batch = _first_face(subproblem, start)
     if (thinned := search.independent(penalty, theta)) is not theta:
-        theta, gradient = thinned, subproblem.gradient_at(thinned)
+        theta = thinned
+        gradient = subproblem.gradient_at(thinned)
     before = subproblem.increase(theta, gradient)
     theta, increase, finished = search.maximum(penalty, theta, gradient, batch)
-    increase, doubt, pivot = before + increase, Doubt.NONE, search.factor.least_pivot
+    increase = before + increase
+    doubt = Doubt.NONE
+    pivot = search.factor.least_pivot
     if finished and pivot < SMALL_PIVOT:
         move = theta - subproblem.centre
         withheld = search.factor.damping * float(hessian.diagonal @ move**2)
@@ -62,7 +65,9 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
 
 def _first_face(subproblem: Subproblem, start: Array | None) -> tuple[Array, Array, int]:
     """Where to begin, the gradient there, and how many coefficients may enter at first."""
-    theta, gradient, size = subproblem.centre, subproblem.gradient, len(subproblem.centre)
+    theta = subproblem.centre
+    gradient = subproblem.gradient
+    size = len(subproblem.centre)
     if start is not None:
         return start, subproblem.gradient_at(start), size
     penalty = subproblem.penalty
@@ -81,7 +86,8 @@ class ActiveSet:
         self.hessian, self.ridge = hessian, ridge
         self.factor = UpdatedCholesky(hessian.matrix, ridge)
         diagonal = hessian.matrix.diagonal()
-        self.scale, self.units = inverse_root(diagonal + ridge), np.sqrt(abs(diagonal + ridge))
+        self.scale = inverse_root(diagonal + ridge)
+        self.units = np.sqrt(abs(diagonal + ridge))
         self.rounding = np.sqrt(abs(diagonal) * (ROUNDING * null_loss))
 
     def times(self, vector: Array) -> Array:
@@ -114,7 +120,9 @@ class ActiveSet:
         """
         if np.count_nonzero(self.scale) < len(theta):  # the prior alone places these
             theta = np.where((self.scale == 0) & (penalty.l1 > 0), penalty.zeros, theta)
-        increase, solved, rounding = 0.0, False, self.rounding + FUTILE * penalty.l1
+        increase = 0.0
+        solved = False
+        rounding = self.rounding + FUTILE * penalty.l1
         for _ in range(100 + 10 * len(theta)):
             inactive = penalty.inactive(theta)
             entering = (inactive & (penalty.excess(theta, gradient) > rounding)).nonzero()[0]
@@ -123,7 +131,9 @@ class ActiveSet:
             if waiting := face_first and not solved and len(entering) > 3:
                 entering = entering[:0]
             slope = penalty.subgradient(theta, gradient)
-            active, priority, exchange = ~inactive, self._priority(penalty, theta), False
+            active = ~inactive
+            priority = self._priority(penalty, theta)
+            exchange = False
             if len(entering):
                 violation = abs(slope[entering]) * self.scale[entering]
                 entering = entering[(-violation).argsort()[:batch]]
@@ -136,7 +146,9 @@ class ActiveSet:
                 if (rise := float(move @ (slope - change / 2))) > EPS * increase:
                     entered = int(np.count_nonzero(move[entering]))
                     batch = 2 * entered or (1 if solved else batch)
-                    theta, gradient, increase = trial, gradient - change, increase + rise
+                    theta = trial
+                    gradient = gradient - change
+                    increase = increase + rise
                     break
             else:
                 if solved or not (len(entering) or waiting):
@@ -214,7 +226,8 @@ class ActiveSet:
                 end = np.where(crossed, reached, end)
             if np.count_nonzero(move := end - theta):
                 slope = slope - self.times(move)
-            theta, active = end, active & ~crossed
+            theta = end
+            active = active & ~crossed
 
     def _solve(self, penalty: Penalty, active: Array, priority: Array, slope: Array) -> Array:
         """The step that removes the slope on the face, and moves nothing else."""
@@ -229,10 +242,12 @@ class RootActiveSet(ActiveSet):
     """
 
     def _solve(self, penalty: Penalty, active: Array, priority: Array, slope: Array) -> Array:
-        face, step = active.nonzero()[0], np.zeros(len(slope))
+        face = active.nonzero()[0]
+        step = np.zeros(len(slope))
         if not len(face):
             return step
-        hessian, ridge = self.hessian.restricted(face), self.ridge[face]
+        hessian = self.hessian.restricted(face)
+        ridge = self.ridge[face]
         step[face] = hessian.factor(ridge).solve(slope[face])
         if (abs(slope - self.times(step)) > self.rounding + 1e-13 * penalty.l1)[face].any():
             damping = ROOT_DAMPING * hessian.diagonal * (penalty.l1[face] > 0)

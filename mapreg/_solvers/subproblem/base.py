@@ -44,7 +44,8 @@ class Subproblem:
         self.objective, self.point, self.value = objective, point, value
         self.hessian, self.plan, self.tol = hessian, plan, tol
         self.penalty, self.null_loss = objective.penalty, objective.log_likelihood.null.loss
-        self.centre, self.gradient = point.theta, objective.gradient(point)
+        self.centre = point.theta
+        self.gradient = objective.gradient(point)
         self.ridge = self.penalty.hessian(point.theta)
         if self.penalty.bounded and self.penalty.smooth:
             self.gradient = np.where(self.penalty.fixed, 0, self.gradient)

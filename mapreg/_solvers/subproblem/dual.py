@@ -20,7 +20,9 @@ def by_dual_products(subproblem: Subproblem) -> Direction | None:
     hessian, objective, tol = subproblem.hessian, subproblem.objective, subproblem.tol
     if not (isinstance(hessian, RowsHessian) and hessian.wide and objective.quadratic):
         return None
-    design, ridge, first = hessian.design, subproblem.ridge, int(hessian.design.intercept)
+    design = hessian.design
+    ridge = subproblem.ridge
+    first = int(hessian.design.intercept)
     if not (design.size.sparse and hessian.suits_kernel(ridge)):  # else long vectors cost nothing
         return None
     kernel = hessian.kernel(ridge)
@@ -39,7 +41,9 @@ def by_dual_products(subproblem: Subproblem) -> Direction | None:
         return Direction(subproblem.centre + step, max(increase, 0), residual @ residual / 2)
 
     scores = kernel.centred(design.times(unseen[None])[0] * kernel.roots)
-    dual, residual, wanted = 0 * scores, scores, tol * subproblem.null_loss
+    dual = 0 * scores
+    residual = scores
+    wanted = tol * subproblem.null_loss
     for count, (dual, _, _, residual) in enumerate(kernel.solutions(scores), 1):
         if residual @ residual / 2 <= wanted:
             direction = direction_at(dual, residual)

@@ -19,7 +19,8 @@ def by_factor(subproblem: Subproblem) -> Direction:
     step = factor.solve(subproblem.gradient)
     if not subproblem.penalty.concave:
         step = _with_true_curvature(subproblem, factor, step)
-    target, decrement = subproblem.centre + step, abs(float(subproblem.gradient @ step)) / 2
+    target = subproblem.centre + step
+    decrement = abs(float(subproblem.gradient @ step)) / 2
     doubt = Doubt.NONE
     if factor.truncated:
         # A slope along a direction that the matrix calls null shows that only rounding hid it.

@@ -20,7 +20,8 @@ FORCING = 1e-3  # the share of the tolerance, or of an inexact step's increase, 
 
 
 def by_groups(subproblem: Subproblem) -> Direction:
-    search, objective = _Search(subproblem), subproblem.objective
+    search = _Search(subproblem)
+    objective = subproblem.objective
     violations = search.violations()
     for _ in range(MAX_ROUNDS):
         search.proximal_step(violations)
@@ -41,13 +42,19 @@ class _Search:
 
     def __init__(self, subproblem: Subproblem) -> None:
         assert subproblem.penalty.groups is not None
-        self.subproblem, self.penalty = subproblem, subproblem.penalty
+        self.subproblem = subproblem
+        self.penalty = subproblem.penalty
         self.groups, hessian = subproblem.penalty.groups, subproblem.hessian
-        self.theta, self.gradient, self.increase = subproblem.centre, subproblem.gradient, 0.0
+        self.theta = subproblem.centre
+        self.gradient = subproblem.gradient
+        self.increase = 0.0
         self.known, self.matrix = np.arange(0), np.empty((0, 0))  # some columns, and their Hessian
         if subproblem.plan.factorises and len(self.theta) <= GRAM_COLUMNS + 1:
-            self.known, self.matrix = np.arange(len(self.theta)), hessian.matrix
-        self.units, self.length, self.idle = self.groups.least(subproblem.scale**2), 1.0, 0
+            self.known = np.arange(len(self.theta))
+            self.matrix = hessian.matrix
+        self.units = self.groups.least(subproblem.scale**2)
+        self.length = 1.0
+        self.idle = 0
         # A coefficient in no group enters on its own.
         alone = len(self.groups.weights) + np.arange(len(self.theta))
         self.members = np.where(self.groups.labels > 0, self.groups.labels, alone)
@@ -67,14 +74,16 @@ class _Search:
         rise = float((theta - self.theta) @ (self.gradient - change / 2))
         rise -= self.penalty.norm_growth(self.theta, theta)
         if rise > 0:
-            self.theta, self.gradient = theta, self.gradient - change
+            self.theta = theta
+            self.gradient = self.gradient - change
             self.increase += rise
         self.idle = 0 if rise > 1e-16 * self.increase else self.idle + 1
         return rise > 0
 
     def proximal_step(self, violations: Array) -> None:
         """Only the worst violators may enter, so that the active set at most doubles."""
-        gains, moving = np.bincount(self.members, violations), ~self.penalty.inactive(self.theta)
+        gains = np.bincount(self.members, violations)
+        moving = ~self.penalty.inactive(self.theta)
         count = max(4, int(np.count_nonzero(np.bincount(self.members, moving))))
         if len(gains) > count:
             gains[gains < np.partition(gains, -count)[-count]] = 0
@@ -85,7 +94,8 @@ class _Search:
             theta = self.penalty.proximal(self.theta + steps * self.gradient, steps)
             move = theta - self.theta
             change = self.subproblem.times(move)
-            curvature, allowed = move @ change, move @ (move / np.where(steps > 0, steps, 1))
+            curvature = move @ change
+            allowed = move @ (move / np.where(steps > 0, steps, 1))
             if not curvature > 1.5 * allowed:
                 break
             self.length *= min(allowed / curvature, 0.5)
@@ -97,14 +107,17 @@ class _Search:
         """A group that would pass through zero stops there. Return what the step promised."""
         penalty, groups, theta = self.penalty, self.groups, self.theta
         face = np.flatnonzero(~penalty.inactive(theta))
-        slope, step = penalty.subgradient(theta, self.gradient), np.zeros(len(theta))
+        slope = penalty.subgradient(theta, self.gradient)
+        step = np.zeros(len(theta))
         if not len(face):
             return 0.0
         step[face] = self._solve(face, slope[face])
         low, high = penalty.face(theta, slope)
         inward = -groups.sums(step * theta) * (groups.weights > 0)
         reach = groups.sums(theta**2) / np.where(inward > 0, inward, np.nan)
-        length, first, idle = 1.0, float(np.nanmin(reach, initial=1)), self.idle
+        length = 1.0
+        first = float(np.nanmin(reach, initial=1))
+        idle = self.idle
         promise = abs(float(slope @ step)) / 2
         for _ in range(30 if promise > 1e-16 * self.increase else 1):
             trial = np.where((reach <= length)[groups.labels], 0, theta + length * step).clip(
@@ -117,8 +130,10 @@ class _Search:
         return promise
 
     def _solve(self, face: Array, slope: Array) -> Array:
-        subproblem, groups = self.subproblem, self.groups.restricted(face)
-        radial, ridge = groups.radial(self.theta[face]), subproblem.ridge[face]
+        subproblem = self.subproblem
+        groups = self.groups.restricted(face)
+        radial = groups.radial(self.theta[face])
+        ridge = subproblem.ridge[face]
         ridge = ridge + groups.stiffness(self.theta[face])
         if len(face) <= 2 * GRAM_COLUMNS:
             matrix = self._matrix(face) - np.outer(radial, radial) * np.equal.outer(
@@ -137,7 +152,8 @@ class _Search:
             of_prior = ridge * vector - radial * groups.sums(radial * vector)[groups.labels]
             return np.asarray(subproblem.hessian.times(whole(vector))[face] + of_prior)
 
-        inverse, step = reciprocal(subproblem.hessian.diagonal[face] + ridge), 0 * slope
+        inverse = reciprocal(subproblem.hessian.diagonal[face] + ridge)
+        step = 0 * slope
         precondition = subproblem.preconditioner(whole(inverse))
         iterates = conjugate_gradients(times, lambda each: precondition(whole(each))[face], slope)
         for iterate in islice(iterates, MAX_PRODUCTS):

@@ -89,14 +89,17 @@ def _far_enough(subproblem: Subproblem, iterates: Iterates, budget: int) -> tupl
     """
     objective, tol, last = subproblem.objective, subproblem.tol, subproblem.centre
     forcing = min(max(FORCING, 20 * tol), 0.2)  # a loose tolerance makes each step cheaper too
-    increases, moves, count = [0.0], [], 0
+    increases = [0.0]
+    moves = []
+    count = 0
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
     for count, (theta, increase, share, slope) in enumerate(islice(iterates, budget), 1):
         increases.append(increase)
         # Only a claim of the exact end looks at the moves, and each costs a pass over theta.
         near = tol <= ROUGH and increase - increases[-2] <= NEAR * tol * subproblem.null_loss
         moves.append(subproblem.norm(theta - last) ** 2 if near else np.inf)
-        last, decrement = theta, max(increase, 0)
+        last = theta
+        decrement = max(increase, 0)
         if count.bit_count() == 1:
             marks.append((theta, increase))
         if share > forcing:

@@ -19,7 +19,8 @@ def solve(
     if subproblem.penalty.groups:
         return by_groups(subproblem), subproblem
     smooth, plan = subproblem.penalty.smooth, subproblem.plan
-    rung, start = plan.hessian, None
+    rung = plan.hessian
+    start = None
     # At a rough tolerance, quasi-Newton steps cost less than forming a matrix for an active set.
     rough = subproblem.tol > ROUGH and plan.max_products > TYPICAL_PRODUCTS
     if rough and not smooth and not subproblem.hessian.formed:
@@ -31,7 +32,9 @@ def solve(
             direction = by_factor(subproblem) if smooth else by_active_set(subproblem, start)
         if (higher := plan.above(rung, direction.doubt)) is None:
             break
-        rung, start, plan = higher, direction.target, replace(plan, hessian=higher)
+        rung = higher
+        start = direction.target
+        plan = replace(plan, hessian=higher)
         hessian = subproblem.hessian
         subproblem = subproblem.using(hessian.with_root() if rung is Rung.ROOT else hessian, plan)
     if rung is Rung.PRODUCTS:  # their doubts and errors say nothing of a matrix's

@@ -17,11 +17,13 @@ WHOLE = 0.55  # a move whose maximum lies beyond this share of it is taken whole
 
 def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]:
     """Yield each iterate with its gradient and subgradient, for one product each."""
-    penalty, units = subproblem.penalty, subproblem.scale**2
+    penalty = subproblem.penalty
+    units = subproblem.scale**2
     theta, gradient = subproblem.centre, subproblem.gradient
     # A coefficient with no curvature has no gradient either: the prior alone places it.
     theta = np.where((units == 0) & (penalty.l1 > 0), penalty.zeros, theta)
-    slope, pairs = penalty.subgradient(theta, gradient), np.zeros((2, 0, len(theta)))
+    slope = penalty.subgradient(theta, gradient)
+    pairs = np.zeros((2, 0, len(theta)))
     precondition = subproblem.preconditioner(units)
     while True:
         free = (slope != 0) | ~penalty.inactive(theta)
@@ -47,7 +49,9 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
 
 def _two_loops(pairs: Array, slope: Array, precondition: Callable[[Array], Array]) -> Array:
     """The quasi-Newton step, from the newest pair first (Nocedal and Wright 2006, section 7.2)."""
-    step, used, size = slope.copy(), [], 0.0
+    step = slope.copy()
+    used = []
+    size = 0.0
     for move, change in zip(*pairs, strict=True):
         if (curvature := float(move @ change)) > 0:
             size = size or curvature / (float(change @ precondition(change)) or curvature)
