@@ -1,9 +1,9 @@
 """Effective degrees of freedom: the trace of the hat matrix.
 
-It is exact wherever the plan has a factor. Beyond that it is Hutchinson's (1990) estimate: how much
-of a target of seeded random signs the same fit explains. Signs are drawn until the standard error
-is `ERROR` of the residual degrees of freedom, and each fit runs until a bound on its own error is
-below that too.
+Whether it is exact depends on the problem, never on what a fit happens to have computed. Where a
+factor is too dear it is Hutchinson's (1990) estimate: how much of a target of seeded random signs
+the same fit explains. Signs are drawn until the standard error is `ERROR` of the residual degrees
+of freedom, and each fit runs until a bound on its own error is below that too.
 """
 
 from functools import partial
@@ -26,7 +26,10 @@ SEED = 0x5EED_516E5  # not one that simulated rows may share, since the signs wo
 
 
 def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float:
-    """From a factor. A group lasso's curvature is a coupling too (Vaiter et al. 2017)."""
+    """trace(inverse(hessian + coupling + diag(ridge)) @ hessian), from a factor.
+
+    A group lasso's curvature is a coupling too (Vaiter et al. 2017).
+    """
     factor = hessian.plus(coupling).factor(ridge)
     coupled = 0.0 if coupling is None else coupling.shrinkage(factor).sum()
     return max(float(factor.rank - factor.shrinkage().sum() - coupled), 0.0)
@@ -35,8 +38,12 @@ def exact_df(hessian: Hessian, ridge: Array, coupling: Coupling | None) -> float
 def coupled_df(
     hessian: Hessian, active: Array, ridge: Array, coupling: Coupling, weight: float
 ) -> float:
-    """That of the `active` coefficients, whose `ridge` this is, under a joint or a group prior."""
-    coupling, whole = coupling.restricted(active), len(active) == coupling.rows.shape[1]
+    """The degrees of freedom of the `active` coefficients under a joint or a group prior.
+
+    `ridge` has an entry for each active coefficient.
+    """
+    whole = len(active) == coupling.rows.shape[1]
+    coupling = coupling.restricted(active)
     if not isinstance(hessian, RowsHessian):
         return exact_df(hessian if whole else hessian.restricted(active), ridge, coupling)
     size = hessian.design.size._replace(
@@ -47,7 +54,8 @@ def coupled_df(
         banded = size._replace(n_levels=len(active) - len(gram.others))
         if is_banded(*coupling.within(gram.levels)) and _is_cheap(Plan.of(banded, quadratic=True)):
             return exact_df(gram, ridge, coupling)
-    hessian, plan = hessian if whole else hessian.restricted(active), Plan.of(size, quadratic=True)
+    hessian = hessian if whole else hessian.restricted(active)
+    plan = Plan.of(size, quadratic=True)
     if isinstance(hessian, RowsHessian) and not _is_cheap(plan):
         found = _Probes(hessian, ridge, weight, plan, coupling).mean(unexplained=1.0)
         if found is not None:
@@ -56,25 +64,24 @@ def coupled_df(
 
 
 def _is_cheap(plan: Plan) -> bool:
-    return bool(plan.hessian or plan.matrix_at is Doubt.SLIGHT)
+    return plan.factorises or plan.matrix_at is Doubt.SLIGHT
 
 
 def effective_df(
     hessian: Hessian, ridge: Array, weight: float, unexplained: float, needed: bool
 ) -> float:
-    """For rows of this total `weight`, whose fit left the share `unexplained` of y's variance.
+    """trace(inverse(hessian + diag(ridge)) @ hessian), which is exact if a factor is cheap.
 
-    It is worth more time if the coefficients `needed` it.
+    The rows have this total `weight`, and their fit left the share `unexplained` of y's variance.
+    A dearer factor is worth its time if the coefficients `needed` the result.
     """
-    if isinstance(hessian, RowsHessian) and not hessian.formed:
+    if isinstance(hessian, RowsHessian):
         plan = Plan.of(hessian.design.size._replace(form="rows"), quadratic=True)
         wanted = needed or hessian.design.size.by_levels
-        exact = plan.hessian or (wanted and plan.matrix_at is Doubt.SLIGHT)
-        if (
-            not exact
-            and (found := _Probes(hessian, ridge, weight, plan).mean(unexplained)) is not None
-        ):
-            return found
+        exact = _is_cheap(plan) if wanted else plan.factorises
+        estimate = None if exact else _Probes(hessian, ridge, weight, plan).mean(unexplained)
+        if estimate is not None:
+            return estimate
     return hessian.factor(ridge).degrees_of_freedom()
 
 
@@ -89,18 +96,24 @@ class _Probes:
         plan: Plan,
         coupling: Coupling | None = None,
     ) -> None:
-        self.hessian, self.design, self.ridge, self.weight = hessian, hessian.design, ridge, weight
+        self.hessian = hessian
+        self.design = hessian.design
+        self.ridge = ridge
+        self.weight = weight
         self.roots = np.sqrt(
             np.ones(self.design.n_rows) if hessian.weights is None else hessian.weights
         )
-        self.plan, self.whole = plan, hessian.plus(coupling)
+        self.plan = plan
+        self.whole = hessian.plus(coupling)
         # With no factor to turn to, the best estimate so far must do.
         self.bounded = plan.matrix_at < Doubt.NEVER
         self.products = plan.max_products if self.bounded else MAX_PRODUCTS
 
     def mean(self, unexplained: float) -> float | None:
         """None once a factor would have been as cheap."""
-        design, random, found = self.design, np.random.default_rng(SEED), []
+        design = self.design
+        random = np.random.default_rng(SEED)
+        found = []
         dual = self.whole is self.hessian and self.hessian.suits_kernel(self.ridge)
         preconditioner = (
             None if dual else self.whole.preconditioner(self.ridge, self.plan.block_life)
@@ -121,8 +134,13 @@ class _Probes:
         return ERROR * abs(self.weight - df)
 
     def _primal(self, signs: Array, preconditioner: Preconditioner) -> tuple[float, float]:
-        """What is explained rises with each conjugate gradient, and two bounds cap the rest."""
-        hessian, ridge, count = self.hessian, self.ridge, float(signs @ signs)
+        """`signs @ hat_matrix @ signs` and its variance, by conjugate gradients.
+
+        The estimate rises with each iterate, and two bounds cap what it still lacks.
+        """
+        hessian = self.hessian
+        ridge = self.ridge
+        count = float(signs @ signs)
         # No coefficient is better known than it would be if the others were.
         shares = hessian.diagonal * reciprocal(hessian.diagonal + ridge)
         bounded = self.design.exact_squares and self.whole is hessian
@@ -137,7 +155,8 @@ class _Probes:
         )
         explained = 0.0
         for _, increase, share, residual in islice(iterates, self.products):
-            explained, self.products = 2 * increase, self.products - 1
+            explained = 2 * increase
+            self.products = self.products - 1
             unexplained = min(most - explained, float(variances @ residual**2))
             if share < ERROR and unexplained <= self._tolerance(explained) / 2:
                 break
@@ -145,12 +164,21 @@ class _Probes:
         return explained, 2 * max(min(explained, count - explained), 0)
 
     def _dual(self, signs: Array, unexplained: float) -> tuple[float, float]:
-        """In the space of few rows, whose kernel has no eigenvalue below one to hide an error."""
-        iterates, count = self.hessian.kernel(self.ridge).solutions(signs), float(signs @ signs)
-        left, squares, last_share = 0.0, 0.0, 1.0
+        """`signs @ hat_matrix @ signs` and its variance, in the space of the rows.
+
+        The kernel has no eigenvalue below one, so the residual bounds the error.
+        """
+        iterates = self.hessian.kernel(self.ridge).solutions(signs)
+        count = float(signs @ signs)
+        left = 0.0
+        squares = 0.0
+        last_share = 1.0
         for step, increase, share, residual in islice(iterates, self.products):
-            foreseen, last_share = (2 * increase - left) * share / last_share, share
-            left, squares, self.products = 2 * increase, float(step @ step), self.products - 1
+            foreseen = (2 * increase - left) * share / last_share
+            last_share = share
+            left = 2 * increase
+            squares = float(step @ step)
+            self.products = self.products - 1
             tolerance = self._tolerance(count - left)
             # Near interpolation the bound is far too wide, unless a few rows repeat others. Then y
             # would be fitted less closely than these signs are, if the repeats differed in it.

@@ -16,6 +16,7 @@ from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import prior_is_weak
 from mapreg._priors.beliefs import Beliefs
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._solvers.optimality import verified
@@ -37,7 +38,7 @@ class Regression(NamedTuple):
         return self.data.log_likelihoods[self.target]
 
     def by_qr(self, doubt: Doubt) -> "Regression | None":
-        """The same from a QR factor of the rows, if this doubt is worth one."""
+        """The regression with its rows as a QR factor, or None if the doubt is not worth one."""
         return self._replace(data=self.data.by_qr) if doubt >= self.data.qr_at else None
 
 
@@ -54,7 +55,8 @@ def find_mode(
     if regression.earlier is not None:
         known = regression.earlier.density.times(dispersion)
         log_likelihood = SumLogLikelihood(log_likelihood, known)
-    origin, n_scores = log_likelihood.origin, log_likelihood.shape[0]
+    origin = log_likelihood.origin
+    n_scores = log_likelihood.shape[0]
     penalty = beliefs.penalty(origin.intercept, n_scores).times(dispersion)
     objective = LogPosterior(log_likelihood, penalty)
     theta = origin.from_raw(start) if start is not None and penalty.concave else None
@@ -84,7 +86,7 @@ class Mode:
 
     @property
     def data_point(self) -> Point:
-        """The same point of the data's own log-likelihood, without an earlier posterior."""
+        """The mode as a point of the data's log-likelihood, without an earlier posterior."""
         if self.regression.earlier is None:
             return self.point
         assert isinstance(self.point, SumPoint)
@@ -116,61 +118,86 @@ class Mode:
 
     @cached_property
     def estimating_sums(self) -> tuple[float, float]:
-        """The likelihood's, a stream's earlier rows included. The first is Pearson's statistic."""
-        own, earlier = self.regression.log_likelihood, self.regression.data.sums
-        if own.quadratic:
+        """The numerator and denominator that estimate the likelihood's parameter, at the mode.
+
+        A stream's earlier rows count too. For a dispersion the numerator is Pearson's statistic.
+        """
+        log_likelihood, earlier = self.regression.log_likelihood, self.regression.data.sums
+        if log_likelihood.quadratic:
             return self.misfit, 0.0
-        numerator, denominator = own.over_rows(own.likelihood._estimating_sums, self.data_point)
+        likelihood = log_likelihood.likelihood
+        sums = log_likelihood.over_rows(likelihood._estimating_sums, self.data_point)
+        numerator, denominator = sums
         if earlier is None:
             return numerator, denominator
         # To second order, their Pearson statistic has since changed as their deviance has.
-        change = 0.0 if own.likelihood._joint else 2 * self._earlier_rows_loss()
+        change = 0.0 if likelihood._joint else 2 * self._earlier_rows_loss()
         return numerator + max(earlier.numerator + change, 0), denominator + earlier.denominator
 
     def _earlier_rows_loss(self) -> float:
         """What a stream's earlier rows have lost by the mode's move."""
-        own, point = self.regression.log_likelihood, self.data_point
-        assert isinstance(own, SumLogLikelihood)
+        log_likelihood, point = self.regression.log_likelihood, self.data_point
+        assert isinstance(log_likelihood, SumLogLikelihood)
         assert isinstance(point, SumPoint)
-        return own.known.value - point.known_value
+        return log_likelihood.known.value - point.known_value
 
     def peak(self, likelihood: Likelihood, dispersion: float) -> float:
         """The part of the log-likelihood that depends on y or the weights, but not on the fit."""
-        data, own = self.regression.data, self.regression.log_likelihood
+        data, log_likelihood = self.regression.data, self.regression.log_likelihood
         if likelihood._normalised:
-            return data.census.log_weights / 2 if data.census and own.quadratic else 0.0
-        peak = float(own.over_rows(likelihood._peak_sum))
+            return data.census.log_weights / 2 if data.census and log_likelihood.quadratic else 0.0
+        peak = float(log_likelihood.over_rows(likelihood._peak_sum))
         if data.sums is None:
             return peak
-        assert isinstance(own, SumLogLikelihood)
-        return peak + data.sums.log_likelihood - own.known.value / dispersion
+        assert isinstance(log_likelihood, SumLogLikelihood)
+        return peak + data.sums.log_likelihood - log_likelihood.known.value / dispersion
 
-    def residual_df(self, needed: bool = True) -> float:
-        """The observations less the trace of their hat matrix. The fit may have `needed` it."""
+    def residual_df(self, needed: bool = True, by_evidence: bool = False) -> float:
+        """The number of observations less the trace of their hat matrix.
+
+        The trace is worth more time if the coefficients `needed` it, or if the scales were chosen
+        `by_evidence`, which is dearer than a factor.
+        """
         penalty, theta = self.objective.penalty, self.point.theta
-        weight, active = self.regression.data.count, np.flatnonzero(~penalty.inactive(theta))
+        weight = self.regression.data.count
+        active = np.flatnonzero(~penalty.inactive(theta))
         active = np.arange(len(theta)) if penalty.smooth else active
         ridge, coupling = penalty.whole_hessian(theta)
         ridge = ridge[active]
         if self.regression.earlier is not None and len(active):
-            own = self.regression.log_likelihood.information(self.data_point).matrix
+            of_data = self.regression.log_likelihood.information(self.data_point).matrix
             inverse = self.information.restricted(active).factor(ridge).inverse()
-            return weight - float(np.vdot(inverse, own[np.ix_(active, active)]))
+            return weight - float(np.vdot(inverse, of_data[np.ix_(active, active)]))
         if not (
             penalty.smooth or ridge.any() or penalty.coupling
         ):  # Zou, Hastie and Tibshirani (2007)
             return weight - len(active)
         if coupling is not None:
             return weight - coupled_df(self.information, active, ridge, coupling, weight)
+        if penalty.smooth and self._is_worth_a_factor(ridge, by_evidence):
+            return weight - self.information.factor(ridge).degrees_of_freedom()
         hessian = self.information if penalty.smooth else self.information.restricted(active)
         unexplained = self.misfit / (2 * self.objective.log_likelihood.null.loss or 1)
         return weight - effective_df(hessian, ridge, weight, unexplained, needed)
 
+    def _is_worth_a_factor(self, ridge: Array, by_evidence: bool) -> bool:
+        """Whether a smooth problem of this size, under a prior of this strength, is factorised.
+
+        This foretells what Newton's method does, and does not ask what it did, so that no
+        statistic depends on the course of the ascent.
+        """
+        plan = self.objective.plan(self.point.theta)
+        if plan.factorises or (by_evidence and plan.matrix_at is not Doubt.NEVER):
+            return True
+        affordable = plan.matrix_at <= Doubt.SERIOUS
+        return affordable and prior_is_weak(self.information.rough_diagonal, ridge)
+
     @property
     def rank(self) -> int | None:
-        """That of the centred X, after a fit with no prior at all that formed a factor."""
+        """The rank of the centred X under least squares, unless a factor is too dear."""
         log_likelihood, penalty = self.objective
-        if not (self._least_squares and (log_likelihood.plan.hessian or self.information.formed)):
+        plan = log_likelihood.plan
+        if not (self._least_squares and (plan.factorises or plan.matrix_at <= Doubt.SERIOUS)):
             return None
         rank = self.information.factor(penalty.hessian(penalty.mean)).rank
         return rank - int(np.count_nonzero(penalty.fixed)) - log_likelihood.origin.intercept
@@ -191,8 +218,10 @@ class Mode:
         small = rows is not None and isinstance(rows.X, np.ndarray) and rows.X.size <= 2**12
         if not (rows and small and log_likelihood.size.form == "qr" and self._least_squares):
             return 0.0
-        origin, X = log_likelihood.origin, rows.X.astype(np.longdouble)
-        first, penalty = int(origin.intercept), self.objective.penalty
+        origin = log_likelihood.origin
+        X = rows.X.astype(np.longdouble)
+        first = int(origin.intercept)
+        penalty = self.objective.penalty
         factor = self.information.factor(penalty.hessian(penalty.mean))
         if factor.rank < len(raw):
             return 0.0

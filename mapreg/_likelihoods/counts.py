@@ -28,7 +28,8 @@ class Poisson(PowerVariance):
         1987). A new y is negative binomial with that variance, or Poisson if that would be wider.
     """
 
-    power, _counts = 1, True
+    power = 1
+    _counts = True
 
     def __init__(self, dispersion: float | None = 1) -> None:
         self.dispersion = dispersion
@@ -39,18 +40,6 @@ class Poisson(PowerVariance):
         ratio = np.fmax(y / mean, TINY)
         return y * (np.log(ratio) + (near - score)) - mean * (ratio - 1), y - mean
 
-    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
-        """The same sum in half the passes, unless a mean has overflowed or vanished."""
-        with np.errstate(all="ignore"):
-            mean = np.exp(score[0])
-            ratio = y / mean
-            counts, mean = (y, mean) if weights is None else (y * weights, mean * weights)
-            ratio += TINY
-            total = mean @ (ratio - 1) - counts @ np.log(ratio, out=ratio)
-        if not np.isfinite(total):
-            return super()._total(y, score, weights)
-        return float(total), np.subtract(counts, mean, out=mean)[None]
-
     def _curvature(self, y: Array, score: Array) -> Array:
         return np.asarray(np.exp(score))
 
@@ -58,7 +47,8 @@ class Poisson(PowerVariance):
         return np.asarray(_tabulated(_poisson_peak, y * precision) - np.log(self._divisor) / 2)
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
-        mean, excess = np.exp(score), self._divisor - 1
+        mean = np.exp(score)
+        excess = self._divisor - 1
         return _count_cdf(y, mean, mean / excess if excess > UNDETECTABLE else None)
 
 
@@ -72,7 +62,10 @@ class NegativeBinomial(LogLink):
         jointly with the coefficients; until then the methods here take it for 1.
     """
 
-    _parameter, _joint, _counts, _divisor = "shape", True, True, 1.0
+    _parameter = "shape"
+    _joint = True
+    _counts = True
+    _divisor = 1.0
 
     def __init__(self, shape: float | None = None) -> None:
         self.shape = shape
@@ -99,12 +92,14 @@ class NegativeBinomial(LogLink):
         mean = np.exp(near := score.clip(-LINEAR, LINEAR))
         residual = y - mean
         # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
-        own = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
-        loss, slope = y * own - shape * _log_ratio(y, mean, shape), residual / (1 + mean / shape)
+        log_relative = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
+        loss = y * log_relative - shape * _log_ratio(y, mean, shape)
+        slope = residual / (1 + mean / shape)
         return loss + slope * (near - score), slope
 
     def _curvature(self, y: Array, score: Array) -> Array:
-        mean, shape = np.exp(np.minimum(score, LINEAR)), self.shape or 1.0
+        mean = np.exp(np.minimum(score, LINEAR))
+        shape = self.shape or 1.0
         return np.asarray(mean / (1 + mean / shape) * (1 + y / shape) / (1 + mean / shape))
 
     def _expected_information(self, score: Array) -> Array:

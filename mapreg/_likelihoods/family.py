@@ -37,7 +37,7 @@ class Family(Likelihood):
 
     @abstractmethod
     def _expected_information(self, score: Array) -> Array:
-        """The mean of that derivative over y."""
+        """The mean over y of the loss's second derivative in the score."""
 
     @abstractmethod
     def _peak(self, y: Array, precision: Any) -> Array:
@@ -69,8 +69,10 @@ class Family(Likelihood):
 
     def information(self, y: Array, score: Array) -> Array:
         """Return the observed information if the density is log-concave, else the expected."""
-        own = self._curvature(y, score) if self._log_concave else self._expected_information(score)
-        return np.asarray(own / self._divisor)
+        information = (
+            self._curvature(y, score) if self._log_concave else self._expected_information(score)
+        )
+        return np.asarray(information / self._divisor)
 
     def deviance(self, y: Array, score: Array) -> Array:
         """Return the unit deviance. As is usual, it is not divided by the dispersion."""
@@ -82,7 +84,8 @@ class Family(Likelihood):
         with np.errstate(all="ignore"):
             return self._smooth_cdf(np.floor(y) if self._counts else y, score)
 
-    _nonpositive, _normalised = True, False
+    _nonpositive = True
+    _normalised = False
     _log_concave = False
 
     def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
@@ -92,7 +95,8 @@ class Family(Likelihood):
                 losses, slopes = losses * weights, slopes * weights
             total = float(losses.sum())
             if weights is not None and np.isnan(total):  # a row without weight may overflow freely
-                total, slopes = float(losses[weights > 0].sum()), np.where(weights > 0, slopes, 0)
+                total = float(losses[weights > 0].sum())
+                slopes = np.where(weights > 0, slopes, 0)
         return -total if np.isfinite(total) else -np.inf, slopes[None]
 
     def _row_hessians(self, y: Array, score: Array) -> RowHessians:
@@ -137,15 +141,16 @@ class Family(Likelihood):
         # Student's t for the dispersion is taken as a further normal tail, as far as that has
         # digits, and beyond as a greater dispersion.
         inflation = 1.0 if self._joint else max(quantile / FURTHEST, 1)
-        own, std = self if self._joint else self._filled(dispersion * inflation**2), std * inflation
+        family = self if self._joint else self._filled(dispersion * inflation**2)
+        std = std * inflation
         with np.errstate(all="ignore"):
-            most = np.fmax(*(own._expected_information(score + way * std) for way in (-2, 2)))
-            spread = np.sqrt(own._divisor / most).clip(max=np.inf if self._identity_link else 1)
+            most = np.fmax(*(family._expected_information(score + way * std) for way in (-2, 2)))
+            spread = np.sqrt(family._divisor / most).clip(max=np.inf if self._identity_link else 1)
             doubt = std if self._identity_link else np.nan_to_num(std * self.mean(score), posinf=0)
-            search = Search(self.mean(score), np.hypot(doubt, own._divisor**0.5), False)
+            search = Search(self.mean(score), np.hypot(doubt, family._divisor**0.5), False)
             if self._positive:
                 search = Search(score, np.hypot(std, spread), True)
-            ends = smooth_quantiles(own._smooth_cdf, score, std, spread, quantile, search)
+            ends = smooth_quantiles(family._smooth_cdf, score, std, spread, quantile, search)
         return np.ceil(ends) if self._counts else ends
 
 
@@ -178,25 +183,20 @@ class LogLink(Family):
             return np.log([max(np.average(y, weights=weights), 0)])
 
     def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
-        """About the secant to each row's own peak, so that no row asks to be moved past it."""
+        """max(curvature, abs(slope) / distance), where distance is about that to the row's peak.
+
+        So no row asks to be moved past its peak.
+        """
         with np.errstate(all="ignore"):
-            curvature, slope = self._curvature(y, score[0]), abs(self._loss(y, score[0])[1])
+            curvature = self._curvature(y, score[0])
+            slope = abs(self._loss(y, score[0])[1])
             distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
         return RowHessians(np.fmax(curvature, slope / distance)[None])
 
-    def _halley_hessians(self, y: Array, score: Array) -> RowHessians:
-        """To first order, the curvature halfway to the mode, where y stands in for the mean.
-
-        Whatever the variance, that is `information * (y + mean) / (2 * mean)`. One row alone
-        would take Halley's step towards `mean = y`.
-        """
-        with np.errstate(all="ignore"):
-            growth = (1 + over_mean(np.maximum(y, 0), score)) / 2
-            return RowHessians(self._expected_information(score) * growth)
-
     def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
         """Counts in the millions must not hide from the stopping rule a group of small ones."""
-        loss, seen = super()._loss_scales(y, weights, loss)[0], (y > 0) & (weights > 0)
+        loss = super()._loss_scales(y, weights, loss)[0]
+        seen = (y > 0) & (weights > 0)
         rows = self._expected_information(np.log(y[seen])) * np.minimum(weights[seen], 1)
         return loss, max(HEAVIEST * rows.min(initial=np.inf), 1e-10 * loss)
 
@@ -227,7 +227,7 @@ class PowerVariance(LogLink):
         return np.asarray(np.exp((2 - self.power) * score))
 
     def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
-        """Down from the null model's estimate."""
+        """The null model's dispersion, from which the search goes down, and a floor under it."""
         score = np.full(len(y), np.nan_to_num(self._constant_score(y, weights)[0], neginf=0))
         least = LEAST_SPREAD**2 * self._expected_information(score)
         dispersion = weights @ np.maximum(self._estimating_terms(y, score, 1.0)[0], least) / count

@@ -20,21 +20,23 @@ LOOSE = 1e6  # a prior this much weaker than most would cost the others their di
 
 
 class Covariance:
-    """`root @ root.T`."""
+    """The covariance matrix `root @ root.T`."""
 
     def __init__(self, root: Array) -> None:
-        self.root, self.rank = root, root.shape[1]
+        self.root = root
+        self.rank = root.shape[1]
 
     @staticmethod
     def of(hessian: Hessian, ridge: Array, variance: float) -> "Covariance":
-        """That inverse, times the noise's `variance`."""
+        """`variance * inverse(hessian + diag(ridge))`, in the form that suits the Hessian."""
         if isinstance(hessian, LevelsGram):
             return LevelsCovariance(hessian, ridge, variance, None)
         if isinstance(hessian, CoupledLevels):
             if not (anchor := hessian.anchor(np.minimum(ridge, HELD))):
                 return LevelsCovariance(hessian.data, ridge, variance, hessian.coupling)
             # A walk's level is left at zero, as every report has it.
-            held, coupling = np.append(np.inf, ridge[1:]), hessian.coupling.without(anchor.numbers)
+            held = np.append(np.inf, ridge[1:])
+            coupling = hessian.coupling.without(anchor.numbers)
             rest = LevelsCovariance(hessian.data, held, variance, coupling)
             return rest.centred(anchor.moves, anchor.means)
         if hessian.wide and ((ridge > 0) & (ridge < np.inf)).any():
@@ -63,7 +65,7 @@ class Covariance:
         return self.draws(self.whitened(np.atleast_2d(rows))).reshape(rows.shape)
 
     def centred(self, moves: Array, means: Array) -> "Covariance":
-        """That of theta - (means @ theta) @ moves, for a few rows of each."""
+        """The covariance of theta - (means @ theta) @ moves, for a few rows of each."""
         return Covariance(self.root - moves.T @ (means @ self.root))
 
 
@@ -75,18 +77,20 @@ class Partitioned(Covariance, ABC):
 
     def __init__(self, size: int, many: Any, others: Array, loadings: Any, inner: Array) -> None:
         self.size, self.many, self.others = size, many, others
-        self.loadings, self.inner, self.count = loadings, inner, loadings.shape[0]
+        self.loadings = loadings
+        self.inner = inner
+        self.count = loadings.shape[0]
         self.rank = self.count + inner.shape[1]
 
     @abstractmethod
-    def _own_variances(self, rows: Any) -> Array:
+    def _conditional_variances(self, rows: Any) -> Array:
         """`widths_of` squared, for the many given the others."""
 
     @abstractmethod
-    def _own_whitened(self, rows: Array) -> Array: ...
+    def _conditional_whitened(self, rows: Array) -> Array: ...
 
     @abstractmethod
-    def _own_draws(self, normal: Array) -> Array: ...
+    def _conditional_draws(self, normal: Array) -> Array: ...
 
     @cached_property
     def root(self) -> Array:  # type: ignore[override]
@@ -102,22 +106,25 @@ class Partitioned(Covariance, ABC):
         return self.widths_of(sparse.eye_array(self.size, format="csr"))
 
     def widths_of(self, rows: Any) -> Array:
-        own, others = rows[:, self.many], sparse.csr_array(rows[:, self.others])
-        variances = self._own_variances(own)
+        many = rows[:, self.many]
+        others = sparse.csr_array(rows[:, self.others])
+        variances = self._conditional_variances(many)
         for run in gen_batches(rows.shape[0], ENTRIES // (len(self.others) + 1)):
-            variances[run] += _norms((others[run] - own[run] @ self.loadings) @ self.inner) ** 2
+            variances[run] += _norms((others[run] - many[run] @ self.loadings) @ self.inner) ** 2
         return np.asarray(np.sqrt(variances))
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
         rows = np.pad(rows, [(0, 0), (start, self.size - start - rows.shape[1])])
-        own = rows[:, self.many]
-        shared = (rows[:, self.others] - own @ self.loadings) @ self.inner
-        return np.hstack([self._own_whitened(own), shared])
+        many = rows[:, self.many]
+        shared = (rows[:, self.others] - many @ self.loadings) @ self.inner
+        return np.hstack([self._conditional_whitened(many), shared])
 
     def draws(self, normal: Array) -> Array:
         draws = np.zeros((len(normal), self.size))
         draws[:, self.others] = others = normal[:, self.count :] @ self.inner.T
-        draws[:, self.many] = self._own_draws(normal[:, : self.count]) - others @ self.loadings.T
+        draws[:, self.many] = (
+            self._conditional_draws(normal[:, : self.count]) - others @ self.loadings.T
+        )
         return draws
 
     def centred(self, moves: Array, means: Array) -> Covariance:
@@ -128,7 +135,10 @@ class _Centred(Covariance):
     """`Covariance.centred`, without a number for each pair of coefficients."""
 
     def __init__(self, whole: Partitioned, moves: Array, means: Array) -> None:
-        self.whole, self.moves, self.means, self.rank = whole, moves, means, whole.rank
+        self.whole = whole
+        self.moves = moves
+        self.means = means
+        self.rank = whole.rank
         self.mean_roots = whole.whitened(means)
         self.across = whole.draws(self.mean_roots)  # each mean's covariance with theta
 
@@ -147,7 +157,7 @@ class _Centred(Covariance):
         return np.asarray(np.sqrt(variances.clip(0)))
 
     def centred(self, moves: Array, means: Array) -> Covariance:
-        """These must include the walks that it was centred on."""
+        """Centre the whole afresh, so `moves` must include those that this was centred on."""
         return self.whole.centred(moves, means)
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
@@ -169,13 +179,13 @@ class LevelsCovariance(Partitioned):
         super().__init__(len(ridge), gram.levels, gram.others, loadings, inner)
         self.noise = variance**0.5
 
-    def _own_variances(self, rows: Any) -> Array:
+    def _conditional_variances(self, rows: Any) -> Array:
         return np.asarray(self.block.variances_of(rows) * self.noise**2)
 
-    def _own_whitened(self, rows: Array) -> Array:
+    def _conditional_whitened(self, rows: Array) -> Array:
         return np.asarray(self.block.whitened(rows) * self.noise)
 
-    def _own_draws(self, normal: Array) -> Array:
+    def _conditional_draws(self, normal: Array) -> Array:
         return np.asarray(self.block.draws(normal) * self.noise)
 
 
@@ -183,10 +193,12 @@ class WideCovariance(Partitioned):
     """The priors' covariance, less what a few rows explain (Woodbury 1950)."""
 
     def __init__(self, hessian: Hessian, ridge: Array, variance: float) -> None:
-        root, held = hessian.root(), (ridge > 0) & (ridge < np.inf)
+        root = hessian.root()
+        held = (ridge > 0) & (ridge < np.inf)
         ratios = hessian.diagonal * reciprocal(ridge)
         held &= ratios <= LOOSE * max(np.median(ratios[held]), 1)
-        others, spread = np.flatnonzero(~held & (ridge < np.inf)), ridge[held] ** -0.5
+        others = np.flatnonzero(~held & (ridge < np.inf))
+        spread = ridge[held] ** -0.5
         scaled = root[:, held] * spread
         _, singular, turn = np.linalg.svd(triangle(scaled.T))
         self.gains = np.hypot(1, np.pad(singular, (0, len(turn) - len(singular))))
@@ -197,7 +209,7 @@ class WideCovariance(Partitioned):
         super().__init__(len(ridge), np.flatnonzero(held), others, loadings, inner)
         self.spread = spread * variance**0.5
 
-    def _own_variances(self, rows: Any) -> Array:
+    def _conditional_variances(self, rows: Any) -> Array:
         rows = rows @ sparse.diags_array(self.spread)
         prior = rows.power(2) @ np.ones(self.count)
         return np.asarray(np.maximum(prior - _norms(rows @ self.explained.T) ** 2, EPS * prior))
@@ -207,10 +219,10 @@ class WideCovariance(Partitioned):
         along = rows @ self.explained.T * (self.gains / (1 + self.gains))
         return np.asarray(rows - along @ self.explained)
 
-    def _own_whitened(self, rows: Array) -> Array:
+    def _conditional_whitened(self, rows: Array) -> Array:
         return self._shrunk(rows * self.spread)
 
-    def _own_draws(self, normal: Array) -> Array:
+    def _conditional_draws(self, normal: Array) -> Array:
         return np.asarray(self._shrunk(normal) * self.spread)
 
 

@@ -56,7 +56,7 @@ class Coupling(NamedTuple):
         return self._replace(rows=self.rows[:, index])
 
     def within(self, index: Array | slice) -> Self:
-        """The same as `restricted`, without the rows that are then empty."""
+        """The coupling of these coefficients alone, without the rows that touch none of them."""
         rows = self.rows[:, index]
         filled = np.diff(rows.indptr) > 0
         return self._replace(rows=rows[filled], weights=self.weights[filled])
@@ -88,7 +88,7 @@ class Anchors(NamedTuple):
     precisions: Array  # of those means
 
     def solve(self, solve_rest: Callable[[Array], Array], vector: Array) -> Array:
-        """From any solver for the Hessian without these rows, which is singular."""
+        """Solve with the whole Hessian, given a solver for the singular one without these rows."""
         pulls = self.moves @ vector
         rest = solve_rest(vector - pulls @ self.means)
         return np.asarray(rest + (pulls / self.precisions - self.means @ rest) @ self.moves)
@@ -139,35 +139,32 @@ class Hessian(ABC):
 
     @property
     def by_levels(self) -> "Hessian | None":
-        """The same in a form that can eliminate one category's many levels, if there is one."""
+        """The Hessian in a form that can eliminate one category's many levels, or None."""
         return None
 
     @property
     def of_data(self) -> "Hessian":
-        """The same without any prior's coupling."""
+        """The Hessian without any prior's coupling."""
         return self
 
     def plus(self, coupling: Coupling | None) -> "Hessian":
         return self if coupling is None else CoupledHessian(self, coupling)
 
     def with_root(self) -> Self:
-        """The same Hessian, one rung up the ladder."""
+        """A copy whose factor may go back to the rows, where the matrix has lost digits."""
         twin = copy(self)
-        twin.has_root, twin._factored = True, self._factored if self.wide else None
+        twin.has_root = True
+        twin._factored = self._factored if self.wide else None
         return twin
 
     @property
     def formed(self) -> bool:
-        """Whether the work that makes it dear has been done."""
+        """Whether the matrix or a factor is at hand. It may steer a solver, never a statistic."""
         return self._factored is not None or "matrix" in vars(self)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         inverse = reciprocal(self.diagonal + ridge)
         return Preconditioner(lambda vector: vector * inverse)
-
-    def coarse(self, ridge: Array) -> "Hessian":
-        """One with quicker products, whose error is far below this `ridge`."""
-        return self
 
     def collinear(self, mask: Array) -> bool:
         """Whether some of these coefficients' columns are nearly combinations of the others."""
@@ -209,7 +206,9 @@ class DenseHessian(Hessian):
         self, matrix: Array | None = None, root: Array | None = None, blur: Array = Hessian.blur
     ) -> None:
         self.blur = blur
-        self._matrix, self._root, self.has_root = matrix, root, root is not None
+        self._matrix = matrix
+        self._root = root
+        self.has_root = root is not None
         self.wide = root is not None and 2 * len(root) < root.shape[1]
 
     @cached_property
@@ -234,7 +233,9 @@ class CoupledHessian(Hessian):
     """The data's Hessian plus a prior's coupling."""
 
     def __init__(self, data: Hessian, coupling: Coupling) -> None:
-        self.data, self.coupling, self.blur = data, coupling, data.blur
+        self.data = data
+        self.coupling = coupling
+        self.blur = data.blur
         rooted = bool((coupling.weights >= 0).all())
         self.has_root, self.wide = data.has_root and rooted, data.wide and rooted
 
@@ -265,13 +266,17 @@ class CoupledHessian(Hessian):
 
     def anchors(self, ridge: Array) -> Anchors:
         """The constant rows whose coefficients can rise together, against their score's first."""
-        (rows, weights), width = self.coupling, len(ridge) // self.data.n_scores
-        sums, sizes = rows @ np.ones(len(ridge)), np.diff(rows.indptr)
+        rows, weights = self.coupling
+        width = len(ridge) // self.data.n_scores
+        sums = rows @ np.ones(len(ridge))
+        sizes = np.diff(rows.indptr)
         constant = np.isclose(sums**2, sizes * rows.power(2).sum(axis=1), UNSEEN, 0)
-        numbers, moves = [], np.empty((0, len(ridge)))
+        numbers = []
+        moves = np.empty((0, len(ridge)))
         for number in np.flatnonzero(constant & (sizes > 1) & (weights > 0)):
             move = 1.0 * (rows[[number]].toarray()[0] != 0)
-            first, diagonal = move.argmax() // width * width, self.data.diagonal
+            first = move.argmax() // width * width
+            diagonal = self.data.diagonal
             rounding = UNSEEN * np.sqrt(diagonal * (diagonal @ move))
             move[first] -= self.data.times(move)[first] / (diagonal[first] or np.inf)
             unseen = (abs(self.data.times(move)) <= rounding).all()
@@ -290,7 +295,8 @@ class CoupledHessian(Hessian):
         """Invert the coupling plus the data's diagonal: a stiff walk is far from diagonal."""
         if not is_banded(*self.coupling):
             return super().preconditioner(ridge)
-        anchors, n_scores = self.anchors(ridge), self.data.n_scores
+        anchors = self.anchors(ridge)
+        n_scores = self.data.n_scores
         banded = BandedFactor(self.data.diagonal, ridge, *self.coupling.without(anchors.numbers))
 
         def common(vector: Array) -> Array:

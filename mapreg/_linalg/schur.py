@@ -71,13 +71,14 @@ class LevelsGram(Hessian):
     def plus(self, coupling: Coupling | None) -> Hessian:
         if coupling is None:
             return self
-        banded, side = is_banded(*coupling.within(self.levels)), len(self.shift)
+        banded = is_banded(*coupling.within(self.levels))
+        side = len(self.shift)
         counts = (len(coupling.tied), len(self.others)) if banded else (side, side)
         require_few_tied("A factor of the Hessian", *counts, FEWER_TIES)
         return (CoupledLevels if banded else CoupledHessian)(self, coupling)
 
     def restricted(self, index: Array) -> "LevelsGram":
-        """With a shift, the first column must be among them."""
+        """The Gram matrix of these columns. If there is a shift, they must include the first."""
         levels = slice(*index.searchsorted([self.levels.start, self.levels.stop]).tolist())
         return LevelsGram(self.raw[index][:, index], self.shift[index], levels)
 
@@ -86,7 +87,7 @@ class LevelsGram(Hessian):
 
 
 class CoupledLevels(CoupledHessian):
-    """The same plus a coupling that is banded among the levels."""
+    """A `LevelsGram` plus a coupling that is banded among the levels."""
 
     data: LevelsGram
 
@@ -95,7 +96,7 @@ class CoupledLevels(CoupledHessian):
         return self
 
     def anchor(self, ridge: Array) -> Anchors | None:
-        """That of a walk over the levels, if the first column is an intercept."""
+        """The anchor of a walk over the levels; None without one, or without an intercept."""
         anchors = self.anchors(ridge)
         covered = anchors.means[:, self.data.levels].sum(axis=1) * (0 in self.data.others)
         if not covered.any():
@@ -118,7 +119,8 @@ class _Diagonal(Factor):
     precise = True
 
     def __init__(self, diagonal: Array, ridge: Array) -> None:
-        self.ridge, self.variances = ridge, reciprocal(diagonal + ridge)
+        self.ridge = ridge
+        self.variances = reciprocal(diagonal + ridge)
         self.rank = int(np.count_nonzero(self.variances))
 
     def solve(self, vector: Array) -> Array:
@@ -169,7 +171,8 @@ class _Complement(DenseHessian):
 def _levels_factor(
     gram: LevelsGram, ridge: Array, coupling: Coupling | None
 ) -> _Diagonal | BandedFactor:
-    diagonal, among = gram.parts[0], coupling and coupling.within(gram.levels)
+    diagonal = gram.parts[0]
+    among = coupling and coupling.within(gram.levels)
     if among is None or not len(among.weights):
         return _Diagonal(diagonal, ridge[gram.levels])
     return BandedFactor(diagonal, ridge[gram.levels], *among)
@@ -179,7 +182,8 @@ def eliminated(
     gram: LevelsGram, ridge: Array, coupling: Coupling | None
 ) -> tuple[_Diagonal | BandedFactor, Any, DenseHessian]:
     """The levels' own factor, their regression on the other columns, and the Schur complement."""
-    (_, border, corner), block = gram.parts, _levels_factor(gram, ridge, coupling)
+    _, border, corner = gram.parts
+    block = _levels_factor(gram, ridge, coupling)
     # A sum over the levels can lose a share of a digit to each of them.
     rounding = max(ABSORBED, EPS * len(block.ridge) / 4) * corner.diagonal()
     if coupling is not None:
@@ -193,16 +197,20 @@ def eliminated(
 class SchurFactor(Factor):
     def __init__(self, gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> None:
         self.shift, self.levels, self.others = gram.shift, gram.levels, gram.others
-        self.own, self.loadings, complement = eliminated(gram, ridge, coupling)
-        self.ridge, self.inner = ridge, complement.factor(ridge[gram.others])
-        self.rank = self.own.rank + self.inner.rank
+        self.levels_factor, self.loadings, complement = eliminated(gram, ridge, coupling)
+        self.ridge = ridge
+        self.inner = complement.factor(ridge[gram.others])
+        self.rank = self.levels_factor.rank + self.inner.rank
         self.precise, self.truncated = self.inner.precise, self.inner.truncated
 
     def solve(self, vector: Array) -> Array:
-        vector, solution = vector + vector[0] * self.shift, np.empty_like(vector)
+        vector = vector + vector[0] * self.shift
+        solution = np.empty_like(vector)
         others = self.inner.solve(vector[self.others] - vector[self.levels] @ self.loadings)
         solution[self.others] = others
-        solution[self.levels] = self.own.solve(vector[self.levels]) - self.loadings @ others
+        solution[self.levels] = (
+            self.levels_factor.solve(vector[self.levels]) - self.loadings @ others
+        )
         solution[0] += self.shift @ solution
         return np.asarray(solution)
 
@@ -210,12 +218,12 @@ class SchurFactor(Factor):
         return np.array([self.solve(unit) for unit in np.eye(len(self.ridge))])
 
     def log_determinant(self) -> float:
-        return self.own.log_determinant() + self.inner.log_determinant()
+        return self.levels_factor.log_determinant() + self.inner.log_determinant()
 
     def variances_of(self, rows: Any) -> Array:
-        """The rows must leave out the first column, if there is a shift."""
+        """diag(rows @ inverse @ rows.T). If there is a shift, the first column must be zero."""
         levels, others = rows[:, self.levels], rows[:, self.others]
-        variances = self.own.variances_of(levels)
+        variances = self.levels_factor.variances_of(levels)
         for run in runs_of(len(variances), len(self.others)):
             left = others[run] - levels[run] @ self.loadings
             variances[run] += (left * (left @ self._inner_inverse)).sum(axis=1)
@@ -231,7 +239,7 @@ class SchurFactor(Factor):
 
     def _run(self, run: slice) -> tuple[slice, Any, Array]:
         part = sparse.csr_array(
-            sparse.diags_array(np.sqrt(self.own.ridge[run])) @ self.loadings[run]
+            sparse.diags_array(np.sqrt(self.levels_factor.ridge[run])) @ self.loadings[run]
         )
         return run, part, sparse_product(part, self._inner_inverse)
 
@@ -239,7 +247,7 @@ class SchurFactor(Factor):
         """Some levels' loadings, in their priors' units, and those times the others' covariance."""
         yield self._first_run
         length = self._first_run[0].stop
-        for start in range(length, len(self.own.ridge), length):
+        for start in range(length, len(self.levels_factor.ridge), length):
             yield self._run(slice(start, start + length))
 
     @cached_property
@@ -250,19 +258,22 @@ class SchurFactor(Factor):
     def shrinkage(self) -> Array:
         shares = np.empty(len(self.ridge))
         shares[self.others] = self.ridge[self.others] * self._inner_inverse.diagonal()
-        shares[self.levels] = self.own.shrinkage() + self._shared
+        shares[self.levels] = self.levels_factor.shrinkage() + self._shared
         return shares
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
-        assert isinstance(self.own, _Diagonal)
-        own, others, kept = groups[:, self.levels], groups[:, self.others], 1 - self.own.shrinkage()
-        total = own * (kept * (kept - 2 * self._shared)) @ own.T
+        assert isinstance(self.levels_factor, _Diagonal)
+        levels = groups[:, self.levels]
+        others = groups[:, self.others]
+        kept = 1 - self.levels_factor.shrinkage()
+        total = levels * (kept * (kept - 2 * self._shared)) @ levels.T
         total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)
-        present, halves = np.flatnonzero(own.any(axis=1)), 0
+        present = np.flatnonzero(levels.any(axis=1))
+        halves = 0
         for run, part, dense in self._runs():
-            rows = (sparse.diags_array(group) @ part for group in own[present, run])
+            rows = (sparse.diags_array(group) @ part for group in levels[present, run])
             halves += np.array([sparse_product(each.T.tocsr(), dense) for each in rows])
-            across = own[:, run] @ np.square(dense) @ (others * ridge[self.others]).T
+            across = levels[:, run] @ np.square(dense) @ (others * ridge[self.others]).T
             total += across + across.T
         if len(present):
             total[np.ix_(present, present)] += np.einsum("gij,hji->gh", halves, halves)
@@ -273,7 +284,8 @@ class _AnchoredFactor(Factor):
     """The intercept is held while the rest is factored, and the walk's level takes its place."""
 
     def __init__(self, hessian: CoupledLevels, ridge: Array, anchor: Anchors) -> None:
-        self.anchor, coupling = anchor, hessian.coupling.without(anchor.numbers)
+        self.anchor = anchor
+        coupling = hessian.coupling.without(anchor.numbers)
         self.rest = SchurFactor(hessian.data, np.append(HELD, ridge[1:]), coupling)
         self.rank, self.precise = self.rest.rank, self.rest.precise
         self.truncated = self.rest.truncated
@@ -288,7 +300,8 @@ class _AnchoredFactor(Factor):
         return np.append(0, self.rest.shrinkage()[1:])
 
     def variances_of(self, rows: Any) -> Array:
-        variances, moved = self.rest.variances_of(rows), rows @ self.anchor.moves[0] != 0
+        variances = self.rest.variances_of(rows)
+        moved = rows @ self.anchor.moves[0] != 0
         variances[moved] = super().variances_of(rows[moved])
         return variances
 

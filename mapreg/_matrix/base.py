@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,17 +15,10 @@ from mapreg._threads import blas_released, count_threads, even_spans, product, s
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits
-CANCELLED = 1e-6  # a square below this share of its lazy shift's has fewer than ten digits left
+CANCELLED = 1e-6  # a centred sum of squares below this share of the shift's has under ten digits
 WILD = 1e4  # an entry this many typical sizes out must not decide its column's shift
 CACHED_ENTRIES = 2**17  # a megabyte of float64, which stays in a core's own cache
 SQUARABLE = 1e140  # beyond this, or its inverse, sums of squares leave float64's range
-
-
-class SinglePrecision(NamedTuple):
-    """The whole design in float32, and each column's sum of squares."""
-
-    matrix: Array
-    squares: Array
 
 
 class DesignMatrix(ABC):
@@ -37,7 +30,6 @@ class DesignMatrix(ABC):
     size: Size
     exact_squares = True  # False where entries that are stored twice are squared apart
     _last_kernel: tuple[Array, Array] | None = None
-    _plain_sums: Array | None = None  # of the columns and their squares, if they come cheaply
 
     def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
         self.X, self.shift, self.intercept = X, shift, intercept
@@ -88,17 +80,12 @@ class DesignMatrix(ABC):
         """The design whose shift is the exact mean."""
         return self
 
-    @property
-    def single_precision(self) -> SinglePrecision | None:
-        """A copy whose products take half the time or less, if this layout has one."""
-        return None
-
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""
         return None
 
     def rough_leverage(self) -> Array | float:
-        """Each row's, as if the columns were orthogonal; 0 if no column is likely to be rare."""
+        """Each row's leverage if the columns were orthogonal; 0 if none is likely to be rare."""
         return 0.0
 
     def levels_gram(self, weights: Array | None) -> Hessian:
@@ -134,7 +121,10 @@ class DesignMatrix(ABC):
         return kernel
 
     def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
-        """The same as a function. With an intercept it is for contrasts, and up to a constant."""
+        """The function v -> X diag(variances) X' v.
+
+        With an intercept, v must sum to zero, and the result is right up to a constant.
+        """
         return lambda values: self.times(self.transpose_times(values[None]) * variances)[0]
 
     def squares(self, weights: Array) -> Array:
@@ -149,9 +139,6 @@ class DesignMatrix(ABC):
 
     def column_moments(self, weights: Array | None) -> tuple[Array, Array]:
         """Each column's mean, and its variance to as many digits as the shift keeps."""
-        if weights is None and self._plain_sums is not None:
-            offset, squares = self._plain_sums / self.n_rows
-            return self.shift + offset, np.maximum(squares - offset**2, 0)
         share = (np.ones(self.n_rows) if weights is None else weights)[None]
         share = share / share.sum()
         offset = self.transpose_times(share)[0, self.intercept :]
@@ -173,7 +160,8 @@ class DesignMatrix(ABC):
         """Add up a `gram` of some rows, which is told how many threads share the memory."""
         if self.n_rows <= 256 and self.n_columns <= GRAM_COLUMNS:
             return gram(slice(0, self.n_rows), 1)
-        cost, few = gram_cost(self.size), self.n_columns <= GRAM_COLUMNS
+        cost = gram_cost(self.size)
+        few = self.n_columns <= GRAM_COLUMNS
         # Each thread has a matrix of its own, so a large one is left to BLAS's threads.
         count = min(count_threads(cost / 4), self.n_rows // (4 * self.n_columns) + 1) if few else 1
         spans = even_spans(self.n_rows, count)
@@ -186,7 +174,6 @@ class DesignMatrix(ABC):
         extra: Array | None = None,
         least: int = 256,
         repeats: int = 1,
-        dtype: type = float,
         within: slice = slice(None),
     ) -> Iterator[tuple[slice, Array]]:
         """Dense runs of rows, with `extra` columns, times the root of their weights.
@@ -196,7 +183,7 @@ class DesignMatrix(ABC):
         width = self.n_columns + (0 if extra is None else extra.shape[1])
         spans = self.spans(max(self.run_length(width) // repeats, least), within)
         by_column = isinstance(self.X, np.ndarray) and self.X.strides[0] < self.X.strides[1]
-        buffer = np.empty((spans[0].stop - spans[0].start, width), dtype, order="CF"[by_column])  # type: ignore[call-overload]
+        buffer = np.empty((spans[0].stop - spans[0].start, width), order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
             block = buffer[: rows.stop - rows.start]
             block[:, : self.intercept] = 1
@@ -204,39 +191,23 @@ class DesignMatrix(ABC):
             if extra is not None:
                 block[:, self.n_columns :] = extra[rows]
             if weights is not None:
-                block *= np.sqrt(weights[rows]).astype(dtype, copy=False)[:, None]
+                block *= np.sqrt(weights[rows])[:, None]
             yield rows, block
 
-    def written_out(self, weights: Array | None, dtype: type = float) -> Array:
+    def written_out(self, weights: Array | None) -> Array:
         """All the rows as one of `blocks`."""
-        return next(self.blocks(weights, least=self.n_rows, dtype=dtype))[1]
+        return next(self.blocks(weights, least=self.n_rows))[1]
 
     def gram(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The weighted Gram matrix of the columns, followed by the `extra` ones."""
         gram = self._gram(weights, extra)
         require_finite(gram.diagonal())
-        if weights is None and self.intercept:
-            self._plain_sums = np.array([gram[0], gram.diagonal()])[:, 1 : self.n_columns]
         return gram
 
-    def single_precision_gram(self, weights: Array) -> Array:
-        """The Gram matrix to six digits, which float32 products give in half the time."""
-        spread = self.rough_variance()
-        if not 1e-20 < spread.min(initial=1) <= spread.max(initial=1) < 1e20:
-            return self.gram(weights)
-        unit = weights.max()
-        gram = self._gram_by_blocks(weights / unit, None, np.float32)
-        return gram * unit if np.isfinite(gram).all() else self.gram(weights)
-
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        return self._gram_by_blocks(weights, extra, float)
-
-    def _gram_by_blocks(self, weights: Array | None, extra: Array | None, dtype: type) -> Array:
         def gram(rows: slice, n_threads: int) -> Array:
-            blocks = self.blocks(weights, extra, repeats=n_threads, dtype=dtype, within=rows)
-            return np.asarray(
-                total(product(block.T, block).astype(float, copy=False) for _, block in blocks)
-            )
+            blocks = self.blocks(weights, extra, repeats=n_threads, within=rows)
+            return np.asarray(total(product(block.T, block) for _, block in blocks))
 
         return self._summed_over_rows(gram)
 
@@ -251,12 +222,14 @@ class DesignMatrix(ABC):
         """Make `gram`'s result from X'X, [1, extra]'X and [1, extra]'[1, extra]."""
         centre = border[0] - corner[0, 0] / 2 * shift
         whole = np.empty((len(shift) + len(corner),) * 2)
-        own = slice(1, 1 + len(shift))
-        sides = np.r_[0, own.stop : len(whole)]
-        np.matmul(np.stack([shift, centre], 1), -np.stack([centre, shift]), out=whole[own, own])
-        whole[own, own] += raw
-        whole[sides, own] = border - np.outer(corner[0], shift)
-        whole[own, sides] = whole[sides, own].T
+        slopes = slice(1, 1 + len(shift))
+        sides = np.r_[0, slopes.stop : len(whole)]
+        np.matmul(
+            np.stack([shift, centre], 1), -np.stack([centre, shift]), out=whole[slopes, slopes]
+        )
+        whole[slopes, slopes] += raw
+        whole[sides, slopes] = border - np.outer(corner[0], shift)
+        whole[slopes, sides] = whole[sides, slopes].T
         whole[np.ix_(sides, sides)] = corner
         return whole if self.intercept else whole[1:, 1:]
 
@@ -272,9 +245,11 @@ class DesignMatrix(ABC):
         lost = np.flatnonzero(squares < CANCELLED * gram[0, 0] * lazy**2) + self.intercept
         if not len(lost):
             return gram
-        border, corner = np.zeros((len(lost), len(gram))), np.zeros((len(lost),) * 2)
+        border = np.zeros((len(lost), len(gram)))
+        corner = np.zeros((len(lost),) * 2)
         for rows, block in self.with_columns(np.append(0, lost)).blocks(weights):
-            roots, centred = block[:, 0], block[:, 1:].T
+            roots = block[:, 0]
+            centred = block[:, 1:].T
             if not centred.any():  # as for dummies that are never set
                 continue
             corner += centred @ centred.T
@@ -315,8 +290,8 @@ def largest_entries(X: Any) -> Array:
 
 def rounding_of(values: Array, dtype: Any = float) -> Array:
     """How far numbers of this size and type may be from each other, and still be the same one."""
-    own = np.finfo(dtype).eps if np.dtype(dtype).kind == "f" else 0
-    return np.asarray(abs(values) * max(16 * EPS, 2 * own))
+    eps = np.finfo(dtype).eps if np.dtype(dtype).kind == "f" else 0
+    return np.asarray(abs(values) * max(16 * EPS, 2 * eps))
 
 
 def require_finite(values: Array | float) -> None:

@@ -7,23 +7,15 @@ from typing import Self
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._matrix.base import (
-    CACHED_ENTRIES,
-    FAR,
-    WILD,
-    DesignMatrix,
-    SinglePrecision,
-)
+from mapreg._matrix.base import CACHED_ENTRIES, FAR, WILD, DesignMatrix
 from mapreg._matrix.centring import centre_of
 from mapreg._planner.costs import Size, pass_cost
-from mapreg._planner.shortcuts import gathers_columns, gram_is_large, is_narrow, writes_out
+from mapreg._planner.shortcuts import gathers_columns, gram_is_large, writes_out
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
-SMALL_PRODUCT = 900_000  # multiplications, up to which OpenBLAS packs no operand
 TRANSPOSED_ROWS = 4096  # at a time, which stay in the cache until each column has been read
-KERNEL_WIDTH = 4  # the columns that OpenBLAS's matrix product takes at a time, under AVX2
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -46,7 +38,8 @@ class DenseMatrix(DesignMatrix):
         self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
-        offset, few = abs(shift), len(shift) // 10
+        offset = abs(shift)
+        few = len(shift) // 10
         self.off = self.far = (offset > NEAR * spread).nonzero()[0]
         if len(self.off):
             self.far = (offset > FAR * spread).nonzero()[0]
@@ -76,7 +69,8 @@ class DenseMatrix(DesignMatrix):
         return type(self)(self.X, shift, True, spread, self.chosen, self.constant)
 
     def equal_rows(self, others: Array) -> Array:
-        equal, length = np.ones(self.n_rows, dtype=bool), CACHED_ENTRIES // self.X.shape[1] + 1
+        equal = np.ones(self.n_rows, dtype=bool)
+        length = CACHED_ENTRIES // self.X.shape[1] + 1
 
         def compare(span: slice) -> None:
             for rows in self.spans(length, span):
@@ -100,14 +94,6 @@ class DenseMatrix(DesignMatrix):
             self._fill(rows, columns[self.intercept :, rows].T)
         return columns
 
-    @cached_property
-    def _plain_sums(self) -> Array | None:  # type: ignore[override]
-        if self._explicit is None:
-            return None
-        columns = self._explicit[self.intercept :]
-        squares = columns[:, None] @ columns[:, :, None]  # a dot product for each, with no copy
-        return np.array([columns @ np.ones(self.n_rows), squares.ravel()])
-
     def times(self, theta: Array) -> Array:
         return super().times(theta) if self._explicit is None else theta @ self._explicit
 
@@ -116,19 +102,9 @@ class DenseMatrix(DesignMatrix):
             return super().transpose_times(values)
         return np.asarray(values @ self._explicit.T)
 
-    @cached_property
-    def single_precision(self) -> SinglePrecision | None:
-        copy = self.written_out(None, np.float32)
-        squares = np.einsum("ij,ij->j", copy, copy).astype(float)
-        squares[squares < 1e-12] = 1e-4  # float32 may have lost these, so their prior must rule
-        return SinglePrecision(copy, squares) if (squares < 1e20).all() else None
-
     def _fill(self, rows: slice, out: Array) -> None:
         block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
-        if out.dtype == np.float32 and not len(self.off):  # casting first is quicker, and as good
-            out[...] = block
-            out -= self.shift.astype(np.float32)
-        elif out.strides[0] < out.strides[1]:
+        if out.strides[0] < out.strides[1]:
             # Where the layouts differ, numpy's inner loop runs along the last axis.
             np.subtract(block.T, self.shift[:, None], out=out.T)
         else:
@@ -175,11 +151,13 @@ class DenseMatrix(DesignMatrix):
         return products if self.chosen is None else products[:, self.chosen]
 
     def _times(self, coefficients: Array) -> Array:
-        score, lazy = np.empty((len(coefficients), self.n_rows)), coefficients
+        score = np.empty((len(coefficients), self.n_rows))
+        lazy = coefficients
         if len(self.far):
             lazy = coefficients.copy()
             lazy[:, self.far] = 0
-        wide, level = self._widened(lazy), (lazy @ self.shift)[:, None]
+        wide = self._widened(lazy)
+        level = (lazy @ self.shift)[:, None]
 
         def fill(span: slice) -> None:
             if self.direct:
@@ -202,7 +180,7 @@ class DenseMatrix(DesignMatrix):
 
         if self.direct and self.X.flags.f_contiguous:  # only spans of its columns are contiguous
             spans = even_spans(self.X.shape[1], self._count_threads(len(values)))
-            products = np.hstack(side_by_side(lambda own: product(values, self.X[:, own]), spans))
+            products = np.hstack(side_by_side(lambda run: product(values, self.X[:, run]), spans))
         else:
             products = total(self.by_rows(part, len(values)))
         if not self.direct:
@@ -212,30 +190,6 @@ class DenseMatrix(DesignMatrix):
             products[:, self.far] = values @ self._far_columns
         return products
 
-    def gram_times(self, weights: Array | None, theta: Array) -> Array:
-        """Use each run of rows twice while it is in the cache, which saves a trip to memory."""
-        length = 3 * SHARED_ENTRIES // max(self.X.shape[1], 1)
-        by_row = self.direct and self.X.flags.c_contiguous and not len(self.far)
-        if not (by_row and 16 <= length < self.n_rows / 3):
-            return super().gram_times(weights, theta)
-        slopes = theta[:, self.intercept :]
-        level = theta[:, : self.intercept].sum(axis=1) - slopes @ self.shift
-        slopes = self._widened(slopes)
-
-        def part(span: slice) -> Array:
-            own = np.zeros((len(theta), 1 + slopes.shape[1]))
-            for rows in self.spans(length, span):
-                score = product(slopes, self.X[rows].T) + level[:, None]
-                if weights is not None:
-                    score *= weights[rows]
-                own[:, 0] += score.sum(axis=1)
-                own[:, 1:] += product(score, self.X[rows])
-            return own
-
-        sums, products = np.split(total(self.by_rows(part, 2 * len(theta))), [1], axis=1)
-        products = self._narrowed(products) - sums * self.shift
-        return np.concatenate([sums[:, : self.intercept], products], axis=1)
-
     def _kernel(self, variances: Array) -> Array:
         if self.near and not len(self.off) and (variances == variances[0]).all():
             kernel: Array = self.X @ self.X.T
@@ -244,7 +198,8 @@ class DenseMatrix(DesignMatrix):
             kernel -= along[:, None]
             kernel *= variances[0]
             return kernel
-        kernel, spread = np.zeros((self.n_rows,) * 2), np.sqrt(variances)
+        kernel = np.zeros((self.n_rows,) * 2)
+        spread = np.sqrt(variances)
         spread = spread if self.constant is None else spread * ~self.constant
         length = max(CACHED_ENTRIES // 4 // self.n_rows, 2 * self.n_rows)
         for start in range(0, len(spread), length):
@@ -256,13 +211,12 @@ class DenseMatrix(DesignMatrix):
 
     def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
         """Use each run of columns twice while it is in the cache."""
-        length, width = 2 * SHARED_ENTRIES // self.n_rows + 1, len(self.shift)
+        length = 2 * SHARED_ENTRIES // self.n_rows + 1
+        width = len(self.shift)
         if not (self.near and not len(self.far) and 256 <= length < width / 12):
             return super().kernel_product(variances)
-        spans, variances = (
-            even_spans(width, count_threads(pass_cost(self.size))),
-            variances[-width:],
-        )
+        spans = even_spans(width, count_threads(pass_cost(self.size)))
+        variances = variances[-width:]
 
         def part(values: Array, span: slice) -> Array:
             score = np.zeros(self.n_rows)
@@ -278,20 +232,19 @@ class DenseMatrix(DesignMatrix):
             return np.asarray(weights @ np.square(self._explicit[self.intercept :]).T)
 
         def part(span: slice) -> Array:
-            squares = ((rows, np.square(own, out=own)) for rows, own in self._shifted(span))
+            squares = ((rows, np.square(block, out=block)) for rows, block in self._shifted(span))
             return np.asarray(total(product(weights[:, rows], block) for rows, block in squares))
 
         return np.asarray(total(self.by_rows(part, 8 + len(weights))))
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
         if extra is None and (columns := self._explicit) is not None:
-            if weights is not None and is_narrow(self.size):
-                return self._narrow_gram(columns, weights)
             columns = columns if weights is None else columns * np.sqrt(weights)
             return np.asarray(columns @ columns.T)
         if not (self.near and gram_is_large(self.size)):
             return super()._gram(weights, extra)
-        width, off = len(self.shift), self.off
+        width = len(self.shift)
+        off = self.off
         count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
 
         def gram(span: slice, n_threads: int) -> Array:
@@ -328,17 +281,6 @@ class DenseMatrix(DesignMatrix):
         lazy[off] = 0
         return self._mended(whole, lazy, weights, extra)
 
-    def _narrow_gram(self, columns: Array, weights: Array) -> Array:
-        """By general products. Columns that would not fill a kernel are quicker one at a time."""
-        gram, odd = np.empty((len(columns),) * 2), len(columns) % KERNEL_WIDTH
-        for j in range(odd):
-            gram[j, j:] = gram[j:, j] = columns[j:] @ (columns[j] * weights)
-        rest = columns[odd:]
-        spans = self.spans(min(SMALL_PRODUCT // max(len(rest), 1) ** 2, 8192))
-        both = total((rest[:, own] * weights[own]) @ rest[:, own].T for own in spans)
-        gram[odd:, odd:] = (both + both.T) / 2
-        return gram
-
     def _with_columns(self, columns: Array) -> Self:
         shift, spread = self.shift[columns], self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
@@ -353,7 +295,8 @@ class DenseMatrix(DesignMatrix):
             return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         # Gathering a column from rows misses the cache at every entry, so the last are kept.
         known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
-        copy, places = np.empty((len(chosen), self.n_rows)), known.searchsorted(chosen)
+        copy = np.empty((len(chosen), self.n_rows))
+        places = known.searchsorted(chosen)
         old = np.append(known, -1)[places] == chosen
         copy[old] = copies[places[old]]
         copy[~old] = self.X[:, chosen[~old]].T
@@ -362,7 +305,9 @@ class DenseMatrix(DesignMatrix):
 
     def with_rows(self, rows: Array | slice) -> Self:
         if self.chosen is None or isinstance(rows, slice):
-            X, chosen = self.X[rows], self.chosen
+            X = self.X[rows]
+            chosen = self.chosen
         else:
-            X, chosen = self.X[np.ix_(rows, self.chosen)], None
+            X = self.X[np.ix_(rows, self.chosen)]
+            chosen = None
         return type(self)(X, self.shift, self.intercept, self.spread, chosen, self.constant)

@@ -8,7 +8,6 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._likelihoods import Likelihood
 from mapreg._matrix import DesignMatrix, design_matrix, quickest_layout
-from mapreg._objective.chunks import ChunksLogLikelihood
 from mapreg._objective.equal_rows import merged
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.moments import Moments
@@ -16,7 +15,6 @@ from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._objective.spread import Spread
 from mapreg._planner.costs import Form
 from mapreg._planner.plan import Doubt, Plan
-from mapreg._planner.shortcuts import keeps_scores
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -47,7 +45,7 @@ class Census(NamedTuple):
 
 
 class RunningSums(NamedTuple):
-    """Those of a stream's earlier rows, each at the fit that it first entered."""
+    """Sums over a stream's earlier rows, each row taken at the fit that it first entered."""
 
     log_likelihood: float
     numerator: float  # of the family's parameter; NaN if that was given
@@ -82,10 +80,12 @@ class Data:
         form: Form | None = None,
     ) -> Self:
         """`smooth` and `flat` describe the prior. A solver that needs the rows names `form`."""
-        design, quadratic = design_matrix(X, weights, intercept), likelihood._quadratic
+        design = design_matrix(X, weights, intercept)
+        quadratic = likelihood._quadratic
         design = design if form else quickest_layout(design, weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
-        y, qr_at = y.reshape(len(y), -1), Doubt.NEVER if form else plan.qr_at
+        y = y.reshape(len(y), -1)
+        qr_at = Doubt.NEVER if form else plan.qr_at
         census = Census.of(X, y, weights) if likelihood._precision_weights else None
         if plan.form != "rows":
             moments = Moments.of(design, y, weights, rooted=plan.form == "qr")
@@ -95,17 +95,18 @@ class Data:
         # In the space of a few rows, the ones must be orthogonal to the other columns.
         if quadratic or design.n_columns > design.n_rows:
             design = design.centred(weights)
-        rows, levels = Rows(X, y, weights, design), np.zeros(y.shape[1])
+        rows = Rows(X, y, weights, design)
+        levels = np.zeros(y.shape[1])
         if plan.merges_rows and not (form or census):
             design, y, weights = merged(design, y[:, 0], weights)
             y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
             levels = np.average(y, axis=0, weights=weights)
-        size = design.size._replace(n_scores=likelihood._n_scores)
-        kind = RowsLogLikelihood if form or keeps_scores(size) else ChunksLogLikelihood
         parts: list[LogLikelihood] = [
-            kind(likelihood, design, own - level if level else own, weights, level)
-            for own, level in zip(y.T, levels.tolist(), strict=True)
+            RowsLogLikelihood(
+                likelihood, design, target - level if level else target, weights, level
+            )
+            for target, level in zip(y.T, levels.tolist(), strict=True)
         ]
         weight = float(len(y) if weights is None else weights.sum())
         return cls(parts, weight, rows, qr_at=qr_at, census=census)
@@ -134,7 +135,7 @@ class Data:
 
     def under(self, likelihood: Likelihood) -> Self:
         return replace(
-            self, log_likelihoods=[own.under(likelihood) for own in self.log_likelihoods]
+            self, log_likelihoods=[part.under(likelihood) for part in self.log_likelihoods]
         )
 
     @property
@@ -146,7 +147,7 @@ class Data:
 
     @cached_property
     def by_qr(self) -> "Data":
-        """The top of the ladder: the same rows as a QR factor."""
+        """The data with its rows as a QR factor, which is the top of the ladder."""
         assert self.rows is not None
         moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
         return Data.of_moments(self.likelihood, moments, self.rows, census=self.census)
@@ -161,7 +162,7 @@ class Data:
         return self.spread
 
     def column_moments(self) -> tuple[Array, Array] | None:
-        """The same means and variances for a report, from whatever has them soonest."""
+        """The columns' means and variances for a report, from whatever has them soonest."""
         if self.rows is not None and not (self.moments and self.moments.intercept):
             return self.rows.design.column_moments(self.rows.weights)
         spread = self.moments.spread() if self.moments and self.moments.intercept else self.spread
@@ -176,16 +177,17 @@ class Data:
 
         Only a QR factor keeps the digits of a nearly perfect fit, so otherwise the rows are read.
         """
-        own = self.log_likelihoods[target]
+        log_likelihood = self.log_likelihoods[target]
         if (
             self.rows is None
-            or not own.quadratic
-            or own.size.form == "qr"
-            or -2 * value > 1e-5 * own.null.loss
+            or not log_likelihood.quadratic
+            or log_likelihood.size.form == "qr"
+            or -2 * value > 1e-5 * log_likelihood.null.loss
         ):
             return -2 * value
         _, y, weights, design = self.rows
         theta = theta.copy()
-        theta[: design.intercept] += (design.shift - own.origin.shift) @ theta[design.intercept :]
-        residual = y[:, target] - own.origin.level - design.times(theta[None])[0]
+        gap = design.shift - log_likelihood.origin.shift
+        theta[: design.intercept] += gap @ theta[design.intercept :]
+        residual = y[:, target] - log_likelihood.origin.level - design.times(theta[None])[0]
         return float(residual @ (residual if weights is None else residual * weights))

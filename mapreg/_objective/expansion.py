@@ -33,11 +33,12 @@ class Expansion:
         return self.value + float((self.gradient + gradient) @ away) / 2, gradient
 
     def about(self, origin: Origin) -> Self:
-        """The same function in another origin's coordinates."""
-        own, shape = self.origin, self.matrix.shape
-        gap, unseen = own.shift - origin.shift, own.runs(self.matrix.diagonal()).max(axis=0) == 0
-        gap[unseen[own.intercept :] & (abs(gap) <= rounding_of(own.shift))] = 0  # one constant
-        move = Origin(own.intercept, gap, own.level - origin.level)
+        """The quadratic in another origin's coordinates."""
+        old, shape = self.origin, self.matrix.shape
+        gap = old.shift - origin.shift
+        unseen = old.runs(self.matrix.diagonal()).max(axis=0) == 0
+        gap[unseen[old.intercept :] & (abs(gap) <= rounding_of(old.shift))] = 0  # one constant
+        move = Origin(old.intercept, gap, old.level - origin.level)
         half = move.raw_gradient(self.matrix).reshape(shape)
         return type(self)(
             origin,
@@ -48,10 +49,10 @@ class Expansion:
         )
 
     def widened(self, places: Array, width: int) -> Self:
-        """The same among more columns, which were zero in its rows."""
+        """The quadratic with its columns at `places` among `width`; the others were zero."""
         arrays = self.theta, self.gradient, self.matrix
         (origin, theta), (_, gradient), (_, matrix) = (
-            self.origin.widened(places, width, own) for own in arrays
+            self.origin.widened(places, width, array) for array in arrays
         )
         return type(self)(origin, theta, self.value, gradient, matrix)
 
@@ -85,7 +86,8 @@ class Expansion:
 def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHessian:
     """The matrix, plus a curvature of their own for a softmax's `unanchored` columns."""
     if unanchored is not None:
-        shape, columns = (len(matrix) // len(unanchored), len(unanchored)), unanchored.nonzero()[0]
+        shape = (len(matrix) // len(unanchored), len(unanchored))
+        columns = unanchored.nonzero()[0]
         anchors = matrix.diagonal().reshape(shape).mean(axis=0)[columns] / shape[0]
         matrix = matrix.copy()
         matrix.reshape(shape * 2)[:, columns, :, columns] += anchors[:, None, None]
@@ -95,32 +97,36 @@ def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHe
 class SumHessian(Hessian):
     """The rows' Hessian plus that of what was known. Its products need no matrix of the rows."""
 
-    def __init__(self, own: Hessian, known: Expansion, unanchored: Array | None) -> None:
-        self.own, self.known, self.unanchored = own, known, unanchored
+    def __init__(self, of_rows: Hessian, known: Expansion, unanchored: Array | None) -> None:
+        self.of_rows, self.known, self.unanchored = of_rows, known, unanchored
 
     def dense(self) -> DenseHessian:
-        return anchored(self.own.matrix + self.known.matrix, self.known.origin, self.unanchored)
+        return anchored(self.of_rows.matrix + self.known.matrix, self.known.origin, self.unanchored)
 
     @cached_property
     def matrix(self) -> Array:
-        self.blur = (dense := self.dense()).blur
-        return dense.matrix
+        return self.dense().matrix
+
+    @cached_property
+    def blur(self) -> Array:  # type: ignore[override]
+        return self.known.origin.blur(self.diagonal)
 
     @cached_property
     def diagonal(self) -> Array:
         if self.formed or self.unanchored is not None:
             return self.matrix.diagonal().copy()
-        return np.asarray(self.own.diagonal + self.known.matrix.diagonal())
+        return np.asarray(self.of_rows.diagonal + self.known.matrix.diagonal())
 
     def times(self, vector: Array) -> Array:
         if self.formed or self.unanchored is not None:
             return super().times(vector)
-        return np.asarray(self.own.times(vector) + self.known.matrix @ vector)
+        return np.asarray(self.of_rows.times(vector) + self.known.matrix @ vector)
 
 
 class SumPoint(Point):
     def __init__(self, inner: Point, known: Expansion) -> None:
-        self.inner, (self.known_value, gradient) = inner, known.at(inner.theta)
+        self.inner = inner
+        self.known_value, gradient = known.at(inner.theta)
         value = inner.value + self.known_value
         super().__init__(inner.theta, value, lambda: inner.gradient + gradient)
 
@@ -139,7 +145,8 @@ class SumLogLikelihood(LogLikelihood):
         ):
             size = size._replace(form="sum", sparse=False)
         super().__init__(inner.likelihood, size, inner.origin)
-        self.inner, self.known = inner, known.about(inner.origin)
+        self.inner = inner
+        self.known = known.about(inner.origin)
         self._null = null
 
     @property
@@ -165,7 +172,8 @@ class SumLogLikelihood(LogLikelihood):
             return self._null or self.inner.null
         if self.likelihood._logit_link:  # the rows at hand may all be of one class
             return NullModel(np.zeros(self.shape[0]), -self._first.value)
-        null, earlier = self.inner.null, abs(self.known.value) * self.likelihood._nonpositive
+        null = self.inner.null
+        earlier = abs(self.known.value) * self.likelihood._nonpositive
         return null._replace(loss=null.loss + earlier, exists=True)
 
     @cached_property
@@ -184,8 +192,8 @@ class SumLogLikelihood(LogLikelihood):
 
     def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
         assert isinstance(point, SumPoint)
-        own = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
-        total = SumHessian(own, self.known, unanchored)
+        of_rows = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
+        total = SumHessian(of_rows, self.known, unanchored)
         return total if self.size.form == "sum" else total.dense()
 
     def information_matrix(self, point: Point) -> Array:

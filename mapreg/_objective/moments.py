@@ -52,7 +52,7 @@ class Moments:
     def of(
         cls, design: DesignMatrix, y: Array, weights: Array | None, rooted: bool = False
     ) -> Self:
-        """One pass over the rows. `y` has a column for each target."""
+        """The moments of the rows, in one pass. `y` has a column for each target."""
         level = y[0 if weights is None else weights.argmax()] * design.intercept
         if design.intercept:  # by way of one row, so that a constant target becomes zero
             y = y - level
@@ -69,7 +69,8 @@ class Moments:
             require_squarable(abs(products[:, vanished]).max(axis=0).clip(max=1e-200))
         offset = np.zeros(products.shape[1] - design.intercept)
         if design.intercept:
-            sums, offset = products[0, 1:], products[0, 1:] / products[0, 0]
+            sums = products[0, 1:]
+            offset = products[0, 1:] / products[0, 0]
             products = products[1:, 1:]
             if not rooted:
                 before = products.diagonal().copy()
@@ -120,9 +121,10 @@ class Moments:
         return replace(self, weight=self.weight * factor, products=products)
 
     def widened(self, places: Array, width: int) -> Self:
-        """The same among more columns, which were zero in these rows."""
-        index, size = np.append(places, width + np.arange(self.n_targets)), width + self.n_targets
-        shift, offset = (scattered(own, index, size) for own in (self.shift, self.offset))
+        """These moments with their columns at `places` among `width`; the others were zero."""
+        index = np.append(places, width + np.arange(self.n_targets))
+        size = width + self.n_targets
+        shift, offset = (scattered(array, index, size) for array in (self.shift, self.offset))
         if self.rooted:
             products = np.zeros((len(self.products), size))
             products[:, index] = self.products
@@ -167,8 +169,12 @@ class Moments:
         return replace(self, weight=weight, offset=offset, products=products)
 
     def mean_squared_errors(self, raw: Array) -> Array | None:
-        """Those of each model in `raw`, over the targets, if a Gram matrix keeps their digits."""
-        first, total = int(self.intercept), np.zeros(len(raw))
+        """Each model's mean squared error over the targets; None if a Gram matrix loses it.
+
+        `raw` holds the models' coefficients.
+        """
+        first = int(self.intercept)
+        total = np.zeros(len(raw))
         # The sums were rounded about the shift, which may be far from a fold's own mean.
         uncentred = self.squares() + self.weight * self.offset**2
         for target, each in enumerate(raw.swapaxes(0, 1)):
@@ -197,13 +203,15 @@ class Moments:
         return self.products.diagonal()
 
     def spread(self) -> Spread:
-        """That of X's columns. Without an intercept it is about zero, not about their means."""
+        """The spread of X's columns: about their means or, without an intercept, about zero."""
         columns = slice(self.n_features)
         return Spread(self.weight, self.mean[columns], self.squares()[columns] / self.weight)
 
     def log_likelihoods(self, likelihood: Likelihood) -> list[LogLikelihood]:
         """The log-likelihood of each target at unit noise. They share one Hessian."""
-        width, first, mean = self.n_features, int(self.intercept), self.mean
+        width = self.n_features
+        first = int(self.intercept)
+        mean = self.mean
         origins = [Origin(self.intercept, mean[:width], float(level)) for level in mean[width:]]
         if self.rooted:
             rows, unexplained = self._without_rounding()
@@ -220,7 +228,8 @@ class Moments:
 
     def _without_rounding(self) -> tuple[Array, Array]:
         """The root less the directions of X that are only rounding, and what y loses with them."""
-        width, squares = self.n_features, self.squares()[: self.n_features]
+        width = self.n_features
+        squares = self.squares()[: self.n_features]
         # Stored numbers are only as exact as their size, mean included, allows.
         coarseness = np.sqrt(squares + self.weight * self.mean[:width] ** 2) * inverse_root(squares)
         varies = (squares > 0) & (coarseness * EPS < 0.5)

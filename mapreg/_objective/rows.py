@@ -37,41 +37,34 @@ PER_COLUMN = 100  # the rows that a subsample should have of each column
 
 
 class RowsPoint(Point):
-    """A point that remembers its scores, so that a line search needs no pass over X.
-
-    `slopes` holds each row's weighted gradient in its scores, until `gradient` is X' times them.
-    """
+    """A point that remembers its scores, so that a line search needs no pass over X."""
 
     def __init__(self, rows: "RowsLogLikelihood", theta: Array, score: Array) -> None:
-        self.theta, self.score, self.design = theta, score, rows.design
-        if rows.in_one_piece:
-            self.value, self.slopes = rows.likelihood._total(rows.y, score, rows.weights)
-            return
-        self.slopes = np.empty_like(score)
-
-        def evaluate(chunk: slice) -> float:
-            weights = None if rows.weights is None else rows.weights[chunk]
-            value, slopes = rows.likelihood._total(rows.y[chunk], score[:, chunk], weights)
-            self.slopes[:, chunk] = slopes
-            return value
-
-        self.value = sum(rows.by_chunks(evaluate))
+        self.rows = rows
+        self.theta = theta
+        self.score = score
+        # Each row's weighted gradient in its scores comes free with the value. It is as large as
+        # the scores, so it is kept only until `gradient` has used it.
+        self.value, slopes = rows.value_and_slopes(score)
+        self._slopes: Array | None = slopes
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
-        """The same scores as a point of other columns, where they have this `theta`."""
-        if gradient is None and "gradient" in vars(self):  # the slopes are gone
-            return RowsPoint(rows, theta, self.score)
+        """A point with these scores in `rows`, whose other columns give them at this `theta`."""
         point = copy(self)
-        point.theta, point.design = theta, rows.design
+        point.rows = rows
+        point.theta = theta
+        vars(point).pop("gradient", None)
         if gradient is not None:
             point.gradient = gradient
         return point
 
     @cached_property
     def gradient(self) -> Array:
-        gradient = self.design.transpose_times(self.slopes)
+        """X' times the rows' slopes."""
+        slopes = self.rows.value_and_slopes(self.score)[1] if self._slopes is None else self._slopes
+        self._slopes = None
+        gradient = self.rows.design.transpose_times(slopes)
         require_finite(gradient)
-        del self.slopes
         if len(gradient) > 1:  # a softmax's sum to zero; their rounding would outpull a weak prior
             gradient -= gradient.sum(axis=0) / len(gradient)
         return gradient.ravel()
@@ -94,40 +87,52 @@ class RowsLogLikelihood(LogLikelihood):
         super().__init__(likelihood, size, Origin(design.intercept, design.shift, level))
         self.design, self.weights, self.offset = design, weights, offset
         self.y = likelihood._observed(y, weights)
-        self._null, self.is_whole = null, null is None  # a part is told the whole's null model
+        self._null = null  # a part is told the whole's null model
+        self.is_whole = null is None
 
     @property
     def in_one_piece(self) -> bool:
         return len(self.y) <= max(CHUNK // self.shape[0] // 4 * 3, 2048)
 
-    def by_spans(self, work: Callable[[list[slice]], Answer]) -> list[Answer]:
-        """`work` on each thread's chunks. Only the package's own families are trusted so."""
-        n_rows, n_scores = len(self.y), self.shape[0]
+    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
+        """`work` on each chunk of rows. Only the package's families are trusted on threads."""
+        if self.in_one_piece:
+            return [work(slice(None))]
+        n_rows = len(self.y)
+        n_scores = self.shape[0]
         cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
         count = count_threads(cost * self.likelihood._self_concordant)
         length = max(min(CHUNK // n_scores, n_rows // 4 // count + 1), CHUNK // 2 // n_scores, 512)
-        spans = even_spans(n_rows, count)
-        return side_by_side(lambda span: work(self.design.spans(length, span)), spans)
 
-    def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
+        def work_on_span(span: slice) -> list[Answer]:
+            return [work(chunk) for chunk in self.design.spans(length, span)]
+
+        return list(chain(*side_by_side(work_on_span, even_spans(n_rows, count))))
+
+    def value_and_slopes(self, score: Array) -> tuple[float, Array]:
+        """The log-likelihood at these scores, and each row's weighted gradient in its scores."""
         if self.in_one_piece:
-            return [work(slice(None))]
-        return list(chain(*self.by_spans(lambda chunks: [work(chunk) for chunk in chunks])))
+            return self.likelihood._total(self.y, score, self.weights)
+        slopes = np.empty_like(score)
 
-    @cached_property
-    def _frequencies(self) -> tuple[Array, Array | None]:
-        return self.likelihood._frequencies(self.y, self.weights)
+        def evaluate(chunk: slice) -> float:
+            weights = None if self.weights is None else self.weights[chunk]
+            value, part = self.likelihood._total(self.y[chunk], score[:, chunk], weights)
+            slopes[:, chunk] = part
+            return value
+
+        return sum(self.by_chunks(evaluate)), slopes
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:
-        return self.likelihood._tally(*self._frequencies)
+        return self.likelihood._tally(self.y, self.weights)
 
     @cached_property
     def null(self) -> NullModel:
         return self._null or NullModel.of(self.likelihood, *self.tally, self.design.intercept)
 
     def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
-        y, weights = self._frequencies if point is None else (self.y, self.weights)
+        y, weights = self.y, self.weights
         score = np.zeros(len(y)) if point is None else self.scored(point).score[0]
         runs = self.design.spans(2 * CHUNK, slice(max(len(y), 1)))
         parts = (
@@ -150,11 +155,6 @@ class RowsLogLikelihood(LogLikelihood):
             score += self.offset
         return score
 
-    def changes(self, step: Array) -> Array:
-        """Those of the scores, less what a softmax ignores: their common part."""
-        runs = step.reshape(self.shape)
-        return self._score(runs - runs.mean(axis=0) if len(runs) > 1 else runs)
-
     def at(self, theta: Array) -> Point:
         return RowsPoint(self, theta, self.scores(theta))
 
@@ -165,15 +165,19 @@ class RowsLogLikelihood(LogLikelihood):
         return RowsPoint(self, point.theta, self.scores(point.theta))
 
     def line(self, point: Point, target: Array) -> Line:
-        point, change = self.scored(point), self.changes(target - point.theta)
+        point = self.scored(point)
+        step = (target - point.theta).reshape(self.shape)
+        if len(step) > 1:  # a softmax ignores what all the scores have in common
+            step = step - step.mean(axis=0)
+        change = self._score(step)
 
         def at(length: float) -> Point:
             score = point.score + (change if length == 1 else change * length)
             return RowsPoint(self, between(point.theta, target, length), score)
 
-        return Line(at, 0.0 if self.quadratic else self.score_change(point.score, change))
+        return Line(at, 0.0 if self.quadratic else self._score_change(point.score, change))
 
-    def score_change(self, score: Array, change: Array) -> float:
+    def _score_change(self, score: Array, change: Array) -> float:
         if not self.likelihood._self_concordant:  # its scores may be in any units, so measure it
             ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
             before, after = np.log(np.nan_to_num(ends).clip(np.finfo(float).tiny))
@@ -190,10 +194,7 @@ class RowsLogLikelihood(LogLikelihood):
         if self.quadratic:
             constant = self._constant_hessian
             return constant.with_root() if plan.hessian is Rung.ROOT else constant
-        return self._hessian(self.row_hessians(self.scored(point).score), plan, unanchored)
-
-    def row_hessians(self, score: Array) -> RowHessians:
-        return self._by_row(score, self.likelihood._row_hessians, "curvature")
+        return self.hessian_by(self.likelihood._row_hessians, point, plan, unanchored)
 
     def hessian_by(
         self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
@@ -236,30 +237,33 @@ class RowsLogLikelihood(LogLikelihood):
 
     def _hessian(self, rows: RowHessians, plan: Plan, unanchored: Array | None) -> RowsHessian:
         has_root = plan.hessian is Rung.ROOT
-        return RowsHessian(self.design, rows, unanchored, has_root, plan.single_precision)
+        return RowsHessian(self.design, rows, unanchored, has_root)
 
     def _by_row(self, scores: Array, second: RowRule, method: str) -> RowHessians:
         """Each row's weighted second derivatives, from the likelihood's `method`."""
-        diagonal, exact = np.empty_like(scores), self.likelihood._self_concordant
+        diagonal = np.empty_like(scores)
+        exact = self.likelihood._self_concordant
         coupling = np.empty_like(scores) if len(diagonal) > 1 else None
 
         def fill(chunk: slice) -> None:
-            y, score = self.y[chunk], scores[:, chunk]
+            y = self.y[chunk]
+            score = scores[:, chunk]
             weights = 1.0 if self.weights is None else self.weights[chunk]
-            own, own_coupling = second(y, score)
-            if not (exact and own.max() < np.inf):  # a row without weight may overflow freely
-                own = np.where(weights, own, 0)
+            curvature, row_coupling = second(y, score)
+            if not (exact and curvature.max() < np.inf):  # a row without weight may overflow freely
+                curvature = np.where(weights, curvature, 0)
             if not exact:
-                require_finite_rows(self.likelihood, method, own[0], y, score[0])
-            if method == "curvature" and own.min() < LEAST_CURVATURE:
+                require_finite_rows(self.likelihood, method, curvature[0], y, score[0])
+            if method == "curvature" and curvature.min() < LEAST_CURVATURE:
                 slope = abs(self.likelihood._total(y, score, None)[1])
                 # Where there is none, as in Huber's tails, a share of the squared slope stands in.
                 floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
-                own = np.where(own < LEAST_CURVATURE, np.maximum(own, floor), own)
-                own = np.where(weights, own, 0)
-            np.multiply(own, weights, out=diagonal[:, chunk])
-            if coupling is not None and own_coupling is not None:
-                coupling[:, chunk] = own_coupling * weights**0.5
+                vanished = curvature < LEAST_CURVATURE
+                curvature = np.where(vanished, np.maximum(curvature, floor), curvature)
+                curvature = np.where(weights, curvature, 0)
+            np.multiply(curvature, weights, out=diagonal[:, chunk])
+            if coupling is not None and row_coupling is not None:
+                coupling[:, chunk] = row_coupling * weights**0.5
 
         self.by_chunks(fill)
         return RowHessians(diagonal, coupling)
@@ -268,7 +272,8 @@ class RowsLogLikelihood(LogLikelihood):
         runs = point.theta.reshape(self.shape)
         kept = runs[:, columns]
         if np.count_nonzero(runs) > np.count_nonzero(kept):
-            design, point = self.design.with_columns(columns), self.scored(point)
+            design = self.design.with_columns(columns)
+            point = self.scored(point)
             part: LogLikelihood = self._part(design, point.score - design.times(kept))
         else:
             part = self.of_columns(columns)
@@ -279,7 +284,8 @@ class RowsLogLikelihood(LogLikelihood):
 
     def of_columns(self, columns: Array) -> LogLikelihood:
         if self.quadratic and isinstance(self._constant_hessian, SparseGramHessian):
-            gram, zero = self._constant_hessian.restricted(columns), self._at_zero
+            gram = self._constant_hessian.restricted(columns)
+            zero = self._at_zero
             origin = self.origin._replace(
                 shift=self.origin.shift[columns[self.origin.intercept :] - self.origin.intercept]
             )

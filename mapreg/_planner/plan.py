@@ -16,7 +16,6 @@ from functools import lru_cache
 from math import inf
 from typing import Self
 
-from mapreg._caching import cached_property
 from mapreg._planner.costs import (
     BLOCK_COLUMNS,
     CHEAP,
@@ -81,10 +80,8 @@ class Plan:
     merges_rows: bool  # whether to look for equal rows, and give each once with their weight
     subsample: int  # the rows whose fit is the start, or 0 for none
     secant_steps: int  # the most that a cold start takes on one Hessian, before Newton's
-    single_precision: bool  # whether Newton steps may use a float32 Hessian
     keeps_hessian: bool  # whether it serves further steps while the scores hardly move
-    factor_life: int  # the products that an old factor may precondition before it is renewed
-    block_life: int  # the same for a block preconditioner, or 0 for a diagonal one
+    block_life: int  # the products that a block preconditioner serves, or 0 for a diagonal one
     polish: bool  # whether to step on until the coefficients settle, and not only the loss
     rough: bool  # whether conjugate gradients may end on a plateau, as for a stream's chunk
     starts_on_path: bool  # whether a weak lasso starts from the end of its path
@@ -109,7 +106,9 @@ class Plan:
         need not be near its mode in every direction.
         """
         size = size if smooth else size._replace(n_levels=0)  # an active set needs the whole matrix
-        n_rows, n_columns, side = size.n_rows, size.n_columns, size.n_scores * size.n_columns
+        n_rows = size.n_rows
+        n_columns = size.n_columns
+        side = size.n_scores * size.n_columns
         product, factor, root = product_cost(size), factor_cost(size), root_cost(size)
         renewal = factor
         if ridge and size.wide and size.form == "rows" and size.n_scores == 1 and size.factorable:
@@ -134,7 +133,6 @@ class Plan:
         # A step also passes over the rows for their likelihood, which tells on narrow data.
         step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
         dear = form == "rows" and step > 5 * NEGLIGIBLE
-        reused = (dear or form == "sum") and renewal > 4 * product
         tall = direct and not size.sparse and n_rows >= 8 * side
         return cls(
             form=form,
@@ -150,9 +148,7 @@ class Plan:
             merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
             subsample=subsample,
             secant_steps=SECANT_STEPS if dear and not quadratic and (subsample or tall) else 0,
-            single_precision=subsample > 0,
             keeps_hessian=dear,
-            factor_life=int(min(2 * renewal / product, 1e9)) if reused else 0,
             block_life=_block_life(size),
             polish=quadratic or step < 5 * NEGLIGIBLE,
             rough=rough,
@@ -164,20 +160,21 @@ class Plan:
             tiny=root <= NEGLIGIBLE,
         )
 
+    @property
+    def factorises(self) -> bool:
+        """Whether Newton's equations are solved by a factor, and not by products alone."""
+        return self.hessian is not Rung.PRODUCTS
+
     def above(self, rung: Rung, doubt: Doubt) -> Rung | None:
         """The next rung of the ladder, if this doubt is worth it."""
         if rung is Rung.PRODUCTS and doubt >= self.matrix_at:
             return max(self.hessian, Rung.MATRIX)
         return Rung.ROOT if rung is Rung.MATRIX and doubt >= self.root_at else None
 
-    @cached_property
-    def in_double_precision(self) -> Self:
-        return replace(self, single_precision=False)
-
     def for_statistics(self) -> Self:
-        """The plan for a Hessian that is reported: in float64, with its root if that is cheap."""
+        """The plan for a Hessian that is reported: with its root if that is cheap."""
         rung = Rung.ROOT if self.root_at is Doubt.SLIGHT else self.hessian
-        return replace(self, hessian=rung, single_precision=False)
+        return replace(self, hessian=rung)
 
     def __str__(self) -> str:
         held = {
@@ -193,11 +190,7 @@ class Plan:
             f"up to {self.secant_steps} BFGS steps first": self.secant_steps,
             "a Hessian is reused while it changes little": self.keeps_hessian,
         }
-        way = (
-            "products with the Hessian"
-            if self.hessian is Rung.PRODUCTS
-            else "factorising the Hessian"
-        )
+        way = "factorising the Hessian" if self.factorises else "products with the Hessian"
         parts = [f"data as {held[self.form]}", f"Newton steps by {way}"]
         return "; ".join(parts + [saving for saving, used in savings.items() if used])
 
@@ -227,7 +220,7 @@ def _worth_a_root(cost: float, if_dear: Doubt) -> Doubt:
 
 
 def _worth_a_qr(size: Size, form: Form) -> Doubt:
-    """It is made once, not at every step, so less doubt is enough."""
+    """The least doubt that is worth a QR factor of the rows, which serves every step."""
     if form not in ("rows", "gram"):
         return Doubt.NEVER
     doubt = _worth_a_root(qr_cost(size.n_rows, size.n_columns), Doubt.SERIOUS)
@@ -235,7 +228,7 @@ def _worth_a_qr(size: Size, form: Form) -> Doubt:
 
 
 def _working_set(size: Size) -> int:
-    """A size that is little beside a pass over X, and leaves rows to spare."""
+    """The columns of a first working set: cheap beside a pass over X, and fewer than the rows."""
     per_column = max(size.entries / size.n_columns, 32) if size.sparse else size.n_rows
     as_dear_as_the_rows = int(size.n_rows / per_column)
     most = 1 + min(size.n_rows, size.n_columns) // 3
@@ -243,10 +236,14 @@ def _working_set(size: Size) -> int:
 
 
 def _subsample(size: Size, form: Form) -> int:
-    """With 200 rows for each coefficient its Hessian is within about 15%; half as many pay too."""
+    """The rows of a subsample to start from, or 0 for none.
+
+    With 200 rows for each coefficient its Hessian is within about 15%; half as many pay too.
+    """
     if form == "summaries":
         return size.n_rows // 16
-    side, tenth = size.n_scores * size.n_columns, size.n_rows // 10
+    side = size.n_scores * size.n_columns
+    tenth = size.n_rows // 10
     enough = tenth >= max(100 * side, 4096) and side <= 1500
     return (
         max(min(200 * side, tenth), 4096)
@@ -297,7 +294,8 @@ def spectrum_by_svd(size: Size) -> Doubt:
 
 def leave_one_out_pays(size: Size, from_rows: bool, active_columns: Array) -> bool:
     """Whether one Newton step for each row costs less than five folds, along a whole path."""
-    columns, n_scores = active_columns.astype(float), size.n_scores
+    columns = active_columns.astype(float)
+    n_scores = size.n_scores
     if columns.max() * n_scores > MAX_SPECTRUM_SIDE:
         return False
     leverages = size.n_rows * columns * (columns * MULTIPLY_ADD + 10 * DENSE_ENTRY) * n_scores**2

@@ -23,21 +23,22 @@ PATH_COLUMNS = 2500  # of the Hessian that a path keeps
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
 NARROW = 24  # columns, too few to fill BLAS's kernels
+WEAK = 1e-4  # the prior's curvature over the data's, below which products miss the prior
 FEW_DISTINCT = 0.2  # of the rows; a copy of more would take too much memory
 
 
 def most_threads(flops: float) -> int:
-    """Waking them costs more with each, so their number grows as the root of the work."""
+    """The threads that this work is worth: sqrt(2 * flops / HAND_OVER), and at least one."""
     return max(int((2 * flops / HAND_OVER) ** 0.5), 1)
 
 
 def worth_any_threads(entries: float) -> bool:
-    """With fewer entries in X, BLAS keeps to one thread by itself."""
+    """Whether X is large enough for BLAS to use more than one thread."""
     return entries > 8192
 
 
 def worth_blas_threads(flops: float) -> bool:
-    """Whether they gain more than their spinning afterwards will cost."""
+    """Whether BLAS's threads gain more than their spinning afterwards will cost."""
     return flops > CHEAP
 
 
@@ -48,6 +49,11 @@ def kernel_is_even(size: Size, heaviness: Array) -> bool:
     """
     typical = heaviness.sum() / size.n_rows
     return bool(np.count_nonzero(heaviness > max(100, 10 * typical)) <= 3 * TYPICAL_PRODUCTS)
+
+
+def prior_is_weak(diagonal: Array, ridge: Array) -> bool:
+    """Whether most of the prior's `ridge` is too small for products to see beside the data's."""
+    return bool(2 * np.count_nonzero(ridge < WEAK * diagonal) > len(ridge))
 
 
 def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
@@ -64,20 +70,9 @@ def quicker_as_dense(size: Size, quadratic: bool) -> bool:
     return not quadratic and entries <= SMALL_COPY / 2 and 8 * size.entries >= entries
 
 
-def copies_to_single_precision(size: Size) -> bool:
-    """The products of a smaller array are as quick without."""
-    entries = size.n_rows * size.n_columns
-    return SMALL_COPY / 4 / size.n_scores < entries <= SMALL_COPY and size.n_rows < TALL
-
-
 def writes_out(size: Size) -> bool:
     """Whether a design is so small that a copy of it saves time, and its memory is no matter."""
     return size.n_rows * size.n_columns <= SMALL_COPY / (8 if size.n_columns <= NARROW else 16)
-
-
-def is_narrow(size: Size) -> bool:
-    """Whether BLAS's general product is quicker at its Gram matrix than the symmetric one."""
-    return size.n_columns <= NARROW and size.n_rows >= 1024
 
 
 def gathers_columns(size: Size, count: int) -> bool:
@@ -90,12 +85,6 @@ def gathers_columns(size: Size, count: int) -> bool:
 def gathers_for_one_pass(size: Size, count: int) -> bool:
     """Whether a copy of so many columns is quicker even than one pass over all the others."""
     return 5 * count <= size.n_columns and gathers_columns(size, count)
-
-
-def keeps_scores(size: Size) -> bool:
-    """Whether a fit may hold its seven arrays of scores, or must work them out for each use."""
-    large = not size.sparse and size.n_rows >= TALL and size.entries > SMALL_COPY
-    return not (large and size.n_scores > 1 and 7 * size.n_scores > size.n_columns / 5)
 
 
 def path_columns(size: Size, quadratic: bool, n_active: int) -> int:

@@ -14,14 +14,14 @@ from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._solvers.convergence import FRESH
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
-from mapreg._solvers.progress import FRESH
-from mapreg._solvers.proximal_newton import proximal_newton, suits_float32
+from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem import Subproblem, solve
 from mapreg._typing import Array
 
-MARGIN = 1.25  # on the forecast of the next change of score, which then fails one fit in thirty
+MARGIN = 1.25  # multiplies the forecast change of score, which is then too low in one fit of thirty
 
 
 def from_a_cold_start(
@@ -30,11 +30,8 @@ def from_a_cold_start(
     """Secant steps, and then Newton's."""
     if plan.subsample:
         point, hessian = _from_a_subsample(objective, point, plan)
-        if hessian is None or not suits_float32(objective, point, hessian):
-            plan = plan.in_double_precision
     else:
-        likelihood = objective.log_likelihood.likelihood
-        hessian = objective.hessian(point, plan, likelihood._halley_hessians)
+        hessian = objective.hessian(point, plan)
     for step in _secant_steps(objective, point, hessian, plan, tol) if hessian else ():
         point = step.point
         yield step
@@ -47,7 +44,7 @@ def from_a_cold_start(
 def _from_a_subsample(
     objective: LogPosterior, point: Point, plan: Plan
 ) -> tuple[Point, Hessian | None]:
-    """Its mode and its Hessian there, if that is the better start."""
+    """A subsample's mode and its Hessian there; or `point` and None, if that is no better."""
     if (rough := _rough_fit(objective, point.theta, plan)) is None:
         return point, None
     trial = objective.log_likelihood.at(rough[0])
@@ -60,10 +57,13 @@ def _secant_steps(
     """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
     log_likelihood, penalty = objective
     direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
-    value, change_per_root = objective.value(point), np.inf
+    value = objective.value(point)
+    change_per_root = np.inf
     for _ in range(plan.secant_steps):
         direction = solve(Subproblem(objective, point, value, hessian, direct, tol))[0]
-        decrement, theta, gradient = direction.decrement, point.theta, point.gradient
+        decrement = direction.decrement
+        theta = point.theta
+        gradient = point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / MARGIN
         if direction.doubt > Doubt.SLIGHT or not moving:
@@ -71,7 +71,8 @@ def _secant_steps(
         line = log_likelihood.line(point, direction.target)
         if (found := line_search(objective, line, value, decrement)) is None:
             return
-        (point, value, _), change_per_root = found, line.score_change / decrement**0.5
+        point, value, _ = found
+        change_per_root = line.score_change / decrement**0.5
         del line, found
         yield Step(point, value)
         matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
@@ -79,7 +80,7 @@ def _secant_steps(
 
 
 def _updated(matrix: Array, step: Array, fall: Array) -> Array:
-    """Make it account for the gradient's `fall` (Nocedal and Wright 2006, equation 6.19)."""
+    """The BFGS update, after which matrix @ step = fall (Nocedal and Wright 2006, eq. 6.19)."""
     expected = matrix @ step
     seen, modelled = fall @ step, expected @ step
     if not (seen > 0 and modelled > 0):  # where the likelihood is not concave
@@ -92,8 +93,9 @@ def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array
     """The subsample's mode and its Hessian there, which outlive its rows."""
     if (few := objective.log_likelihood.subsample(plan.subsample)) is None:
         return None
-    rough, tol = LogPosterior(few, objective.penalty), 1e-3
-    plan = rough.plan(start).in_double_precision
+    rough = LogPosterior(few, objective.penalty)
+    tol = 1e-3
+    plan = rough.plan(start)
     result = ascend(rough, proximal_newton(rough, few.at(start), plan, tol), tol, max_iter=15)
     if result.status is not Status.CONVERGED:
         return None

@@ -10,7 +10,7 @@ from mapreg._objective.log_posterior import LogPosterior
 
 ARMIJO = 1e-4  # the share of its promise that a step must deliver
 LONGEST = 8.0  # in Newton steps, which fall short where the curvature fades along the way
-BEATEN = 1.15  # times its promise, past which a step has met such fading curvature
+BEATEN = 1.15  # a step that gains over this many times its promise is worth lengthening
 FAR = 100  # a change of score to which a far longer step is cut at once
 
 
@@ -36,9 +36,13 @@ def line_search(
     # A step that moves a score by thousands, or promises far more than there is, needs more than
     # halving.
     excess = max(line.score_change, decrement / scale, 1)
-    too_long, factor, met_nan = LONGEST, 1.6, False
+    too_long = LONGEST
+    factor = 1.6
+    met_nan = False
     while not found.value - value >= ARMIJO * found.length * decrement - rounding:
-        too_long, factor, met_nan = found.length, 4, bool(np.isnan(found.value))
+        too_long = found.length
+        factor = 4
+        met_nan = bool(np.isnan(found.value))
         if too_long * excess < 2e-10:
             break
         found = at(min(too_long / 2, FAR / excess))

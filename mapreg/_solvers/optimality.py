@@ -38,14 +38,16 @@ def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Res
     if log_likelihood.likelihood._positive and not log_likelihood.null.exists:  # y is all zeros
         return result._replace(status=Status.UNBOUNDED)
     # Conjugate gradients on a quadratic stop on this very gradient, so it is not found again.
-    if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).hessian:
+    if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).factorises:
         return result
     for _ in range(MAX_RESUMED):
         if result.status not in (Status.CONVERGED, Status.UNBOUNDED):
             return result
-        point, scale = result.point, objective.loss_scale(result.history[-1])
+        point = result.point
+        scale = objective.loss_scale(result.history[-1])
         hessian = result.hessian or log_likelihood.hessian(point, log_likelihood.plan)
-        slack, light = max(SLACK * settings.tol, 1e-8) * scale, log_likelihood.light_spread
+        slack = max(SLACK * settings.tol, 1e-8) * scale
+        light = log_likelihood.light_spread
         rough = hessian.rough_diagonal
         # Huge coefficients that cancel leave the scores too few digits for any check.
         if (
@@ -75,8 +77,10 @@ def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Res
 
 def _steps(objective: LogPosterior, point: Point, diagonal: Array) -> tuple[Array, Array]:
     """Each coefficient's own proximal Newton step, and the increase that it promises."""
-    penalty, theta = objective.penalty, point.theta
-    curvature, gradient = diagonal + penalty.hessian_bound(theta), objective.gradient(point)
+    penalty = objective.penalty
+    theta = point.theta
+    curvature = diagonal + penalty.hessian_bound(theta)
+    gradient = objective.gradient(point)
     lengths = penalty.even(reciprocal(curvature))
     steps = penalty.proximal(theta + lengths * gradient, lengths) - theta
     return steps, steps**2 * curvature / 2
@@ -90,9 +94,9 @@ def _past_saturated_rows(
     if (rest := log_likelihood.unsaturated(point)) is None:
         return None
     here = rest.at(point.theta)
-    own = rest.hessian(here, rest.plan).diagonal
-    steps, increases = _steps(LogPosterior(rest, penalty), here, own)
-    misled = np.flatnonzero((own < 1e-3 * diagonal) & (increases > slack))
+    unsaturated = rest.hessian(here, rest.plan).diagonal
+    steps, increases = _steps(LogPosterior(rest, penalty), here, unsaturated)
+    misled = np.flatnonzero((unsaturated < 1e-3 * diagonal) & (increases > slack))
     for place in misled[np.argsort(-increases[misled])][:MAX_RESUMED]:
         theta = point.theta.copy()
         theta[place] += steps[place] / 2

@@ -10,57 +10,49 @@ Under a Gaussian prior the target is Newton's, `theta + solve(H + ridge, g)`.
 
 from collections.abc import Iterator
 
-from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Plan
+from mapreg._solvers.convergence import ConvergenceMonitor
 from mapreg._solvers.driver import Step
 from mapreg._solvers.line_search import line_search
-from mapreg._solvers.progress import Progress
 from mapreg._solvers.subproblem import Direction, Subproblem, solve
-
-FLOAT32_ERROR = 1e-9  # of a solve in float64, at which one in float32 still has a few digits
 
 
 def proximal_newton(
     objective: LogPosterior, point: Point, plan: Plan, tol: float
 ) -> Iterator[Step]:
     """Each step maximises the subproblem, searches the line to there, and renews the Hessian."""
-    value, hessian = objective.value(point), objective.hessian(point, plan)
-    # Products form a matrix only once they are in trouble, which is no time for float32.
-    if plan.single_precision and not (plan.hessian and suits_float32(objective, point, hessian)):
-        plan = plan.in_double_precision
-        hessian = objective.hessian(point, plan)
-    progress, preconditioner = Progress(objective, tol), None
+    value = objective.value(point)
+    hessian = objective.hessian(point, plan)
+    monitor = ConvergenceMonitor(objective, tol)
+    preconditioner = None
     while True:
         subproblem = Subproblem(objective, point, value, hessian, plan, tol)
         direction, subproblem = solve(subproblem, preconditioner)
-        if last := progress.solved_outright(subproblem, direction):
+        if last := monitor.solved_outright(subproblem, direction):
             yield last
             return
         line = objective.log_likelihood.line(point, direction.target)
-        found = line_search(objective, line, value, direction.decrement, progress.may_lengthen)
-        step = progress.step(subproblem, direction, line.score_change, found)
-        point, value, preconditioner = step.point, step.value, direction.preconditioner
+        found = line_search(objective, line, value, direction.decrement, monitor.may_lengthen)
+        step = monitor.step(subproblem, direction, line.score_change, found)
+        point = step.point
+        value = step.value
+        preconditioner = direction.preconditioner
         hessian, plan = subproblem.hessian, subproblem.plan  # perhaps from a higher rung
         del line, subproblem, found  # each holds vectors as long as X
         yield step
-        if progress.stalled:
+        if monitor.stalled:
             return
-        if not progress.may_keep(hessian, plan):
+        if not monitor.may_keep(hessian, plan):
             del hessian, step
             damped = objective.log_likelihood.likelihood._damped_hessians
-            hessian = objective.hessian(point, plan, damped if progress.overshot else None)
-            progress.renewed()
-
-
-def suits_float32(objective: LogPosterior, point: Point, hessian: Hessian) -> bool:
-    """Whether six digits of this Hessian can steer. If not, steps die out short of the mode."""
-    return hessian.factor(objective.penalty.hessian(point.theta)).error < FLOAT32_ERROR
+            hessian = objective.hessian(point, plan, damped if monitor.overshot else None)
+            monitor.renewed()
 
 
 def newton_direction(objective: LogPosterior, point: Point, value: float, tol: float) -> Direction:
     """The step that would be taken from here."""
-    plan = objective.plan(point.theta).in_double_precision
+    plan = objective.plan(point.theta)
     hessian = objective.hessian(point, plan)
     return solve(Subproblem(objective, point, value, hessian, plan, tol))[0]

@@ -18,11 +18,9 @@ from mapreg._objective.hessians.sample_space import Kernel, KernelFactor
 from mapreg._objective.log_likelihood import Origin
 from mapreg._planner.costs import BLOCK_COLUMNS
 from mapreg._planner.plan import preconditioner_rows
-from mapreg._planner.shortcuts import copies_to_single_precision, kernel_is_even
+from mapreg._planner.shortcuts import kernel_is_even
 from mapreg._threads import blas_released
 from mapreg._typing import Array
-
-SINGLE_CONDITION = 1e5  # a column's curvature over its prior's, up to which float32 steers well
 
 
 class RowsHessian(Hessian):
@@ -40,11 +38,12 @@ class RowsHessian(Hessian):
         rows: RowHessians | None,
         unanchored: Array | None = None,
         has_root: bool = False,
-        single_precision: bool = False,
     ) -> None:
         """`rows` is None if each has a curvature of one."""
-        self.design, self.rows, self.wide = design, rows, design.size.wide
-        self.has_root, self.single_precision = has_root, single_precision
+        self.design = design
+        self.rows = rows
+        self.wide = design.size.wide
+        self.has_root = has_root
         self.n_scores = 1 if rows is None else len(rows.diagonal)
         self.weights = None if rows is None else rows.diagonal[0]
         self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
@@ -76,14 +75,9 @@ class RowsHessian(Hessian):
     @cached_property
     def rough_diagonal(self) -> Array:
         variance = np.append(np.ones(int(self.design.intercept)), self.design.rough_variance())
-        return np.ravel(self.masses[:, None] * variance)
-
-    @cached_property
-    def masses(self) -> Array:
-        """Each score's curvature, summed over the rows."""
         if self.rows is None:
-            return np.array([float(self.design.n_rows)])
-        return np.asarray(self.rows.diagonal.sum(axis=1))
+            return np.asarray(self.design.n_rows * variance)
+        return np.ravel(self.rows.diagonal.sum(axis=1, keepdims=True) * variance)
 
     def times(self, vector: Array) -> Array:
         if "matrix" in vars(self):
@@ -91,7 +85,15 @@ class RowsHessian(Hessian):
         runs = vector.reshape(self.n_scores, -1)
         if self.rows is None or self.rows.coupling is None:
             return self.design.gram_times(self.weights, runs).ravel()
-        return self.design.transpose_times(_curved(self.design.times(runs), *self.rows)).ravel()
+        diagonal, coupling = self.rows
+        score = self.design.times(runs)
+        # Each row's Hessian times its scores, in place because the arrays are as long as X.
+        coupled = coupling * score
+        coupled -= coupled.sum(axis=0)
+        coupled *= coupling
+        score *= diagonal
+        score += coupled
+        return self.design.transpose_times(score).ravel()
 
     @cached_property
     def blocks(self) -> list[Array]:
@@ -100,10 +102,9 @@ class RowsHessian(Hessian):
             return [self.design.gram(None)]
         diagonal = self.rows.diagonal
         # At a cold start every row weighs the same, so one plain Gram matrix serves.
-        if not self.single_precision and (diagonal == diagonal[:, :1]).all():
+        if (diagonal == diagonal[:, :1]).all():
             return list(diagonal[:, :1, None] * self.design.gram(None))
-        gram = self.design.single_precision_gram if self.single_precision else self.design.gram
-        return [gram(weights) for weights in diagonal]
+        return [self.design.gram(weights) for weights in diagonal]
 
     @cached_property
     def matrix(self) -> Array:
@@ -113,7 +114,9 @@ class RowsHessian(Hessian):
         if not self.design.size.n_levels:
             return self.softmax_matrix(np.arange(side))
         # A table of the levels for each pair of scores costs far less than their rows written out.
-        diagonal, coupling, matrix = self.rows.diagonal, self.rows.coupling, np.empty((side, side))
+        diagonal = self.rows.diagonal
+        coupling = self.rows.coupling
+        matrix = np.empty((side, side))
         blocks = matrix.reshape(self.n_scores, -1, self.n_scores, self.design.n_columns)
         for k, weights in enumerate(diagonal):
             blocks[k, :, k] = self.design.gram(weights)
@@ -124,25 +127,27 @@ class RowsHessian(Hessian):
         return self._anchored(matrix, np.arange(side) % self.design.n_columns)
 
     def softmax_matrix(self, index: Array) -> Array:
-        """That of these sorted coefficients alone."""
+        """A softmax's Hessian as a matrix, for these sorted coefficients alone."""
         assert self.rows is not None
         diagonal, coupling = self.rows
         assert coupling is not None
         scores, columns = np.divmod(index, self.design.n_columns)
         ends = scores.searchsorted(np.arange(self.n_scores + 1)).tolist()
-        matrix, runs = np.zeros((len(index),) * 2), [slice(*pair) for pair in pairwise(ends)]
+        matrix = np.zeros((len(index),) * 2)
+        runs = [slice(*pair) for pair in pairwise(ends)]
         same = [np.zeros((run.stop - run.start,) * 2) for run in runs]
         with blas_released(self.design.n_rows * len(index) ** 2):
-            least, repeats = max(len(index), 256), len(index) // self.design.n_columns + 1
+            least = max(len(index), 256)
+            repeats = len(index) // self.design.n_columns + 1
             for rows, block in self.design.blocks(None, least=least, repeats=repeats):
                 picked = block.T[columns]
                 spread = picked * coupling[scores, rows]
                 matrix -= spread @ spread.T
                 picked *= np.sqrt(diagonal[:, rows])[scores]
-                for own, run in zip(same, runs, strict=True):
-                    own += picked[run] @ picked[run].T
-        for own, run in zip(same, runs, strict=True):
-            matrix[run, run] = own
+                for within_score, run in zip(same, runs, strict=True):
+                    within_score += picked[run] @ picked[run].T
+        for within_score, run in zip(same, runs, strict=True):
+            matrix[run, run] = within_score
         return self._anchored(matrix, columns)
 
     def _anchored(self, matrix: Array, columns: Array) -> Array:
@@ -172,13 +177,14 @@ class RowsHessian(Hessian):
 
     def suits_kernel(self, ridge: Array) -> bool:
         """Whether conjugate gradients are quick in the space of the rows."""
-        size, slopes = self.design.size, slice(int(self.design.intercept), None)
+        size = self.design.size
+        slopes = slice(int(self.design.intercept), None)
         if size.n_rows >= size.n_columns or not ridge[slopes].all():
             return False
         return kernel_is_even(size, self.rough_diagonal[slopes] / ridge[slopes])
 
     def kernel(self, ridge: Array) -> Kernel:
-        """The same plus diag(ridge), in the space of the rows. The last one is remembered."""
+        """I + A diag(1 / ridge) A', for the weighted design A. The last one is remembered."""
         if self._kernel is None or not np.array_equal(self._kernel[0], ridge):
             self._kernel = ridge, Kernel(self.design, self.weights, ridge)
         return self._kernel[1]
@@ -221,18 +227,19 @@ class RowsHessian(Hessian):
         total = diagonal + coupling**2
         for rows, block in self.design.blocks(None, repeats=self.n_scores**2):
             lean = coupling[:, rows] * inverse_root(total[:, rows])
-            own = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
-            factor = own - lean[:, None] * coupling[:, rows]
+            uncoupled = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
+            factor = uncoupled - lean[:, None] * coupling[:, rows]
             yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
         anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
         anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self.anchors)[:, None]
         yield anchors.reshape(-1, side)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
-        design, slopes = self.design, ridge[self.design.intercept :]
+        design = self.design
+        slopes = ridge[self.design.intercept :]
         if self.n_scores > 1:
-            own = np.array(self.blocks) if block_life else self.diagonal
-            return by_score(own, ridge.reshape(self.n_scores, -1), block_life)
+            blocks = np.array(self.blocks) if block_life else self.diagonal
+            return by_score(blocks, ridge.reshape(self.n_scores, -1), block_life)
         if self.wide and (not slopes.any() or (slopes.all() and design.similar_columns)):
             return by_prior(self.rough_diagonal, ridge, design.intercept, design.n_rows)
         block = None
@@ -248,74 +255,14 @@ class RowsHessian(Hessian):
         sample = self.design.with_rows(rows).with_columns(heavy)
         return sample.gram(weights * (self.design.n_rows / count)), 1 / count
 
-    def coarse(self, ridge: Array) -> Hessian:
-        pays = copies_to_single_precision(self.design.size._replace(n_scores=self.n_scores))
-        if (
-            self.rows is None
-            or self.formed
-            or not (pays and (copy := self.design.single_precision))
-        ):
-            return self
-        diagonal, coupling = self.rows
-        most = float((diagonal if coupling is None else diagonal + coupling**2).max())
-        held = most * copy.squares <= SINGLE_CONDITION * ridge.reshape(self.n_scores, -1)
-        if not (most > 0 and held[:, self.design.intercept :].all()):
-            return self
-        return SinglePrecisionHessian(self.design, self.rows, copy.matrix, most)
-
-
-class SinglePrecisionHessian(RowsHessian):
-    """For products and preconditioners alone. Its curvatures are in units of the `most`."""
-
-    def __init__(self, design: DesignMatrix, rows: RowHessians, copy: Array, most: float) -> None:
-        super().__init__(design, rows)
-
-        def single(shares: Array) -> Array:  # without subnormal numbers, which are very slow
-            return np.asarray((shares * (shares > 1e-12)).astype(np.float32))
-
-        self.copy, self.most, self.own = copy, np.float64(most), single(rows.diagonal / most)
-        self.coupling = None if rows.coupling is None else single(rows.coupling / most**0.5)
-
-    def times(self, vector: Array) -> Array:
-        runs = vector.reshape(self.n_scores, -1)
-        unit = abs(runs).max() or 1.0
-        score = (runs / unit).astype(np.float32) @ self.copy.T
-        products = _curved(score, self.own, self.coupling) @ self.copy * (self.most * unit)
-        if self.n_scores > 1:  # a softmax's sum to zero, but for rounding
-            products -= products.sum(axis=0) / self.n_scores
-        return np.ravel(products)
-
-    @cached_property
-    def diagonal(self) -> Array:
-        return np.ravel(self.own @ np.square(self.copy) * self.most)
-
-    @cached_property
-    def blocks(self) -> list[Array]:
-        weighted = (self.copy * roots[:, None] for roots in np.sqrt(self.own))
-        if (self.own == self.own[:, :1]).all():
-            return list(self.most * self.own[:, :1, None] * (self.copy.T @ self.copy))
-        return [rows.T @ rows * self.most for rows in weighted]
-
-
-def _curved(score: Array, diagonal: Array, coupling: Array | None) -> Array:
-    """Each row's Hessian times its `score`, which is overwritten."""
-    if coupling is None:
-        score *= diagonal
-        return score
-    coupled = coupling * score
-    coupled -= coupled.sum(axis=0)
-    coupled *= coupling
-    score *= diagonal
-    score += coupled
-    return score
-
 
 class SparseGramHessian(RowsHessian):
     """A quadratic likelihood's, whose products come from a sparse `gram` and not from the rows."""
 
     def __init__(self, design: DesignMatrix, rows: RowHessians | None, gram: SparseGram) -> None:
         super().__init__(design, rows)
-        self.gram, self.diagonal = gram, gram.diagonal
+        self.gram = gram
+        self.diagonal = gram.diagonal
 
     def times(self, vector: Array) -> Array:
         return self.gram.times(vector)

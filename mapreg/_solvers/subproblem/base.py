@@ -15,7 +15,7 @@ from mapreg._planner.plan import Doubt, Plan
 from mapreg._typing import Array
 
 EXACT = 1e-6  # the share of its decrement that an exact solve may leave, through rounding
-SLACK = 100  # times the tolerance, beyond which a fit must not be short and call itself converged
+SLACK = 100  # a fit that calls itself converged must be short by at most SLACK * tol * loss
 
 
 class Direction(NamedTuple):
@@ -44,7 +44,8 @@ class Subproblem:
         self.objective, self.point, self.value = objective, point, value
         self.hessian, self.plan, self.tol = hessian, plan, tol
         self.penalty, self.null_loss = objective.penalty, objective.log_likelihood.null.loss
-        self.centre, self.gradient = point.theta, objective.gradient(point)
+        self.centre = point.theta
+        self.gradient = objective.gradient(point)
         self.ridge = self.penalty.hessian(point.theta)
         if self.penalty.bounded and self.penalty.smooth:
             self.gradient = np.where(self.penalty.fixed, 0, self.gradient)

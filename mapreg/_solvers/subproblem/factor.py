@@ -7,7 +7,6 @@ import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import Factor, inverse_root
-from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.plan import Doubt
 from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
 from mapreg._typing import Array
@@ -20,7 +19,8 @@ def by_factor(subproblem: Subproblem) -> Direction:
     step = factor.solve(subproblem.gradient)
     if not subproblem.penalty.concave:
         step = _with_true_curvature(subproblem, factor, step)
-    target, decrement = subproblem.centre + step, abs(float(subproblem.gradient @ step)) / 2
+    target = subproblem.centre + step
+    decrement = abs(float(subproblem.gradient @ step)) / 2
     doubt = Doubt.NONE
     if factor.truncated:
         # A slope along a direction that the matrix calls null shows that only rounding hid it.
@@ -31,9 +31,7 @@ def by_factor(subproblem: Subproblem) -> Direction:
         doubt = Doubt.SLIGHT
     if not factor.precise:
         return Direction(target, decrement, EXACT * decrement, Doubt.SERIOUS, factor.error)
-    life = subproblem.plan.factor_life
-    preconditioner = Preconditioner(factor.solve, life) if life else None
-    return Direction(target, decrement, EXACT * decrement, doubt, factor.error, preconditioner)
+    return Direction(target, decrement, EXACT * decrement, doubt, factor.error)
 
 
 def _with_true_curvature(subproblem: Subproblem, factor: Factor, step: Array) -> Array:

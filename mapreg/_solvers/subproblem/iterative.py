@@ -4,15 +4,15 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from math import ceil
 
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Preconditioner
-from mapreg._planner.costs import MAX_PRODUCTS, SINGLE_PRODUCTS
+from mapreg._planner.costs import MAX_PRODUCTS
 from mapreg._planner.plan import Doubt
+from mapreg._planner.shortcuts import prior_is_weak
 from mapreg._solvers.subproblem.base import SLACK, Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton
@@ -21,11 +21,11 @@ from mapreg._typing import Array
 FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
-NEAR = 1e3  # times the tolerance: a greater gain is far from the end, whatever the move
+NEAR = 1e3  # an iterate that gains over NEAR * tol * null loss is far from the end
 STRIDE = 2  # quasi-Newton steps between looks at their progress
 
 # Each iterate, its increase, its optimality residual as a share of the first, and its subgradient.
-Progress = Iterator[tuple[Array, float, float, Array]]
+Iterates = Iterator[tuple[Array, float, float, Array]]
 
 
 def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -> Direction:
@@ -39,19 +39,16 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
     if dual := by_dual_products(subproblem):
         return dual
     hessian, ridge = subproblem.hessian, subproblem.ridge
-    if not subproblem.objective.quadratic:  # the next step will mend what this one misses
-        hessian = hessian.coarse(ridge)
     apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
-    iterates = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
-    progress = (own._replace(step=centre + own.step) for own in iterates)
-    rate = 1 if hessian is subproblem.hessian else SINGLE_PRODUCTS
-    direction, count = _far_enough(subproblem, progress, rate * plan.max_products)
-    life -= ceil(count / rate)
+    steps = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
+    iterates = (iterate._replace(step=centre + iterate.step) for iterate in steps)
+    direction, count = _far_enough(subproblem, iterates, plan.max_products)
+    life -= count
     kept = Preconditioner(apply, life) if life > 0 else None
     return _doubted(subproblem, direction._replace(preconditioner=kept))
 
 
-def _by_quasi_newton(subproblem: Subproblem) -> Progress:
+def _by_quasi_newton(subproblem: Subproblem) -> Iterates:
     first = subproblem.optimality_residual(subproblem.centre, subproblem.gradient)
     rounding = 1e-27 * subproblem.null_loss
     for count, (theta, gradient, slope) in enumerate(quasi_newton(subproblem), 1):
@@ -85,21 +82,24 @@ def _recentred(subproblem: Subproblem, direction: Direction) -> Direction:
     return direction._replace(target=target, decrement=decrement, left=left)
 
 
-def _far_enough(subproblem: Subproblem, progress: Progress, budget: int) -> tuple[Direction, int]:
+def _far_enough(subproblem: Subproblem, iterates: Iterates, budget: int) -> tuple[Direction, int]:
     """Iterate to the end if the subproblem is the objective, and part of the way if not.
 
     A direction that claims the end has an `error` below one. The iterates are counted too.
     """
     objective, tol, last = subproblem.objective, subproblem.tol, subproblem.centre
     forcing = min(max(FORCING, 20 * tol), 0.2)  # a loose tolerance makes each step cheaper too
-    increases, moves, count = [0.0], [], 0
+    increases = [0.0]
+    moves = []
+    count = 0
     marks = deque([(last, 0.0)], maxlen=2)  # the iterates at the last two powers of two
-    for count, (theta, increase, share, slope) in enumerate(islice(progress, budget), 1):
+    for count, (theta, increase, share, slope) in enumerate(islice(iterates, budget), 1):
         increases.append(increase)
         # Only a claim of the exact end looks at the moves, and each costs a pass over theta.
         near = tol <= ROUGH and increase - increases[-2] <= NEAR * tol * subproblem.null_loss
         moves.append(subproblem.norm(theta - last) ** 2 if near else np.inf)
-        last, decrement = theta, max(increase, 0)
+        last = theta
+        decrement = max(increase, 0)
         if count.bit_count() == 1:
             marks.append((theta, increase))
         if share > forcing:
@@ -141,7 +141,7 @@ def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
         return direction
     if penalty.smooth:
         # Products cannot see the directions that only a very weak prior decides.
-        weak = 2 * np.count_nonzero(ridge < 1e-4 * hessian.rough_diagonal) > len(ridge)
+        weak = prior_is_weak(hessian.rough_diagonal, ridge)
         return direction._replace(doubt=Doubt.SERIOUS) if weak else direction
     # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior
     # hardly holds. Conjugate gradients can, through their preconditioner.

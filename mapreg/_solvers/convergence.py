@@ -12,17 +12,19 @@ from mapreg._solvers.subproblem import Direction, Subproblem
 from mapreg._typing import Array
 
 PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has no end
-# Changes of score since a Hessian was made, which bound its relative error.
-STALE = 0.02  # up to this it steers further steps
-FRESH = 0.005  # up to this it gives the standard errors, which are then within half of it
-ROUGHEST = 2e-3  # a tolerance that does not wait for the scores to stand still
+# A Hessian's relative error is at most the largest change of a score since it was made.
+STALE = 0.02  # up to this change, it may steer further steps
+FRESH = 0.005  # up to this change, it may give the standard errors, which are then within 0.25%
+ROUGHEST = 2e-3  # from this tolerance up, a fit does not wait for the scores to stand still
 
 
-class Progress:
-    """The record that one run of Newton's method keeps of its own steps."""
+class ConvergenceMonitor:
+    """Judges each Newton step: the increase that is left, and whether the ascent can end."""
 
     def __init__(self, objective: LogPosterior, tol: float) -> None:
-        self.objective, self.tol, self.loose = objective, tol, _may_diverge(objective)
+        self.objective = objective
+        self.tol = tol
+        self.loose = _may_diverge(objective)
         self.may_lengthen = objective.penalty.smooth and self.loose is None
         self.drift = 0.0  # the change of score since the Hessian was made
         self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
@@ -34,9 +36,10 @@ class Progress:
 
         They know its increase, which saves a pass over X.
         """
-        (log_likelihood, penalty), theta = self.objective, direction.target
+        log_likelihood, penalty = self.objective
+        theta = direction.target
         value = subproblem.value + direction.decrement
-        iterated = self.objective.quadratic and penalty.smooth and not subproblem.plan.hessian
+        iterated = self.objective.quadratic and penalty.smooth and not subproblem.plan.factorises
         if not (iterated and direction.left <= self.tol * self.objective.loss_scale(value)):
             return None
         point = Point(
@@ -49,7 +52,9 @@ class Progress:
     ) -> Step:
         """Judge what the line search `found` along a direction that changes a score by `change`."""
         (log_likelihood, penalty), tol = self.objective, self.tol
-        point, value, decrement = subproblem.point, subproblem.value, direction.decrement
+        point = subproblem.point
+        value = subproblem.value
+        decrement = direction.decrement
         small = tol * self.objective.loss_scale(value)
         promising = max(decrement, direction.left) > small and decrement >= self.last_decrement / 2
         gains = found is not None and found.value - value > small / 100
@@ -58,7 +63,8 @@ class Progress:
         self.circling = 0 if advances else self.circling + 1
         self.least_decrement = decrement if advances else self.least_decrement
         if found is None or self.idle >= PATIENCE:
-            self.stalled, left = True, max(direction.left, decrement / 100)
+            self.stalled = True
+            left = max(direction.left, decrement / 100)
             return Step(point, value, left, change, doubt=direction.doubt)
 
         diverges = change > TRUSTED_CHANGE and _diverges(
@@ -69,7 +75,8 @@ class Progress:
         settled = size <= tol**0.5 or (size > 0.95 * self.last_size and not penalty.curved)
         patience = PATIENCE
         if log_likelihood.light_spread is not None:  # only their scores tell how light rows fare
-            settled, patience = settled and change <= tol**0.25, 3 * PATIENCE
+            settled = settled and change <= tol**0.25
+            patience = 3 * PATIENCE
 
         self.last_size, self.last_decrement = size, decrement
         self.drift += found.length * change
@@ -83,10 +90,12 @@ class Progress:
         )
         unbounded = self.diverging >= patience
         if self.loose is None and tol >= ROUGHEST:
-            # There is a mode, and even in the flat of an exponential it is only a few steps higher.
-            # So far out, that is judged against the loss itself and not against its wider scale.
+            # A mode exists, and even in the flat tail of an exponential it is only a few steps
+            # higher. So after a long step, count 2 * decrement as left. The driver compares `left`
+            # with tol * loss_scale, and `wider` turns that into tol * loss, which is stricter.
             wider = self.objective.loss_scale(value) / (log_likelihood.loss(found.value) or np.inf)
-            left, change = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE)), 0.0
+            left = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE))
+            change = 0.0
         if self.loose is None and self.circling >= 3 * PATIENCE:
             # There is a mode, and only saturated rows move, to and fro where an L1 prior is level.
             change = 0.0
@@ -116,7 +125,7 @@ def _still_to_go(
     bounded = log_likelihood.likelihood._self_concordant and not penalty.curved
     error = drift + (min(change / 2, 1) if bounded else 1)
     left = max(direction.left, direction.decrement * error**2) if error < np.inf else error
-    if not (subproblem.plan.polish and subproblem.plan.hessian):
+    if not (subproblem.plan.polish and subproblem.plan.factorises):
         return left, 0.0
     step = subproblem.norm(direction.target - subproblem.centre)
     return left, step / (subproblem.norm(direction.target) or np.inf)
