@@ -47,7 +47,7 @@ def solve_for_dispersion(
         if ridge and plan.spectrum and (plan.hessian or plan.matrix_at is Doubt.SLIGHT):
             peak, regression = ridge_peak(regression, penalty, RidgeEvidence.over_noise)
             return Hyperparameters(regression, stated, peak.variance, peak.noise_known)
-        small = data.moments is not None and size.n_columns <= GRAM_COLUMNS + 1
+        small = size.n_columns <= GRAM_COLUMNS + 1
         on_path = small and is_piecewise_linear(penalty)
         if on_path and (found := variance_on_path(log_likelihood, penalty, data.count, variance)):
             (variance, known, theta), solved = found, wide or found[0] >= faint

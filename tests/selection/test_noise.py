@@ -35,6 +35,24 @@ def test_under_a_laplace_prior_it_is_the_first_crossing_from_above(scale):
     assert_allclose(model.coef_, coefs[:, 1], atol=1e-2)
 
 
+@pytest.mark.filterwarnings("ignore:prior_scale", "ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("solver", ["auto", "sgd"])
+@pytest.mark.parametrize("seed", range(12))
+def test_of_several_crossings_it_is_the_first_however_the_data_is_held(seed, solver):
+    """Secant steps can pass over the first. SGD keeps the rows, and "auto" a summary of them."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(24, 20))
+    y = X @ rng.normal(size=20) + 0.1 * rng.normal(size=24)
+    X, y = X - X.mean(axis=0), y - y.mean()
+    model = MAPLinearRegression("laplace", prior_scale=0.5, solver=solver, max_iter=50).fit(X, y)
+    knots, _, path = lars_path(X, y, method="lasso")
+    variances = model.noise_scale_**2 * np.r_[1 - 1e-6, np.geomspace(1 + 1e-6, 1e5, 20_000)]
+    coefs = np.array([np.interp(-variances / (0.5 * 24), -knots, row) for row in path])
+    freedom = 23 - (abs(coefs) > 1e-12).sum(axis=0)
+    excess = ((y[:, None] - X @ coefs) ** 2).sum(axis=0) / freedom - variances
+    assert excess[0] > 0 > excess[1:].max()
+
+
 @pytest.mark.parametrize(
     "prior",
     [
