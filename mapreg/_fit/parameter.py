@@ -1,74 +1,172 @@
-"""A family's dispersion, shape or scale: the value that agrees with the fit which it produces.
+"""A likelihood's noise, dispersion, shape or scale: the value that agrees with the fit it produces.
 
-A dispersion is Pearson's statistic over the residual degrees of freedom. A shape or a scale
-maximises the likelihood at the mode. Either is a ratio of two sums over the rows.
+A noise variance or a dispersion is Pearson's statistic over the residual degrees of freedom. A
+shape or a scale maximises the likelihood at the mode. Each is a ratio of two sums over the rows.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
+from math import inf
 
-import numpy as np
-
-from mapreg._fit.dispersion import FEW_ROWS, consistent_variance
-from mapreg._fit.mode import Regression
-from mapreg._fit.result import Fit
+from mapreg._fit.evidence import maximise_evidence
+from mapreg._fit.mode import Mode, Regression, find_mode
+from mapreg._fit.result import Hyperparameters
+from mapreg._fit.ridge_evidence import FAINT, LEAST, RidgeEvidence, ridge_peak
+from mapreg._fit.variance_equation import INTERPOLATING, consistent_variance, variance_on_path
 from mapreg._objective.data import Data
+from mapreg._planner.costs import GRAM_COLUMNS
+from mapreg._planner.plan import Doubt
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
 from mapreg._solvers import Settings, Status
+from mapreg._solvers.homotopy import is_piecewise_linear
 from mapreg._typing import Array
+
+FEW_ROWS = 10  # fewer say less about the parameter than an earlier fit did
+TOL = 1e-8  # of the parameter's logarithm
+TOL_WITH_EVIDENCE = 1e-5  # scales that are learned anew at each trial leave no more digits
+
+
+def learns_scales(regression: Regression, stated: Beliefs, strength: Strength) -> bool:
+    """Whether the evidence chooses a scale. An earlier posterior as the prior leaves it none."""
+    return strength.needs_evidence(stated) and regression.earlier is None
+
+
+def choose_scales(regression: Regression, stated: Beliefs, strength: Strength) -> Hyperparameters:
+    """The priors as stated, or with the scales (and any normal noise) that the evidence learns."""
+    if learns_scales(regression, stated, strength):
+        return maximise_evidence(regression, stated, strength)
+    return Hyperparameters(regression, stated, regression.data.likelihood._dispersion or 1.0)
+
+
+def mode_under(chosen: Hyperparameters, strength: Strength, start: Array | None) -> Mode:
+    """The mode at these hyperparameters. Newton's method starts where their search ended."""
+    regression = chosen.regression
+    beliefs = strength.applied(chosen.beliefs, chosen.dispersion, regression.data.weight)
+    if chosen.start is not None and regression.settings.newton:
+        start = chosen.start
+    return find_mode(regression, beliefs, chosen.dispersion, start)
 
 
 def search_range(data: Data) -> tuple[float, float]:
-    """Where the search starts, and its floor."""
+    """Where the search for a family's parameter starts, and its floor."""
     first, floor = data.likelihood._search_range(*data.log_likelihoods[0].tally, data.count)
     if data.sums is not None and data.sums.numerator > 0:  # a small chunk says little
         first = data.sums.numerator / (data.sums.denominator or data.count)
     return max(first, floor), floor
 
 
-def estimate_parameter(
-    fit_given: Callable[[Regression, Array | None], Fit],
-    regression: Regression,
-    start: Array | None,
-    guess: float | None,
-    searches: bool,
-) -> Fit:
-    """`fit_given` fits from a start, under a likelihood whose parameter is filled in.
+class ParameterSearch:
+    """Fits by Newton's method at trial values of the parameter, each from the mode before."""
 
-    If it `searches` for the priors' scales too, they follow the parameter.
-    """
-    data, settings, earlier = regression.data, regression.settings, regression.earlier
-    likelihood, (first, floor), found = data.likelihood, search_range(data), None
+    def __init__(
+        self, regression: Regression, stated: Beliefs, strength: Strength, start: Array | None
+    ) -> None:
+        self.settings = regression.settings
+        self.regression = regression._replace(
+            settings=self.settings if self.settings.newton else Settings()
+        )
+        self.stated = stated
+        self.strength = strength
+        self.start = start
 
-    def fit_at(estimate: float, own: Settings) -> Fit:
-        warm = found is not None and own.newton and found.status is not Status.UNBOUNDED
-        filled = regression._replace(data=data.under(likelihood._filled(estimate)), settings=own)
-        return fit_given(filled, found.mode.raw if found and warm else start)
+    def estimate(self, guess: float | None) -> Hyperparameters:
+        """The parameter, with any scales that follow it. A family's may start from a `guess`."""
+        quadratic = self.regression.data.likelihood._quadratic
+        chosen = self._noise() if quadratic else self._family_parameter(guess)
+        return chosen._replace(regression=chosen.regression._replace(settings=self.settings))
 
-    def sums_at(estimate: float) -> tuple[float, float]:
-        nonlocal found
-        found = fit_at(estimate, settings if settings.newton else Settings())
-        numerator, denominator = found.mode.estimating_sums
-        if likelihood._joint:
-            return numerator / denominator if denominator > 0 else 0.0, 1.0
-        return numerator, found.mode.residual_df()
+    def _at(self, estimate: float) -> Hyperparameters:
+        """The hyperparameters at one value of the parameter, which is given as a variance."""
+        regression, data = self.regression, self.regression.data
+        if data.likelihood._quadratic:
+            return Hyperparameters(regression, self.stated, estimate, start=self.start)
+        filled = regression._replace(data=data.under(data.likelihood._filled(estimate)))
+        chosen = choose_scales(filled, self.stated, self.strength)
+        start = self.start if chosen.start is None else chosen.start
+        return chosen._replace(start=start, estimated=True)
 
-    if earlier is not None and data.count < FEW_ROWS:
-        fit = fit_at(earlier.estimate, settings)
-        return replace(fit, chosen=fit.chosen._replace(df=earlier.df, estimated=True))
-    # A search, or a fit that is not polished, leaves too much noise for the finer tolerance.
-    tol = 1e-8 if regression.log_likelihood.plan.polish and not searches else 1e-5
-    estimate, known = consistent_variance(sums_at, max(guess or first, floor), floor, tol)
-    assert found is not None
-    df = np.inf if likelihood._joint else found.mode.residual_df()
-    (values, mass), vanished = regression.log_likelihood.tally, estimate < 2 * floor
-    # Where zeros, spare columns or heavy tails let rows be fitted exactly, nothing is left to tell.
-    exact = likelihood._redescending or data.wide or mass[values == 0].any()
-    collapsed = vanished and exact and likelihood._dispersion is None
-    if vanished and likelihood._joint and not collapsed:
-        found = fit_at(0.0, settings)
-    elif not settings.newton:
-        found = fit_at(estimate, settings)
-    status = Status.COLLAPSED if collapsed else found.chosen.status
-    known |= likelihood._joint
-    chosen = found.chosen._replace(known=known, df=df, status=status, estimated=True)
-    return replace(found, chosen=chosen)
+    def _solve(self, first: float, floor: float) -> tuple[float, Hyperparameters]:
+        """Solve estimate = the ratio of its fit's two sums. Return it and the hyperparameters."""
+        likelihood, first_start = self.regression.data.likelihood, self.start
+        chosen: Hyperparameters
+
+        def sums_at(estimate: float) -> tuple[float, float]:
+            nonlocal chosen
+            chosen = self._at(estimate)
+            mode = mode_under(chosen, self.strength, None)
+            self.start = first_start if mode.result.status is Status.UNBOUNDED else mode.raw
+            numerator, denominator = mode.estimating_sums
+            df = inf if likelihood._joint else mode.residual_df()
+            chosen = chosen._replace(regression=mode.regression, start=self.start)
+            if likelihood._quadratic:  # the fit may have turned to a QR factor of the rows
+                self.regression = mode.regression
+            else:
+                chosen = chosen._replace(df=df)
+            if likelihood._joint:
+                return numerator / denominator if denominator > 0 else 0.0, 1.0
+            return numerator, df
+
+        learns = learns_scales(self.regression, self.stated, self.strength)
+        tol = TOL_WITH_EVIDENCE if learns else TOL
+        estimate, known = consistent_variance(sums_at, first, floor, tol)
+        return estimate, chosen._replace(known=known or likelihood._joint)
+
+    def _family_parameter(self, guess: float | None) -> Hyperparameters:
+        data, earlier = self.regression.data, self.regression.earlier
+        if earlier is not None and data.count < FEW_ROWS:
+            return self._at(earlier.estimate)._replace(df=earlier.df)
+        first, floor = search_range(data)
+        estimate, chosen = self._solve(max(guess or first, floor), floor)
+        if estimate >= 2 * floor:
+            return chosen
+        # Zeros, spare columns or heavy tails let rows be fitted exactly, which hides a dispersion.
+        likelihood = data.likelihood
+        values, mass = self.regression.log_likelihood.tally
+        exact = likelihood._redescending or data.wide or mass[values == 0].any()
+        if exact and likelihood._dispersion is None:
+            return chosen._replace(status=Status.COLLAPSED)
+        return self._at(0.0)._replace(df=inf) if likelihood._joint else chosen
+
+    def _noise(self) -> Hyperparameters:
+        """The variance of a normal likelihood. A ridge or a lasso gives it without trial fits."""
+        regression, data = self.regression, self.regression.data
+        if regression.earlier is not None:
+            return self._noise_after_earlier_fit()
+        log_likelihood = regression.log_likelihood
+        variance = total = data.total_variance(regression.target)
+        floor = (INTERPOLATING if data.wide else LEAST) * total
+        chosen = None
+        if not self.strength.is_relative(self.stated):  # so penalty = variance * unit
+            beliefs = self.strength.applied(self.stated, 1.0, data.weight)
+            unit, plan = beliefs.penalty(log_likelihood.origin.intercept), log_likelihood.plan
+            ridge = unit.smooth and unit.separable and not unit.curved
+            if ridge and plan.spectrum and (plan.hessian or plan.matrix_at is Doubt.SLIGHT):
+                peak, regression = ridge_peak(regression, unit, RidgeEvidence.over_noise)
+                return Hyperparameters(regression, self.stated, peak.variance, peak.noise_known)
+            lasso = log_likelihood.size.n_columns <= GRAM_COLUMNS + 1 and is_piecewise_linear(unit)
+            if lasso and (found := variance_on_path(log_likelihood, unit, data.count, total)):
+                variance, known, theta = found
+                self.start = log_likelihood.origin.to_raw(theta)
+                if data.wide or variance >= FAINT * total:  # a fainter one needs more digits
+                    chosen = self._at(variance)._replace(known=known)
+        chosen = chosen or self._solve(variance, floor)[1]
+        # More columns than rows can fit anything perfectly, which says nothing of the noise.
+        interpolates = data.wide and chosen.dispersion < 2 * floor
+        return chosen._replace(known=chosen.known and not interpolates)
+
+    def _noise_after_earlier_fit(self) -> Hyperparameters:
+        """The new rows' noise variance if they can tell it, and otherwise the earlier fit's."""
+        data, _, _, earlier = self.regression
+        assert earlier is not None
+        variance = earlier.dispersion
+        df: float | None = earlier.df
+        if data.count >= FEW_ROWS:
+            # The prior's mean alone leaves the most that the noise could be.
+            log_likelihood = self.regression.log_likelihood
+            at_mean = log_likelihood.at(earlier.density.about(log_likelihood.origin).theta)
+            most = -2 * at_mean.value / data.count or earlier.dispersion
+            estimate, chosen = self._solve(most, LEAST * most)
+            if chosen.known:
+                variance, df = estimate, None
+        # Under bounds the intervals would estimate the noise anew, taking the prior for rows.
+        df = df if self.stated.smooth else inf
+        return Hyperparameters(self.regression, self.stated, variance, df=df)

@@ -4,11 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from mapreg._fit.dispersion import solve_for_dispersion
-from mapreg._fit.evidence import maximise_evidence
-from mapreg._fit.mode import Regression, find_mode
-from mapreg._fit.parameter import estimate_parameter
-from mapreg._fit.result import Fit, Hyperparameters
+from mapreg._fit.mode import Regression
+from mapreg._fit.parameter import ParameterSearch, choose_scales, learns_scales, mode_under
+from mapreg._fit.result import Fit
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import CONSTANT
 from mapreg._priors.beliefs import Beliefs
@@ -28,27 +26,17 @@ def fit_regression(
 
     The raw coefficients may `start` from a neighbour's, and a family's parameter from its `guess`.
     """
-    likelihood, informed = regression.data.likelihood, regression.earlier is not None
-    given, searches = likelihood._dispersion, strength.needs_evidence(stated) and not informed
-    strength = strength._replace(precision=regression.data.weight / regression.data.count)
+    data = regression.data
+    likelihood = data.likelihood
+    strength = strength._replace(precision=data.weight / data.count)
+    informed = regression.earlier is not None
     matters = informed or likelihood._joint or strength.dispersion_matters(stated)
-    if likelihood._estimate is None and matters and not likelihood._quadratic:
-
-        def fit_given(filled: Regression, near: Array | None) -> Fit:
-            return fit_regression(filled, stated, strength, near)
-
-        return estimate_parameter(fit_given, regression, start, guess, searches)
-    if searches:
-        chosen = maximise_evidence(regression, stated, strength)
-    elif given is None and matters:
-        chosen = solve_for_dispersion(regression, stated, strength, start)
+    by_evidence = likelihood._quadratic and learns_scales(regression, stated, strength)
+    if likelihood._estimate is None and matters and not by_evidence:
+        chosen = ParameterSearch(regression, stated, strength, start).estimate(guess)
     else:
-        chosen = Hyperparameters(regression, stated, given or 1.0)
-    beliefs = strength.applied(chosen.beliefs, chosen.dispersion, regression.data.weight)
-    if chosen.start is not None and regression.settings.newton:
-        start = chosen.start
-    mode = find_mode(chosen.regression, beliefs, chosen.dispersion, start)
-    return Fit(mode, chosen, strength, matters)
+        chosen = choose_scales(regression, stated, strength)
+    return Fit(mode_under(chosen, strength, start), chosen, strength, matters)
 
 
 def with_totals(stated: Beliefs, data: Data) -> Beliefs:

@@ -1,0 +1,101 @@
+"""Solve variance = RSS(variance) / df(variance), where the fit at a variance gives both sums.
+
+Under an L1 penalty df jumps as coefficients come and go, so there may be several solutions, or only
+a jump across the left side. `variance_on_path` visits every jump, and gives the first solution on
+the way down. `consistent_variance` suits any prior, but may step over that one to a lower one.
+"""
+
+from collections.abc import Callable
+from math import exp, inf, log
+
+import numpy as np
+
+from mapreg._fit.ridge_evidence import SPENT
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._priors.penalty import Penalty
+from mapreg._solvers.homotopy import path_start, segments
+from mapreg._typing import Array
+
+INTERPOLATING = 1e-9  # of the variance of y, where only L1 terms choose among perfect fits
+
+
+def variance_on_path(
+    log_likelihood: LogLikelihood, penalty: Penalty, weight: float, total: float
+) -> tuple[float, bool, Array] | None:
+    """The variance, whether the data can tell it, and the mode there, under an L1 penalty alone.
+
+    On each segment of the path RSS = least + curvature * variance**2, so the equation is a
+    quadratic. `total` is the variance of y. Returns None if the path cannot be followed.
+    """
+    start = log_likelihood.at(penalty.mean)
+    matrix, floor = log_likelihood.information(start).matrix, INTERPOLATING * total
+    theta, gradient, increase, top = path_start(matrix, start.gradient, penalty)
+    squares = max(-2 * (start.value + increase), 0)
+    n_flat = np.count_nonzero((penalty.l1 == 0) & (matrix.diagonal() > 0))
+    if weight - n_flat <= SPENT:
+        return total, False, theta
+    top = 2 * max(top, squares / (weight - n_flat), floor)
+    for high, low, active, away, speed, curvature in segments(
+        matrix, gradient, penalty, theta, top
+    ):
+        if high - low <= 1e-10 * high:  # coefficients that come or go together
+            continue
+        df, least = weight - len(active), max(squares - curvature * high**2, 0)
+        if squares >= df * high or df <= SPENT:
+            theta[:] = penalty.mean
+            theta[active] += away
+            # Just above the jump, where the coefficient that causes it is still inactive.
+            return high * (1 + 1e-9), df > SPENT, theta
+        room = max(df**2 - 4 * curvature * least, 0)
+        variance = max(2 * least / (df + room**0.5), floor)
+        if variance >= low:
+            theta[:] = penalty.mean
+            theta[active] += away + (high - variance) * speed
+            return variance, True, theta
+        squares = least + curvature * low**2
+    return None
+
+
+def consistent_variance(
+    residuals_at: Callable[[float], tuple[float, float]], start: float, floor: float, tol: float
+) -> tuple[float, bool]:
+    """Solve log(RSS / df) = log(variance) by secant steps within a bracket, for any prior.
+
+    `residuals_at` fits at a variance and returns the RSS and the degrees of freedom left; its last
+    call is at the answer. The flag is False if the data cannot tell.
+    """
+    place, below, above = log(start), -inf, inf
+    last: tuple[float, float] | None = None
+    exhausted = False  # whether the fit at `below` had no freedom left
+    for count in range(200):
+        variance = exp(place)
+        squares, df = residuals_at(variance)
+        if df <= SPENT and (count == 0 or (df > 0 and squares < variance * df)):
+            return variance, False
+        excess = log(max(squares / df, floor)) - place if df > 0 else inf
+        if abs(excess) <= tol:
+            return variance, True
+        if place == above and excess < inf:  # a second visit, at which only rounding differs
+            return variance, not exhausted
+        if excess > 0:
+            below, exhausted = place, excess == inf
+        else:
+            above = place
+        if above - below <= tol and excess < 0:
+            return variance, not exhausted
+        step = _secant_step(place, excess, last)
+        last, place = (place, excess), max(place + step, log(floor))
+        if above - below <= tol:
+            place = above
+        elif above - below < inf and (not below < place < above or (count > 8 and count % 2)):
+            place = (below + above) / 2
+    return variance, False
+
+
+def _secant_step(place: float, excess: float, last: tuple[float, float] | None) -> float:
+    """The secant step in the log-variance, cut to max(twice the last step, |excess|)."""
+    if last is None or max(excess, last[1]) == inf or place == last[0]:
+        return min(excess, 5)
+    slope = (excess - last[1]) / (place - last[0])
+    longest = max(2 * abs(place - last[0]), abs(excess))
+    return min(excess / max(-slope, abs(excess) / longest), 5)
