@@ -1,5 +1,6 @@
 """The data of a fit, held in whichever form the planner finds quickest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -66,6 +67,7 @@ class Data:
     qr_at: Doubt = Doubt.NEVER  # the least doubt that is worth `by_qr`
     census: Census | None = None  # under precision weights
     sums: RunningSums | None = None
+    make_qr: Callable[[], "Data"] | None = None  # for `by_qr`, where the `rows` are not at hand
 
     @classmethod
     @blas_held()
@@ -147,6 +149,8 @@ class Data:
     @cached_property
     def by_qr(self) -> "Data":
         """The top of the ladder: the same rows as a QR factor."""
+        if self.make_qr is not None:
+            return self.make_qr().under(self.likelihood)
         assert self.rows is not None
         moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
         return Data.of_moments(self.likelihood, moments, self.rows, census=self.census)

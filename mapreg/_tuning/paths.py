@@ -1,7 +1,7 @@
 """Fits along a grid of strengths, from the strongest prior to the weakest."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,17 +37,6 @@ class Path(NamedTuple):
     ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
     statuses: list[Status]
     likelihoods: Sequence[Likelihood] = ()  # at each mode, if the loss has a parameter to estimate
-
-
-@dataclass(frozen=True)
-class _Subtracted(Data):
-    """A fold's moments. Like any Gram matrix, they give way to a QR factor if they are doubted."""
-
-    from_rows: Callable[[], Data] = field(kw_only=True)
-
-    @cached_property
-    def by_qr(self) -> Data:
-        return self.from_rows().under(self.likelihood)
 
 
 @dataclass(frozen=True)
@@ -241,13 +230,13 @@ class Problem:
             kept = None if weights is None else weights[train]
             census = self.data.census and Census.of(None, train, kept)
             rest, held_out = parts
-            subtracted = _Subtracted(
+            subtracted = Data(
                 rest.log_likelihoods(likelihood),
                 rest.weight,
                 moments=rest,
                 qr_at=self.data.qr_at,
                 census=census,
-                from_rows=lambda: self._data_of(train, "qr"),
+                make_qr=lambda: self._data_of(train, "qr"),
             )
             return replace(fold, data=subtracted, held_out=held_out)
         data = self._data_of(train)
