@@ -189,25 +189,24 @@ class Selection(LinearModel):
         splits: list[Split],
         path_scorer: Scorer | None,
         method: str = "splitter",
+        keep_paths: bool = False,
     ) -> Validation:
         folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
             delayed(score_fold)(
-                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}"
+                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths
             )
             for k, split in enumerate(splits, 1)
         )
-        scores = np.reshape([scores for scores, _ in folds], (len(splits), len(grid)))
+        scores = np.reshape([scores for scores, _, _ in folds], (len(splits), len(grid)))
         lost = int(np.isnan(scores).all(axis=1).sum())
-        cause = (
-            "a fold's training rows need some weight and every class, and its test rows need "
-            "some weight and a score that is defined"
-        )
+        cause = problem.fold_needs
         if lost == len(splits):
             raise ValueError(f"No fold could be scored: {cause}. Use more rows, or another cv.")
         if lost:
             warn(f"{lost} of {len(splits)} folds are left out: {cause}.")
-        statuses = [status for _, statuses in folds for status in statuses]
-        return Validation(scores, standard_errors(scores), method, statuses)
+        statuses = [status for _, statuses, _ in folds for status in statuses]
+        paths = [path for _, _, path in folds if path is not None]
+        return Validation(scores, standard_errors(scores), method, statuses, paths)
 
     def _validate(
         self, problem: Problem, grid: Array, path: Path, given: Given, with_errors: bool = False

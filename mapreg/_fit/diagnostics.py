@@ -3,19 +3,21 @@
 import numpy as np
 
 from mapreg._fit.mode import Mode
+from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_posterior import LogPosterior
 from mapreg._typing import Array
 
 
-def duality_gap(mode: Mode) -> float:
-    """A bound on the increase that is left, under one elastic net for all columns, per row.
+def duality_gap(objective: LogPosterior, point: Point, weight: float) -> float:
+    """A bound on the increase that is left, under one elastic net for all columns, over `weight`.
 
     The dual point is the residual, shrunk until it is feasible. With no penalty there is no dual,
     and the squared gradient stands in, as it does in scikit-learn.
     """
-    (log_likelihood, penalty), point = mode.objective, mode.point
-    slopes, weight = slice(log_likelihood.origin.intercept, None), mode.regression.data.weight
+    log_likelihood, penalty = objective
+    slopes = slice(log_likelihood.origin.intercept, None)
     rate, precision, coef = penalty.l1[-1], penalty.precision[-1], point.theta[slopes]
-    gradient = mode.objective.gradient(point)[slopes]
+    gradient = objective.gradient(point)[slopes]
     pull = np.maximum(gradient, 0) if penalty.bounded else abs(gradient)
     if rate == 0:
         unmet = np.where(coef == 0, pull, gradient)

@@ -36,23 +36,26 @@ class PathFollower:
         self.modes, self.working = [*self.modes[-2:], point.theta], None
         self.gradients = [point.gradient] * 2
 
-    def advance(self, penalty: Penalty) -> Array | None:
-        """The mode under the next penalty, or None if it needs the full ascent."""
+    def advance(self, penalty: Penalty) -> tuple[Array, int] | None:
+        """The mode under the next penalty and its Newton steps; None if it needs a full ascent."""
         whole, theta, gradient = self.whole, self.modes[-1], self.gradients[1]
         if not whole.quadratic:
             theta, gradient = self._predicted(penalty), 2 * gradient - self.gradients[0]
             # Like the strong rule (Tibshirani et al. 2012), this renews the set before it fails.
             if self.working and not self.working.suffices(penalty, theta, gradient):
                 self.working = None
+        n_steps = 0
         for _ in range(MAX_STEPS):
             self.working = self.working or _WorkingSet.of(whole, penalty, theta, gradient)
-            if not (self.working and (point := self.working.climb(penalty, theta, self.tol))):
+            if not (self.working and (found := self.working.climb(penalty, theta, self.tol))):
                 return None
+            point, steps = found
+            n_steps += steps
             theta, gradient = point.theta, point.gradient
             if self.working.suffices(penalty, theta, gradient):
                 self.modes = [*self.modes[-2:], theta]
                 self.gradients = [self.gradients[1], gradient]
-                return theta
+                return theta, n_steps
             self.working = None
         return None
 
@@ -112,8 +115,8 @@ class _WorkingSet:
         outside[self.index] = False
         return not np.count_nonzero(outside)
 
-    def climb(self, penalty: Penalty, theta: Array, tol: float) -> Point | None:
-        """The whole's point at the maximum over these coefficients, from a start nearby."""
+    def climb(self, penalty: Penalty, theta: Array, tol: float) -> tuple[Point, int] | None:
+        """The maximum over these coefficients from a start nearby, and the steps that it took."""
         part, places, narrow = self.part, self.places, theta[self.taken]
         own = penalty.restricted(self.index) if len(self.index) < len(theta) else penalty
         objective, point = LogPosterior(part, own), self.point
@@ -122,7 +125,7 @@ class _WorkingSet:
         spare_rows = self.whole.size.n_rows - int(np.count_nonzero(narrow))
         batch = max(min(len(places), spare_rows // 4), 1)
         value, last, renew = -np.inf, 0.0, self.renews
-        for _ in range(MAX_STEPS):
+        for n_steps in range(1, MAX_STEPS + 1):
             here = point.theta[places]
             before, value = value, point.value + own.value(here)
             if not value >= before - objective.rounding(value):
@@ -143,7 +146,7 @@ class _WorkingSet:
             if decrement * min(3 * rate, 1) <= tol * objective.loss_scale(value):
                 theta = theta.copy()
                 theta[self.taken] = narrow
-                return point if part is self.whole else self.whole.extended(point, theta)
+                return point if part is self.whole else self.whole.extended(point, theta), n_steps
             renew = last > 0 and rate > SLOW
             last = 0.0 if renew else decrement
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -31,11 +31,12 @@ from mapreg._typing import Array
 
 
 class Path(NamedTuple):
-    """Both arrays have the shape (grid, scores or targets, coefficients)."""
+    """Modes along a grid. `raw` and `ridge` are shaped (grid, score or target, coefficient)."""
 
     raw: Array
     ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
-    statuses: list[Status]
+    statuses: list[Status]  # of the points that needed a full ascent; the others converged
+    n_iter: Array  # at each point, of the target that took most
     likelihoods: Sequence[Likelihood] = ()  # at each mode, if the loss has a parameter to estimate
 
 
@@ -47,10 +48,15 @@ class Problem:
     stated: Beliefs
     settings: Settings
     by_alpha: bool
-    is_fold: bool = False  # its path needs no `ridge`
+    keeps_ridge: bool = True  # whether its path has a `ridge`, which only leave-one-out needs
     label: str = "all rows"  # for `verbose`
     held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
     judge: Likelihood | None = None  # whose deviance scores every fit, if they differ in theirs
+    follows: ClassVar[bool] = True  # whether a `PathFollower` may stand in for the full ascent
+    fold_needs: ClassVar[str] = (
+        "a fold's training rows need some weight and every class, and its test rows need "
+        "some weight and a score that is defined"
+    )
 
     @property
     def rows(self) -> Rows:
@@ -137,33 +143,39 @@ class Problem:
         targets = range(len(self.data.log_likelihoods))
         if len(targets) == 1:
             return self._path(0, grid, guide)
-        raws, ridges, statuses, _ = zip(*(self._path(k, grid, guide) for k in targets), strict=True)
-        return Path(np.hstack(raws), np.hstack(ridges), [s for each in statuses for s in each])
+        paths = [self._path(target, grid, guide) for target in targets]
+        return Path(
+            np.hstack([path.raw for path in paths]),
+            np.hstack([path.ridge for path in paths]),
+            [status for path in paths for status in path.statuses],
+            np.max([path.n_iter for path in paths], axis=0),
+        )
 
     def ridge_path(self, grid: Array) -> Path:
         assert self.unit is not None
         thetas = self.spectrum.fits(grid) + self.unit.mean
         origins = enumerate(self.spectrum.origins)
         raw = np.stack([origin.to_raw(thetas[:, k]) for k, origin in origins], axis=1)
-        return Path(raw, np.broadcast_to(grid[:, None, None] * self.unit.precision, raw.shape), [])
+        ridge = np.broadcast_to(grid[:, None, None] * self.unit.precision, raw.shape)
+        return Path(raw, ridge, [], np.ones(len(grid), dtype=int))
 
     def _path(self, target: int, grid: Array, guide: Path | None) -> Path:
         regression = Regression(self.data, target, replace(self.settings, verbose=False))
         follower: PathFollower | None = None
         raws: list[Array] = []
         filled: list[Likelihood] = []
-        n_scores, ridges, statuses = regression.log_likelihood.shape[0], [], []
-        own = slice(target * n_scores, (target + 1) * n_scores)
+        ridges, statuses, n_iter = [], [], []
+        n_scores = regression.log_likelihood.shape[0]
+        guess = None if guide is None else guide.raw[:, target * n_scores : (target + 1) * n_scores]
         meter = Meter(self.settings.verbose, f"{self.label}, point", len(grid))
         for value in grid:
             penalty = self._followed(value)
-            theta = follower.advance(penalty) if follower and penalty else None
-            if follower and penalty and theta is not None:
+            if follower and penalty and (found := follower.advance(penalty)):
+                theta, n_steps = found
                 objective = LogPosterior(follower.whole, penalty)
                 raws.append(objective.to_raw(theta))
                 status = Status.CONVERGED
             else:
-                guess = None if guide is None else guide.raw[:, own]
                 start = _next_start(raws, guess, self.beliefs)
                 estimate = filled[-1]._estimate if filled else None
                 fit = fit_regression(
@@ -174,7 +186,9 @@ class Problem:
                     filled.append(fit.likelihood)
                 else:
                     regression = fit.mode.regression
-                theta, status = result.point.theta, fit.status
+                theta = result.point.theta
+                n_steps = len(result.history)
+                status = fit.status
                 raws.append(fit.mode.raw)
                 statuses.append(status)
                 if penalty and status is Status.CONVERGED:
@@ -183,7 +197,8 @@ class Problem:
                     follower.restart(result.point)
                 else:
                     follower = None
-            if not self.is_fold:
+            n_iter.append(n_steps)
+            if self.keeps_ridge:
                 penalty = objective.penalty
                 ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
             if meter.shown:
@@ -192,15 +207,16 @@ class Problem:
             np.array(raws),
             np.array(ridges).reshape(-1, *raws[0].shape),
             statuses,
+            np.array(n_iter),
             filled if self.data.likelihood._joint else (),
         )
 
     def _followed(self, value: float) -> Penalty | None:
         """The penalty at a point of the grid, if it is known beforehand and suits a follower."""
-        if self._first_followed is None or not 0 < value < np.inf:
+        if not (self.follows and 0 < value < np.inf) or self._first_followed is None:
             return None
         if not (self._first_followed.only_l1 and all(own.tuned for own in self.beliefs.items)):
-            return self._penalty(value)
+            return self.penalty(value)
         return self._first_followed.times(value if self.by_alpha else 1 / value)
 
     @cached_property
@@ -213,9 +229,10 @@ class Problem:
             likelihood._joint or strength.dispersion_matters(self.beliefs)
         ):
             return None
-        return None if (penalty := self._penalty(1)).curved or not penalty.separable else penalty
+        return None if (penalty := self.penalty(1)).curved or not penalty.separable else penalty
 
-    def _penalty(self, value: float) -> Penalty:
+    def penalty(self, value: float) -> Penalty:
+        """The log-prior times the dispersion at a point of the grid, if no fit must choose it."""
         dispersion, first = self.data.likelihood._dispersion or 1.0, self.data.log_likelihoods[0]
         beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
         return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
@@ -225,7 +242,7 @@ class Problem:
         weights, likelihood = self.rows.weights, self.data.likelihood
         if weights is not None and not weights[train].any():
             return None
-        fold = replace(self, is_fold=True, label=label)
+        fold = replace(self, keeps_ridge=False, label=label)
         if (parts := self._by_subtraction(train, test)) is not None:
             kept = None if weights is None else weights[train]
             census = self.data.census and Census.of(None, train, kept)
@@ -241,6 +258,10 @@ class Problem:
             return replace(fold, data=subtracted, held_out=held_out)
         data = self._data_of(train)
         return replace(fold, data=data) if data.log_likelihoods[0].null.exists else None
+
+    def can_score(self, test: Array) -> bool:
+        """Whether these held-out rows have any weight."""
+        return self.rows.weights is None or bool(self.rows.weights[test].any())
 
     def _data_of(self, rows: Array, form: Form | None = None) -> Data:
         likelihood, intercept = self.data.likelihood, self.rows.design.intercept

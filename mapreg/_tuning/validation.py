@@ -1,10 +1,11 @@
 """Score a grid on rows that the fit has not seen, and choose from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mapreg._objective.moments import Moments
 from mapreg._progress import Meter, say
 from mapreg._solvers import Status
 from mapreg._threads import blas_held
@@ -29,6 +30,7 @@ class Validation(NamedTuple):
     errors: Array  # the standard error of each mean score
     method: str
     statuses: list[Status]
+    paths: Sequence[Path] = ()  # of the folds that were fitted, if they were asked for
 
     @property
     def means(self) -> Array:
@@ -64,26 +66,38 @@ def score_fold(
     split: Split,
     scorer: Scorer | None,
     label: str = "a fold",
-) -> tuple[Array, list[Status]]:
-    """The test rows' scores along the training rows' path; NaN if either set cannot serve."""
+    keep_path: bool = False,
+) -> tuple[Array, list[Status], Path | None]:
+    """The test rows' scores along the training rows' path; NaN if either set cannot serve.
+
+    The path's statuses follow, and with `keep_path` the path, even if it could not be scored.
+    """
+    train, test = split
+    scores = np.full(len(grid), np.nan)
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
-        fold, test = problem.fold(*split, label), split[1]
-        if fold is None or (
-            problem.rows.weights is not None and not problem.rows.weights[test].any()
-        ):
-            return np.full(len(grid), np.nan), []
-        raw, _, statuses, _ = fold.path(grid, guide)
+        fold = problem.fold(train, test, label)
+        if fold is None or not (keep_path or problem.can_score(test)):
+            return scores, [], None
+        path = fold.path(grid, guide)
         if problem.settings.verbose:
             say(f"{label} is fitted")
-        moments = fold.held_out if scorer is None else None
-        if moments and (means := moments.mean_squared_errors(raw)) is not None:
-            return -means, statuses
-        X, _, weights = problem.take(test)
-        if scorer is not None:
-            return scorer(X, raw, problem.rows.design.intercept, test), statuses
-        runs = leave_one_out.chunks(len(grid), X.shape[0] * raw.shape[1])
-        losses = (problem.deviances(problem.scores(X, raw[run]), test) for run in runs)
-        return -np.concatenate([np.average(each, 1, weights) for each in losses]), statuses
+        if problem.can_score(test):
+            scores = _test_scores(problem, fold.held_out, path.raw, test, scorer)
+    return scores, path.statuses, path if keep_path else None
+
+
+def _test_scores(
+    problem: Problem, moments: Moments | None, raw: Array, test: Array, scorer: Scorer | None
+) -> Array:
+    """The scorer's figure for each fit in `raw`, or else minus the test rows' mean deviance."""
+    if scorer is None and moments and (means := moments.mean_squared_errors(raw)) is not None:
+        return -means
+    X, _, weights = problem.take(test)
+    if scorer is not None:
+        return scorer(X, raw, problem.rows.design.intercept, test)
+    runs = leave_one_out.chunks(len(raw), X.shape[0] * raw.shape[1])
+    losses = (problem.deviances(problem.scores(X, raw[run]), test) for run in runs)
+    return -np.concatenate([np.average(each, 1, weights) for each in losses])
 
 
 def by_leaving_one_out(

@@ -1,7 +1,6 @@
 """The conventions of scikit-learn that all its linear models share."""
 
-from collections.abc import Collection, Iterator
-from dataclasses import replace
+from collections.abc import Collection
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,14 +9,10 @@ from scipy import sparse
 from sklearn import get_config
 
 from mapreg._estimators.base import LinearModel
-from mapreg._fit.mode import Mode, Regression
-from mapreg._fit.pipeline import fit_regression
 from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, option, whole_number
-from mapreg._progress import Meter
 from mapreg._solvers import Settings
 from mapreg._solvers.driver import MAX_ITER, TOL
-from mapreg._tuning.paths import Problem
 from mapreg._typing import Array
 
 BOOLEAN = True, False
@@ -79,17 +74,6 @@ class PlainDropIn(DropIn):
             The fitted model. If the fit fails, the model is left as it was.
         """
         return super().fit(X, y, sample_weight)._take_dtype_of(X)
-
-
-def modes_along(problem: Problem, grid: Array) -> Iterator[Mode]:
-    """Fit one target at each strength, starting from the mode before."""
-    regression, start = Regression(problem.data, 0, replace(problem.settings, verbose=False)), None
-    meter = Meter(problem.settings.verbose, f"{problem.label}, point", len(grid))
-    for value in grid:
-        mode = fit_regression(regression, problem.beliefs, problem.strength(value), start).mode
-        regression, start = mode.regression, mode.raw
-        meter(mode.result.status.value)
-        yield mode
 
 
 def is_default(value: Any) -> bool:

@@ -299,7 +299,10 @@ class ElasticNetCV(DropInSelection, LeastSquares):
         return -np.sort(-problem.grid(whole_number(self.alphas, "alphas"), number(self.eps, "eps")))
 
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        self.dual_gap_ = np.float64(duality_gap(fits[0].mode))
+        mode = fits[0].mode
+        self.dual_gap_ = np.float64(
+            duality_gap(mode.objective, mode.point, mode.regression.data.weight)
+        )
 
 
 class LassoCV(ElasticNetCV):

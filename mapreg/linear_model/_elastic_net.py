@@ -15,18 +15,12 @@ from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, whole_number
 from mapreg._objective.data import Data
+from mapreg._objective.log_posterior import LogPosterior
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
 from mapreg._tuning.paths import Problem
-from mapreg.linear_model._base import (
-    BOOLEAN,
-    PlainDropIn,
-    compressed,
-    is_default,
-    modes_along,
-    share,
-)
+from mapreg.linear_model._base import BOOLEAN, PlainDropIn, compressed, is_default, share
 
 
 def enet_path(
@@ -246,18 +240,19 @@ class ElasticNet(PlainDropIn, LeastSquares):
         beliefs = self._beliefs(self._prior())
         with finite_features(self._columns, X):
             data = Data.of(self._likelihood(), X, y, weights, False, smooth=beliefs.smooth)
-            problem = Problem(data, beliefs, settings, True)
+            problem = Problem(data, beliefs, settings, by_alpha=True, keeps_ridge=False)
             if is_count(grid):
                 grid = problem.grid(whole_number(grid, "alphas"), eps)
             grid = -np.sort(-values_of(grid, "alphas", zero=True))
-            fits = [
-                (mode.raw[0], duality_gap(mode), len(mode.result.history), mode.result.status)
-                for mode in modes_along(problem, grid)
-            ]
-        coefs, gaps, counts, statuses = map(list, zip(*fits, strict=True))
-        self._converged(statuses)
+            path = problem.path(grid)
+            log_likelihood, gaps = data.log_likelihoods[0], []
+            for alpha, raw in zip(grid, path.raw, strict=True):
+                objective = LogPosterior(log_likelihood, problem.penalty(alpha))
+                point = log_likelihood.at(log_likelihood.origin.from_raw(raw))
+                gaps.append(duality_gap(objective, point, data.weight))
+        self._converged(path.statuses)
         dtype = np.float32 if is_single_precision(X) else float
-        return grid, np.array(coefs, dtype).T, np.array(gaps), counts
+        return grid, path.raw[:, 0].T.astype(dtype), np.array(gaps), path.n_iter.tolist()
 
     def _prior(self) -> Any:
         l1_ratio = share(self.l1_ratio, "l1_ratio")
@@ -267,8 +262,10 @@ class ElasticNet(PlainDropIn, LeastSquares):
         return [Strength(alpha=number(self.alpha, "alpha", zero=True))] * n_targets
 
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        counts = [len(fit.mode.result.history) for fit in fits]
-        gaps = np.array([duality_gap(fit.mode) for fit in fits])
+        modes = [fit.mode for fit in fits]
+        weight = modes[0].regression.data.weight
+        counts = [len(mode.result.history) for mode in modes]
+        gaps = np.array([duality_gap(mode.objective, mode.point, weight) for mode in modes])
         self.n_iter_, self.dual_gap_ = (counts, gaps) if len(fits) > 1 else (counts[0], gaps[0])
 
 

@@ -1,7 +1,7 @@
 """Logistic regression with its penalty chosen by cross-validation."""
 
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -14,7 +14,6 @@ from sklearn.utils.metadata_routing import (
     MethodMapping,
     process_routing,
 )
-from sklearn.utils.parallel import Parallel, delayed
 
 from mapreg._estimators.selection import is_count
 from mapreg._inputs.alerts import warn
@@ -23,12 +22,11 @@ from mapreg._inputs.scorers import Given, PathScorer
 from mapreg._inputs.weights import weight_floors
 from mapreg._objective.data import Data
 from mapreg._priors.families import GaussianLaplace
-from mapreg._solvers import Status
-from mapreg._threads import blas_held
+from mapreg._priors.strength import Strength
 from mapreg._tuning.paths import Problem
-from mapreg._tuning.validation import Scorer, Split
+from mapreg._tuning.validation import Scorer
 from mapreg._typing import Array
-from mapreg.linear_model._base import BOOLEAN, is_default, modes_along, share
+from mapreg.linear_model._base import BOOLEAN, is_default, share
 from mapreg.linear_model._cv import DropInSelection, own_score
 from mapreg.linear_model._logistic import Logistic, LogisticRegression
 
@@ -213,27 +211,40 @@ class LogisticRegressionCV(DropInSelection, Logistic):
             warn(f"penalty={self.penalty!r} overrides l1_ratios.")
         Cs = np.logspace(-4, 4, whole_number(Cs, "Cs")) if is_count(Cs) else _listed(Cs, "Cs")
         self.Cs_ = Cs = np.array([number(C, "Each of Cs", infinite=True) for C in Cs])
-        problems = [replace(problem, stated=self._beliefs(GaussianLaplace(r))) for r in ratios]
-        splits, scorer = self._splits(given), self._path_scorer(given)
         weights = given.score_params.get("sample_weight")
-        found = Parallel(n_jobs=self.n_jobs, prefer="threads")(
-            delayed(_fold)(each, Cs, split, scorer, weights, f"fold {k} of {len(splits)}")
-            for k, split in enumerate(splits, 1)
+        problems = [
+            _InverseC(
+                problem.data,
+                self._beliefs(GaussianLaplace(ratio)),
+                problem.settings,
+                by_alpha=True,
+                score_weights=weights,
+            )
+            for ratio in ratios
+        ]
+        splits = self._splits(given)
+        scorer = self._path_scorer(given)
+        order = Cs.argsort()
+        found = [
+            self._by_folds(each, 1 / Cs[order], None, splits, scorer, keep_paths=True)
             for each in problems
-        )
-        *tables, statuses = zip(*found, strict=True)
-        raws, counts, scores = (  # each by fold, C and l1_ratio
-            np.reshape(table, (len(splits), len(ratios), *table[0].shape)).swapaxes(1, 2)
-            for table in tables
-        )
-        self.converged_ = self._converged([status for each in statuses for status in each])
-        folds = _scored_folds(scores)
+        ]
+        self.converged_ = self._converged([status for each in found for status in each.statuses])
+
+        def table(by_ratio: list[Any]) -> Array:
+            """Return the axes in the order fold, C as given, l1_ratio."""
+            return np.moveaxis(np.array(by_ratio), 0, 2)[:, order.argsort()]
+
+        raws = table([[path.raw for path in each.paths] for each in found])
+        counts = table([[path.n_iter for path in each.paths] for each in found]).astype(np.int32)
+        scores = table([each.scores for each in found])
+        folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
         usable = np.nan_to_num(scores[folds], nan=-np.inf).reshape(len(folds), -1)
         best = usable.sum(axis=0).argmax() if self.refit else usable.argmax(axis=1)
         at_C, at_ratio = np.divmod(best, len(ratios))
         mean = raws[folds, at_C, at_ratio].mean(axis=0)
         if self.refit:
-            self._refit(problems[at_ratio], 1 / Cs[at_C] / problem.data.weight, mean, 1)
+            self._refit(problems[at_ratio], 1 / Cs[at_C], mean, 1)
         else:
             self._publish_coefficients(mean, 0, 1)
         self.C_: Any = float(Cs[at_C].mean())
@@ -266,42 +277,31 @@ def _listed(values: Any, name: str) -> Any:
     return values
 
 
-@blas_held()
-def _fold(
-    problem: Problem, Cs: Array, split: Split, scorer: Scorer, weights: Any, label: str
-) -> tuple[Array, Array, Array, list[Status]]:
-    """Return the raw coefficients, iterations, test score and status at each C.
+@dataclass(frozen=True)
+class _InverseC(Problem):
+    """A problem whose grid holds 1 / C, and whose every fold is fitted, as in scikit-learn."""
 
-    `weights` are those that the scorer gets.
-    """
-    (train, test), order, fits = split, Cs.argsort(), []
-    with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
-        fold = problem.fold(train, test, label) or _with_every_class(problem, train)
-        for mode in modes_along(fold, 1 / Cs[order] / fold.data.weight):
-            fits.append((mode.raw, len(mode.result.history), mode.result.status))
-        raws, counts, statuses = zip(*(fits[k] for k in order.argsort()), strict=True)
-        X, scores = problem.take(test)[0], np.full(len(Cs), np.nan)
-        if weights is None or np.asarray(weights)[test].any():
-            scores = scorer(X, np.array(raws), problem.rows.design.intercept, test)
-    return np.array(raws), np.array(counts, dtype=np.int32), scores, list(statuses)
+    score_weights: Any = None  # those that the scorer gets, which leave out `class_weight`
+    # `coefs_paths_` must equal plain fits, and a follower stops once the loss has settled.
+    follows: ClassVar[bool] = False
+    fold_needs: ClassVar[str] = "a fold's test rows need some weight and a score that is defined"
 
+    def strength(self, value: float) -> Strength:
+        """Return alpha = 1 / (C * the rows' total weight), which differs from fold to fold."""
+        return Strength(alpha=float(value / self.data.weight))
 
-def _with_every_class(problem: Problem, train: Array) -> Problem:
-    """Return a fold that lacks a class as all the rows, with a trace of weight on that class."""
-    (X, y, weights, design), likelihood = problem.rows, problem.data.likelihood
-    labels = y[:, 0].astype(int)
-    weights = np.bincount(train, minlength=len(y)) * (1.0 if weights is None else weights)
-    if (floors := weight_floors(np.bincount(labels, weights), len(y))) is not None:
-        weights = np.maximum(weights, floors[labels])
-    data = Data.of(likelihood, X, y, weights, design.intercept, smooth=problem.stated.smooth)
-    return replace(problem, data=data)
+    def can_score(self, test: Array) -> bool:
+        return self.score_weights is None or bool(np.asarray(self.score_weights)[test].any())
 
-
-def _scored_folds(scores: Array) -> Array:
-    folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
-    cause = "a fold's test rows need some weight and a score that is defined"
-    if not len(folds):
-        raise ValueError(f"No fold could be scored: {cause}. Use more rows, or another cv.")
-    if len(folds) < len(scores):
-        warn(f"{len(scores) - len(folds)} of {len(scores)} folds are left out: {cause}.")
-    return folds
+    def fold(self, train: Array, test: Array, label: str = "a fold") -> Problem:
+        """Return the training rows' problem. A class that they lack gets a trace of weight."""
+        if fold := super().fold(train, test, label):
+            return fold
+        X, y, weights, design = self.rows
+        labels = y[:, 0].astype(int)
+        weights = np.bincount(train, minlength=len(y)) * (1.0 if weights is None else weights)
+        if (floors := weight_floors(np.bincount(labels, weights), len(y))) is not None:
+            weights = np.maximum(weights, floors[labels])
+        likelihood = self.data.likelihood
+        data = Data.of(likelihood, X, y, weights, design.intercept, smooth=self.stated.smooth)
+        return replace(self, data=data, keeps_ridge=False, label=label)
