@@ -72,14 +72,15 @@ class Selection(LinearModel):
             table, column = X, y
             X, y, weights = draft._rows(X, y, sample_weight, reset=True)
             require_two_rows(len(y), weights)
-            likelihood, stated = draft._likelihood(), draft._beliefs(self._prior())
+            likelihood = draft._likelihood()
+            stated = draft._beliefs(self._prior())
             draft._keeps_posterior(np.size(y) // len(y))
             stated.require_effect(likelihood._n_scores)
             seen = draft.classes_[y] if is_classifier(self) else y
             if hasattr(column, "iloc") and np.ndim(column) == seen.ndim:
                 seen = column
-            own = row_weights(sample_weight, len(y))
-            given = self._given(table if is_frame(table) else X, seen, own, params)
+            given_weights = row_weights(sample_weight, len(y))
+            given = self._given(table if is_frame(table) else X, seen, given_weights, params)
             with blas_held(), finite_features(draft._columns, X):
                 data = Data.of(likelihood, X, y, weights, self.fit_intercept, smooth=stated.smooth)
                 draft._select(Problem(data, stated, settings, self._by_alpha), given)
@@ -99,7 +100,7 @@ class Selection(LinearModel):
         raise NotImplementedError
 
     def _scorer(self) -> Any:
-        """None if the rows' own losses serve."""
+        """The scorer that `scoring` names, or None to score by the rows' deviances."""
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(
                 f"scoring must be None, the name of a scorer or a callable; got {self.scoring!r}."
@@ -151,7 +152,7 @@ class Selection(LinearModel):
         )
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
-        """Whether it is so for a metric with these parameters, even if the first is labelled 1."""
+        """Whether a metric with these parameters takes the second class as the positive one."""
         return True
 
     def _splits(self, given: Given) -> list[Split]:
@@ -245,7 +246,8 @@ class PathSelection(Selection):
         path = problem.path(grid)
         best = self._choose(problem.judged(path), grid, path, given, name)
         self._refit(problem, grid[best], path.raw[best], given.y.ndim)
-        first, count = int(self.fit_intercept), len(grid)
+        first = int(self.fit_intercept)
+        count = len(grid)
         self.coef_path_ = path.raw[:, :, first:].reshape(count, *self.coef_.shape).copy()
         moments = problem.data.column_moments()
         self._deviations_ = moments and np.sqrt(moments[1])
@@ -264,7 +266,8 @@ class PathSelection(Selection):
         if cautious and found.method == "splitter" and len(found.scores) == 1:
             raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
         self.cv_scores_, self.cv_std_errors_, self.cv_method_ = found[:3]
-        self.best_index_, top = found.best(cautious), found.best()
+        self.best_index_ = found.best(cautious)
+        top = found.best()
         self.best_score_ = float(found.means[self.best_index_])
         self._converged([*path.statuses, *found.statuses])
         if len(grid) > 1 and top in (0, len(grid) - 1):

@@ -16,7 +16,9 @@ def duality_gap(objective: LogPosterior, point: Point, weight: float) -> float:
     """
     log_likelihood, penalty = objective
     slopes = slice(log_likelihood.origin.intercept, None)
-    rate, precision, coef = penalty.l1[-1], penalty.precision[-1], point.theta[slopes]
+    rate = penalty.l1[-1]
+    precision = penalty.precision[-1]
+    coef = point.theta[slopes]
     gradient = objective.gradient(point)[slopes]
     pull = np.maximum(gradient, 0) if penalty.bounded else abs(gradient)
     if rate == 0:
@@ -29,7 +31,7 @@ def duality_gap(objective: LogPosterior, point: Point, weight: float) -> float:
 
 
 def singular_values(mode: Mode) -> Array:
-    """Those of the centred, weighted X, from the root of a Hessian that is a matrix."""
+    """The singular values of the centred, weighted X, from a root of X'WX."""
     rows = mode.regression.data.rows
     root = mode.information.root()[:, mode.objective.log_likelihood.origin.intercept :]
     values = np.zeros(root.shape[1] if rows is None else min(rows.X.shape))

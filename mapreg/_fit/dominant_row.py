@@ -23,8 +23,10 @@ class DominantRow(NamedTuple):
 
 
 def dominant_row(fit: Fit, blocks: Blocks | None) -> DominantRow | None:
-    """That among these `blocks`, or else among the rows that the fit has in memory."""
-    mode, data, likelihood = fit.mode, fit.mode.regression.data, fit.likelihood
+    """The row with over half of Pearson's statistic, among `blocks` or the rows in memory."""
+    mode = fit.mode
+    data = fit.mode.regression.data
+    likelihood = fit.likelihood
     if not (fit.estimated and isinstance(likelihood, PowerVariance)):
         return None
     if fit.dispersion.value < PERFECT * data.total_variance(0):
@@ -37,7 +39,8 @@ def dominant_row(fit: Fit, blocks: Blocks | None) -> DominantRow | None:
         largest = blocks.largest(at_mode)
     else:
         assert data.rows is not None
-        (X, y, weights, _), point = data.rows, mode.data_point
+        X, y, weights, _ = data.rows
+        point = mode.data_point
         n_rows = len(y) if weights is None else int(np.count_nonzero(weights))
         if isinstance(point, RowsPoint) and point.score.size == len(y):  # no rows were merged
             largest = largest_residual(likelihood, y[:, 0], point.score[0], weights)

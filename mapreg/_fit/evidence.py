@@ -38,9 +38,10 @@ from mapreg._typing import Array
 MAX_STEPS = 100
 STRIDE = 4.0  # the longest step in a log-variance
 LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts as zero
-# Separated classes can raise the evidence for ever, so a variance stops at about a hundred times
-# what the labels can show of one column. Where they overlap it may go further.
-WIDEST, FURTHER = 1e2, 1e4
+# Separated classes can raise the evidence for ever, so a prior's variance stops at WIDEST times the
+# null loss over a column's curvature. If the classes overlap, the limit is FURTHER times that.
+WIDEST = 1e2
+FURTHER = 1e4
 STIFFEST = 1e20  # a walk's precision over the data's, past which its steps are lost in rounding
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
 ADVICE = (
@@ -50,7 +51,7 @@ ADVICE = (
 
 
 class Noise(NamedTuple):
-    """A likelihood's noise; the default is that of one which has none."""
+    """A likelihood's noise variance. The defaults suit a likelihood that has no noise."""
 
     variance: float = 1.0  # where a search starts, if it is `free`
     free: bool = False
@@ -62,7 +63,8 @@ class Unknowns:
 
     def __init__(self, stated: Beliefs, strength: Strength, weight: float) -> None:
         scale = strength.prior_scale
-        self.stated, items = stated, list(enumerate(stated.items))
+        self.stated = stated
+        items = list(enumerate(stated.items))
         self.members = [[k] for k, belief in items if belief.learned]
         tuned = [k for k, belief in items if belief.tuned]
         if isinstance(scale, str) and tuned:
@@ -91,18 +93,20 @@ class Unknowns:
         return Learned(self.members, self.relative, information)
 
     def mask(self, members: list[int], log_likelihood: LogLikelihood) -> Array:
-        """Their terms of the prior: over the coefficients, and then the rows of the coupling."""
-        mask, first = np.zeros(log_likelihood.shape, dtype=bool), log_likelihood.origin.intercept
+        """A mask of these priors' terms: the coefficients, and then the rows of the coupling."""
+        mask = np.zeros(log_likelihood.shape, dtype=bool)
+        first = log_likelihood.origin.intercept
         couplings = self.unit.couplings(first, len(mask))
         for k in members:
             if not isinstance(self.stated.items[k].prior, JointGaussian):
                 mask[:, self.stated.items[k].columns + first] = True
-        rows = (np.full(len(own.weights), k in members) for k, own in couplings.items())
+        rows = (np.full(len(coupling.weights), k in members) for k, coupling in couplings.items())
         return np.concatenate([mask.ravel(), *rows])
 
 
 def _require_gaussian(belief: Belief, asking: bool) -> None:
-    prior, where = belief.prior, "" if belief.key is None else f" for {belief.key!r}"
+    prior = belief.prior
+    where = "" if belief.key is None else f" for {belief.key!r}"
     if not isinstance(prior, Gaussian | Flat):
         raise ValueError(
             f"The evidence needs Gaussian or flat priors, but the prior{where} is "
@@ -119,11 +123,9 @@ def maximise_evidence(
     regression: Regression, stated: Beliefs, strength: Strength
 ) -> Hyperparameters:
     """The scales that ask to be learned, and the noise unless it is given."""
-    data, log_likelihood, unknowns = (
-        regression.data,
-        regression.log_likelihood,
-        Unknowns(stated, strength, regression.data.weight),
-    )
+    data = regression.data
+    log_likelihood = regression.log_likelihood
+    unknowns = Unknowns(stated, strength, regression.data.weight)
     given = data.likelihood._dispersion
     penalty = unknowns.unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
     if not log_likelihood.quadratic:
@@ -133,9 +135,12 @@ def maximise_evidence(
         # A few factors of a large square matrix cost less than its eigenvectors.
         few_rows = data.wide and log_likelihood.size.n_rows <= MAX_SPECTRUM_SIDE
         if alone and (log_likelihood.plan.spectrum or few_rows):
-            peak, regression = ridge_peak(regression, penalty, lambda own: own.over_scale(given))
+            peak, regression = ridge_peak(
+                regression, penalty, lambda ridge: ridge.over_scale(given)
+            )
             scale, variance, known, value, information = peak
-            beliefs, learned = unknowns.filled(np.array([scale])), unknowns.learned(information)
+            beliefs = unknowns.filled(np.array([scale]))
+            learned = unknowns.learned(information)
             return Hyperparameters(
                 regression, beliefs, variance, known, log_evidence=value, learned=learned
             )
@@ -151,15 +156,14 @@ def maximise_evidence(
 def _by_newton(
     regression: Regression, unknowns: Unknowns, bounded: Penalty, noise: Noise
 ) -> Hyperparameters:
-    """`bounded` is the penalty with every unknown at one.
+    """Maximise the evidence by Newton's method in the log-variances.
 
-    A coefficient that ends on a bound is held there, and the scales are learned again.
+    `bounded` is the penalty with every unknown scale at one. A coefficient that ends on a bound is
+    held there, and the scales are learned again.
     """
-    log_likelihood, settings, n_free = (
-        regression.log_likelihood,
-        regression.settings,
-        len(unknowns.members),
-    )
+    log_likelihood = regression.log_likelihood
+    settings = regression.settings
+    n_free = len(unknowns.members)
     size = LogPosterior(log_likelihood, bounded).size
     n_dense = len(bounded.mean) - size.n_levels * size.by_levels
     if not log_likelihood.size.factorable:
@@ -176,7 +180,8 @@ def _by_newton(
     masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
     relative = unknowns.mask(unknowns.relative, log_likelihood)
     given = (precisions_of(bounded) > 0) & ~np.any([*masks, relative], axis=0)
-    endless, inactive = np.full(len(bounded.mean), np.inf), bounded.fixed
+    endless = np.full(len(bounded.mean), np.inf)
+    inactive = bounded.fixed
     unbounded = replace(bounded, lower=-endless, upper=endless)
     penalty = _holding(unbounded, inactive, bounded.mean)
     for _ in range(5):
@@ -218,21 +223,24 @@ def _search(
 
     Also say if the noise can be told, and give the information about them all.
     """
-    log_likelihood, groups, held = surface.log_likelihood, surface.groups[:n_free], surface.held
+    log_likelihood = surface.log_likelihood
+    groups = surface.groups[:n_free]
+    held = surface.held
     count = noise.weight - (len(surface.unit.mean) - np.count_nonzero(held))
     size = len(surface.groups) + 1
     free = np.append(np.arange(size - 1) < n_free, noise.free and count > SPENT)
     # What the data knows of each coefficient, against what its unit prior does.
-    diagonal, pulls = (
-        centred_diagonal(log_likelihood, surface.first_hessian),
-        surface.centre.gradient,
-    )
+    diagonal = centred_diagonal(log_likelihood, surface.first_hessian)
+    pulls = surface.centre.gradient
     pulls = (pulls * inverse_root(diagonal)) ** 2
-    diagonal, pulls = surface.by_term(diagonal), surface.by_term(pulls)
+    diagonal = surface.by_term(diagonal)
+    pulls = surface.by_term(pulls)
     ratios = diagonal / np.where(held, surface.precisions, np.inf)
     least = np.where(groups * ratios > 0, ratios, np.inf).min(axis=1)
     seen = least < np.inf
-    place, low, high = np.zeros(size), np.full(size, -np.inf), np.full(size, np.inf)
+    place = np.zeros(size)
+    low = np.full(size, -np.inf)
+    high = np.full(size, np.inf)
     place[-1] = log(noise.variance)
     low[-1] = place[-1] + log(100 * least_noise(log_likelihood))  # or the ridge is lost in rounding
     # Start from what each column would explain on its own, beyond what chance does.
@@ -273,14 +281,19 @@ def _search(
 def _newton(
     surface: EvidenceSurface, place: Array, free: Array, low: Array, high: Array, settings: Settings
 ) -> tuple[Evaluation, Status, Array]:
-    here, exact = surface.at(place), surface.log_likelihood.quadratic
-    last_length, last, information = np.inf, None, np.zeros((len(place),) * 2)
+    here = surface.at(place)
+    exact = surface.log_likelihood.quadratic
+    last_length = np.inf
+    last = None
+    information = np.zeros((len(place),) * 2)
     meter = Meter(settings.verbose, "evidence step")
     for _ in range(MAX_STEPS):
         if not free.any():
             return here, Status.CONVERGED, information
         gradient, hessian = surface.derivatives(here)
-        place, value, information = here.place, here.value, -hessian
+        place = here.place
+        value = here.value
+        information = -hessian
         # Towards zero the evidence levels off as -exp(place), where Newton's steps only creep.
         bends = abs(hessian.diagonal())
         fading = abs(hessian.diagonal() - gradient) < -gradient / 50
@@ -292,7 +305,8 @@ def _newton(
         step = np.where(moving & fading, -STRIDE, 0)
         moving &= ~fading
         step[moving] = _uphill(gradient[moving], hessian[np.ix_(moving, moving)])
-        length, last = float(abs(step).max()), (place, gradient)
+        length = float(abs(step).max())
+        last = (place, gradient)
         increase = float(gradient @ step)
         meter(f"unnormalised log-evidence {value:.12g}, log-variances move by {length:.1e}")
         if length < 1e-10 or (length > last_length and increase < 1e-12):  # the rest is rounding
@@ -314,7 +328,8 @@ def _newton(
 
 def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
     """The nearest symmetric matrix that turns the last step into the gradient's change."""
-    miss, unit = change - hessian @ step, abs(hessian.diagonal()) * step
+    miss = change - hessian @ step
+    unit = abs(hessian.diagonal()) * step
     unit /= unit @ step or 1
     half = np.outer(miss - (miss @ step) * unit / 2, unit)
     return np.asarray(hessian + half + half.T)

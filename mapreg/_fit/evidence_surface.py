@@ -40,14 +40,14 @@ def centred_diagonal(log_likelihood: LogLikelihood, hessian: Hessian) -> Array:
 
 
 def precisions_of(penalty: Penalty) -> Array:
-    """Those of a Gaussian penalty's terms: each coefficient, and then each row of the coupling."""
+    """The precision of each term of a Gaussian penalty: coefficients, then coupling rows."""
     return np.append(penalty.precision, penalty.coupling.weights if penalty.coupling else [])
 
 
 def with_precisions(penalty: Penalty, precisions: Array) -> Penalty:
-    own, rows = np.split(precisions, [len(penalty.mean)])
+    diagonal, rows = np.split(precisions, [len(penalty.mean)])
     coupling = penalty.coupling and penalty.coupling._replace(weights=rows)
-    return replace(penalty, precision=own, coupling=coupling)
+    return replace(penalty, precision=diagonal, coupling=coupling)
 
 
 class Evaluation(NamedTuple):
@@ -71,12 +71,10 @@ class EvidenceSurface:
     def __init__(
         self, log_likelihood: LogLikelihood, unit: Penalty, groups: Array, weight: float
     ) -> None:
-        self.log_likelihood, self.unit, self.groups, self.weight = (
-            log_likelihood,
-            unit,
-            groups,
-            weight,
-        )
+        self.log_likelihood = log_likelihood
+        self.unit = unit
+        self.groups = groups
+        self.weight = weight
         self.precisions = precisions_of(unit)
         self.held = self.precisions > 0
         self.centre = log_likelihood.at(log_likelihood.start() + unit.mean)
@@ -103,9 +101,14 @@ class EvidenceSurface:
         return hessian.plus(penalty.coupling).factor(penalty.precision)
 
     def shrinkage(self, here: Evaluation) -> Array:
-        """The share of each term that the prior decides."""
-        coupling, own = with_precisions(self.unit, here.ridge).coupling, here.factor.shrinkage()
-        return own if coupling is None else np.append(own, coupling.shrinkage(here.factor))
+        """The prior's share in each term: its precision times its posterior variance."""
+        coupling = with_precisions(self.unit, here.ridge).coupling
+        by_coefficient = here.factor.shrinkage()
+        return (
+            by_coefficient
+            if coupling is None
+            else np.append(by_coefficient, coupling.shrinkage(here.factor))
+        )
 
     def rough(self, place: Array, count: float) -> tuple[float, float]:
         """The log-evidence of the first quadratic model, up to a constant.
@@ -113,7 +116,9 @@ class EvidenceSurface:
         If the noise has a `count` of degrees of freedom, every variance is first moved by the
         best common amount, which is returned too.
         """
-        ridge, gradient, variance = self.ridge(place), self.centre.gradient, exp(place[-1])
+        ridge = self.ridge(place)
+        gradient = self.centre.gradient
+        variance = exp(place[-1])
         factor = self._factor(self.first_hessian, ridge)
         misfit = -(2 * self.centre.value + float(gradient @ factor.solve(gradient))) / variance
         move = log(max(misfit / count, 1e-6)) if count else 0.0
@@ -121,7 +126,9 @@ class EvidenceSurface:
         return (volume - misfit / exp(move) - count * move) / 2, move
 
     def at(self, place: Array) -> Evaluation:
-        log_likelihood, ridge, variance = self.log_likelihood, self.ridge(place), exp(place[-1])
+        log_likelihood = self.log_likelihood
+        ridge = self.ridge(place)
+        variance = exp(place[-1])
         objective = LogPosterior(log_likelihood, with_precisions(self.unit, ridge))
         if log_likelihood.quadratic:
             factor = self._factor(self.first_hessian, ridge)
@@ -143,8 +150,9 @@ class EvidenceSurface:
         return Evaluation(place, float(value), point, ridge, hessian, factor)
 
     def _volume(self, factor: Factor) -> tuple[float, int]:
-        """The log-determinant and the rank, less what was lent to a softmax's common shifts."""
-        log_determinant, (n_scores, _) = factor.log_determinant(), self.log_likelihood.shape
+        """The log-determinant and rank, leaving out the common shifts that a softmax ignores."""
+        log_determinant = factor.log_determinant()
+        n_scores, _ = self.log_likelihood.shape
         columns = np.flatnonzero([] if self.unanchored is None else self.unanchored)
         for column in columns:
             shift = np.zeros(self.log_likelihood.shape)
@@ -154,10 +162,15 @@ class EvidenceSurface:
         return log_determinant, factor.rank - len(columns)
 
     def derivatives(self, here: Evaluation) -> tuple[Array, Array]:
-        """The gradient, and the Hessian but for what it owes to a curvature that varies."""
+        """The log-evidence's gradient and Hessian in `place`.
+
+        The Hessian treats the data's curvature as constant, which is exact for a quadratic.
+        """
         place, _, point, ridge, _, factor = here
-        away, variance = point.theta - self.unit.mean, exp(place[-1])
-        rows, size = self.unit.coupling and self.unit.coupling.rows, len(away)
+        away = point.theta - self.unit.mean
+        variance = exp(place[-1])
+        rows = self.unit.coupling and self.unit.coupling.rows
+        size = len(away)
         terms = away if rows is None else np.append(away, rows @ away)
         pulls = self.groups * (ridge * terms)
         pulls = pulls if rows is None else pulls[:, :size] + pulls[:, size:] @ rows
@@ -182,19 +195,21 @@ class EvidenceSurface:
         """The sum of squares of each block of the hat matrix, in units of the priors' scales."""
         tied = self.unit.coupling is not None and self.log_likelihood.size.n_levels > 0
         if here.hessian.wide or tied:  # its inverse would be far larger than the data
-            slopes, nudge = [], NUDGE if tied else 1e-5  # a sum over many levels has fewer digits
+            slopes = []
+            nudge = NUDGE if tied else 1e-5  # a sum over many levels has fewer digits
             for group in self.groups:
                 ridge = here.ridge * np.exp(-nudge * group)
                 nudged = here._replace(ridge=ridge, factor=self._factor(here.hessian, ridge))
                 slopes.append((self.groups @ (1 - self.shrinkage(nudged)) - dfs) / nudge)
             return np.asarray(np.diag(dfs) - (np.array(slopes) + np.transpose(slopes)) / 2)
         penalty = with_precisions(self.unit, here.ridge)
-        own, rest = np.split(self.groups, [len(penalty.mean)], axis=1)
-        overlaps = here.factor.overlaps(penalty.precision, own)
+        by_coefficient, rest = np.split(self.groups, [len(penalty.mean)], axis=1)
+        overlaps = here.factor.overlaps(penalty.precision, by_coefficient)
         if penalty.coupling is not None:
-            rows, roots = penalty.coupling.rows, np.sqrt(penalty.coupling.weights)
+            rows = penalty.coupling.rows
+            roots = np.sqrt(penalty.coupling.weights)
             solved = penalty.coupling.solved(here.factor) * roots[:, None]
-            across = rest @ (solved**2 * penalty.precision) @ own.T
+            across = rest @ (solved**2 * penalty.precision) @ by_coefficient.T
             among = np.eye(len(roots)) - solved @ rows.T * roots
             overlaps += across + across.T + rest @ among**2 @ rest.T
         return overlaps
@@ -205,7 +220,8 @@ class EvidenceSurface:
         if not self.log_likelihood.likelihood._self_concordant:  # a stand-in may not change at all
             errors = abs(drift @ here.hessian.times(drift)) / exp(here.place[-1])
             change = max(change, float(errors**0.5))
-        nudge, volumes = NUDGE / (change or 1.0), []
+        nudge = NUDGE / (change or 1.0)
+        volumes = []
         for sign in 1, -1:
             point = self.log_likelihood.at(here.point.theta + sign * nudge * drift)
             factor = self._factor(

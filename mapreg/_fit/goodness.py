@@ -12,28 +12,32 @@ from mapreg._typing import Array
 
 
 def goodness_of_fit(fit: Fit, labels: bool) -> dict[str, float]:
-    """Those figures that exist. A stream's earlier rows cannot be read, so it has fewer."""
-    mode, likelihood = fit.mode, fit.mode.regression.data.likelihood
-    own, count = mode.regression.log_likelihood, mode.regression.data.count
+    """The deviances and Pearson's sums, by name. A stream, whose rows are gone, has fewer."""
+    mode = fit.mode
+    likelihood = fit.mode.regression.data.likelihood
+    log_likelihood = mode.regression.log_likelihood
+    count = mode.regression.data.count
     found = {"n_rows": count, "log_likelihood": fit.log_likelihood, "estimated": fit.estimated}
     if mode.regression.earlier is not None:
         found["effective_df"] = count - mode.residual_df()
-    whole = not isinstance(own, SumLogLikelihood)
-    if labels or own.quadratic or not likelihood._normalised:
+    whole = not isinstance(log_likelihood, SumLogLikelihood)
+    if labels or log_likelihood.quadratic or not likelihood._normalised:
         found["deviance"] = mode.misfit
     elif whole and type(likelihood).deviance is not Likelihood.deviance:
-        found["deviance"] = float(own.over_rows(partial(_deviance, likelihood), mode.data_point))
-    if whole and "deviance" in found and own.null.exists:
+        found["deviance"] = float(
+            log_likelihood.over_rows(partial(_deviance, likelihood), mode.data_point)
+        )
+    if whole and "deviance" in found and log_likelihood.null.exists:
         found["null_deviance"] = found["deviance"] - mode.misfit + fit.null_misfit
     discrete = whole and not labels and (likelihood._logit_link or likelihood._counts)
     rows = mode.regression.data.rows
     weighted = rows is None or rows.weights is not None
     if discrete and weighted and not likelihood._precision_weights:
-        sums = own.over_rows(partial(_averaged, likelihood), mode.data_point)
+        sums = log_likelihood.over_rows(partial(_averaged, likelihood), mode.data_point)
         if sums[0]:
             found |= zip(["averaged_rows", "log_combinations"], sums[1:], strict=True)
     if discrete and not fit.estimated:
-        sums = own.over_rows(partial(_pearson, likelihood), mode.data_point)
+        sums = log_likelihood.over_rows(partial(_pearson, likelihood), mode.data_point)
         found |= zip(
             ["pearson", "pearson_mean", "pearson_variance", "pearson_rows"], sums, strict=True
         )
@@ -66,17 +70,20 @@ def _pearson(likelihood: Likelihood, y: Array, score: Array, weights: Array | No
     if likelihood._logit_link and not averages:  # zeros and ones cannot show it
         return np.zeros(4)
     if weights is not None:
-        y, score, weights = (own[weights > 0] for own in (y, score, weights))
+        y, score, weights = (values[weights > 0] for values in (y, score, weights))
     mean = likelihood.mean(score)
     precision: Array | float = 1 / (likelihood._dispersion or 1.0)
     if averages and weights is not None:
-        precision, weights = precision * weights, None
-    residual, variance, kurtosis = y - mean, mean, 0.0
+        precision = precision * weights
+        weights = None
+    residual = y - mean
+    variance = mean
+    kurtosis = 0.0
     if likelihood._logit_link:
         variance = mean * (1 - mean)
     elif likelihood._joint:  # a negative binomial
         excess = likelihood._estimate or 0.0
-        residual, variance = (own / (1 + excess * mean) for own in (residual, mean))
+        residual, variance = (values / (1 + excess * mean) for values in (residual, mean))
         kurtosis = 6 * excess
     unit = 1 / np.maximum(variance := variance * precision, 1)
     expected = variance * unit

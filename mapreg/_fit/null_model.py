@@ -12,27 +12,36 @@ TOL = 1e-8  # of the null model's loss, at which its intercept is found
 
 
 def null_misfit(mode: Mode) -> float:
-    """That of the intercept and the fixed columns alone, as in R's null deviance."""
-    own, penalty = mode.regression.log_likelihood, mode.objective.penalty
-    likelihood, offsets = own.likelihood, np.where(penalty.fixed, penalty.mean, 0)
-    if own.shape[0] > 1 or (not offsets.any() and (own.quadratic or likelihood._logit_link)):
-        return 2 * own.null.loss
-    point = own.at(own.start() + offsets) if offsets.any() else None
-    if own.quadratic and point:
-        gain = point.gradient[0] ** 2 / mode.regression.data.weight * own.origin.intercept
+    """The misfit of the intercept and the fixed columns alone, as in R's null deviance."""
+    log_likelihood = mode.regression.log_likelihood
+    penalty = mode.objective.penalty
+    likelihood = log_likelihood.likelihood
+    offsets = np.where(penalty.fixed, penalty.mean, 0)
+    if log_likelihood.shape[0] > 1 or (
+        not offsets.any() and (log_likelihood.quadratic or likelihood._logit_link)
+    ):
+        return 2 * log_likelihood.null.loss
+    point = log_likelihood.at(log_likelihood.start() + offsets) if offsets.any() else None
+    if log_likelihood.quadratic and point:
+        gain = (
+            point.gradient[0] ** 2 / mode.regression.data.weight * log_likelihood.origin.intercept
+        )
         return float(-2 * point.value - gain)
-    shift = 0.0 if point else float(own.null.score[0])
+    shift = 0.0 if point else float(log_likelihood.null.score[0])
 
     def sums(shift: float) -> Array:
-        return own.over_rows(partial(_shifted, likelihood, shift), point)
+        return log_likelihood.over_rows(partial(_shifted, likelihood, shift), point)
 
-    (value, slope, curvature), length = sums(shift), 1.0
-    for _ in range(100 * own.origin.intercept):
+    value, slope, curvature = sums(shift)
+    length = 1.0
+    for _ in range(100 * log_likelihood.origin.intercept):
         step = length * slope / curvature if curvature > 0 else 0.0
-        if not step * slope > TOL * own.null.loss:
+        if not step * slope > TOL * log_likelihood.null.loss:
             return float(-2 * value - step * slope)
         if (trial := sums(shift + step))[0] > value:
-            (value, slope, curvature), shift, length = trial, shift + step, 1.0
+            value, slope, curvature = trial
+            shift = shift + step
+            length = 1.0
         else:
             length /= 4
     return float(-2 * value)

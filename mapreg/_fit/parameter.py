@@ -76,7 +76,8 @@ class ParameterSearch:
 
     def _at(self, estimate: float) -> Hyperparameters:
         """The hyperparameters at one value of the parameter, which is given as a variance."""
-        regression, data = self.regression, self.regression.data
+        regression = self.regression
+        data = self.regression.data
         if data.likelihood._quadratic:
             return Hyperparameters(regression, self.stated, estimate, start=self.start)
         filled = regression._replace(data=data.under(data.likelihood._filled(estimate)))
@@ -86,7 +87,8 @@ class ParameterSearch:
 
     def _solve(self, first: float, floor: float) -> tuple[float, Hyperparameters]:
         """Solve estimate = the ratio of its fit's two sums. Return it and the hyperparameters."""
-        likelihood, first_start = self.regression.data.likelihood, self.start
+        likelihood = self.regression.data.likelihood
+        first_start = self.start
         chosen: Hyperparameters
 
         def sums_at(estimate: float) -> tuple[float, float]:
@@ -111,7 +113,8 @@ class ParameterSearch:
         return estimate, chosen._replace(known=known or likelihood._joint)
 
     def _family_parameter(self, guess: float | None) -> Hyperparameters:
-        data, earlier = self.regression.data, self.regression.earlier
+        data = self.regression.data
+        earlier = self.regression.earlier
         if earlier is not None and data.count < FEW_ROWS:
             return self._at(earlier.estimate)._replace(df=earlier.df)
         first, floor = search_range(data)
@@ -128,7 +131,8 @@ class ParameterSearch:
 
     def _noise(self) -> Hyperparameters:
         """The variance of a normal likelihood. A ridge or a lasso gives it without trial fits."""
-        regression, data = self.regression, self.regression.data
+        regression = self.regression
+        data = self.regression.data
         if regression.earlier is not None:
             return self._noise_after_earlier_fit()
         log_likelihood = regression.log_likelihood
@@ -137,7 +141,8 @@ class ParameterSearch:
         chosen = None
         if not self.strength.is_relative(self.stated):  # so penalty = variance * unit
             beliefs = self.strength.applied(self.stated, 1.0, data.weight)
-            unit, plan = beliefs.penalty(log_likelihood.origin.intercept), log_likelihood.plan
+            unit = beliefs.penalty(log_likelihood.origin.intercept)
+            plan = log_likelihood.plan
             ridge = unit.smooth and unit.separable and not unit.curved
             if ridge and plan.spectrum and (plan.hessian or plan.matrix_at is Doubt.SLIGHT):
                 peak, regression = ridge_peak(regression, unit, RidgeEvidence.over_noise)

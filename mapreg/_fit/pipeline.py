@@ -41,18 +41,22 @@ def fit_regression(
 
 def with_totals(stated: Beliefs, data: Data) -> Beliefs:
     """Tell each random walk whether its columns sum to a constant, which the intercept absorbs."""
-    own, totals = data.log_likelihoods[0], {}
+    log_likelihood = data.log_likelihoods[0]
+    totals = {}
     walks = [k for k, belief in enumerate(stated.items) if isinstance(belief.prior, RandomWalk)]
-    if not (walks and own.origin.intercept):
+    if not (walks and log_likelihood.origin.intercept):
         return stated
-    hessian = own.hessian(own.at(own.start()), own.plan.in_double_precision)
+    hessian = log_likelihood.hessian(
+        log_likelihood.at(log_likelihood.start()), log_likelihood.plan.in_double_precision
+    )
     for number in walks:
-        columns, ones = stated.items[number].columns, np.zeros(own.shape).ravel()
+        columns = stated.items[number].columns
+        ones = np.zeros(log_likelihood.shape).ravel()
         ones[1 + columns] = 1
         product = hessian.times(ones)
         mean = product[0] / hessian.diagonal[0]
         if len(columns) and product @ ones - mean * product[0] <= CONSTANT * (
             hessian.diagonal @ ones
         ):
-            totals[number] = float(own.origin.shift[columns].sum() + mean)
+            totals[number] = float(log_likelihood.origin.shift[columns].sum() + mean)
     return replace(stated, totals=totals)

@@ -24,18 +24,22 @@ class Earlier(NamedTuple):
     estimate: float  # its likelihood's parameter, as `Likelihood._estimate` has it
 
     def reordered(self, order: Array) -> Self:
-        """With the columns put in this order."""
-        origin, mean, matrix = self.density.origin, self.density.theta, self.density.matrix
+        """The prior with its columns put in this order."""
+        origin = self.density.origin
+        mean = self.density.theta
+        matrix = self.density.matrix
         places = origin.runs(np.arange(len(mean))).astype(int)
         places[:, origin.intercept :] = places[:, origin.intercept :][:, order]
-        index, origin = places.ravel(), origin._replace(shift=origin.shift[order])
+        index = places.ravel()
+        origin = origin._replace(shift=origin.shift[order])
         return self._replace(density=gaussian(origin, mean[index], matrix[np.ix_(index, index)]))
 
     def with_more(self, means: Array, precisions: Array) -> Self:
-        """With further columns at the end, whose coefficients have independent priors."""
+        """The prior with more columns at the end, each under N(mean, 1 / precision)."""
         count = len(self.density.origin.shift)
         wider = self.density.widened(np.arange(count), count + len(means))
-        theta, diagonal = wider.origin.runs(wider.theta), wider.origin.runs(0 * wider.theta)
+        theta = wider.origin.runs(wider.theta)
+        diagonal = wider.origin.runs(0 * wider.theta)
         theta[:, theta.shape[1] - len(means) :] = means
         diagonal[:, theta.shape[1] - len(means) :] = precisions
         matrix = wider.matrix + np.diag(diagonal.ravel())
@@ -43,7 +47,8 @@ class Earlier(NamedTuple):
 
     def of_contrasts(self) -> Self:
         """Integrate out the shift common to all classes, on which no rows can bear."""
-        matrix, shape = self.density.matrix, self.density.origin.runs(self.density.theta).shape
+        matrix = self.density.matrix
+        shape = self.density.origin.runs(self.density.theta).shape
         if shape[0] == 1:
             return self
         pull = matrix.reshape(-1, *shape).sum(axis=1)

@@ -28,7 +28,7 @@ class Learned(NamedTuple):
 class Hyperparameters(NamedTuple):
     """The scales and the dispersion that a mode is found at, and what their search leaves."""
 
-    regression: Regression  # perhaps from a higher rung than it began on
+    regression: Regression  # its data may since have become a QR factor
     beliefs: Beliefs  # with the learned scales filled in
     dispersion: float
     known: bool = True  # False if the data cannot tell the dispersion
@@ -57,13 +57,16 @@ class Fit:
 
     @property
     def status(self) -> Status:
-        own, chosen = self.mode.result.status, self.chosen.status
-        collapsed = chosen is Status.COLLAPSED and own is not Status.UNBOUNDED
-        return chosen if own is Status.CONVERGED or collapsed else own
+        ascent = self.mode.result.status
+        chosen = self.chosen.status
+        collapsed = chosen is Status.COLLAPSED and ascent is not Status.UNBOUNDED
+        return chosen if ascent is Status.CONVERGED or collapsed else ascent
 
     @cached_property
     def dispersion(self) -> Dispersion:
-        mode, chosen, data = self.mode, self.chosen, self.mode.regression.data
+        mode = self.mode
+        chosen = self.chosen
+        data = self.mode.regression.data
         if data.likelihood._dispersion is not None:
             df = np.inf if chosen.df is None else chosen.df
             return Dispersion(chosen.dispersion, df, chosen.known)
@@ -83,22 +86,25 @@ class Fit:
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        """With its parameter filled in."""
-        own = self.mode.regression.data.likelihood
-        return own._filled(self.dispersion.value) if own._estimate is None else own
+        """The likelihood, with its parameter filled in."""
+        given = self.mode.regression.data.likelihood
+        return given._filled(self.dispersion.value) if given._estimate is None else given
 
     @property
     def inflated(self) -> bool:
         """Whether rows that fit badly have made the estimated parameter far too large."""
-        data, own = self.mode.regression.data, self.mode.regression.log_likelihood
-        if own.quadratic or not (self.estimated and self.dispersion.known):
+        data = self.mode.regression.data
+        log_likelihood = self.mode.regression.log_likelihood
+        if log_likelihood.quadratic or not (self.estimated and self.dispersion.known):
             return False
         earlier = 0.0 if data.sums is None else data.sums.numerator
-        return self.likelihood._is_inflated(*own.tally, data.count, earlier + self.mode.misfit)
+        return self.likelihood._is_inflated(
+            *log_likelihood.tally, data.count, earlier + self.mode.misfit
+        )
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        """With every scale filled in."""
+        """The priors, with every scale filled in."""
         weight = self.mode.regression.data.weight
         return self.strength.applied(self.chosen.beliefs, self.dispersion.value, weight)
 
@@ -112,7 +118,8 @@ class Fit:
 
     @property
     def log_likelihood(self) -> float:
-        data, dispersion = self.mode.regression.data, self.dispersion.value
+        data = self.mode.regression.data
+        dispersion = self.dispersion.value
         normaliser = self._peak + data.count * data.likelihood._log_normaliser(dispersion)
         return np.float64(normaliser - self.mode.misfit / (2 * dispersion))
 
@@ -123,12 +130,14 @@ class Fit:
     @property
     def history(self) -> Array:
         """The normalised log-posterior after each iteration."""
-        (log_likelihood, penalty), point = self.mode.objective, self.mode.point
+        log_likelihood, penalty = self.mode.objective
+        point = self.mode.point
         log_prior = penalty.value(point.theta)
         normaliser = self.beliefs.normaliser(log_likelihood.shape[0])
         if (earlier := self.mode.regression.earlier) is not None:
             assert isinstance(point, SumPoint)
-            log_prior, normaliser = point.known_value, earlier.normaliser()
+            log_prior = point.known_value
+            normaliser = earlier.normaliser()
         history = np.array(self.mode.result.history)
         history = (history - history[-1] + log_prior) / self.dispersion.value
         return np.asarray(history + normaliser + self.log_likelihood)

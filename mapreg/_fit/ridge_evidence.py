@@ -20,8 +20,8 @@ from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 
 # Noise variances, as shares of the variance of y.
-LEAST = 1e-14  # a Gram matrix resolves no less
-FAINT = 1e-6  # below this it keeps too few digits
+LEAST = 1e-14  # the least that a Gram matrix can tell from zero
+FAINT = 1e-6  # below this, a Gram matrix leaves it too few digits
 SPENT = 1e-4  # degrees of freedom left, below which the residuals say nothing
 REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
 ZOOM = np.linspace(0, 1, 129)
@@ -39,8 +39,8 @@ class Coordinates(NamedTuple):
     """All that the evidence needs of a spectrum."""
 
     values: Array  # the positive eigenvalues
-    squares: Array  # the target's sum of squares along each
-    rest: float  # and along none
+    squares: Array  # the target's squared coordinate along each eigenvector
+    rest: float  # the target's sum of squares outside their span
     n_flat: int
     flat_log_determinant: float
 
@@ -61,7 +61,8 @@ def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates
         and not penalty.bounded
     ):
         # The usual case needs only the eigenvectors of the Gram matrix, if it is well conditioned.
-        point, spread = log_likelihood.at(penalty.mean), penalty.precision[first:] ** -0.5
+        point = log_likelihood.at(penalty.mean)
+        spread = penalty.precision[first:] ** -0.5
         matrix = log_likelihood.gram.matrix
         if len(matrix) < MANY_COLUMNS and not matrix[:first, first:].any():
             values, axes = np.linalg.eigh(matrix[first:, first:] * spread * spread[:, None])
@@ -70,7 +71,9 @@ def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates
                 rest = max(-2 * point.value - squares.sum(), 0)
                 return Coordinates(values, squares, rest, first, log(matrix[0, 0]) * first)
     spectrum = Spectrum.of([log_likelihood], penalty)
-    seen, squares, flat = spectrum.values > 0, spectrum.along[0] ** 2, spectrum.flat_factor
+    seen = spectrum.values > 0
+    squares = spectrum.along[0] ** 2
+    flat = spectrum.flat_factor
     rest = float(spectrum.rest[0] + squares[~seen].sum())
     return Coordinates(
         spectrum.values[seen], squares[seen], rest, flat.rank, flat.log_determinant()
@@ -78,14 +81,20 @@ def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates
 
 
 class RidgeEvidence:
-    """The evidence under multiples of `penalty`; y's `total` variance stands for hidden noise."""
+    """The evidence under alpha times `penalty`, from the eigenvalues d and the squares s.
+
+    log-evidence = -(count * log(2 pi variance) + misfit / variance + sum(log(1 + d / alpha))) / 2,
+    up to a constant, where misfit = rest + sum(s / (1 + d / alpha)). The `total` variance of y
+    stands in for a noise that the data cannot tell.
+    """
 
     def __init__(
         self, log_likelihood: LogLikelihood, penalty: Penalty, weight: float, total: float
     ) -> None:
         found = _coordinates(log_likelihood, penalty)
         self.values, self.squares, self.rest, n_flat, self.flat_log_determinant = found
-        self.total, self.count = total, weight - n_flat
+        self.total = total
+        self.count = weight - n_flat
         self.least = least_noise(log_likelihood)
         self.ends = (self.values.min(), self.values.max()) if len(self.values) else (1.0, 1.0)
 
@@ -108,6 +117,7 @@ class RidgeEvidence:
         return value, by_scale, by_noise, variance * np.ones_like(alphas)
 
     def _unspent(self, alpha: float) -> float:
+        """The residual degrees of freedom: count - sum(d / (d + alpha))."""
         return self.count - float((self.values / (self.values + alpha)).sum())
 
     def over_scale(self, variance: float | None) -> Peak:
@@ -143,7 +153,8 @@ class RidgeEvidence:
             value, _, by_noise, _ = self._at(variances, variances)
             return value, by_noise
 
-        variance, known = self.total, self._unspent(self.total) > SPENT
+        variance = self.total
+        known = self._unspent(self.total) > SPENT
         if known:
             low = self.total * self.least
             if self.count <= len(self.values) + SPENT:
@@ -158,7 +169,8 @@ def ridge_peak(
     regression: Regression, penalty: Penalty, find: Callable[[RidgeEvidence], Peak]
 ) -> tuple[Peak, Regression]:
     """A peak of the evidence; from a QR factor, if its noise is too faint for a Gram matrix."""
-    data, total = regression.data, regression.data.total_variance(regression.target)
+    data = regression.data
+    total = regression.data.total_variance(regression.target)
     peak = find(RidgeEvidence(regression.log_likelihood, penalty, data.count, total))
     sharper = peak.variance < FAINT * total and data.moments and regression.by_qr(Doubt.SERIOUS)
     return ridge_peak(sharper, penalty, find) if sharper else (peak, regression)

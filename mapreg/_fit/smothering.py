@@ -24,8 +24,8 @@ from mapreg._solvers import Status
 from mapreg._typing import Array
 
 SMOTHERED = 0.1  # the share of the deviance that could be explained, under which a fit warns
-CHANCE = 1e-4  # that noise passes for a clear signal
-PRODUCTS = 10  # with the Hessian, for the step
+CHANCE = 1e-4  # the p-value under which a signal counts as clear
+PRODUCTS = 10  # the most products with the Hessian that the step may take
 SETTLED = 1e-4  # the squared residual, over the first, at which the step stops sooner
 # The sum of the columns' gains one at a time, over the dispersion or the deviance explained, under
 # which they could make a clear signal together only if they were all but collinear.
@@ -36,14 +36,15 @@ class Signal(NamedTuple):
     """The deviance that a fit explains, and what a flat prior would."""
 
     explained: float
-    attainable: float  # at least this much, beyond chance
-    p_value: float  # that noise would seem to offer as much
+    attainable: float  # a lower bound on what a flat prior explains beyond chance
+    p_value: float  # the chance that pure noise would seem to explain as much
     theta: Array  # where it is attained
 
 
 def suitable_scale(fit: Fit, stated: Beliefs) -> float | None:
     """A `prior_scale` that lets a clear signal through, if the fit's own smothers one."""
-    mode, scale = fit.mode, fit.strength.prior_scale
+    mode = fit.mode
+    scale = fit.strength.prior_scale
     if not (isinstance(scale, float) and scale < np.inf and fit.status is Status.CONVERGED):
         return None
     if mode.regression.earlier is not None or not _may_be_smothered(fit, stated):
@@ -76,13 +77,17 @@ def _may_be_smothered(fit: Fit, stated: Beliefs) -> bool:
 
 def signal(fit: Fit, stated: Beliefs) -> Signal:
     """The better of what all the tuned coefficients attain together, and the best of them alone."""
-    mode, count = fit.mode, fit.mode.regression.data.count
+    mode = fit.mode
+    count = fit.mode.regression.data.count
     log_likelihood, penalty = mode.objective
-    explained, free = fit.null_misfit - mode.misfit, _tuned(mode, stated) | penalty.loose
-    pulls, hessian = _pulls(mode, stated), _hessian(mode)
+    explained = fit.null_misfit - mode.misfit
+    free = _tuned(mode, stated) | penalty.loose
+    pulls = _pulls(mode, stated)
+    hessian = _hessian(mode)
     inverse = free * reciprocal(centred_diagonal(log_likelihood, hessian))
     best = np.arange(len(pulls)) == (pulls**2 * inverse).argmax()
-    n_scores, n_free = log_likelihood.shape[0], int(np.count_nonzero(inverse))
+    n_scores = log_likelihood.shape[0]
+    n_free = int(np.count_nonzero(inverse))
     n_directions = max(n_free * max(n_scores - 1, 1) / n_scores, 1)
 
     def noise(gain: float, df: float) -> float:
@@ -98,7 +103,8 @@ def signal(fit: Fit, stated: Beliefs) -> Signal:
     if (df := count - n_directions) < 1:
         return alone
     gain, theta = _gain(mode, _step(hessian, pulls, inverse, free))
-    total, dispersion = explained + gain, noise(gain, df)
+    total = explained + gain
+    dispersion = noise(gain, df)
     p_value = fdtrc(n_directions, df, max(total, 0) / n_directions / dispersion)
     together = Signal(explained, total - n_directions * dispersion, p_value, theta)
     return max(alone, together, key=lambda found: (found.p_value <= CHANCE, found.attainable))
@@ -115,7 +121,8 @@ def _tuned(mode: Mode, stated: Beliefs) -> Array:
 
 def _pulls(mode: Mode, stated: Beliefs) -> Array:
     """The data's gradient in the tuned coefficients, where no bound blocks it."""
-    penalty, theta = mode.objective.penalty, mode.point.theta
+    penalty = mode.objective.penalty
+    theta = mode.point.theta
     # At a smooth mode it is the prior's gradient reversed, which saves a pass over the rows.
     pulls = -penalty.gradient(theta) if penalty.smooth else mode.point.gradient
     blocked = np.where(pulls > 0, theta == penalty.upper, theta == penalty.lower)
@@ -146,7 +153,8 @@ def _step(hessian: Hessian, pulls: Array, inverse: Array, chosen: Array) -> Arra
 
 def _gain(mode: Mode, step: Array) -> tuple[float, Array]:
     """The most that the deviance is seen to fall along a step, and the theta there."""
-    (log_likelihood, penalty), point = mode.objective, mode.point
+    log_likelihood, penalty = mode.objective
+    point = mode.point
     line = log_likelihood.line(point, penalty.clip(point.theta + step))
     best = point
     for length in 0.5 ** np.arange(12):

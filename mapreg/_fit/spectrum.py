@@ -33,11 +33,14 @@ class Spectrum:
         penalty: Penalty,
         origins: list[Origin],
     ) -> None:
-        """`targets` has a row for each; `rest` is the sum of squares that is not in them."""
-        self.design, self.rest, self.origins = design, rest, origins
+        """`targets` has a row for each target; `rest` is each one's sum of squares beyond it."""
+        self.design = design
+        self.rest = rest
+        self.origins = origins
         self.roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
         precision = np.where(penalty.fixed, np.inf, penalty.precision)
-        self.spread, self.flat = inverse_root(precision), np.flatnonzero(precision == 0)
+        self.spread = inverse_root(precision)
+        self.flat = np.flatnonzero(precision == 0)
         units = np.zeros((len(self.flat), len(precision)))
         units[np.arange(len(units)), self.flat] = 1
         columns = (
@@ -52,7 +55,8 @@ class Spectrum:
             self.values, vectors = self._decompose(others, weights)
             self.basis = others.expanded(vectors)
         targets = targets * self.roots
-        self.along, self.flat_along = targets @ self.basis, targets @ flat_basis
+        self.along = targets @ self.basis
+        self.flat_along = targets @ flat_basis
 
     @classmethod
     def of(cls, parts: list[LogLikelihood], penalty: Penalty) -> Self:
@@ -60,7 +64,9 @@ class Spectrum:
 
         It is in the space of the data's own rows if they are few.
         """
-        first, mean, origins = parts[0], penalty.mean, [part.origin for part in parts]
+        first = parts[0]
+        mean = penalty.mean
+        origins = [part.origin for part in parts]
         if isinstance(first, RowsLogLikelihood) and first.design.n_rows < len(mean):
             targets = np.array([part.y for part in parts]) - first.design.times(mean[None])  # type: ignore[attr-defined]
             return cls(
@@ -81,7 +87,8 @@ class Spectrum:
             root = root_of(hessian.matrix)  # whose rows are independent
             gradients = [point.gradient for point in points]
             system = np.vstack([root, *gradients]) * inverse_root(hessian.diagonal)
-            triangle, rank = np.asarray(np.linalg.qr(system.T, mode="r")), len(root)
+            triangle = np.asarray(np.linalg.qr(system.T, mode="r"))
+            rank = len(root)
             targets = triangle[:rank, rank:].T
             if rank:
                 targets = solve_triangular(triangle[:rank, :rank], targets.T).T
@@ -99,8 +106,9 @@ class Spectrum:
         return self.design.transpose_times(vectors * self.roots)
 
     def _decompose(self, others: "_Complement", weights: Array | None) -> tuple[Array, Array]:
-        """By the kernel's eigenvalues if they keep their digits, by singular values if not."""
-        design, size = self.design, others.size
+        """The kernel's eigenvalues and eigenvectors; by an SVD if `eigh` would lose digits."""
+        design = self.design
+        size = others.size
         svd_at = spectrum_by_svd(design.size)
         if size and svd_at > Doubt.NONE:
             kernel = design.kernel(self.spread**2, keep=False)
@@ -114,7 +122,8 @@ class Spectrum:
             del kernel, vectors
         projected = design.written_out(weights)
         projected *= self.spread
-        before, projected = np.einsum("ij,ij->j", projected, projected), others.reduced(projected)
+        before = np.einsum("ij,ij->j", projected, projected)
+        projected = others.reduced(projected)
         # What the flat columns leave of a column may be only its rounding.
         after = np.einsum("ij,ij->j", projected, projected)
         projected[:, after <= rank_tolerance(size) ** 2 * before] = 0
@@ -149,7 +158,8 @@ class _Complement:
     """An orthonormal basis of what some columns leave, held as Householder reflections."""
 
     def __init__(self, columns: Array) -> None:
-        self.count, self.size = columns.shape[1], len(columns) - columns.shape[1]
+        self.count = columns.shape[1]
+        self.size = len(columns) - columns.shape[1]
         self.reflections = qr(columns, mode="raw")[0] if self.count else ()
 
     def _reflected(self, matrix: Array, way: str) -> Array:

@@ -28,7 +28,8 @@ def variance_on_path(
     quadratic. `total` is the variance of y. Returns None if the path cannot be followed.
     """
     start = log_likelihood.at(penalty.mean)
-    matrix, floor = log_likelihood.information(start).matrix, INTERPOLATING * total
+    matrix = log_likelihood.information(start).matrix
+    floor = INTERPOLATING * total
     theta, gradient, increase, top = path_start(matrix, start.gradient, penalty)
     squares = max(-2 * (start.value + increase), 0)
     n_flat = np.count_nonzero((penalty.l1 == 0) & (matrix.diagonal() > 0))
@@ -40,7 +41,8 @@ def variance_on_path(
     ):
         if high - low <= 1e-10 * high:  # coefficients that come or go together
             continue
-        df, least = weight - len(active), max(squares - curvature * high**2, 0)
+        df = weight - len(active)
+        least = max(squares - curvature * high**2, 0)
         if squares >= df * high or df <= SPENT:
             theta[:] = penalty.mean
             theta[active] += away
@@ -64,7 +66,9 @@ def consistent_variance(
     `residuals_at` fits at a variance and returns the RSS and the degrees of freedom left; its last
     call is at the answer. The flag is False if the data cannot tell.
     """
-    place, below, above = log(start), -inf, inf
+    place = log(start)
+    below = -inf
+    above = inf
     last: tuple[float, float] | None = None
     exhausted = False  # whether the fit at `below` had no freedom left
     for count in range(200):
@@ -78,13 +82,15 @@ def consistent_variance(
         if place == above and excess < inf:  # a second visit, at which only rounding differs
             return variance, not exhausted
         if excess > 0:
-            below, exhausted = place, excess == inf
+            below = place
+            exhausted = excess == inf
         else:
             above = place
         if above - below <= tol and excess < 0:
             return variance, not exhausted
         step = _secant_step(place, excess, last)
-        last, place = (place, excess), max(place + step, log(floor))
+        last = (place, excess)
+        place = max(place + step, log(floor))
         if above - below <= tol:
             place = above
         elif above - below < inf and (not below < place < above or (count > 8 and count % 2)):

@@ -88,7 +88,7 @@ class Prior(Saved, BaseEstimator, ABC):
             )
 
     def _covering(self, subject: str, inputs: Array) -> Self:
-        """The same, checked against the coefficients that it covers: the column of X of each."""
+        """The prior, checked against `inputs`: the column of X of each coefficient it covers."""
         return self
 
     def _with(self, **changes: Any) -> Self:
@@ -111,7 +111,8 @@ class Prior(Saved, BaseEstimator, ABC):
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        own, theirs = self.get_params(deep=False), other.get_params(deep=False)
-        return all(np.array_equal(own[name], theirs[name]) for name in own)
+        ours = self.get_params(deep=False)
+        theirs = other.get_params(deep=False)
+        return all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
     __hash__ = None  # type: ignore[assignment]

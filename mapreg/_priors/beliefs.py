@@ -83,7 +83,8 @@ class Beliefs:
                 dict.fromkeys(columns.levels, 0),
             )
         matches, unnamed = assign_columns(list(prior), columns)
-        items, whole = [], {}
+        items = []
+        whole = {}
         for (key, stated), (_, matched, kept) in zip(prior.items(), matches, strict=True):
             checked = checked_prior(stated, f"The prior for {key!r}", matched, columns, positive)
             items.append(Belief(key, checked, matched[kept], kept))
@@ -92,13 +93,13 @@ class Beliefs:
             rest = Gaussian(lower=0 if positive else None)
             items.append(Belief(None, rest, unnamed, np.arange(len(unnamed))))
         for column in columns.levels:
-            own = columns.coefficients([column])
+            coefficients = columns.coefficients([column])
             covering = [
                 (m.kind, k)
                 for k, m in enumerate(matches)
-                if m.kind != LEVEL and np.isin(own, m.places).all()
+                if m.kind != LEVEL and np.isin(coefficients, m.places).all()
             ]
-            if covering or np.isin(own, unnamed).any():
+            if covering or np.isin(coefficients, unnamed).any():
                 whole[column] = min(covering)[1] if covering else len(matches)
         return cls(items, width, True, None, whole)
 
@@ -117,9 +118,9 @@ class Beliefs:
             )
             walked[belief.columns] = isinstance(belief.prior, RandomWalk)
         spans = [columns.coefficients([column]) for column in sorted(columns.levels)]
-        spanned = intercept or any(walked[own].all() and not flat[own].all() for own in spans)
+        spanned = intercept or any(walked[span].all() and not flat[span].all() for span in spans)
         first = np.array(
-            [own[0] for own in spans if flat[own].all()][0 if spanned else 1 :], dtype=int
+            [span[0] for span in spans if flat[span].all()][0 if spanned else 1 :], dtype=int
         )
         if not len(first):
             return self
@@ -198,7 +199,7 @@ class Beliefs:
         return np.full(len(belief.columns), self._scale(belief))
 
     def _scale(self, belief: Belief) -> Any:
-        """The same, but one number if they share it."""
+        """A belief's scale in its coefficients' units: one number if they share it, or an array."""
         if not belief.prior.autoscale:
             return belief.values("scale")
         assert self.spread is not None
@@ -209,7 +210,8 @@ class Beliefs:
         total = 0.0
         for belief in self.items:
             prior = belief.prior
-            scale, peak = self._scale(belief), prior.log_density(ZERO)[0]
+            scale = self._scale(belief)
+            peak = prior.log_density(ZERO)[0]
             if isinstance(prior, JointGaussian):
                 scale = scale * prior._combinations(belief.kept)[1]
             if isinstance(prior, GroupLaplace) and scale < np.inf:
@@ -228,17 +230,20 @@ class Beliefs:
         width = self.n_features + intercept
         mean, l1, precision, lower, upper = arrays = np.zeros((5, width))
         lower[:], upper[:] = -np.inf, np.inf
-        curved, labels, weights = [], np.zeros(width, dtype=int), [0.0]
+        curved = []
+        labels = np.zeros(width, dtype=int)
+        weights = [0.0]
         for belief in self.items:
-            family, scale = belief.prior, self._scale(belief)
+            family = belief.prior
+            scale = self._scale(belief)
             index = slice(int(intercept), None) if self.lone else belief.columns + intercept
             mean[index] = belief.values("mean")
             if family.lower is not None or family.upper is not None:
                 lower[index] = belief.values("lower", -np.inf)
                 upper[index] = belief.values("upper", np.inf)
             if isinstance(family, GroupLaplace) and scale < np.inf:
-                _, own, sizes = np.unique(belief.values("groups"), False, True, True)
-                labels[index] = len(weights) + own
+                _, group_numbers, sizes = np.unique(belief.values("groups"), False, True, True)
+                labels[index] = len(weights) + group_numbers
                 weights += list(np.sqrt(sizes) / scale)
             elif family.kink:
                 l1[index] = family.kink / scale
@@ -255,7 +260,7 @@ class Beliefs:
         return Penalty(mean, l1, precision, lower, upper, curved, 1.0, coupling, groups)
 
     def couplings(self, intercept: bool, n_scores: int) -> dict[int, Coupling]:
-        """Those of the joint Gaussian priors, by item.
+        """The coupling of each joint Gaussian prior, by its place in `items`.
 
         A flat direction that no data can see gets the same prior, which puts it at zero.
         """
@@ -264,7 +269,8 @@ class Beliefs:
             if not (isinstance(prior, JointGaussian) and len(kept) and prior.scale != np.inf):
                 continue
             rows, scales = prior._combinations(kept)
-            flat, unseen = prior._flat_directions(len(kept)), int(number in self.totals)
+            flat = prior._flat_directions(len(kept))
+            unseen = int(number in self.totals)
             each = sparse.vstack([rows, sparse.csr_array(flat[:unseen])])
             parts = [sparse.kron(sparse.eye_array(n_scores), each)]
             if n_scores > 1:  # a softmax ignores what all classes share
@@ -285,15 +291,17 @@ def _require_whole_walks(items: list[Belief], matches: list[Match]) -> None:
     """A level that another key takes is left out of a walk, which is no way to set a reference."""
     pairs = list(zip(items, matches, strict=True))
     walked = [
-        match.places for own, match in pairs if isinstance(own.prior, RandomWalk) and len(own.kept)
+        match.places
+        for belief, match in pairs
+        if isinstance(belief.prior, RandomWalk) and len(belief.kept)
     ]
-    for own, match in pairs:
+    for belief, match in pairs:
         if (
             match.kind == LEVEL
-            and isinstance(own.prior, Fixed)
+            and isinstance(belief.prior, Fixed)
             and any(match.places[0] in each for each in walked)
         ):
             raise ValueError(
-                f"Fixing {own.key!r} would cut it out of its RandomWalk. Drop that key, and "
+                f"Fixing {belief.key!r} would cut it out of its RandomWalk. Drop that key, and "
                 "compare the other levels with it by summary(contrasts=...)."
             )

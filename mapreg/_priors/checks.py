@@ -35,8 +35,10 @@ def checked_prior(
     if isinstance(prior, MultivariateGaussian):
         prior = prior._with(covariance=_square_by_label(prior.covariance, subject, columns, names))
     if isinstance(prior, GroupLaplace) and _has_labels(prior.groups):
-        own = None if names is None else names[columns]
-        prior = prior._with(groups=_by_label(prior.groups, f"{subject} has a groups", own))
+        covered_names = None if names is None else names[columns]
+        prior = prior._with(
+            groups=_by_label(prior.groups, f"{subject} has a groups", covered_names)
+        )
     prior = prior._covering(subject, layout.inputs[columns])
     if isinstance(prior, Fixed):
         known = _numbers(prior.value, "value", subject, columns, names)
@@ -45,7 +47,8 @@ def checked_prior(
         return prior._with(value=known if known.ndim else prior.value)
     if not isinstance(prior.autoscale, bool | np.bool_):
         raise ValueError(f"{subject} needs autoscale to be True or False; got {prior.autoscale!r}.")
-    found, arrays = [], {}
+    found = []
+    arrays = {}
     for name, default in [("mean", np.nan), ("scale", 1), ("lower", -np.inf), ("upper", np.inf)]:
         value = getattr(prior, name)
         if value is None or (name == "scale" and isinstance(value, str) and value == "evidence"):

@@ -95,7 +95,8 @@ class GaussianLaplace(Prior):
         return self.l1_ratio
 
     def log_density(self, z: Array) -> Array:
-        laplace, gaussian = -abs(z) - LOG_TWO, -0.5 * z**2 - LOG_ROOT_TWO_PI
+        laplace = -abs(z) - LOG_TWO
+        gaussian = -0.5 * z**2 - LOG_ROOT_TWO_PI
         return np.asarray(self.l1_ratio * laplace + (1 - self.l1_ratio) * gaussian)
 
     def gradient(self, z: Array) -> Array:
@@ -115,7 +116,8 @@ class GaussianLaplace(Prior):
         """The member whose log-density is `strength` times the standard one's."""
         if strength == 0:
             return self._with(scale=np.inf)
-        rate, precision = float(strength * self.l1_ratio), strength * (1 - self.l1_ratio)
+        rate = float(strength * self.l1_ratio)
+        precision = strength * (1 - self.l1_ratio)
         # The root of rate * scale + precision * scale**2 = 1, which makes the shares sum to one.
         scale = 2 / (rate + hypot(rate, 2 * precision**0.5))
         return self._with(scale=scale, l1_ratio=min(rate * scale, 1.0) if precision else 1.0)

@@ -29,7 +29,7 @@ class Groups(NamedTuple):
         return np.asarray(((self.sums(theta != 0) == 0) & (self.weights > 0))[self.labels])
 
     def growth(self, start: Array, end: Array) -> float:
-        """That of the weighted norms, with the digits that their difference would lose."""
+        """Weights @ (norms(end) - norms(start)), computed without cancellation."""
         both = self.norms(start) + self.norms(end)
         squares = self.sums((end - start) * (end + start))
         return float(self.weights @ (squares / np.where(both > 0, both, 1)))
@@ -40,14 +40,14 @@ class Groups(NamedTuple):
         return np.asarray((self.weights / np.where(norms > 0, norms, np.inf))[self.labels])
 
     def radial(self, theta: Array) -> Array:
-        """Minus the Hessian is diag(stiffness) less each group's outer product of this."""
+        """R = theta * sqrt(stiffness) / norm. A group's curvature is diag(stiffness) - r r'."""
         squares = self.sums(theta**2)[self.labels]
         return np.asarray(
             theta * np.sqrt(self.stiffness(theta) / np.where(squares > 0, squares, 1))
         )
 
     def coupling(self, theta: Array) -> Coupling:
-        """Those outer products."""
+        """The Hessian's part off the stiffness: -outer(radial, radial) within each group."""
         places = np.flatnonzero(radial := self.radial(theta))
         places = places[self.labels[places].argsort(kind="stable")]
         starts = np.flatnonzero(np.diff(self.labels[places], prepend=-1, append=-2))

@@ -39,7 +39,7 @@ class GroupLaplace(Laplace):
         _require_one_scale(self)
 
     def _covering(self, subject: str, inputs: Array) -> Self:
-        """With the groups numbered from zero."""
+        """The prior, with its groups numbered from zero."""
         labels = inputs if self.groups is None else np.asarray(self.groups, dtype=object)
         if labels.shape != inputs.shape:
             raise ValueError(
@@ -60,10 +60,10 @@ class JointGaussian(Gaussian):
 
     @abstractmethod
     def _combinations(self, kept: Array) -> tuple[Any, Array]:
-        """Independent ones of the `kept` coefficients as sparse rows, and their scales at 1."""
+        """Sparse rows that combine the `kept` coefficients independently, and their unit scales."""
 
     def _flat_directions(self, size: int) -> Array:
-        """Orthonormal rows, of which the first is constant."""
+        """The directions with no prior, as orthonormal rows of which the first is constant."""
         return np.empty((0, size))
 
 
@@ -96,7 +96,8 @@ class RandomWalk(JointGaussian):
             raise ValueError(f"RandomWalk's order must be 1, 2 or more; got {order!r}.")
 
     def _combinations(self, kept: Array) -> tuple[Any, Array]:
-        count, steps = max(len(kept) - self.order, 0), range(self.order + 1)
+        count = max(len(kept) - self.order, 0)
+        steps = range(self.order + 1)
         if not count:
             return sparse.csr_array((0, len(kept))), np.ones(0)
         signs = [(-1.0) ** step * comb(self.order, step) for step in steps]

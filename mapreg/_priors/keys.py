@@ -35,7 +35,7 @@ def assign_columns(keys: list[Any], columns: Columns) -> tuple[list[Match], Arra
     for number in sorted(range(len(keys)), key=lambda number: found[number][0]):
         kind, places = found[number]
         rivals = np.unique(owner[places]) if kind == COLUMN else ()
-        for rival in (own for own in rivals if own >= 0 and found[own][0] == COLUMN):
+        for rival in (other for other in rivals if other >= 0 and found[other][0] == COLUMN):
             raise ValueError(
                 f"The priors for {keys[rival]!r} and {keys[number]!r} name the same column."
             )
@@ -72,7 +72,8 @@ def _match(
             f"A key of prior must be a column name, a pattern with *, an index or a range; "
             f"got {key!r}."
         )
-    span, count = key if isinstance(key, range) else range(int(key), int(key) + 1), columns.count
+    span = key if isinstance(key, range) else range(int(key), int(key) + 1)
+    count = columns.count
     if not span or not all(-count <= end < count for end in (span[0], span[-1])):
         raise ValueError(
             f"No column matches the prior for {key!r}, or for part of it: "

@@ -157,7 +157,7 @@ class Penalty:
         return np.where(self.fixed, FIRM, curvature) if self.bounded and self.smooth else curvature
 
     def hessian_bound(self, theta: Array) -> Array:
-        """A diagonal that is no less than that and the coupling together (Gershgorin 1931)."""
+        """A diagonal that is no less than diag(`hessian`) + the coupling (Gershgorin 1931)."""
         if self.coupling is None:
             return self.hessian(theta)
         sizes = self.coupling._replace(rows=abs(self.coupling.rows))
@@ -171,7 +171,7 @@ class Penalty:
         return self.hessian(theta) + self.groups.stiffness(theta), coupling
 
     def even(self, steps: Array) -> Array:
-        """Steps for `proximal`, which needs the same for all of a group."""
+        """These step sizes, made equal within each group, as `proximal` needs."""
         return steps if self.groups is None else self.groups.least(steps)
 
     def clip(self, theta: Array) -> Array:
@@ -180,7 +180,8 @@ class Penalty:
     def proximal(self, theta: Array, step: Array | float) -> Array:
         """Soft-threshold towards the means by `step` times the L1 weights, and keep the bounds."""
         if self.has_l1:
-            away, threshold = self.away(theta), step * self.l1
+            away = self.away(theta)
+            threshold = step * self.l1
             theta = away - np.minimum(np.maximum(away, -threshold), threshold)
             if self.off_centre:
                 theta += self.mean
@@ -229,13 +230,13 @@ class Penalty:
         )
 
     def excess(self, theta: Array, gradient: Array) -> Array:
-        """For an inactive coefficient, by how much its pull exceeds what holds it."""
+        """|gradient| - l1 for an inactive coefficient; under bounds, its least |subgradient|."""
         if self.bounded:
             return np.asarray(abs(self.subgradient(theta, gradient)))
         return np.asarray(abs(gradient) - self.l1)
 
     def violations(self, theta: Array, gradient: Array) -> Array:
-        """The same over the L1 weight. Below zero, it ranks those that are nearest to entering."""
+        """(|gradient| - l1) / l1, within the bounds. The nearest to entering have the largest."""
         excess = self.excess(theta, gradient)
         if self.bounded:
             blocked = np.where(gradient > 0, theta == self.upper, theta == self.lower)
@@ -247,9 +248,9 @@ class Penalty:
         """The penalty of the coefficients at these sorted places."""
         assert self.separable
         curved = []
-        for family, own, scale in self.curved:
-            kept = np.isin(own, index)
-            curved.append(Curved(family, np.searchsorted(index, own[kept]), scale[kept]))
+        for family, places, scale in self.curved:
+            kept = np.isin(places, index)
+            curved.append(Curved(family, np.searchsorted(index, places[kept]), scale[kept]))
         arrays = self.mean, self.l1, self.precision, self.lower, self.upper
         mean, l1, precision, lower, upper = (array[index] for array in arrays)
         return type(self)(mean, l1, precision, lower, upper, curved, self.strength)
@@ -257,10 +258,8 @@ class Penalty:
     def times(self, factor: float) -> Self:
         if factor == 1:
             return self
-        l1, precision = (
-            self.l1 * factor,
-            self.precision if self.only_l1 else self.precision * factor,
-        )
+        l1 = self.l1 * factor
+        precision = self.precision if self.only_l1 else self.precision * factor
         arrays = self.mean, l1, precision, self.lower, self.upper
         coupling = self.coupling and self.coupling.scaled(factor)
         groups = self.groups and self.groups._replace(weights=self.groups.weights * factor)
@@ -270,7 +269,7 @@ class Penalty:
         return scaled
 
     def concave_stand_in(self) -> Self:
-        """The same, with a Gaussian of equal scale in place of each prior that is not concave."""
+        """The penalty, with a Gaussian of equal scale for each prior that is not concave."""
         precision = self.precision.copy()
         for family, index, scale in self.curved:
             if not family.concave:

@@ -46,10 +46,13 @@ class _ActiveFactor:
 
     def __init__(self, matrix: Array, first: Array) -> None:
         size = len(matrix)
-        self.matrix, self.count = matrix, len(first)
+        self.matrix = matrix
+        self.count = len(first)
         self.order = np.zeros(size, dtype=np.intp)
-        self.rows, self.root = np.empty((size, size)), np.zeros((size, size))
-        self.order[: self.count], self.rows[: self.count] = first, matrix[first]
+        self.rows = np.empty((size, size))
+        self.root = np.zeros((size, size))
+        self.order[: self.count] = first
+        self.rows[: self.count] = matrix[first]
         if self.count:
             factor = Cholesky(matrix[first][:, first], np.zeros(self.count))
             self.root[: self.count, : self.count] = factor.inverse_root.T
@@ -59,26 +62,33 @@ class _ActiveFactor:
         return np.asarray((root @ vector) @ root)
 
     def add(self, new: int) -> bool:
-        """False if the column depends on the active ones, and so is not needed."""
-        count, own = self.count, self.matrix[new, new]
+        """Add a coefficient. Returns False, adding nothing, if the active columns span its own."""
+        count = self.count
+        diagonal = self.matrix[new, new]
         root = self.root[:count, :count]
         half = root @ self.rows[:count, new]
-        left = own - half @ half
-        if not left > INDEPENDENT * own:
+        left = diagonal - half @ half
+        if not left > INDEPENDENT * diagonal:
             return False
         self.root[:count, count] = 0
-        self.root[count, :count], self.root[count, count] = half @ root / -(left**0.5), left**-0.5
-        self.order[count], self.rows[count], self.count = new, self.matrix[new], count + 1
+        self.root[count, :count] = half @ root / -(left**0.5)
+        self.root[count, count] = left**-0.5
+        self.order[count] = new
+        self.rows[count] = self.matrix[new]
+        self.count = count + 1
         return True
 
     def drop(self, place: int) -> None:
         """Reflect the root so that only its last row holds this coefficient, and cut that off."""
-        root, last = self.root[: self.count, : self.count], self.count - 1
+        root = self.root[: self.count, : self.count]
+        last = self.count - 1
         mirror = root[:, place].copy()
         mirror[last] += np.copysign((mirror @ mirror) ** 0.5, mirror[last])
         root -= mirror[:, None] * (mirror @ root * (2 / (mirror @ mirror)))
-        root[:, place], self.order[place] = root[:, last], self.order[last]
-        self.rows[place], self.count = self.rows[last], last
+        root[:, place] = root[:, last]
+        self.order[place] = self.order[last]
+        self.rows[place] = self.rows[last]
+        self.count = last
 
 
 def segments(
@@ -89,14 +99,17 @@ def segments(
     `gradient` is the quadratic's there. The path ends at zero, or sooner if its columns are too
     alike to follow it; so whoever needs a true maximum must check the point that it gives.
     """
-    l1, away, gradient = penalty.l1, theta - penalty.mean, gradient.copy()
+    l1 = penalty.l1
+    away = theta - penalty.mean
+    gradient = gradient.copy()
     try:
         chosen = _ActiveFactor(
             matrix, np.flatnonzero((away != 0) | (l1 == 0) & (matrix.diagonal() > 0))
         )
     except np.linalg.LinAlgError:
         return
-    pull, active = np.sign(away) * l1, chosen.order[: chosen.count]
+    pull = np.sign(away) * l1
+    active = chosen.order[: chosen.count]
     correction = chosen.solve(gradient[active] - strength * pull[active])  # if theta was only near
     away[active] += correction
     gradient -= correction @ chosen.rows[: chosen.count]
@@ -106,18 +119,20 @@ def segments(
     watched = sides * (pull == 0)
     for _ in range(100 + 20 * len(l1)):
         active = chosen.order[: chosen.count].copy()
-        here, own = away[active], pull[active]
-        speed = chosen.solve(own)
+        here = away[active]
+        active_pull = pull[active]
+        speed = chosen.solve(active_pull)
         change = speed @ chosen.rows[: len(active)]
         # Each rate is one over the fall in strength at which that event would come.
         entries = (1 - 1e-11 - watched * change) / np.maximum(strength - watched * gradient, TINY)
-        exits = -speed * own / np.maximum(here * own, TINY)
+        exits = -speed * active_pull / np.maximum(here * active_pull, TINY)
         side, new = divmod(int(entries.argmax()), len(l1))
         place = int(exits.argmax()) if len(active) else 0
-        entry, exit = float(entries[side, new]), float(exits[place]) if len(active) else 0.0
+        entry = float(entries[side, new])
+        exit = float(exits[place]) if len(active) else 0.0
         rate = max(entry, exit)
         length = 1 / rate if rate * strength > 1 else strength
-        yield Segment(strength, strength - length, active, here, speed, float(speed @ own))
+        yield Segment(strength, strength - length, active, here, speed, float(speed @ active_pull))
         if length == strength:
             return
         strength -= length
@@ -140,12 +155,14 @@ def path_start(
 
     Returns theta, its gradient, its increase over the mean, and the least strength that holds it.
     """
-    flat, theta = np.flatnonzero(penalty.l1 == 0), penalty.mean.copy()
+    flat = np.flatnonzero(penalty.l1 == 0)
+    theta = penalty.mean.copy()
     step = gradient[flat]
     if step.any():
         step = Cholesky(matrix[flat][:, flat], np.zeros(len(flat)), 1e-14).solve(step)
     theta[flat] += step
-    increase, gradient = float(step @ gradient[flat]) / 2, gradient - step @ matrix[flat]
+    increase = float(step @ gradient[flat]) / 2
+    gradient = gradient - step @ matrix[flat]
     return (
         theta,
         gradient,

@@ -19,26 +19,30 @@ from mapreg._solvers.subproblem.active_set import FUTILE, SMALL_PIVOT, ActiveSet
 from mapreg._typing import Array
 
 MAX_STEPS = 20  # of one correction
-SLOW = 0.02  # a decrement, as a share of the last, at which the Hessian is renewed
-DEEPEST = 1e4  # a fall of the L1 weights by which the active columns have all been found
+SLOW = 0.02  # the Hessian is renewed when decrement / last decrement exceeds this
+DEEPEST = 1e4  # `saturated_start` lowers the L1 weights by at most this factor
 
 
 class PathFollower:
     """Remembers the modes so far, and the work that found them."""
 
     def __init__(self, log_likelihood: LogLikelihood, tol: float) -> None:
-        self.whole, self.tol = log_likelihood, tol
+        self.whole = log_likelihood
+        self.tol = tol
         self.modes: list[Array] = []
         self.working: _WorkingSet | None = None
 
     def restart(self, point: Point) -> None:
         """Go on from a mode that was found in another way."""
-        self.modes, self.working = [*self.modes[-2:], point.theta], None
+        self.modes = [*self.modes[-2:], point.theta]
+        self.working = None
         self.gradients = [point.gradient] * 2
 
     def advance(self, penalty: Penalty) -> tuple[Array, int] | None:
         """The mode under the next penalty and its Newton steps; None if it needs a full ascent."""
-        whole, theta, gradient = self.whole, self.modes[-1], self.gradients[1]
+        whole = self.whole
+        theta = self.modes[-1]
+        gradient = self.gradients[1]
         if not whole.quadratic:
             theta, gradient = self._predicted(penalty), 2 * gradient - self.gradients[0]
             # Like the strong rule (Tibshirani et al. 2012), this renews the set before it fails.
@@ -60,11 +64,12 @@ class PathFollower:
         return None
 
     def _predicted(self, penalty: Penalty) -> Array:
-        """The last change again, grown as it has been growing, as far as the first zeros."""
+        """Extrapolate the last three modes by a parabola. An L1 coefficient stops at its mean."""
         *earlier, last = self.modes
         if len(earlier) < 2:
             return penalty.clip(last)
-        change, before = last - earlier[1], earlier[1] - earlier[0]
+        change = last - earlier[1]
+        before = earlier[1] - earlier[0]
         growth = change - before
         if abs(growth).sum() > abs(change).sum():  # the grid is uneven, or the path turns
             return penalty.clip(last)
@@ -77,7 +82,9 @@ class _WorkingSet:
     """Some coefficients, the log-likelihood of their columns, and the last search among them."""
 
     def __init__(self, whole: LogLikelihood, penalty: Penalty, chosen: Array, theta: Array) -> None:
-        self.whole, self.index, runs = whole, chosen.nonzero()[0], chosen.reshape(whole.shape)
+        self.whole = whole
+        self.index = chosen.nonzero()[0]
+        runs = chosen.reshape(whole.shape)
         needed = np.asarray(runs.any(axis=0) | theta.reshape(whole.shape).any(axis=0))
         self.part = whole if needed.all() else whole.of_columns(needed.nonzero()[0])
         # Where the part's coefficients lie in the whole, and where the chosen lie in the part.
@@ -117,31 +124,37 @@ class _WorkingSet:
 
     def climb(self, penalty: Penalty, theta: Array, tol: float) -> tuple[Point, int] | None:
         """The maximum over these coefficients from a start nearby, and the steps that it took."""
-        part, places, narrow = self.part, self.places, theta[self.taken]
-        own = penalty.restricted(self.index) if len(self.index) < len(theta) else penalty
-        objective, point = LogPosterior(part, own), self.point
+        part = self.part
+        places = self.places
+        narrow = theta[self.taken]
+        restricted = penalty.restricted(self.index) if len(self.index) < len(theta) else penalty
+        objective = LogPosterior(part, restricted)
+        point = self.point
         if point is None or point.theta.tobytes() != narrow.tobytes():
             point = part.at(narrow)
         spare_rows = self.whole.size.n_rows - int(np.count_nonzero(narrow))
         batch = max(min(len(places), spare_rows // 4), 1)
-        value, last, renew = -np.inf, 0.0, self.renews
+        value = -np.inf
+        last = 0.0
+        renew = self.renews
         for n_steps in range(1, MAX_STEPS + 1):
             here = point.theta[places]
-            before, value = value, point.value + own.value(here)
+            before = value
+            value = point.value + restricted.value(here)
             if not value >= before - objective.rounding(value):
                 return None
-            search = self._search(point, own, renew)
+            search = self._search(point, restricted, renew)
             gradient = point.gradient[places]
-            if not own.only_l1:
-                gradient += own.gradient(here)
+            if not restricted.only_l1:
+                gradient += restricted.gradient(here)
             narrow = point.theta.copy()
-            found = search.on_last_face(own, here, gradient) if last else None
-            found = found or search.maximum(own, here, gradient, batch, face_first=True)
+            found = search.on_last_face(restricted, here, gradient) if last else None
+            found = found or search.maximum(restricted, here, gradient, batch, face_first=True)
             narrow[places], decrement, finished = found
             if not finished or search.factor.least_pivot < SMALL_PIVOT:
                 return None
             self.point = point = part.at(narrow)
-            # What is left falls as the decrements did, or with a margin for its unevenness.
+            # The increase still to come is about decrement * rate; 3 is a safety margin.
             rate = 0.0 if part.quadratic else decrement / last if last else 1.0
             if decrement * min(3 * rate, 1) <= tol * objective.loss_scale(value):
                 theta = theta.copy()
@@ -152,8 +165,9 @@ class _WorkingSet:
         return None
 
     def _search(self, point: Point, penalty: Penalty, renew: bool) -> ActiveSet:
-        """The last search, or one under the Hessian here."""
-        part, search = self.part, self.search
+        """The last active-set search, or a new one if the Hessian or the ridge has changed."""
+        part = self.part
+        search = self.search
         if renew or search is None:
             hessian = part.hessian(point, self.plan, self.unanchored)
             if len(self.places) < len(point.theta):
@@ -178,7 +192,8 @@ def saturated_start(objective: LogPosterior, settings: Settings) -> Array | None
     top = float((abs(point.gradient) / np.where(penalty.l1, penalty.l1, np.inf)).max())
     if not top > log_likelihood.size.n_rows / 4:  # where the two ways were measured to cost alike
         return None
-    follower, depth = PathFollower(log_likelihood, settings.tol), min(top, DEEPEST)
+    follower = PathFollower(log_likelihood, settings.tol)
+    depth = min(top, DEEPEST)
     follower.restart(point)
     for strength in np.geomspace(top, top / depth, 2 + int(1.5 * np.log(depth)))[1:]:
         if follower.advance(penalty.times(strength)) is None:

@@ -17,7 +17,7 @@ from mapreg._solvers.subproblem.active_set import FUTILE
 from mapreg._solvers.subproblem.iterative import ROUGH
 from mapreg._typing import Array
 
-FORCING = 1e-3  # of the last increase, which is about what newcomers will add
+FORCING = 1e-3  # a narrow fit's tolerance, as a share of the last step's increase
 NEARLY = 0.1  # a column whose gradient is within this share of its L1 weight may well enter soon
 
 
@@ -26,8 +26,12 @@ def working_set_steps(
 ) -> Iterator[Step]:
     """Each step makes one pass over all of X, then climbs to the top of the chosen columns."""
     log_likelihood, penalty = objective
-    value, doubt, settled, stuck = objective.value(point), Doubt.NONE, False, False
-    increase, last = np.inf, np.zeros(0, dtype=bool)
+    value = objective.value(point)
+    doubt = Doubt.NONE
+    settled = False
+    stuck = False
+    increase = np.inf
+    last = np.zeros(0, dtype=bool)
     while True:
         chosen, waiting, complete = _choose(objective, point, plan.working_set)
         if not len(waiting) and (settled or not chosen.any()):
@@ -37,7 +41,8 @@ def working_set_steps(
         # The last set serves again if no other column wants to enter, and few have left.
         again = 0 < np.count_nonzero(last) < 1.5 * count and last[waiting].all()
         if not again:
-            index, last = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0])), chosen
+            index = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0]))
+            last = chosen
             part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
             narrow = LogPosterior(part, penalty.restricted(index))
         narrow_plan = narrow.plan(start.theta).in_double_precision
@@ -53,9 +58,13 @@ def working_set_steps(
         steps = proximal_newton(narrow, start, narrow_plan, inner_tol)
         result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
         del steps  # it holds vectors as long as X
-        increase, theta = result.history[-1] - narrow.value(start), point.theta.copy()
-        theta[index], start, doubt = result.point.theta, result.point, result.doubt
-        point, value = log_likelihood.extended(start, theta), value + increase
+        increase = result.history[-1] - narrow.value(start)
+        theta = point.theta.copy()
+        theta[index] = result.point.theta
+        start = result.point
+        doubt = result.doubt
+        point = log_likelihood.extended(start, theta)
+        value = value + increase
         settled = result.status is Status.CONVERGED and inner_tol == tol
         left = abs(increase) if complete and settled else np.inf
         yield Step(point, value, left, doubt=doubt, unbounded=result.status is Status.UNBOUNDED)
@@ -67,10 +76,11 @@ def working_set_steps(
 def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, Array, bool]:
     """A mask of the active columns and the likeliest to join them.
 
-    Also return those of them that violate the KKT conditions, and whether that is all such.
+    Also return the joining columns that violate the KKT conditions, and whether no others do.
     """
     log_likelihood, penalty = objective
-    theta, gradient = point.theta, objective.gradient(point)
+    theta = point.theta
+    gradient = objective.gradient(point)
     inactive = penalty.inactive(theta)
     chosen = np.asarray(~inactive.reshape(log_likelihood.shape).all(axis=0))
     close = inactive & (abs(gradient) > (1 - NEARLY) * penalty.l1)
@@ -82,8 +92,10 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, A
         return chosen, index, True
     near = penalty.restricted(index)
     violation = near.violations(theta[index], gradient[index])
-    violates, columns = violation > FUTILE * (near.l1 > 0), index % log_likelihood.shape[1]
-    n_active, n_violating = int(np.count_nonzero(chosen)), int(np.count_nonzero(violates))
+    violates = violation > FUTILE * (near.l1 > 0)
+    columns = index % log_likelihood.shape[1]
+    n_active = int(np.count_nonzero(chosen))
+    n_violating = int(np.count_nonzero(violates))
     room = min(max(first, n_active), n_violating + 10 + n_active // 8, len(index))
     best = np.argpartition(violation, -room)[-room:]
     chosen[columns[best[violation[best] > -np.inf]]] = True

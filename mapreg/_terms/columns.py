@@ -22,13 +22,13 @@ class Columns:
     @property
     def width(self) -> int:
         """The number of coefficients."""
-        return self.count + sum(len(own) - 1 for own in self.levels.values())
+        return self.count + sum(len(levels) - 1 for levels in self.levels.values())
 
     @cached_property
     def inputs(self) -> Array:
         """The column of each coefficient."""
         sizes = np.ones(self.count, dtype=int)
-        sizes[list(self.levels)] = [len(own) for own in self.levels.values()]
+        sizes[list(self.levels)] = [len(levels) for levels in self.levels.values()]
         return np.repeat(np.arange(self.count), sizes)
 
     def coefficients(self, columns: Any) -> Array:
@@ -46,17 +46,17 @@ class Columns:
         names: list[str] = []
         for column in range(self.count):
             name = self.name(column)
-            names += [f"{name}[{label(own)}]" for own in self.levels.get(column, ())] or [name]
+            names += [f"{name}[{label(level)}]" for level in self.levels.get(column, ())] or [name]
         return np.array(names, dtype=object)
 
     def places_of(self, earlier: "Columns") -> Array:
         """Where the coefficients of columns with fewer levels are among these."""
         places = {name: place for place, name in enumerate(self.coef_names)}
-        return np.array([places[own] for own in earlier.coef_names])
+        return np.array([places[name] for name in earlier.coef_names])
 
     @property
     def known_names(self) -> Array | None:
-        """The same, unless they would say nothing but the coefficients' places."""
+        """The coefficients' names, or None if X has neither column names nor categories."""
         return self.coef_names if self.levels else self.names
 
 

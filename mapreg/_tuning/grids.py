@@ -28,12 +28,14 @@ def useful_factors(
     Hastie and Tibshirani 2010). A smooth prior's least is `reach` times the curvature of the column
     that has least.
     """
-    first, runs = log_likelihood.origin.intercept, np.zeros(log_likelihood.shape, dtype=bool)
+    first = log_likelihood.origin.intercept
+    runs = np.zeros(log_likelihood.shape, dtype=bool)
     for belief in stated.items:
         runs[:, belief.columns + first] = belief.tuned
     point = log_likelihood.at(unit.clip(log_likelihood.start() + unit.mean))
     diagonal = centred_diagonal(log_likelihood, log_likelihood.hessian(point, log_likelihood.plan))
-    ends, tuned = [], runs.ravel()
+    ends = []
+    tuned = runs.ravel()
     labels, weights = unit.groups or (np.zeros(len(tuned), dtype=int), np.zeros(1))
     l1 = unit.l1 + weights[labels]
     if (sparse := tuned & (l1 > 0)).any():

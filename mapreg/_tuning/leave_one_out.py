@@ -20,9 +20,9 @@ from mapreg._tuning.paths import Path, Problem
 from mapreg._typing import Array
 
 ENTRIES = 2**24  # scores that are held at a time
-MAX_REFITS = 20  # rows that are left out in earnest
+MAX_REFITS = 20  # the most rows that are left out by fitting again
 SWAYING = 0.8  # a leverage beyond which one step no longer stands for a fit without the row
-CROWDED = 0.5  # the same for the mean leverage: the share of the rows that the fit uses up
+CROWDED = 0.5  # a mean leverage beyond which one step is not trusted for any row
 DOUBTFUL = 0.1  # the share of the loss that may come from swaying rows
 
 LeftOut = Iterator[tuple[Array, Array]]
@@ -40,7 +40,7 @@ def chunks(count: int, size: int) -> list[slice]:
 
 
 def exactly(problem: Problem, grid: Array) -> LeftOut:
-    """Ridge's residuals over one less the leverage (Allen 1974), a run of the grid at a time."""
+    """Ridge's y - residual / (1 - leverage) (Allen 1974), a run of the grid at a time."""
     few = problem.rows.design.n_rows <= problem.rows.design.n_columns
     residuals_at = _in_sample_space(problem) if few else _in_column_space(problem)
     every = np.arange(problem.rows.design.n_rows)
@@ -51,16 +51,22 @@ def exactly(problem: Problem, grid: Array) -> LeftOut:
         # Where a row all but decides a coefficient, that division has no digits left.
         lost = np.flatnonzero(room.min(axis=0) < (1e-14 if few else 1e-7))
         for row in lost[:MAX_REFITS]:
-            X, fold = problem.take(every[[row]])[0], problem.fold(np.delete(every, row), every[:0])
+            X = problem.take(every[[row]])[0]
+            fold = problem.fold(np.delete(every, row), every[:0])
             if fold is not None:
                 score[:, :, [row]] = problem.scores(X, fold.path(grid[run]).raw)
         yield score, room[:, lost[MAX_REFITS:]].min(axis=1, initial=1) > 1e-9
 
 
 def _in_sample_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]:
-    """Both are sums over what the fit leaves, so they keep their digits as it nears the rows."""
+    """A function from alphas to the residuals and 1 - leverage, up to a common factor.
+
+    Both are sums over 1 / (eigenvalue + alpha), so they keep their digits near a perfect fit.
+    """
     assert problem.unit is not None
-    design, unit, spectrum = problem.rows.design, problem.unit, problem.spectrum
+    design = problem.rows.design
+    unit = problem.unit
+    spectrum = problem.spectrum
     if spectrum.design is not design:
         levels = np.array([[origin.level] for origin in spectrum.origins])
         targets = problem.rows.y.T - levels - design.times(unit.mean[None])
@@ -86,9 +92,12 @@ def _in_sample_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]
 
 
 def _in_column_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]:
-    design, spectrum = problem.rows.design, problem.spectrum
-    seen, n_flat = spectrum.values > 0, spectrum.flat_factor.rank
-    size, values = len(seen), spectrum.values[seen]
+    design = problem.rows.design
+    spectrum = problem.spectrum
+    seen = spectrum.values > 0
+    n_flat = spectrum.flat_factor.rank
+    size = len(seen)
+    values = spectrum.values[seen]
     axes = np.concatenate(
         [
             spectrum.coefficients(np.zeros((n_flat, size)), np.eye(n_flat)),
@@ -116,9 +125,10 @@ def is_affordable(problem: Problem, path: Path) -> bool:
     """Whether `by_one_step` would cost less than five folds. It takes no joint prior."""
     if not problem.penalty_at_one(1.0).separable:
         return False
-    size, own = problem.rows.design.size, problem.data.log_likelihoods[0].size
+    size = problem.rows.design.size
+    held = problem.data.log_likelihoods[0].size
     columns = (path.ridge < np.inf).any(axis=1).sum(axis=1)
-    return leave_one_out_pays(size._replace(n_scores=own.n_scores), own.form == "rows", columns)
+    return leave_one_out_pays(size._replace(n_scores=held.n_scores), held.form == "rows", columns)
 
 
 def by_one_step(problem: Problem, path: Path) -> LeftOut:
@@ -160,11 +170,13 @@ def _step(
     weights: Array,
 ) -> tuple[Array, Array]:
     """The change in each row's scores when it is left out, and its leverage."""
-    n_scores, active = len(raw), ridge < np.inf
+    n_scores = len(raw)
+    active = ridge < np.inf
     columns = np.flatnonzero(active.any(axis=0))
     if not len(columns):
         return 0 * score, 0 * weights
-    point, index = log_likelihood.at(log_likelihood.origin.from_raw(raw)), np.flatnonzero(active)
+    point = log_likelihood.at(log_likelihood.origin.from_raw(raw))
+    index = np.flatnonzero(active)
     unanchored = LogPosterior(log_likelihood, problem.penalty_at_one(1.0)).unanchored
     hessian = log_likelihood.information(point, unanchored)
     hessian = hessian if active.all() else hessian.restricted(index)
@@ -203,14 +215,13 @@ def _spreads(
     design: DesignMatrix, log_likelihood: LogLikelihood, columns: Array, inverse: Array, move: Array
 ) -> tuple[Array, Array]:
     """Each row's covariance of its scores, and their change when the coefficients `move`."""
-    n_scores, first = log_likelihood.shape[0], int(design.intercept)
+    n_scores = log_likelihood.shape[0]
+    first = int(design.intercept)
     offset = (design.shift - log_likelihood.origin.shift)[columns[first:] - first]
     by_column = inverse.reshape(n_scores, len(columns), -1)
     narrow = design if len(columns) == design.n_columns else design.with_columns(columns)
-    spreads, drift = (
-        np.empty((design.n_rows, n_scores, n_scores)),
-        np.empty((design.n_rows, n_scores)),
-    )
+    spreads = np.empty((design.n_rows, n_scores, n_scores))
+    drift = np.empty((design.n_rows, n_scores))
     with blas_released(2 * design.n_rows * inverse.size):
         for rows, block in narrow.blocks(None):
             block[:, first:] += offset

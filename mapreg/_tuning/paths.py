@@ -50,7 +50,7 @@ class Problem:
     by_alpha: bool
     keeps_ridge: bool = True  # whether its path has a `ridge`, which only leave-one-out needs
     label: str = "all rows"  # for `verbose`
-    held_out: Moments | None = None  # those of a fold's test rows, if its own came by subtraction
+    held_out: Moments | None = None  # a fold's test rows, if its data came by subtraction
     judge: Likelihood | None = None  # whose deviance scores every fit, if they differ in theirs
     follows: ClassVar[bool] = True  # whether a `PathFollower` may stand in for the full ascent
     fold_needs: ClassVar[str] = (
@@ -75,12 +75,13 @@ class Problem:
         return Strength(alpha=float(value)) if self.by_alpha else Strength(float(value))
 
     def penalty_at_one(self, dispersion: float) -> Penalty:
-        """With a flat prior standing in for each scale that is yet to be learned."""
+        """The penalty at a grid value of one. A prior whose scale is to be learned is flat here."""
         items = [
             belief._replace(prior=belief.prior._with(scale=np.inf)) if belief.learned else belief
             for belief in self.beliefs.items
         ]
-        stated, first = replace(self.beliefs, items=items), self.data.log_likelihoods[0]
+        stated = replace(self.beliefs, items=items)
+        first = self.data.log_likelihoods[0]
         beliefs = self.strength(1).applied(stated, dispersion, self.data.weight)
         return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
 
@@ -110,8 +111,9 @@ class Problem:
         return spectrum
 
     def grid(self, count: int, depth: float | None = None) -> Array:
-        """From a fit which ignores X to one which all but ignores the prior."""
-        likelihood, spans = self.data.likelihood, []
+        """`count` strengths, from one that all but ignores X to one that all but has no prior."""
+        likelihood = self.data.likelihood
+        spans = []
         if likelihood._estimate is None and not likelihood._quadratic:
             data = self.data.under(likelihood._filled(search_range(self.data)[0]))
             return replace(self, data=data).grid(count, depth)
@@ -137,7 +139,7 @@ class Problem:
         return self.data.likelihood._dispersion or total
 
     def path(self, grid: Array, guide: Path | None = None) -> Path:
-        """`guide` is the path of similar rows, which only helps the ascents to start."""
+        """The mode at each strength. `guide`, the path of similar rows, only supplies starts."""
         if self._by_spectrum:
             return self.ridge_path(grid)
         targets = range(len(self.data.log_likelihoods))
@@ -181,7 +183,8 @@ class Problem:
                 fit = fit_regression(
                     regression, self.beliefs, self.strength(value), start, estimate
                 )
-                objective, result = fit.mode.objective, fit.mode.result
+                objective = fit.mode.objective
+                result = fit.mode.result
                 if fit.chosen.estimated:
                     filled.append(fit.likelihood)
                 else:
@@ -215,13 +218,16 @@ class Problem:
         """The penalty at a point of the grid, if it is known beforehand and suits a follower."""
         if not (self.follows and 0 < value < np.inf) or self._first_followed is None:
             return None
-        if not (self._first_followed.only_l1 and all(own.tuned for own in self.beliefs.items)):
+        if not (
+            self._first_followed.only_l1 and all(belief.tuned for belief in self.beliefs.items)
+        ):
             return self.penalty(value)
         return self._first_followed.times(value if self.by_alpha else 1 / value)
 
     @cached_property
     def _first_followed(self) -> Penalty | None:
-        strength, limit = self.strength(1), self.settings.max_iter or MAX_STEPS
+        strength = self.strength(1)
+        limit = self.settings.max_iter or MAX_STEPS
         likelihood = self.data.likelihood
         if strength.needs_evidence(self.beliefs) or self.beliefs.smooth or limit < MAX_STEPS:
             return None
@@ -233,13 +239,15 @@ class Problem:
 
     def penalty(self, value: float) -> Penalty:
         """The log-prior times the dispersion at a point of the grid, if no fit must choose it."""
-        dispersion, first = self.data.likelihood._dispersion or 1.0, self.data.log_likelihoods[0]
+        dispersion = self.data.likelihood._dispersion or 1.0
+        first = self.data.log_likelihoods[0]
         beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
         return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
 
     def fold(self, train: Array, test: Array, label: str = "a fold") -> "Problem | None":
         """The problem of the training rows; None if they have no weight, or lack a class."""
-        weights, likelihood = self.rows.weights, self.data.likelihood
+        weights = self.rows.weights
+        likelihood = self.data.likelihood
         if weights is not None and not weights[train].any():
             return None
         fold = replace(self, keeps_ridge=False, label=label)
@@ -264,14 +272,16 @@ class Problem:
         return self.rows.weights is None or bool(self.rows.weights[test].any())
 
     def _data_of(self, rows: Array, form: Form | None = None) -> Data:
-        likelihood, intercept = self.data.likelihood, self.rows.design.intercept
+        likelihood = self.data.likelihood
+        intercept = self.rows.design.intercept
         return Data.of(
             likelihood, *self.take(rows), intercept, smooth=self.stated.smooth, form=form
         )
 
     def _by_subtraction(self, train: Array, test: Array) -> tuple[Moments, Moments] | None:
         """The moments of all the rows less the test rows', and theirs, if that is accurate."""
-        whole, (_, y, weights, design) = self.data.moments, self.rows
+        whole = self.data.moments
+        _, y, weights, design = self.rows
         if whole is None or whole.rooted or not gram_is_large(design.size):
             return None
         once = (np.bincount(np.append(train, test), minlength=design.n_rows) == 1).all()
@@ -319,13 +329,14 @@ class Problem:
         return replace(self, judge=path.likelihoods[len(path.likelihoods) // 2])
 
     def deviances(self, score: Array, rows: Array | slice) -> Array:
-        """Each row's at each point of a grid, from scores shaped (grid, score or target, row)."""
-        likelihood, targets = self.judge or self.data.likelihood, self.targets(rows)
+        """The deviance by grid point and row, from scores shaped (grid, score or target, row)."""
+        likelihood = self.judge or self.data.likelihood
+        targets = self.targets(rows)
         by_target = score.reshape(len(score), len(targets), likelihood._n_scores, -1)
         total = np.zeros((len(score), score.shape[2]))
         for point, each in zip(total, by_target, strict=True):
-            for y, own in zip(targets, each, strict=True):
-                point += likelihood._held_out_loss(y, own)
+            for y, target_score in zip(targets, each, strict=True):
+                point += likelihood._held_out_loss(y, target_score)
         total /= len(targets)
         return total
 

@@ -11,7 +11,7 @@ from mapreg._priors.strength import Strength
 from mapreg._tuning.paths import Problem
 
 STRONG, MODERATE = 0.3, 0.88  # shares of the deviance that could be explained
-FOLDS = 1.5  # all the rows over a fold's, whose fewer rows a prior of the same scale holds harder
+FOLDS = 1.5  # all the rows / a fold's rows: the same scale shrinks a fold's fit that much more
 FLAT = 0.002  # the share of the deviance explained that a tenfold scale still adds
 PRECISION = 1.02  # the ratio to which a scale is found
 
@@ -23,7 +23,8 @@ def scale_range(problem: Problem) -> tuple[float, float]:
 
 
 def _range_of(problem: Problem, target: int) -> tuple[float, float]:
-    regression, stated = Regression(problem.data, target, problem.settings), problem.beliefs
+    regression = Regression(problem.data, target, problem.settings)
+    stated = problem.beliefs
 
     @cache
     def at(scale: float) -> Signal:
@@ -37,7 +38,7 @@ def _range_of(problem: Problem, target: int) -> tuple[float, float]:
     start = max(share(strongest), 0)  # what the other priors explain
 
     def least_scale(part: float) -> float:
-        """That which adds this part of what is left to explain, by bisection."""
+        """The least scale whose share is start + part * (1 - start), by bisection."""
         low, high = strongest, weakest
         while high > PRECISION * low:
             middle = np.sqrt(low) * np.sqrt(high)

@@ -46,7 +46,7 @@ class Validation(NamedTuple):
 
 
 def _mean(scores: Array) -> Array:
-    """Over the folds that gave a score."""
+    """The mean at each point of the grid, over the folds that gave a score."""
     counts = np.count_nonzero(~np.isnan(scores), axis=0)
     return np.asarray(np.nansum(scores, axis=0) / np.where(counts, counts, np.nan))
 
@@ -107,7 +107,7 @@ def by_leaving_one_out(
     scorer: Scorer | None,
     batches: Callable[[], list[Array]],
 ) -> Validation | None:
-    """None if it would cost more than five folds, or cannot be trusted around its winner.
+    """Leave-one-out scores; None if five folds cost less, or the winner cannot be trusted.
 
     A scorer sees all the rows at once, so its standard error comes from scoring `batches` of them.
     """
@@ -118,7 +118,8 @@ def by_leaving_one_out(
     else:
         return None
     groups = [] if scorer is None else [np.arange(problem.rows.design.n_rows), *batches()]
-    found, meter = [], Meter(problem.settings.verbose, "leave-one-out, point", len(grid))
+    found = []
+    meter = Meter(problem.settings.verbose, "leave-one-out, point", len(grid))
     for score, trusted in runs:
         if scorer is None:
             means, errors = _pooled(problem.deviances(score, slice(None)), problem.rows.weights)
@@ -136,14 +137,15 @@ def by_leaving_one_out(
 
 
 def scored(scorer: Scorer, score: Array, rows: Array) -> float:
-    """Score scores as they stand, by way of a model that passes its features through."""
+    """Apply a scorer to linear predictors, by way of a model whose coefficients are identity."""
     return float(scorer(score.T[rows], np.eye(len(score))[None], False, rows, features=False)[0])
 
 
 def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:
     """Minus the mean loss, and its standard error."""
     shares = np.ones(losses.shape[1]) if weights is None else weights
-    count, shares = int(np.count_nonzero(shares)), shares / shares.sum()
+    count = int(np.count_nonzero(shares))
+    shares = shares / shares.sum()
     means = losses @ shares
     losses -= means[:, None]
     units = np.where(means, abs(means), 1)

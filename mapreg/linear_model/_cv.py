@@ -96,13 +96,17 @@ class RidgeSelection(DropInSelection):
             self._converged(found.statuses)
             scores = found.means
         scores = np.nan_to_num(scores, nan=-np.inf)
-        self.alpha_, self.best_score_ = grid[scores.argmax(axis=0)], scores.max(axis=0)
+        self.alpha_ = grid[scores.argmax(axis=0)]
+        self.best_score_ = scores.max(axis=0)
         self._refit(problem, self.alpha_, None, given.y.ndim)
 
     def _leave_one_out(self, problem: Problem, grid: Array, given: Given) -> Array:
         """Score each alpha, with a column for each target if they choose apart."""
-        (n_rows, n_targets), scores, kept = problem.rows.y.shape, [], []
-        apart, every = self.alpha_per_target and n_targets > 1, np.arange(n_rows)
+        n_rows, n_targets = problem.rows.y.shape
+        scores = []
+        kept = []
+        apart = self.alpha_per_target and n_targets > 1
+        every = np.arange(n_rows)
         views = [given._replace(y=y) for y in problem.rows.y.T] if apart else [given]
         scorers = [scorer for view in views if (scorer := self._path_scorer(view))]
         for results, _ in leave_one_out.exactly(problem, grid):

@@ -77,7 +77,8 @@ def enet_path(
     n_iters : list of int
         The number of iterations at each, if `return_n_iter`.
     """
-    weights, _ = params.pop("sample_weight", None), params.pop("do_screening", None)
+    weights = params.pop("sample_weight", None)
+    params.pop("do_screening", None)
     if unknown := sorted(params.keys() - {"tol", "max_iter", "random_state", "selection"}):
         raise ValueError(f"Unexpected parameters in params: {unknown}.")
     model = ElasticNet(l1_ratio=l1_ratio, fit_intercept=False, positive=positive, **params)
@@ -229,7 +230,8 @@ class ElasticNet(PlainDropIn, LeastSquares):
         return compressed(self.coef_)
 
     def _path(self, X: Any, y: Any, sample_weight: Any, grid: Any, eps: float) -> tuple[Any, ...]:
-        settings, (X, y, weights) = self._settings(), self._rows(X, y, sample_weight, reset=True)
+        settings = self._settings()
+        X, y, weights = self._rows(X, y, sample_weight, reset=True)
         if y.ndim > 1:
             raise ValueError(
                 "The path takes a y of one dimension. Call it once for each target, or use "
@@ -245,7 +247,8 @@ class ElasticNet(PlainDropIn, LeastSquares):
                 grid = problem.grid(whole_number(grid, "alphas"), eps)
             grid = -np.sort(-values_of(grid, "alphas", zero=True))
             path = problem.path(grid)
-            log_likelihood, gaps = data.log_likelihoods[0], []
+            log_likelihood = data.log_likelihoods[0]
+            gaps = []
             for alpha, raw in zip(grid, path.raw, strict=True):
                 objective = LogPosterior(log_likelihood, problem.penalty(alpha))
                 point = log_likelihood.at(log_likelihood.origin.from_raw(raw))

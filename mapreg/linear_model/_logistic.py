@@ -142,7 +142,8 @@ class LogisticRegression(PlainDropIn, Logistic):
 
     def _prior(self) -> Any:
         C = 1.0 if isinstance(self.C, str) and self.C == "deprecated" else self.C
-        C, alpha = number(C, "C", infinite=True), number(self.alpha, "alpha", zero=True)
+        C = number(C, "C", infinite=True)
+        alpha = number(self.alpha, "alpha", zero=True)
         if C != 1 != alpha:
             raise ValueError(f"alpha is 1 / C, so give only one; got alpha={alpha:g} and C={C:g}.")
         C = C / alpha if alpha else float("inf")

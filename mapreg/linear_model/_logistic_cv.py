@@ -206,7 +206,8 @@ class LogisticRegressionCV(DropInSelection, Logistic):
         return GaussianLaplace(max(self._l1_ratios()))  # until `_select` puts each in its place
 
     def _select(self, problem: Problem, given: Given) -> None:
-        ratios, Cs = np.array(self._l1_ratios()), self.Cs
+        ratios = np.array(self._l1_ratios())
+        Cs = self.Cs
         if self._has_l1_ratios and not np.array_equal(ratios, np.asarray(self.l1_ratios)):
             warn(f"penalty={self.penalty!r} overrides l1_ratios.")
         Cs = np.logspace(-4, 4, whole_number(Cs, "Cs")) if is_count(Cs) else _listed(Cs, "Cs")
@@ -263,12 +264,11 @@ class LogisticRegressionCV(DropInSelection, Logistic):
             paths, counts, scores = paths[:, :, 0], counts[:, :, 0], scores[:, :, 0]
             self.l1_ratio_ = None if self.refit else self.l1_ratio_
         labels = self.classes_[-len(self.coef_) :].tolist()
-        self.C_, self.l1_ratio_ = (
-            np.tile(self.C_, len(labels)),
-            np.tile(self.l1_ratio_, len(labels)),
-        )
+        self.C_ = np.tile(self.C_, len(labels))
+        self.l1_ratio_ = np.tile(self.l1_ratio_, len(labels))
         self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
-        self.scores_, self.n_iter_ = {label: scores.copy() for label in labels}, counts[None]
+        self.scores_ = {label: scores.copy() for label in labels}
+        self.n_iter_ = counts[None]
 
 
 def _listed(values: Any, name: str) -> Any:

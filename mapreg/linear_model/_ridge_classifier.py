@@ -69,7 +69,8 @@ class SignClassifier(ClassifierMixin, DropIn):
 
     def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
         coef = np.ascontiguousarray(raw[:, int(self.fit_intercept) :])
-        self.coef_, self.n_iter_ = coef if len(raw) > 1 else coef[0], n_iter
+        self.coef_ = coef if len(raw) > 1 else coef[0]
+        self.n_iter_ = n_iter
         self.intercept_ = raw[:, 0].copy() if self.fit_intercept else 0.0
 
     def _labels(self, score: Array) -> Array:
@@ -231,5 +232,6 @@ class RidgeClassifierCV(SignClassifier, RidgeSelection):
 
     def _plain(self) -> Any:
         model = RidgeClassifier()
-        model.classes_, model._multilabel_ = self.classes_, self._multilabel_
+        model.classes_ = self.classes_
+        model._multilabel_ = self._multilabel_
         return model
