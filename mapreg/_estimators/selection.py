@@ -73,14 +73,15 @@ class Selection(LinearModel):
             table, column = X, y
             X, y, weights = draft._rows(X, y, sample_weight, reset=True)
             require_two_rows(len(y), weights)
-            likelihood, stated = draft._likelihood(), draft._beliefs(self._prior())
+            likelihood = draft._likelihood()
+            stated = draft._beliefs(self._prior())
             draft._keeps_posterior(np.size(y) // len(y))
             stated.require_effect(likelihood._n_scores)
             seen = draft.classes_[y] if is_classifier(self) else y
             if hasattr(column, "iloc") and np.ndim(column) == seen.ndim:
                 seen = column
-            own = row_weights(sample_weight, len(y))
-            given = self._given(table if is_frame(table) else X, seen, own, params)
+            given_weights = row_weights(sample_weight, len(y))
+            given = self._given(table if is_frame(table) else X, seen, given_weights, params)
             with blas_held(), finite_features(draft._columns, X):
                 data = Data.of(likelihood, X, y, weights, self.fit_intercept, smooth=stated.smooth)
                 draft._select(Problem(data, stated, settings, self._by_alpha), given)
@@ -102,7 +103,7 @@ class Selection(LinearModel):
         raise NotImplementedError
 
     def _scorer(self) -> Any:
-        """None if the rows' own losses serve."""
+        """The scorer that `scoring` names, or None to score by the rows' deviances."""
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise ValueError(
                 f"scoring must be None, the name of a scorer or a callable; got {self.scoring!r}."
@@ -154,7 +155,7 @@ class Selection(LinearModel):
         )
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
-        """Whether it is so for a metric with these parameters, even if the first is labelled 1."""
+        """Whether a metric with these parameters takes the second class as the positive one."""
         return True
 
     def _splits(self, given: Given) -> list[Split]:
@@ -192,25 +193,24 @@ class Selection(LinearModel):
         splits: list[Split],
         path_scorer: Scorer | None,
         method: str = "splitter",
+        keep_paths: bool = False,
     ) -> Validation:
         folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
             delayed(score_fold)(
-                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}"
+                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths
             )
             for k, split in enumerate(splits, 1)
         )
-        scores = np.reshape([scores for scores, _ in folds], (len(splits), len(grid)))
+        scores = np.reshape([scores for scores, _, _ in folds], (len(splits), len(grid)))
         lost = int(np.isnan(scores).all(axis=1).sum())
-        cause = (
-            "a fold's training rows need some weight and every class, and its test rows need "
-            "some weight and a score that is defined"
-        )
+        cause = problem.fold_needs
         if lost == len(splits):
             raise ValueError(f"No fold could be scored: {cause}. Use more rows, or another cv.")
         if lost:
             warn(f"{lost} of {len(splits)} folds are left out: {cause}.")
-        statuses = [status for _, statuses in folds for status in statuses]
-        return Validation(scores, standard_errors(scores), method, statuses)
+        statuses = [status for _, statuses, _ in folds for status in statuses]
+        paths = [path for _, _, path in folds if path is not None]
+        return Validation(scores, standard_errors(scores), method, statuses, paths)
 
     def _validate(
         self, problem: Problem, grid: Array, path: Path, given: Given, with_errors: bool = False
@@ -249,7 +249,8 @@ class PathSelection(Selection):
         path = problem.path(grid)
         best = self._choose(problem.judged(path), grid, path, given, name)
         self._refit(problem, grid[best], path.raw[best], given.y.ndim)
-        first, count = int(self.fit_intercept), len(grid)
+        first = int(self.fit_intercept)
+        count = len(grid)
         self.coef_path_ = path.raw[:, :, first:].reshape(count, *self.coef_.shape).copy()
         moments = problem.data.column_moments()
         self._deviations_ = moments and np.sqrt(moments[1])
@@ -268,7 +269,8 @@ class PathSelection(Selection):
         if cautious and found.method == "splitter" and len(found.scores) == 1:
             raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
         self.cv_scores_, self.cv_std_errors_, self.cv_method_ = found[:3]
-        self.best_index_, top = found.best(cautious), found.best()
+        self.best_index_ = found.best(cautious)
+        top = found.best()
         self.best_score_ = float(found.means[self.best_index_])
         self._converged([*path.statuses, *found.statuses])
         if len(grid) > 1 and top in (0, len(grid) - 1):

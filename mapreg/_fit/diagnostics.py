@@ -3,19 +3,23 @@
 import numpy as np
 
 from mapreg._fit.mode import Mode
+from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_posterior import LogPosterior
 from mapreg._typing import Array
 
 
-def duality_gap(mode: Mode) -> float:
-    """A bound on the increase that is left, under one elastic net for all columns, per row.
+def duality_gap(objective: LogPosterior, point: Point, weight: float) -> float:
+    """A bound on the increase that is left, under one elastic net for all columns, over `weight`.
 
     The dual point is the residual, shrunk until it is feasible. With no penalty there is no dual,
     and the squared gradient stands in, as it does in scikit-learn.
     """
-    (log_likelihood, penalty), point = mode.objective, mode.point
-    slopes, weight = slice(log_likelihood.origin.intercept, None), mode.regression.data.weight
-    rate, precision, coef = penalty.l1[-1], penalty.precision[-1], point.theta[slopes]
-    gradient = mode.objective.gradient(point)[slopes]
+    log_likelihood, penalty = objective
+    slopes = slice(log_likelihood.origin.intercept, None)
+    rate = penalty.l1[-1]
+    precision = penalty.precision[-1]
+    coef = point.theta[slopes]
+    gradient = objective.gradient(point)[slopes]
     pull = np.maximum(gradient, 0) if penalty.bounded else abs(gradient)
     if rate == 0:
         unmet = np.where(coef == 0, pull, gradient)
@@ -27,7 +31,7 @@ def duality_gap(mode: Mode) -> float:
 
 
 def singular_values(mode: Mode) -> Array:
-    """Those of the centred, weighted X, from the root of a Hessian that is a matrix."""
+    """The singular values of the centred, weighted X, from a root of X'WX."""
     rows = mode.regression.data.rows
     root = mode.information.root()[:, mode.objective.log_likelihood.origin.intercept :]
     values = np.zeros(root.shape[1] if rows is None else min(rows.X.shape))

@@ -1,5 +1,6 @@
 """The data of a fit, held in whichever form the planner finds quickest."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -64,6 +65,7 @@ class Data:
     qr_at: Doubt = Doubt.NEVER  # the least doubt that is worth `by_qr`
     census: Census | None = None  # under precision weights
     sums: RunningSums | None = None
+    make_qr: Callable[[], "Data"] | None = None  # for `by_qr`, where the `rows` are not at hand
 
     @classmethod
     @blas_held()
