@@ -300,19 +300,17 @@ class LinearModel(Saved, BaseEstimator):
     ) -> None:
         """`past` is what a stream would need beside the fit. `blocks` are rows not in memory."""
         fits = fit(model, data, self._warm_start(model))
-        self._publish_fits(fits, model, y_ndim, blocks)
+        self._publish_fits(fits, model, y_ndim)
+        warn_of_dispersion(fits[0].inflated, dominant_row(fits[0], blocks))
         if "prior_scale" in vars(self):
             warn_of_smothering(fits, model.stated)
         self._start_stream(past, fits, model, y_ndim)
 
-    def _publish_fits(
-        self, fits: list[Fit], model: Model, y_ndim: int, blocks: Blocks | None = None
-    ) -> None:
+    def _publish_fits(self, fits: list[Fit], model: Model, y_ndim: int) -> None:
         n_iter = max(len(each.mode.result.history) for each in fits)
         self._publish_coefficients(np.concatenate([each.mode.raw for each in fits]), n_iter, y_ndim)
         self.converged_ = self._converged([each.status for each in fits])
         self._publish(fits, model.stated)
-        warn_of_dispersion(fits[0].inflated, dominant_row(fits[0], blocks))
 
     def _converged(self, statuses: list[Status]) -> bool:
         """Whether every ascent reached its optimum. It warns of each way in which one did not."""

@@ -18,6 +18,7 @@ from sklearn.exceptions import NotFittedError
 from mapreg._caching import cached_property
 from mapreg._estimators.advice import warn_of_dispersion
 from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._fit.dominant_row import dominant_row
 from mapreg._fit.model import Model
 from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import changed, warn
@@ -159,7 +160,8 @@ class Streaming(Uncertainty):
         model = self._model(blocks.n_targets, settings)
         chunk = Chunk(blocks, survey, self._census, self._warm_start(model))
         self._stream_, fits = stream.updated(model, chunk, self.forgetting != 1)
-        self._publish_fits(fits, model, stream.y_ndim, blocks)
+        self._publish_fits(fits, model, stream.y_ndim)
+        warn_of_dispersion(fits[0].inflated and not stream.inflated, dominant_row(fits[0], blocks))
 
     def _update_diagonal(
         self, before: Self, settings: Settings, X: Any, y: Any, sample_weight: Any

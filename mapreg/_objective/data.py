@@ -150,6 +150,8 @@ class Data:
     @cached_property
     def by_qr(self) -> "Data":
         """The data with its rows as a QR factor, which is the top of the ladder."""
+        if self.make_qr is not None:
+            return self.make_qr().under(self.likelihood)
         assert self.rows is not None
         moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
         return Data.of_moments(self.likelihood, moments, self.rows, census=self.census)

@@ -48,6 +48,7 @@ class FullStream(Stream):
     past: Past = field(default_factory=Past)
     kept: KeptRows | None = None  # while it is young
     unsettled: bool = False  # whether the past alone may leave it a standard deviation off
+    inflated: bool = False  # whether its last fit's dispersion was, which is said only once
     rows_lost_by: Literal["saving", "size"] | None = None  # while it was unsettled
 
     def times(self, factor: float) -> Self:
@@ -112,6 +113,7 @@ class FullStream(Stream):
         if step.error > TOLERABLE and not forgets:
             warn(DISAGREES)
         stream = replace(self, past=step.past, kept=None, unsettled=False, rows_lost_by=None)
+        stream = replace(stream, inflated=step.fits[0].inflated)
         if kept is None:
             return stream, step.fits
         grown = kept.plus(blocks, refits) if has_room else None

@@ -180,6 +180,7 @@ def test_a_stream_ends_near_the_batch_fit(likelihood, weight_type, first):
     with pytest.MonkeyPatch.context() as patch:  # one row leaves no degrees of freedom
         patch.setattr("mapreg._estimators.uncertainty.warn", print)
         patch.setattr("mapreg._estimators.base.warn", print)
+        patch.setattr("mapreg._estimators.advice.warn", print)
         stream.partial_fit(X[:first], y[:first], weights[:first])
     for rows in np.array_split(np.arange(first, 2000), 5):
         stream = pickle.loads(pickle.dumps(stream.partial_fit(X[rows], y[rows], weights[rows])))
