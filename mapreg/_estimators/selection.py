@@ -14,7 +14,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.parallel import Parallel, delayed
 
+from mapreg._estimators.advice import warn_of_dispersion
 from mapreg._estimators.base import LinearModel
+from mapreg._fit.dominant_row import dominant_row
 from mapreg._fit.model import Model, fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import finite_features
@@ -96,7 +98,9 @@ class Selection(LinearModel):
         strengths = [problem.strength(value) for value in values]
         likelihood, settings = problem.data.likelihood, problem.settings
         model = Model(likelihood, self.fit_intercept, lambda: problem.stated, strengths, settings)
-        self._publish_fits(fit(model, problem.data, start), model, y_ndim)
+        fits = fit(model, problem.data, start)
+        self._publish_fits(fits, model, y_ndim)
+        warn_of_dispersion(fits[0].inflated, dominant_row(fits[0], None))
 
     def _plain(self) -> Any:
         """An unfitted estimator of the same kind, in which a scorer is shown each candidate."""
