@@ -36,7 +36,7 @@ from mapreg._inputs.frames import column_labels, is_dask
 from mapreg._inputs.new_levels import Unseen, vet_new_levels
 from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import row_weights
-from mapreg._likelihoods import Likelihood, NegativeBinomial
+from mapreg._likelihoods import Family, NegativeBinomial
 from mapreg._matrix import scores
 from mapreg._objective.blocks import Blocks
 from mapreg._objective.data import Census, Data
@@ -96,7 +96,7 @@ class LinearModel(Saved, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         raise NotImplementedError
 
     def _prior(self) -> Any:
@@ -121,7 +121,7 @@ class LinearModel(Saved, BaseEstimator):
         raise NotImplementedError
 
     def _checked_blocks(
-        self, X: Any, rows: Any, y: Any, weights: Any, likelihood: Likelihood | None = None
+        self, X: Any, rows: Any, y: Any, weights: Any, likelihood: Family | None = None
     ) -> CheckedBlocks:
         require_targets(self, y)
         require_few(self._columns.width)
@@ -240,13 +240,13 @@ class LinearModel(Saved, BaseEstimator):
         was_precision = streaming and before._weight_type == "precision"
         if was_precision and self._weight_type != "precision":
             raise ValueError(changed("weight_type"))
-        converted = self._likelihood()._precision_weights and not was_precision
+        converted = self._likelihood().precision_weights and not was_precision
         return earlier if converted and earlier and earlier.repeated else None
 
     @property
     def _census(self) -> Census | None:
         """That of all the rows so far, under precision weights."""
-        precise = self._likelihood()._precision_weights
+        precise = self._likelihood().precision_weights
         return Weighting(**self._weighting_).census if precise else None
 
     def _model(self, n_targets: int, settings: Settings) -> Model:
@@ -265,7 +265,7 @@ class LinearModel(Saved, BaseEstimator):
         likelihood, stated = model.likelihood, model.stated
         self._keeps_posterior(len(model.strengths))
         with (
-            blas_held(X.shape[0] * X.shape[1] * likelihood._n_scores),
+            blas_held(X.shape[0] * X.shape[1] * likelihood.n_scores),
             finite_features(self._columns, X),
         ):
             data = Data.of(
@@ -285,7 +285,7 @@ class LinearModel(Saved, BaseEstimator):
         """Fit from summaries of X's blocks, unless X is a file with too many classes for that."""
         rows = training_features(self, X, reset=True)
         blocks, survey = self._blocks(X, rows, y, sample_weight, streaming=False)
-        n_scores, n_features = self._likelihood()._n_scores, self._columns.width
+        n_scores, n_features = self._likelihood().n_scores, self._columns.width
         if not blocks.lazy and n_scores * n_features > MAX_FILE_COEFFICIENTS:
             return False
         require_few(n_features, n_scores)
@@ -375,7 +375,7 @@ class LinearModel(Saved, BaseEstimator):
         if not (vars(self).get("warm_start") and hasattr(self, "coef_")):
             return None
         coef = np.atleast_2d(self._dense_coef())
-        n_scores = len(model.strengths) * model.likelihood._n_scores
+        n_scores = len(model.strengths) * model.likelihood.n_scores
         if coef.shape != (n_scores, self._columns.width):
             return None
         intercept = np.broadcast_to(self.intercept_, n_scores)

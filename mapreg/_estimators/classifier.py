@@ -12,7 +12,7 @@ from mapreg._estimators.base import LinearModel
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.weights import class_factors, class_weighted, require_two_classes, weight_floors
-from mapreg._likelihoods import Binomial, Categorical, Likelihood
+from mapreg._likelihoods import Binomial, Categorical, Family
 from mapreg._snapshot import on_snapshot
 from mapreg._streams.passes import Survey
 from mapreg._terms.columns import listing
@@ -25,7 +25,7 @@ class Classifier(ClassifierMixin, LinearModel):
     class_weight: Any
     classes_: Array
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         return Binomial() if len(self.classes_) == 2 else Categorical(len(self.classes_))
 
     def _targets(
@@ -70,7 +70,7 @@ class Classifier(ClassifierMixin, LinearModel):
         blocks = blocks.labelled(self.classes_, factors, floors)
         if factors is None and floors is None:
             return blocks, Survey(np.arange(len(mass)), mass, spread, centre)
-        return blocks, Survey.of(blocks, self._likelihood()._tally)
+        return blocks, Survey.of(blocks, self._likelihood().tally)
 
     def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
         self.coef_ = np.ascontiguousarray(raw[:, int(self.fit_intercept) :])

@@ -13,8 +13,7 @@ from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import changed, warn
 from mapreg._inputs.parameters import scale_or_evidence
-from mapreg._likelihoods import Likelihood
-from mapreg._likelihoods.checks import checked_likelihood
+from mapreg._likelihoods import Likelihood, checked_likelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
@@ -44,13 +43,15 @@ class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
         fit, likelihood = fits[0], fits[0].likelihood
         if fit.estimated:
             known = fit.dispersion.known or fit.dispersion_matters
-            likelihood = likelihood._filled((likelihood._estimate or 0) if known else np.nan)
+            likelihood = likelihood.with_variance(
+                (likelihood.parameter.variance or 0) if known else np.nan
+            )
         self._publish_likelihoods([likelihood])
 
     def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
         likelihood = deepcopy(checked_likelihood(self.likelihood))
-        if likelihood._estimate is None:
-            likelihood = likelihood._filled(likelihoods[0]._estimate or 0)
+        if likelihood.parameter.variance is None:
+            likelihood = likelihood.with_variance(likelihoods[0].parameter.variance or 0)
         for name in {vars(kind).get("_parameter") for kind in type(likelihood).__mro__} - {None}:
             if getattr(likelihood, str(name), 1) is None:
                 warn(
@@ -148,7 +149,7 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         if self.prior_scale is None:
-            return [Strength(None if self._likelihood()._identity_link else 1.0)]
+            return [Strength(None if self._likelihood().link == "identity" else 1.0)]
         return [Strength(scale_or_evidence(self.prior_scale))]
 
     def _declare(self, stream: Stream | None, classes: Any) -> None:
@@ -156,8 +157,8 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         if stream is None or stream.can_refit:
             return
         old, new = self.likelihood_, self._likelihood()
-        name, now, before = new._parameter, new.get_params(), old.get_params()
-        if name and (stream.estimates_parameter or not (new._joint or now[name] is None)):
+        name, now, before = new.parameter.name, new.get_params(), old.get_params()
+        if name and (stream.estimates_parameter or not (new.parameter.joint or now[name] is None)):
             del now[name]
         if type(new) is not type(old) or not all(np.array_equal(now[k], before[k]) for k in now):
             raise ValueError(changed("likelihood"))

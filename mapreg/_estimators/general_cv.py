@@ -91,5 +91,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
 
     def _plain(self) -> Any:
         model, own = MAPRegression(self.likelihood, self.prior), self._likelihood()
-        model.likelihood_ = self.likelihood_ if own._joint and own._estimate is None else own
+        model.likelihood_ = (
+            self.likelihood_ if own.parameter.joint and own.parameter.variance is None else own
+        )
         return model

@@ -13,7 +13,7 @@ from mapreg._estimators.uncertainty import Uncertainty, by_target
 from mapreg._fit.result import Fit
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.parameters import alphas_for, scale_or_evidence
-from mapreg._likelihoods import Likelihood, Normal
+from mapreg._likelihoods import Family, Normal
 from mapreg._posterior.prediction import predictive_std
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
@@ -40,8 +40,8 @@ class NoisyLeastSquares(Uncertainty, LeastSquares):
         if (stated.flat or fits[0].strength.alpha == 0) and not fits[0].mode.regression.earlier:
             self.rank_ = fits[0].mode.rank
 
-    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
-        self.noise_scale_ = by_target([(own._estimate or 0) ** 0.5 for own in likelihoods])
+    def _publish_likelihoods(self, likelihoods: list[Family]) -> None:
+        self.noise_scale_ = by_target([(own.parameter.variance or 0) ** 0.5 for own in likelihoods])
 
     @lazy_on_dask
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:

@@ -15,7 +15,7 @@ from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import number
 from mapreg._inputs.weights import row_weights
-from mapreg._likelihoods import Likelihood, Normal
+from mapreg._likelihoods import Family, Normal
 from mapreg._posterior.prediction import deviance_explained, means
 from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
@@ -26,8 +26,8 @@ class Regressor(RegressorMixin, LinearModel):
 
     _keeps_target_axis = False  # whether a y of one column gives a `coef_` of one row
 
-    def _with_weight_type(self, likelihood: Likelihood) -> Likelihood:
-        return likelihood._weighted_by(self._weight_type)
+    def _with_weight_type(self, likelihood: Family) -> Family:
+        return likelihood.weighted_by(self._weight_type)
 
     def _targets(
         self, y: Any, n_rows: int, weights: Array | None, reset: bool
@@ -51,12 +51,12 @@ class DevianceRegressor(Regressor):
     """A regression that predicts its likelihood's mean, and is scored by its deviance."""
 
     @abstractmethod
-    def _fitted_likelihood(self) -> Likelihood: ...
+    def _fitted_likelihood(self) -> Family: ...
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         with suppress(ValueError):  # `fit` reports a bad likelihood
-            tags.target_tags.positive_only = self._likelihood()._positive
+            tags.target_tags.positive_only = self._likelihood().positive
         return tags
 
     @lazy_on_dask
@@ -103,7 +103,7 @@ class LeastSquares(MultiOutputMixin, Regressor):
     _multi_output = True
     _default_noise_scale: float | None = None  # of a subclass that has no such parameter
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         scale = getattr(self, "noise_scale", self._default_noise_scale)
         return self._with_weight_type(
             Normal(None if scale is None else number(scale, "noise_scale"))

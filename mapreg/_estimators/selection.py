@@ -78,7 +78,7 @@ class Selection(LinearModel):
             likelihood = draft._likelihood()
             stated = draft._beliefs(self._prior())
             draft._keeps_posterior(np.size(y) // len(y))
-            stated.require_effect(likelihood._n_scores)
+            stated.require_effect(likelihood.shift_invariant)
             seen = draft.classes_[y] if is_classifier(self) else y
             if hasattr(column, "iloc") and np.ndim(column) == seen.ndim:
                 seen = column
@@ -180,7 +180,7 @@ class Selection(LinearModel):
         _, y, weights, _ = problem.rows
         rows = np.arange(len(y)) if weights is None else weights.nonzero()[0]
         rows = check_random_state(self.random_state or 0).permutation(rows)
-        strata = problem.data.likelihood._strata(y[:, 0])
+        strata = problem.data.likelihood.strata(y[:, 0])
         rows = rows[np.argsort(strata[rows], kind="stable")]
         rows = rows[np.bincount(strata[rows])[strata[rows]] > 1]  # a class's only row must train
         return [np.sort(rows[k::count]) for k in range(min(count, len(rows)))]

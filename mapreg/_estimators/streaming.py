@@ -135,7 +135,7 @@ class Streaming(Uncertainty):
             )
         if stated or stream or lazy or self.store_posterior != "auto":
             return stated
-        return self._columns.width * self._likelihood()._n_scores > MAX_COEFFICIENTS
+        return self._columns.width * self._likelihood().n_scores > MAX_COEFFICIENTS
 
     def _carried_over(self, before: Self, weighting: Weighting | None) -> Any:
         """The stream of the model `before` this draft, in the draft's columns and weights."""
@@ -151,11 +151,11 @@ class Streaming(Uncertainty):
         self, before: Self, settings: Settings, X: Any, rows: Any, y: Any, sample_weight: Any
     ) -> None:
         """`rows` is X as numbers or, if X is lazy, one row that stands for it."""
-        require_few(self._columns.width, self._likelihood()._n_scores)
+        require_few(self._columns.width, self._likelihood().n_scores)
         blocks, survey = self._blocks(X, rows, y, sample_weight, streaming=True)
         stream = self._carried_over(before, self._weighting_of(blocks, sample_weight))
         if stream is None:
-            kept = None if self._likelihood()._quadratic else KeptRows(Past())
+            kept = None if self._likelihood().quadratic else KeptRows(Past())
             stream = FullStream(intercept=self.fit_intercept, y_ndim=blocks.y_ndim, kept=kept)
         model = self._model(blocks.n_targets, settings)
         chunk = Chunk(blocks, survey, self._census, self._warm_start(model))
@@ -189,9 +189,9 @@ class Streaming(Uncertainty):
     ) -> None:
         """`coef_` and `posterior_` pass over every column, so they wait until they are read."""
         likelihood, results = model.likelihood, [update.result for update in updates]
-        modes = [result.point.theta.reshape(likelihood._n_scores, -1) for result in results]
+        modes = [result.point.theta.reshape(likelihood.n_scores, -1) for result in results]
         intercepts = np.concatenate(modes)[:, : int(self.fit_intercept)]
-        if likelihood._n_scores > 1:
+        if likelihood.n_scores > 1:
             intercepts -= intercepts.mean(axis=0)
         n_iter = max(len(result.history) for result in results)
         self._publish_coefficients(intercepts, n_iter, stream.y_ndim)
@@ -232,7 +232,7 @@ class Streaming(Uncertainty):
                 intercept=model.intercept,
                 y_ndim=y_ndim,
                 past=past.after(last),
-                unsettled=not model.likelihood._quadratic,  # the next chunk finds out
+                unsettled=not model.likelihood.quadratic,  # the next chunk finds out
             )
 
     @property

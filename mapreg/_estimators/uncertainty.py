@@ -22,7 +22,7 @@ from mapreg._inputs.factors import cluster_codes
 from mapreg._inputs.frames import is_dask, require_same_order
 from mapreg._inputs.parameters import option
 from mapreg._inputs.weights import row_weights
-from mapreg._likelihoods import Binomial, Categorical, Likelihood, Normal
+from mapreg._likelihoods import Binomial, Categorical, Family, Normal
 from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
@@ -99,7 +99,7 @@ class Uncertainty(LinearModel):
 
         Until the `data` is known, it takes the largest category's levels to be eliminated.
         """
-        columns, n_scores = self._columns, self._likelihood()._n_scores
+        columns, n_scores = self._columns, self._likelihood().n_scores
         sizes = [len(own) for own in columns.levels.values()]
         by_levels = n_scores == 1 and (data is None or data.log_likelihoods[0].size.by_levels)
         n_coefficients = n_targets * n_scores * (columns.width - by_levels * max(sizes, default=0))
@@ -140,13 +140,13 @@ class Uncertainty(LinearModel):
         if self._keeps_posterior(len(fits), fits[0].mode.regression.data):
             self.posterior_ = self._labelled([state_of(fit, is_classifier(self)) for fit in fits])
 
-    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
+    def _publish_likelihoods(self, likelihoods: list[Family]) -> None:
         """Set the attributes that tell each target's likelihood, whose parameter is filled in."""
 
     @property
     def _weights_need_type(self) -> bool:
         """Whether an estimated dispersion, shape or scale rests on weights of unknown meaning."""
-        return self._weight_type == "unstated" and self._likelihood()._estimate is None
+        return self._weight_type == "unstated" and self._likelihood().parameter.variance is None
 
     def _labelled(self, states: list[PosteriorState]) -> Posterior:
         columns = self._columns
@@ -176,7 +176,7 @@ class Uncertainty(LinearModel):
         """For each target, the prior whose scale stands for all, if there is one."""
         return [None if fit.mode.regression.earlier else fit.beliefs.leader(stated) for fit in fits]
 
-    def _fitted_likelihood(self) -> Likelihood:
+    def _fitted_likelihood(self) -> Family:
         return self._likelihood()
 
     def _by_target(self, function: Callable[..., Array], X: Any, *options: Any) -> list[Array]:
@@ -203,7 +203,7 @@ class Uncertainty(LinearModel):
     ) -> tuple[Array, Array]:
         """The fitted mean and the residual of each row that has weight."""
         likelihood = self._fitted_likelihood()
-        if likelihood._n_scores > 1:
+        if likelihood.n_scores > 1:
             raise ValueError("Three classes or more have no quantiles, and so no such residuals.")
         if self._weights_need_type:
             raise ValueError(NO_WEIGHT_TYPE)
@@ -214,13 +214,13 @@ class Uncertainty(LinearModel):
             raise ValueError(f"y has {y.shape[1]} targets, but the model has {score.shape[1]}.")
         if "noise_scale_" in vars(self):
             likelihood = Normal(np.ravel(vars(self)["noise_scale_"])[k])
-        if np.isnan(likelihood._estimate or 0):
+        if np.isnan(likelihood.parameter.variance or 0):
             raise ValueError(FLAWS["no_df"])
-        if likelihood._logit_link and weights is None and (y % 1).any():
+        if likelihood.link == "logit" and weights is None and (y % 1).any():
             raise ValueError("y holds shares. Give their numbers of trials as sample_weight.")
         weights = np.ones(len(y)) if weights is None else weights
         y, score, weights = (own[weights > 0] for own in (y[:, k], score[:, k], weights))
-        precisions = weights if self._likelihood()._averages(y) else np.ones(len(y))
+        precisions = weights if self._likelihood().averages(y) else np.ones(len(y))
         uniform = np.random.default_rng(random_state).random(len(y))
         found = quantile_residuals(likelihood, y.astype(float), score, precisions, uniform)
         return means(score, likelihood), found
@@ -302,7 +302,7 @@ class Uncertainty(LinearModel):
         X, y, weights = self._rows(X, y, sample_weight, reset=False)
         if (found := np.size(y) // len(y)) != (expected := len(self.posterior_._states)):
             raise ValueError(f"y has {found} targets, but the model has {expected}.")
-        copies = None if self._likelihood()._averages(y) else row_weights(sample_weight, len(y))
+        copies = None if self._likelihood().averages(y) else row_weights(sample_weight, len(y))
         if copies is not None and (copies % 1).any():  # sampling weights, then
             copies = None
         likelihood, form = self._fitted_likelihood(), None if method == "profile" else "rows"

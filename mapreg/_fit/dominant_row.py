@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mapreg._fit.result import Fit
-from mapreg._likelihoods import Likelihood
-from mapreg._likelihoods.family import PowerVariance
+from mapreg._likelihoods import Family
+from mapreg._likelihoods.deviance import PowerVariance
 from mapreg._matrix import scores
 from mapreg._objective.blocks import Blocks
 from mapreg._objective.rows import RowsPoint
@@ -56,18 +56,18 @@ def if_dominant(term: float, position: int, total: float, n_rows: float) -> Domi
 
 
 def largest_residual(
-    likelihood: Likelihood, y: Array, score: Array, weights: Array | None
+    likelihood: Family, y: Array, score: Array, weights: Array | None
 ) -> tuple[float, int]:
     """The largest weighted square of a Pearson residual, and its position."""
     assert isinstance(likelihood, PowerVariance)
     with np.errstate(all="ignore"):
-        terms = likelihood._estimating_terms(y, score, 1.0)[0]
+        terms = likelihood.squared_residuals(y, score)
         terms = terms if weights is None else np.where(weights > 0, terms * weights, 0)
     return float(terms.max()), int(terms.argmax())
 
 
 def _largest_of_rows(
-    likelihood: Likelihood, raw: Array, intercept: bool, X: Any, y: Array, weights: Array | None
+    likelihood: Family, raw: Array, intercept: bool, X: Any, y: Array, weights: Array | None
 ) -> tuple[float, int]:
     score = scores(X, raw[:, int(intercept) :])[0] + raw[0, 0] * intercept
     return largest_residual(likelihood, y, score, weights)

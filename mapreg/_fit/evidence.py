@@ -126,7 +126,7 @@ def maximise_evidence(
     data = regression.data
     log_likelihood = regression.log_likelihood
     unknowns = Unknowns(stated, strength, regression.data.weight)
-    given = data.likelihood._dispersion
+    given = data.likelihood.parameter.dispersion
     penalty = unknowns.unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
     if not log_likelihood.quadratic:
         return _by_newton(regression, unknowns, penalty, Noise(given or 1.0))
@@ -269,7 +269,7 @@ def _search(
     separated = log_likelihood.loss(here.point.value) <= log(2) * noise.variance
     if (here.place >= high).any() and not separated:
         # A user's own likelihood has scores in unknown units.
-        further = log(FURTHER) * (1 if log_likelihood.likelihood._nonpositive else 4)
+        further = log(FURTHER) * (1 if log_likelihood.likelihood.nonpositive else 4)
         high += further
         here, status, information = _newton(surface, here.place, free, low, high, settings)
     known = not noise.free or (

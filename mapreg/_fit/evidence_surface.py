@@ -27,16 +27,12 @@ def centred_diagonal(log_likelihood: LogLikelihood, hessian: Hessian) -> Array:
     """The Hessian's diagonal about the columns' exact means, whatever the rows' shift."""
     if not isinstance(log_likelihood, RowsLogLikelihood) or not log_likelihood.origin.intercept:
         return hessian.diagonal
-    weights = (
-        np.ones(log_likelihood.design.n_rows)
-        if log_likelihood.weights is None
-        else log_likelihood.weights
-    )
+    weights = log_likelihood.response.mass
     squares = log_likelihood.design.squares(weights[None] / weights.sum())[0]
     shares = np.append(1, log_likelihood.design.variances(log_likelihood.weights)) * reciprocal(
         squares
     )
-    return np.asarray(hessian.diagonal * np.tile(shares, log_likelihood.shape[0]))
+    return np.asarray(hessian.diagonal * log_likelihood.layout.by_column(shares))
 
 
 def precisions_of(penalty: Penalty) -> Array:
@@ -152,11 +148,11 @@ class EvidenceSurface:
     def _volume(self, factor: Factor) -> tuple[float, int]:
         """The log-determinant and rank, leaving out the common shifts that a softmax ignores."""
         log_determinant = factor.log_determinant()
-        n_scores, _ = self.log_likelihood.shape
+        layout = self.log_likelihood.layout
         columns = np.flatnonzero([] if self.unanchored is None else self.unanchored)
         for column in columns:
-            shift = np.zeros(self.log_likelihood.shape)
-            shift[:, column] = n_scores**-0.5
+            shift = np.zeros(layout.shape)
+            shift[:, column] = layout.n_scores**-0.5
             lent = float(shift.ravel() @ factor.solve(shift.ravel()))
             log_determinant += log(lent) if lent > 0 else 0
         return log_determinant, factor.rank - len(columns)
@@ -217,7 +213,7 @@ class EvidenceSurface:
     def _volume_slope(self, here: Evaluation, drift: Array) -> float:
         """How the log-determinant changes as the mode moves by `drift`."""
         change = self.log_likelihood.line(here.point, here.point.theta + drift).score_change
-        if not self.log_likelihood.likelihood._self_concordant:  # a stand-in may not change at all
+        if not self.log_likelihood.likelihood.self_concordant:  # a stand-in may not change at all
             errors = abs(drift @ here.hessian.times(drift)) / exp(here.place[-1])
             change = max(change, float(errors**0.5))
         nudge = NUDGE / (change or 1.0)

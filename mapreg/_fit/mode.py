@@ -1,6 +1,7 @@
 """The mode of one target's posterior, at given scales and a given dispersion."""
 
 from dataclasses import dataclass
+from math import log, pi
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._fit.degrees_of_freedom import coupled_df, effective_df
 from mapreg._fit.posterior_prior import Earlier
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.factors import triangle
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.data import Data
@@ -56,8 +57,7 @@ def find_mode(
         known = regression.earlier.density.times(dispersion)
         log_likelihood = SumLogLikelihood(log_likelihood, known)
     origin = log_likelihood.origin
-    n_scores = log_likelihood.shape[0]
-    penalty = beliefs.penalty(origin.intercept, n_scores).times(dispersion)
+    penalty = beliefs.penalty(origin.layout).times(dispersion)
     objective = LogPosterior(log_likelihood, penalty)
     theta = origin.from_raw(start) if start is not None and penalty.concave else None
     if theta is None and settings.newton:
@@ -126,12 +126,12 @@ class Mode:
         if log_likelihood.quadratic:
             return self.misfit, 0.0
         likelihood = log_likelihood.likelihood
-        sums = log_likelihood.over_rows(likelihood._estimating_sums, self.data_point)
+        sums = log_likelihood.over_rows(likelihood.estimating_sums, self.data_point)
         numerator, denominator = sums
         if earlier is None:
             return numerator, denominator
         # To second order, their Pearson statistic has since changed as their deviance has.
-        change = 0.0 if likelihood._joint else 2 * self._earlier_rows_loss()
+        change = 0.0 if likelihood.parameter.joint else 2 * self._earlier_rows_loss()
         return numerator + max(earlier.numerator + change, 0), denominator + earlier.denominator
 
     def _earlier_rows_loss(self) -> float:
@@ -141,12 +141,15 @@ class Mode:
         assert isinstance(point, SumPoint)
         return log_likelihood.known.value - point.known_value
 
-    def peak(self, likelihood: Likelihood, dispersion: float) -> float:
-        """The part of the log-likelihood that depends on y or the weights, but not on the fit."""
+    def peak(self, likelihood: Family, dispersion: float) -> float:
+        """The part of the log-likelihood that does not depend on the coefficients."""
         data, log_likelihood = self.regression.data, self.regression.log_likelihood
-        if likelihood._normalised:
-            return data.census.log_weights / 2 if data.census and log_likelihood.quadratic else 0.0
-        peak = float(log_likelihood.over_rows(likelihood._peak_sum))
+        if log_likelihood.quadratic:
+            log_precisions = data.census.log_weights if data.census else 0.0
+            return (log_precisions - data.count * log(2 * pi * dispersion)) / 2
+        if likelihood.normalised:
+            return 0.0
+        peak = float(log_likelihood.over_rows(likelihood.peak_sum))
         if data.sums is None:
             return peak
         assert isinstance(log_likelihood, SumLogLikelihood)

@@ -11,7 +11,7 @@ from mapreg._fit.pipeline import fit_regression, with_totals
 from mapreg._fit.posterior_prior import Earlier
 from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import changed, warn
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.data import Data
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
@@ -23,7 +23,7 @@ from mapreg._typing import Array
 class Model:
     """A likelihood and priors, and how the ascent is to run."""
 
-    likelihood: Likelihood
+    likelihood: Family
     intercept: bool
     # Matching priors to columns costs their number, which a wide stream's chunk cannot afford.
     match_priors: Callable[[], Beliefs]
@@ -41,7 +41,7 @@ def fit(model: Model, data: Data, start: Array | None = None) -> list[Fit]:
 
     A fit may hold the data in a more exact form than it got, so each hands its data on to the next.
     """
-    model.stated.require_effect(model.likelihood._n_scores)
+    model.stated.require_effect(model.likelihood.shift_invariant)
     stated = with_totals(model.stated, data)
     if stated.autoscaled:
         stated = stated.with_variance(_column_variances(data))

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from mapreg._fit.mode import Mode
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family, Response
 from mapreg._typing import Array
 
 TOL = 1e-8  # of the null model's loss, at which its intercept is found
@@ -17,10 +17,12 @@ def null_misfit(mode: Mode) -> float:
     penalty = mode.objective.penalty
     likelihood = log_likelihood.likelihood
     offsets = np.where(penalty.fixed, penalty.mean, 0)
-    if log_likelihood.shape[0] > 1 or (
-        not offsets.any() and (log_likelihood.quadratic or likelihood._logit_link)
+    if likelihood.shift_invariant or (
+        not offsets.any() and (log_likelihood.quadratic or likelihood.link == "logit")
     ):
         return 2 * log_likelihood.null.loss
+    if not log_likelihood.layout.is_glm:  # whose intercepts are left at their start
+        return -2 * log_likelihood.at(log_likelihood.start() + offsets).value
     point = log_likelihood.at(log_likelihood.start() + offsets) if offsets.any() else None
     if log_likelihood.quadratic and point:
         gain = (
@@ -47,12 +49,9 @@ def null_misfit(mode: Mode) -> float:
     return float(-2 * value)
 
 
-def _shifted(
-    likelihood: Likelihood, shift: float, y: Array, score: Array, weights: Array | None
-) -> Array:
+def _shifted(likelihood: Family, shift: float, response: Response, scores: Array) -> Array:
     """The log-likelihood and its derivatives, with `shift` added to each score."""
-    scores = score[None] + shift
-    value, slopes = likelihood._total(y, scores, weights)
-    curvature = likelihood._row_hessians(y, scores).diagonal[0]
-    curvature = curvature if weights is None else np.where(weights, curvature, 0) * weights
-    return np.array([value, slopes.sum(), curvature.sum()])
+    response, scores = response.counted(scores + shift)
+    value, slopes = likelihood.value_and_gradient(response, scores)
+    curvature = likelihood.row_curvature(response, scores).diagonal[0]
+    return np.array([value, slopes.sum(), curvature @ response.mass])

@@ -34,7 +34,9 @@ def choose_scales(regression: Regression, stated: Beliefs, strength: Strength) -
     """The priors as stated, or with the scales (and any normal noise) that the evidence learns."""
     if learns_scales(regression, stated, strength):
         return maximise_evidence(regression, stated, strength)
-    return Hyperparameters(regression, stated, regression.data.likelihood._dispersion or 1.0)
+    return Hyperparameters(
+        regression, stated, regression.data.likelihood.parameter.dispersion or 1.0
+    )
 
 
 def mode_under(chosen: Hyperparameters, strength: Strength, start: Array | None) -> Mode:
@@ -48,7 +50,7 @@ def mode_under(chosen: Hyperparameters, strength: Strength, start: Array | None)
 
 def search_range(data: Data) -> tuple[float, float]:
     """Where the search for a family's parameter starts, and its floor."""
-    first, floor = data.likelihood._search_range(*data.log_likelihoods[0].tally, data.count)
+    first, floor = data.likelihood.search_range(*data.log_likelihoods[0].tally, data.count)
     if data.sums is not None and data.sums.numerator > 0:  # a small chunk says little
         first = data.sums.numerator / (data.sums.denominator or data.count)
     return max(first, floor), floor
@@ -70,7 +72,7 @@ class ParameterSearch:
 
     def estimate(self, guess: float | None) -> Hyperparameters:
         """The parameter, with any scales that follow it. A family's may start from a `guess`."""
-        quadratic = self.regression.data.likelihood._quadratic
+        quadratic = self.regression.data.likelihood.quadratic
         chosen = self._noise() if quadratic else self._family_parameter(guess)
         return chosen._replace(regression=chosen.regression._replace(settings=self.settings))
 
@@ -78,9 +80,9 @@ class ParameterSearch:
         """The hyperparameters at one value of the parameter, which is given as a variance."""
         regression = self.regression
         data = self.regression.data
-        if data.likelihood._quadratic:
+        if data.likelihood.quadratic:
             return Hyperparameters(regression, self.stated, estimate, start=self.start)
-        filled = regression._replace(data=data.under(data.likelihood._filled(estimate)))
+        filled = regression._replace(data=data.under(data.likelihood.with_variance(estimate)))
         chosen = choose_scales(filled, self.stated, self.strength)
         start = self.start if chosen.start is None else chosen.start
         return chosen._replace(start=start, estimated=True)
@@ -97,20 +99,20 @@ class ParameterSearch:
             mode = mode_under(chosen, self.strength, None)
             self.start = first_start if mode.result.status is Status.UNBOUNDED else mode.raw
             numerator, denominator = mode.estimating_sums
-            df = inf if likelihood._joint else mode.residual_df()
+            df = inf if likelihood.parameter.joint else mode.residual_df()
             chosen = chosen._replace(regression=mode.regression, start=self.start)
-            if likelihood._quadratic:  # the fit may have turned to a QR factor of the rows
+            if likelihood.quadratic:  # the fit may have turned to a QR factor of the rows
                 self.regression = mode.regression
             else:
                 chosen = chosen._replace(df=df)
-            if likelihood._joint:
+            if likelihood.parameter.joint:
                 return numerator / denominator if denominator > 0 else 0.0, 1.0
             return numerator, df
 
         learns = learns_scales(self.regression, self.stated, self.strength)
         tol = TOL_WITH_EVIDENCE if learns else TOL
         estimate, known = consistent_variance(sums_at, first, floor, tol)
-        return estimate, chosen._replace(known=known or likelihood._joint)
+        return estimate, chosen._replace(known=known or likelihood.parameter.joint)
 
     def _family_parameter(self, guess: float | None) -> Hyperparameters:
         data = self.regression.data
@@ -124,10 +126,10 @@ class ParameterSearch:
         # Zeros, spare columns or heavy tails let rows be fitted exactly, which hides a dispersion.
         likelihood = data.likelihood
         values, mass = self.regression.log_likelihood.tally
-        exact = likelihood._redescending or data.wide or mass[values == 0].any()
-        if exact and likelihood._dispersion is None:
+        exact = likelihood.redescending or data.wide or mass[values == 0].any()
+        if exact and likelihood.parameter.dispersion is None:
             return chosen._replace(status=Status.COLLAPSED)
-        return self._at(0.0)._replace(df=inf) if likelihood._joint else chosen
+        return self._at(0.0)._replace(df=inf) if likelihood.parameter.joint else chosen
 
     def _noise(self) -> Hyperparameters:
         """The variance of a normal likelihood. A ridge or a lasso gives it without trial fits."""
@@ -141,7 +143,7 @@ class ParameterSearch:
         chosen = None
         if not self.strength.is_relative(self.stated):  # so penalty = variance * unit
             beliefs = self.strength.applied(self.stated, 1.0, data.weight)
-            unit = beliefs.penalty(log_likelihood.origin.intercept)
+            unit = beliefs.penalty(log_likelihood.layout)
             plan = log_likelihood.plan
             ridge = unit.smooth and unit.separable and not unit.curved
             if ridge and plan.spectrum and (plan.factorises or plan.matrix_at is Doubt.SLIGHT):

@@ -8,7 +8,7 @@ from mapreg._fit.mode import Regression
 from mapreg._fit.parameter import ParameterSearch, choose_scales, learns_scales, mode_under
 from mapreg._fit.result import Fit
 from mapreg._objective.data import Data
-from mapreg._objective.log_likelihood import CONSTANT
+from mapreg._objective.origin import CONSTANT
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.joint import RandomWalk
 from mapreg._priors.strength import Strength
@@ -30,9 +30,9 @@ def fit_regression(
     likelihood = data.likelihood
     strength = strength._replace(precision=data.weight / data.count)
     informed = regression.earlier is not None
-    matters = informed or likelihood._joint or strength.dispersion_matters(stated)
-    by_evidence = likelihood._quadratic and learns_scales(regression, stated, strength)
-    if likelihood._estimate is None and matters and not by_evidence:
+    matters = informed or likelihood.parameter.joint or strength.dispersion_matters(stated)
+    by_evidence = likelihood.quadratic and learns_scales(regression, stated, strength)
+    if likelihood.parameter.variance is None and matters and not by_evidence:
         chosen = ParameterSearch(regression, stated, strength, start).estimate(guess)
     else:
         chosen = choose_scales(regression, stated, strength)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mapreg._linalg.hessian import DenseHessian
 from mapreg._objective.expansion import Expansion
-from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.origin import Origin
 from mapreg._typing import Array
 
 
@@ -21,36 +21,38 @@ class Earlier(NamedTuple):
     density: Expansion
     dispersion: float
     df: float
-    estimate: float  # its likelihood's parameter, as `Likelihood._estimate` has it
+    estimate: float  # its likelihood's parameter, as a variance
 
     def reordered(self, order: Array) -> Self:
         """The prior with its columns put in this order."""
         origin = self.density.origin
         mean = self.density.theta
         matrix = self.density.matrix
-        places = origin.runs(np.arange(len(mean))).astype(int)
-        places[:, origin.intercept :] = places[:, origin.intercept :][:, order]
-        index = places.ravel()
-        origin = origin._replace(shift=origin.shift[order])
+        columns = np.append(np.arange(origin.intercept), order + origin.intercept)
+        places = origin.layout.table(np.arange(len(mean)))[:, columns]
+        origin = origin.of_columns(columns)
+        index = origin.layout.flat(places)
         return self._replace(density=gaussian(origin, mean[index], matrix[np.ix_(index, index)]))
 
     def with_more(self, means: Array, precisions: Array) -> Self:
         """The prior with more columns at the end, each under N(mean, 1 / precision)."""
         count = len(self.density.origin.shift)
         wider = self.density.widened(np.arange(count), count + len(means))
-        theta = wider.origin.runs(wider.theta)
-        diagonal = wider.origin.runs(0 * wider.theta)
+        theta = wider.origin.table(wider.theta)
+        diagonal = wider.origin.table(0 * wider.theta)
         theta[:, theta.shape[1] - len(means) :] = means
         diagonal[:, theta.shape[1] - len(means) :] = precisions
-        matrix = wider.matrix + np.diag(diagonal.ravel())
-        return self._replace(density=gaussian(wider.origin, theta.ravel(), matrix))
+        matrix = wider.matrix + np.diag(wider.origin.layout.flat(diagonal))
+        return self._replace(
+            density=gaussian(wider.origin, wider.origin.layout.flat(theta), matrix)
+        )
 
     def of_contrasts(self) -> Self:
         """Integrate out the shift common to all classes, on which no rows can bear."""
         matrix = self.density.matrix
-        shape = self.density.origin.runs(self.density.theta).shape
-        if shape[0] == 1:
+        if not self.density.origin.layout.shift_invariant:
             return self
+        shape = self.density.origin.layout.shape
         pull = matrix.reshape(-1, *shape).sum(axis=1)
         firmness = pull.reshape(*shape, -1).sum(axis=0).diagonal()
         held = firmness > 1e-13 * matrix.diagonal().reshape(shape).sum(axis=0)

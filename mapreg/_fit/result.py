@@ -8,7 +8,7 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._fit.mode import Mode, Regression
 from mapreg._fit.null_model import null_misfit
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.expansion import SumPoint
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
@@ -67,7 +67,7 @@ class Fit:
         mode = self.mode
         chosen = self.chosen
         data = self.mode.regression.data
-        if data.likelihood._dispersion is not None:
+        if data.likelihood.parameter.dispersion is not None:
             df = np.inf if chosen.df is None else chosen.df
             return Dispersion(chosen.dispersion, df, chosen.known)
         by_evidence = chosen.log_evidence is not None
@@ -83,13 +83,19 @@ class Fit:
     @property
     def estimated(self) -> bool:
         """Whether the likelihood's parameter was left to the fit."""
-        return self.chosen.estimated or self.mode.regression.data.likelihood._estimate is None
+        return (
+            self.chosen.estimated or self.mode.regression.data.likelihood.parameter.variance is None
+        )
 
     @cached_property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> Family:
         """The likelihood, with its parameter filled in."""
         given = self.mode.regression.data.likelihood
-        return given._filled(self.dispersion.value) if given._estimate is None else given
+        return (
+            given.with_variance(self.dispersion.value)
+            if given.parameter.variance is None
+            else given
+        )
 
     @property
     def inflated(self) -> bool:
@@ -99,7 +105,7 @@ class Fit:
         if log_likelihood.quadratic or not (self.estimated and self.dispersion.known):
             return False
         earlier = 0.0 if data.sums is None else data.sums.numerator
-        return self.likelihood._is_inflated(
+        return self.likelihood.is_inflated(
             *log_likelihood.tally, data.count, earlier + self.mode.misfit
         )
 
@@ -119,14 +125,17 @@ class Fit:
 
     @property
     def log_likelihood(self) -> float:
-        data = self.mode.regression.data
-        dispersion = self.dispersion.value
-        normaliser = self._peak + data.count * data.likelihood._log_normaliser(dispersion)
-        return np.float64(normaliser - self.mode.misfit / (2 * dispersion))
+        return np.float64(self._peak - self.mode.misfit / (2 * self.dispersion.value))
 
     @property
     def log_evidence(self) -> float | None:
-        return None if self.chosen.log_evidence is None else self.chosen.log_evidence + self._peak
+        """The search for the scales leaves out the terms in y or the weights alone."""
+        data = self.mode.regression.data
+        if self.chosen.log_evidence is None:
+            return None
+        if data.likelihood.quadratic:
+            return self.chosen.log_evidence + (data.census.log_weights / 2 if data.census else 0)
+        return self.chosen.log_evidence + self._peak
 
     @property
     def history(self) -> Array:
@@ -134,7 +143,7 @@ class Fit:
         log_likelihood, penalty = self.mode.objective
         point = self.mode.point
         log_prior = penalty.value(point.theta)
-        normaliser = self.beliefs.normaliser(log_likelihood.shape[0])
+        normaliser = self.beliefs.normaliser(log_likelihood.layout)
         if (earlier := self.mode.regression.earlier) is not None:
             assert isinstance(point, SumPoint)
             log_prior = point.known_value

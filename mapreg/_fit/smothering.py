@@ -59,7 +59,7 @@ def suitable_scale(fit: Fit, stated: Beliefs) -> float | None:
     found = signal(fit, stated)
     if found.p_value > CHANCE or found.explained >= SMOTHERED * found.attainable:
         return None
-    away = mode.objective.log_likelihood.origin.runs(mode.objective.penalty.away(found.theta))
+    away = mode.objective.log_likelihood.origin.table(mode.objective.penalty.away(found.theta))
     away = abs(away[:, mode.objective.log_likelihood.origin.intercept :]).max(axis=0)
     sizes = [
         (away[applied.columns] / fit.beliefs.scales(applied)).max(initial=0)
@@ -77,7 +77,7 @@ def _may_be_smothered(fit: Fit, stated: Beliefs) -> bool:
         return False
     null = fit.null_misfit
     explained = null - mode.misfit
-    if mode.objective.log_likelihood.likelihood._nonpositive and explained >= SMOTHERED * null:
+    if mode.objective.log_likelihood.likelihood.nonpositive and explained >= SMOTHERED * null:
         return False
     if not gains > WORTH_A_STEP * explained:
         return False
@@ -114,9 +114,9 @@ def _steps(mode: Mode, stated: Beliefs) -> tuple[Step, Step]:
     hessian = _hessian(mode)
     inverse = free * reciprocal(hessian.diagonal)
     best = np.arange(len(pulls)) == (pulls**2 * inverse).argmax()
-    n_scores = log_likelihood.shape[0]
+    layout = log_likelihood.layout
     n_free = int(np.count_nonzero(inverse))
-    n_directions = max(n_free * max(n_scores - 1, 1) / n_scores, 1)
+    n_directions = max(n_free * (1 - layout.shift_invariant / layout.n_scores), 1)
     alone = _newton_step(hessian, pulls * best, inverse * (best | penalty.loose))
     together = _newton_step(hessian, pulls, inverse)
     return Step(alone, 1, max(n_free, 2)), Step(together, n_directions, 1)
@@ -131,34 +131,26 @@ def _noise(fit: Fit, theta: Array, gain: float, n_directions: float) -> tuple[fl
     """
     mode, data = fit.mode, fit.mode.regression.data
     likelihood, origin = data.likelihood, mode.objective.log_likelihood.origin
-    count, total = data.count, (mode.misfit - gain) * likelihood._nonpositive
-    if data.rows is not None:
+    count, total = data.count, (mode.misfit - gain) * likelihood.nonpositive
+    if data.rows is not None and likelihood.sum_over_rows:
         X, y, weights, _ = data.rows
         raw, first = origin.to_raw(theta), int(origin.intercept)
         score = scores(X, raw[:, first:]) + raw[:, :1] * first
-        weights = np.ones(len(y)) if weights is None else weights
-        y, score, weights = (
-            y[weights > 0, mode.regression.target],
-            score[:, weights > 0],
-            weights[weights > 0],
-        )
-        y = likelihood._observed(y, weights)
-        gradients = likelihood._total(y, score, weights)[1]
-        curvature = (likelihood._row_hessians(y, score).diagonal @ weights).sum()
+        response, score = likelihood.bind(y[:, mode.regression.target], weights).counted(score)
+        weights = response.mass
+        gradients = likelihood.value_and_gradient(response, score)[1]
+        curvature = (likelihood.row_curvature(response, score).diagonal @ weights).sum()
         count = weights.sum() ** 2 / (weights @ weights)
         total = count * np.vdot(gradients, gradients) / max(curvature, TINY)
     df = count - n_directions - 1
-    given = 0.0 if fit.estimated and not fit.likelihood._joint else fit.dispersion.value
+    given = 0.0 if fit.estimated and not fit.likelihood.parameter.joint else fit.dispersion.value
     return max(given, total / max(df, 1), TINY), df
 
 
 def _tuned(mode: Mode, stated: Beliefs) -> Array:
     """A mask of the coefficients whose prior takes its scale from the estimator."""
-    log_likelihood = mode.objective.log_likelihood
-    tuned = np.zeros(log_likelihood.shape, dtype=bool)
-    for belief in stated.items:
-        tuned[:, belief.columns + log_likelihood.origin.intercept] = belief.tuned
-    return np.asarray(tuned.ravel() & ~mode.objective.penalty.fixed)
+    log_likelihood, penalty = mode.objective
+    return np.asarray(stated.tuned_mask(log_likelihood.layout) & ~penalty.fixed)
 
 
 def _pulls(mode: Mode, stated: Beliefs) -> Array:
@@ -173,7 +165,7 @@ def _pulls(mode: Mode, stated: Beliefs) -> Array:
 
 def _hessian(mode: Mode) -> Hessian:
     log_likelihood = mode.objective.log_likelihood
-    if log_likelihood.likelihood._self_concordant:
+    if log_likelihood.likelihood.self_concordant:
         return mode.information
     return log_likelihood.hessian(mode.point, log_likelihood.plan)
 

@@ -8,7 +8,8 @@ from scipy.linalg import lapack, qr, solve_triangular
 from mapreg._linalg.factors import inverse_root, rank_tolerance, reciprocal, root_of
 from mapreg._linalg.root_factor import RootFactor, graded_svd
 from mapreg._matrix import DenseMatrix, DesignMatrix
-from mapreg._objective.log_likelihood import LogLikelihood, Origin
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.origin import Origin
 from mapreg._objective.quadratic import QRLogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.plan import Doubt, spectrum_by_svd

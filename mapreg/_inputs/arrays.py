@@ -19,8 +19,7 @@ from mapreg._inputs.frames import (
     require_collected,
     series_as_frame,
 )
-from mapreg._likelihoods import Likelihood
-from mapreg._likelihoods.checks import require_support
+from mapreg._likelihoods import Family
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
 from mapreg._objective.spread import WildEntryError
@@ -188,14 +187,26 @@ def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
 
 
 def numeric_targets(
-    estimator: Any, y: Any, n_rows: int, likelihood: Likelihood, multi_output: bool
+    estimator: Any, y: Any, n_rows: int, likelihood: Family, multi_output: bool
 ) -> Array:
     """y, which must be in the likelihood's support, and one column unless `multi_output`."""
+    if likelihood.fields:
+        return _structured_targets(y, n_rows, likelihood)
     targets = real_targets(estimator, y, n_rows)
     if not multi_output:
         targets = targets if targets.ndim == 1 else column_or_1d(targets, warn=True)
-        require_support(likelihood, targets)
+        likelihood.require_support(targets)
     return targets
+
+
+def _structured_targets(y: Any, n_rows: int, likelihood: Family) -> Array:
+    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.names == likelihood.fields):
+        raise ValueError(f"y must be a structured array with the fields {likelihood.fields}.")
+    require_length(y, "y", n_rows)
+    for name in likelihood.fields:
+        finite_reals(y[name], f"y[{name!r}]")
+    likelihood.require_support(y)
+    return y
 
 
 def require_labels(y: Any) -> None:

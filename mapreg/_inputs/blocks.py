@@ -24,7 +24,7 @@ from mapreg._inputs.arrays import (
 from mapreg._inputs.encoding import columns_of, encoded, one_row
 from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.blocks import Blocks, Search, Summary
 from mapreg._progress import Meter
 from mapreg._snapshot import on_snapshot
@@ -76,7 +76,7 @@ class Reader:
     """Checks one block and summarises it. It is small, since it travels with every task."""
 
     columns: Columns
-    likelihood: Likelihood | None  # of a regression; None for labels
+    likelihood: Family | None  # of a regression; None for labels
     multi_output: bool
     classes: Array | None = None  # once these are known, each label becomes its place among them
     factors: Array | None = None  # on each class's weights

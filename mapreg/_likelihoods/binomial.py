@@ -1,13 +1,16 @@
 """The likelihood of logistic regression on two classes, or on shares."""
 
 import numpy as np
-from scipy.special import entr, expit, log_expit
+from scipy.special import betainc, entr, expit, log_expit
 
-from mapreg._likelihoods.base import Likelihood, RowHessians
+from mapreg._likelihoods.base import Likelihood
+from mapreg._likelihoods.curvature import Curvature, Diagonal
+from mapreg._likelihoods.density import BuiltIn
+from mapreg._likelihoods.response import Response
 from mapreg._typing import Array
 
 
-class Binomial(Likelihood):
+class Binomial(BuiltIn):
     """Shares of successes whose log-odds are the score. `sample_weight` counts a row's trials.
 
     y may be 0 or 1, or anything between. The log-density leaves out the binomial coefficient.
@@ -33,11 +36,13 @@ class Binomial(Likelihood):
     def in_support(self, y: Array) -> Array:
         return np.asarray((y >= 0) & (y <= 1))
 
-    _nonpositive = _self_concordant = _logit_link = True
+    link = "logit"
+    support = "shares"
+    nonpositive = self_concordant = True
 
-    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
+    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
         """The density and its gradient share one exponential: the odds of the rarer outcome."""
-        score = score[0]
+        y, weights, score = response.y, response.weights, scores[0]
         odds = np.exp(-abs(score))
         wrong_side = np.subtract(y, ~np.signbit(score), dtype=float)
         slopes = np.copysign(odds / (1 + odds), score) + wrong_side
@@ -47,25 +52,52 @@ class Binomial(Likelihood):
             slopes *= weights
         return float(values.sum()), slopes[None]
 
-    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
-        return RowHessians(self.curvature(y, score))
+    def row_curvature(self, response: Response, scores: Array) -> Curvature:
+        return Diagonal(self.curvature(response.y, scores))
 
-    def _held_out_loss(self, y: Array, score: Array) -> Array:
-        values = np.subtract(y, score[0] > 0, dtype=float) * score[0]
-        values -= np.log1p(np.exp(-abs(score[0])))
+    def damped_curvature(self, response: Response, scores: Array) -> Curvature:
+        shrink = shrinkage(scores)
+        return Diagonal(self.curvature(response.y, scores * shrink) * shrink)
+
+    def held_out_loss(self, response: Response, scores: Array) -> Array:
+        y, score = response.y, scores[0]
+        values = np.subtract(y, score > 0, dtype=float) * score
+        values -= np.log1p(np.exp(-abs(score)))
         return np.asarray(-2 * (values + entr(y) + entr(1 - y) if y.dtype == float else values))
 
-    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+    def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """The weight of the failures and of the successes."""
         shares = (1 - y, y) if weights is None else ((1 - y) * weights, y * weights)
         return np.arange(2), np.array([share.sum(dtype=float) for share in shares])
 
-    def _strata(self, y: Array) -> Array:
+    def strata(self, y: Array) -> Array:
         return (y > 0).view(np.uint8)
 
-    def _constant_score(self, y: Array, weights: Array) -> Array:
+    def start(self, y: Array, weights: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return np.diff(np.log(self._tally(y, weights)[1]))
+            return np.diff(np.log(self.tally(y, weights)[1]))
 
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
         return self.mean(score + np.outer([-quantile, quantile], std))
+
+    def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        if type(self).cdf is not Likelihood.cdf:
+            return super().cdf_jump(response, scores)
+        trials = np.maximum(response.mass.round(), 1)
+        successes = (response.y * response.mass).round()
+        chance = self.mean(scores[0])
+        return _cdf(successes - 1, trials, chance), _cdf(successes, trials, chance)
+
+    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
+        mean = self.mean(score)
+        return y - mean, mean * (1 - mean), 0.0
+
+
+def shrinkage(scores: Array) -> Array:
+    """What draws far-out scores back in. It nearly gives Jaakkola and Jordan's (2000) bound."""
+    return np.asarray(2 / np.maximum(abs(scores).max(axis=0), 2))
+
+
+def _cdf(k: Array, trials: Array, chance: Array) -> Array:
+    inside = betainc(np.maximum(trials - k, 1), np.maximum(k + 1, 1), 1 - chance)
+    return np.where(k < 0, 0, np.where(k >= trials, 1, inside))

@@ -1,65 +1,76 @@
 """The likelihood of logistic regression on three classes or more."""
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
-from mapreg._likelihoods.base import Likelihood, RowHessians
+from mapreg._likelihoods.binomial import shrinkage
+from mapreg._likelihoods.curvature import Softmax
+from mapreg._likelihoods.family import Family
+from mapreg._likelihoods.response import Response
+from mapreg._terms.layout import Predictor
 from mapreg._typing import Array
 
 
-class Categorical(Likelihood):
-    """Labels in range(n_classes) whose probabilities are the softmax of the scores.
+class Categorical(Family):
+    """Labels in range(n_classes) whose probabilities are the softmax of a score for each class."""
 
-    Its scores have a row for each class.
-    """
-
-    _nonpositive = _self_concordant = _logit_link = True
+    link = "logit"
+    support = "shares"
+    nonpositive = self_concordant = shift_invariant = True
 
     def __init__(self, n_classes: int) -> None:
-        self.n_classes = self._n_scores = n_classes
+        self.n_classes = n_classes
 
-    def log_density(self, y: Array, score: Array) -> Array:
-        return _log_density_and_gradient(y, score)[0]
+    @property
+    def predictors(self) -> list[Predictor]:
+        return [Predictor()] * self.n_classes
 
-    def gradient(self, y: Array, score: Array) -> Array:
-        return _log_density_and_gradient(y, score)[1]
-
-    def curvature(self, y: Array, score: Array) -> Array:
-        return self._row_hessians(y, score).diagonal
-
-    def mean(self, score: Array) -> Array:
-        return np.asarray(softmax(score, axis=0))
-
-    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
-        values, slopes = _log_density_and_gradient(y, score)
-        if weights is not None:
-            values *= weights
-            slopes *= weights
+    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
+        values, slopes = _log_density_and_gradient(response.y, scores)
+        if response.weights is not None:
+            values *= response.weights
+            slopes *= response.weights
         return float(values.sum()), slopes
 
-    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
-        probability = np.exp(score - score.max(axis=0))
+    def row_curvature(self, response: Response, scores: Array) -> Softmax:
+        probability = np.exp(scores - scores.max(axis=0))
         probability /= probability.sum(axis=0)
         likely = probability > 0.5
         rest = np.where(likely, np.where(likely, 0, probability).sum(axis=0), 1 - probability)
-        return RowHessians(probability * rest, probability)
+        return Softmax(probability * rest, probability)
 
-    def _held_out_loss(self, y: Array, score: Array) -> Array:
-        return -2 * self.log_density(y, score)
+    def damped_curvature(self, response: Response, scores: Array) -> Softmax:
+        shrink = shrinkage(scores)
+        return self.row_curvature(response, scores * shrink).weighted(shrink)
 
-    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+    def held_out_loss(self, response: Response, scores: Array) -> Array:
+        return -2 * _log_density_and_gradient(response.y, scores)[0]
+
+    def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         return np.arange(self.n_classes), np.bincount(y, weights, self.n_classes).astype(float)
 
-    def _strata(self, y: Array) -> Array:
+    def strata(self, y: Array) -> Array:
         return y
 
-    def _constant_score(self, y: Array, weights: Array) -> Array:
-        mass = self._tally(y, weights)[1]
+    def start(self, y: Array, weights: Array) -> Array:
+        mass = self.tally(y, weights)[1]
         return np.log(mass) - np.log(mass).mean() if mass.all() else np.full(len(mass), np.inf)
 
-    def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
-        """`score` is the log-odds of one class against the rest."""
-        return np.asarray(expit(score + np.outer([-quantile, quantile], std)))
+    def expected_value(self, scores: Array) -> Array:
+        return np.asarray(softmax(scores, axis=0))
+
+    def interval(self, scores: Array, roots: Array, quantile: float, dispersion: float) -> Array:
+        """For each probability, by the delta method on the class's log-odds against the rest."""
+        ends = []
+        for k, (score, root) in enumerate(zip(scores, roots, strict=True)):
+            rivals = np.where(np.arange(len(scores))[:, None] == k, -np.inf, scores)
+            contrast = root - np.einsum("ki,kij->ij", softmax(rivals, axis=0), roots)
+            reach = np.outer([-quantile, quantile], np.linalg.norm(contrast, axis=1))
+            ends.append(expit(score - logsumexp(rivals, axis=0) + reach))
+        return np.stack(ends, axis=-1)
+
+    def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        raise ValueError("Three classes or more have no quantiles, and so no such residuals.")
 
 
 def _log_density_and_gradient(y: Array, score: Array) -> tuple[Array, Array]:

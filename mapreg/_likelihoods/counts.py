@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, digamma, gammainc, gammaincc
 
-from mapreg._likelihoods.family import LINEAR, LogLink, PowerVariance
+from mapreg._likelihoods.deviance import LINEAR, LogLink, PowerVariance
+from mapreg._likelihoods.family import Parameter
 from mapreg._likelihoods.numerics import small_counts, stirling_error
 from mapreg._typing import Array
 
@@ -29,7 +30,7 @@ class Poisson(PowerVariance):
     """
 
     power = 1
-    _counts = True
+    support = "counts"
 
     def __init__(self, dispersion: float | None = 1) -> None:
         self.dispersion = dispersion
@@ -63,24 +64,23 @@ class NegativeBinomial(LogLink):
     """
 
     _parameter = "shape"
-    _joint = True
-    _counts = True
+    support = "counts"
     _divisor = 1.0
 
     def __init__(self, shape: float | None = None) -> None:
         self.shape = shape
 
     @property
-    def _estimate(self) -> float | None:
-        """The overdispersion, 1 / shape, in which the likelihood is regular at Poisson's."""
-        return None if self.shape is None else 1 / self.shape
+    def parameter(self) -> Parameter:
+        """The variance is 1 / shape, in which the likelihood is regular at Poisson's."""
+        return Parameter(self._parameter, None if self.shape is None else 1 / self.shape, 1.0, True)
 
-    def _filled(self, estimate: float) -> Self:
+    def with_variance(self, variance: float) -> Self:
         filled = copy(self)
-        filled.shape = 1 / float(estimate) if estimate else np.inf
+        filled.shape = 1 / float(variance) if variance else np.inf
         return filled
 
-    def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
+    def search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
         mean = np.average(y, weights=weights) or 1.0
         excess = (np.average((y - mean) ** 2, weights=weights) - mean) / mean**2
         scale = weights.sum() / count  # of a precision weight
@@ -119,6 +119,12 @@ class NegativeBinomial(LogLink):
         inflation = 1 + mean / shape
         information = (mean / inflation) * mean / (inflation + 1 / (shape * precision)) / 2
         return np.array([information / shape - shape**2 * precision * by_shape, information])
+
+    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
+        """The residual is the gradient, so that large means do not swamp the rest."""
+        mean = self.mean(score)
+        excess = self.parameter.variance or 0.0
+        return (y - mean) / (1 + excess * mean), mean / (1 + excess * mean), 6 * excess
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
         return _count_cdf(y, np.exp(score), None if self.shape == np.inf else self.shape or 1.0)

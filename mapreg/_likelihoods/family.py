@@ -1,253 +1,204 @@
-"""What the families with a dispersion or a shape share. Each is defined by its deviance."""
+"""A likelihood as the pipeline uses it: the whole of the interface between the two."""
 
-from abc import abstractmethod
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from copy import copy
-from typing import Any, Self
+from typing import Literal, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
-from mapreg._likelihoods.base import Likelihood, RowHessians
-from mapreg._likelihoods.numerics import tally_by_magnitude
-from mapreg._likelihoods.quantiles import FURTHEST, Search, smooth_quantiles
+from mapreg._likelihoods.curvature import Curvature, Operator
+from mapreg._likelihoods.numerics import tally
+from mapreg._likelihoods.response import Response
+from mapreg._saving.saved import Saved
+from mapreg._terms.layout import Layout, Predictor
 from mapreg._typing import Array
 
-UNDERFLOW = -700  # a score whose inverse exponential is still finite
-LINEAR = 500  # a score past which a loss that does not explode is a line, though exp would fail
-LEAST_SPREAD = 0.1  # in the score's units; a y that varies less has too little loss to judge by
-COLLAPSED = 1e-14  # a dispersion, over the null model's, that stands for zero
-INFLATED = 10  # Pearson's statistic, over the null model's plus the deviance, that is too much
-HEAVIEST = 1e6  # the loss against which a fit is judged, over the curvature of its lightest row
+Support: TypeAlias = Literal["real", "positive", "counts", "shares"]
 
 
-class Family(Likelihood):
-    """A log-density of the form `peak(y) - loss(y, score) / dispersion` (Jørgensen 1997).
+class Parameter(NamedTuple):
+    """A family's dispersion, shape or scale, which is sought as a variance."""
 
-    The loss is half the unit deviance. The pipeline climbs it at unit dispersion, and multiplies
-    the log-prior by the dispersion instead.
+    name: str | None = None
+    variance: float | None = 1.0  # None until it is estimated
+    dispersion: float | None = 1.0  # what divides the log-likelihood: the variance, or 1
+    joint: bool = False  # whether the loss depends on it, so that it is found with the coefficients
+
+
+class Family(Saved, BaseEstimator, ABC):
+    """The log-likelihood of a `Response`, as a function of its scores. It never sees X.
+
+    Scores are the linear predictors, shaped (n_scores, n_rows). A family must write
+    `value_and_gradient`, `row_curvature`, `start` and `expected_value`. All else has a default.
     """
 
-    @abstractmethod
-    def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
-        """The loss, and minus its derivative in the score."""
+    # What it declares.
 
-    @abstractmethod
-    def _curvature(self, y: Array, score: Array) -> Array:
-        """The loss's second derivative, or a positive stand-in."""
-
-    @abstractmethod
-    def _expected_information(self, score: Array) -> Array:
-        """The mean over y of the loss's second derivative in the score."""
-
-    @abstractmethod
-    def _peak(self, y: Array, precision: Any) -> Array:
-        """The log-density of a perfect fit, for a row whose variance is divided by `precision`."""
-
-    @abstractmethod
-    def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
-        """Each row's part in the numerator and the denominator of `_estimating_sums`."""
-
-    @abstractmethod
-    def _smooth_cdf(self, y: Array, score: Array) -> Array:
-        """The distribution function; for counts, a smooth curve through its steps' corners."""
+    sum_over_rows = True  # if not, its rows are never chunked, merged or sampled
+    quadratic = False  # minus half a squared residual, so that moments can stand for the rows
+    shift_invariant = False  # only differences between a row's scores matter, as in a softmax
+    # `row_curvature` is exact, and its logarithm moves no faster than the score (Bach 2010).
+    self_concordant = False
+    nonpositive = False  # minus the value is a loss, which is zero for a perfect fit
+    normalised = True  # if not, the value leaves out `peak_sum`
+    redescending = False  # a row's pull fades with distance, which makes local modes
+    link: Literal["identity", "log", "logit"] | None = None
+    support: Support = "real"
+    fields: tuple[str, ...] = ()  # of y, if it is a structured array
+    precision_weights = False  # a weight divides its row's variance, and does not count copies
 
     @property
+    def predictors(self) -> Sequence[Predictor]:
+        """The scores, and the columns that enter each."""
+        return (Predictor(),)
+
+    @property
+    def n_scores(self) -> int:
+        return len(self.predictors)
+
+    @property
+    def positive(self) -> bool:
+        """Whether y is an amount or a count, which has no upper limit and cannot be negative."""
+        return self.support in ("positive", "counts")
+
+    def layout(self, intercept: bool, n_features: int) -> Layout:
+        return Layout.of(self.predictors, intercept, n_features, self.shift_invariant)
+
+    # What it makes of y.
+
+    def weighted_by(self, weight_type: str) -> Self:
+        """A copy that knows what a weight means. For shares it is always trials."""
+        if weight_type != "precision" or self.support == "shares":
+            return self
+        told = copy(self)
+        told.precision_weights = True
+        return told
+
+    def bind(self, y: Array, weights: Array | None) -> Response:
+        """The rows as the methods below take them. A subclass may prepare more, as by sorting."""
+        return Response(y, weights, weights if self.precision_weights else None)
+
+    def require_support(self, y: Array) -> None:
+        """Refuse a y that is not possible."""
+
+    def averages(self, y: Array) -> bool:
+        """Whether a row is the mean of as many observations as its weight, or copies of one."""
+        if self.precision_weights:
+            return True
+        return self.support in ("counts", "shares") and bool((y != np.floor(y)).any())
+
+    def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+        """A few values of y, with weights, that stand for these rows when X is ignored."""
+        return tally(y, weights) if self.sum_over_rows else (y, Response(y, weights).mass)
+
+    def strata(self, y: Array) -> Array:
+        """A small whole number for each row. A sample of rows takes some with each."""
+        return np.zeros(len(y), dtype=np.uint8)
+
+    def histogram(self, y: Array, weights: Array) -> Array:
+        """The weight of a tally in fixed ranges of y, by which chunks of a stream are compared."""
+        return np.bincount(self.strata(y), weights)
+
+    # The ascent.
+
     @abstractmethod
-    def _divisor(self) -> float:
-        """The dispersion, or 1 until that is estimated."""
+    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
+        """The weighted log-likelihood and its gradient; minus infinity if it is out of range."""
 
-    def log_density(self, y: Array, score: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(self._peak(y, 1.0) - self._loss(y, score)[0] / self._divisor)
+    @abstractmethod
+    def row_curvature(self, response: Response, scores: Array) -> Curvature:
+        """Minus the Hessian at weights of one, or a positive semi-definite stand-in."""
 
-    def gradient(self, y: Array, score: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return np.asarray(self._loss(y, score)[1] / self._divisor)
+    def row_information(self, response: Response, scores: Array) -> Curvature:
+        """The observed or expected information at weights of one, for the statistics."""
+        return self.row_curvature(response, scores)
 
-    def curvature(self, y: Array, score: Array) -> Array:
-        return np.asarray(self._curvature(y, score) / self._divisor)
+    def damped_curvature(self, response: Response, scores: Array) -> Curvature:
+        """A curvature that keeps a step short where far-out scores have lost theirs."""
+        return self.row_curvature(response, scores)
 
-    def information(self, y: Array, score: Array) -> Array:
-        """Return the observed information if the density is log-concave, else the expected."""
-        information = (
-            self._curvature(y, score) if self._log_concave else self._expected_information(score)
-        )
-        return np.asarray(information / self._divisor)
-
-    def deviance(self, y: Array, score: Array) -> Array:
-        """Return the unit deviance. As is usual, it is not divided by the dispersion."""
-        with np.errstate(all="ignore"):
-            losses = self._loss(y, score)[0]
-        return np.where(np.isfinite(losses), 2 * losses.clip(0), np.inf)
-
-    def cdf(self, y: Array, score: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return self._smooth_cdf(np.floor(y) if self._counts else y, score)
-
-    _nonpositive = True
-    _normalised = False
-    _log_concave = False
-
-    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
-        with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
-            losses, slopes = self._loss(y, score[0])
-            if weights is not None:
-                losses, slopes = losses * weights, slopes * weights
-            total = float(losses.sum())
-            if weights is not None and np.isnan(total):  # a row without weight may overflow freely
-                total = float(losses[weights > 0].sum())
-                slopes = np.where(weights > 0, slopes, 0)
-        return -total if np.isfinite(total) else -np.inf, slopes[None]
-
-    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
-        with np.errstate(all="ignore"):
-            return RowHessians(self._curvature(y, score[0])[None])
-
-    def _row_information(self, y: Array, score: Array) -> RowHessians:
-        if self._self_concordant:
-            return self._row_hessians(y, score)
-        with np.errstate(all="ignore"):
-            return RowHessians(self._expected_information(score[0])[None])
-
-    def _held_out_loss(self, y: Array, score: Array) -> Array:
-        return Family.deviance(self, y, score[0])
-
-    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
-        """Without an intercept, the loss at a score of zero says more of y's units than of y."""
-        if not np.isfinite(best := self._constant_score(y, weights)[0]):
-            return loss, np.inf
-        score = np.full(len(y), best)
-        least = (LEAST_SPREAD * self._score_unit(y, score)) ** 2 * self._expected_information(score)
-        loss = min(loss, -self._total(y, score[None], weights)[0])
-        return max(loss, float(weights @ least)), np.inf
-
-    def _peak_sum(self, y: Array, score: Array, weights: Array | None) -> Array:
-        return self._summed(lambda y, _, precision: self._peak(y, precision), y, score, weights)
-
-    def _estimating_sums(self, y: Array, score: Array, weights: Array | None) -> Array:
-        return self._summed(self._estimating_terms, y, score, weights)
-
-    def _summed(
-        self, terms: Callable[..., Array], y: Array, score: Array, weights: Array | None
-    ) -> Array:
-        if weights is not None and not weights.all():
-            y, score, weights = (each[weights > 0] for each in (y, score, weights))
-        with np.errstate(all="ignore"):
-            if weights is None or self._precision_weights:
-                return np.asarray(terms(y, score, 1.0 if weights is None else weights).sum(axis=-1))
-            return np.asarray(terms(y, score, 1.0) @ weights)
-
-    def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
-        # Student's t for the dispersion is taken as a further normal tail, as far as that has
-        # digits, and beyond as a greater dispersion.
-        inflation = 1.0 if self._joint else max(quantile / FURTHEST, 1)
-        family = self if self._joint else self._filled(dispersion * inflation**2)
-        std = std * inflation
-        with np.errstate(all="ignore"):
-            most = np.fmax(*(family._expected_information(score + way * std) for way in (-2, 2)))
-            spread = np.sqrt(family._divisor / most).clip(max=np.inf if self._identity_link else 1)
-            doubt = std if self._identity_link else np.nan_to_num(std * self.mean(score), posinf=0)
-            search = Search(self.mean(score), np.hypot(doubt, family._divisor**0.5), False)
-            if self._positive:
-                search = Search(score, np.hypot(std, spread), True)
-            ends = smooth_quantiles(family._smooth_cdf, score, std, spread, quantile, search)
-        return np.ceil(ends) if self._counts else ends
-
-
-class LogLink(Family):
-    """A family whose mean is exp(score)."""
-
-    _self_concordant = _log_concave = _positive = True
-
-    def mean(self, score: Array) -> Array:
-        return np.asarray(np.exp(score))
-
-    def in_support(self, y: Array) -> Array:
-        return np.asarray(y >= 0)
-
-    def _score_unit(self, y: Array, score: Array) -> float:
+    def score_unit(self, y: Array, score: Array) -> Array | float:
+        """A change of score over which the curvature may change by about itself."""
         return 1.0
 
-    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
-        return tally_by_magnitude(y, weights)
+    @abstractmethod
+    def start(self, y: Array, weights: Array) -> Array:
+        """The best scores if every row of a tally must have the same; infinite if none are."""
 
-    def _strata(self, y: Array) -> Array:
-        return (y > 0).view(np.uint8)
+    def null_loss(self, y: Array, weights: Array, scores: Array) -> tuple[float, float]:
+        """The `loss` and `ceiling` of the `NullModel` that gives a tally these scores."""
+        if self.nonpositive:
+            return -self.value_and_gradient(Response(y, weights), scores)[0], np.inf
+        return float(weights.sum()), np.inf
 
-    def _bands(self, y: Array, weights: Array) -> Array:
-        """Zero, and then the powers of four, which start again after 32."""
-        return np.bincount(np.where(y > 0, 1 + np.frexp(y)[1] // 2 % 32, 0), weights, 33)
-
-    def _constant_score(self, y: Array, weights: Array) -> Array:
-        with np.errstate(divide="ignore"):
-            return np.log([max(np.average(y, weights=weights), 0)])
-
-    def _damped_hessians(self, y: Array, score: Array) -> RowHessians:
-        """max(curvature, abs(slope) / distance), where distance is about that to the row's peak.
-
-        So no row asks to be moved past its peak.
-        """
-        with np.errstate(all="ignore"):
-            curvature = self._curvature(y, score[0])
-            slope = abs(self._loss(y, score[0])[1])
-            distance = np.log1p(slope / curvature).clip(1, -UNDERFLOW)
-        return RowHessians(np.fmax(curvature, slope / distance)[None])
-
-    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
-        """Counts in the millions must not hide from the stopping rule a group of small ones."""
-        loss = super()._loss_scales(y, weights, loss)[0]
-        seen = (y > 0) & (weights > 0)
-        rows = self._expected_information(np.log(y[seen])) * np.minimum(weights[seen], 1)
-        return loss, max(HEAVIEST * rows.min(initial=np.inf), 1e-10 * loss)
-
-
-class PowerVariance(LogLink):
-    """A family whose variance is `dispersion * mean**power`."""
-
-    power: float
-    dispersion: float | None
-    _parameter = "dispersion"
+    # A dispersion, shape or scale, which a search around the ascent estimates.
 
     @property
-    def _divisor(self) -> float:
-        return self.dispersion or 1.0
+    def parameter(self) -> Parameter:
+        return Parameter()
 
-    @property
-    def _dispersion(self) -> float | None:
-        return self.dispersion
+    def with_variance(self, variance: float) -> Self:
+        """A copy whose parameter has this value."""
+        return self
 
-    _estimate = _dispersion
+    def search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
+        """From a tally of `count` rows: where to start on the variance, and its floor."""
+        raise NotImplementedError
 
-    def _filled(self, estimate: float) -> Self:
-        filled = copy(self)
-        filled.dispersion = float(estimate)
-        return filled
+    def estimating_sums(self, response: Response, scores: Array) -> Array:
+        """Two sums over rows, whose ratio is a better variance than the present one."""
+        raise NotImplementedError
 
-    def _expected_information(self, score: Array) -> Array:
-        return np.asarray(np.exp((2 - self.power) * score))
+    def peak_sum(self, response: Response, scores: Array) -> Array:
+        """The log-likelihood of a perfect fit, if the value leaves it out."""
+        raise NotImplementedError
 
-    def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
-        """The null model's dispersion, from which the search goes down, and a floor under it."""
-        score = np.full(len(y), np.nan_to_num(self._constant_score(y, weights)[0], neginf=0))
-        least = LEAST_SPREAD**2 * self._expected_information(score)
-        dispersion = weights @ np.maximum(self._estimating_terms(y, score, 1.0)[0], least) / count
-        return dispersion, COLLAPSED * dispersion
+    def is_inflated(self, y: Array, weights: Array, count: float, misfit: float) -> bool:
+        """Whether the variance is far more than a tally of y and the fit's `misfit` allow."""
+        return False
 
-    def _is_inflated(self, y: Array, weights: Array, count: float, misfit: float) -> bool:
-        """Only a y far above its mean adds much more to Pearson's statistic than to the deviance.
+    # The predictive law.
 
-        Rare events do that too, but by Jensen's inequality they add as much to the null model's.
-        Past a power of 2 the tails are too heavy for a sample to show it.
+    @abstractmethod
+    def expected_value(self, scores: Array) -> Array:
+        """What `predict` gives for each row."""
+
+    def interval(self, scores: Array, roots: Array, quantile: float, dispersion: float) -> Array:
+        """The ends for a new y, past which lie the normal tails of `quantile`.
+
+        The scores are normal, and `roots`, shaped (n_scores, n_rows, rank), are roots of their
+        covariances. The result is shaped (2, n_rows, n_outputs).
         """
-        allowed = self._search_range(y, weights, count)[0] + misfit / count
-        return self._log_concave and self._divisor > INFLATED * allowed
+        self._lacks("prediction intervals")
 
-    def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
-        """Squared Pearson residuals. Their denominator is the residual degrees of freedom."""
-        residuals = over_mean(y, self.power / 2 * score) - np.exp((1 - self.power / 2) * score)
-        return np.array([precision * residuals**2, np.zeros(len(y))])
+    def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        """The distribution function just below each y, and at it."""
+        self._lacks("quantile residuals")
+
+    def held_out_loss(self, response: Response, scores: Array) -> Array:
+        """Each row's deviance or, for want of one, what differs from it by a constant."""
+        self._lacks("loss for each row, so cross-validation needs a scoring")
+
+    def deviance_explained(self, response: Response, scores: Array) -> float:
+        """One less the deviance over that of a constant score."""
+        self._lacks("deviance, so give a search a scoring")
+
+    def deviance_sum(self, response: Response, scores: Array) -> Array:
+        """The weighted deviance; NaN if there is none."""
+        return np.array(np.nan)
+
+    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
+        """Of counts or shares: residuals, their variances, and their kurtosis beyond Poisson's."""
+        raise NotImplementedError
+
+    def _lacks(self, what: str) -> NoReturn:
+        raise ValueError(f"{type(self).__name__} has no {what}.")
 
 
-def over_mean(y: Array, score: Array) -> Array:
-    """Y / exp(score), which is zero for a y of zero however low the score."""
-    return np.asarray(y * np.exp(-np.maximum(score, UNDERFLOW)))
+def information_matrices(family: Family, response: Response, scores: Array) -> Array:
+    """Each row's information at a weight of one, shaped (n_rows, n_scores, n_scores)."""
+    information = family.row_information(response, scores)
+    assert not isinstance(information, Operator)
+    return information.matrices()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammainc
 
-from mapreg._likelihoods.family import LINEAR, PowerVariance, over_mean
+from mapreg._likelihoods.deviance import LINEAR, PowerVariance, over_mean
 from mapreg._likelihoods.numerics import stirling_error
 from mapreg._typing import Array
 

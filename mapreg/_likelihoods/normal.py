@@ -7,11 +7,14 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from mapreg._likelihoods.base import Likelihood, RowHessians
+from mapreg._likelihoods.curvature import Curvature, Diagonal
+from mapreg._likelihoods.density import BuiltIn
+from mapreg._likelihoods.family import Parameter
+from mapreg._likelihoods.response import Response
 from mapreg._typing import Array
 
 
-class Normal(Likelihood):
+class Normal(BuiltIn):
     """Targets scattered normally about the score: least squares.
 
     Parameters
@@ -46,42 +49,39 @@ class Normal(Likelihood):
 
     # The pipeline works at unit variance, and multiplies the log-prior by the variance instead.
 
-    _quadratic = _nonpositive = _self_concordant = _identity_link = True
+    link = "identity"
+    quadratic = nonpositive = self_concordant = True
     _parameter = "scale"
 
     @property
-    def _dispersion(self) -> float | None:
-        return None if self.scale is None else float(self.scale) ** 2
+    def parameter(self) -> Parameter:
+        variance = None if self.scale is None else float(self.scale) ** 2
+        return Parameter(self._parameter, variance, variance)
 
-    _estimate = _dispersion
-
-    def _filled(self, estimate: float) -> Self:
+    def with_variance(self, variance: float) -> Self:
         filled = copy(self)
-        filled.scale = estimate**0.5
+        filled.scale = variance**0.5
         return filled
 
-    def _log_normaliser(self, dispersion: float) -> float:
-        return -log(2 * pi * dispersion) / 2
-
-    def _total(self, y: Array, score: Array, weights: Array | None) -> tuple[float, Array]:
-        residual = y - score
-        slopes = residual if weights is None else residual * weights
+    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
+        residual = response.y - scores
+        slopes = residual if response.weights is None else residual * response.weights
         return -float(np.einsum("ki,ki->", slopes, residual)) / 2, slopes
 
-    def _row_hessians(self, y: Array, score: Array) -> RowHessians:
-        return RowHessians(np.ones_like(score))
+    def row_curvature(self, response: Response, scores: Array) -> Curvature:
+        return Diagonal(np.ones_like(scores))
 
-    def _held_out_loss(self, y: Array, score: Array) -> Array:
-        return self.deviance(y, score[0])
+    def held_out_loss(self, response: Response, scores: Array) -> Array:
+        return self.deviance(response.y, scores[0])
 
-    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
+    def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """Two values with the mean and the variance of y."""
         mean = np.average(y, weights=weights)
         spread = np.average((y - mean) ** 2, weights=weights) ** 0.5
         weight = len(y) if weights is None else weights.sum()
         return np.array([mean - spread, mean + spread]), np.full(2, weight / 2)
 
-    def _constant_score(self, y: Array, weights: Array) -> Array:
+    def start(self, y: Array, weights: Array) -> Array:
         return np.array([np.average(y, weights=weights)])
 
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:

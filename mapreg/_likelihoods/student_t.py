@@ -7,14 +7,15 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betaln, stdtr
 
-from mapreg._likelihoods.family import COLLAPSED, Family
+from mapreg._likelihoods.deviance import COLLAPSED, DevianceFamily
+from mapreg._likelihoods.family import Parameter
+from mapreg._likelihoods.response import Response
 from mapreg._typing import Array
 
 LEAST_CURVATURE = 0.1  # of a row's weight in reweighted least squares, which is a bound on it
-WITH_PRECISION = np.dtype([("value", float), ("precision", float)])
 
 
-class StudentT(Family):
+class StudentT(DevianceFamily):
     """Targets with heavy tails about the score, so that outliers count for little.
 
     The density is not log-concave. A fit narrows the scale step by step from that of y, and ends
@@ -30,7 +31,9 @@ class StudentT(Family):
     """
 
     _parameter = "scale"
-    _joint = _redescending = _identity_link = True
+    _precisions: Array | float = 1.0  # of the rows at hand
+    link = "identity"
+    redescending = True
 
     def __init__(self, df: float = 4, scale: float | None = None) -> None:
         self.df = df
@@ -50,40 +53,37 @@ class StudentT(Family):
         return float(self.scale or 1.0) ** 2
 
     @property
-    def _dispersion(self) -> float | None:
-        return None if self.scale is None else self._divisor
+    def parameter(self) -> Parameter:
+        variance = None if self.scale is None else self._divisor
+        return Parameter(self._parameter, variance, variance, joint=True)
 
-    _estimate = _dispersion
-
-    def _filled(self, estimate: float) -> Self:
+    def with_variance(self, variance: float) -> Self:
         filled = copy(self)
-        filled.scale = float(estimate) ** 0.5
+        filled.scale = float(variance) ** 0.5
         return filled
 
-    def _search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
+    def search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
         """Down from the median squared deviation, which outliers do not move."""
         variance = 4 * _median_square(y, weights) * weights.sum() / count
         return variance, COLLAPSED * variance
 
-    def _loss_scales(self, y: Array, weights: Array, loss: float) -> tuple[float, float]:
+    def null_loss(self, y: Array, weights: Array, scores: Array) -> tuple[float, float]:
         """A tally has lost its rows' precisions, so under those a normal loss stands in."""
-        if self._precision_weights:
+        if self.precision_weights:
             return _median_square(y, weights) * weights.sum() / 2, np.inf
-        return super()._loss_scales(y, weights, loss)
+        return super().null_loss(y, weights, scores)
 
-    def _observed(self, y: Array, weights: Array | None) -> Array:
+    def _for_rows(self, response: Response) -> Self:
         """A precision narrows its row's density, which no factor on the log-density does."""
-        if weights is None or not self._precision_weights or y.dtype == WITH_PRECISION:
-            return y
-        packed = np.empty(len(y), WITH_PRECISION)
-        packed["value"], packed["precision"] = y, np.where(weights > 0, weights, 1)
-        return packed
+        if response.precisions is None:
+            return self
+        narrowed = copy(self)
+        narrowed._precisions = np.where(response.precisions > 0, response.precisions, 1)
+        return narrowed
 
     def _residuals(self, y: Array, score: Array) -> tuple[Array, Any]:
         """Each residual, and the squared residual at which its row's curvature turns negative."""
-        if y.dtype == WITH_PRECISION:
-            return y["value"] - score, self.df * self._divisor / y["precision"]
-        return y - score, self.df * self._divisor
+        return y - score, self.df * self._divisor / self._precisions
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
         residual, turn = self._residuals(y, score)
@@ -105,28 +105,21 @@ class StudentT(Family):
 
     def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
         """A reweighted mean square: the quickened EM step of Kent, Tyler and Vardi (1994)."""
-        residual, turn = self._residuals(y, score)
-        weight = (1 + 1 / self.df) / (1 + residual**2 / turn)
-        return np.array([weight * precision * residual**2, weight])
+        squares = precision * (y - score) ** 2
+        weight = (self.df + 1) / (self.df + squares / self._divisor)
+        return np.array([weight * squares, weight])
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
         return np.asarray(stdtr(self.df, (y - score) / self._divisor**0.5))
 
-    def _score_unit(self, y: Array, score: Array) -> float:
+    def score_unit(self, y: Array, score: Array) -> float:
         return float(self._divisor**0.5)
 
-    def _tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
-        return super()._tally(_values(y), weights)
-
-    def _constant_score(self, y: Array, weights: Array) -> Array:
+    def start(self, y: Array, weights: Array) -> Array:
         return np.array([_median(y, weights)])
 
     def _baseline_score(self, y: Array, weights: Array) -> float:
         return float(np.average(y, weights=weights))
-
-
-def _values(y: Array) -> Array:
-    return y["value"] if y.dtype == WITH_PRECISION else y
 
 
 def _median_square(y: Array, weights: Array) -> float:

@@ -8,7 +8,8 @@ from scipy.special import ndtr
 
 from mapreg._likelihoods import tweedie_series
 from mapreg._likelihoods.counts import Poisson
-from mapreg._likelihoods.family import PowerVariance, over_mean
+from mapreg._likelihoods.deviance import PowerVariance, over_mean
+from mapreg._likelihoods.family import Support
 from mapreg._likelihoods.gamma import Gamma
 from mapreg._typing import Array
 
@@ -47,18 +48,14 @@ class Tweedie(PowerVariance):
             )
 
     @property
-    def _self_concordant(self) -> bool:  # type: ignore[override]
+    def self_concordant(self) -> bool:  # type: ignore[override]
         return 1 <= self.power <= 2
 
-    _log_concave = _self_concordant
+    _log_concave = self_concordant
 
     @property
-    def _positive(self) -> bool:  # type: ignore[override]
-        return self.power != 0
-
-    @property
-    def _counts(self) -> bool:  # type: ignore[override]
-        return self.power == 1
+    def support(self) -> Support:  # type: ignore[override]
+        return "real" if self.power == 0 else "counts" if self.power == 1 else "positive"
 
     @property
     def _limit(self) -> PowerVariance | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mapreg._likelihoods.checks import require_finite_rows
+from mapreg._likelihoods.density import require_finite_curvature, require_sum_over_rows
 from mapreg._objective.expansion import SumLogLikelihood
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
@@ -21,30 +21,30 @@ class Batch:
 
     def __init__(self, whole: RowsLogLikelihood, rows: Array, known: Array | None) -> None:
         self.design = whole.design.with_rows(rows)
-        self.y = whole.y[rows]
         self.likelihood = whole.likelihood
+        self.layout = whole.layout
         self.known = known
-        self.weights = np.full(len(rows), len(whole.y) / len(rows))
-        if whole.weights is not None:
-            self.weights *= whole.weights[rows]
+        response = whole.response[rows]
+        self.response = response.reweighted(response.mass * (len(whole.y) / len(rows)))
 
     def gradient_change(self, start: Array, end: Array) -> Array:
         """How much the gradient at `end` exceeds that at `start`."""
-        scores = self.design.times(np.concatenate([start, end]).reshape(-1, self.design.n_columns))
+        scores = self.design.times(self.layout.table(np.concatenate([start, end])))
         half = len(scores) // 2
-        total = self.likelihood._total
-        before = total(self.y, scores[:half], self.weights)[1]
-        after = total(self.y, scores[half:], self.weights)[1]
-        change = self.design.transpose_times(after - before).ravel()
+        before = self.likelihood.value_and_gradient(self.response, scores[:half])[1]
+        after = self.likelihood.value_and_gradient(self.response, scores[half:])[1]
+        change = self.layout.flat(self.design.transpose_times(after - before))
         return change if self.known is None else change - self.known @ (end - start)
 
     def diagonal(self, theta: Array) -> Array:
         """The diagonal of the Hessian."""
-        score = self.design.times(theta.reshape(-1, self.design.n_columns))
-        curvature = np.where(self.weights, self.likelihood._row_hessians(self.y, score)[0], 0)
-        if not self.likelihood._self_concordant:
-            require_finite_rows(self.likelihood, "curvature", curvature[0], self.y, score[0])
-        squares = self.design.squares(curvature * self.weights).ravel()
+        y, weights = self.response.y, self.response.mass
+        scores = self.design.times(self.layout.table(theta))
+        curvature = self.likelihood.row_curvature(self.response, scores).diagonal
+        curvature = np.where(weights, curvature, 0)
+        if not self.likelihood.self_concordant:
+            require_finite_curvature(self.likelihood, "curvature", curvature, y, scores)
+        squares = self.layout.flat(self.design.squares(curvature * weights))
         return squares if self.known is None else squares + self.known.diagonal()
 
 
@@ -72,8 +72,8 @@ def split(
     Each class gives up its share, and keeps at least one row.
     """
     rows = _rows_of(whole)
-    weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
-    strata = np.where(weights > 0, rows.likelihood._strata(rows.y).astype(int), -1)
+    weights = rows.response.mass
+    strata = np.where(weights > 0, rows.likelihood.strata(rows.y).astype(int), -1)
     held = np.zeros(len(weights), dtype=bool)
     for stratum in range(strata.max() + 1):
         members = random.permutation(np.flatnonzero(strata == stratum))
@@ -85,8 +85,10 @@ def split(
         )
     kept = weights * ~held
     train, validation = (
-        RowsLogLikelihood(rows.likelihood, rows.design, rows.y, row_weights, rows.origin.level)
-        for row_weights in (kept * (weights.sum() / kept.sum()), weights * held)
+        RowsLogLikelihood(
+            rows.likelihood, rows.design, rows.response.reweighted(each), rows.origin.level
+        )
+        for each in (kept * (weights.sum() / kept.sum()), weights * held)
     )
     if isinstance(whole, SumLogLikelihood):
         return SumLogLikelihood(train, whole.known), validation
@@ -96,4 +98,5 @@ def split(
 def _rows_of(whole: LogLikelihood) -> RowsLogLikelihood:
     rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
     assert isinstance(rows, RowsLogLikelihood)
+    require_sum_over_rows(rows.likelihood, "solver='sgd'", "Use the default solver.")
     return rows

@@ -10,20 +10,13 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.hessian import Hessian
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
 from mapreg._objective.expansion import Expansion, anchored
-from mapreg._objective.log_likelihood import (
-    Line,
-    LogLikelihood,
-    NullModel,
-    Origin,
-    Point,
-    RowSum,
-    between,
-)
+from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Point, RowSum, between
+from mapreg._objective.origin import Origin
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.costs import Size
 from mapreg._planner.plan import Plan, sums_by_products
@@ -74,7 +67,7 @@ class BlocksLogLikelihood(LogLikelihood):
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         blocks: Blocks,
         origin: Origin,
         tally: tuple[Array, Array],
@@ -82,7 +75,8 @@ class BlocksLogLikelihood(LogLikelihood):
     ) -> None:
         n_rows = blocks.n_rows
         width = len(origin.shift) + origin.intercept
-        size = Size(n_rows, width, n_rows * width, False, likelihood._n_scores, "summaries")
+        size = Size(n_rows, width, n_rows * width, form="summaries")
+        size = size.under(origin.layout, likelihood.sum_over_rows)
         super().__init__(likelihood, size, origin)
         self.blocks, self._tally, self.factor = blocks, tally, factor
 
@@ -123,7 +117,7 @@ class BlocksLogLikelihood(LogLikelihood):
         return anchored(point.matrix, self.origin, unanchored)
 
     def information_matrix(self, point: Point) -> Array:
-        if self.likelihood._self_concordant:
+        if self.likelihood.self_concordant:
             return super().information_matrix(point)
         return self._read(point.theta, point.theta, information=True)[0].matrix
 
@@ -139,13 +133,13 @@ class BlocksLogLikelihood(LogLikelihood):
 
 
 def of_blocks(
-    likelihood: Likelihood, blocks: Blocks, origin: Origin, tally: tuple[Array, Array]
+    likelihood: Family, blocks: Blocks, origin: Origin, tally: tuple[Array, Array]
 ) -> LogLikelihood:
     """The log-likelihood of a stream's chunk.
 
     Many columns in memory stay as rows, which spares them a Gram matrix at every point.
     """
-    dear = sums_by_products(likelihood._n_scores * (len(origin.shift) + origin.intercept))
+    dear = sums_by_products(origin.layout.size)
     if dear and (block := blocks.whole()):
         return _in_memory(likelihood, origin, *block)[0]
     return BlocksLogLikelihood(likelihood, blocks, origin, tally)
@@ -156,22 +150,23 @@ def _weight(X: Any, y: Array, weights: Array | None) -> float:
 
 
 def _in_memory(
-    likelihood: Likelihood, origin: Origin, X: Any, y: Array, weights: Array | None
+    likelihood: Family, origin: Origin, X: Any, y: Array, weights: Array | None
 ) -> tuple[RowsLogLikelihood, Origin]:
-    """One block's log-likelihood, and an origin whose `to_raw` gives theta in its coordinates."""
-    rows = RowsLogLikelihood(likelihood, design_matrix(X, weights, origin.intercept), y, weights)
-    return rows, Origin(origin.intercept, origin.shift - rows.origin.shift)
+    """One block's log-likelihood, and an origin whose `moved` gives theta in its coordinates."""
+    design = design_matrix(X, weights, origin.intercept)
+    rows = RowsLogLikelihood(likelihood, design, likelihood.bind(y, weights))
+    return rows, Origin(origin.layout, origin.shift - rows.origin.shift)
 
 
 def _over_block(
-    likelihood: Likelihood, origin: Origin, part: RowSum, theta: Array | None, *block: Any
+    likelihood: Family, origin: Origin, part: RowSum, theta: Array | None, *block: Any
 ) -> Array:
     rows, move = _in_memory(likelihood, origin, *block)
-    return rows.over_rows(part, None if theta is None else rows.at(move.to_raw(theta).ravel()))
+    return rows.over_rows(part, None if theta is None else rows.at(move.moved(theta)))
 
 
 def _expand(
-    likelihood: Likelihood,
+    likelihood: Family,
     origin: Origin,
     start: Array,
     end: Array,
@@ -180,8 +175,8 @@ def _expand(
 ) -> tuple[Expansion, float]:
     """One block's part of `BlocksLogLikelihood._read`."""
     rows, move = _in_memory(likelihood, origin, *block)
-    point = rows.at(move.to_raw(end).ravel())
-    score_change = rows.line(point, move.to_raw(start).ravel()).score_change
+    point = rows.at(move.moved(end))
+    score_change = rows.line(point, move.moved(start)).score_change
     if not np.isfinite(point.value):  # a step too far, which the line search will shorten
         return Expansion(origin, end, point.value, 0 * end, np.zeros((len(end),) * 2)), score_change
     if information:

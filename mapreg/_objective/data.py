@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._matrix import DesignMatrix, design_matrix, quickest_layout
 from mapreg._objective.equal_rows import merged
 from mapreg._objective.log_likelihood import LogLikelihood
@@ -71,7 +71,7 @@ class Data:
     @blas_held()
     def of(
         cls,
-        likelihood: Likelihood,
+        likelihood: Family,
         X: Any,
         y: Array,
         weights: Array | None,
@@ -83,12 +83,12 @@ class Data:
     ) -> Self:
         """`smooth` and `flat` describe the prior. A solver that needs the rows names `form`."""
         design = design_matrix(X, weights, intercept)
-        quadratic = likelihood._quadratic
+        quadratic = likelihood.quadratic
         design = design if form else quickest_layout(design, weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
         y = y.reshape(len(y), -1)
         qr_at = Doubt.NEVER if form else plan.qr_at
-        census = Census.of(X, y, weights) if likelihood._precision_weights else None
+        census = Census.of(X, y, weights) if likelihood.precision_weights else None
         if plan.form != "rows":
             moments = Moments.of(design, y, weights, rooted=plan.form == "qr")
             return cls.of_moments(
@@ -99,24 +99,22 @@ class Data:
             design = design.centred(weights)
         rows = Rows(X, y, weights, design)
         levels = np.zeros(y.shape[1])
-        if plan.merges_rows and not (form or census):
+        if plan.merges_rows and likelihood.sum_over_rows and not (form or census or y.dtype.names):
             design, y, weights = merged(design, y[:, 0], weights)
             y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
             levels = np.average(y, axis=0, weights=weights)
-        parts: list[LogLikelihood] = [
-            RowsLogLikelihood(
-                likelihood, design, target - level if level else target, weights, level
-            )
-            for target, level in zip(y.T, levels.tolist(), strict=True)
-        ]
+        parts: list[LogLikelihood] = []
+        for target, level in zip(y.T, levels.tolist(), strict=True):
+            response = likelihood.bind(target - level if level else target, weights)
+            parts.append(RowsLogLikelihood(likelihood, design, response, level))
         weight = float(len(y) if weights is None else weights.sum())
         return cls(parts, weight, rows, qr_at=qr_at, census=census)
 
     @classmethod
     def of_moments(
         cls,
-        likelihood: Likelihood,
+        likelihood: Family,
         moments: Moments,
         rows: Rows | None = None,
         qr_at: Doubt = Doubt.NEVER,
@@ -127,7 +125,7 @@ class Data:
         return cls(parts, moments.weight, rows, moments, spread, qr_at, census)
 
     @property
-    def likelihood(self) -> Likelihood:
+    def likelihood(self) -> Family:
         return self.log_likelihoods[0].likelihood
 
     @property
@@ -135,7 +133,7 @@ class Data:
         """The number of observations, from which degrees of freedom are spent."""
         return self.weight if self.census is None else self.census.n_rows
 
-    def under(self, likelihood: Likelihood) -> Self:
+    def under(self, likelihood: Family) -> Self:
         return replace(
             self, log_likelihoods=[part.under(likelihood) for part in self.log_likelihoods]
         )

@@ -6,10 +6,11 @@ from typing import Self
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._matrix.base import rounding_of
-from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Origin, Point, RowSum
+from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Point, RowSum
+from mapreg._objective.origin import Origin
 from mapreg._planner.plan import Plan, sums_by_products
 from mapreg._typing import Array
 
@@ -34,18 +35,18 @@ class Expansion:
 
     def about(self, origin: Origin) -> Self:
         """The quadratic in another origin's coordinates."""
-        old, shape = self.origin, self.matrix.shape
+        old = self.origin
         gap = old.shift - origin.shift
-        unseen = old.runs(self.matrix.diagonal()).max(axis=0) == 0
+        unseen = old.table(self.matrix.diagonal()).max(axis=0) == 0
         gap[unseen[old.intercept :] & (abs(gap) <= rounding_of(old.shift))] = 0  # one constant
-        move = Origin(old.intercept, gap, old.level - origin.level)
-        half = move.raw_gradient(self.matrix).reshape(shape)
+        move = Origin(old.layout, gap, old.level - origin.level)
+        half = move.raw_gradient(self.matrix)
         return type(self)(
             origin,
-            move.to_raw(self.theta).ravel(),
+            move.moved(self.theta),
             self.value,
-            move.raw_gradient(self.gradient).ravel(),
-            move.raw_gradient(np.ascontiguousarray(half.T)).reshape(shape),
+            move.raw_gradient(self.gradient),
+            move.raw_gradient(np.ascontiguousarray(half.T)),
         )
 
     def widened(self, places: Array, width: int) -> Self:
@@ -74,10 +75,9 @@ class Expansion:
 
     def without_anchors(self) -> Self:
         """A softmax's likelihood with no curvature left where all scores move together."""
-        n_scores, width = self.origin.runs(self.theta).shape
-        if n_scores == 1:
+        if not self.origin.layout.shift_invariant:
             return self
-        by_score = self.matrix.reshape(n_scores, width, n_scores, width)
+        by_score = self.matrix.reshape(self.origin.layout.shape * 2)
         by_score = by_score - by_score.mean(axis=0, keepdims=True)
         by_score -= by_score.mean(axis=2, keepdims=True)
         return replace(self, matrix=by_score.reshape(self.matrix.shape))
@@ -153,7 +153,7 @@ class SumLogLikelihood(LogLikelihood):
     def tally(self) -> tuple[Array, Array]:
         return self.inner.tally
 
-    def under(self, likelihood: Likelihood) -> Self:
+    def under(self, likelihood: Family) -> Self:
         return type(self)(self.inner.under(likelihood), self.known)
 
     def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
@@ -162,7 +162,7 @@ class SumLogLikelihood(LogLikelihood):
 
     def start(self) -> Array:
         """Where the earlier rows left off, unless the mean of a new row explodes there."""
-        if self.likelihood._positive and not -self._first.value < EXPLODED * self.null.loss:
+        if self.likelihood.positive and not -self._first.value < EXPLODED * self.null.loss:
             return self.inner.start()
         return self.known.theta
 
@@ -170,10 +170,10 @@ class SumLogLikelihood(LogLikelihood):
     def null(self) -> NullModel:
         if self._null or self.quadratic:
             return self._null or self.inner.null
-        if self.likelihood._logit_link:  # the rows at hand may all be of one class
-            return NullModel(np.zeros(self.shape[0]), -self._first.value)
+        if self.likelihood.link == "logit":  # the rows at hand may all be of one class
+            return NullModel(np.zeros(self.layout.n_scores), -self._first.value)
         null = self.inner.null
-        earlier = abs(self.known.value) * self.likelihood._nonpositive
+        earlier = abs(self.known.value) * self.likelihood.nonpositive
         return null._replace(loss=null.loss + earlier, exists=True)
 
     @cached_property

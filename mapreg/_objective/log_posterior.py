@@ -28,8 +28,10 @@ class LogPosterior(NamedTuple):
     @property
     def unanchored(self) -> Array | None:
         """Under a softmax, the columns whose coefficients could all move together."""
-        shape = self.log_likelihood.shape
-        return np.asarray(self.penalty.loose.reshape(shape).all(axis=0)) if shape[0] > 1 else None
+        layout = self.log_likelihood.layout
+        if not layout.shift_invariant:
+            return None
+        return np.asarray(layout.table(self.penalty.loose).all(axis=0))
 
     @property
     def size(self) -> Size:

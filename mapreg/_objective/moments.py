@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.factors import EPS, Cholesky, inverse_root, rank_tolerance, root_of
 from mapreg._linalg.hessian import DenseHessian
 from mapreg._linalg.root_factor import resolved_directions
@@ -19,10 +19,12 @@ from mapreg._matrix.base import (
     rounding_of,
     triangle_of,
 )
-from mapreg._objective.log_likelihood import LogLikelihood, Origin, scattered
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.origin import Origin, scattered
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._objective.spread import Spread
 from mapreg._planner.plan import Plan, stream_keeps_qr
+from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 MAX_ROOTED = 2000  # columns; merging wider roots would take seconds for every chunk
@@ -207,12 +209,13 @@ class Moments:
         columns = slice(self.n_features)
         return Spread(self.weight, self.mean[columns], self.squares()[columns] / self.weight)
 
-    def log_likelihoods(self, likelihood: Likelihood) -> list[LogLikelihood]:
+    def log_likelihoods(self, likelihood: Family) -> list[LogLikelihood]:
         """The log-likelihood of each target at unit noise. They share one Hessian."""
         width = self.n_features
         first = int(self.intercept)
         mean = self.mean
-        origins = [Origin(self.intercept, mean[:width], float(level)) for level in mean[width:]]
+        layout = Layout(self.intercept, width)
+        origins = [Origin(layout, mean[:width], float(level)) for level in mean[width:]]
         if self.rooted:
             rows, unexplained = self._without_rounding()
             whole = np.zeros((first + len(rows), first + rows.shape[1]))

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.sparse_gram import SparseGram
-from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Origin, Point
+from mapreg._objective.log_likelihood import LogLikelihood, NullModel, Point
+from mapreg._objective.origin import Origin
 from mapreg._planner.costs import Size
 from mapreg._planner.plan import Plan
 from mapreg._typing import Array
@@ -16,7 +17,7 @@ class GramLogLikelihood(LogLikelihood):
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         gram: Hessian,
         slope: Array,
         null_loss: float,
@@ -54,7 +55,7 @@ class QRLogLikelihood(GramLogLikelihood):
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         gram: DenseHessian,
         target: Array,
         unexplained: float,
@@ -76,5 +77,6 @@ class QRLogLikelihood(GramLogLikelihood):
         held[columns] = 0
         gram = DenseHessian(root=self.root.take(columns, axis=1))
         target = self.target - self.root @ held
-        part = QRLogLikelihood(self.likelihood, gram, target, self.unexplained, self.origin)
+        origin = self.origin.of_columns(columns)
+        part = QRLogLikelihood(self.likelihood, gram, target, self.unexplained, origin)
         return part, part.at(point.theta[columns])

@@ -7,24 +7,28 @@ from itertools import chain
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods import Likelihood, RowHessians
-from mapreg._likelihoods.checks import require_finite_rows
+from mapreg._likelihoods import Family, Response
+from mapreg._likelihoods.curvature import Curvature, Diagonal, Operator, RowCurvature, Softmax
+from mapreg._likelihoods.density import require_finite_curvature
 from mapreg._linalg.hessian import DenseHessian, Hessian, semidefinite
 from mapreg._matrix.base import DesignMatrix, require_finite
+from mapreg._objective.hessians.general import GeneralHessian
 from mapreg._objective.hessians.rows import RowsHessian, SparseGramHessian
+from mapreg._objective.hessians.softmax import SoftmaxHessian
 from mapreg._objective.log_likelihood import (
     Line,
     LogLikelihood,
     NullModel,
-    Origin,
     Point,
     RowRule,
     RowSum,
     between,
 )
+from mapreg._objective.origin import Origin
 from mapreg._objective.quadratic import GramLogLikelihood
 from mapreg._planner.costs import LIKELIHOOD_ENTRY
 from mapreg._planner.plan import Plan, Rung
+from mapreg._terms.layout import Layout
 from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
@@ -65,43 +69,48 @@ class RowsPoint(Point):
         self._slopes = None
         gradient = self.rows.design.transpose_times(slopes)
         require_finite(gradient)
-        if len(gradient) > 1:  # a softmax's sum to zero; their rounding would outpull a weak prior
+        if (
+            self.rows.layout.shift_invariant
+        ):  # they sum to zero; rounding would outpull a weak prior
             gradient -= gradient.sum(axis=0) / len(gradient)
-        return gradient.ravel()
+        return self.rows.layout.flat(gradient)
 
 
 class RowsLogLikelihood(LogLikelihood):
-    """sum(weights * log_density(y, offset + design @ theta)); y has had `level` taken from it."""
+    """The likelihood's value at the scores offset + design @ theta. `level` is taken from y."""
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         design: DesignMatrix,
-        y: Array,
-        weights: Array | None,
+        response: Response,
         level: float = 0.0,
         offset: Array | None = None,
         null: NullModel | None = None,
+        layout: Layout | None = None,
     ) -> None:
-        size = design.size._replace(n_scores=likelihood._n_scores, form="rows")
-        super().__init__(likelihood, size, Origin(design.intercept, design.shift, level))
-        self.design, self.weights, self.offset = design, weights, offset
-        self.y = likelihood._observed(y, weights)
+        layout = layout or likelihood.layout(design.intercept, len(design.shift))
+        size = design.size._replace(form="rows").under(layout, likelihood.sum_over_rows)
+        super().__init__(likelihood, size, Origin(layout, design.shift, level))
+        self.design = design
+        self.response = response
+        self.y = response.y
+        self.weights = response.weights
+        self.offset = offset
         self._null = null  # a part is told the whole's null model
         self.is_whole = null is None
 
     @property
     def in_one_piece(self) -> bool:
-        return len(self.y) <= max(CHUNK // self.shape[0] // 4 * 3, 2048)
+        few = len(self.y) <= max(CHUNK // self.layout.n_scores // 4 * 3, 2048)
+        return few or not self.likelihood.sum_over_rows
 
     def by_chunks(self, work: Callable[[slice], Answer]) -> list[Answer]:
         """`work` on each chunk of rows. Only the package's families are trusted on threads."""
-        if self.in_one_piece:
-            return [work(slice(None))]
         n_rows = len(self.y)
-        n_scores = self.shape[0]
+        n_scores = self.layout.n_scores
         cost = n_rows * n_scores * LIKELIHOOD_ENTRY * (not self.quadratic)
-        count = count_threads(cost * self.likelihood._self_concordant)
+        count = count_threads(cost * self.likelihood.self_concordant)
         length = max(min(CHUNK // n_scores, n_rows // 4 // count + 1), CHUNK // 2 // n_scores, 512)
 
         def work_on_span(span: slice) -> list[Answer]:
@@ -112,12 +121,11 @@ class RowsLogLikelihood(LogLikelihood):
     def value_and_slopes(self, score: Array) -> tuple[float, Array]:
         """The log-likelihood at these scores, and each row's weighted gradient in its scores."""
         if self.in_one_piece:
-            return self.likelihood._total(self.y, score, self.weights)
+            return self.likelihood.value_and_gradient(self.response, score)
         slopes = np.empty_like(score)
 
         def evaluate(chunk: slice) -> float:
-            weights = None if self.weights is None else self.weights[chunk]
-            value, part = self.likelihood._total(self.y[chunk], score[:, chunk], weights)
+            value, part = self.likelihood.value_and_gradient(self.response[chunk], score[:, chunk])
             slopes[:, chunk] = part
             return value
 
@@ -125,29 +133,28 @@ class RowsLogLikelihood(LogLikelihood):
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:
-        return self.likelihood._tally(self.y, self.weights)
+        return self.likelihood.tally(self.y, self.weights)
 
     @cached_property
     def null(self) -> NullModel:
         return self._null or NullModel.of(self.likelihood, *self.tally, self.design.intercept)
 
     def over_rows(self, part: RowSum, point: Point | None = None) -> Array:
-        y, weights = self.y, self.weights
-        score = np.zeros(len(y)) if point is None else self.scored(point).score[0]
-        runs = self.design.spans(2 * CHUNK, slice(max(len(y), 1)))
-        parts = (
-            part(y[run], score[run], None if weights is None else weights[run]) for run in runs
-        )
-        return np.asarray(sum(parts))
+        shape = self.layout.n_scores, len(self.y)
+        scores = np.zeros(shape) if point is None else self.scored(point).score
+        if self.in_one_piece:
+            return part(self.response, scores)
+        runs = self.design.spans(2 * CHUNK)
+        return np.asarray(sum(part(self.response[run], scores[:, run]) for run in runs))
 
     def require_finite_scores(self, point: Point) -> None:
         require_finite(self.scored(point).score)
 
     def _score(self, theta: Array) -> Array:
-        runs = theta.reshape(self.shape)
-        if np.count_nonzero(runs[:, self.design.intercept :]):
-            return self.design.times(runs)
-        return np.repeat(runs[:, :1], self.design.n_rows, axis=1)
+        table = self.layout.table(theta)
+        if np.count_nonzero(table[:, self.design.intercept :]):
+            return self.design.times(table)
+        return np.repeat(table[:, :1], self.design.n_rows, axis=1)
 
     def scores(self, theta: Array) -> Array:
         score = self._score(theta)
@@ -166,9 +173,10 @@ class RowsLogLikelihood(LogLikelihood):
 
     def line(self, point: Point, target: Array) -> Line:
         point = self.scored(point)
-        step = (target - point.theta).reshape(self.shape)
-        if len(step) > 1:  # a softmax ignores what all the scores have in common
-            step = step - step.mean(axis=0)
+        step = target - point.theta
+        if self.layout.shift_invariant:  # what all the scores have in common is ignored
+            table = self.layout.table(step)
+            step = self.layout.flat(table - table.mean(axis=0))
         change = self._score(step)
 
         def at(length: float) -> Point:
@@ -178,15 +186,18 @@ class RowsLogLikelihood(LogLikelihood):
         return Line(at, 0.0 if self.quadratic else self._score_change(point.score, change))
 
     def _score_change(self, score: Array, change: Array) -> float:
-        if not self.likelihood._self_concordant:  # its scores may be in any units, so measure it
-            ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
-            before, after = np.log(np.nan_to_num(ends).clip(np.finfo(float).tiny))
-            change = after - before
+        def curvatures_at_ends() -> list[Array]:
+            ends = score, score + change
+            return [self.likelihood.row_curvature(self.response, end).diagonal for end in ends]
+
         counted: Array | bool = True if self.weights is None else self.weights > 0
-        if self.likelihood._self_concordant and max(score.max(), -score.min()) > UNDERFLOW:
+        if not self.likelihood.self_concordant:  # its scores may be in any units, so measure it
+            before, after = np.log(np.nan_to_num(curvatures_at_ends()).clip(np.finfo(float).tiny))
+            change = after - before
+        elif max(score.max(), -score.min()) > UNDERFLOW:
             # A row that has no curvature at either end, as with a fill value, may move freely.
-            ends = [self.likelihood._row_hessians(self.y, s)[0] for s in (score, score + change)]
-            counted &= np.any(ends, axis=(0, 1)) | (score * (score + change) < 0).any(axis=0)
+            crosses_zero = (score * (score + change) < 0).any(axis=0)
+            counted &= np.any(curvatures_at_ends(), axis=(0, 1)) | crosses_zero
         change = change if counted is True else change * counted
         return float(max(change.max(), -change.min()))
 
@@ -194,113 +205,100 @@ class RowsLogLikelihood(LogLikelihood):
         if self.quadratic:
             constant = self._constant_hessian
             return constant.with_root() if plan.hessian is Rung.ROOT else constant
-        return self.hessian_by(self.likelihood._row_hessians, point, plan, unanchored)
+        return self.hessian_by(self.likelihood.row_curvature, point, plan, unanchored)
 
     def hessian_by(
         self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
     ) -> Hessian:
-        rows = self._by_row(self.scored(point).score, rule, "curvature")
-        return self._hessian(rows, plan, unanchored)
+        return self._hessian(self._curvature(point, rule, "curvature"), plan, unanchored)
 
     def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
-        if self.likelihood._self_concordant:
+        if self.likelihood.self_concordant:
             return super().information(point, unanchored)
-        rows = self._by_row(
-            self.scored(point).score, self.likelihood._row_information, "information"
+        curvature = self._curvature(point, self.likelihood.row_information, "information")
+        if isinstance(curvature, Diagonal) and curvature.diagonal.min() >= 0:
+            return self._hessian(curvature, self.plan.for_statistics(), unanchored)
+        return DenseHessian(
+            semidefinite(GeneralHessian(self.design, self.layout, curvature).matrix)
         )
-        if rows.diagonal.min() >= 0:
-            return self._hessian(rows, self.plan.for_statistics(), unanchored)
-        return DenseHessian(semidefinite(self._signed_gram(rows.diagonal[0])))
 
     def information_matrix(self, point: Point) -> Array:
-        if self.likelihood._self_concordant:
+        if self.likelihood.self_concordant:
             return super().information_matrix(point)
-        rows = self._by_row(
-            self.scored(point).score, self.likelihood._row_information, "information"
-        )
-        return self._signed_gram(rows.diagonal[0])
-
-    def _signed_gram(self, weights: Array) -> Array:
-        gram = self.design.gram(weights.clip(0))
-        return gram - self.design.gram((-weights).clip(0)) if weights.min() < 0 else gram
+        curvature = self._curvature(point, self.likelihood.row_information, "information")
+        return GeneralHessian(self.design, self.layout, curvature).matrix
 
     @cached_property
     def _constant_hessian(self) -> RowsHessian:
-        rows = None if self.weights is None else RowHessians(self.weights[None])
-        if (
-            self.is_whole
-            and self.plan.sparse_gram
-            and (gram := self.design.sparse_gram(self.weights))
-        ):
-            return SparseGramHessian(self.design, rows, gram)
-        return RowsHessian(self.design, rows)
+        stays_sparse = self.is_whole and self.plan.sparse_gram
+        if stays_sparse and (gram := self.design.sparse_gram(self.weights)):
+            return SparseGramHessian(self.design, self.weights, gram)
+        return RowsHessian(self.design, self.weights)
 
-    def _hessian(self, rows: RowHessians, plan: Plan, unanchored: Array | None) -> RowsHessian:
+    def _hessian(self, curvature: Curvature, plan: Plan, unanchored: Array | None) -> Hessian:
         has_root = plan.hessian is Rung.ROOT
-        return RowsHessian(self.design, rows, unanchored, has_root)
+        if isinstance(curvature, Softmax):
+            return SoftmaxHessian(self.design, curvature, unanchored, has_root)
+        if isinstance(curvature, Diagonal) and self.layout.is_glm:
+            return RowsHessian(self.design, curvature.diagonal[0], has_root)
+        return GeneralHessian(self.design, self.layout, curvature)
 
-    def _by_row(self, scores: Array, second: RowRule, method: str) -> RowHessians:
-        """Each row's weighted second derivatives, from the likelihood's `method`."""
-        diagonal = np.empty_like(scores)
-        exact = self.likelihood._self_concordant
-        coupling = np.empty_like(scores) if len(diagonal) > 1 else None
+    def _curvature(self, point: Point, rule: RowRule, method: str) -> Curvature:
+        """The weighted second derivatives by a `rule`, which stands for a user's `method`."""
+        scores = self.scored(point).score
+
+        def of_rows(rows: slice) -> RowCurvature:
+            return _weighted(self.likelihood, rule, method, self.response[rows], scores[:, rows])
+
+        if not self.likelihood.sum_over_rows:
+            return rule(self.response, scores)
+        if self.in_one_piece:
+            return of_rows(slice(None))
+        first = of_rows(slice(1))
+        whole = type(first)(*(np.empty((len(part), len(self.y))) for part in first))
 
         def fill(chunk: slice) -> None:
-            y = self.y[chunk]
-            score = scores[:, chunk]
-            weights = 1.0 if self.weights is None else self.weights[chunk]
-            curvature, row_coupling = second(y, score)
-            if not (exact and curvature.max() < np.inf):  # a row without weight may overflow freely
-                curvature = np.where(weights, curvature, 0)
-            if not exact:
-                require_finite_rows(self.likelihood, method, curvature[0], y, score[0])
-            if method == "curvature" and curvature.min() < LEAST_CURVATURE:
-                slope = abs(self.likelihood._total(y, score, None)[1])
-                # Where there is none, as in Huber's tails, a share of the squared slope stands in.
-                floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
-                vanished = curvature < LEAST_CURVATURE
-                curvature = np.where(vanished, np.maximum(curvature, floor), curvature)
-                curvature = np.where(weights, curvature, 0)
-            np.multiply(curvature, weights, out=diagonal[:, chunk])
-            if coupling is not None and row_coupling is not None:
-                coupling[:, chunk] = row_coupling * weights**0.5
+            for into, part in zip(whole, of_rows(chunk), strict=True):
+                into[:, chunk] = part
 
         self.by_chunks(fill)
-        return RowHessians(diagonal, coupling)
+        return whole
 
     def restricted(self, point: Point, columns: Array) -> tuple[LogLikelihood, Point]:
-        runs = point.theta.reshape(self.shape)
-        kept = runs[:, columns]
-        if np.count_nonzero(runs) > np.count_nonzero(kept):
+        table = self.layout.table(point.theta)
+        kept = table[:, columns]
+        if np.count_nonzero(table) > np.count_nonzero(kept):
             design = self.design.with_columns(columns)
             point = self.scored(point)
-            part: LogLikelihood = self._part(design, point.score - design.times(kept))
+            part: LogLikelihood = self._part(columns, design, point.score - design.times(kept))
         else:
             part = self.of_columns(columns)
+        theta = part.layout.flat(kept)
         if not (isinstance(part, RowsLogLikelihood) and isinstance(point, RowsPoint)):
-            return part, part.at(kept.ravel())
-        gradient = point.gradient.reshape(self.shape)[:, columns].ravel()
-        return part, point.seen_from(part, kept.ravel(), gradient)
+            return part, part.at(theta)
+        gradient = part.layout.flat(self.layout.table(point.gradient)[:, columns])
+        return part, point.seen_from(part, theta, gradient)
 
     def of_columns(self, columns: Array) -> LogLikelihood:
         if self.quadratic and isinstance(self._constant_hessian, SparseGramHessian):
             gram = self._constant_hessian.restricted(columns)
             zero = self._at_zero
-            origin = self.origin._replace(
-                shift=self.origin.shift[columns[self.origin.intercept :] - self.origin.intercept]
-            )
+            origin = self.origin.of_columns(columns)
             return GramLogLikelihood(
                 self.likelihood, gram, zero.gradient[columns], -zero.value, origin
             )
-        return self._part(self.design.with_columns(columns), self.offset)
+        return self._part(columns, self.design.with_columns(columns), self.offset)
 
     @cached_property
     def _at_zero(self) -> Point:
-        point = self.at(np.zeros(self.shape[1]))
+        point = self.at(np.zeros(self.layout.size))
         return Point(point.theta, point.value, point.gradient.view)
 
-    def _part(self, design: DesignMatrix, offset: Array | None) -> "RowsLogLikelihood":
-        return type(self)(self.likelihood, design, self.y, self.weights, 0, offset, self.null)
+    def _part(
+        self, columns: Array, design: DesignMatrix, offset: Array | None
+    ) -> "RowsLogLikelihood":
+        layout = self.layout.of_columns(columns)
+        return type(self)(self.likelihood, design, self.response, 0, offset, self.null, layout)
 
     def extended(self, restricted: Point, theta: Array) -> Point:
         if isinstance(restricted, RowsPoint):
@@ -309,18 +307,23 @@ class RowsLogLikelihood(LogLikelihood):
         return Point(theta, restricted.value, gradient.view)
 
     def unsaturated(self, point: Point, negligible: float = 0.0) -> LogLikelihood | None:
-        if self.quadratic:
+        if self.quadratic or not self.likelihood.sum_over_rows:
             return None
-        slopes = abs(self.likelihood._total(self.y, self.scored(point).score, None)[1]).max(axis=0)
-        weights = np.ones(len(slopes)) if self.weights is None else self.weights
+        alike = self.response.reweighted(None)
+        slopes = self.likelihood.value_and_gradient(alike, self.scored(point).score)[1]
+        slopes = abs(slopes).max(axis=0)
+        weights = self.response.mass
         slopes = np.where(weights > 0, slopes, 0)
-        typical = 1 if self.likelihood._logit_link else np.average(slopes, weights=weights)
+        typical = 1 if self.likelihood.link == "logit" else np.average(slopes, weights=weights)
         kept = weights * (slopes > max(SATURATED * typical, negligible / weights.mean()))
         if np.array_equal(kept, weights):
             return None
-        return RowsLogLikelihood(
-            self.likelihood, self.design, self.y, kept, offset=self.offset, null=self.null
-        )
+        return self._with_rows(self.design, self.response.reweighted(kept), self.offset)
+
+    def _with_rows(
+        self, design: DesignMatrix, response: Response, offset: Array | None = None
+    ) -> "RowsLogLikelihood":
+        return type(self)(self.likelihood, design, response, 0, offset, self.null, self.layout)
 
     @cached_property
     def light_spread(self) -> Array | None:
@@ -332,12 +335,14 @@ class RowsLogLikelihood(LogLikelihood):
             return None
         return np.asarray(np.sqrt(self.design.squares(light[None] / np.count_nonzero(light))))
 
-    def subsample(self, n_rows: int) -> LogLikelihood:
+    def subsample(self, n_rows: int) -> LogLikelihood | None:
         """Each class gets a like share, so that a rare one is not missed.
 
         Nor is a rare column, whose rows are drawn by their leverage (Ma, Mahoney and Yu 2015).
         """
-        strata = self.likelihood._strata(self.y)
+        if not self.likelihood.sum_over_rows:
+            return None
+        strata = self.likelihood.strata(self.y)
         mass = np.bincount(strata, self.weights)
         chance = (n_rows / np.count_nonzero(mass) / np.where(mass > 0, mass, 1))[strata]
         by_leverage = PER_COLUMN * len(chance) / mass.sum() * self.design.rough_leverage()
@@ -347,5 +352,27 @@ class RowsLogLikelihood(LogLikelihood):
         draws = np.random.default_rng(0).random(len(chance), dtype=np.float32)
         rows = np.flatnonzero(draws < chance)
         weights = (1 if self.weights is None else self.weights[rows]) / np.minimum(chance[rows], 1)
-        design = self.design.with_rows(rows)
-        return RowsLogLikelihood(self.likelihood, design, self.y[rows], weights, null=self.null)
+        return self._with_rows(self.design.with_rows(rows), self.response[rows].reweighted(weights))
+
+
+def _weighted(
+    likelihood: Family, rule: RowRule, method: str, response: Response, scores: Array
+) -> RowCurvature:
+    """The rows' curvature times their weights, checked, and kept from vanishing if it steers."""
+    curvature = rule(response, scores)
+    assert not isinstance(curvature, Operator)
+    diagonal = curvature.diagonal
+    weights = 1.0 if response.weights is None else response.weights
+    exact = likelihood.self_concordant
+    if not (exact and diagonal.max() < np.inf):  # a row without weight may overflow freely
+        diagonal = np.where(weights, diagonal, 0)
+    if not exact:
+        require_finite_curvature(likelihood, method, diagonal, response.y, scores)
+    if method == "curvature" and diagonal.min() < LEAST_CURVATURE:
+        slope = abs(likelihood.value_and_gradient(response.reweighted(None), scores)[1])
+        # Where there is none, as in Huber's tails, a share of the squared slope stands in.
+        floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
+        diagonal = np.where(diagonal < LEAST_CURVATURE, np.maximum(diagonal, floor), diagonal)
+        diagonal = np.where(weights, diagonal, 0)
+    curvature = curvature._replace(diagonal=diagonal)
+    return curvature if response.weights is None else curvature.weighted(response.weights)

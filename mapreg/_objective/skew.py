@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.factors import inverse_root
 from mapreg._matrix import design_matrix
 from mapreg._objective.blocks import BlocksLogLikelihood
 from mapreg._objective.expansion import Expansion
-from mapreg._objective.log_likelihood import LogLikelihood, Origin
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.origin import Origin
 from mapreg._typing import Array
 
 MAX_COLUMNS = 40  # it costs a Gram matrix for each, which here is what the chunk's fit does
@@ -32,7 +33,7 @@ class Skew(NamedTuple):
     @classmethod
     def of(cls, rows: LogLikelihood, theta: Array) -> "Skew | None":
         """The skew at theta, in one pass; None where the cube would be too large, or overflows."""
-        if rows.shape[0] > 1 or len(rows.origin.shift) > MAX_COLUMNS:
+        if not rows.layout.is_glm or len(rows.origin.shift) > MAX_COLUMNS:
             return None
         assert isinstance(rows, BlocksLogLikelihood)  # as a chunk of so few columns is
         summarise = partial(_block_cube, rows.likelihood, rows.origin, theta)
@@ -40,10 +41,10 @@ class Skew(NamedTuple):
         return cls(rows.origin, cube) if np.isfinite(cube).all() else None
 
     def about(self, origin: Origin) -> "Skew":
-        move = Origin(origin.intercept, self.origin.shift - origin.shift)
+        move = Origin(origin.layout, self.origin.shift - origin.shift)
         cube = self.cube
         for _ in range(3):
-            cube = move.raw_gradient(cube).reshape(cube.shape).transpose(1, 2, 0)
+            cube = move.raw_gradient(cube).transpose(1, 2, 0)
         return Skew(origin, cube)
 
     def plus(self, other: "Skew") -> "Skew":
@@ -65,7 +66,7 @@ class Skew(NamedTuple):
 
 
 def _block_cube(
-    likelihood: Likelihood,
+    likelihood: Family,
     origin: Origin,
     theta: Array,
     X: Any,
@@ -73,10 +74,13 @@ def _block_cube(
     weights: Array | None,
 ) -> Array:
     design = design_matrix(X, weights, origin.intercept)
-    block_origin = Origin(origin.intercept, design.shift)
-    score = design.times(block_origin.runs(block_origin.from_raw(origin.to_raw(theta))))
-    nudge = NUDGE * likelihood._score_unit(y, score[0])
-    above, below = (likelihood._row_information(y, score + way * nudge)[0][0] for way in (1, -1))
+    block_origin = Origin(origin.layout, design.shift)
+    score = design.times(block_origin.table(block_origin.from_raw(origin.to_raw(theta))))
+    nudge = NUDGE * likelihood.score_unit(y, score[0])
+    response = likelihood.bind(y, weights)
+    above, below = (
+        likelihood.row_information(response, score + way * nudge).diagonal[0] for way in (1, -1)
+    )
     slope = (above - below) / (2 * nudge)
     slope = slope if weights is None else np.where(weights, slope, 0) * weights
     cube = np.zeros((design.n_columns,) * 3)

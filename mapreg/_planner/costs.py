@@ -1,9 +1,11 @@
 """What each way of computing costs, from the size of the data."""
 
 from math import inf
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
+
+from mapreg._terms.layout import Layout
 
 # The cost model, in flops of a matrix product, of which the two cores that it was measured on
 # do 4e10 a second. Only the ratios matter, and those vary little between machines.
@@ -45,11 +47,26 @@ class Size(NamedTuple):
     form: Form | None = None
     n_levels: int = 0  # of the largest category, if a factor is to eliminate them first
     n_tied: int = 0  # the coefficients that a joint prior couples
+    n_absent: int = 0  # of the n_scores * n_columns coefficients
+    general: bool = False  # whether the Hessian is neither X'WX nor a softmax's, and has no root
+
+    @property
+    def n_coefficients(self) -> int:
+        return self.n_scores * self.n_columns - self.n_absent
+
+    def under(self, layout: Layout, sum_over_rows: bool) -> Self:
+        """The size of these rows for a likelihood with this layout."""
+        n_absent = layout.n_scores * self.n_columns - layout.size
+        general = not (sum_over_rows and (layout.is_glm or layout.shift_invariant))
+        n_levels = 0 if general else self.n_levels
+        return self._replace(
+            n_scores=layout.n_scores, n_absent=n_absent, general=general, n_levels=n_levels
+        )
 
     @property
     def wide(self) -> bool:
         """Whether the rows are so few that they are cheaper to factor than the Hessian."""
-        few = 2 * self.n_rows < self.n_columns and not self.by_levels
+        few = 2 * self.n_rows < self.n_columns and not (self.by_levels or self.general)
         return few and self.form not in ("gram", "summaries", "sum")
 
     @property
@@ -60,7 +77,7 @@ class Size(NamedTuple):
     @property
     def factorable(self) -> bool:
         """Whether a factor of the Hessian fits in memory."""
-        side = self.n_scores * self.n_columns - self.by_levels * self.n_levels
+        side = self.n_coefficients - self.by_levels * self.n_levels
         height = self.n_scores * self.n_rows if self.wide else side
         too_tied = self.form in (None, "rows") and self.n_tied * side > MAX_TIED_ENTRIES
         return (height * side <= MAX_MATRIX_SIDE**2 and not too_tied) or self.form in ("gram", "qr")
@@ -107,13 +124,13 @@ def product_cost(size: Size) -> float:
         return pass_cost(size) * (1.5 + size.n_scores / 2) + 20 * CALL
     if size.sparse:
         return size.entries * SPARSE_ENTRY + 30 * CALL
-    side = size.n_scores * size.n_columns
+    side = size.n_coefficients
     return side * (2 * size.n_rows if size.wide else side) * DENSE_ENTRY + CALL
 
 
 def factor_cost(size: Size) -> float:
     """The cost of forming and factorising the Hessian, from the data as it is held."""
-    height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
+    height, side = size.n_scores * size.n_rows, size.n_coefficients
     if not size.factorable:
         return inf
     if size.by_levels:
@@ -130,10 +147,10 @@ def factor_cost(size: Size) -> float:
 
 
 def root_cost(size: Size) -> float:
-    height, side = size.n_scores * size.n_rows, size.n_scores * size.n_columns
+    height, side = size.n_scores * size.n_rows, size.n_coefficients
     if size.form not in (None, "rows"):
         return 0 if size.form == "qr" else inf
-    if size.n_tied * side > MAX_TIED_ENTRIES:  # the prior's rows would be written out too
+    if size.general or size.n_tied * side > MAX_TIED_ENTRIES:  # a prior's rows are written out too
         return inf
     height += size.n_tied * size.wide
     return 10 * size.n_scores * height * side * DENSE_ENTRY if size.wide else qr_cost(height, side)

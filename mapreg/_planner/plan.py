@@ -108,7 +108,7 @@ class Plan:
         size = size if smooth else size._replace(n_levels=0)  # an active set needs the whole matrix
         n_rows = size.n_rows
         n_columns = size.n_columns
-        side = size.n_scores * size.n_columns
+        side = size.n_coefficients
         product, factor, root = product_cost(size), factor_cost(size), root_cost(size)
         renewal = factor
         if ridge and size.wide and size.form == "rows" and size.n_scores == 1 and size.factorable:
@@ -242,7 +242,7 @@ def _subsample(size: Size, form: Form) -> int:
     """
     if form == "summaries":
         return size.n_rows // 16
-    side = size.n_scores * size.n_columns
+    side = size.n_coefficients
     tenth = size.n_rows // 10
     enough = tenth >= max(100 * side, 4096) and side <= 1500
     return (

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp, softmax
 from sklearn.utils import gen_batches
 
-from mapreg._likelihoods import Likelihood
-from mapreg._likelihoods.checks import require_finite_rows
+from mapreg._likelihoods import Family
 from mapreg._linalg.covariance import Covariance
 from mapreg._matrix.base import require_finite
 from mapreg._posterior.marginals import Marginals, t_quantile
@@ -18,35 +16,10 @@ from mapreg._typing import Array
 BLOCK = 2**20  # entries held at once
 
 
-def means(score: Array, likelihood: Likelihood) -> Array:
-    """The mean of y at each score. It may overflow, but it may not be NaN."""
-    found = likelihood._call("mean", score)
-    require_finite_rows(likelihood, "mean", np.where(np.isinf(found), 0, found), None, score)
-    return found
-
-
-def deviance_explained(
-    likelihood: Likelihood, y: Array, score: Array, weights: Array | None
-) -> float:
-    """One less the deviance over that of a constant score."""
-    weights = np.ones(len(y)) if weights is None else weights
-    y, score, weights = (each[weights > 0] for each in (y, score, weights))
-    observed = likelihood._observed(y, weights)
-    deviances = likelihood._call("deviance", observed, score)
-    require_finite_rows(
-        likelihood, "deviance", np.where(np.isinf(deviances), 0, deviances), y, score
-    )
-    if y.min() == y.max():  # nothing to explain, so only a perfect fit scores, as for R²
-        return float(np.allclose(means(score, likelihood), y, rtol=1e-12, atol=0))
-    null = likelihood._call(
-        "deviance", observed, np.full(len(y), likelihood._baseline_score(y, weights))
-    )
-    return float(1 - (weights @ deviances) / (weights @ null))
-
-
 def design_blocks(part: Marginals, X: Any) -> Iterator[tuple[slice, Any]]:
     """Runs of rows in the posterior's coordinates. They are sparse if there are many levels."""
-    (intercept, shift, _), by_levels = part.origin, bool(part.state.levels)
+    intercept, shift = part.origin.intercept, part.origin.shift
+    by_levels = bool(part.state.levels)
     X = X.tocsr() if sparse.issparse(X) else X
     width = 64 if by_levels else max(part.shape[0] * part.fixed.size, 64)
     for rows in gen_batches(X.shape[0], max(BLOCK // width, 1)):
@@ -76,7 +49,7 @@ def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Arra
 
     Unseen levels add an `extra` mean and variance, each by score and by row.
     """
-    mean, covariance = part.solution.mean.reshape(part.shape), part.solution.covariance
+    mean, covariance = part.origin.table(part.solution.mean), part.solution.covariance
     for rows, block in design_blocks(part, X):
         root = score_roots(covariance, block, len(mean))
         shifts, variances = extra[:, :, rows]
@@ -92,23 +65,9 @@ def predictive_std(part: Marginals, X: Any, extra: Array) -> Array:
     return np.asarray(np.sqrt(doubt + part.solution.variance))
 
 
-def interval(part: Marginals, X: Any, extra: Array, likelihood: Likelihood, level: float) -> Array:
+def interval(part: Marginals, X: Any, extra: Array, likelihood: Family, level: float) -> Array:
     """The lower and the upper ends at each row, with a column for each score."""
     dispersion, quantile = part.solution.variance, t_quantile(part.df, level)
-    blocks = [
-        [
-            likelihood._interval(*_one_score(mean, root, k), quantile, dispersion)
-            for k in range(len(mean))
-        ]
-        for mean, root in _scores(part, X, extra)
-    ]
-    return np.moveaxis(np.concatenate(blocks, axis=2), 0, -1)
-
-
-def _one_score(mean: Array, root: Array, k: int) -> tuple[Array, Array]:
-    """The score and its standard deviation; of several, one's log-odds against the rest."""
-    if len(mean) == 1:
-        return mean[0], np.linalg.norm(root[0], axis=1)
-    rivals = np.where(np.arange(len(mean))[:, None] == k, -np.inf, mean)
-    own = root[k] - np.einsum("ki,kij->ij", softmax(rivals, axis=0), root)
-    return mean[k] - logsumexp(rivals, axis=0), np.linalg.norm(own, axis=1)
+    scores = _scores(part, X, extra)
+    blocks = [likelihood.interval(mean, root, quantile, dispersion) for mean, root in scores]
+    return np.concatenate(blocks, axis=1)

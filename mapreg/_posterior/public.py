@@ -64,18 +64,20 @@ class Posterior(Saved):
     @property
     def names(self) -> list[str]:
         """The name of each coefficient."""
-        intercept, shift, _ = self._states[0].origin
-        columns = [f"x{j}" for j in range(len(shift))] if self._columns is None else self._columns
-        names = ["intercept"] * bool(intercept) + [str(name) for name in columns]
-        if self._classes is None:
-            groups = [f"y{k}" for k in range(len(self._states))]
+        layout = self._states[0].origin.layout
+        columns = self._columns
+        names = [f"x{j}" for j in range(layout.n_features)] if columns is None else columns
+        if len(self._states) > 1:
+            targets = [[f"y{k}"] for k in range(len(self._states))]
+        elif layout.shift_invariant and self._classes is not None:
+            targets = [[str(label) for label in self._classes]]
         else:
-            groups = [str(label) for label in self._classes[: len(self._states[0].raw)]]
-        return names if len(groups) == 1 else [f"{g}: {name}" for g in groups for name in names]
+            targets = [layout.names or [""] * layout.n_scores]
+        return [name for scores in targets for name in layout.coefficient_names(names, scores)]
 
     @cached_property
     def _parts(self) -> list[Marginals]:
-        names, size = self.names, self._states[0].raw.size
+        names, size = self.names, self._states[0].theta.size
         return [
             Marginals(state, names[k * size : (k + 1) * size])
             for k, state in enumerate(self._states)

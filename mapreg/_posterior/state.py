@@ -8,7 +8,7 @@ import numpy as np
 from mapreg._fit.goodness import goodness_of_fit
 from mapreg._fit.result import Fit, Learned
 from mapreg._linalg.schur import LevelsGram
-from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.origin import Origin
 from mapreg._priors.base import Prior
 from mapreg._solvers import Status
 from mapreg._typing import Array
@@ -93,6 +93,11 @@ class PosteriorState:
     column_moments: ColumnMoments | None = None
     goodness: dict[str, float] = field(default_factory=dict)
 
+    @property
+    def estimates(self) -> Array:
+        """The `raw` coefficients in theta's order."""
+        return self.origin.layout.flat(self.raw)
+
 
 def state_of(fit: Fit, labels: bool) -> PosteriorState:
     """Arrays are referred to, not copied. y is `labels` if the model is a classifier."""
@@ -104,10 +109,10 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
     gradient = None if penalty.smooth else mode.point.gradient
     root = levels = None
     if isinstance(gram := hessian.by_levels, LevelsGram):  # which is sparse until it is centred
-        move = Origin(origin.intercept, gram.shift[origin.intercept :])
+        move = Origin(origin.layout, gram.shift[origin.intercept :])
         origin = origin._replace(shift=origin.shift - move.shift)
-        theta = move.to_raw(theta)[0]
-        gradient = None if gradient is None else move.raw_gradient(gradient)[0]
+        theta = move.moved(theta)
+        gradient = None if gradient is None else move.raw_gradient(gradient)
         arrays = gram.raw.data, gram.raw.indices, gram.raw.indptr
         levels = LevelsMatrix(*arrays, gram.levels.start, gram.levels.stop)
     else:
@@ -129,7 +134,7 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         flaw=_flaw_of(fit),
         converged=fit.status is Status.CONVERGED,
         dispersion=dispersion,
-        parameter=fit.likelihood._estimate,
+        parameter=fit.likelihood.parameter.variance,
         df=df,
         misfit=misfit,
         pearson=mode.estimating_sums[0] if by_pearson else misfit,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods import RowHessians
+from mapreg._likelihoods.family import information_matrices
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._posterior.state import PosteriorState
@@ -24,28 +24,19 @@ class Training:
 
     def __init__(self, state: PosteriorState, X: Any, log_likelihood: LogLikelihood) -> None:
         assert isinstance(log_likelihood, RowsLogLikelihood)
-        self.X, self.y, self.likelihood = X, log_likelihood.y, log_likelihood.likelihood
-        self.weights = (
-            np.ones(len(self.y)) if log_likelihood.weights is None else log_likelihood.weights
-        )
+        self.X = X
+        self.likelihood = log_likelihood.likelihood
+        self.response = log_likelihood.response
+        self.weights = self.response.mass
         score = log_likelihood.scores(log_likelihood.origin.from_raw(state.raw))
         self.score = np.where(self.weights > 0, score, 0)  # a row without weight may overflow
 
     @cached_property
     def slopes(self) -> Array:
         """Of shape (n_rows, n_scores)."""
-        return self.likelihood._total(self.y, self.score, self.weights)[1].T
+        return self.likelihood.value_and_gradient(self.response, self.score)[1].T
 
     def information(self, rows: slice) -> Array:
         """Of shape (n_rows, n_scores, n_scores)."""
-        own = self.likelihood._row_information(self.y[rows], self.score[:, rows])
-        return np.asarray(_matrices(own) * self.weights[rows, None, None])
-
-
-def _matrices(hessians: RowHessians) -> Array:
-    diagonal, coupling = hessians
-    if coupling is None:
-        return np.asarray(diagonal.T[:, :, None])
-    matrices, each = -coupling.T[:, :, None] * coupling.T[:, None], np.arange(len(diagonal))
-    matrices[:, each, each] = diagonal.T
-    return np.asarray(matrices)
+        matrices = information_matrices(self.likelihood, self.response[rows], self.score[:, rows])
+        return np.asarray(matrices * self.weights[rows, None, None])

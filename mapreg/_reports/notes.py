@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._posterior.marginals import Marginals
 from mapreg._priors.joint import JointGaussian, MultivariateGaussian
@@ -206,9 +206,9 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
             )
 
 
-def overdispersion(part: Marginals, likelihood: Likelihood, spent: float) -> Iterator[str]:
+def overdispersion(part: Marginals, likelihood: Family, spent: float) -> Iterator[str]:
     goodness = part.state.goodness
-    as_copies = "averaged_rows" in goodness and likelihood._counts
+    as_copies = "averaged_rows" in goodness and likelihood.support == "counts"
     if as_copies and goodness["estimated"]:
         yield (
             "y holds rates, but the dispersion or shape was estimated as if each weight counted "
@@ -221,7 +221,9 @@ def overdispersion(part: Marginals, likelihood: Likelihood, spent: float) -> Ite
     error = (goodness["pearson_variance"] * left) ** 0.5
     if found > max(OVERDISPERSED * expected, expected + SIGNIFICANT * error):
         cure = "'negative_binomial' or Poisson(dispersion=None)"
-        cure = (cure + " with weight_type='precision'" * as_copies + ", or ") * likelihood._counts
+        cure = (cure + " with weight_type='precision'" * as_copies + ", or ") * (
+            likelihood.support == "counts"
+        )
         yield (
             f"The counts in y are overdispersed: they vary {found / expected:.3g} times as much as "
             f"the likelihood allows, so every interval is too narrow. Use {cure}"

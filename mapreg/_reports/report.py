@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._posterior.marginals import Marginals
@@ -36,7 +36,7 @@ class Model(NamedTuple):
     """What a report needs of an estimator."""
 
     posterior: Posterior
-    likelihood: Likelihood
+    likelihood: Family
     columns: Columns
     earlier: Posterior | None  # that served as the prior
     searched: bool  # whether cross-validation chose the scale
@@ -85,7 +85,7 @@ def report(
     }
     return Summary(
         names=names,
-        estimate=weights @ np.concatenate([state.raw.ravel() for state in posterior._states]),
+        estimate=weights @ np.concatenate([state.estimates for state in posterior._states]),
         std_error=errors,
         lower=lower,
         upper=upper,
@@ -139,7 +139,7 @@ class _Target:
     @property
     def _may_skew(self) -> bool:
         likelihood, part = self.model.likelihood, self.part
-        curved = likelihood._self_concordant and not likelihood._quadratic
+        curved = likelihood.self_concordant and not likelihood.quadratic
         return curved and part.df == np.inf and not part.state.diagonal
 
     def _rare(self, threshold: float) -> Array:
@@ -157,7 +157,7 @@ class _Target:
         if part.origin.intercept:
             information = part.information.diagonal[:: part.shape[1]].sum()
         else:  # a logit's is about a fifth of its deviance
-            information = part.state.misfit / 5 if likelihood._logit_link else np.inf
+            information = part.state.misfit / 5 if likelihood.link == "logit" else np.inf
         spent = self.statistics["effective_df"] * part.state.dispersion
         return float(spent / max(information, 1e-300))
 

@@ -1,49 +1,17 @@
 """Randomised quantile residuals (Dunn and Smyth 1996)."""
 
 import numpy as np
-from scipy.special import betainc, ndtri
+from scipy.special import ndtri
 
-from mapreg._likelihoods.base import Likelihood
+from mapreg._likelihoods import Family, Response
 from mapreg._typing import Array
 
 LEAST = 2.0**-53  # a tail that a probability near one can hold
 
 
 def quantile_residuals(
-    likelihood: Likelihood, y: Array, score: Array, precisions: Array, uniform: Array
+    likelihood: Family, y: Array, score: Array, precisions: Array, uniform: Array
 ) -> Array:
     """Each row is the mean of as many observations as its precision."""
-    if likelihood._logit_link and type(likelihood).cdf is Likelihood.cdf:
-        trials, successes = np.maximum(precisions.round(), 1), (y * precisions).round()
-        below, at = (
-            _binomial_cdf(k, trials, likelihood.mean(score)) for k in (successes - 1, successes)
-        )
-    else:
-        if likelihood._counts:  # whose total is what has a distribution
-            y, score = (y * precisions).round(), score + np.log(precisions)
-            precisions = precisions if likelihood._joint else np.ones(len(y))
-        below, at = np.empty((2, len(y)))
-        # A likelihood holds one dispersion, so precisions that agree to 0.1% are taken together.
-        levels, codes = np.unique(np.log(precisions).round(3), return_inverse=True)
-        members = np.split(np.argsort(codes), np.bincount(codes).cumsum()[:-1])
-        for level, rows in zip(levels, members, strict=True):
-            own = (
-                likelihood._filled((likelihood._estimate or 0) / np.exp(level))
-                if level
-                else likelihood
-            )
-            below[rows], at[rows] = _jump(own, y[rows], score[rows])
+    below, at = likelihood.cdf_jump(Response(y, precisions), score[None])
     return np.asarray(ndtri((below + uniform * (at - below)).clip(LEAST, 1 - LEAST)))
-
-
-def _jump(likelihood: Likelihood, y: Array, score: Array) -> tuple[Array, Array]:
-    """The distribution function just below y, and at it."""
-    below = y - np.maximum(
-        4 * np.spacing(abs(y)), 1e-12 * (y == 0)
-    )  # clear of a cdf's own rounding
-    return likelihood._call("cdf", below, score), likelihood._call("cdf", y, score)
-
-
-def _binomial_cdf(k: Array, trials: Array, chance: Array) -> Array:
-    inside = betainc(np.maximum(trials - k, 1), np.maximum(k + 1, 1), 1 - chance)
-    return np.where(k < 0, 0, np.where(k >= trials, 1, inside))

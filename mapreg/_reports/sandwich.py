@@ -50,7 +50,7 @@ class Sandwich:
         part, training, dispersion = self.part, self.training, self.part.solution.variance
         if self.groups is not None:
             factor = self.n_groups / (self.n_groups - 1)
-            if training.likelihood._quadratic:
+            if training.likelihood.quadratic:
                 count = self.copies[training.weights > 0].sum()
                 factor *= (count - 1) / max(count - self._spent_df, 1)
             return np.asarray(training.slopes * factor**0.5 / dispersion)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mapreg._fit.degrees_of_freedom import exact_df
-from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
+from mapreg._likelihoods import Family, Gamma, Normal, Tweedie
 from mapreg._posterior.marginals import Marginals
 
 
@@ -22,7 +22,7 @@ def spent_df(part: Marginals) -> float:
     return float(spent - part.unanchored.sum())
 
 
-def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
+def statistics_of(part: Marginals, likelihood: Family) -> dict[str, float]:
     """Those that exist. A model saved in format 1 or 2 has only `effective_df`."""
     goodness, dispersion = part.state.goodness, part.state.dispersion
     if not goodness:
@@ -33,9 +33,11 @@ def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
         value += _gain(likelihood, count, deviance, dispersion)
     if "averaged_rows" in goodness:  # the weights are trials or exposures, and not copies
         count, value = goodness["averaged_rows"], value + goodness["log_combinations"]
-        value = np.nan if likelihood._counts else value  # that of rates is not that of counts
-    if likelihood._counts and (
-        dispersion != 1 or (goodness["estimated"] and not likelihood._joint)
+        value = (
+            np.nan if likelihood.support == "counts" else value
+        )  # that of rates is not that of counts
+    if likelihood.support == "counts" and (
+        dispersion != 1 or (goodness["estimated"] and not likelihood.parameter.joint)
     ):
         value = np.nan  # a quasi-likelihood
     found = {
@@ -44,24 +46,26 @@ def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
         "log_likelihood": value,
         "deviance": deviance,
         "deviance_explained": 1 - deviance / null if null > 0 else np.nan,
-        "dispersion": dispersion if likelihood._parameter in ("scale", "dispersion") else np.nan,
+        "dispersion": dispersion
+        if likelihood.parameter.name in ("scale", "dispersion")
+        else np.nan,
         "aic": 2 * (spent + goodness["estimated"] - value),
     }
     return {name: own for name, own in found.items() if not np.isnan(own)}
 
 
-def _is_in_rs_glm(likelihood: Likelihood) -> bool:
+def _is_in_rs_glm(likelihood: Family) -> bool:
     """Whether it is normal, gamma or inverse Gaussian, whose dispersion `_gain` can change."""
     if type(likelihood) is Tweedie:
         return likelihood.power in (0, 2, 3)
     return type(likelihood) in (Normal, Gamma)
 
 
-def _gain(likelihood: Likelihood, count: float, deviance: float, dispersion: float) -> float:
+def _gain(likelihood: Family, count: float, deviance: float, dispersion: float) -> float:
     """What the log-likelihood gains at a dispersion of deviance / count, where R takes it."""
-    one, perfect = np.ones(1), np.full(1, float(likelihood._identity_link))
+    one, perfect = np.ones(1), np.full(1, float(likelihood.link == "identity"))
     before, after = (
-        count * likelihood._filled(own).log_density(one, perfect)[0] - deviance / (2 * own)
+        count * likelihood.with_variance(own).log_density(one, perfect)[0] - deviance / (2 * own)
         for own in (dispersion, deviance / count)
     )
     return float(after - before)

@@ -85,7 +85,7 @@ class ConvergenceMonitor:
         fresh = self.drift <= FRESH * subproblem.plan.keeps_hessian
         hessian = (
             subproblem.hessian.of_data
-            if fresh and log_likelihood.likelihood._self_concordant
+            if fresh and log_likelihood.likelihood.self_concordant
             else None
         )
         unbounded = self.diverging >= patience
@@ -122,7 +122,7 @@ def _still_to_go(
     if objective.quadratic and direction.error < 1e-9:  # a second step would change nothing
         return 0.0, 0.0
     # Newton's error is second order in the change of the Hessian, where that has a bound.
-    bounded = log_likelihood.likelihood._self_concordant and not penalty.curved
+    bounded = log_likelihood.likelihood.self_concordant and not penalty.curved
     error = drift + (min(change / 2, 1) if bounded else 1)
     left = max(direction.left, direction.decrement * error**2) if error < np.inf else error
     if not (subproblem.plan.polish and subproblem.plan.factorises):
@@ -138,7 +138,7 @@ def _may_diverge(objective: LogPosterior) -> Array | None:
         return None
     loose: Array = penalty.flat & (np.isinf(penalty.lower) | np.isinf(penalty.upper))
     first = log_likelihood.origin.intercept and log_likelihood.null.exists
-    return loose if loose.reshape(log_likelihood.shape)[:, int(first) :].any() else None
+    return loose if log_likelihood.layout.table(loose)[:, int(first) :].any() else None
 
 
 def _diverges(

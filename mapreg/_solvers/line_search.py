@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._likelihoods.checks import refuse_nan
+from mapreg._likelihoods.density import refuse_nan
 from mapreg._objective.log_likelihood import Line, Point
 from mapreg._objective.log_posterior import LogPosterior
 
@@ -47,7 +47,7 @@ def line_search(
             break
         found = at(min(too_long / 2, FAR / excess))
     likelihood = objective.log_likelihood.likelihood
-    if met_nan and not likelihood._nonpositive and not found.value - value > 1e-9 * scale:
+    if met_nan and not likelihood.nonpositive and not found.value - value > 1e-9 * scale:
         refuse_nan(likelihood)
     if found.length == too_long:
         return None

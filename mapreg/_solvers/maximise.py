@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mapreg._likelihoods.checks import refuse_start
+from mapreg._likelihoods.density import refuse_start
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Doubt
@@ -70,7 +70,7 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
     point = log_likelihood.at(penalty.clip(null + penalty.mean if start is None else start))
     if log_likelihood.quadratic:
         return point, cold
-    sane = log_likelihood.likelihood._nonpositive and -point.value <= 2 * log_likelihood.null.loss
+    sane = log_likelihood.likelihood.nonpositive and -point.value <= 2 * log_likelihood.null.loss
     if (penalty.off_centre or not cold) and not sane:
         plain = log_likelihood.at(penalty.clip(null))
         if np.isfinite(plain.value) and not objective.value(point) > objective.value(plain):
@@ -85,13 +85,13 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
 def _graduated_start(objective: LogPosterior) -> Array | None:
     """The mode at a wider scale, if most rows are far in a tail (Blake and Zisserman 1987)."""
     log_likelihood, likelihood = objective.log_likelihood, objective.log_likelihood.likelihood
-    if not (likelihood._redescending and (variance := likelihood._estimate)):
+    if not (likelihood.redescending and (variance := likelihood.parameter.variance)):
         return None
     point = log_likelihood.at(objective.penalty.clip(log_likelihood.start()))
-    squares, weight = log_likelihood.over_rows(likelihood._estimating_sums, point)
+    squares, weight = log_likelihood.over_rows(likelihood.estimating_sums, point)
     if not squares > 2 * variance * weight:
         return None
-    wider = log_likelihood.under(likelihood._filled(16 * variance))
+    wider = log_likelihood.under(likelihood.with_variance(16 * variance))
     return maximise(LogPosterior(wider, objective.penalty), None, Settings(tol=1e-5)).point.theta
 
 

@@ -35,7 +35,7 @@ def verified(objective: LogPosterior, result: Result, settings: Settings) -> Res
 
 def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Result:
     log_likelihood, penalty = objective
-    if log_likelihood.likelihood._positive and not log_likelihood.null.exists:  # y is all zeros
+    if log_likelihood.likelihood.positive and not log_likelihood.null.exists:  # y is all zeros
         return result._replace(status=Status.UNBOUNDED)
     # Conjugate gradients on a quadratic stop on this very gradient, so it is not found again.
     if objective.quadratic and penalty.smooth and not objective.plan(penalty.mean).factorises:
@@ -70,7 +70,7 @@ def _checked(objective: LogPosterior, result: Result, settings: Settings) -> Res
     rounding = (100 * EPS) ** 2 * (diagonal @ point.theta**2)
     short = increases.max() > slack + rounding
     if light is not None and settings.tol <= UNSETTLED**4:
-        short |= (abs(steps).reshape(log_likelihood.shape) * light).max() > UNSETTLED
+        short |= (log_likelihood.layout.table(abs(steps)) * light).max() > UNSETTLED
     failed = short and result.status is Status.CONVERGED
     return result._replace(status=Status.STALLED) if failed else result
 

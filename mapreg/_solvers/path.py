@@ -84,11 +84,12 @@ class _WorkingSet:
     def __init__(self, whole: LogLikelihood, penalty: Penalty, chosen: Array, theta: Array) -> None:
         self.whole = whole
         self.index = chosen.nonzero()[0]
-        runs = chosen.reshape(whole.shape)
-        needed = np.asarray(runs.any(axis=0) | theta.reshape(whole.shape).any(axis=0))
+        layout = whole.layout
+        needed = np.asarray(layout.table(chosen | (theta != 0)).any(axis=0))
+        needed[: layout.intercept] = True
         self.part = whole if needed.all() else whole.of_columns(needed.nonzero()[0])
         # Where the part's coefficients lie in the whole, and where the chosen lie in the part.
-        self.taken = np.tile(needed, len(runs)).nonzero()[0]
+        self.taken = layout.by_column(needed).nonzero()[0]
         self.places = chosen[self.taken].nonzero()[0]
         unanchored = LogPosterior(whole, penalty).unanchored
         self.unanchored = None if unanchored is None else unanchored[needed]

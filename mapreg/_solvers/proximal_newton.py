@@ -46,7 +46,7 @@ def proximal_newton(
             return
         if not monitor.may_keep(hessian, plan):
             del hessian, step
-            damped = objective.log_likelihood.likelihood._damped_hessians
+            damped = objective.log_likelihood.likelihood.damped_curvature
             hessian = objective.hessian(point, plan, damped if monitor.overshot else None)
             monitor.renewed()
 

@@ -26,6 +26,7 @@ def working_set_steps(
 ) -> Iterator[Step]:
     """Each step makes one pass over all of X, then climbs to the top of the chosen columns."""
     log_likelihood, penalty = objective
+    layout = log_likelihood.layout
     value = objective.value(point)
     doubt = Doubt.NONE
     settled = False
@@ -34,14 +35,14 @@ def working_set_steps(
     last = np.zeros(0, dtype=bool)
     while True:
         chosen, waiting, complete = _choose(objective, point, plan.working_set)
-        if not len(waiting) and (settled or not chosen.any()):
+        if not len(waiting) and (settled or not layout.by_column(chosen).any()):
             yield Step(point, value, 0.0, doubt=doubt)
             return
         count = np.count_nonzero(chosen)
         # The last set serves again if no other column wants to enter, and few have left.
         again = 0 < np.count_nonzero(last) < 1.5 * count and last[waiting].all()
         if not again:
-            index = np.flatnonzero(np.tile(chosen, log_likelihood.shape[0]))
+            index = np.flatnonzero(layout.by_column(chosen))
             last = chosen
             part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
             narrow = LogPosterior(part, penalty.restricted(index))
@@ -82,18 +83,20 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, A
     theta = point.theta
     gradient = objective.gradient(point)
     inactive = penalty.inactive(theta)
-    chosen = np.asarray(~inactive.reshape(log_likelihood.shape).all(axis=0))
+    layout = log_likelihood.layout
+    chosen = np.asarray(layout.table(~inactive).any(axis=0))
+    chosen[: layout.intercept] = True
     close = inactive & (abs(gradient) > (1 - NEARLY) * penalty.l1)
     index = np.flatnonzero(
         close | (inactive & (theta != penalty.mean)) if penalty.bounded else close
     )
-    index = index[~chosen[index % log_likelihood.shape[1]]]
+    index = index[~chosen[layout.columns_of(index)]]
     if not len(index):
         return chosen, index, True
     near = penalty.restricted(index)
     violation = near.violations(theta[index], gradient[index])
     violates = violation > FUTILE * (near.l1 > 0)
-    columns = index % log_likelihood.shape[1]
+    columns = layout.columns_of(index)
     n_active = int(np.count_nonzero(chosen))
     n_violating = int(np.count_nonzero(violates))
     room = min(max(first, n_active), n_violating + 10 + n_active // 8, len(index))

@@ -10,7 +10,7 @@ from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.weight_type import Weighting
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.data import Census
 from mapreg._posterior.state import PosteriorState
 from mapreg._priors.beliefs import Beliefs
@@ -69,9 +69,11 @@ class DiagonalStream(Stream):
         rows = rows and rows._replace(columns=places[rows.columns])
         return replace(self, pasts=pasts, first_rows=rows)
 
-    def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
+    def as_precisions(self, weighting: Weighting, likelihood: Family) -> Self:
         n_rows, total = weighting.n_rows, weighting.total
-        pasts = [past.as_precisions(n_rows, total, likelihood._joint) for past in self.pasts]
+        pasts = [
+            past.as_precisions(n_rows, total, likelihood.parameter.joint) for past in self.pasts
+        ]
         return replace(self, pasts=pasts, row_weight=total / n_rows)
 
     def without_rows(self) -> Self:
@@ -93,7 +95,7 @@ class DiagonalStream(Stream):
             X, y, weights = self.first_rows.before(X, y, weights)
             pasts = [past.emptied() for past in pasts]
         weight = len(y) if weights is None else weights.sum()
-        count = Census.of(X, y, weights).n_rows if likelihood._precision_weights else weight
+        count = Census.of(X, y, weights).n_rows if likelihood.precision_weights else weight
         row_weight = self.row_weight or weight / count
         priors_key = f"{priors_key} {row_weight}"
         if priors_key != self.priors_key:
@@ -104,7 +106,7 @@ class DiagonalStream(Stream):
             for past, target in zip(pasts, y.T, strict=True)
         ]
         pasts = [update.past.with_terms(chunk.places, update.terms) for update in updates]
-        is_young = likelihood._estimate is None and (n_earlier or not self.pasts)
+        is_young = likelihood.parameter.variance is None and (n_earlier or not self.pasts)
         stream = replace(
             self,
             pasts=pasts,
@@ -150,9 +152,9 @@ def _is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
 
 
 def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) -> list[DiagonalPast]:
-    stated, n_scores = model.stated, model.likelihood._n_scores
+    stated, n_scores = model.stated, model.likelihood.n_scores
     strengths = [strength._replace(precision=row_weight) for strength in model.strengths]
-    stated.require_effect(n_scores)
+    stated.require_effect(model.likelihood.shift_invariant)
     require_given_gaussians(stated, strengths)
     priors = [Runs.of(stated, strength, model.intercept) for strength in strengths]
     if not pasts:
@@ -161,9 +163,12 @@ def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) ->
     return [past.under(runs) for past, runs in zip(pasts, priors, strict=True)]
 
 
-def _estimates(pasts: list[DiagonalPast], likelihood: Likelihood) -> list[Estimate]:
-    has_df = likelihood._estimate is None and not likelihood._joint
+def _estimates(pasts: list[DiagonalPast], likelihood: Family) -> list[Estimate]:
+    has_df = likelihood.parameter.variance is None and not likelihood.parameter.joint
     return [
-        Estimate(with_estimate(likelihood, past.sums)._estimate, past.sums[1] if has_df else np.inf)
+        Estimate(
+            with_estimate(likelihood, past.sums).parameter.variance,
+            past.sums[1] if has_df else np.inf,
+        )
         for past in pasts
     ]

@@ -6,12 +6,13 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mapreg._fit.result import Fit
-from mapreg._objective.log_likelihood import Origin
+from mapreg._objective.origin import Origin
 from mapreg._posterior.state import AppliedPrior, LevelsMatrix, PosteriorState
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import Fixed, Gaussian
 from mapreg._priors.strength import Strength
 from mapreg._streams.table import Table
+from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 Places = Array | slice  # in rising order; a slice runs to the end
@@ -72,8 +73,12 @@ class DiagonalPast:
     @classmethod
     def of_fit(cls, fit: Fit, priors: Runs) -> Self:
         mode, (dispersion, df, known) = fit.mode, fit.dispersion
-        weight = mode.estimating_sums[1] if fit.likelihood._joint else max(df * known, 0.5)
-        sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
+        weight = mode.estimating_sums[1] if fit.likelihood.parameter.joint else max(df * known, 0.5)
+        sums = (
+            ((fit.likelihood.parameter.variance or 0) * weight, weight)
+            if fit.estimated
+            else (0.0, 0.0)
+        )
         n_scores, size = mode.raw.shape
         past = replace(cls.empty(size, n_scores, priors), dispersion=dispersion, sums=sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
@@ -150,7 +155,9 @@ class DiagonalPast:
             priors.append(AppliedPrior(Fixed(mean[fixed]), fixed, np.arange(len(fixed))))
         places = np.arange(raw.size + 1, dtype=np.int32)
         return PosteriorState(
-            origin=Origin(intercept, np.zeros(len(mean))),
+            origin=Origin(
+                Layout(intercept, len(mean), len(raw), None, len(raw) > 1), np.zeros(len(mean))
+            ),
             raw=raw,
             theta=raw.ravel(),
             levels=LevelsMatrix(information.ravel(), places[:-1], places, 0, raw.size),

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._fit.dominant_row import DominantRow, if_dominant, largest_residual
-from mapreg._likelihoods import Likelihood
-from mapreg._likelihoods.family import PowerVariance
+from mapreg._likelihoods import Family, Response
+from mapreg._likelihoods.deviance import PowerVariance
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
 from mapreg._matrix.compressed import view
@@ -107,17 +107,18 @@ class Update(NamedTuple):
         return self._replace(dominant=row if row and row.position >= 0 else None)
 
 
-def with_estimate(likelihood: Likelihood, sums: Array | tuple[float, float]) -> Likelihood:
+def with_estimate(likelihood: Family, sums: Array | tuple[float, float]) -> Family:
     """The likelihood with its parameter filled in, if that was left to the stream."""
-    if likelihood._estimate is not None:
+    if likelihood.parameter.variance is not None:
         return likelihood
-    floor = 1e-8 if likelihood._counts else 1e-100  # a smaller overdispersion is lost in rounding
-    return likelihood._filled(max(sums[0] / sums[1], floor) if sums[1] > 0 else 1.0)
+    # A smaller overdispersion of counts is lost in rounding.
+    floor = 1e-8 if likelihood.support == "counts" else 1e-100
+    return likelihood.with_variance(max(sums[0] / sums[1], floor) if sums[1] > 0 else 1.0)
 
 
 def filtered(
     past: DiagonalPast,
-    likelihood: Likelihood,
+    likelihood: Family,
     chunk: Chunk,
     y: Array,
     weights: Array | None,
@@ -128,18 +129,20 @@ def filtered(
     design = design_matrix(chunk.X, weights, False)
 
     def under(sums: Array) -> RowsLogLikelihood:
-        return RowsLogLikelihood(with_estimate(likelihood, sums), design, y, weights)
+        return RowsLogLikelihood(
+            with_estimate(likelihood, sums), design, likelihood.bind(y, weights)
+        )
 
     def update(sums: Array, before: Array) -> Update:
         """Fit at the estimate of some `sums`, and add the chunk's own to those `before` it."""
         rows, own = under(sums), _with_sums(past, likelihood, sums)
         terms, spent, result = _fit(own, chunk, rows, verbose)
         require_finite(terms)
-        if likelihood._estimate is not None:
+        if likelihood.parameter.variance is not None:
             return Update(own, terms, result, False)
         after = before + _sums(rows, result.point, count, spent)
         misfit = before[0] - 2 * result.point.value
-        inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], misfit)
+        inflated = with_estimate(likelihood, after).is_inflated(*rows.tally, after[1], misfit)
         dominant = None
         if isinstance(likelihood, PowerVariance):
             largest = largest_residual(likelihood, y, rows.scored(result.point).score[0], weights)
@@ -147,19 +150,21 @@ def filtered(
         return Update(_with_sums(past, likelihood, after), terms, result, inflated, dominant)
 
     before = np.array(past.sums)
-    if likelihood._estimate is None and not before[1]:
+    if likelihood.parameter.variance is None and not before[1]:
         sums = guess = _guess(likelihood, y, weights, count)
         for turn in range(ROUNDS):
             found = update(sums, guess * 0.1**turn)
             sums = np.array(found.past.sums)
         return found
-    if likelihood._estimate is not None or not likelihood._joint:
+    if likelihood.parameter.variance is not None or not likelihood.parameter.joint:
         return update(before, before)
     # Under too light a tail the fit would absorb an outlier, and hide it from the estimate. So if
     # the rows' errors before the fit ask for a far heavier one, bisect between the two.
     rows = under(before)
     surprised = before + _sums(rows, rows.at(past.at(chunk.places)[0].ravel()), count, 0)
-    low, high = (with_estimate(likelihood, own)._estimate or 0.0 for own in (before, surprised))
+    low, high = (
+        with_estimate(likelihood, own).parameter.variance or 0.0 for own in (before, surprised)
+    )
     if not 2 * low < high < np.inf:
         return update(before, before)
     for _ in range(ROUNDS):
@@ -170,9 +175,11 @@ def filtered(
     return found._replace(past=_with_sums(past, likelihood, np.array([middle * weight, weight])))
 
 
-def _with_sums(past: DiagonalPast, likelihood: Likelihood, sums: Array) -> DiagonalPast:
+def _with_sums(past: DiagonalPast, likelihood: Family, sums: Array) -> DiagonalPast:
     own = float(sums[0]), float(sums[1])
-    return replace(past, sums=own, dispersion=with_estimate(likelihood, own)._dispersion or 1.0)
+    return replace(
+        past, sums=own, dispersion=with_estimate(likelihood, own).parameter.dispersion or 1.0
+    )
 
 
 def _fit(
@@ -193,10 +200,10 @@ def _fit(
     tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
     objective, (n_rows, n_columns) = LogPosterior(rows, penalty), chunk.X.shape
     # Without a factor, BLAS sees only vectors.
-    with blas_held(n_rows * (n_columns if objective.plan(mean, rough=True).hessian else 1)):
+    with blas_held(n_rows * (n_columns if objective.plan(mean, rough=True).factorises else 1)):
         result = maximise(objective, mean, Settings(tol=tol, verbose=verbose, rough=True))
     mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
-    curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
+    curvature = rows.likelihood.row_information(rows.response, score).diagonal.clip(0)
     if rows.weights is not None:
         curvature = np.where(rows.weights > 0, curvature, 0) * rows.weights
     gained = _information(chunk.X, curvature, precision)
@@ -225,16 +232,18 @@ def _imagined(rows: RowsLogLikelihood) -> tuple[Array, Array]:
     values, mass = rows.tally
     score = NullModel.of(rows.likelihood, values, mass, True).score
     scores = np.repeat(score[:, None], len(values), axis=1)
-    curvature = rows.likelihood._row_hessians(values, scores).diagonal @ mass / len(rows.y)
+    curvature = (
+        rows.likelihood.row_curvature(Response(values), scores).diagonal @ mass / len(rows.y)
+    )
     return score, IMAGINED * np.where(curvature > 0, curvature, 1)
 
 
-def _guess(likelihood: Likelihood, y: Array, weights: Array | None, count: float) -> Array:
+def _guess(likelihood: Family, y: Array, weights: Array | None, count: float) -> Array:
     """Sums from y alone, with the weight of one row."""
-    if likelihood._quadratic:
+    if likelihood.quadratic:
         squares = (y - np.average(y, weights=weights)) ** 2 * (1 if weights is None else weights)
         return np.array([squares.sum() / count or 1.0, 1.0])
-    return np.array([likelihood._search_range(*likelihood._tally(y, weights), count)[0], 1.0])
+    return np.array([likelihood.search_range(*likelihood.tally(y, weights), count)[0], 1.0])
 
 
 def _sums(rows: RowsLogLikelihood, point: Point, count: float, spent: float) -> Array:
@@ -242,5 +251,7 @@ def _sums(rows: RowsLogLikelihood, point: Point, count: float, spent: float) -> 
     left = max(count - spent, count / 100)
     if rows.quadratic:
         return np.array([-2 * point.value, left])
-    numerator, denominator = rows.over_rows(rows.likelihood._estimating_sums, point)
-    return np.array([numerator, denominator * left / count if rows.likelihood._joint else left])
+    numerator, denominator = rows.over_rows(rows.likelihood.estimating_sums, point)
+    return np.array(
+        [numerator, denominator * left / count if rows.likelihood.parameter.joint else left]
+    )

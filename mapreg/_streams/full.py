@@ -9,7 +9,7 @@ from mapreg._fit.model import Model, fit
 from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.weight_type import Weighting
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.blocks import Blocks
 from mapreg._objective.data import Census
 from mapreg._streams.kept_rows import KeptRows, enough_rows
@@ -60,9 +60,13 @@ class FullStream(Stream):
         kept = self.kept and self.kept.widened(places, width)
         return replace(self, past=self.past.widened(places, width), kept=kept)
 
-    def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
-        mean_weight, joint = weighting.total / weighting.n_rows, likelihood._joint
-        if joint and likelihood._estimate is None and not (self.kept and self.kept.before.is_empty):
+    def as_precisions(self, weighting: Weighting, likelihood: Family) -> Self:
+        mean_weight, joint = weighting.total / weighting.n_rows, likelihood.parameter.joint
+        if (
+            joint
+            and likelihood.parameter.variance is None
+            and not (self.kept and self.kept.before.is_empty)
+        ):
             warn(
                 "These weights are not whole, so all the stream's weights are precisions. The "
                 "earlier rows were fitted as copies, so the shape or scale is only rough. Set "
@@ -153,13 +157,13 @@ def _weakest_column(step: Step, ranges: Array, mean_weight: float) -> float:
     """
     last, expansion = step.fits[-1], step.past.expansion
     assert expansion is not None
-    if not last.likelihood._self_concordant:  # the score's units are not known
+    if not last.likelihood.self_concordant:  # the score's units are not known
         return np.inf
     penalty, dispersion = last.mode.objective.penalty, last.dispersion.value
     prior = np.where(
         penalty.fixed, np.inf, penalty.hessian_bound(penalty.mean) + penalty.l1**2 / dispersion
     )
-    precision = expansion.origin.runs(expansion.matrix.diagonal() / max(mean_weight, 1) + prior)
+    precision = expansion.origin.table(expansion.matrix.diagonal() / max(mean_weight, 1) + prior)
     precision = precision[:, int(expansion.origin.intercept) :].min(axis=0) / dispersion
     varies = ranges > 0
     return float((precision[varies] / ranges[varies] ** 2).min(initial=np.inf) / LEAST_PRECISION)

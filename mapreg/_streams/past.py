@@ -8,12 +8,13 @@ import numpy as np
 from scipy.special import chdtri, rel_entr
 
 from mapreg._fit.result import Fit
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._objective.blocks import Blocks, of_blocks
 from mapreg._objective.data import Census, Data, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
-from mapreg._objective.log_likelihood import NullModel, Origin, scattered
+from mapreg._objective.log_likelihood import NullModel
 from mapreg._objective.moments import Moments
+from mapreg._objective.origin import Origin, scattered
 from mapreg._objective.skew import MAX_COLUMNS, Skew
 from mapreg._objective.spread import Spread
 from mapreg._solvers import Status
@@ -107,7 +108,7 @@ class Past:
         denominator /= mean_weight if joint else 1
         return replace(self, sums=RunningSums(log_likelihood / mean_weight, numerator, denominator))
 
-    def settledness(self, likelihood: Likelihood, dispersion: float, mean_weight: float) -> float:
+    def settledness(self, likelihood: Family, dispersion: float, mean_weight: float) -> float:
         """The rows' information, over the least with which later rows leave the expansion good.
 
         With k coefficients and an information I in a shift of all the scores, later rows of the
@@ -120,14 +121,14 @@ class Past:
         expansion = self.expansion.without_anchors()
         count = len(expansion.origin.shift) + 1
         information = self.weight  # the rows, where the score's units are not known
-        if likelihood._self_concordant:
+        if likelihood.self_concordant:
             information = _shift_information(expansion).min() / dispersion
         needed = count * max(EVENTS_PER_COEFFICIENT, count / 10)  # so that k / sqrt(I) / 5 < 2 / 3
         return float(information / max(mean_weight, 1) / needed)
 
     def joined(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         blocks: Blocks,
         intercept: bool,
         census: Census | None,
@@ -143,21 +144,22 @@ class Past:
 
     def _joined(
         self,
-        likelihood: Likelihood,
+        likelihood: Family,
         blocks: Blocks,
         intercept: bool,
         survey: Survey | None,
         may_wait: bool,
     ) -> tuple[Data, Self]:
-        if likelihood._quadratic:
+        if likelihood.quadratic:
             moments, spread = blocks.reduce(partial(moments_of, intercept), merge_moments)
             if self.moments is not None:
                 moments, spread = merge_moments((self.moments, self.spread), (moments, spread))
             data = Data.of_moments(likelihood, moments, spread=spread)
             return data, type(self)(moments, spread=spread)
-        values, mass, own, centre = survey or Survey.of(blocks, likelihood._tally)
+        values, mass, own, centre = survey or Survey.of(blocks, likelihood.tally)
         spread = own if self.spread is None else self.spread.merged(own)
-        origin, classes = Origin(intercept, centre * intercept), _by_class(likelihood, values, mass)
+        origin = Origin(likelihood.layout(intercept, len(centre)), centre * intercept)
+        classes = _by_class(likelihood, values, mass)
         classes = classes if self.classes is None else classes + self.classes
         if self.expansion is not None:
             rows = of_blocks(likelihood, blocks, origin, (values, mass))
@@ -166,7 +168,7 @@ class Past:
             return Data([rows], spread.weight, spread=past.spread), past
         more, waiting = [stand_ins(moments, y) for y, moments in self.waiting.items()], {}
         for _, y, weights in more:
-            values, mass = likelihood._tally(np.append(values, y), np.append(mass, weights))
+            values, mass = likelihood.tally(np.append(values, y), np.append(mass, weights))
         if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
             waiting = merge_by_value(self.waiting, blocks.reduce(by_value, merge_by_value))
             if len(unseen := values[mass == 0]):
@@ -186,7 +188,7 @@ class Past:
         mode, data = fit.mode, fit.mode.regression.data
         if self.waiting or self.moments is not None:
             return self
-        if data.likelihood._quadratic:
+        if data.likelihood.quadratic:
             assert data.rows is not None
             _, y, weights, design = data.rows
             return replace(self, moments=data.moments or Moments.of(design, y, weights))
@@ -207,9 +209,9 @@ class Past:
         expansion = Expansion(log_likelihood.origin, point.theta, point.value, gradient, matrix)
         classes = self.classes
         if classes is None and data.rows is not None:
-            classes = data.likelihood._bands(*log_likelihood.tally)
+            classes = data.likelihood.histogram(*log_likelihood.tally)
         sums = None
-        if not data.likelihood._normalised:
+        if not data.likelihood.normalised:
             estimating = mode.estimating_sums if fit.estimated else (np.nan, np.nan)
             sums = RunningSums(*map(float, (fit.log_likelihood, *estimating)))
         return replace(self, expansion=expansion, classes=classes, sums=sums)
@@ -240,7 +242,7 @@ class Past:
         then, now = (max(_shift_information(each).mean(), 1e-300) for each in (old, new))
         # The old quadratic misses a gradient of about half its own fall.
         dispersion = fit.dispersion.value
-        unit = dispersion**0.5 if fit.likelihood._identity_link else 1.0  # of the score
+        unit = dispersion**0.5 if fit.likelihood.link == "identity" else 1.0  # of the score
         error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
         if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
             new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
@@ -249,7 +251,7 @@ class Past:
         )
         moved = fall > chdtri(len(move), CHANCE) * dispersion * copies
         # Under a log link, rows that are sorted by y do their harm in many small moves.
-        if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood._positive)):
+        if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood.positive)):
             error = np.inf
         return replace(past, expansion=new, skew=skew), error if unlike or moved else 0.0
 
@@ -258,11 +260,11 @@ def _shift_information(expansion: Expansion) -> Array:
     """That in a shift of each score. Without an intercept the loss is a rough stand-in."""
     if not expansion.origin.intercept:
         return np.array([abs(expansion.value) / 3])
-    return expansion.origin.runs(expansion.matrix.diagonal())[:, 0]
+    return expansion.origin.table(expansion.matrix.diagonal())[:, 0]
 
 
-def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
-    return likelihood._bands(*likelihood._tally(y, weights))
+def _by_class(likelihood: Family, y: Array, weights: Array | None) -> Array:
+    return likelihood.histogram(*likelihood.tally(y, weights))
 
 
 def _differ(one: Array, other: Array) -> bool:

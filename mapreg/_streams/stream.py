@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from mapreg._inputs.weight_type import Weighting
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family
 from mapreg._streams.kept_rows import MAX_BYTES
 from mapreg._typing import Array
 
@@ -44,7 +44,7 @@ class Stream(ABC):
         """With its columns at `places` among `width`. The others are levels that are new."""
 
     @abstractmethod
-    def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
+    def as_precisions(self, weighting: Weighting, likelihood: Family) -> Self:
         """The same rows, if their weights, which were fitted as copies, are precisions."""
 
     @abstractmethod

@@ -39,7 +39,7 @@ def useful_factors(
     labels, weights = unit.groups or (np.zeros(len(tuned), dtype=int), np.zeros(1))
     l1 = unit.l1 + weights[labels]
     if (sparse := tuned & (l1 > 0)).any():
-        if not runs[:, first:].all() or not log_likelihood.likelihood._self_concordant:
+        if not runs[:, first:].all() or not log_likelihood.likelihood.self_concordant:
             bounds = np.where(tuned, point.theta, [unit.lower, unit.upper])
             others = LogPosterior(log_likelihood, replace(unit, lower=bounds[0], upper=bounds[1]))
             point = maximise(others, point.theta, Settings()).point

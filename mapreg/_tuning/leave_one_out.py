@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from mapreg._fit.spectrum import Spectrum
+from mapreg._likelihoods import Response
+from mapreg._likelihoods.family import information_matrices
 from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._matrix import DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood
@@ -123,10 +125,10 @@ def _in_column_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]
 
 def is_affordable(problem: Problem, path: Path) -> bool:
     """Whether `by_one_step` would cost less than five folds. It takes no joint prior."""
-    if not problem.penalty_at_one(1.0).separable:
-        return False
     size = problem.rows.design.size
     held = problem.data.log_likelihoods[0].size
+    if held.general or not problem.penalty_at_one(1.0).separable:
+        return False
     columns = (path.ridge < np.inf).any(axis=1).sum(axis=1)
     return leave_one_out_pays(size._replace(n_scores=held.n_scores), held.form == "rows", columns)
 
@@ -138,8 +140,8 @@ def by_one_step(problem: Problem, path: Path) -> LeftOut:
         if problem.rows.weights is None
         else problem.rows.weights
     )
-    shape = len(problem.data.log_likelihoods), problem.data.likelihood._n_scores, -1
-    targets = problem.targets(slice(None))
+    shape = len(problem.data.log_likelihoods), problem.data.likelihood.n_scores, -1
+    targets = problem.responses(slice(None))
     for place, (raw, ridge) in enumerate(zip(path.raw, path.ridge, strict=True)):
         data = problem.data.under(path.likelihoods[place]) if path.likelihoods else problem.data
         score = problem.scores(problem.rows.X, raw[None])
@@ -163,7 +165,7 @@ def by_one_step(problem: Problem, path: Path) -> LeftOut:
 def _step(
     problem: Problem,
     log_likelihood: LogLikelihood,
-    y: Array,
+    response: Response,
     raw: Array,
     ridge: Array,
     score: Array,
@@ -193,16 +195,10 @@ def _step(
             )
         release = inverse @ (point.gradient * has_l1)[columns] / problem.data.weight
     spreads, drift = _spreads(problem.rows.design, log_likelihood, columns, inverse, release)
-    pull = drift - np.einsum(
-        "ikl,li->ik", spreads, log_likelihood.likelihood._total(y, score, None)[1]
-    )
-    diagonal, coupling = log_likelihood.likelihood._row_information(y, score)
-    curvatures = (
-        np.zeros_like(spreads)
-        if coupling is None
-        else -coupling.T[:, :, None] * coupling.T[:, None]
-    )
-    curvatures[:, np.arange(n_scores), np.arange(n_scores)] = diagonal.T
+    likelihood = log_likelihood.likelihood
+    gradients = likelihood.value_and_gradient(response.reweighted(None), score)[1]
+    pull = drift - np.einsum("ikl,li->ik", spreads, gradients)
+    curvatures = information_matrices(likelihood, response, score)
     hats = spreads @ curvatures * weights[:, None, None]
     pull *= weights[:, None]
     if n_scores == 1:
@@ -215,7 +211,7 @@ def _spreads(
     design: DesignMatrix, log_likelihood: LogLikelihood, columns: Array, inverse: Array, move: Array
 ) -> tuple[Array, Array]:
     """Each row's covariance of its scores, and their change when the coefficients `move`."""
-    n_scores = log_likelihood.shape[0]
+    n_scores = log_likelihood.layout.n_scores
     first = int(design.intercept)
     offset = (design.shift - log_likelihood.origin.shift)[columns[first:] - first]
     by_column = inverse.reshape(n_scores, len(columns), -1)

@@ -11,7 +11,7 @@ from mapreg._fit.mode import Regression
 from mapreg._fit.parameter import search_range
 from mapreg._fit.pipeline import fit_regression, with_totals
 from mapreg._fit.spectrum import Spectrum
-from mapreg._likelihoods import Likelihood
+from mapreg._likelihoods import Family, Response
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix import scores, without_tails
 from mapreg._objective.data import Census, Data, Rows
@@ -37,7 +37,7 @@ class Path(NamedTuple):
     ridge: Array  # the penalty's Hessian at each mode; infinite where a coefficient is inactive
     statuses: list[Status]  # of the points that needed a full ascent; the others converged
     n_iter: Array  # at each point, of the target that took most
-    likelihoods: Sequence[Likelihood] = ()  # at each mode, if the loss has a parameter to estimate
+    likelihoods: Sequence[Family] = ()  # at each mode, if the loss has a parameter to estimate
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Problem:
     keeps_ridge: bool = True  # whether its path has a `ridge`, which only leave-one-out needs
     label: str = "all rows"  # for `verbose`
     held_out: Moments | None = None  # a fold's test rows, if its data came by subtraction
-    judge: Likelihood | None = None  # whose deviance scores every fit, if they differ in theirs
+    judge: Family | None = None  # whose deviance scores every fit, if they differ in theirs
     follows: ClassVar[bool] = True  # whether a `PathFollower` may stand in for the full ascent
     fold_needs: ClassVar[str] = (
         "a fold's training rows need some weight and every class, and its test rows need "
@@ -83,12 +83,12 @@ class Problem:
         stated = replace(self.beliefs, items=items)
         first = self.data.log_likelihoods[0]
         beliefs = self.strength(1).applied(stated, dispersion, self.data.weight)
-        return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
+        return beliefs.penalty(first.layout).times(dispersion)
 
     @cached_property
     def unit(self) -> Penalty | None:
         """The penalty at an alpha of one, if the objective is a quadratic plus alpha times it."""
-        linear = self.by_alpha and self.data.likelihood._quadratic
+        linear = self.by_alpha and self.data.likelihood.quadratic
         if not linear or self.strength(1).dispersion_matters(self.beliefs):
             return None
         return penalty if (penalty := self.penalty_at_one(1.0)).separable else None
@@ -114,8 +114,8 @@ class Problem:
         """`count` strengths, from one that all but ignores X to one that all but has no prior."""
         likelihood = self.data.likelihood
         spans = []
-        if likelihood._estimate is None and not likelihood._quadratic:
-            data = self.data.under(likelihood._filled(search_range(self.data)[0]))
+        if likelihood.parameter.variance is None and not likelihood.quadratic:
+            data = self.data.under(likelihood.with_variance(search_range(self.data)[0]))
             return replace(self, data=data).grid(count, depth)
         for target, log_likelihood in enumerate(self.data.log_likelihoods):
             total = self.data.total_variance(target)
@@ -136,7 +136,7 @@ class Problem:
         return np.geomspace(float(most**power), float(least**power), count)
 
     def _noise(self, total: float) -> float:
-        return self.data.likelihood._dispersion or total
+        return self.data.likelihood.parameter.dispersion or total
 
     def path(self, grid: Array, guide: Path | None = None) -> Path:
         """The mode at each strength. `guide`, the path of similar rows, only supplies starts."""
@@ -165,9 +165,9 @@ class Problem:
         regression = Regression(self.data, target, replace(self.settings, verbose=False))
         follower: PathFollower | None = None
         raws: list[Array] = []
-        filled: list[Likelihood] = []
+        filled: list[Family] = []
         ridges, statuses, n_iter = [], [], []
-        n_scores = regression.log_likelihood.shape[0]
+        n_scores = regression.log_likelihood.layout.n_scores
         guess = None if guide is None else guide.raw[:, target * n_scores : (target + 1) * n_scores]
         meter = Meter(self.settings.verbose, f"{self.label}, point", len(grid))
         for value in grid:
@@ -179,7 +179,7 @@ class Problem:
                 status = Status.CONVERGED
             else:
                 start = _next_start(raws, guess, self.beliefs)
-                estimate = filled[-1]._estimate if filled else None
+                estimate = filled[-1].parameter.variance if filled else None
                 fit = fit_regression(
                     regression, self.beliefs, self.strength(value), start, estimate
                 )
@@ -203,7 +203,8 @@ class Problem:
             n_iter.append(n_steps)
             if self.keeps_ridge:
                 penalty = objective.penalty
-                ridges.append(np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta)))
+                ridge = np.where(penalty.inactive(theta), np.inf, penalty.hessian(theta))
+                ridges.append(objective.log_likelihood.layout.table(ridge, fill=np.inf))
             if meter.shown:
                 meter(f"{'alpha' if self.by_alpha else 'scale'} {value:.3g}, {status.value}")
         return Path(
@@ -211,7 +212,7 @@ class Problem:
             np.array(ridges).reshape(-1, *raws[0].shape),
             statuses,
             np.array(n_iter),
-            filled if self.data.likelihood._joint else (),
+            filled if self.data.likelihood.parameter.joint else (),
         )
 
     def _followed(self, value: float) -> Penalty | None:
@@ -231,18 +232,18 @@ class Problem:
         likelihood = self.data.likelihood
         if strength.needs_evidence(self.beliefs) or self.beliefs.smooth or limit < MAX_STEPS:
             return None
-        if likelihood._estimate is None and (
-            likelihood._joint or strength.dispersion_matters(self.beliefs)
+        if likelihood.parameter.variance is None and (
+            likelihood.parameter.joint or strength.dispersion_matters(self.beliefs)
         ):
             return None
         return None if (penalty := self.penalty(1)).curved or not penalty.separable else penalty
 
     def penalty(self, value: float) -> Penalty:
         """The log-prior times the dispersion at a point of the grid, if no fit must choose it."""
-        dispersion = self.data.likelihood._dispersion or 1.0
+        dispersion = self.data.likelihood.parameter.dispersion or 1.0
         first = self.data.log_likelihoods[0]
         beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
-        return beliefs.penalty(first.origin.intercept, first.shape[0]).times(dispersion)
+        return beliefs.penalty(first.layout).times(dispersion)
 
     def fold(self, train: Array, test: Array, label: str = "a fold") -> "Problem | None":
         """The problem of the training rows; None if they have no weight, or lack a class."""
@@ -318,9 +319,9 @@ class Problem:
         score = scores(X, raw[:, :, first:].reshape(-1, X.shape[1])).reshape(*raw.shape[:2], -1)
         return np.asarray(score + raw[:, :, :1]) if first else score
 
-    def targets(self, rows: Array | slice) -> list[Array]:
+    def responses(self, rows: Array | slice) -> list[Response]:
         weights = None if self.rows.weights is None else self.rows.weights[rows]
-        return [self.data.likelihood._observed(y, weights) for y in self.rows.y[rows].T]
+        return [self.data.likelihood.bind(y, weights) for y in self.rows.y[rows].T]
 
     def judged(self, path: Path) -> "Problem":
         """Deviances under different shapes cannot be compared, so take the middle fit's."""
@@ -331,12 +332,12 @@ class Problem:
     def deviances(self, score: Array, rows: Array | slice) -> Array:
         """The deviance by grid point and row, from scores shaped (grid, score or target, row)."""
         likelihood = self.judge or self.data.likelihood
-        targets = self.targets(rows)
-        by_target = score.reshape(len(score), len(targets), likelihood._n_scores, -1)
+        targets = self.responses(rows)
+        by_target = score.reshape(len(score), len(targets), likelihood.n_scores, -1)
         total = np.zeros((len(score), score.shape[2]))
         for point, each in zip(total, by_target, strict=True):
-            for y, target_score in zip(targets, each, strict=True):
-                point += likelihood._held_out_loss(y, target_score)
+            for response, target_score in zip(targets, each, strict=True):
+                point += likelihood.held_out_loss(response, target_score)
         total /= len(targets)
         return total
 

@@ -23,7 +23,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import LinearModel
-from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
+from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie, family_of
 from mapreg._snapshot import snapshot
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
@@ -247,7 +247,7 @@ def _predictor(model: LinearModel, coef: Array, intercept: Any) -> Any:
 
 def _regressor(likelihood: Likelihood) -> Any:
     """One with this likelihood's link. Some learn their link by a fit, so they get a token one."""
-    means = likelihood._call("mean", PROBES)
+    means = family_of(likelihood).expected_value(PROBES[None])
     if np.allclose(means, PROBES, 1e-13, 0):
         return linear_model.LinearRegression()
     if np.allclose(means, np.exp(PROBES), 1e-13, 0):

@@ -67,7 +67,7 @@ def prior_scale_grid(
     X, targets, weights = model._rows(X, y, sample_weight, reset=True)
     model.set_params(prior_scale=1.0, **{"alpha": None} if "alpha" in model.get_params() else {})
     likelihood, stated = model._likelihood(), model._stated_beliefs()
-    stated.require_effect(likelihood._n_scores)
+    stated.require_effect(likelihood.shift_invariant)
     if not any(belief.tuned and len(belief.columns) for belief in stated.items):
         raise ValueError(
             "There is nothing for prior_scale to choose: every prior is flat or has a scale of its "

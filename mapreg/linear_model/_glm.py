@@ -5,8 +5,7 @@ from typing import Any, ClassVar
 from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import number, option
-from mapreg._likelihoods import Gamma, Likelihood, Normal, Poisson, Tweedie
-from mapreg._likelihoods.checks import checked_likelihood
+from mapreg._likelihoods import Family, Gamma, Normal, Poisson, Tweedie, checked_likelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
@@ -48,7 +47,7 @@ class GeneralisedLinear(PlainDropIn, DevianceRegressor):
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
         self._likelihood_ = self._likelihood()
 
-    def _fitted_likelihood(self) -> Likelihood:
+    def _fitted_likelihood(self) -> Family:
         return self._likelihood_
 
 
@@ -76,7 +75,7 @@ class PoissonRegressor(GeneralisedLinear):
         As for `Ridge`.
     """
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         return Poisson()
 
 
@@ -89,7 +88,7 @@ class GammaRegressor(GeneralisedLinear):
         As for `PoissonRegressor`, whose attributes it also has.
     """
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         return Gamma(1.0)
 
 
@@ -131,7 +130,7 @@ class TweedieRegressor(GeneralisedLinear):
         self.power = power
         self.link = link
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         option(self.link, "link", ("auto", "identity", "log"))
         tweedie = checked_likelihood(Tweedie(self.power, 1.0))
         if self.power == 0 and self.link != "log":

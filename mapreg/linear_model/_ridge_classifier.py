@@ -17,7 +17,7 @@ from mapreg._inputs.arrays import class_labels, finite_features, real_targets
 from mapreg._inputs.blocks import lazy_on_dask
 from mapreg._inputs.frames import is_frame
 from mapreg._inputs.weights import class_weighted, row_weights
-from mapreg._likelihoods import Likelihood, Normal
+from mapreg._likelihoods import Family, Normal
 from mapreg._objective.data import Data
 from mapreg._threads import blas_held
 from mapreg._tuning.paths import Problem
@@ -40,7 +40,7 @@ class SignClassifier(ClassifierMixin, DropIn):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         return Normal(1.0)
 
     def _targets(

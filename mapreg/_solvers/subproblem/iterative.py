@@ -64,8 +64,10 @@ def _recentred(subproblem: Subproblem, direction: Direction) -> Direction:
 
     Products would only creep that way (Friedman, Hastie and Tibshirani 2010, section 4.1).
     """
-    penalty, shape = subproblem.penalty, subproblem.objective.log_likelihood.shape
-    if shape[0] == 1 or penalty.curved or not penalty.separable:
+    penalty = subproblem.penalty
+    layout = subproblem.objective.log_likelihood.layout
+    shape = layout.shape
+    if not layout.shift_invariant or penalty.curved or not penalty.separable:
         return direction
     arrays = penalty.mean, penalty.l1, penalty.precision, penalty.lower, penalty.upper
     mean, l1, precision, lower, upper = (array.reshape(shape) for array in arrays)

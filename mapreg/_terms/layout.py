@@ -1,0 +1,147 @@
+"""Which coefficients a model has, and where each lies in the flat vector `theta`.
+
+Picture a table with a row for each linear predictor, or score, and a column for each column of the
+design, the ones first. A score need not have every column, and a free parameter is a score with an
+intercept alone. `theta` holds the entries that exist, row after row.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from mapreg._typing import Array
+
+
+class Predictor(NamedTuple):
+    """One of a likelihood's scores, and the terms that enter it.
+
+    At most one may lack an `intercept`. A constant added to it must then change nothing, once it
+    is added to any other scores too, as in Cox's model and in a model with thresholds.
+    """
+
+    name: str = ""
+    columns: Sequence[int] | None = None  # of the encoded X; None for them all
+    intercept: bool = True
+
+    @classmethod
+    def parameter(cls, name: str) -> Self:
+        """A free parameter: the same number for every row, with no prior."""
+        return cls(name, ())
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    intercept: bool  # whether the design has a column of ones
+    n_features: int
+    n_scores: int = 1
+    present: Array | None = None  # a mask of the table; None if it is full
+    # Whether only differences between a row's scores matter, as under a softmax.
+    shift_invariant: bool = False
+    names: list[str] = field(default_factory=list)  # of the scores, if they have any
+
+    @classmethod
+    def of(
+        cls,
+        predictors: Sequence[Predictor],
+        intercept: bool,
+        n_features: int,
+        shift_invariant: bool = False,
+    ) -> Self:
+        names = [each.name for each in predictors] if any(each.name for each in predictors) else []
+        full = cls(intercept, n_features, len(predictors), None, shift_invariant, names)
+        if all(each.columns is None and each.intercept for each in predictors):
+            return full
+        assert sum(not each.intercept for each in predictors) <= 1
+        assert not shift_invariant
+        present = np.zeros((len(predictors), 1 + n_features), dtype=bool)
+        for row, predictor in zip(present, predictors, strict=True):
+            row[0] = predictor.intercept
+            row[1:][slice(None) if predictor.columns is None else list(predictor.columns)] = True
+            if not (intercept or row[1:].any()):
+                raise ValueError(
+                    f"fit_intercept=False would leave nothing of {predictor.name!r}, which has no "
+                    "columns. Use fit_intercept=True."
+                )
+        return replace(full, present=present[:, int(not intercept) :])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """That of the table."""
+        return self.n_scores, self.n_features + self.intercept
+
+    @property
+    def size(self) -> int:
+        """The length of theta."""
+        if self.present is None:
+            return self.n_scores * (self.n_features + self.intercept)
+        return int(np.count_nonzero(self.present))
+
+    @property
+    def is_glm(self) -> bool:
+        """Whether there is one score, with every column."""
+        return self.n_scores == 1 and self.present is None
+
+    @property
+    def anchor(self) -> int | None:
+        """The score without an intercept, whose level the others are measured from."""
+        if self.present is None or not self.intercept or self.present[:, 0].all():
+            return None
+        return int(self.present[:, 0].argmin())
+
+    def table(self, theta: Array, fill: Any = 0) -> Array:
+        """Theta with a row for each score, which may be a view. Several thetas are stacked."""
+        if self.present is None:
+            return theta.reshape(-1, self.n_features + self.intercept)
+        thetas = theta.reshape(-1, self.size)
+        tables = np.full((len(thetas), *self.shape), fill, dtype=theta.dtype)
+        tables[:, self.present] = thetas
+        return tables.reshape(-1, self.shape[1])
+
+    def flat(self, table: Array) -> Array:
+        """The inverse of `table`."""
+        if self.present is None:
+            return table.ravel()
+        return np.ravel(table.reshape(-1, *self.shape)[:, self.present])
+
+    def by_column(self, values: Array) -> Array:
+        """For each coefficient, the value of its column in the design."""
+        return self.flat(np.tile(values, (self.n_scores, 1)))
+
+    def columns_of(self, places: Array) -> Array:
+        """The columns in the design of the coefficients at these places of theta."""
+        return places % self.shape[1] if self.present is None else self.present.nonzero()[1][places]
+
+    def places(self, features: Array) -> Array:
+        """Where theta has the coefficients of these columns of X, score after score."""
+        index = self.table(np.arange(self.size), fill=-1)[:, features + self.intercept]
+        return np.asarray(index[index >= 0])
+
+    def of_columns(self, columns: Array) -> Self:
+        """The layout of these sorted columns of the design, among which are any ones."""
+        present = None if self.present is None else self.present[:, columns]
+        return replace(self, n_features=len(columns) - self.intercept, present=present)
+
+    def widened(self, places: Array, n_features: int) -> Self:
+        """With its columns at `places` among more. The scores that had them all get the rest."""
+        if self.present is None:
+            return replace(self, n_features=n_features)
+        first = int(self.intercept)
+        has_all = self.present[:, first:].all(axis=1, keepdims=True)
+        present = np.repeat(has_all, first + n_features, axis=1)
+        present[:, np.append(np.arange(first), places + first)] = self.present
+        return replace(self, n_features=n_features, present=present)
+
+    def coefficient_names(self, columns: Iterable[Any], scores: Sequence[str]) -> list[str]:
+        """As "score: column", where the score has a name. A free parameter has its own alone."""
+        columns = ["intercept"] * self.intercept + [str(name) for name in columns]
+        present = np.ones(self.shape, dtype=bool) if self.present is None else self.present
+        names = []
+        for score, row in zip(scores, present, strict=True):
+            if self.present is not None and self.intercept and not row[1:].any():
+                names.append(score)
+            else:
+                prefix = f"{score}: " if score else ""
+                names += [prefix + columns[j] for j in np.flatnonzero(row)]
+        return names
