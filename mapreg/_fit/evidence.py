@@ -27,8 +27,6 @@ from mapreg._planner.costs import (
 )
 from mapreg._planner.plan import Doubt
 from mapreg._priors.beliefs import Belief, Beliefs
-from mapreg._priors.families import Flat, Gaussian
-from mapreg._priors.joint import JointGaussian
 from mapreg._priors.penalty import FIRM, Penalty
 from mapreg._priors.strength import Strength
 from mapreg._progress import Meter
@@ -83,11 +81,8 @@ class Unknowns:
 
     def filled(self, scales: Array) -> Beliefs:
         """The beliefs with these scales; any other tuned ones are left to the caller."""
-        items = list(self.stated.items)
-        for members, scale in zip(self.members, scales, strict=True):
-            for k in members:
-                items[k] = items[k]._replace(prior=items[k].prior._with(scale=float(scale)))
-        return replace(self.stated, items=items)
+        pairs = zip(self.members, scales, strict=True)
+        return self.stated.with_scales({k: float(scale) for group, scale in pairs for k in group})
 
     def learned(self, information: Array) -> Learned:
         return Learned(self.members, self.relative, information)
@@ -97,9 +92,8 @@ class Unknowns:
         mask = np.zeros(log_likelihood.shape, dtype=bool)
         first = log_likelihood.origin.intercept
         couplings = self.unit.couplings(first, len(mask))
-        for k in members:
-            if not isinstance(self.stated.items[k].prior, JointGaussian):
-                mask[:, self.stated.items[k].columns + first] = True
+        for belief in (self.stated.items[k] for k in members):
+            mask[:, belief.columns + first] = belief.prior._separable_scale(1.0) < np.inf
         rows = (np.full(len(coupling.weights), k in members) for k, coupling in couplings.items())
         return np.concatenate([mask.ravel(), *rows])
 
@@ -107,7 +101,7 @@ class Unknowns:
 def _require_gaussian(belief: Belief, asking: bool) -> None:
     prior = belief.prior
     where = "" if belief.key is None else f" for {belief.key!r}"
-    if not isinstance(prior, Gaussian | Flat):
+    if not prior._suits_evidence:
         raise ValueError(
             f"The evidence needs Gaussian or flat priors, but the prior{where} is "
             f"{type(prior).__name__}. {ADVICE}"

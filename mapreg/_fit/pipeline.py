@@ -10,7 +10,6 @@ from mapreg._fit.result import Fit
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import CONSTANT
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.joint import RandomWalk
 from mapreg._priors.strength import Strength
 from mapreg._typing import Array
 
@@ -43,7 +42,7 @@ def with_totals(stated: Beliefs, data: Data) -> Beliefs:
     """Tell each random walk whether its columns sum to a constant, which the intercept absorbs."""
     log_likelihood = data.log_likelihoods[0]
     totals = {}
-    walks = [k for k, belief in enumerate(stated.items) if isinstance(belief.prior, RandomWalk)]
+    walks = [k for k, b in enumerate(stated.items) if b.prior._ignores_shift(len(b.columns))]
     if not (walks and log_likelihood.origin.intercept):
         return stated
     hessian = log_likelihood.hessian(log_likelihood.at(log_likelihood.start()), log_likelihood.plan)

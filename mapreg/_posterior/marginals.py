@@ -26,9 +26,7 @@ from mapreg._posterior.state import (
 )
 from mapreg._posterior.tilted import Factors, Tilted
 from mapreg._priors.beliefs import Belief, Beliefs
-from mapreg._priors.families import Gaussian
 from mapreg._priors.groups import Groups
-from mapreg._priors.joint import JointGaussian, MultivariateGaussian
 from mapreg._typing import Array
 
 
@@ -92,7 +90,7 @@ class Marginals:
             scale = np.resize(self.beliefs.scales(belief), len(index))[chosen[index]]
             if len(index := index[chosen[index]]):
                 mean, lower, upper = penalty.mean[index], penalty.lower[index], penalty.upper[index]
-                scale = scale + (np.inf if isinstance(belief.prior, JointGaussian) else 0)
+                scale = belief.prior._separable_scale(scale)
                 factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
         return factors
 
@@ -280,9 +278,9 @@ class Marginals:
         ends = np.array([self.penalty.lower, self.penalty.upper])
         quantile = t_quantile(np.inf, level)
         for own in self._factors(chosen & ~self.penalty.flat & ~self.fixed):
-            if isinstance(own.family, JointGaussian):
+            if np.isinf(own.scale).all():  # a joint prior, which comes below
                 continue
-            if type(own.family) is Gaussian and np.isinf([own.lower, own.upper]).all():
+            if own.family._normal_scale(1.0) is not None and np.isinf([own.lower, own.upper]).all():
                 ends[:, own.places] = own.mean + np.outer([-quantile, quantile], own.scale)
                 continue
             zeros = np.zeros(len(own.places))
@@ -290,8 +288,9 @@ class Marginals:
             ends[:, own.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
         by_score = ends.reshape(2, *self.shape)[:, :, self.origin.intercept :]
         for belief in self.beliefs.items:
-            if isinstance(belief.prior, MultivariateGaussian):
-                reach = quantile * np.diagonal(belief.prior.covariance)[belief.kept] ** 0.5
+            variances = belief.prior._joint_variances(belief.kept)
+            if variances is not None and np.isfinite(variances).all():
+                reach = quantile * variances**0.5
                 by_score[:, :, belief.columns] = (
                     belief.values("mean") + np.outer([-1, 1], reach)[:, None]
                 )

@@ -1,14 +1,41 @@
-"""What a family of priors provides."""
+"""What a family of priors provides.
+
+A user's family gives `log_density`, `gradient` and `curvature`. The private members of `Prior` are
+all else that the package asks of a family. Their defaults treat the coefficients as independent,
+and follow from those three methods; a family over several coefficients overrides them.
+
+A prior's arrays have an entry for each coefficient that its key matches. Where a method takes
+`kept`, that picks those which no stronger key took: the prior's block. Where it takes `scale`, that
+is in the coefficients' units, and is one number or one for each coefficient of the block.
+"""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from mapreg._linalg.hessian import Coupling
+from mapreg._priors.checks import Coverage
+from mapreg._priors.groups import Groups
 from mapreg._saving.saved import Saved
 from mapreg._typing import Array
+
+ZERO = np.zeros(1)
+NARROWEST = 1e-150  # the least scale whose precision is finite
+DEFAULTS = {"mean": np.nan, "scale": 1.0, "lower": -np.inf, "upper": np.inf}  # what None stands for
+NewLevel: TypeAlias = tuple[float, float] | None  # a mean and a variance
+
+
+class BlockPenalty(NamedTuple):
+    """One prior's part of a `Penalty`. All but the coupling are the same for every score."""
+
+    l1: Array | float = 0.0
+    precision: Array | float = 0.0
+    groups: Groups | None = None  # numbered from zero, within the block
+    coupling: Coupling | None = None  # over the block's coefficients, score after score
 
 
 class Prior(Saved, BaseEstimator, ABC):
@@ -44,6 +71,9 @@ class Prior(Saved, BaseEstimator, ABC):
 
     quadratic = False
     concave = True
+    _takes_scale = True  # if not, `scale` is a constant of the family
+    _suits_evidence = False  # whether the evidence can integrate its coefficients out
+    _orders_levels = False  # whether it reads a category's levels as a sequence without gaps
 
     def __init__(
         self,
@@ -87,9 +117,92 @@ class Prior(Saved, BaseEstimator, ABC):
                 "return an array shaped like z, which is finite at z = 0."
             )
 
-    def _covering(self, subject: str, inputs: Array) -> Self:
-        """The prior, checked against `inputs`: the column of X of each coefficient it covers."""
-        return self
+    def _covering(self, covered: Coverage) -> Self:
+        """A copy whose arrays fit the `covered` coefficients, after refusing bad arguments."""
+        subject = covered.subject
+        if not isinstance(self.autoscale, bool | np.bool_):
+            raise ValueError(
+                f"{subject} needs autoscale to be True or False; got {self.autoscale!r}."
+            )
+        numbers = {}
+        for name, default in DEFAULTS.items():
+            value = getattr(self, name)
+            is_learned = name == "scale" and isinstance(value, str) and value == "evidence"
+            numbers[name] = covered.numbers(default if value is None or is_learned else value, name)
+        arrays = {name: values for name, values in numbers.items() if values.ndim}
+        mean, scale, lower, upper = numbers.values()
+        if not np.isfinite(mean).all():
+            raise ValueError(f"{subject} needs a finite mean; got {self.mean!r}.")
+        if not (scale > NARROWEST).all():
+            raise ValueError(
+                f"{subject} needs a positive scale; got {self.scale!r}. To fix a coefficient, use "
+                "Fixed(value), or set lower and upper to its value."
+            )
+        if np.isnan(lower).any() or np.isnan(upper).any():
+            raise ValueError(f"{subject} has NaN as a bound. For no bound, use None or infinity.")
+        if covered.positive:
+            lower = np.maximum(lower, 0)
+            arrays["lower"] = lower if lower.ndim else lower.item()
+        if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
+            raise ValueError(
+                f"{subject} has crossed bounds: lower={lower} must not exceed upper={upper}"
+                + (" (positive=True sets lower to 0)." if covered.positive else ".")
+            )
+        return self._with(**arrays)
+
+    def _block_penalty(self, scale: Any, kept: Array, n_scores: int, centred: bool) -> BlockPenalty:
+        """The L1 and quadratic terms of minus the log-density.
+
+        A `centred` block has columns that sum to a constant, beside an intercept. The smooth part
+        of a family that is not `quadratic` is left out: the penalty calls its public methods.
+        """
+        precision = self.curvature(ZERO)[0] / scale / scale if self.quadratic else 0.0
+        return BlockPenalty(self.kink / scale if self.kink else 0.0, precision)
+
+    def _log_peak(self, scale: Any, kept: Array, n_scores: int) -> float:
+        """The block's log-density at its mean, per score. Flat parts and bounds do not count."""
+        peak = self.log_density(ZERO)[0]
+        if scale.ndim:
+            return float((peak - np.log(scale[scale < np.inf])).sum())
+        return float(len(kept) * (peak - np.log(scale))) if scale < np.inf else 0.0
+
+    def _new_level_moments(self, integrate: Callable[..., NewLevel]) -> NewLevel:
+        """The mean and variance of a new level's coefficient, or None if the prior gives it none.
+
+        `integrate(prior, mean, scale, lower, upper)` finds them by quadrature.
+        """
+        given = [getattr(self, name) for name in DEFAULTS]
+        if any(map(np.ndim, given)):
+            return None
+        numbers = np.array(given, dtype=float)  # in which None is NaN
+        mean, scale, lower, upper = np.where(np.isnan(numbers), [*DEFAULTS.values()], numbers)
+        if lower == upper:
+            return float(lower), 0.0
+        if scale == np.inf:
+            return None
+        if self._normal_scale(scale) is not None and lower == -upper == -np.inf:
+            return float(mean), float(scale**2)
+        return integrate(self, mean, scale, lower, upper)
+
+    def _separable_scale(self, scale: Any) -> Any:
+        """The scale of the factor that each coefficient has to itself; infinite if it has none."""
+        return scale
+
+    def _normal_scale(self, scale: Any) -> Any:
+        """The standard deviation, if the coefficients are independent normals but for bounds."""
+        return None
+
+    def _joint_variances(self, kept: Array) -> Array | None:
+        """The marginal variances, if the block is jointly normal and not separable."""
+        return None
+
+    def _ignores_shift(self, size: int) -> bool:
+        """Whether it ties a block of this size together, but leaves its common level free."""
+        return False
+
+    def _condition_number(self, size: int) -> float:
+        """Roughly how much more firmly it holds one coefficient than its slackest direction."""
+        return 1
 
     def _with(self, **changes: Any) -> Self:
         changed = object.__new__(type(self))  # copy() would take the slow road of pickling

@@ -1,25 +1,21 @@
 """The priors that a user stated, matched to columns and checked."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import gammaln
 
 from mapreg._linalg.hessian import Coupling, joined
-from mapreg._priors.base import Prior
-from mapreg._priors.checks import checked_prior
-from mapreg._priors.families import Fixed, Flat, Gaussian
+from mapreg._priors.base import BlockPenalty, Prior
+from mapreg._priors.checks import Coverage
+from mapreg._priors.families import BY_NAME, Fixed, Gaussian
 from mapreg._priors.groups import Groups
-from mapreg._priors.joint import GroupLaplace, JointGaussian, MultivariateGaussian, RandomWalk
 from mapreg._priors.keys import LEVEL, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
 from mapreg._terms.columns import Columns
 from mapreg._typing import Array
-
-ZERO = np.zeros(1)
 
 
 class Belief(NamedTuple):
@@ -44,6 +40,17 @@ class Belief(NamedTuple):
     def learned(self) -> bool:
         """Whether it learns a scale of its own from the evidence."""
         return isinstance(self.prior.scale, str)
+
+    @property
+    def known(self) -> bool:
+        """Whether it gives its coefficients outright, as a normal prior of no width."""
+        return bool(self.prior._normal_scale(1.0) == 0)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether it has no L1 term and no bound. A known coefficient is simply left out."""
+        prior = self.prior
+        return self.known or (not prior.kink and prior.lower is None and prior.upper is None)
 
     def values(self, name: str, default: float = np.nan) -> Any:
         """A parameter of the prior: one number, or one for each of `columns`."""
@@ -71,22 +78,16 @@ class Beliefs:
 
     @classmethod
     def of(cls, prior: Any, columns: Columns, positive: bool = False) -> Self:
-        width = columns.width
         if not isinstance(prior, Mapping):
-            every = np.arange(width)
-            checked = checked_prior(prior, "The prior", every, columns, positive)
-            return cls(
-                [Belief(None, checked, every, every)],
-                width,
-                False,
-                None,
-                dict.fromkeys(columns.levels, 0),
-            )
+            every = np.arange(columns.width)
+            checked = _checked(prior, "The prior", every, columns, positive)
+            items = [Belief(None, checked, every, every)]
+            return cls(items, columns.width, whole_columns=dict.fromkeys(columns.levels, 0))
         matches, unnamed = assign_columns(list(prior), columns)
         items = []
         whole = {}
         for (key, stated), (_, matched, kept) in zip(prior.items(), matches, strict=True):
-            checked = checked_prior(stated, f"The prior for {key!r}", matched, columns, positive)
+            checked = _checked(stated, f"The prior for {key!r}", matched, columns, positive)
             items.append(Belief(key, checked, matched[kept], kept))
         _require_whole_walks(items, matches)
         if len(unnamed):
@@ -101,27 +102,24 @@ class Beliefs:
             ]
             if covering or np.isin(coefficients, unnamed).any():
                 whole[column] = min(covering)[1] if covering else len(matches)
-        return cls(items, width, True, None, whole)
+        return cls(items, columns.width, by_key=True, whole_columns=whole)
 
     def with_references(self, columns: Columns, intercept: bool, tuned_is_flat: bool) -> Self:
         """Fix at zero the first level of each category that has a flat prior, as R does.
 
         Without an intercept, the first such category stands in for one and keeps all its levels.
         """
-        flat, walked = np.zeros((2, self.n_features), dtype=bool)
+        flat, shiftable = np.zeros((2, self.n_features), dtype=bool)
         for belief in self.items:
-            scale = (
-                np.nan if belief.learned else belief.values("scale", np.inf if tuned_is_flat else 1)
-            )
-            flat[belief.columns] = (scale == np.inf) & (
-                belief.values("lower", -np.inf) < belief.values("upper", np.inf)
-            )
-            walked[belief.columns] = isinstance(belief.prior, RandomWalk)
+            default = np.inf if tuned_is_flat else 1
+            scale = np.nan if belief.learned else belief.values("scale", default)
+            has_room = belief.values("lower", -np.inf) < belief.values("upper", np.inf)
+            flat[belief.columns] = (scale == np.inf) & has_room
+            shiftable[belief.columns] = belief.prior._ignores_shift(len(belief.columns))
         spans = [columns.coefficients([column]) for column in sorted(columns.levels)]
-        spanned = intercept or any(walked[span].all() and not flat[span].all() for span in spans)
-        first = np.array(
-            [span[0] for span in spans if flat[span].all()][0 if spanned else 1 :], dtype=int
-        )
+        has_constant = intercept or any(shiftable[s].all() and not flat[s].all() for s in spans)
+        first_levels = [span[0] for span in spans if flat[span].all()]
+        first = np.array(first_levels[0 if has_constant else 1 :], dtype=int)
         if not len(first):
             return self
         masks = (~np.isin(belief.columns, first) for belief in self.items)
@@ -133,7 +131,7 @@ class Beliefs:
 
     def require_effect(self, n_scores: int) -> None:
         stated = (b for b in self.items if b.key is not None or b is self.items[0])
-        if n_scores > 1 and any(isinstance(belief.prior, Fixed) for belief in stated):
+        if n_scores > 1 and any(belief.known for belief in stated):
             raise ValueError(
                 "A Fixed prior has no effect with three classes or more: it adds the same to every "
                 "class's score, which cancels. Drop the column, or give it another prior."
@@ -150,22 +148,18 @@ class Beliefs:
 
     @property
     def smooth(self) -> bool:
-        """Whether no prior has an L1 term or a bound. A fixed coefficient is simply left out."""
-        priors = (belief.prior for belief in self.items if not isinstance(belief.prior, Fixed))
-        return not any(p.kink or p.lower is not None or p.upper is not None for p in priors)
+        return all(belief.smooth for belief in self.items)
 
     @property
     def flat(self) -> bool:
-        return all(isinstance(belief.prior, Flat) for belief in self.items)
+        """Whether every prior is flat by its family, and not just by an infinite scale."""
+        return all(not b.prior._takes_scale and b.prior.scale == np.inf for b in self.items)
 
     def leader(self, stated: "Beliefs") -> Prior | None:
         """The prior whose scale stands for all: the only one, or the first that was tuned."""
         if not self.by_key:
-            return (
-                None
-                if isinstance(self.items[0].prior, MultivariateGaussian)
-                else self.items[0].prior
-            )
+            prior = self.items[0].prior
+            return prior if prior._takes_scale or prior.scale == np.inf else None
         pairs = zip(self.items, stated.items, strict=True)
         return next((belief.prior for belief, given in pairs if given.tuned), None)
 
@@ -175,12 +169,15 @@ class Beliefs:
 
     def filled(self, fill: Callable[[Prior], Prior]) -> Self:
         """Apply `fill` to each prior that takes its scale from the estimator."""
-        items = [
-            Belief(b.key, fill(b.prior), b.columns, b.kept) if b.tuned else b for b in self.items
-        ]
-        return type(self)(
-            items, self.n_features, self.by_key, self.spread, self.whole_columns, self.totals
-        )
+        items = [b._replace(prior=fill(b.prior)) if b.tuned else b for b in self.items]
+        return replace(self, items=items)
+
+    def with_scales(self, scales: Mapping[int, Any]) -> Self:
+        """With these scales for the priors at these places in `items`."""
+        items = list(self.items)
+        for k, scale in scales.items():
+            items[k] = items[k]._replace(prior=items[k].prior._with(scale=scale))
+        return replace(self, items=items)
 
     def at_scale(self, scale: float) -> Self:
         return self.filled(lambda prior: prior._with(scale=scale))
@@ -207,23 +204,8 @@ class Beliefs:
 
     def normaliser(self, n_scores: int) -> float:
         """The log-density at the means, leaving out flat priors and the mass that bounds remove."""
-        total = 0.0
-        for belief in self.items:
-            prior = belief.prior
-            scale = self._scale(belief)
-            peak = prior.log_density(ZERO)[0]
-            if isinstance(prior, JointGaussian):
-                scale = scale * prior._combinations(belief.kept)[1]
-            if isinstance(prior, GroupLaplace) and scale < np.inf:
-                sizes = np.unique(belief.values("groups"), return_counts=True)[1]
-                size = sizes * n_scores  # the volume of a ball, times the integral along its radius
-                volume = size / 2 * np.log(np.pi * scale**2 / sizes) - gammaln(size / 2 + 1)
-                total -= (volume + gammaln(size + 1)).sum() / n_scores
-            elif scale.ndim:
-                total += (peak - np.log(scale[scale < np.inf])).sum()
-            elif scale < np.inf:
-                total += len(belief.columns) * (peak - np.log(scale))
-        return float(n_scores * total)
+        peaks = (b.prior._log_peak(self._scale(b), b.kept, n_scores) for b in self.items)
+        return float(n_scores * sum(peaks))
 
     def penalty(self, intercept: bool, n_scores: int = 1) -> Penalty:
         """The arrays for `n_scores` runs of coefficients, each led by a flat intercept if asked."""
@@ -233,75 +215,81 @@ class Beliefs:
         curved = []
         labels = np.zeros(width, dtype=int)
         weights = [0.0]
-        for belief in self.items:
-            family = belief.prior
-            scale = self._scale(belief)
+        couplings = []
+        for belief, block in zip(self.items, self._blocks(intercept, n_scores), strict=True):
             index = slice(int(intercept), None) if self.lone else belief.columns + intercept
             mean[index] = belief.values("mean")
-            if family.lower is not None or family.upper is not None:
-                lower[index] = belief.values("lower", -np.inf)
-                upper[index] = belief.values("upper", np.inf)
-            if isinstance(family, GroupLaplace) and scale < np.inf:
-                _, group_numbers, sizes = np.unique(belief.values("groups"), False, True, True)
-                labels[index] = len(weights) + group_numbers
-                weights += list(np.sqrt(sizes) / scale)
-            elif family.kink:
-                l1[index] = family.kink / scale
-            if family.quadratic and not isinstance(family, JointGaussian):
-                precision[index] = family.curvature(ZERO)[0] / scale / scale
-            elif not family.quadratic and (proper := self.scales(belief) < np.inf).any():
-                every = belief.columns[proper] + intercept + width * np.arange(n_scores)[:, None]
+            lower[index] = belief.values("lower", -np.inf)
+            upper[index] = belief.values("upper", np.inf)
+            l1[index] = block.l1
+            precision[index] = block.precision
+            couplings += [block.coupling] if block.coupling else []
+            if block.groups:
+                labels[index] = len(weights) + block.groups.labels
+                weights += list(block.groups.weights)
+            if not belief.prior.quadratic and (proper := self.scales(belief) < np.inf).any():
+                places = self.places(belief.columns[proper], intercept, n_scores)
                 scale = np.tile(self.scales(belief)[proper], n_scores)
-                curved.append(Curved(family, every.ravel(), scale))
+                curved.append(Curved(belief.prior, places.ravel(), scale))
         if n_scores > 1:
             mean, l1, precision, lower, upper = np.tile(arrays, n_scores)
         groups = Groups(np.tile(labels, n_scores), np.array(weights)) if len(weights) > 1 else None
-        coupling = joined(list(self.couplings(intercept, n_scores).values()))
-        return Penalty(mean, l1, precision, lower, upper, curved, 1.0, coupling, groups)
+        return Penalty(mean, l1, precision, lower, upper, curved, 1.0, joined(couplings), groups)
 
     def couplings(self, intercept: bool, n_scores: int) -> dict[int, Coupling]:
-        """The coupling of each joint Gaussian prior, by its place in `items`.
+        """The coupling of each prior that has one, by its place in `items`."""
+        blocks = enumerate(self._blocks(intercept, n_scores))
+        return {k: block.coupling for k, block in blocks if block.coupling}
 
-        A flat direction that no data can see gets the same prior, which puts it at zero.
-        """
-        found = {}
-        for number, (_, prior, columns, kept) in enumerate(self.items):
-            if not (isinstance(prior, JointGaussian) and len(kept) and prior.scale != np.inf):
-                continue
-            rows, scales = prior._combinations(kept)
-            flat = prior._flat_directions(len(kept))
-            unseen = int(number in self.totals)
-            each = sparse.vstack([rows, sparse.csr_array(flat[:unseen])])
-            parts = [sparse.kron(sparse.eye_array(n_scores), each)]
-            if n_scores > 1:  # a softmax ignores what all classes share
-                parts.append(sparse.csr_array(np.tile(flat[unseen:], n_scores)))
-            rows = sparse.coo_array(sparse.vstack(parts))
-            scales = np.tile(np.append(scales, np.ones(unseen)), n_scores)
-            scales = np.pad(scales, (0, rows.shape[0] - len(scales)), constant_values=1)
-            width = self.n_features + intercept
-            places = (columns + intercept + width * np.arange(n_scores)[:, None]).ravel()
-            shape = len(scales), n_scores * width
-            if len(scales):
+    def places(self, columns: Array, intercept: bool, n_scores: int) -> Array:
+        """Where theta has these columns' coefficients, with a row for each score."""
+        starts = intercept + (self.n_features + intercept) * np.arange(n_scores)
+        return np.asarray(starts[:, None] + columns)
+
+    def _blocks(self, intercept: bool, n_scores: int) -> Iterator[BlockPenalty]:
+        """Each prior's part of the penalty, with its coupling's rows laid over all of theta."""
+        for k, belief in enumerate(self.items):
+            scale = self._scale(belief)
+            block = belief.prior._block_penalty(scale, belief.kept, n_scores, k in self.totals)
+            if block.coupling:
+                rows = sparse.coo_array(block.coupling.rows)
+                places = self.places(belief.columns, intercept, n_scores).ravel()
+                shape = rows.shape[0], n_scores * (self.n_features + intercept)
                 rows = sparse.csr_array((rows.data, (rows.row, places[rows.col])), shape)
-                found[number] = Coupling(rows, (scales * self._scale(self.items[number])) ** -2.0)
-        return found
+                block = block._replace(coupling=block.coupling._replace(rows=rows))
+            yield block
+
+
+def _checked(prior: Any, subject: str, places: Array, columns: Columns, positive: bool) -> Prior:
+    """What the user gave for the coefficients at `places`, as a checked copy of a prior."""
+    if isinstance(prior, str) and prior in BY_NAME:
+        return BY_NAME[prior](lower=0 if positive else None)
+    if hasattr(prior, "in_support"):
+        twin = " The prior of that name is mapreg.priors.StudentT." * hasattr(prior, "df")
+        raise ValueError(
+            f"{subject} is a likelihood, {prior!r}. Give it to MAPRegression as that.{twin}"
+        )
+    if not isinstance(prior, Prior):
+        raise ValueError(
+            f"{subject} must be 'gaussian', 'laplace', 'flat' (L2, L1 and no penalty), an instance "
+            "of a class from mapreg.priors such as Cauchy(), a dict of these by column, or a "
+            f"fitted model's posterior_; got {prior!r}."
+        )
+    prior._check()
+    names = None if columns.known_names is None else columns.known_names[places]
+    return prior._covering(Coverage(subject, columns.inputs[places], names, positive))
 
 
 def _require_whole_walks(items: list[Belief], matches: list[Match]) -> None:
     """A level that another key takes is left out of a walk, which is no way to set a reference."""
     pairs = list(zip(items, matches, strict=True))
-    walked = [
-        match.places
-        for belief, match in pairs
-        if isinstance(belief.prior, RandomWalk) and len(belief.kept)
+    walks = [
+        (b.prior, match.places) for b, match in pairs if b.prior._orders_levels and len(b.kept)
     ]
     for belief, match in pairs:
-        if (
-            match.kind == LEVEL
-            and isinstance(belief.prior, Fixed)
-            and any(match.places[0] in each for each in walked)
-        ):
-            raise ValueError(
-                f"Fixing {belief.key!r} would cut it out of its RandomWalk. Drop that key, and "
-                "compare the other levels with it by summary(contrasts=...)."
-            )
+        for walk, places in walks if match.kind == LEVEL and belief.known else ():
+            if match.places[0] in places:
+                raise ValueError(
+                    f"Fixing {belief.key!r} would cut it out of its {type(walk).__name__}. Drop "
+                    "that key, and compare the other levels with it by summary(contrasts=...)."
+                )

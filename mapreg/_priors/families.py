@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaln
 
 from mapreg._priors.base import Prior
+from mapreg._priors.checks import Coverage
 from mapreg._typing import Array
 
 LOG_ROOT_TWO_PI = 0.5 * float(np.log(2 * np.pi))
@@ -25,6 +26,7 @@ class Gaussian(Prior):
     """
 
     quadratic = True
+    _suits_evidence = True
 
     def log_density(self, z: Array) -> Array:
         return np.asarray(-0.5 * z**2 - LOG_ROOT_TWO_PI)
@@ -34,6 +36,9 @@ class Gaussian(Prior):
 
     def curvature(self, z: Array) -> Array:
         return np.ones_like(z)
+
+    def _normal_scale(self, scale: Any) -> Any:
+        return scale if type(self) is Gaussian else None  # a subclass may have another density
 
 
 class Laplace(Prior):
@@ -202,6 +207,8 @@ class Flat(Prior):
 
     quadratic = True
     mean, scale, autoscale = 0.0, np.inf, False
+    _takes_scale = False
+    _suits_evidence = True
 
     def __init__(self, *, lower: ArrayLike | None = None, upper: ArrayLike | None = None) -> None:
         self.lower = lower
@@ -237,6 +244,15 @@ class Fixed(Flat):
         return self.value
 
     lower = upper = mean
+
+    def _covering(self, covered: Coverage) -> Self:
+        known = covered.numbers(self.value, "value")
+        if not np.isfinite(known).all():
+            raise ValueError(f"{covered.subject} needs a finite value; got {self.value!r}.")
+        return self._with(value=known if known.ndim else self.value)
+
+    def _normal_scale(self, scale: Any) -> Any:
+        return np.float64(0)
 
 
 BY_NAME: dict[str, type[Prior]] = {"gaussian": Gaussian, "laplace": Laplace, "flat": Flat}

@@ -1,6 +1,7 @@
 """Priors over several coefficients: those that their key matches, in column order."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from math import comb
 from numbers import Integral
 from typing import Any, Literal, Self
@@ -9,8 +10,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.linalg import solve_triangular
+from scipy.special import gammaln
 
+from mapreg._linalg.hessian import Coupling
+from mapreg._priors.base import BlockPenalty, NewLevel
+from mapreg._priors.checks import Coverage, has_labels
 from mapreg._priors.families import Gaussian, Laplace
+from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
 
@@ -38,9 +44,11 @@ class GroupLaplace(Laplace):
     def _check(self) -> None:
         _require_one_scale(self)
 
-    def _covering(self, subject: str, inputs: Array) -> Self:
+    def _covering(self, covered: Coverage) -> Self:
         """The prior, with its groups numbered from zero."""
-        labels = inputs if self.groups is None else np.asarray(self.groups, dtype=object)
+        subject, inputs, *_ = covered
+        groups = covered.by_label(self.groups, "groups") if has_labels(self.groups) else self.groups
+        labels = inputs if groups is None else np.asarray(groups, dtype=object)
         if labels.shape != inputs.shape:
             raise ValueError(
                 f"{subject} has groups of shape {labels.shape}, but covers {len(inputs)} "
@@ -50,11 +58,35 @@ class GroupLaplace(Laplace):
             raise ValueError(f"{subject} has a missing label in groups.")
         numbers: dict[Any, int] = {}
         codes = [numbers.setdefault(label, len(numbers)) for label in labels.tolist()]
-        return self._with(groups=np.array(codes, dtype=int))
+        return super()._covering(covered)._with(groups=np.array(codes, dtype=int))
+
+    def _block_penalty(self, scale: Any, kept: Array, n_scores: int, centred: bool) -> BlockPenalty:
+        if scale == np.inf:
+            return BlockPenalty()
+        _, labels, sizes = np.unique(np.asarray(self.groups)[kept], False, True, True)
+        return BlockPenalty(groups=Groups(labels, np.sqrt(sizes) / scale))
+
+    def _log_peak(self, scale: Any, kept: Array, n_scores: int) -> float:
+        """In d dimensions, exp(-norm(x) / r) integrates to d! times the volume of the r-ball."""
+        if scale == np.inf:
+            return 0.0
+        sizes = np.unique(np.asarray(self.groups)[kept], return_counts=True)[1]
+        d = sizes * n_scores
+        log_volume = d / 2 * np.log(np.pi * scale**2 / sizes) - gammaln(d / 2 + 1)
+        return float(-(log_volume + gammaln(d + 1)).sum() / n_scores)
+
+    def _new_level_moments(self, integrate: Callable[..., NewLevel]) -> NewLevel:
+        """A new level is taken for a member of the largest group."""
+        size = np.bincount(np.asarray(self.groups)).max()
+        scale = np.float64(self.scale)  # type: ignore[arg-type]
+        return None if scale == np.inf else (0.0, float(scale**2 * (size + 1) / size))
 
 
 class JointGaussian(Gaussian):
-    """Gaussian on some linear combinations of the coefficients, and flat on any others."""
+    """Gaussian on some linear combinations of the coefficients, and flat on any others.
+
+    A subclass gives `_combinations`, and `_flat_directions` if there are any.
+    """
 
     lower, upper, autoscale = None, None, False
 
@@ -65,6 +97,39 @@ class JointGaussian(Gaussian):
     def _flat_directions(self, size: int) -> Array:
         """The directions with no prior, as orthonormal rows of which the first is constant."""
         return np.empty((0, size))
+
+    def _block_penalty(self, scale: Any, kept: Array, n_scores: int, centred: bool) -> BlockPenalty:
+        """A flat direction that no data can see gets a unit-scale row too, which puts it at 0."""
+        if not len(kept) or scale == np.inf:
+            return BlockPenalty()
+        combinations, scales = self._combinations(kept)
+        flat = self._flat_directions(len(kept))
+        n_absorbed = int(centred)  # the constant direction, by the intercept
+        one_score = sparse.vstack([combinations, sparse.csr_array(flat[:n_absorbed])])
+        parts = [sparse.kron(sparse.eye_array(n_scores), one_score)]
+        if n_scores > 1:  # a softmax ignores what all classes share
+            parts.append(sparse.csr_array(np.tile(flat[n_absorbed:], n_scores)))
+        rows = sparse.coo_array(sparse.vstack(parts))
+        scales = np.tile(np.append(scales, np.ones(n_absorbed)), n_scores)
+        scales = np.pad(scales, (0, rows.shape[0] - len(scales)), constant_values=1)
+        coupling = Coupling(rows, (scales * scale) ** -2.0)
+        return BlockPenalty(coupling=coupling if len(scales) else None)
+
+    def _log_peak(self, scale: Any, kept: Array, n_scores: int) -> float:
+        return super()._log_peak(scale * self._combinations(kept)[1], kept, n_scores)
+
+    def _new_level_moments(self, integrate: Callable[..., NewLevel]) -> NewLevel:
+        return None
+
+    def _separable_scale(self, scale: Any) -> Any:
+        return scale + np.inf
+
+    def _joint_variances(self, kept: Array) -> Array:
+        """Infinite, as under a flat direction, unless the subclass knows them."""
+        return np.full(len(kept), np.inf)
+
+    def _ignores_shift(self, size: int) -> bool:
+        return len(self._flat_directions(size)) > 0
 
 
 class RandomWalk(JointGaussian):
@@ -84,6 +149,7 @@ class RandomWalk(JointGaussian):
     """
 
     mean = 0.0
+    _orders_levels = True
 
     def __init__(self, scale: float | Literal["evidence"] | None = None, order: int = 1) -> None:
         self.scale = scale
@@ -107,6 +173,9 @@ class RandomWalk(JointGaussian):
         powers = np.polynomial.legendre.legvander(np.linspace(-1, 1, size), self.order - 1)
         return np.asarray(np.linalg.qr(powers)[0].T)
 
+    def _condition_number(self, size: int) -> float:
+        return (size / 2) ** (2 * self.order - 1)
+
 
 class MultivariateGaussian(JointGaussian):
     """A normal prior with correlations, such as the estimates of another study.
@@ -121,14 +190,19 @@ class MultivariateGaussian(JointGaussian):
     """
 
     scale = 1.0
+    _takes_scale = False
 
     def __init__(self, mean: ArrayLike, covariance: ArrayLike) -> None:
         self.mean = mean
         self.covariance = covariance
 
-    def _covering(self, subject: str, inputs: Array) -> Self:
+    def _covering(self, covered: Coverage) -> Self:
+        subject, inputs, *_ = covered
+        covariance = self.covariance
+        for _axis in range(2 if has_labels(covariance) else 0):
+            covariance = covered.by_label(covariance, "covariance").T
         try:
-            matrix = np.array(self.covariance, dtype=float, ndmin=2)
+            matrix = np.array(covariance, dtype=float, ndmin=2)
         except (TypeError, ValueError):
             raise ValueError(
                 f"{subject} has a covariance that is not a matrix of numbers."
@@ -142,13 +216,16 @@ class MultivariateGaussian(JointGaussian):
             raise ValueError(
                 f"{subject} has a covariance that is not symmetric and positive definite."
             )
-        return self._with(covariance=matrix)
+        return super()._covering(covered)._with(covariance=matrix)
 
     def _combinations(self, kept: Array) -> tuple[Any, Array]:
         """Each coefficient less its regression on those before it."""
         lower = np.linalg.cholesky(np.asarray(self.covariance)[np.ix_(kept, kept)])
         rows = solve_triangular(lower / lower.diagonal(), np.eye(len(kept)), lower=True)
         return sparse.csr_array(rows), lower.diagonal()
+
+    def _joint_variances(self, kept: Array) -> Array:
+        return np.diagonal(self.covariance)[kept]
 
 
 def _require_one_scale(prior: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._priors.joint import RandomWalk
+from mapreg._priors.base import Prior
 from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
@@ -54,7 +54,7 @@ def named_and_walked_levels(prior: Any, columns: Columns) -> tuple[set[Level], s
     named: set[Level] = set()
     walked: set[Level] = set()
     for each, match in zip(stated.values(), assign_columns(list(stated), columns)[0], strict=True):
-        if match.kind == LEVEL or isinstance(each, RandomWalk):
+        if match.kind == LEVEL or (isinstance(each, Prior) and each._orders_levels):
             found = named if match.kind == LEVEL else walked
             found.update(every[place] for place in match.places[match.kept])
     return named, walked

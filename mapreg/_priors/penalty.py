@@ -11,18 +11,6 @@ from mapreg._priors.base import Prior
 from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
-UNSCALED = (
-    "has_l1",
-    "bounded",
-    "off_centre",
-    "only_l1",
-    "smooth",
-    "fixed",
-    "loose",
-    "kinks",
-    "never_zero",
-    "zeros",
-)
 FIRM = 1e250  # the curvature that holds a fixed coefficient: beyond any data's, and yet finite
 
 
@@ -265,7 +253,7 @@ class Penalty:
         groups = self.groups and self.groups._replace(weights=self.groups.weights * factor)
         scaled = type(self)(*arrays, self.curved, self.strength * factor, coupling, groups)
         if factor:  # what does not depend on the strength need not be worked out again
-            vars(scaled).update({name: getattr(self, name) for name in UNSCALED})
+            vars(scaled).update({name: getattr(self, name) for name in SCALE_FREE})
         return scaled
 
     def concave_stand_in(self) -> Self:
@@ -276,3 +264,7 @@ class Penalty:
                 precision[index] = self.strength / scale**2
         curved = [part for part in self.curved if part.family.concave]
         return replace(self, precision=precision, curved=curved)
+
+
+# No cached property depends on the strength, but for `flat`: a tiny precision can underflow.
+SCALE_FREE = {k for k, v in vars(Penalty).items() if isinstance(v, cached_property)} - {"flat"}

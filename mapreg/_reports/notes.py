@@ -9,7 +9,6 @@ from scipy.special import chdtri, ndtri
 from mapreg._likelihoods import Likelihood
 from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._posterior.marginals import Marginals
-from mapreg._priors.joint import JointGaussian, MultivariateGaussian
 from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
@@ -37,10 +36,8 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
         mean, widths, precision = part.mean, part.std_error, reciprocal(earlier[1] ** 2)
         pull = (earlier[0] - mean) * precision
     for belief in part.beliefs.items:
-        if isinstance(belief.prior, JointGaussian):
-            places, variances = _places(part, belief.columns), np.full(1, np.inf)
-            if isinstance(belief.prior, MultivariateGaussian):
-                variances = np.diagonal(belief.prior.covariance)[belief.kept]
+        if (variances := belief.prior._joint_variances(belief.kept)) is not None:
+            places = _places(part, belief.columns)
             precision[places] = 1 / variances
             pull[places] = (part.penalty.mean - mean)[places] / variances
     own = reciprocal(widths**2) - precision
@@ -50,9 +47,7 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
 
 def _places(part: Marginals, columns: Array) -> Array:
     """Those of these columns' coefficients, with a row for each score."""
-    return np.asarray(
-        columns + part.origin.intercept + part.shape[1] * np.arange(part.shape[0])[:, None]
-    )
+    return part.beliefs.places(columns, part.origin.intercept, part.shape[0])
 
 
 def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Iterator[str]:
@@ -152,11 +147,9 @@ def unlike_units(
     learned = [k for own in (part.state.learned or [[]])[0] for k in own]
     sharing: dict[float, list[int]] = {}
     for k, belief in enumerate(part.beliefs.items):
-        prior = belief.prior
-        if not (
-            prior.autoscale or np.ndim(belief.values("scale")) or isinstance(prior, JointGaussian)
-        ):
-            sharing.setdefault(float(belief.values("scale")), []).append(k)
+        scale = belief.prior._separable_scale(belief.values("scale"))
+        if not (belief.prior.autoscale or np.ndim(scale)):
+            sharing.setdefault(float(scale), []).append(k)
     for scale, members in sharing.items():
         own = np.concatenate([part.beliefs.items[k].columns for k in members])
         if scale == np.inf or not len(own := own[units[own] > 0]):

@@ -4,7 +4,6 @@ A variance v that is itself estimated has 2 * v**2 / var(v) of them. The delta m
 from the curvature of the log-evidence, as in lmerTest (Kuznetsova, Brockhoff and Christensen 2017).
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -38,13 +37,9 @@ def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
 
 def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
     """The covariance with these priors slightly wider, and the dispersion times `noise`."""
-    items, solution = list(part.beliefs.items), part.solution
-    for k in members:
-        prior = items[k].prior
-        items[k] = items[k]._replace(
-            prior=prior._with(scale=items[k].values("scale") * np.exp(NUDGE / 2))
-        )
-    penalty = replace(part.beliefs, items=items).penalty(part.origin.intercept, part.shape[0])
+    solution = part.solution
+    scales = {k: part.beliefs.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
+    penalty = part.beliefs.with_scales(scales).penalty(part.origin.intercept, part.shape[0])
     precision = solution.precision + (penalty.precision - part.penalty.precision)
     variance, coupling = solution.variance * noise, penalty.coupling
     hessian = solution.information.plus(coupling and coupling.scaled(variance))

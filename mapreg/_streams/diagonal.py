@@ -13,8 +13,7 @@ from mapreg._inputs.weight_type import Weighting
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.data import Census
 from mapreg._posterior.state import PosteriorState
-from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.families import Fixed, Gaussian
+from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._streams.diagonal_past import DiagonalPast, Places, Runs
 from mapreg._streams.filtering import FIRST_ROWS, Chunk, FirstRows, Update, filtered, with_estimate
@@ -128,7 +127,9 @@ class DiagonalStream(Stream):
 
 def require_given_gaussians(stated: Beliefs, strengths: list[Strength]) -> None:
     """Every prior must be Fixed, or Gaussian with a finite scale and nothing to be found."""
-    if not all(_is_given_gaussian(stated, strength) for strength in strengths):
+    beliefs = (b for strength in strengths for b in strength.applied(stated, 1.0, 1.0).items)
+    is_learned = any(strength.needs_evidence(stated) for strength in strengths)
+    if is_learned or not all(map(_is_given_gaussian, beliefs)):
         raise ValueError(
             "A diagonal posterior serves Gaussian priors of a given, finite scale, without "
             "bounds or autoscale, and Fixed ones. It is kept if store_posterior='diagonal', "
@@ -137,16 +138,10 @@ def require_given_gaussians(stated: Beliefs, strengths: list[Strength]) -> None:
         )
 
 
-def _is_given_gaussian(stated: Beliefs, strength: Strength) -> bool:
-    return not strength.needs_evidence(stated) and all(
-        isinstance(prior := belief.prior, Fixed)
-        or (
-            type(prior) is Gaussian
-            and (prior.lower is prior.upper is None and not prior.autoscale)
-            and np.isfinite(belief.values("scale")).all()
-        )
-        for belief in strength.applied(stated, 1.0, 1.0).items
-    )
+def _is_given_gaussian(belief: Belief) -> bool:
+    scale = belief.prior._normal_scale(belief.values("scale"))
+    is_normal = scale is not None and np.isfinite(scale).all()
+    return bool(is_normal and belief.smooth and not belief.prior.autoscale)
 
 
 def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) -> list[DiagonalPast]:

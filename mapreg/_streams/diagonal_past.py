@@ -34,7 +34,7 @@ class Runs(NamedTuple):
         runs = [np.zeros((4, int(intercept)))]  # the intercept's, which is flat
         for given, belief in zip(stated.items, applied.items, strict=True):
             scale, columns = belief.values("scale"), belief.columns
-            precision = np.inf if isinstance(belief.prior, Fixed) else 1 / scale / scale
+            precision = np.inf if belief.known else 1 / scale / scale
             parts = (0.0, precision) if relative and given.tuned else (precision, 0.0)
             values = belief.values("mean"), *parts
             first = np.zeros(len(columns), dtype=bool)

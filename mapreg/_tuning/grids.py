@@ -8,7 +8,6 @@ from mapreg._fit.evidence_surface import centred_diagonal
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._priors.beliefs import Beliefs
-from mapreg._priors.joint import RandomWalk
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers import Settings, maximise
 from mapreg._typing import Array
@@ -30,8 +29,9 @@ def useful_factors(
     """
     first = log_likelihood.origin.intercept
     runs = np.zeros(log_likelihood.shape, dtype=bool)
-    for belief in stated.items:
-        runs[:, belief.columns + first] = belief.tuned
+    tuned_beliefs = [belief for belief in stated.items if belief.tuned]
+    for belief in tuned_beliefs:
+        runs[:, belief.columns + first] = True
     point = log_likelihood.at(unit.clip(log_likelihood.start() + unit.mean))
     diagonal = centred_diagonal(log_likelihood, log_likelihood.hessian(point, log_likelihood.plan))
     ends = []
@@ -54,9 +54,7 @@ def useful_factors(
     curvature = unit.hessian_bound(unit.mean)
     if (smooth := tuned & ~sparse & (curvature > 0)).any():
         ratios = diagonal[smooth] / curvature[smooth]
-        # A walk holds its slowest bend this much less firmly than one coefficient.
-        walks = (b for b in stated.items if b.tuned and isinstance(b.prior, RandomWalk))
-        slack = max([1, *((len(b.columns) / 2) ** (2 * b.prior.order - 1) for b in walks)])
+        slack = max([1, *(b.prior._condition_number(len(b.columns)) for b in tuned_beliefs)])
         seen = ratios[ratios > 1e-24 * ratios.max()]
         ends += [100 * slack * seen.sum(), reach * seen.min()] if len(seen) else []
     ends = [end for end in ends if end > 0] or [1.0, 1e-2]
