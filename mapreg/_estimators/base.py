@@ -286,7 +286,8 @@ class LinearModel(Saved, BaseEstimator):
         rows = training_features(self, X, reset=True)
         blocks, survey = self._blocks(X, rows, y, sample_weight, streaming=False)
         n_scores, n_features = self._likelihood().n_scores, self._columns.width
-        if not blocks.lazy and n_scores * n_features > MAX_FILE_COEFFICIENTS:
+        few = n_scores * n_features <= MAX_FILE_COEFFICIENTS
+        if not (blocks.lazy or (few and self._likelihood().sum_over_rows)):
             return False
         require_few(n_features, n_scores)
         self._read_weights(self._weighting_of(blocks, sample_weight))

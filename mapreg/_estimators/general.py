@@ -13,7 +13,7 @@ from mapreg._estimators.uncertainty import Uncertainty
 from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import changed, warn
 from mapreg._inputs.parameters import scale_or_evidence
-from mapreg._likelihoods import Likelihood, checked_likelihood
+from mapreg._likelihoods import Family, Likelihood, checked_likelihood, family_of
 from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
@@ -32,10 +32,10 @@ class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
             params["likelihood"] = checked_likelihood(params.get("likelihood", self.likelihood))
         return super().set_params(**params)
 
-    def _likelihood(self) -> Likelihood:
+    def _likelihood(self) -> Family:
         return self._with_weight_type(checked_likelihood(self.likelihood))
 
-    def _fitted_likelihood(self) -> Likelihood:
+    def _fitted_likelihood(self) -> Family:
         return self._with_weight_type(self.likelihood_)
 
     def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
@@ -48,16 +48,16 @@ class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
             )
         self._publish_likelihoods([likelihood])
 
-    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
+    def _publish_likelihoods(self, likelihoods: list[Family]) -> None:
         likelihood = deepcopy(checked_likelihood(self.likelihood))
-        if likelihood.parameter.variance is None:
+        if family_of(likelihood).parameter.variance is None:
             likelihood = likelihood.with_variance(likelihoods[0].parameter.variance or 0)
-        for name in {vars(kind).get("_parameter") for kind in type(likelihood).__mro__} - {None}:
-            if getattr(likelihood, str(name), 1) is None:
-                warn(
-                    f"{type(likelihood).__name__} rewrites a method of its family, so its {name} "
-                    "is not estimated, and is taken for 1. Give it a value."
-                )
+        elif isinstance(likelihood, Family) and likelihood.parameter.variance is None:
+            warn(
+                f"{type(likelihood).__name__} rewrites a method of its family, so its "
+                f"{likelihood.parameter.name} is not estimated, and is taken for 1. Give it a "
+                "value."
+            )
         self.likelihood_ = likelihood
 
 
@@ -156,9 +156,10 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         """The earlier rows were summarised under one likelihood, up to its dispersion."""
         if stream is None or stream.can_refit:
             return
-        old, new = self.likelihood_, self._likelihood()
-        name, now, before = new.parameter.name, new.get_params(), old.get_params()
-        if name and (stream.estimates_parameter or not (new.parameter.joint or now[name] is None)):
+        old, new = self.likelihood_, checked_likelihood(self.likelihood)
+        now, before = new.get_params(), old.get_params()
+        name, variance, _, joint = family_of(new).parameter
+        if name and (stream.estimates_parameter or not (joint or variance is None)):
             del now[name]
         if type(new) is not type(old) or not all(np.array_equal(now[k], before[k]) for k in now):
             raise ValueError(changed("likelihood"))

@@ -17,7 +17,8 @@ from mapreg._typing import Array
 
 def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -> list[Earlier]:
     """The prior of each target, or of a classifier, in the order of the model's columns."""
-    intercept, shift, _ = posterior._states[0].origin
+    layout, shift, _ = posterior._states[0].origin
+    intercept = layout.intercept
     if bool(intercept) != model.fit_intercept:
         raise ValueError(
             f"The prior is the posterior of a model with fit_intercept={bool(intercept)}. "
@@ -84,7 +85,7 @@ def _new_levels(posterior: Posterior, columns: Columns) -> tuple[list[str], Arra
 def _has_prior(posterior: Posterior, name: str) -> bool:
     """Whether the levels of this column had one that was not flat."""
     part, own = posterior._parts[0], {f"{name}[{label(each)}]" for each in posterior._levels[name]}
-    free = (part.penalty.flat | part.fixed)[part.origin.intercept : part.shape[1]]
+    free = part.layout.table(part.penalty.flat | part.fixed, True)[0, part.origin.intercept :]
     assert posterior._columns is not None
     return not free[[each in own for each in posterior._columns]].all()
 

@@ -15,8 +15,7 @@ from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, lazy_on_dask, with_predictions
 from mapreg._inputs.parameters import number
 from mapreg._inputs.weights import row_weights
-from mapreg._likelihoods import Family, Normal
-from mapreg._posterior.prediction import deviance_explained, means
+from mapreg._likelihoods import Family, Normal, family_of
 from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 
@@ -26,8 +25,8 @@ class Regressor(RegressorMixin, LinearModel):
 
     _keeps_target_axis = False  # whether a y of one column gives a `coef_` of one row
 
-    def _with_weight_type(self, likelihood: Family) -> Family:
-        return likelihood.weighted_by(self._weight_type)
+    def _with_weight_type(self, likelihood: Any) -> Family:
+        return family_of(likelihood).weighted_by(self._weight_type)
 
     def _targets(
         self, y: Any, n_rows: int, weights: Array | None, reset: bool
@@ -44,7 +43,9 @@ class Regressor(RegressorMixin, LinearModel):
         self.coef_ = coef if len(raw) > 1 or (columns and self._keeps_target_axis) else coef[0]
         self.intercept_, self.n_iter_ = 0.0, n_iter
         if self.fit_intercept:
-            self.intercept_ = raw[:, 0].copy() if columns and self._multi_output else raw[0, 0]
+            self.intercept_ = (
+                raw[:, 0].copy() if (columns and self._multi_output) or len(raw) > 1 else raw[0, 0]
+            )
 
 
 class DevianceRegressor(Regressor):
@@ -74,7 +75,11 @@ class DevianceRegressor(Regressor):
             The likelihood's mean at the posterior mode.
         """
         score = self._scores(X)
-        return means(score, self._fitted_likelihood()).astype(score.dtype, copy=False)
+        return (
+            self._fitted_likelihood()
+            .expected_value(np.atleast_2d(score.T))
+            .astype(score.dtype, copy=False)
+        )
 
     @on_snapshot
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -94,7 +99,8 @@ class DevianceRegressor(Regressor):
         score, y, weights = with_predictions(self._scores, X, y, sample_weight)
         likelihood = self._fitted_likelihood()
         y = numeric_targets(self, y, len(score), likelihood, multi_output=False)
-        return deviance_explained(likelihood, y, score.astype(float), row_weights(weights, len(y)))
+        response = likelihood.bind(y, row_weights(weights, len(y)))
+        return likelihood.deviance_explained(response, np.atleast_2d(score.T).astype(float))
 
 
 class LeastSquares(MultiOutputMixin, Regressor):

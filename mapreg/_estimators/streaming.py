@@ -191,7 +191,7 @@ class Streaming(Uncertainty):
         likelihood, results = model.likelihood, [update.result for update in updates]
         modes = [result.point.theta.reshape(likelihood.n_scores, -1) for result in results]
         intercepts = np.concatenate(modes)[:, : int(self.fit_intercept)]
-        if likelihood.n_scores > 1:
+        if likelihood.shift_invariant:
             intercepts -= intercepts.mean(axis=0)
         n_iter = max(len(result.history) for result in results)
         self._publish_coefficients(intercepts, n_iter, stream.y_ndim)
@@ -220,6 +220,8 @@ class Streaming(Uncertainty):
 
     def _start_stream(self, past: Past, fits: list[Fit], model: Model, y_ndim: int) -> None:
         last = fits[-1]
+        if not model.likelihood.sum_over_rows:
+            return
         if self.store_posterior == "diagonal":
             self._stream_ = DiagonalStream.of_fits(fits, model, y_ndim, self.coef_.ndim)
             del self.coef_

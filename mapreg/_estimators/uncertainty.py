@@ -22,11 +22,11 @@ from mapreg._inputs.factors import cluster_codes
 from mapreg._inputs.frames import is_dask, require_same_order
 from mapreg._inputs.parameters import option
 from mapreg._inputs.weights import row_weights
-from mapreg._likelihoods import Binomial, Categorical, Family, Normal
+from mapreg._likelihoods import Binomial, Family, Normal
 from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import MAX_MATRIX_SIDE
-from mapreg._posterior.prediction import interval, means
+from mapreg._posterior.prediction import interval
 from mapreg._posterior.public import Posterior
 from mapreg._posterior.state import FLAWS, NO_WEIGHT_TYPE, PosteriorState, state_of
 from mapreg._posterior.unseen import new_level
@@ -99,10 +99,11 @@ class Uncertainty(LinearModel):
 
         Until the `data` is known, it takes the largest category's levels to be eliminated.
         """
-        columns, n_scores = self._columns, self._likelihood().n_scores
+        columns = self._columns
+        layout = self._likelihood().layout(self.fit_intercept, columns.width)
         sizes = [len(own) for own in columns.levels.values()]
-        by_levels = n_scores == 1 and (data is None or data.log_likelihoods[0].size.by_levels)
-        n_coefficients = n_targets * n_scores * (columns.width - by_levels * max(sizes, default=0))
+        by_levels = layout.is_glm and (data is None or data.log_likelihoods[0].size.by_levels)
+        n_coefficients = n_targets * (layout.n_slopes - by_levels * max(sizes, default=0))
         if isinstance(self.store_posterior, str):
             if by_levels and sizes:  # the other categories' block is stored sparsely too
                 numbers = columns.width - sum(sizes)
@@ -216,14 +217,14 @@ class Uncertainty(LinearModel):
             likelihood = Normal(np.ravel(vars(self)["noise_scale_"])[k])
         if np.isnan(likelihood.parameter.variance or 0):
             raise ValueError(FLAWS["no_df"])
-        if likelihood.link == "logit" and weights is None and (y % 1).any():
+        if likelihood.support == "shares" and weights is None and (y % 1).any():
             raise ValueError("y holds shares. Give their numbers of trials as sample_weight.")
         weights = np.ones(len(y)) if weights is None else weights
         y, score, weights = (own[weights > 0] for own in (y[:, k], score[:, k], weights))
         precisions = weights if self._likelihood().averages(y) else np.ones(len(y))
         uniform = np.random.default_rng(random_state).random(len(y))
         found = quantile_residuals(likelihood, y.astype(float), score, precisions, uniform)
-        return means(score, likelihood), found
+        return likelihood.expected_value(score[None]), found
 
     @on_snapshot
     def summary(
@@ -274,7 +275,8 @@ class Uncertainty(LinearModel):
         level, posterior, prior = checked_level(level), self._posterior(), self._prior()
         option(method, "method", ("auto", "profile", "sandwich"))
         likelihood = self._fitted_likelihood()
-        has_odds = type(likelihood).mean in (Binomial.mean, Categorical.mean)
+        mean = getattr(type(vars(self).get("likelihood_", likelihood)), "mean", None)
+        has_odds = likelihood.shift_invariant or mean is Binomial.mean
         if groups is not None and method != "sandwich":
             raise ValueError("groups is for clustered errors: give method='sandwich' too.")
         if method != "auto" and (X is None or y is None or is_dask(X)):

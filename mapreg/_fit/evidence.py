@@ -89,13 +89,13 @@ class Unknowns:
 
     def mask(self, members: list[int], log_likelihood: LogLikelihood) -> Array:
         """A mask of these priors' terms: the coefficients, and then the rows of the coupling."""
-        mask = np.zeros(log_likelihood.shape, dtype=bool)
-        first = log_likelihood.origin.intercept
-        couplings = self.unit.couplings(first, len(mask))
+        layout = log_likelihood.layout
+        mask = np.zeros(layout.size, dtype=bool)
+        couplings = self.unit.couplings(layout)
         for belief in (self.stated.items[k] for k in members):
-            mask[:, belief.columns + first] = belief.prior._separable_scale(1.0) < np.inf
+            mask[layout.places(belief.columns)] = belief.prior._separable_scale(1.0) < np.inf
         rows = (np.full(len(coupling.weights), k in members) for k, coupling in couplings.items())
-        return np.concatenate([mask.ravel(), *rows])
+        return np.concatenate([mask, *rows])
 
 
 def _require_gaussian(belief: Belief, asking: bool) -> None:
@@ -121,7 +121,7 @@ def maximise_evidence(
     log_likelihood = regression.log_likelihood
     unknowns = Unknowns(stated, strength, regression.data.weight)
     given = data.likelihood.parameter.dispersion
-    penalty = unknowns.unit.penalty(log_likelihood.origin.intercept, log_likelihood.shape[0])
+    penalty = unknowns.unit.penalty(log_likelihood.layout)
     if not log_likelihood.quadratic:
         return _by_newton(regression, unknowns, penalty, Noise(given or 1.0))
     if len(unknowns.members) == 1 and penalty.smooth and penalty.separable:

@@ -46,14 +46,20 @@ def with_totals(stated: Beliefs, data: Data) -> Beliefs:
     if not (walks and log_likelihood.origin.intercept):
         return stated
     hessian = log_likelihood.hessian(log_likelihood.at(log_likelihood.start()), log_likelihood.plan)
+    layout = log_likelihood.layout
+    origin = log_likelihood.origin._replace(level=0.0)
     for number in walks:
         columns = stated.items[number].columns
-        ones = np.zeros(log_likelihood.shape).ravel()
-        ones[1 + columns] = 1
-        product = hessian.times(ones)
-        mean = product[0] / hessian.diagonal[0]
-        if len(columns) and product @ ones - mean * product[0] <= CONSTANT * (
-            hessian.diagonal @ ones
-        ):
-            totals[number] = float(log_likelihood.origin.shift[columns].sum() + mean)
+        if not len(places := layout.places(columns)[: len(columns)]):
+            continue
+        # In the first score that has the columns, regress their sum on the ones.
+        summed = np.zeros(layout.size)
+        summed[places] = 1
+        intercept = np.zeros(layout.shape)
+        intercept[layout.table(summed).any(axis=1), 0] = 1
+        ones = origin.from_raw(intercept)
+        product = hessian.times(summed)
+        mean = ones @ product / (ones @ hessian.times(ones) or np.inf)
+        if summed @ product - mean * (ones @ product) <= CONSTANT * (hessian.diagonal @ summed):
+            totals[number] = float(origin.shift[columns].sum() + mean)
     return replace(stated, totals=totals)

@@ -39,16 +39,18 @@ class Marginals:
     def __init__(self, state: PosteriorState, names: list[str], rows: Sites | None = None) -> None:
         self.state = state
         self.names, self.rows = names, rows
-        self.origin, self.shape = state.origin, state.raw.shape
+        self.origin = state.origin
+        self.layout = layout = state.origin.layout
+        self.shape = layout.shape
         items = [Belief(None, *parts) for parts in state.priors]
         self.beliefs = Beliefs(
             items, len(self.origin.shift), True, state.column_scales, {}, state.walk_totals
         )
-        self.penalty = penalty = self.beliefs.penalty(self.origin.intercept, self.shape[0])
+        self.penalty = penalty = self.beliefs.penalty(layout)
         self.separated = state.flaw == "separated"
         self.fixed = penalty.lower == penalty.upper
         # Under a softmax these columns' coefficients can all move together, so they sum to zero.
-        self.unanchored = penalty.loose[: self.shape[1]] & (self.shape[0] > 1)
+        self.unanchored = layout.table(penalty.loose)[0] & layout.shift_invariant
 
     @cached_property
     def information(self) -> Hessian:
@@ -84,10 +86,11 @@ class Marginals:
     def _factors(self, chosen: Array) -> list[Factors]:
         """The priors of the chosen coefficients, family by family."""
         penalty, factors = self.penalty, []
-        starts = self.origin.intercept + self.shape[1] * np.arange(self.shape[0])
         for belief in self.beliefs.items:
-            index = (starts[:, None] + belief.columns).ravel()
-            scale = np.resize(self.beliefs.scales(belief), len(index))[chosen[index]]
+            index = self.layout.places(belief.columns)
+            scales = np.zeros(self.shape[1])
+            scales[belief.columns + self.layout.intercept] = self.beliefs.scales(belief)
+            scale = scales[self.layout.columns_of(index[chosen[index]])]
             if len(index := index[chosen[index]]):
                 mean, lower, upper = penalty.mean[index], penalty.lower[index], penalty.upper[index]
                 scale = belief.prior._separable_scale(scale)
@@ -124,12 +127,18 @@ class Marginals:
     @cached_property
     def walk_levels(self) -> Array:
         """For each walk and score: the move of theta that raises its level, and its mean."""
-        rows = np.zeros((2, len(self.beliefs.totals), self.shape[1]))
-        for move, mean, (number, total) in zip(*rows, self.beliefs.totals.items(), strict=True):
+        layout = self.layout
+        moves, means = [], []
+        for number, total in self.beliefs.totals.items():
             columns = self.beliefs.items[number].columns
-            move[0] = self.origin.shift[columns].sum() - total
-            move[1 + columns], mean[1 + columns] = 1, 1 / len(columns)
-        return np.array([np.kron(np.eye(self.shape[0]), each) for each in rows])
+            for places in layout.places(columns).reshape(-1, len(columns)):
+                walk = np.zeros(layout.size)
+                walk[places] = 1
+                raw = self.origin.table(walk)
+                raw[raw.any(axis=1), 0] = -total
+                moves.append(self.origin._replace(level=0.0).from_raw(raw))
+                means.append(walk / len(columns))
+        return np.reshape([moves, means], (2, len(moves), layout.size))
 
     @cached_property
     def anchored(self) -> Propagated:
@@ -202,7 +211,7 @@ class Marginals:
         """The sparse matrix that makes a softmax's contrasts sum to zero."""
         n_scores = self.shape[0]
         centring = sparse.eye_array(self.fixed.size, format="csr")
-        if n_scores > 1:
+        if self.layout.shift_invariant:
             common = np.full((n_scores, n_scores), 1 / n_scores)
             centring = centring - sparse.kron(common, sparse.diags_array(1.0 * self.unanchored))
         return sparse.csr_array(centring)
@@ -210,20 +219,17 @@ class Marginals:
     @cached_property
     def axes(self) -> Any:
         """Sparse rows that turn a change of theta into those of the user's own coefficients."""
-        if not self.origin.intercept:
-            return self.centring
-        move = _outer(np.arange(self.shape[1]) == 0, np.append(0, self.origin.shift))
-        return sparse.csr_array(self.centring - self.centring @ _for_each(self.shape[0], move))
+        return sparse.csr_array(self.centring @ self.origin.jacobian())
 
     def raw(self, theta: Array) -> Array:
         """Each row of `theta` in the user's own coordinates."""
-        raw = self.state.raw.ravel() + (theta - self.state.theta) @ self.axes.T
+        raw = self.state.estimates + (theta - self.state.theta) @ self.axes.T
         return self.penalty.clip(raw)
 
     @cached_property
     def mean(self) -> Array:
         if self.state.weights_need_type and not (self.factors or self.groups):
-            return np.array(self.state.raw).ravel()  # the mode, which needs no spread
+            return self.state.estimates.copy()  # the mode, which needs no spread
         mean = self.solution.mean.copy()
         for tilted in self.solution.marginals:
             mean[tilted.factors.places] = tilted.centre + tilted.offset
@@ -286,14 +292,12 @@ class Marginals:
             zeros = np.zeros(len(own.places))
             alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)
             ends[:, own.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
-        by_score = ends.reshape(2, *self.shape)[:, :, self.origin.intercept :]
         for belief in self.beliefs.items:
             variances = belief.prior._joint_variances(belief.kept)
             if variances is not None and np.isfinite(variances).all():
                 reach = quantile * variances**0.5
-                by_score[:, :, belief.columns] = (
-                    belief.values("mean") + np.outer([-1, 1], reach)[:, None]
-                )
+                places = self.layout.places(belief.columns).reshape(-1, len(reach) or 1)
+                ends[:, places] = belief.values("mean") + np.outer([-1, 1], reach)[:, None]
         return ends
 
     def draws(self, n: int, random: Any) -> Array:
@@ -311,11 +315,3 @@ def t_quantile(df: Any, level: float) -> Any:
     """How many standard errors a central interval reaches on each side."""
     tail = (1 - level) / 2
     return -np.where(df < np.inf, stdtrit(np.minimum(df, 1e300), tail), ndtri(tail))[()]
-
-
-def _outer(left: Array, right: Array) -> Any:
-    return sparse.csr_array(left[:, None], dtype=float) @ sparse.csr_array(right[None])
-
-
-def _for_each(n_scores: int, block: Any) -> Any:
-    return sparse.block_diag([block] * n_scores, format="csr")

@@ -11,6 +11,7 @@ from mapreg._likelihoods import Family
 from mapreg._linalg.covariance import Covariance
 from mapreg._matrix.base import require_finite
 from mapreg._posterior.marginals import Marginals, t_quantile
+from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 BLOCK = 2**20  # entries held at once
@@ -35,13 +36,18 @@ def design_blocks(part: Marginals, X: Any) -> Iterator[tuple[slice, Any]]:
             yield rows, np.column_stack([ones[:, : int(intercept)], block])
 
 
-def score_roots(covariance: Covariance, block: Any, n_scores: int) -> Array:
+def score_roots(covariance: Covariance, block: Any, layout: Layout) -> Array:
     """A root of the covariance of each row's scores, of shape (n_scores, n_rows, rank)."""
     if sparse.issparse(block):  # there is one score, or they are independent
-        alone = np.eye(n_scores)
+        alone = np.eye(layout.n_scores)
         widths = [covariance.widths_of(sparse.kron(own[None], block, "csr")) for own in alone]
         return np.asarray(np.array(widths)[:, :, None] * alone[:, None])
-    return np.array([covariance.whitened(block, k * block.shape[1]) for k in range(n_scores)])
+    roots = []
+    start = 0  # of the score's coefficients in theta
+    for present in layout.table(np.ones(layout.size, dtype=bool)):
+        roots.append(covariance.whitened(block if present.all() else block[:, present], start))
+        start += int(np.count_nonzero(present))
+    return np.array(roots)
 
 
 def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Array]]:
@@ -51,7 +57,7 @@ def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Arra
     """
     mean, covariance = part.origin.table(part.solution.mean), part.solution.covariance
     for rows, block in design_blocks(part, X):
-        root = score_roots(covariance, block, len(mean))
+        root = score_roots(covariance, block, part.layout)
         shifts, variances = extra[:, :, rows]
         if variances.any():
             apart = np.eye(len(root))[:, None] * np.sqrt(variances)[:, :, None]

@@ -31,7 +31,11 @@ def within_reach(part: Marginals, n_rows: float) -> bool:
     n_scores = part.shape[0]
     width = 1 if part.state.levels else part.fixed.size
     entries = n_rows * max(n_scores - 1, 1) * max(width, _count(n_scores - 1))
-    return entries <= MAX_ENTRIES and n_scores <= MAX_CLASSES
+    return (
+        entries <= MAX_ENTRIES
+        and n_scores <= MAX_CLASSES
+        and (part.layout.is_glm or part.layout.shift_invariant)
+    )
 
 
 def _count(n_dimensions: int) -> int:
@@ -95,7 +99,7 @@ class RowSites:
     def _tilt(self, rows: slice, mean: Array, covariance: Covariance) -> float:
         """Match the moments of each row's marginal, with its likelihood in place of its site."""
         precision, dispersion = self.precision[rows], self.part.state.dispersion
-        roots = score_roots(covariance, self.design[rows], self.part.shape[0])
+        roots = score_roots(covariance, self.design[rows], self.part.layout)
         roots = self.contrasts @ roots.transpose(1, 0, 2)
         values, vectors = np.linalg.eigh(roots @ roots.transpose(0, 2, 1))
         widths = np.sqrt(values.clip(1e-16))[:, None]
@@ -123,8 +127,9 @@ class RowSites:
     def _log_likelihood(self, rows: slice, away: Array) -> Array:
         training, count = self.training, away.shape[2]
         score = training.score[:, rows, None] + (self.contrasts.T @ away).transpose(1, 0, 2)
-        y, weights = np.repeat(training.y[rows], count), training.weights[rows, None]
-        losses = training.likelihood._held_out_loss(y, score.reshape(len(score), -1))
+        weights = training.weights[rows, None]
+        response = training.response[np.arange(rows.start, rows.stop).repeat(count)]
+        losses = training.likelihood.held_out_loss(response, score.reshape(len(score), -1))
         return np.asarray(-weights * losses.reshape(-1, count).clip(max=1e100) / 2)
 
     def skewness(self, axes: Any, covariance: Covariance) -> Array:

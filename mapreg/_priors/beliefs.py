@@ -15,6 +15,7 @@ from mapreg._priors.groups import Groups
 from mapreg._priors.keys import LEVEL, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
 from mapreg._terms.columns import Columns
+from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 
@@ -129,9 +130,9 @@ class Beliefs:
         ]
         return replace(self, items=[*items, Belief(None, Fixed(0), first, np.arange(len(first)))])
 
-    def require_effect(self, n_scores: int) -> None:
+    def require_effect(self, shift_invariant: bool) -> None:
         stated = (b for b in self.items if b.key is not None or b is self.items[0])
-        if n_scores > 1 and any(belief.known for belief in stated):
+        if shift_invariant and any(belief.known for belief in stated):
             raise ValueError(
                 "A Fixed prior has no effect with three classes or more: it adds the same to every "
                 "class's score, which cancels. Drop the column, or give it another prior."
@@ -202,21 +203,33 @@ class Beliefs:
         assert self.spread is not None
         return belief.values("scale") / self.spread[belief.columns]
 
-    def normaliser(self, n_scores: int) -> float:
-        """The log-density at the means, leaving out flat priors and the mass that bounds remove."""
-        peaks = (b.prior._log_peak(self._scale(b), b.kept, n_scores) for b in self.items)
-        return float(n_scores * sum(peaks))
+    def tuned_mask(self, layout: Layout) -> Array:
+        """A mask of the coefficients whose prior takes its scale from the estimator."""
+        tuned = np.zeros(layout.shape[1], dtype=bool)
+        for belief in self.items:
+            tuned[belief.columns + layout.intercept] = belief.tuned
+        return layout.by_column(tuned)
 
-    def penalty(self, intercept: bool, n_scores: int = 1) -> Penalty:
-        """The arrays for `n_scores` runs of coefficients, each led by a flat intercept if asked."""
-        width = self.n_features + intercept
+    def normaliser(self, layout: Layout) -> float:
+        """The log-density at the means, leaving out flat priors and the mass that bounds remove."""
+        total = 0.0
+        for belief in self.items:
+            scale = self._scale(belief)
+            for mask, n_scores in layout.patterns(belief.columns):
+                scales = scale[mask] if scale.ndim else scale
+                total += n_scores * belief.prior._log_peak(scales, belief.kept[mask], n_scores)
+        return total
+
+    def penalty(self, layout: Layout) -> Penalty:
+        """A column's prior covers its coefficient in every score. Intercepts have none."""
+        intercept, width = layout.intercept, layout.shape[1]
         mean, l1, precision, lower, upper = arrays = np.zeros((5, width))
         lower[:], upper[:] = -np.inf, np.inf
         curved = []
         labels = np.zeros(width, dtype=int)
         weights = [0.0]
         couplings = []
-        for belief, block in zip(self.items, self._blocks(intercept, n_scores), strict=True):
+        for belief, block in zip(self.items, self._blocks(layout), strict=True):
             index = slice(int(intercept), None) if self.lone else belief.columns + intercept
             mean[index] = belief.values("mean")
             lower[index] = belief.values("lower", -np.inf)
@@ -228,36 +241,45 @@ class Beliefs:
                 labels[index] = len(weights) + block.groups.labels
                 weights += list(block.groups.weights)
             if not belief.prior.quadratic and (proper := self.scales(belief) < np.inf).any():
-                places = self.places(belief.columns[proper], intercept, n_scores)
-                scale = np.tile(self.scales(belief)[proper], n_scores)
-                curved.append(Curved(belief.prior, places.ravel(), scale))
-        if n_scores > 1:
-            mean, l1, precision, lower, upper = np.tile(arrays, n_scores)
-        groups = Groups(np.tile(labels, n_scores), np.array(weights)) if len(weights) > 1 else None
+                scales = np.zeros(width)
+                scales[index] = self.scales(belief)
+                places = layout.places(belief.columns[proper])
+                curved.append(Curved(belief.prior, places, scales[layout.columns_of(places)]))
+        if not layout.is_glm:
+            mean, l1, precision, lower, upper = map(layout.by_column, arrays)
+        groups = Groups(layout.by_column(labels), np.array(weights)) if len(weights) > 1 else None
         return Penalty(mean, l1, precision, lower, upper, curved, 1.0, joined(couplings), groups)
 
-    def couplings(self, intercept: bool, n_scores: int) -> dict[int, Coupling]:
+    def couplings(self, layout: Layout) -> dict[int, Coupling]:
         """The coupling of each prior that has one, by its place in `items`."""
-        blocks = enumerate(self._blocks(intercept, n_scores))
+        blocks = enumerate(self._blocks(layout))
         return {k: block.coupling for k, block in blocks if block.coupling}
 
-    def places(self, columns: Array, intercept: bool, n_scores: int) -> Array:
-        """Where theta has these columns' coefficients, with a row for each score."""
-        starts = intercept + (self.n_features + intercept) * np.arange(n_scores)
-        return np.asarray(starts[:, None] + columns)
-
-    def _blocks(self, intercept: bool, n_scores: int) -> Iterator[BlockPenalty]:
+    def _blocks(self, layout: Layout) -> Iterator[BlockPenalty]:
         """Each prior's part of the penalty, with its coupling's rows laid over all of theta."""
+        n_shared = layout.n_scores if layout.shift_invariant else 1  # scores that a block spans
         for k, belief in enumerate(self.items):
             scale = self._scale(belief)
-            block = belief.prior._block_penalty(scale, belief.kept, n_scores, k in self.totals)
+            block = belief.prior._block_penalty(scale, belief.kept, n_shared, k in self.totals)
+            is_joint = block.coupling or block.groups
+            if is_joint and not all(mask.all() for mask, _ in layout.patterns(belief.columns)):
+                raise ValueError(
+                    f"{type(belief.prior).__name__} is a prior on its columns together, but one of "
+                    "the likelihood's predictors has only some of them. Give it all, or none."
+                )
             if block.coupling:
-                rows = sparse.coo_array(block.coupling.rows)
-                places = self.places(belief.columns, intercept, n_scores).ravel()
-                shape = rows.shape[0], n_scores * (self.n_features + intercept)
-                rows = sparse.csr_array((rows.data, (rows.row, places[rows.col])), shape)
-                block = block._replace(coupling=block.coupling._replace(rows=rows))
+                places = layout.places(belief.columns)
+                block = block._replace(coupling=_laid_over(block.coupling, places, layout.size))
             yield block
+
+
+def _laid_over(coupling: Coupling, places: Array, size: int) -> Coupling | None:
+    """A block's coupling at these `places` of theta, which may hold several copies of the block."""
+    if not (n_copies := len(places) // coupling.rows.shape[1]):
+        return None
+    rows = sparse.coo_array(sparse.block_diag([coupling.rows] * n_copies))
+    rows = sparse.csr_array((rows.data, (rows.row, places[rows.col])), (rows.shape[0], size))
+    return Coupling(rows, np.tile(coupling.weights, n_copies))
 
 
 def _checked(prior: Any, subject: str, places: Array, columns: Columns, positive: bool) -> Prior:

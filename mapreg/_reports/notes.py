@@ -37,17 +37,12 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
         pull = (earlier[0] - mean) * precision
     for belief in part.beliefs.items:
         if (variances := belief.prior._joint_variances(belief.kept)) is not None:
-            places = _places(part, belief.columns)
+            places = part.layout.places(belief.columns).reshape(-1, len(variances) or 1)
             precision[places] = 1 / variances
             pull[places] = (part.penalty.mean - mean)[places] / variances
     own = reciprocal(widths**2) - precision
     width = np.where((own > UNSEEN * precision) & ~part.fixed, inverse_root(own), 0)
     return Cavities(mean - pull * width**2, np.where(width, width, np.inf), abs(pull) * width)
-
-
-def _places(part: Marginals, columns: Array) -> Array:
-    """Those of these columns' coefficients, with a row for each score."""
-    return part.beliefs.places(columns, part.origin.intercept, part.shape[0])
 
 
 def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Iterator[str]:
@@ -78,7 +73,7 @@ def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
     coupling, covariance = part.penalty.coupling, part.anchored.covariance
     for belief in part.beliefs.items if coupling else ():
         assert coupling is not None
-        own = np.flatnonzero(abs(coupling.rows[:, _places(part, belief.columns).ravel()]).sum(1))
+        own = np.flatnonzero(abs(coupling.rows[:, part.layout.places(belief.columns)]).sum(1))
         if 0 < len(own) <= MAX_JOINT:
             rows = coupling.rows[own].toarray() * np.sqrt(coupling.weights[own])[:, None]
             root = covariance.whitened(rows)
@@ -121,7 +116,9 @@ def rare_skews(part: Marginals) -> Array:
     information = part.origin.raw_diagonal(part.information) / part.state.dispersion
     if first:
         information = np.minimum(information[:, 1:], information[:, :1] - information[:, 1:])
-    prior = np.where(part.fixed, np.inf, part.solution.precision).reshape(part.shape)[:, first:]
+    prior = part.layout.table(np.where(part.fixed, np.inf, part.solution.precision), np.inf)[
+        :, first:
+    ]
     skews = information.clip(0) * inverse_root(information + prior) ** 3
     return np.where(_indicates(mean, variance) & (variance > 0), skews.max(axis=0), 0)
 
@@ -144,6 +141,9 @@ def unlike_units(
     units = np.where(_indicates(mean, variance), 0.5, np.sqrt(variance))
     units[variance == 0] = np.nan
     shares = np.where(part.fixed, 0, part.solution.precision) * part.solution.covariance.widths**2
+    layout = part.layout
+    n_scores = layout.table(np.ones(layout.size)).sum(axis=0)  # that have each column
+    shares = layout.table(shares).sum(axis=0) / np.maximum(n_scores, 1)
     learned = [k for own in (part.state.learned or [[]])[0] for k in own]
     sharing: dict[float, list[int]] = {}
     for k, belief in enumerate(part.beliefs.items):
@@ -154,9 +154,9 @@ def unlike_units(
         own = np.concatenate([part.beliefs.items[k].columns for k in members])
         if scale == np.inf or not len(own := own[units[own] > 0]):
             continue
-        widest, held = own[units[own].argmax()], shares[_places(part, own)].mean(axis=0) > 0.5
+        widest, held = own[units[own].argmax()], shares[own + layout.intercept] > 0.5
         narrow = own[held & (UNLIKE * units[own] < units[widest])]
-        places = _places(part, narrow).ravel()
+        places = layout.places(narrow)
         gaps = (cavities.centre - part.penalty.mean)[places] / np.hypot(
             cavities.width[places], scale
         )

@@ -45,11 +45,9 @@ class Profile:
         self.theta, self.peak = top.theta, objective.value(top)
         moves, means = part.walk_levels
         centring = part.centring - part.axes @ moves.T @ means
-        self.estimate = rows.weights @ self.penalty.clip(
-            centring @ origin.to_raw(top.theta).ravel()
-        )
+        self.estimate = rows.weights @ self.penalty.clip(centring @ origin.moved(top.theta))
         # Row j turns a change of theta into the change of combination j.
-        changes = origin._replace(level=0.0).to_raw(np.eye(len(start))).reshape(len(start), -1)
+        changes = origin._replace(level=0.0).moved(np.eye(len(start))).reshape(len(start), -1)
         self.axes = rows.weights @ centring @ changes.T
 
     def table(self, level: float) -> Rows:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._likelihoods import Family
+from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._posterior.marginals import Marginals
@@ -117,6 +118,7 @@ class _Target:
         if method != "auto":
             self.log_likelihood = self._checked(given := read())
         if method == "sandwich":
+            require_sum_over_rows(model.likelihood, "method='sandwich'", "Use method='auto'.")
             training = Training(state, given.X, self.log_likelihood)
             self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
         if method == "auto" and (self._skew() > SKEWED or self._rare(RARE).size):
@@ -140,7 +142,7 @@ class _Target:
     def _may_skew(self) -> bool:
         likelihood, part = self.model.likelihood, self.part
         curved = likelihood.self_concordant and not likelihood.quadratic
-        return curved and part.df == np.inf and not part.state.diagonal
+        return curved and likelihood.sum_over_rows and part.df == np.inf and not part.state.diagonal
 
     def _rare(self, threshold: float) -> Array:
         """The indicator columns whose own posterior is more skewed than this."""
@@ -155,7 +157,7 @@ class _Target:
         if not self._may_skew:
             return 0.0
         if part.origin.intercept:
-            information = part.information.diagonal[:: part.shape[1]].sum()
+            information = part.layout.table(part.information.diagonal)[:, 0].sum()
         else:  # a logit's is about a fifth of its deviance
             information = part.state.misfit / 5 if likelihood.link == "logit" else np.inf
         spent = self.statistics["effective_df"] * part.state.dispersion
@@ -224,7 +226,8 @@ class _Target:
         cure += "Gaussian(scale='evidence')."
         if 0 < sandwich.n_groups < FEW_CLUSTERS:
             yield f"Errors from only {sandwich.n_groups} clusters tend to be too small. {cure}"
-        flat = self.part.penalty.flat[int(self.part.origin.intercept) : self.part.shape[1]]
+        layout = self.part.layout
+        flat = layout.table(self.part.penalty.flat)[:, layout.intercept :].any(axis=0)
         if len(own := np.flatnonzero(flat & (sandwich.homes >= 0))):
             names = listing(notes.inputs_of(self.model.columns, own))
             yield (

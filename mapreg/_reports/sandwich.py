@@ -57,7 +57,7 @@ class Sandwich:
         gradients, unit = training.slopes / dispersion, np.eye(part.shape[0])
         # As they would be if one copy were left out of the fit (MacKinnon and White 1985).
         for rows, block in design_blocks(part, training.X):
-            roots = score_roots(part.solution.covariance, block, len(unit)).transpose(1, 0, 2)
+            roots = score_roots(part.solution.covariance, block, part.layout).transpose(1, 0, 2)
             information = training.information(rows) / dispersion
             copies = self.copies[rows, None, None]
             left = unit - information / copies @ (roots @ roots.transpose(0, 2, 1))
@@ -88,8 +88,9 @@ class Sandwich:
         """The columns that are their cluster's only one, as a random intercept's levels are."""
         part, homes = self.part, self.homes
         alone = (homes >= 0) & (np.bincount(homes + 1)[homes + 1] == 1)
-        usable = part.shape[0] == 1 and part.penalty.separable
-        return np.flatnonzero(usable & alone & ~part.fixed[part.origin.intercept : part.shape[1]])
+        if not (part.layout.is_glm and part.penalty.separable):
+            return np.arange(0)
+        return np.flatnonzero(alone & ~part.fixed[part.origin.intercept :])
 
     @cached_property
     def _own_precisions(self) -> Array:
@@ -137,7 +138,7 @@ class Sandwich:
         if coupling:
             variances += coupling.weights @ (coupling.rows @ moves.T) ** 2
         sums = np.zeros((0 if groups is None else groups.max() + 1, len(axes)))
-        by_score = moves.reshape(len(axes), *part.shape).transpose(1, 2, 0)
+        by_score = part.layout.table(moves).reshape(len(axes), *part.shape).transpose(1, 2, 0)
         for rows, block in design_blocks(part, self.training.X):
             pairs = zip(self._gradients[rows].T, by_score, strict=True)
             influence = np.asarray(sum(own[:, None] * (block @ move) for own, move in pairs))

@@ -39,7 +39,7 @@ def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
     """The covariance with these priors slightly wider, and the dispersion times `noise`."""
     solution = part.solution
     scales = {k: part.beliefs.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
-    penalty = part.beliefs.with_scales(scales).penalty(part.origin.intercept, part.shape[0])
+    penalty = part.beliefs.with_scales(scales).penalty(part.layout)
     precision = solution.precision + (penalty.precision - part.penalty.precision)
     variance, coupling = solution.variance * noise, penalty.coupling
     hessian = solution.information.plus(coupling and coupling.scaled(variance))

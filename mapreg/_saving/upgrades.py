@@ -60,7 +60,7 @@ def _posterior_state(record: Plain) -> Plain:
     message = record["flaw"]
     flaws = [flaw for word, flaw in FLAW_WORDS.items() if word in message]
     return {
-        "origin": _origin(record["origin"]),
+        "origin": _origin(record["origin"], record["theta"]),
         "raw": record["raw"],
         "theta": record["theta"],
         "gradient": record.get("gradient"),
@@ -89,10 +89,11 @@ def _full_stream(stream: Plain) -> Plain:
     expansion, skew = stream.get("expansion"), stream.get("skew")
     past = {
         "moments": stream.get("moments"),
-        "expansion": expansion and expansion | {"origin": _origin(expansion["origin"])},
+        "expansion": expansion
+        and expansion | {"origin": _origin(expansion["origin"], expansion["theta"])},
         "waiting": stream.get("waiting", []),
         "spread": _named(stream.get("spread"), "weight", "mean", "variance"),
-        "skew": skew and {"origin": _origin(skew[0]), "cube": skew[1]},
+        "skew": skew and {"origin": _origin(skew[0], skew[1]), "cube": skew[1]},
         "classes": stream.get("classes"),
         "sums": _named(stream.get("sums"), "log_likelihood", "numerator", "denominator"),
     }
@@ -128,8 +129,17 @@ def _diagonal_stream(stream: Plain, diagonal: Plain) -> Plain:
     }
 
 
-def _origin(values: list[Any]) -> Plain | None:
-    return _named(values, "intercept", "shift", "level")
+def _origin(values: list[Any], theta: Any) -> Plain:
+    """Theta was a rectangle, and several scores meant a softmax."""
+    intercept, shift, level = values
+    n_scores = len(theta) // (len(shift) + intercept)
+    layout = {
+        "intercept": bool(intercept),
+        "n_features": len(shift),
+        "n_scores": n_scores,
+        "shift_invariant": n_scores > 1,
+    }
+    return {"layout": layout, "shift": shift, "level": level}
 
 
 def _named(values: Any, *names: str) -> Plain | None:

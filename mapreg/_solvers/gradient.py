@@ -107,16 +107,16 @@ def textbook_steps(
     origin = log_likelihood.origin
     rate_given = rate
     rate /= penalty.strength  # the objective is the log-posterior times this
-    raw = np.zeros_like(penalty.mean) if start is None else origin.to_raw(start).ravel()
-    point = log_likelihood.at(origin.from_raw(raw))
+    raw = np.zeros_like(penalty.mean) if start is None else origin.moved(start)
+    point = log_likelihood.at(origin.from_raw(origin.table(raw)))
     lookout = Lookout(objective, tol)
     value = objective.value(point)
-    first = objective.value(log_likelihood.at(origin.from_raw(penalty.clip(raw))))
+    first = objective.value(log_likelihood.at(origin.from_raw(origin.table(penalty.clip(raw)))))
     for iteration in count():
-        gradient = origin.raw_gradient(objective.gradient(point)).ravel()
+        gradient = origin.raw_gradient(objective.gradient(point))
         raw = penalty.proximal(raw + rate * gradient, rate)
         with np.errstate(over="ignore", invalid="ignore"):
-            point = log_likelihood.at(origin.from_raw(raw))
+            point = log_likelihood.at(origin.from_raw(origin.table(raw)))
             before = value
             value = objective.value(point)
         # A rate that is stable never loses ground, so twice the first loss is past doubt.

@@ -11,6 +11,7 @@ from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.weight_type import Weighting
 from mapreg._likelihoods import Family
+from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.data import Census
 from mapreg._posterior.state import PosteriorState
 from mapreg._priors.beliefs import Belief, Beliefs
@@ -149,6 +150,13 @@ def _is_given_gaussian(belief: Belief) -> bool:
 def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) -> list[DiagonalPast]:
     stated, n_scores = model.stated, model.likelihood.n_scores
     strengths = [strength._replace(precision=row_weight) for strength in model.strengths]
+    require_sum_over_rows(model.likelihood, "A diagonal posterior", "Use store_posterior='auto'.")
+    layout = model.likelihood.layout(model.intercept, stated.n_features)
+    if not (layout.is_glm or layout.shift_invariant):
+        raise ValueError(
+            "A diagonal posterior needs one linear predictor, or a softmax. Use "
+            "store_posterior='auto'."
+        )
     stated.require_effect(model.likelihood.shift_invariant)
     require_given_gaussians(stated, strengths)
     priors = [Runs.of(stated, strength, model.intercept) for strength in strengths]

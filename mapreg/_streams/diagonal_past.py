@@ -153,11 +153,10 @@ class DiagonalPast:
         priors = [AppliedPrior(Gaussian(mean=mean[free], scale=scale), free, np.arange(len(free)))]
         if len(fixed):
             priors.append(AppliedPrior(Fixed(mean[fixed]), fixed, np.arange(len(fixed))))
+        layout = Layout(intercept, len(mean), len(raw), shift_invariant=len(raw) > 1)
         places = np.arange(raw.size + 1, dtype=np.int32)
         return PosteriorState(
-            origin=Origin(
-                Layout(intercept, len(mean), len(raw), None, len(raw) > 1), np.zeros(len(mean))
-            ),
+            origin=Origin(layout, np.zeros(len(mean))),
             raw=raw,
             theta=raw.ravel(),
             levels=LevelsMatrix(information.ravel(), places[:-1], places, 0, raw.size),

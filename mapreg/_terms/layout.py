@@ -79,6 +79,13 @@ class Layout:
         return int(np.count_nonzero(self.present))
 
     @property
+    def n_slopes(self) -> int:
+        """The coefficients that are not intercepts."""
+        if self.present is None:
+            return self.n_scores * self.n_features
+        return int(np.count_nonzero(self.present[:, self.intercept :]))
+
+    @property
     def is_glm(self) -> bool:
         """Whether there is one score, with every column."""
         return self.n_scores == 1 and self.present is None
@@ -115,8 +122,21 @@ class Layout:
 
     def places(self, features: Array) -> Array:
         """Where theta has the coefficients of these columns of X, score after score."""
-        index = self.table(np.arange(self.size), fill=-1)[:, features + self.intercept]
-        return np.asarray(index[index >= 0])
+        cells = (
+            np.arange(self.n_scores)[:, None] * self.shape[1] + self.intercept + features
+        ).ravel()
+        if self.present is None:
+            return np.asarray(cells)
+        present = self.present.ravel()
+        return np.asarray(present.cumsum()[cells[present[cells]]] - 1)
+
+    def patterns(self, features: Array) -> list[tuple[Array, int]]:
+        """Each mask of these columns of X that some scores have, and how many scores have it."""
+        if self.present is None:
+            return [(np.ones(len(features), dtype=bool), self.n_scores)]
+        rows = self.present[:, features + self.intercept]
+        masks, counts = np.unique(rows[rows.any(axis=1)], axis=0, return_counts=True)
+        return list(zip(masks, counts.tolist(), strict=True))
 
     def of_columns(self, columns: Array) -> Self:
         """The layout of these sorted columns of the design, among which are any ones."""

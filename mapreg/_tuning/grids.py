@@ -27,26 +27,23 @@ def useful_factors(
     Hastie and Tibshirani 2010). A smooth prior's least is `reach` times the curvature of the column
     that has least.
     """
-    first = log_likelihood.origin.intercept
-    runs = np.zeros(log_likelihood.shape, dtype=bool)
+    layout = log_likelihood.layout
+    tuned = stated.tuned_mask(layout)
     tuned_beliefs = [belief for belief in stated.items if belief.tuned]
-    for belief in tuned_beliefs:
-        runs[:, belief.columns + first] = True
     point = log_likelihood.at(unit.clip(log_likelihood.start() + unit.mean))
     diagonal = centred_diagonal(log_likelihood, log_likelihood.hessian(point, log_likelihood.plan))
     ends = []
-    tuned = runs.ravel()
     labels, weights = unit.groups or (np.zeros(len(tuned), dtype=int), np.zeros(1))
     l1 = unit.l1 + weights[labels]
     if (sparse := tuned & (l1 > 0)).any():
-        if not runs[:, first:].all() or not log_likelihood.likelihood.self_concordant:
+        if len(tuned_beliefs) < len(stated.items) or not log_likelihood.likelihood.self_concordant:
             bounds = np.where(tuned, point.theta, [unit.lower, unit.upper])
             others = LogPosterior(log_likelihood, replace(unit, lower=bounds[0], upper=bounds[1]))
             point = maximise(others, point.theta, Settings()).point
         slopes = replace(unit, l1=0 * l1, groups=None).subgradient(point.theta, point.gradient)
         pulls = np.where(labels > 0, np.sqrt(np.bincount(labels, slopes**2))[labels], abs(slopes))
         top = float((pulls[sparse] / l1[sparse]).max())
-        wide = weight < np.count_nonzero(sparse) / len(runs)
+        wide = weight < np.count_nonzero(sparse) / layout.n_scores
         ends += [top, top * (depth or (1e-2 if wide else 1e-4))]
         if not (depth or wide):  # so that a column in small units gets its turn
             most = np.sqrt(2 * log_likelihood.null.loss * diagonal[sparse]) / l1[sparse]

@@ -245,8 +245,10 @@ def _predictor(model: LinearModel, coef: Array, intercept: Any) -> Any:
     return plain
 
 
-def _regressor(likelihood: Likelihood) -> Any:
+def _regressor(likelihood: Any) -> Any:
     """One with this likelihood's link. Some learn their link by a fit, so they get a token one."""
+    if not isinstance(likelihood, Likelihood):
+        raise ValueError(f"scikit-learn has no equivalent of {type(likelihood).__name__}.")
     means = family_of(likelihood).expected_value(PROBES[None])
     if np.allclose(means, PROBES, 1e-13, 0):
         return linear_model.LinearRegression()

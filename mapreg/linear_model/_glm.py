@@ -132,7 +132,7 @@ class TweedieRegressor(GeneralisedLinear):
 
     def _likelihood(self) -> Family:
         option(self.link, "link", ("auto", "identity", "log"))
-        tweedie = checked_likelihood(Tweedie(self.power, 1.0))
+        tweedie: Family = checked_likelihood(Tweedie(self.power, 1.0))
         if self.power == 0 and self.link != "log":
             return Normal(1.0)
         if self.link == "identity":

@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression, predict_interval
+from mapreg._likelihoods import family_of
 from mapreg.priors import Fixed, Gaussian
 
 RNG, N, WIDTH = np.random.default_rng(0), 3000, 300
@@ -54,7 +55,10 @@ def test_every_family_comes_near_the_batch_fit(name, after_fit):
     errors = [np.linalg.norm(X @ own.coef_ + own.intercept_ - SCORE) for own in (model, batch)]
     assert errors[0] < 1.1 * errors[1]
     assert model.score(X, y) > batch.score(X, y) - 0.015
-    noise = model.likelihood_._estimate / batch.likelihood_._estimate
+    noise = (
+        family_of(model.likelihood_).parameter.variance
+        / family_of(batch.likelihood_).parameter.variance
+    )
     assert 0.75 < noise < 1.25
     # It ignores that each block of columns sums to the intercept's, so it is a little narrow.
     ratio = np.median(model.posterior_.variance / batch.posterior_.variance)

@@ -9,6 +9,7 @@ from scipy import integrate, special, stats
 from sklearn.metrics import mean_tweedie_deviance
 
 from mapreg import MAPRegression, predict_interval
+from mapreg._likelihoods import Response
 from mapreg.likelihoods import Gamma, NegativeBinomial, Poisson, StudentT, Tweedie
 
 
@@ -50,7 +51,7 @@ with_peers = pytest.mark.parametrize(("likelihood", "peer"), PEERS, ids=[repr(p[
 
 def points(likelihood, n):
     rng = np.random.default_rng(0)
-    y = rng.integers(0, 40, n) * (1.0 if likelihood._counts else rng.uniform(size=n))
+    y = rng.integers(0, 40, n) * (1.0 if likelihood.support == "counts" else rng.uniform(size=n))
     return np.where(likelihood.in_support(y), y, 0.01), rng.uniform(-1, 4, n)
 
 
@@ -60,7 +61,9 @@ def test_densities_and_distribution_functions(likelihood, peer, n):
     y, score = points(likelihood, n)
     found = likelihood.log_density(y, score)[:60], likelihood.cdf(y, score)[:60]
     y, known = y[:60], peer(np.exp(score[:60]))
-    assert_allclose(found[0], (known.logpmf if likelihood._counts else known.logpdf)(y), 1e-9, 1e-7)
+    assert_allclose(
+        found[0], (known.logpmf if likelihood.support == "counts" else known.logpdf)(y), 1e-9, 1e-7
+    )
     assert_allclose(found[1], known.cdf(y), atol=1e-7)
 
 
@@ -84,7 +87,7 @@ def test_derivatives(likelihood, peer):
     )
     assert_allclose(likelihood.gradient(y, score), values, 1e-6, 1e-6)
     assert (likelihood.curvature(y, score) >= np.maximum(-slopes, 0) * (1 - 1e-6)).all()
-    if likelihood._self_concordant:
+    if likelihood.self_concordant:
         assert_allclose(likelihood.information(y, score), -slopes, 1e-6)
 
 
@@ -108,7 +111,7 @@ def test_an_interval_is_the_quantile_of_the_mixture(likelihood, peer, n_rows):
         known = peer(np.exp(score + doubt * nodes))
         for end, tail in zip(both, (0.05, 0.95), strict=True):
             reached = known.cdf(end) @ shares
-            if likelihood._counts:
+            if likelihood.support == "counts":
                 assert known.cdf(end - 1) @ shares < tail <= reached
             else:
                 assert reached >= tail if end == 0 else reached == pytest.approx(tail, abs=1e-6)
@@ -174,6 +177,8 @@ def test_the_poisson_total_keeps_its_digits(level, stray, weighted):
     with localcontext(prec=60):
         rows = zip(*(map(Decimal, own) for own in (y, means, weights)), strict=True)
         exact = sum(w * (k - mean - (k * (k / mean).ln() if k else 0)) for k, mean, w in rows)
-    total, slopes = Poisson()._total(y, score[None], weights if weighted else None)
+    total, slopes = Poisson().value_and_gradient(
+        Response(y, weights if weighted else None), score[None]
+    )
     assert_allclose(total, float(exact), rtol=1e-10)
     assert_allclose(slopes[0], (y - means) * weights, rtol=1e-6)

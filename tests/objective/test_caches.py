@@ -10,7 +10,7 @@ from scipy import sparse
 from mapreg import MAPLinearRegression, MLELinearRegression
 from mapreg._fit.degrees_of_freedom import effective_df
 from mapreg._fit.mode import Mode
-from mapreg._likelihoods import Poisson
+from mapreg._likelihoods import Poisson, Response
 from mapreg._linalg.hessian import DenseHessian
 from mapreg._matrix import design_matrix
 from mapreg._objective.expansion import Expansion, SumHessian
@@ -18,6 +18,7 @@ from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._objective.log_likelihood import Origin
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._terms.layout import Layout
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +75,7 @@ def test_a_gram_matrix_does_not_change_the_columns_moments():
 def test_a_point_is_as_good_after_its_gradient_is_read():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(50, 3)), rng.poisson(2, 50) * 1.0
-    rows = RowsLogLikelihood(Poisson(), design_matrix(X, None, True), y, None)
+    rows = RowsLogLikelihood(Poisson(), design_matrix(X, None, True), Response(y))
     theta = np.array([0.5, 0.1, 0, 0])
     point = rows.of_columns(np.arange(2)).at(theta[:2])
     before = rows.extended(point, theta).gradient
@@ -83,7 +84,7 @@ def test_a_point_is_as_good_after_its_gradient_is_read():
 
 
 def test_the_matrix_of_a_sum_does_not_change_its_blur():
-    origin, zeros = Origin(True, np.array([1e6, 0])), np.zeros(3)
+    origin, zeros = Origin(Layout(True, 2), np.array([1e6, 0])), np.zeros(3)
     known = Expansion(origin, zeros, 0.0, zeros, np.eye(3))
     fresh, filled = (SumHessian(DenseHessian(np.eye(3)), known, None) for _ in range(2))
     assert_array_equal(filled.matrix, 2 * np.eye(3))

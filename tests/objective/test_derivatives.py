@@ -5,12 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse, special, stats
 
-from mapreg._likelihoods import Binomial, Categorical, Normal
+from mapreg._likelihoods import Binomial, Categorical, Normal, Response
 from mapreg._matrix import design_matrix
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.beliefs import Beliefs
 from mapreg._terms.columns import Columns
+from mapreg._terms.layout import Layout
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 rng = np.random.default_rng(0)
@@ -29,7 +30,7 @@ def differences(function, at, step=1e-6):
 
 
 def check_derivatives(log_likelihood):
-    theta = np.random.default_rng(1).normal(0, 0.03, np.prod(log_likelihood.shape))
+    theta = np.random.default_rng(1).normal(0, 0.03, log_likelihood.layout.size)
     point = log_likelihood.at(theta)
     gradient = differences(lambda at: log_likelihood.at(at).value, theta)
     hessian = -differences(lambda at: log_likelihood.at(at).gradient, theta)
@@ -48,7 +49,9 @@ def check_derivatives(log_likelihood):
 def test_rows(likelihood, layout, weights, intercept):
     likelihood, y = TARGETS[likelihood]
     check_derivatives(
-        RowsLogLikelihood(likelihood, design_matrix(layout(X), weights, intercept), y, weights)
+        RowsLogLikelihood(
+            likelihood, design_matrix(layout(X), weights, intercept), Response(y, weights)
+        )
     )
 
 
@@ -72,13 +75,14 @@ def test_likelihoods_keep_their_digits_at_extreme_scores():
     pair = np.vstack([0 * score, score])
     for likelihood, scores in (Binomial(), score), (Categorical(2), pair):
         value, gradient = (
-            -likelihood._held_out_loss(ones, scores) / 2,
-            likelihood._total(ones, scores, None)[1],
+            -likelihood.held_out_loss(Response(ones), scores) / 2,
+            likelihood.value_and_gradient(Response(ones), scores)[1],
         )
         assert_allclose(value, special.log_expit(score[0]))
         assert_allclose(gradient[-1], special.expit(-score[0]))
         assert_allclose(
-            likelihood._row_hessians(ones, scores).diagonal[-1], stats.logistic.pdf(score[0])
+            likelihood.row_curvature(Response(ones), scores).diagonal[-1],
+            stats.logistic.pdf(score[0]),
         )
 
 
@@ -103,7 +107,7 @@ def test_prior_densities(prior, density):
     ids=repr,
 )
 def test_priors(prior):
-    penalty = Beliefs.of(prior, Columns(3)).at_scale(2.0).penalty(intercept=True)
+    penalty = Beliefs.of(prior, Columns(3)).at_scale(2.0).penalty(Layout(True, 3))
     theta = np.array([5.0, 0.2, 1.3, 2.1])  # near the mean, where even heavy tails are concave
     kinks = penalty.l1 * np.sign(theta - penalty.mean)
     hessian = -differences(penalty.gradient, theta)
@@ -119,5 +123,5 @@ def test_the_bernoulli_total_keeps_its_digits(n_rows, margin):
     rng = np.random.default_rng(0)
     y = rng.integers(0, 2, n_rows)
     margins = margin + rng.standard_normal(n_rows)
-    total, _ = Binomial()._total(y, ((2 * y - 1) * margins)[None], None)
+    total, _ = Binomial().value_and_gradient(Response(y), ((2 * y - 1) * margins)[None])
     assert_allclose(total, special.log_expit(margins).sum(), rtol=1e-13)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLinearRegressionCV, MAPLogisticRegression, MAPRegression
-from mapreg._likelihoods import Binomial, Normal, Poisson
+from mapreg._likelihoods import Binomial, Normal, Poisson, Response
 from mapreg._matrix import design_matrix, quickest_layout
 from mapreg._objective.data import Data
 from mapreg._objective.hessians.rows import SparseGramHessian
@@ -45,7 +45,7 @@ def test_a_subsample_has_every_row_of_a_rare_column(layout, weight):
     X = np.column_stack([np.eye(5).repeat(counts, axis=0) * 7, rng.normal(size=counts.sum())])
     y, weights = rng.poisson(2, len(X)) * 1.0, weight and np.full(len(X), weight)
     design = design_matrix(layout(X), weights, True)
-    few = RowsLogLikelihood(Poisson(), design, y, weights).subsample(4000)
+    few = RowsLogLikelihood(Poisson(), design, Response(y, weights)).subsample(4000)
     present = few.design.X[:, :5].toarray() != 0
     assert 3500 < len(present) < 4500
     assert present.sum(axis=0)[:3].tolist() == counts[:3].tolist()

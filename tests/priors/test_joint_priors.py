@@ -53,7 +53,7 @@ def assert_mode(pull, coef):
 def test_they_mix_under_every_likelihood_and_solver(likelihood, route):
     X, y = problem(300, 19)
     X[:, 8] /= 100  # so that its group stays out
-    y = np.exp(y / 4) if likelihood._positive else y
+    y = np.exp(y / 4) if likelihood.positive else y
     model = MAPRegression(likelihood, MIXED, random_state=0)
     model.set_params(solver=route if route in ("gradient", "sgd") else "auto")
     (model.partial_fit if route == "stream" else model.fit)(
