@@ -181,9 +181,8 @@ def _by_newton(
     for _ in range(5):
         held = np.pad(inactive, (0, len(given) - len(inactive)))
         groups = np.array([*masks, *[given & ~held] * bool(given.any())], dtype=float)
-        surface = EvidenceSurface(
-            log_likelihood, penalty, groups.reshape(-1, len(given)), noise.weight
-        )
+        groups = groups.reshape(-1, len(given))
+        surface = EvidenceSurface(log_likelihood, penalty, groups, noise.weight)
         here, status, known, information = _search(surface, n_free, noise, settings)
         if bounded.smooth:
             break

@@ -119,11 +119,8 @@ class Prior(Saved, BaseEstimator, ABC):
 
     def _covering(self, covered: Coverage) -> Self:
         """A copy whose arrays fit the `covered` coefficients, after refusing bad arguments."""
-        subject = covered.subject
         if not isinstance(self.autoscale, bool | np.bool_):
-            raise ValueError(
-                f"{subject} needs autoscale to be True or False; got {self.autoscale!r}."
-            )
+            raise covered.error(f"needs autoscale to be True or False; got {self.autoscale!r}.")
         numbers = {}
         for name, default in DEFAULTS.items():
             value = getattr(self, name)
@@ -132,20 +129,20 @@ class Prior(Saved, BaseEstimator, ABC):
         arrays = {name: values for name, values in numbers.items() if values.ndim}
         mean, scale, lower, upper = numbers.values()
         if not np.isfinite(mean).all():
-            raise ValueError(f"{subject} needs a finite mean; got {self.mean!r}.")
+            raise covered.error(f"needs a finite mean; got {self.mean!r}.")
         if not (scale > NARROWEST).all():
-            raise ValueError(
-                f"{subject} needs a positive scale; got {self.scale!r}. To fix a coefficient, use "
+            raise covered.error(
+                f"needs a positive scale; got {self.scale!r}. To fix a coefficient, use "
                 "Fixed(value), or set lower and upper to its value."
             )
         if np.isnan(lower).any() or np.isnan(upper).any():
-            raise ValueError(f"{subject} has NaN as a bound. For no bound, use None or infinity.")
+            raise covered.error("has NaN as a bound. For no bound, use None or infinity.")
         if covered.positive:
             lower = np.maximum(lower, 0)
             arrays["lower"] = lower if lower.ndim else lower.item()
         if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-            raise ValueError(
-                f"{subject} has crossed bounds: lower={lower} must not exceed upper={upper}"
+            raise covered.error(
+                f"has crossed bounds: lower={lower} must not exceed upper={upper}"
                 + (" (positive=True sets lower to 0)." if covered.positive else ".")
             )
         return self._with(**arrays)
@@ -178,7 +175,7 @@ class Prior(Saved, BaseEstimator, ABC):
         mean, scale, lower, upper = np.where(np.isnan(numbers), [*DEFAULTS.values()], numbers)
         if lower == upper:
             return float(lower), 0.0
-        if scale == np.inf:
+        if self._separable_scale(scale) == np.inf:
             return None
         if self._normal_scale(scale) is not None and lower == -upper == -np.inf:
             return float(mean), float(scale**2)

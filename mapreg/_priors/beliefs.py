@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -52,6 +53,10 @@ class Belief(NamedTuple):
         prior = self.prior
         return self.known or (not prior.kink and prior.lower is None and prior.upper is None)
 
+    def without(self, columns: Array) -> Self:
+        left = ~np.isin(self.columns, columns)
+        return self._replace(columns=self.columns[left], kept=self.kept[left])
+
     def values(self, name: str, default: float = np.nan) -> Any:
         """A parameter of the prior: one number, or one for each of `columns`."""
         value = getattr(self.prior, name)
@@ -94,13 +99,9 @@ class Beliefs:
             rest = Gaussian(lower=0 if positive else None)
             items.append(Belief(None, rest, unnamed, np.arange(len(unnamed))))
         for column in columns.levels:
-            coefficients = columns.coefficients([column])
-            covering = [
-                (m.kind, k)
-                for k, m in enumerate(matches)
-                if m.kind != LEVEL and np.isin(coefficients, m.places).all()
-            ]
-            if covering or np.isin(coefficients, unnamed).any():
+            span = columns.coefficients([column])
+            covering = [(m.kind, k) for k, m in enumerate(matches) if m.covers(span)]
+            if covering or np.isin(span, unnamed).any():
                 whole[column] = min(covering)[1] if covering else len(matches)
         return cls(items, columns.width, by_key=True, whole_columns=whole)
 
@@ -122,11 +123,7 @@ class Beliefs:
         first = np.array(first_levels[0 if has_constant else 1 :], dtype=int)
         if not len(first):
             return self
-        masks = (~np.isin(belief.columns, first) for belief in self.items)
-        items = [
-            b._replace(columns=b.columns[m], kept=b.kept[m])
-            for b, m in zip(self.items, masks, strict=True)
-        ]
+        items = [belief.without(first) for belief in self.items]
         return replace(self, items=[*items, Belief(None, Fixed(0), first, np.arange(len(first)))])
 
     def require_effect(self, n_scores: int) -> None:
@@ -181,9 +178,6 @@ class Beliefs:
 
     def at_scale(self, scale: float) -> Self:
         return self.filled(lambda prior: prior._with(scale=scale))
-
-    def at_alpha(self, alpha: float, variance: float, weight: float) -> Self:
-        return self.filled(lambda prior: prior._at_alpha(alpha, variance, weight))
 
     def stated(self) -> Any:
         """The priors in the form in which they were given."""
@@ -283,13 +277,11 @@ def _checked(prior: Any, subject: str, places: Array, columns: Columns, positive
 def _require_whole_walks(items: list[Belief], matches: list[Match]) -> None:
     """A level that another key takes is left out of a walk, which is no way to set a reference."""
     pairs = list(zip(items, matches, strict=True))
-    walks = [
-        (b.prior, match.places) for b, match in pairs if b.prior._orders_levels and len(b.kept)
-    ]
-    for belief, match in pairs:
-        for walk, places in walks if match.kind == LEVEL and belief.known else ():
-            if match.places[0] in places:
-                raise ValueError(
-                    f"Fixing {belief.key!r} would cut it out of its {type(walk).__name__}. Drop "
-                    "that key, and compare the other levels with it by summary(contrasts=...)."
-                )
+    fixed = [(b.key, match.places[0]) for b, match in pairs if match.kind == LEVEL and b.known]
+    walks = [(b.prior, m.places) for b, m in pairs if b.prior._orders_levels and len(b.kept)]
+    for (key, place), (walk, places) in product(fixed, walks):
+        if place in places:
+            raise ValueError(
+                f"Fixing {key!r} would cut it out of its {type(walk).__name__}. Drop "
+                "that key, and compare the other levels with it by summary(contrasts=...)."
+            )

@@ -15,26 +15,26 @@ class Coverage(NamedTuple):
     names: Array | None
     positive: bool  # whether the estimator bounds them below by zero
 
+    def error(self, complaint: str) -> ValueError:
+        return ValueError(f"{self.subject} {complaint}")
+
     def numbers(self, value: Any, argument: str) -> Array:
         """An argument as one number, or as one for each coefficient."""
-        subject = self.subject
         count = len(self.inputs)
         if has_labels(value):
             value = self.by_label(value, argument)
         if np.ma.is_masked(value):
-            raise ValueError(f"{subject} has a {argument} with masked entries. Fill them in.")
+            raise self.error(f"has a {argument} with masked entries. Fill them in.")
         try:
             if np.asarray(value).dtype.kind not in "fiubO":
                 raise TypeError
             values = np.array(value, dtype=float)
         except (TypeError, ValueError):
             kinds = "a number, an array, 'evidence' or None" if argument == "scale" else "numeric"
-            raise ValueError(
-                f"{subject} has {argument}={value!r}, which must be {kinds}."
-            ) from None
+            raise self.error(f"has {argument}={value!r}, which must be {kinds}.") from None
         if values.shape not in ((), (count,)):
-            raise ValueError(
-                f"{subject} has a {argument} of shape {values.shape}, but covers {count} columns. "
+            raise self.error(
+                f"has a {argument} of shape {values.shape}, but covers {count} columns. "
                 f"Give one number, or an array of length {count}."
             )
         return values
@@ -49,8 +49,8 @@ class Coverage(NamedTuple):
             fault = "some are repeated"
         else:
             return matched
-        raise ValueError(
-            f"{self.subject} has a {argument} with labels, but {fault}. Label it with X's column "
+        raise self.error(
+            f"has a {argument} with labels, but {fault}. Label it with X's column "
             "names, or pass its .to_numpy() to go by position."
         )
 

@@ -248,7 +248,7 @@ class Fixed(Flat):
     def _covering(self, covered: Coverage) -> Self:
         known = covered.numbers(self.value, "value")
         if not np.isfinite(known).all():
-            raise ValueError(f"{covered.subject} needs a finite value; got {self.value!r}.")
+            raise covered.error(f"needs a finite value; got {self.value!r}.")
         return self._with(value=known if known.ndim else self.value)
 
     def _normal_scale(self, scale: Any) -> Any:

@@ -42,9 +42,8 @@ class Groups(NamedTuple):
     def radial(self, theta: Array) -> Array:
         """R = theta * sqrt(stiffness) / norm. A group's curvature is diag(stiffness) - r r'."""
         squares = self.sums(theta**2)[self.labels]
-        return np.asarray(
-            theta * np.sqrt(self.stiffness(theta) / np.where(squares > 0, squares, 1))
-        )
+        rates = self.stiffness(theta) / np.where(squares > 0, squares, 1)
+        return np.asarray(theta * np.sqrt(rates))
 
     def coupling(self, theta: Array) -> Coupling:
         """The Hessian's part off the stiffness: -outer(radial, radial) within each group."""
@@ -55,7 +54,7 @@ class Groups(NamedTuple):
         return Coupling(rows, -np.ones(len(starts) - 1))
 
     def shrunk(self, values: Array, step: Array | float) -> Array:
-        """Each group's norm less `step` times its weight, or zero. A group has one step."""
+        """The proximal map: each group's norm becomes max(norm - step * weight, 0)."""
         norms = self.norms(values)[self.labels]
         cut = step * self.weights[self.labels] / np.where(norms > 0, norms, 1)
         return np.asarray(values * np.maximum(1 - cut, 0))

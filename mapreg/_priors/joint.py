@@ -13,14 +13,24 @@ from scipy.linalg import solve_triangular
 from scipy.special import gammaln
 
 from mapreg._linalg.hessian import Coupling
-from mapreg._priors.base import BlockPenalty, NewLevel
+from mapreg._priors.base import BlockPenalty, NewLevel, Prior
 from mapreg._priors.checks import Coverage, has_labels
 from mapreg._priors.families import Gaussian, Laplace
 from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
 
-class GroupLaplace(Laplace):
+class Joint(Prior):
+    """A prior over several coefficients. It has one scale for all, and takes no bounds."""
+
+    lower, upper, autoscale = None, None, False
+
+    def _check(self) -> None:
+        if np.ndim(self.scale):  # type: ignore[arg-type]
+            raise ValueError(f"{type(self).__name__} takes one scale for all; got {self.scale!r}.")
+
+
+class GroupLaplace(Joint, Laplace):
     """The group lasso (Yuan and Lin 2006): all of a group's coefficients are zero, or none is.
 
     Its log-density is minus the sum over groups of ``sqrt(size) * norm(coefficients) / scale``. A
@@ -35,27 +45,24 @@ class GroupLaplace(Laplace):
         so a category's levels enter or leave together.
     """
 
-    mean, lower, upper, autoscale = 0.0, None, None, False
+    mean = 0.0
 
     def __init__(self, scale: float | None = None, groups: ArrayLike | None = None) -> None:
         self.scale = scale
         self.groups = groups
 
-    def _check(self) -> None:
-        _require_one_scale(self)
-
     def _covering(self, covered: Coverage) -> Self:
         """The prior, with its groups numbered from zero."""
-        subject, inputs, *_ = covered
+        inputs = covered.inputs
         groups = covered.by_label(self.groups, "groups") if has_labels(self.groups) else self.groups
         labels = inputs if groups is None else np.asarray(groups, dtype=object)
         if labels.shape != inputs.shape:
-            raise ValueError(
-                f"{subject} has groups of shape {labels.shape}, but covers {len(inputs)} "
+            raise covered.error(
+                f"has groups of shape {labels.shape}, but covers {len(inputs)} "
                 "coefficients. Give a label for each; a category has one for each level."
             )
         if any(label is None or str(label) in ("nan", "<NA>") for label in labels.tolist()):
-            raise ValueError(f"{subject} has a missing label in groups.")
+            raise covered.error("has a missing label in groups.")
         numbers: dict[Any, int] = {}
         codes = [numbers.setdefault(label, len(numbers)) for label in labels.tolist()]
         return super()._covering(covered)._with(groups=np.array(codes, dtype=int))
@@ -82,13 +89,11 @@ class GroupLaplace(Laplace):
         return None if scale == np.inf else (0.0, float(scale**2 * (size + 1) / size))
 
 
-class JointGaussian(Gaussian):
+class JointGaussian(Joint, Gaussian):
     """Gaussian on some linear combinations of the coefficients, and flat on any others.
 
     A subclass gives `_combinations`, and `_flat_directions` if there are any.
     """
-
-    lower, upper, autoscale = None, None, False
 
     @abstractmethod
     def _combinations(self, kept: Array) -> tuple[Any, Array]:
@@ -117,9 +122,6 @@ class JointGaussian(Gaussian):
 
     def _log_peak(self, scale: Any, kept: Array, n_scores: int) -> float:
         return super()._log_peak(scale * self._combinations(kept)[1], kept, n_scores)
-
-    def _new_level_moments(self, integrate: Callable[..., NewLevel]) -> NewLevel:
-        return None
 
     def _separable_scale(self, scale: Any) -> Any:
         return scale + np.inf
@@ -156,7 +158,7 @@ class RandomWalk(JointGaussian):
         self.order = order
 
     def _check(self) -> None:
-        _require_one_scale(self)
+        super()._check()
         order: Any = self.order
         if isinstance(order, bool) or not isinstance(order, Integral) or order < 1:
             raise ValueError(f"RandomWalk's order must be 1, 2 or more; got {order!r}.")
@@ -197,25 +199,21 @@ class MultivariateGaussian(JointGaussian):
         self.covariance = covariance
 
     def _covering(self, covered: Coverage) -> Self:
-        subject, inputs, *_ = covered
+        size = len(covered.inputs)
         covariance = self.covariance
         for _axis in range(2 if has_labels(covariance) else 0):
             covariance = covered.by_label(covariance, "covariance").T
         try:
             matrix = np.array(covariance, dtype=float, ndmin=2)
         except (TypeError, ValueError):
-            raise ValueError(
-                f"{subject} has a covariance that is not a matrix of numbers."
-            ) from None
-        if matrix.shape != (len(inputs),) * 2:
-            raise ValueError(
-                f"{subject} has a covariance of shape {matrix.shape}, but covers {len(inputs)} "
+            raise covered.error("has a covariance that is not a matrix of numbers.") from None
+        if matrix.shape != (size, size):
+            raise covered.error(
+                f"has a covariance of shape {matrix.shape}, but covers {size} "
                 "coefficients. A category has one for each level."
             )
         if not _is_positive_definite(matrix):
-            raise ValueError(
-                f"{subject} has a covariance that is not symmetric and positive definite."
-            )
+            raise covered.error("has a covariance that is not symmetric and positive definite.")
         return super()._covering(covered)._with(covariance=matrix)
 
     def _combinations(self, kept: Array) -> tuple[Any, Array]:
@@ -226,11 +224,6 @@ class MultivariateGaussian(JointGaussian):
 
     def _joint_variances(self, kept: Array) -> Array:
         return np.diagonal(self.covariance)[kept]
-
-
-def _require_one_scale(prior: Any) -> None:
-    if np.ndim(prior.scale):
-        raise ValueError(f"{type(prior).__name__} takes one scale for all; got {prior.scale!r}.")
 
 
 def _is_positive_definite(matrix: Array) -> bool:

@@ -14,6 +14,7 @@ from mapreg._typing import Array
 
 LEVEL, COLUMN, RANGE, PATTERN = range(4)  # in order of precedence
 Level = tuple[int, Any]  # a column's position, and one of its levels
+Places = dict[str, int]  # by name
 
 
 class Match(NamedTuple):
@@ -21,15 +22,15 @@ class Match(NamedTuple):
     places: Array  # of the coefficients that a key matches
     kept: Array  # which of them no stronger key took
 
+    def covers(self, levels: Array) -> bool:
+        """Whether it matches all of a category's levels, and not as one level's name."""
+        return self.kind != LEVEL and bool(np.isin(levels, self.places).all())
+
 
 def assign_columns(keys: list[Any], columns: Columns) -> tuple[list[Match], Array]:
     """The coefficients of each key; then those that none matches."""
-    by_name = {
-        name: place for place, name in enumerate(() if columns.names is None else columns.names)
-    }
-    by_level = {
-        name: place for place, name in enumerate(columns.coef_names if columns.levels else ())
-    }
+    by_name = _places(() if columns.names is None else columns.names)
+    by_level = _places(columns.coef_names if columns.levels else ())
     found = [_match(key, columns, by_name, by_level) for key in keys]
     owner = np.full(columns.width, -1)
     for number in sorted(range(len(keys)), key=lambda number: found[number][0]):
@@ -60,9 +61,11 @@ def named_and_walked_levels(prior: Any, columns: Columns) -> tuple[set[Level], s
     return named, walked
 
 
-def _match(
-    key: Any, columns: Columns, by_name: dict[str, int], by_level: dict[str, int]
-) -> tuple[int, Array]:
+def _places(names: Any) -> Places:
+    return {name: place for place, name in enumerate(names)}
+
+
+def _match(key: Any, columns: Columns, by_name: Places, by_level: Places) -> tuple[int, Array]:
     if isinstance(key, str):
         if key == "*":
             return PATTERN, np.arange(columns.width)
@@ -83,9 +86,7 @@ def _match(
     return RANGE if isinstance(key, range) else COLUMN, places
 
 
-def _match_name(
-    key: str, columns: Columns, by_name: dict[str, int], by_level: dict[str, int]
-) -> tuple[int, Array]:
+def _match_name(key: str, columns: Columns, by_name: Places, by_level: Places) -> tuple[int, Array]:
     if key in by_name:
         return COLUMN, columns.coefficients([by_name[key]])
     if key in by_level:
@@ -101,27 +102,26 @@ def _match_name(
     matched[[place for name, place in by_level.items() if pattern.fullmatch(name)]] = True
     if matched.any():
         return PATTERN, np.flatnonzero(matched)
-    raise ValueError(
-        f"No column matches the prior for {key!r}. {_hint(key, [*by_name | by_level])}"
-    )
+    hint = _hint(key, [*by_name | by_level])
+    raise ValueError(f"No column matches the prior for {key!r}. {hint}")
 
 
-def _hint(key: str, places: list[str]) -> str:
+def _hint(key: str, names: list[str]) -> str:
     stem = key.strip("*")
     # A ColumnTransformer puts its step's name in front, which would hide a near miss.
-    bare = {name: name.rpartition("__")[2].lower() for name in places}
+    bare = {name: name.rpartition("__")[2].lower() for name in names}
     close = get_close_matches(stem.lower(), set(bare.values()))
-    near = [name for name in places if stem.lower() in name.lower()]
-    near = (near or [name for match in close for name in places if bare[name] == match])[:3]
-    near = near or get_close_matches(stem, places)
+    near = [name for name in names if stem.lower() in name.lower()]
+    near = (near or [name for match in close for name in names if bare[name] == match])[:3]
+    near = near or get_close_matches(stem, names)
     hint = f"Did you mean {' or '.join(map(repr, near))}?"
     if not near:
-        hint = f"The columns begin {', '.join(map(repr, places[:5]))}."
+        hint = f"The columns begin {', '.join(map(repr, names[:5]))}."
     if key.lower() == "intercept":
         hint = (
             "The intercept's prior is always flat. To state one, add a column of ones to X and "
             "set fit_intercept=False."
         )
-    if key.endswith("]") and key.partition("[")[0] in places:
+    if key.endswith("]") and key.partition("[")[0] in names:
         hint += " A level that these rows lack can be named if the column's dtype declares it."
     return hint

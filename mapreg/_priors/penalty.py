@@ -80,7 +80,7 @@ class Penalty:
 
     @cached_property
     def flat(self) -> Array:
-        """The coefficients that nothing pulls back, however far they go."""
+        """The coefficients that are in no term of the log-prior. They may have bounds."""
         flat: Array = (self.l1 == 0) & (self.precision == 0)
         for part in self.curved:
             flat[part.places] = False
@@ -93,8 +93,7 @@ class Penalty:
     @cached_property
     def loose(self) -> Array:
         """The flat coefficients that have no bound either."""
-        loose: Array = self.flat & np.isinf(self.lower) & np.isinf(self.upper)
-        return loose
+        return np.asarray(self.flat & np.isinf(self.lower) & np.isinf(self.upper))
 
     @cached_property
     def never_zero(self) -> Array:
@@ -102,6 +101,7 @@ class Penalty:
         return np.where(self.l1, 0.0, np.inf)
 
     def away(self, theta: Array) -> Array:
+        """The deviations theta - mean."""
         return theta - self.mean if self.off_centre else theta
 
     def value(self, theta: Array) -> float:
@@ -117,12 +117,12 @@ class Penalty:
         return value
 
     def norms(self, theta: Array) -> float:
-        """What the L1 terms and the groups take from the value."""
+        """The part of minus the value that is not smooth: l1 @ abs(d) + weights @ group norms."""
         total = float(self.l1 @ abs(self.away(theta))) if self.has_l1 else 0.0
         return total + float(self.groups.weights @ self.groups.norms(theta) if self.groups else 0)
 
     def norm_growth(self, start: Array, end: Array) -> float:
-        """The change in `norms`, with the digits that their difference would lose."""
+        """Norms(end) - norms(start), computed without cancellation."""
         growth = float(self.l1 @ (abs(self.away(end)) - abs(self.away(start))))
         return growth + (self.groups.growth(start, end) if self.groups else 0)
 
@@ -173,9 +173,8 @@ class Penalty:
             theta = away - np.minimum(np.maximum(away, -threshold), threshold)
             if self.off_centre:
                 theta += self.mean
-        return (
-            self.clip(theta) if self.groups is None else self.groups.shrunk(self.clip(theta), step)
-        )
+        theta = self.clip(theta)
+        return theta if self.groups is None else self.groups.shrunk(theta, step)
 
     def inactive(self, theta: Array) -> Array:
         """The coefficients that sit on a bound, or on their mean under an L1 weight."""
@@ -191,7 +190,7 @@ class Penalty:
 
     @cached_property
     def zeros(self) -> Array:
-        """Where the L1 terms would have each coefficient."""
+        """The minimum of the L1 terms within the bounds: the clipped mean."""
         return self.clip(self.mean)
 
     def face(self, theta: Array, slope: Array) -> tuple[Array, Array]:
@@ -213,9 +212,7 @@ class Penalty:
         slope: Array = gradient - np.where(side, side * self.l1, held)
         if self.bounded:
             slope[np.where(slope > 0, theta == self.upper, theta == self.lower)] = 0
-        return (
-            slope if self.groups is None else self.groups.shrunk(slope, self.groups.inactive(theta))
-        )
+        return self.groups.shrunk(slope, self.groups.inactive(theta)) if self.groups else slope
 
     def excess(self, theta: Array, gradient: Array) -> Array:
         """|gradient| - l1 for an inactive coefficient; under bounds, its least |subgradient|."""

@@ -16,8 +16,8 @@ class Strength(NamedTuple):
 
     def applied(self, stated: Beliefs, dispersion: float, weight: float) -> Beliefs:
         """The beliefs with every scale filled in, but for those that the evidence is to choose."""
-        if self.alpha is not None:
-            return stated.at_alpha(self.alpha, dispersion, weight)
+        if (alpha := self.alpha) is not None:
+            return stated.filled(lambda prior: prior._at_alpha(alpha, dispersion, weight))
         if isinstance(self.prior_scale, str):
             return stated
         return stated.at_scale(self.prior_scale or (dispersion / self.precision) ** 0.5)
