@@ -13,6 +13,8 @@ from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.public import Posterior
 from mapreg._typing import Array
 
+EXAMPLE = "{'label': {'name': 1, 'other name': -1}}"
+
 
 class Combinations(NamedTuple):
     """Sparse `weights` on one state's coefficients, and the limits that their bounds imply."""
@@ -22,14 +24,13 @@ class Combinations(NamedTuple):
 
     @classmethod
     def of(cls, part: Marginals, weights: Any) -> Self:
-        lower, upper = part.penalty.lower, part.penalty.upper
-        weights, ends = sparse.csr_array(weights), []
-        weights.eliminate_zeros()
-        for own, other in (lower, upper), (upper, lower):
-            terms, columns = weights.copy(), weights.indices
-            terms.data *= np.where(terms.data > 0, own[columns], other[columns])
-            ends.append(terms @ np.ones(len(lower)))
-        return cls(weights, np.array(ends))
+        weights = sparse.csr_array(weights)
+        weights.eliminate_zeros()  # or an infinite bound would give NaN
+        bounds = np.array([part.penalty.lower, part.penalty.upper])[:, weights.indices]
+        terms = weights.data * np.where(weights.data > 0, bounds, bounds[::-1])
+        rows = np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr))
+        limits = [np.bincount(rows, side, weights.shape[0]) for side in terms]
+        return cls(weights, np.array(limits, dtype=float))
 
     @property
     def testable(self) -> Array:
@@ -38,8 +39,9 @@ class Combinations(NamedTuple):
 
 
 def against(posterior: Posterior, reference: Any) -> tuple[list[str], Any, str | None]:
-    """The names and the weights of each other class less the `reference`; and its own name."""
-    names, classes = posterior.names, posterior._classes
+    """The names and weights of each other class less the `reference`, and that class's name."""
+    names = posterior.names
+    classes = posterior._classes
     every = sparse.eye_array(len(names), format="csr")
     if reference is None:
         return names, every, None
@@ -61,7 +63,8 @@ def contrast_weights(contrasts: Any, names: list[str]) -> tuple[list[str], Any]:
     """The label of each contrast, and its sparse weights on the named rows."""
     if not (isinstance(contrasts, Mapping) and contrasts):
         raise ValueError(f"contrasts must be like {EXAMPLE}; got {contrasts!r}.")
-    places, counts = {name: j for j, name in enumerate(names)}, Counter(names)
+    places = {name: j for j, name in enumerate(names)}
+    counts = Counter(names)
     weights = sparse.dok_array((len(contrasts), len(names)))
     for row, (label, terms) in enumerate(contrasts.items()):
         if not (hasattr(terms, "items") and len(terms)):
@@ -79,6 +82,3 @@ def contrast_weights(contrasts: Any, names: list[str]) -> tuple[list[str], Any]:
                 raise ValueError(f"{subject} with the weight {weight!r}; give a finite number.")
             weights[row, places[name]] = weight
     return [str(label) for label in contrasts], sparse.csr_array(weights)
-
-
-EXAMPLE = "{'label': {'name': 1, 'other name': -1}}"

@@ -12,7 +12,7 @@ from mapreg._reports.sandwich import Sandwich
 from mapreg._reports.satterthwaite import satterthwaite_df
 from mapreg._typing import Array
 
-MOST_SKEW = 1.5  # past which an expansion says little
+MOST_SKEW = 1.5  # the largest skewness at which the gamma approximation is trusted
 JOIN = 1.0  # the normal quantile past which a skewed distribution's short tail is normal
 
 
@@ -27,13 +27,14 @@ class Rows(NamedTuple):
 def posterior_rows(
     part: Marginals, rows: Combinations, level: float, sandwich: Sandwich | None = None
 ) -> Rows:
-    """A row of one free coefficient has that one's own marginal. Any other is Gaussian.
+    """The table's rows. One of a single free coefficient has its marginal; any other is Gaussian.
 
-    Both are skewed by the sites of the data's rows, if there are any.
+    If expectation propagation has run over the data's rows, both take the skewness that it found.
     """
     free = sparse.csr_array(rows.weights @ sparse.diags_array(1.0 * ~part.fixed))
     free.eliminate_zeros()
-    axes, mean = sparse.csr_array(free @ part.axes), rows.weights @ part.mean
+    axes = sparse.csr_array(free @ part.axes)
+    mean = rows.weights @ part.mean
     widths = part.solution.covariance.widths_of(axes)
     errors = widths.copy() if sandwich is None else sandwich.errors(axes)
     df = np.full(len(mean), part.df)
@@ -41,36 +42,37 @@ def posterior_rows(
         df[:] = sandwich.n_groups - 1
     elif part.state.learned:
         df = satterthwaite_df(part, axes, widths)
-    skew = np.zeros(len(mean))
-    if part.rows:
-        skew = part.rows.skewness(axes, part.solution.covariance).clip(-MOST_SKEW, MOST_SKEW)
-    reach = _skewed(np.outer([-1, 1], t_quantile(df, level)), skew)
+    skew = part.rows.skewness(axes, part.solution.covariance) if part.rows else np.zeros(len(mean))
+    skew = skew.clip(-MOST_SKEW, MOST_SKEW)
+    quantiles = _skewed(np.outer([-1, 1], t_quantile(df, level)), skew)
     with np.errstate(divide="ignore", invalid="ignore"):
-        ends, depths, inflation = mean + reach * errors, -mean / errors, errors / widths
+        ends = mean + quantiles * errors
+        z_at_zero = -mean / errors
+        inflation = errors / widths
     marginals = {
         place: (tilted, k)
         for tilted in part.solution.marginals
         for k, place in enumerate(tilted.factors.places)
     }
     for j in np.flatnonzero(np.diff(free.indptr) == 1) if marginals else ():
-        place, weight = free.indices[free.indptr[j]], free.data[free.indptr[j]]
-        if place in marginals:
-            (tilted, k), constant = marginals[place], mean[j] - weight * part.mean[place]
+        if (place := free.indices[free.indptr[j]]) in marginals:
+            tilted, k = marginals[place]
+            weight = free.data[free.indptr[j]]
+            constant = mean[j] - weight * part.mean[place]
             normal, values = tilted.table(k)
-            ends[:, j] = np.sort(
-                constant + weight * np.interp(reach[:, j] * inflation[j], normal, values)
-            )
-            depths[j] = np.interp(-constant / weight, values, normal) / inflation[j]
+            coefficient = np.interp(quantiles[:, j] * inflation[j], normal, values)
+            ends[:, j] = np.sort(constant + weight * coefficient)
+            z_at_zero[j] = np.interp(-constant / weight, values, normal) / inflation[j]
             errors[j] = abs(weight) * tilted.width[k] * inflation[j]
-    depths[~rows.testable] = np.nan
+    z_at_zero[~rows.testable] = np.nan
     lower, upper = ends.clip(*rows.limits)
-    return Rows(errors, lower, upper, two_tails(_unskewed(depths, skew), df), df)
+    return Rows(errors, lower, upper, two_tails(_unskewed(z_at_zero, skew), df), df)
 
 
 def _skewed(normal: Array, skew: Array) -> Array:
     """The quantiles of a standardised gamma distribution (Wilson and Hilferty 1931).
 
-    That has an end, which a posterior has not, so its short tail goes on as a normal one.
+    A gamma's short tail ends, and a posterior's does not, so past `JOIN` it goes on as a normal's.
     """
     inner = np.where(normal * np.sign(skew) < -JOIN, -JOIN * np.sign(skew), normal)
     gamma = inner + skew / 6 * (inner**2 - 1 + skew / 18 * inner**3)
@@ -78,6 +80,7 @@ def _skewed(normal: Array, skew: Array) -> Array:
 
 
 def _unskewed(values: Array, skew: Array) -> Array:
+    """The inverse of `_skewed`: the normal quantiles that it would turn into these values."""
     join = _skewed(-JOIN * np.sign(skew), skew)
     with np.errstate(invalid="ignore"):
         inner = np.where((values - join) * skew < 0, join, values)
@@ -96,16 +99,17 @@ def intervals(part: Marginals, level: float) -> Array:
     return np.array(posterior_rows(part, every, level)[1:3])
 
 
-def two_tails(depths: Array, df: Array) -> Array:
-    tails = np.where(df < np.inf, stdtr(np.minimum(df, 1e300), -abs(depths)), ndtr(-abs(depths)))
+def two_tails(t: Array, df: Array) -> Array:
+    """The p-value 2 * P(T < -abs(t)), for Student's T with `df` degrees of freedom."""
+    tails = np.where(df < np.inf, stdtr(np.minimum(df, 1e300), -abs(t)), ndtr(-abs(t)))
     return np.asarray(2 * tails)
 
 
 def method_of(part: Marginals) -> str:
     """How `posterior_rows` works without a sandwich, in words."""
-    ways = ["expectation propagation" + " over the rows" * bool(part.rows)]
-    ways = ways * bool(part.factors or part.rows)
-    ways += ["a variational Gaussian for each group"] * bool(part.groups)
+    propagation = "expectation propagation" + " over the rows" * bool(part.rows)
+    ways = [propagation] if part.factors or part.rows else []
+    ways += ["a variational Gaussian for each group"] if part.groups else []
     if part.state.learned:
         return " and ".join([*ways, "Student's t with Satterthwaite's degrees of freedom"])
     if ways:

@@ -17,48 +17,59 @@ CHANCE = 0.02  # that a sound prior is found in conflict with the data, over all
 MAX_JOINT = 1000  # coefficients that are checked together, at the cost of their eigenvectors
 UNSEEN = 1e-7  # the data's precision, over the prior's, under which it is lost in rounding
 VANISHED = 1e-4  # the information about a log-variance that has gone to zero
-OVERDISPERSED, SIGNIFICANT = 1.25, 3.5  # a ratio of variances, and its standard errors from one
+OVERDISPERSED = 1.25  # the counts' variance over the likelihood's
+SIGNIFICANT = 3.5  # standard errors between that ratio and one
 
 
 class Cavities(NamedTuple):
     """What the data and the other priors say of each coefficient, without its own prior."""
 
     centre: Array
-    width: Array  # infinite if they say nothing
-    shift: Array  # how many of those its prior moves it
+    width: Array  # a standard deviation, which is infinite if they say nothing
+    shift: Array  # how many of those its prior moves it by
 
 
 def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
-    """`earlier` has the means and deviations of a posterior that served as the prior."""
-    mean, covariance, precision, *_, pull, _ = part.solution
-    widths, precision, pull = covariance.widths, np.where(part.fixed, 0, precision), pull.copy()
-    if earlier is not None:
-        mean, widths, precision = part.mean, part.std_error, reciprocal(earlier[1] ** 2)
+    """Each marginal divided by its prior: the precisions subtract.
+
+    `earlier` has the means and standard deviations of a posterior that served as the prior.
+    """
+    if earlier is None:
+        mean, covariance, precision, *_, pull, _ = part.solution
+        widths = covariance.widths
+        precision = np.where(part.fixed, 0, precision)
+        pull = pull.copy()
+    else:
+        mean = part.mean
+        widths = part.std_error
+        precision = reciprocal(earlier[1] ** 2)
         pull = (earlier[0] - mean) * precision
     for belief in part.beliefs.items:
         if (variances := belief.prior._joint_variances(belief.kept)) is not None:
             places = _places(part, belief.columns)
             precision[places] = 1 / variances
             pull[places] = (part.penalty.mean - mean)[places] / variances
-    own = reciprocal(widths**2) - precision
-    width = np.where((own > UNSEEN * precision) & ~part.fixed, inverse_root(own), 0)
+    remainder = reciprocal(widths**2) - precision
+    width = np.where((remainder > UNSEEN * precision) & ~part.fixed, inverse_root(remainder), 0)
     return Cavities(mean - pull * width**2, np.where(width, width, np.inf), abs(pull) * width)
 
 
 def _places(part: Marginals, columns: Array) -> Array:
-    """Those of these columns' coefficients, with a row for each score."""
+    """Where theta has these columns' coefficients, with a row for each score."""
     return part.beliefs.places(columns, part.origin.intercept, part.shape[0])
 
 
 def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Iterator[str]:
     """A prior predictive check of each coefficient (Box 1980) that its own prior moves much."""
     count = int(np.count_nonzero(cavities.shift)) or 1
-    quantile, suspects = -ndtri(CHANCE / count / 2), cavities.shift > 1
+    quantile = -ndtri(CHANCE / count / 2)  # with Bonferroni's correction
+    suspects = cavities.shift > 1
     if earlier is None:
         ends = part.prior_interval(1 - CHANCE / count, suspects)
         centre = np.where(part.penalty.flat, cavities.centre, part.penalty.mean).clip(*ends)
     else:
-        centre, ends = earlier[0], earlier[0] + np.outer([-quantile, quantile], earlier[1])
+        centre = earlier[0]
+        ends = centre + np.outer([-quantile, quantile], earlier[1])
     gap = cavities.centre - centre
     reach = np.where(gap > 0, ends[1] - centre, centre - ends[0])
     excess = np.where(suspects, abs(gap) / np.hypot(quantile * cavities.width, reach), 0)
@@ -74,14 +85,14 @@ def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Ite
 
 
 def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
-    """The same check of each joint Gaussian prior as a whole."""
-    coupling, covariance = part.penalty.coupling, part.anchored.covariance
-    for belief in part.beliefs.items if coupling else ():
-        assert coupling is not None
-        own = np.flatnonzero(abs(coupling.rows[:, _places(part, belief.columns).ravel()]).sum(1))
-        if 0 < len(own) <= MAX_JOINT:
-            rows = coupling.rows[own].toarray() * np.sqrt(coupling.weights[own])[:, None]
-            root = covariance.whitened(rows)
+    """A prior predictive check of each joint Gaussian prior as a whole."""
+    if (coupling := part.penalty.coupling) is None:
+        return
+    for belief in part.beliefs.items:
+        terms = np.flatnonzero(abs(coupling.rows[:, _places(part, belief.columns).ravel()]).sum(1))
+        if 0 < len(terms) <= MAX_JOINT:
+            rows = coupling.rows[terms].toarray() * np.sqrt(coupling.weights[terms])[:, None]
+            root = part.anchored.covariance.whitened(rows)
             if _surprising(rows @ (part.solution.mean - part.penalty.mean), root @ root.T):
                 yield (
                     "The data conflicts with the joint prior of "
@@ -91,7 +102,7 @@ def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
 
 
 def earlier_conflict(part: Marginals, mean: Array, covariance: Array) -> Iterator[str]:
-    """The same of a posterior with these moments, which served as the prior."""
+    """A prior predictive check of a posterior with these moments, which served as the prior."""
     units = inverse_root(covariance.diagonal())
     values, vectors = np.linalg.eigh(covariance * units * units[:, None])
     rows = (vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])).T * units
@@ -103,11 +114,14 @@ def earlier_conflict(part: Marginals, mean: Array, covariance: Array) -> Iterato
 
 
 def _surprising(mean: Array, covariance: Array) -> bool:
-    """Of a posterior whose prior is standard normal. That predicts a mean of variance 1 - C."""
+    """Whether a posterior N(mean, C) is too far from its standard normal prior.
+
+    Under that prior the posterior mean is N(0, I - C), so mean' (I - C)^-1 mean is chi-squared.
+    """
     shares, vectors = np.linalg.eigh(covariance)
     seen = shares < 1 - 1e-6
-    squares, shares = (mean @ vectors[:, seen]) ** 2 / (1 - shares[seen]), shares[seen]
-    return bool(squares @ shares > 1 and squares.sum() > chdtri(len(squares), CHANCE / 2))
+    squares = (mean @ vectors[:, seen]) ** 2 / (1 - shares[seen])
+    return bool(squares @ shares[seen] > 1 and squares.sum() > chdtri(len(squares), CHANCE / 2))
 
 
 def rare_skews(part: Marginals) -> Array:
@@ -117,23 +131,24 @@ def rare_skews(part: Marginals) -> Array:
     """
     if not part.state.column_moments:
         return np.zeros(len(part.origin.shift))
-    (mean, variance), first = part.state.column_moments, int(part.origin.intercept)
+    mean, variance = part.state.column_moments
     information = part.origin.raw_diagonal(part.information) / part.state.dispersion
-    if first:
+    if first := int(part.origin.intercept):
         information = np.minimum(information[:, 1:], information[:, :1] - information[:, 1:])
     prior = np.where(part.fixed, np.inf, part.solution.precision).reshape(part.shape)[:, first:]
     skews = information.clip(0) * inverse_root(information + prior) ** 3
-    return np.where(_indicates(mean, variance) & (variance > 0), skews.max(axis=0), 0)
+    return np.where(_is_indicator(mean, variance) & (variance > 0), skews.max(axis=0), 0)
 
 
-def _indicates(mean: Array, variance: Array) -> Array:
+def _is_indicator(mean: Array, variance: Array) -> Array:
+    """Whether each column has the moments of one that holds only 0 and 1."""
     return np.asarray(np.isclose(variance, mean * (1 - mean), 1e-6, 0))
 
 
 def unlike_units(
     part: Marginals, cavities: Cavities, columns: Columns, searched: bool
 ) -> Iterator[str]:
-    """One scale that holds narrow columns fast, and lets wide ones go.
+    """Find one scale that shrinks the columns of small spread hard, and hardly the others.
 
     If the user gave that scale, and no search did, the data must also speak against it.
     """
@@ -141,25 +156,25 @@ def unlike_units(
         return
     mean, variance = part.state.column_moments
     # Indicators have like units, however rare they are.
-    units = np.where(_indicates(mean, variance), 0.5, np.sqrt(variance))
+    units = np.where(_is_indicator(mean, variance), 0.5, np.sqrt(variance))
     units[variance == 0] = np.nan
     shares = np.where(part.fixed, 0, part.solution.precision) * part.solution.covariance.widths**2
-    learned = [k for own in (part.state.learned or [[]])[0] for k in own]
+    learned = [k for members in (part.state.learned or [[]])[0] for k in members]
     sharing: dict[float, list[int]] = {}
     for k, belief in enumerate(part.beliefs.items):
         scale = belief.prior._separable_scale(belief.values("scale"))
         if not (belief.prior.autoscale or np.ndim(scale)):
             sharing.setdefault(float(scale), []).append(k)
     for scale, members in sharing.items():
-        own = np.concatenate([part.beliefs.items[k].columns for k in members])
-        if scale == np.inf or not len(own := own[units[own] > 0]):
+        covered = np.concatenate([part.beliefs.items[k].columns for k in members])
+        if scale == np.inf or not len(covered := covered[units[covered] > 0]):
             continue
-        widest, held = own[units[own].argmax()], shares[_places(part, own)].mean(axis=0) > 0.5
-        narrow = own[held & (UNLIKE * units[own] < units[widest])]
+        widest = covered[units[covered].argmax()]
+        held = shares[_places(part, covered)].mean(axis=0) > 0.5
+        narrow = covered[held & (UNLIKE * units[covered] < units[widest])]
         places = _places(part, narrow).ravel()
-        gaps = (cavities.centre - part.penalty.mean)[places] / np.hypot(
-            cavities.width[places], scale
-        )
+        spread = np.hypot(cavities.width[places], scale)
+        gaps = (cavities.centre - part.penalty.mean)[places] / spread
         chosen = searched or members[0] in learned
         if len(narrow) and (chosen or gaps @ gaps > chdtri(len(gaps), CHANCE)):
             yield (
@@ -177,15 +192,15 @@ def inputs_of(columns: Columns, coefficients: Array | list[int]) -> list[str]:
 def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
     if not part.state.learned:
         return
-    members, _, information = part.state.learned
-    for own, known in zip(members, information.diagonal(), strict=False):
-        coefficients = np.concatenate([part.beliefs.items[k].columns for k in own])
-        if not (abs(known) < VANISHED and len(coefficients)):
+    sharing, _, information = part.state.learned
+    for members, curvature in zip(sharing, information.diagonal(), strict=False):
+        coefficients = np.concatenate([part.beliefs.items[k].columns for k in members])
+        if not (abs(curvature) < VANISHED and len(coefficients)):
             continue
         subject = f"The scale learned for {listing(inputs_of(columns, coefficients))}"
         # At zero, the priors would hold these columns fast even if no others were there.
         mean, variance = part.state.column_moments or np.zeros((2, columns.width))
-        scales = np.concatenate([part.beliefs.scales(part.beliefs.items[k]) for k in own])
+        scales = np.concatenate([part.beliefs.scales(part.beliefs.items[k]) for k in members])
         spread = np.where(variance > 1e-12 * mean**2, variance, mean**2)[coefficients] * scales**2
         if spread.max() * part.state.goodness["n_rows"] < 0.01 * part.state.dispersion:
             yield (
@@ -210,9 +225,11 @@ def overdispersion(part: Marginals, likelihood: Likelihood, spent: float) -> Ite
     if goodness.get("pearson_rows", 0) < spent + 1:
         return
     left = 1 - spent / goodness["pearson_rows"]
-    found, expected = goodness["pearson"], goodness["pearson_mean"] * left
+    expected = goodness["pearson_mean"] * left
     error = (goodness["pearson_variance"] * left) ** 0.5
-    if found > max(OVERDISPERSED * expected, expected + SIGNIFICANT * error):
+    if (found := goodness["pearson"]) > max(
+        OVERDISPERSED * expected, expected + SIGNIFICANT * error
+    ):
         cure = "'negative_binomial' or Poisson(dispersion=None)"
         cure = (cure + " with weight_type='precision'" * as_copies + ", or ") * likelihood._counts
         yield (

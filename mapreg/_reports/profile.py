@@ -28,7 +28,7 @@ MAX_COEFFICIENTS = 300  # each end takes several fits
 STIFFNESS = 100.0  # of the spring, against the posterior's own
 LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile has not begun to fall
 
-
+# From the spring's target, in widths: sqrt(2 * drop in log-posterior), and the combination's value.
 Rest: TypeAlias = Callable[[float], tuple[float, float]]
 
 
@@ -36,61 +36,62 @@ class Profile:
     """The profiles of some combinations of a state's coefficients, given its rows."""
 
     def __init__(self, part: Marginals, log_likelihood: LogLikelihood, rows: Combinations) -> None:
-        state, origin = part.state, log_likelihood.origin
-        self.part, self.log_likelihood, self.separated = part, log_likelihood, part.separated
-        self.penalty, self.rows = part.penalty.times(state.dispersion), rows
-        start = origin.from_raw(state.raw)
+        self.part = part
+        self.log_likelihood = log_likelihood
+        self.rows = rows
+        self.penalty = part.penalty.times(part.state.dispersion)
+        origin = log_likelihood.origin
         objective = LogPosterior(log_likelihood, self.penalty)
-        top = maximise(objective, start, Settings()).point
-        self.theta, self.peak = top.theta, objective.value(top)
+        mode = maximise(objective, origin.from_raw(part.state.raw), Settings()).point
+        self.theta = mode.theta
+        self.peak = objective.value(mode)
         moves, means = part.walk_levels
         centring = part.centring - part.axes @ moves.T @ means
-        self.estimate = rows.weights @ self.penalty.clip(
-            centring @ origin.to_raw(top.theta).ravel()
-        )
+        raw = centring @ origin.to_raw(self.theta).ravel()
+        self.estimate = rows.weights @ self.penalty.clip(raw)
         # Row j turns a change of theta into the change of combination j.
-        changes = origin._replace(level=0.0).to_raw(np.eye(len(start))).reshape(len(start), -1)
+        changes = origin._replace(level=0.0).to_raw(np.eye(len(raw))).reshape(len(raw), -1)
         self.axes = rows.weights @ centring @ changes.T
 
     def table(self, level: float) -> Rows:
-        """The p-values are those of the likelihood-ratio test."""
-        if self.separated:
-            units = inverse_root(
-                self.log_likelihood.hessian(
-                    self.log_likelihood.at(self.log_likelihood.start()), self.log_likelihood.plan
-                ).diagonal
-            )
+        """The profile intervals, with the p-values of the likelihood-ratio test."""
+        if self.part.separated:
+            start = self.log_likelihood.at(self.log_likelihood.start())
+            hessian = self.log_likelihood.hessian(start, self.log_likelihood.plan)
+            units = inverse_root(hessian.diagonal)
             widths = np.linalg.norm(self.axes * np.where(units > 0, units, 1), axis=1)
             errors, df = np.full((2, len(widths)), [[np.nan], [np.inf]])
         else:
             widths, *_, df = posterior_rows(self.part, self.rows, level)
             errors = widths
-        ends, depths = self.rows.limits.copy(), np.full(len(widths), np.nan)
+        ends = self.rows.limits.copy()
+        roots = np.full(len(widths), np.nan)
         for j in np.flatnonzero(ends[0] < ends[1]).tolist():
-            quantile, estimate = t_quantile(df[j], level), self.estimate[j]
+            quantile = t_quantile(df[j], level)
+            estimate = self.estimate[j]
             for side, width in enumerate([-widths[j], widths[j]]):
                 if estimate == (bound := self.rows.limits[side, j]):
                     continue
                 rest = self._spring(j, width, bound)
                 ends[side, j] = self._end(rest, bound, abs(estimate / width), quantile)
                 if self.rows.testable[j] and estimate * width <= 0:
-                    depths[j] = self._depth_at_zero(rest, estimate, abs(estimate / width))
-        return Rows(errors, ends[0], ends[1], two_tails(depths, df), df)
+                    roots[j] = self._root_at_zero(rest, estimate, abs(estimate / width))
+        return Rows(errors, ends[0], ends[1], two_tails(roots, df), df)
 
     def _end(self, rest: Rest, bound: float, reach: float, quantile: float) -> float:
-        """Where the root of twice the drop is `quantile`. Zero is `reach` widths away."""
+        """The value at which sqrt(2 * drop) = `quantile`. Zero is `reach` widths from the mode."""
         near, far = 0.0, quantile
         while rest(far)[0] < quantile:
             root, value = rest(far)
             beyond = far > 20 + 2 * reach
-            if value == bound or far > 1e12 or (self.separated and beyond and root**2 < LEVEL):
+            if value == bound or far > 1e12 or (self.part.separated and beyond and root**2 < LEVEL):
                 return bound
             near, far = far, 2 * far
         return rest(brentq(lambda at: rest(at)[0] - quantile, near, far, rtol=1e-7))[1]
 
     @staticmethod
-    def _depth_at_zero(rest: Rest, estimate: float, reach: float) -> float:
-        """That root where the combination is zero."""
+    def _root_at_zero(rest: Rest, estimate: float, reach: float) -> float:
+        """The value of sqrt(2 * drop) where the combination is zero."""
         near, far = 0.0, reach
         while rest(far)[1] * estimate > 0:
             if far > 1e12:
@@ -100,7 +101,8 @@ class Profile:
 
     def _spring(self, j: int, width: float, bound: float) -> Rest:
         """The profile on the side of `width`'s sign."""
-        variance, axis = self.part.state.dispersion, self.axes[j] / width
+        variance = self.part.state.dispersion
+        axis = self.axes[j] / width
         solved = {0.0: self.theta}
         spring = STIFFNESS * variance * np.outer(axis, axis)
 
@@ -113,10 +115,8 @@ class Profile:
             pull = gaussian(self.log_likelihood.origin, anchor, spring)
             pulled = SumLogLikelihood(self.log_likelihood, pull, self.log_likelihood.null)
             objective = LogPosterior(pulled, self.penalty)
-            ends = (
-                maximise(objective, own, Settings()).point
-                for own in self._starts(solved, target, axis)
-            )
+            starts = self._starts(solved, target, axis)
+            ends = (maximise(objective, start, Settings()).point for start in starts)
             point = max(ends, key=objective.value)
             assert isinstance(point, SumPoint)
             drop = self.peak - point.inner.value - self.penalty.value(point.theta)
@@ -128,14 +128,14 @@ class Profile:
         return rest
 
     def _starts(self, solved: dict[float, Array], target: float, axis: Array) -> list[Array]:
-        """The line through the two nearest points of the profile.
+        """Starting points: one on the line through the two nearest points of the profile.
 
         Under separation the curvature has vanished, so an ascent from further off would stick.
         There the mode's own direction, in which the likelihood may rise for ever, is tried too.
         """
-        near, *rest = sorted(solved, key=lambda known: abs(known - target))[:2]
-        slope = (solved[rest[0]] - solved[near]) / (rest[0] - near) if rest else 0
+        near, *others = sorted(solved, key=lambda known: abs(known - target))[:2]
+        slope = (solved[others[0]] - solved[near]) / (others[0] - near) if others else 0
         starts = [solved[near] + slope * (target - near)]
-        if self.separated and (along := axis @ self.theta) > 0:
+        if self.part.separated and (along := axis @ self.theta) > 0:
             starts.append(self.theta * (1 + target / along))
         return starts

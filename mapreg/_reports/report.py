@@ -24,11 +24,12 @@ from mapreg._reports.summary import Summary
 from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
-# Mean posterior variances of a score. Past the first, the rows are worth their sites if they are at
-# hand. Past the second, the Laplace approximation is rough enough for a note.
-SKEWED, ROUGH = 0.25, 1.25
-# The same two for the skewness that few rows, or one-sided ones, give an indicator's coefficient.
-RARE, VERY_RARE = 0.75, 1.5
+# Thresholds on the mean posterior variance of a row's score.
+SKEWED = 0.25  # past which expectation propagation runs over the rows, if they are at hand
+ROUGH = 1.25  # past which the Laplace approximation gets a note
+# Thresholds on the skewness that few rows, or one-sided ones, give an indicator's coefficient.
+RARE = 0.75  # as SKEWED
+VERY_RARE = 1.5  # as ROUGH
 FEW_CLUSTERS = 20
 
 
@@ -64,17 +65,17 @@ def report(
         names, combined = contrast_weights(contrasts, names)
         weights = sparse.csr_array(combined @ weights)
     size = posterior._parts[0].fixed.size
-    own = [weights[:, k * size : (k + 1) * size] for k in range(len(posterior._parts))]
-    involved = np.array([abs(each) @ np.ones(size) > 0 for each in own])
+    by_target = [weights[:, k * size : (k + 1) * size] for k in range(len(posterior._parts))]
+    involved = np.array([abs(each) @ np.ones(size) > 0 for each in by_target])
     if (faulty := involved.sum(axis=0) != 1).any():
         raise ValueError(
             f"The contrast {names[faulty.argmax()]!r} must have a weight that is not zero, and "
             "stay within one target, because the targets are fitted apart."
         )
-    targets = [_Target(model, k, read, method) for k in range(len(own))]
+    targets = [_Target(model, k, read, method) for k in range(len(by_target))]
     table = np.empty((len(Rows._fields), len(names)))
-    for target, each, rows in zip(targets, own, map(np.flatnonzero, involved), strict=True):
-        if len(rows):
+    for target, each, mask in zip(targets, by_target, involved, strict=True):
+        if len(rows := np.flatnonzero(mask)):
             table[:, rows] = target.rows(Combinations.of(target.part, each[rows]), level)
     errors, lower, upper, p_value, df = table
     found = [target.statistics for target in targets]
@@ -106,8 +107,10 @@ class _Target:
     """The part of a report that is about one target, or about a classifier."""
 
     def __init__(self, model: Model, k: int, read: Reader | None, method: str) -> None:
-        self.model, self.k, self.method, self.part = model, k, method, model.posterior._parts[k]
-        state, self.sandwich = self.part.state, None
+        self.model = model
+        self.method = method
+        self.part = model.posterior._parts[k]
+        self.sandwich = None
         if not (method == "profile" and self.part.separated):
             self.part.solution  # noqa: B018  (it raises if there is no posterior)
         self.statistics = statistics_of(self.part, model.likelihood)
@@ -115,21 +118,22 @@ class _Target:
         if read is None:
             return
         if method != "auto":
-            self.log_likelihood = self._checked(given := read())
+            self.log_likelihood = self._checked((given := read()).data.log_likelihoods[k])
         if method == "sandwich":
-            training = Training(state, given.X, self.log_likelihood)
+            training = Training(self.part.state, given.X, self.log_likelihood)
             self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
-        if method == "auto" and (self._skew() > SKEWED or self._rare(RARE).size):
+        if method == "auto" and (self._score_variance() > SKEWED or self._rare(RARE).size):
             with suppress(ValueError):  # other rows leave the table as it is without any
                 given = read()
-                self.n_rows, rows = len(given.copies), self._checked(given)
+                rows = self._checked(given.data.log_likelihoods[k])
+                self.n_rows = len(given.copies)
                 if self._suits_sites():
-                    sites = RowSites(self.part, Training(state, given.X, rows))
-                    self.part = Marginals(state, self.part.names, sites)
+                    sites = RowSites(self.part, Training(self.part.state, given.X, rows))
+                    self.part = Marginals(self.part.state, self.part.names, sites)
 
-    def _checked(self, given: Given) -> LogLikelihood:
-        if reproduces(self.part.state, own := given.data.log_likelihoods[self.k]):
-            return own
+    def _checked(self, log_likelihood: LogLikelihood) -> LogLikelihood:
+        if reproduces(self.part.state, log_likelihood):
+            return log_likelihood
         raise ValueError(
             f"method={self.method!r} needs exactly the X, y and sample_weight that the model was "
             "fitted on, and these give another likelihood. It cannot serve a model that has "
@@ -138,31 +142,31 @@ class _Target:
 
     @property
     def _may_skew(self) -> bool:
-        likelihood, part = self.model.likelihood, self.part
+        likelihood = self.model.likelihood
         curved = likelihood._self_concordant and not likelihood._quadratic
-        return curved and part.df == np.inf and not part.state.diagonal
+        return curved and self.part.df == np.inf and not self.part.state.diagonal
 
     def _rare(self, threshold: float) -> Array:
         """The indicator columns whose own posterior is more skewed than this."""
         return np.flatnonzero(self._may_skew and notes.rare_skews(self.part) > threshold)
 
-    def _skew(self) -> float:
+    def _score_variance(self) -> float:
         """The posterior variance of a row's score, averaged by the rows' information.
 
         The curvature of a logit or log link changes over a score of about one.
         """
-        likelihood, part = self.model.likelihood, self.part
+        part = self.part
         if not self._may_skew:
             return 0.0
         if part.origin.intercept:
             information = part.information.diagonal[:: part.shape[1]].sum()
-        else:  # a logit's is about a fifth of its deviance
-            information = part.state.misfit / 5 if likelihood._logit_link else np.inf
+        else:  # under a logit link, the information is about a fifth of the deviance
+            information = part.state.misfit / 5 if self.model.likelihood._logit_link else np.inf
         spent = self.statistics["effective_df"] * part.state.dispersion
         return float(spent / max(information, 1e-300))
 
     def _suits_sites(self) -> bool:
-        """Under flat priors the table stays the classical one."""
+        """Whether to propagate over the rows. Under flat priors the table stays classical."""
         return not self.part.penalty.flat.all() and within_reach(self.part, self.n_rows)
 
     def rows(self, combinations: Combinations, level: float) -> Rows:
@@ -177,7 +181,8 @@ class _Target:
         return method_of(self.part) if self.sandwich is None else self.sandwich.method
 
     def notes(self) -> Iterator[str]:
-        part, (_, likelihood, columns, earlier, searched, reweighted) = self.part, self.model
+        part = self.part
+        _, likelihood, columns, earlier, searched, reweighted = self.model
         if part.separated:
             return
         if not part.state.converged:
@@ -190,12 +195,11 @@ class _Target:
             )
             return
         if self.method != "profile" and not part.rows:
-            if self._skew() > ROUGH:
+            if self._score_variance() > ROUGH:
                 yield self._rough("The intervals", "for this many coefficients")
             elif len(rare := self._rare(VERY_RARE)):
-                yield self._rough(
-                    f"The intervals of {listing(columns.coef_names[rare])}", "of them"
-                )
+                names = listing(columns.coef_names[rare])
+                yield self._rough(f"The intervals of {names}", "of them")
         before = None if earlier is None else moments_under(earlier, part.names)
         cavities = notes.cavities_of(part, before)
         yield from notes.vanished_scales(part, columns)
@@ -212,7 +216,8 @@ class _Target:
             )
 
     def _joint_conflicts(self) -> Iterator[str]:
-        part, earlier = self.part, self.model.earlier
+        part = self.part
+        earlier = self.model.earlier
         yield from notes.joint_conflicts(part, self.model.columns)
         if earlier is not None and max(len(earlier.names), len(part.names)) <= notes.MAX_JOINT:
             places = places_in(earlier, part.names)  # a new level's is -1, and is left unchecked
@@ -225,8 +230,8 @@ class _Target:
         if 0 < sandwich.n_groups < FEW_CLUSTERS:
             yield f"Errors from only {sandwich.n_groups} clusters tend to be too small. {cure}"
         flat = self.part.penalty.flat[int(self.part.origin.intercept) : self.part.shape[1]]
-        if len(own := np.flatnonzero(flat & (sandwich.homes >= 0))):
-            names = listing(notes.inputs_of(self.model.columns, own))
+        if len(confined := np.flatnonzero(flat & (sandwich.sole_clusters >= 0))):
+            names = listing(notes.inputs_of(self.model.columns, confined))
             yield (
                 f"The errors of {names} are too small: a column that is zero outside one cluster "
                 f"leaves no residual there to cluster. {cure}"
@@ -234,11 +239,13 @@ class _Target:
 
     def _rough(self, subject: str, reason: str) -> str:
         cure = "Use a stronger prior, or fewer columns."
-        goodness = self.part.state.goodness  # of which a stream has less, and an old model none
-        whole = "null_deviance" in goodness or not goodness
-        if self._suits_sites() and whole:
+        goodness = (
+            self.part.state.goodness
+        )  # a stream's has no null deviance; an old one's is empty
+        from_one_fit = "null_deviance" in goodness or not goodness
+        if self._suits_sites() and from_one_fit:
             cure = "Call summary(X, y) with exactly the data that the model was fitted on."
-        elif self.part.penalty.flat.all() and self.model.earlier is None and whole:
+        elif self.part.penalty.flat.all() and self.model.earlier is None and from_one_fit:
             cure = "Call summary(X, y, method='profile'), or give the coefficients a prior."
         return (
             f"{subject} are rough: the rows say too little {reason}, so the posterior is skewed, "
@@ -247,7 +254,7 @@ class _Target:
 
 
 def moments_under(posterior: Posterior, names: list[str]) -> Array:
-    """Its means and standard deviations for these names; a new level's deviation is infinite."""
+    """A posterior's means and standard deviations by name. A name it lacks has 0 and inf."""
     known = np.hstack([[part.mean, part.std_error] for part in posterior._parts])
     return np.append(known, [[0], [np.inf]], axis=1)[:, places_in(posterior, names)]
 

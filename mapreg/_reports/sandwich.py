@@ -18,9 +18,9 @@ from mapreg._posterior.training import Training
 from mapreg._reports.statistics import spent_df
 from mapreg._typing import Array
 
-MAX_ROWS = 10_000  # of a table, since each takes a product with X
-ENTRIES = 2**23  # held at once
-INTERPOLATED = 1e-8  # what is left of a leverage of one
+MAX_ROWS = 10_000  # of the summary's table, since each takes a product with X
+ENTRIES = 2**23  # of a temporary array
+INTERPOLATED = 1e-8  # 1 - leverage, under which a row decides its own fit
 
 
 class Sandwich:
@@ -29,7 +29,9 @@ class Sandwich:
     def __init__(
         self, part: Marginals, training: Training, groups: Array | None, copies: Array
     ) -> None:
-        self.part, self.training, self.groups = part, training, groups
+        self.part = part
+        self.training = training
+        self.groups = groups
         self.copies = np.where(training.weights > 0, copies, 1)
         self.n_groups = 0 if groups is None else len(np.unique(groups[training.weights > 0]))
         if groups is not None and self.n_groups < 2:
@@ -37,24 +39,25 @@ class Sandwich:
 
     @property
     def method(self) -> str:
-        if self.groups is not None:
-            return (
-                f"sandwich errors for {self.n_groups:,} clusters, and Student's t with "
-                f"{self.n_groups - 1:,} degrees of freedom"
-            )
-        return "HC3 sandwich errors"
+        if self.groups is None:
+            return "HC3 sandwich errors"
+        errors = f"sandwich errors for {self.n_groups:,} clusters"
+        return f"{errors}, and Student's t with {self.n_groups - 1:,} degrees of freedom"
 
     @cached_property
     def _gradients(self) -> Array:
-        """Each row's, with the correction for a small sample."""
-        part, training, dispersion = self.part, self.training, self.part.solution.variance
+        """Each row's gradient in its scores, corrected for a small sample: CR1, or else HC3."""
+        part = self.part
+        training = self.training
+        dispersion = part.solution.variance
         if self.groups is not None:
             factor = self.n_groups / (self.n_groups - 1)
             if training.likelihood._quadratic:
                 count = self.copies[training.weights > 0].sum()
                 factor *= (count - 1) / max(count - self._spent_df, 1)
             return np.asarray(training.slopes * factor**0.5 / dispersion)
-        gradients, unit = training.slopes / dispersion, np.eye(part.shape[0])
+        gradients = training.slopes / dispersion
+        unit = np.eye(part.shape[0])
         # As they would be if one copy were left out of the fit (MacKinnon and White 1985).
         for rows, block in design_blocks(part, training.X):
             roots = score_roots(part.solution.covariance, block, len(unit)).transpose(1, 0, 2)
@@ -64,62 +67,65 @@ class Sandwich:
             # A row that decides its own fit has no residual, so the model's variance stands in.
             alone = left.diagonal(axis1=1, axis2=2).min(axis=1) < INTERPOLATED
             left[alone] = unit
-            own = np.linalg.solve(left, gradients[rows, :, None] / np.sqrt(copies))[:, :, 0]
-            gradients[rows] = np.where(alone[:, None], np.sqrt(abs(information[:, :1, 0])), own)
+            hc3 = np.linalg.solve(left, gradients[rows, :, None] / np.sqrt(copies))[:, :, 0]
+            gradients[rows] = np.where(alone[:, None], np.sqrt(abs(information[:, :1, 0])), hc3)
         return np.asarray(gradients)
 
     @cached_property
-    def homes(self) -> Array:
+    def sole_clusters(self) -> Array:
         """For each column that is zero outside one cluster, that cluster; otherwise -1."""
-        X, groups = self.training.X, self.groups
-        if groups is None:
+        X = self.training.X
+        if (groups := self.groups) is None:
             return np.full(X.shape[1], -1)
-        least, most = np.full(X.shape[1], len(groups)), np.full(X.shape[1], -1)
+        least = np.full(X.shape[1], len(groups))
+        most = np.full(X.shape[1], -1)
         X = X.tocsr() if sparse.issparse(X) else X
         for run in gen_batches(len(groups), ENTRIES * len(groups) // max(X.size, 1) + 1):
             rows, columns = X[run].nonzero()
             counted = self.training.weights[run][rows] > 0
-            for extreme, found in (np.minimum, least), (np.maximum, most):
-                extreme.at(found, columns[counted], groups[run][rows[counted]])
+            np.minimum.at(least, columns[counted], groups[run][rows[counted]])
+            np.maximum.at(most, columns[counted], groups[run][rows[counted]])
         return np.where(least == most, most, -1)
 
     @cached_property
-    def _own_effects(self) -> Array:
+    def _cluster_effects(self) -> Array:
         """The columns that are their cluster's only one, as a random intercept's levels are."""
-        part, homes = self.part, self.homes
-        alone = (homes >= 0) & (np.bincount(homes + 1)[homes + 1] == 1)
+        part = self.part
+        codes = self.sole_clusters + 1
+        alone = (codes > 0) & (np.bincount(codes)[codes] == 1)
         usable = part.shape[0] == 1 and part.penalty.separable
         return np.flatnonzero(usable & alone & ~part.fixed[part.origin.intercept : part.shape[1]])
 
     @cached_property
-    def _own_precisions(self) -> Array:
-        """Theirs from the rows, and from the priors."""
-        part, places = self.part, self._own_effects + self.part.origin.intercept
+    def _effect_precisions(self) -> Array:
+        """The cluster effects' precisions: from the rows, and from the priors."""
+        part = self.part
+        places = self._cluster_effects + part.origin.intercept
         information = part.origin.raw_diagonal(part.information)[0] / part.solution.variance
         return np.array([information[places], part.solution.precision[places]])
 
     @property
     def _spent_df(self) -> float:
-        """A random intercept's do not count, since the marginal score does not lack them."""
-        rows, prior = self._own_precisions
+        """The fit's degrees of freedom, less a random intercept's, which is integrated out."""
+        rows, prior = self._effect_precisions
         return max(spent_df(self.part) - float((rows / (rows + prior))[prior > 0].sum()), 1)
 
     def _profiled(self, axes: Array, moves: Array) -> Array | float:
-        """Take the clusters' own effects out of the `moves`, and return their own variance.
+        """Take the cluster effects out of `moves`, in place, and return the variance they add.
 
         They are fitted to their cluster's residuals, so the score that is left is the marginal one.
         """
-        part, first = self.part, int(self.part.origin.intercept)
-        if not len(columns := self._own_effects):
+        if not len(columns := self._cluster_effects):
             return 0.0
-        places, shift = columns + first, part.origin.shift[columns] * first
+        places = columns + self.part.origin.intercept
+        shift = self.part.origin.shift[columns] * self.part.origin.intercept
         moves[:, 0] -= moves[:, places] @ shift
         moves[:, places] = 0
         raw = axes[:, places] + axes[:, :1] * shift
-        return np.asarray(raw**2 @ (1 / self._own_precisions.sum(axis=0)))
+        return np.asarray(raw**2 @ (1 / self._effect_precisions.sum(axis=0)))
 
     def errors(self, axes: Any) -> Array:
-        """Those of these sparse combinations of theta."""
+        """The standard errors of these sparse combinations of theta."""
         if axes.shape[0] > MAX_ROWS + 1:
             raise ValueError(
                 f"method='sandwich' is limited to {MAX_ROWS:,} rows of the table, and this one has "
@@ -130,17 +136,19 @@ class Sandwich:
         return np.concatenate([np.sqrt(self._variances(axes[run].toarray())) for run in runs])
 
     def _variances(self, axes: Array) -> Array:
-        part, groups, coupling = self.part, self.groups, self.part.penalty.coupling
+        """The diagonal of axes @ S @ (M + P) @ S @ axes.T."""
+        part = self.part
+        groups = self.groups
         moves = part.solution.covariance.times(axes)
         variances = self._profiled(axes, moves)
         variances += moves**2 @ np.where(part.fixed, 0, part.solution.precision)
-        if coupling:
+        if coupling := part.penalty.coupling:
             variances += coupling.weights @ (coupling.rows @ moves.T) ** 2
         sums = np.zeros((0 if groups is None else groups.max() + 1, len(axes)))
         by_score = moves.reshape(len(axes), *part.shape).transpose(1, 2, 0)
         for rows, block in design_blocks(part, self.training.X):
             pairs = zip(self._gradients[rows].T, by_score, strict=True)
-            influence = np.asarray(sum(own[:, None] * (block @ move) for own, move in pairs))
+            influence = np.asarray(sum(slope[:, None] * (block @ move) for slope, move in pairs))
             if groups is None:
                 variances += np.einsum("ij,ij->j", influence, influence)
                 continue

@@ -19,10 +19,10 @@ LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and move
 
 
 def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
-    """For the combinations `axes` of theta, which have these standard deviations. At least 1."""
+    """The degrees of freedom, at least 1, of combinations `axes` with deviations `widths`."""
     assert part.state.learned is not None
     members, relative, information = part.state.learned
-    nudges = [(own, 1.0) for own in members]
+    nudges = [(sharing, 1.0) for sharing in members]
     if len(information) == len(members) and part.df < np.inf:  # Pearson's dispersion
         information = block_diag(information, part.df / 2)
     if len(information) > len(members):
@@ -41,6 +41,6 @@ def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
     scales = {k: part.beliefs.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
     penalty = part.beliefs.with_scales(scales).penalty(part.origin.intercept, part.shape[0])
     precision = solution.precision + (penalty.precision - part.penalty.precision)
-    variance, coupling = solution.variance * noise, penalty.coupling
-    hessian = solution.information.plus(coupling and coupling.scaled(variance))
+    variance = solution.variance * noise
+    hessian = solution.information.plus(penalty.coupling and penalty.coupling.scaled(variance))
     return part.centred(Covariance.of(hessian, precision.clip(0) * variance, variance))

@@ -12,7 +12,8 @@ def spent_df(part: Marginals) -> float:
     goodness = part.state.goodness
     if "effective_df" in goodness:
         return float(goodness["effective_df"])
-    penalty, theta = part.penalty.times(part.state.dispersion), part.state.theta
+    penalty = part.penalty.times(part.state.dispersion)
+    theta = part.state.theta
     active = np.flatnonzero(~penalty.inactive(theta))
     ridge, coupling = penalty.whole_hessian(theta)
     if not (ridge[active].any() or coupling):
@@ -23,21 +24,23 @@ def spent_df(part: Marginals) -> float:
 
 
 def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
-    """Those that exist. A model saved in format 1 or 2 has only `effective_df`."""
-    goodness, dispersion = part.state.goodness, part.state.dispersion
-    if not goodness:
+    """The statistics that are defined. A model saved in format 1 or 2 has only `effective_df`."""
+    if not (goodness := part.state.goodness):
         return {"effective_df": spent_df(part)}
-    count, spent, value = goodness["n_rows"], spent_df(part), goodness["log_likelihood"]
-    deviance, null = goodness.get("deviance", np.nan), goodness.get("null_deviance", np.nan)
+    dispersion = part.state.dispersion
+    spent = spent_df(part)
+    count = goodness["n_rows"]
+    value = goodness["log_likelihood"]
+    deviance = goodness.get("deviance", np.nan)
+    null = goodness.get("null_deviance", np.nan)
     if goodness["estimated"] and _is_in_rs_glm(likelihood) and deviance > 0:
         value += _gain(likelihood, count, deviance, dispersion)
-    if "averaged_rows" in goodness:  # the weights are trials or exposures, and not copies
-        count, value = goodness["averaged_rows"], value + goodness["log_combinations"]
-        value = np.nan if likelihood._counts else value  # that of rates is not that of counts
-    if likelihood._counts and (
-        dispersion != 1 or (goodness["estimated"] and not likelihood._joint)
-    ):
-        value = np.nan  # a quasi-likelihood
+    if averaged := "averaged_rows" in goodness:  # the weights are trials or exposures, not copies
+        count = goodness["averaged_rows"]
+        value += goodness["log_combinations"]
+    quasi = dispersion != 1 or (goodness["estimated"] and not likelihood._joint)
+    if likelihood._counts and (averaged or quasi):
+        value = np.nan  # neither rates nor a quasi-likelihood have a density of counts
     found = {
         "n_rows": int(count) if count.is_integer() else count,
         "effective_df": spent,
@@ -47,7 +50,7 @@ def statistics_of(part: Marginals, likelihood: Likelihood) -> dict[str, float]:
         "dispersion": dispersion if likelihood._parameter in ("scale", "dispersion") else np.nan,
         "aic": 2 * (spent + goodness["estimated"] - value),
     }
-    return {name: own for name, own in found.items() if not np.isnan(own)}
+    return {name: number for name, number in found.items() if not np.isnan(number)}
 
 
 def _is_in_rs_glm(likelihood: Likelihood) -> bool:
@@ -59,9 +62,9 @@ def _is_in_rs_glm(likelihood: Likelihood) -> bool:
 
 def _gain(likelihood: Likelihood, count: float, deviance: float, dispersion: float) -> float:
     """What the log-likelihood gains at a dispersion of deviance / count, where R takes it."""
-    one, perfect = np.ones(1), np.full(1, float(likelihood._identity_link))
+    perfect = np.full(1, float(likelihood._identity_link))  # the score whose mean is 1
     before, after = (
-        count * likelihood._filled(own).log_density(one, perfect)[0] - deviance / (2 * own)
-        for own in (dispersion, deviance / count)
+        count * likelihood._filled(phi).log_density(np.ones(1), perfect)[0] - deviance / (2 * phi)
+        for phi in (dispersion, deviance / count)
     )
     return float(after - before)

@@ -72,9 +72,8 @@ class Summary:
         """A table that was saved in format 1 has only the fields up to `classes`."""
         unknown = np.full(len(state["names"]), np.nan)
         added = {"p_value": unknown, "df": unknown, "statistics": {}, "notes": []}
-        vars(self).update(
-            added | {"exponentiated": state["odds_ratios"], "reference": None} | state
-        )
+        added |= {"exponentiated": state["odds_ratios"], "reference": None}
+        vars(self).update(added | state)
 
     def to_frame(self, full: bool = False) -> Any:
         """Return the table as a pandas data frame.
@@ -100,7 +99,7 @@ class Summary:
         texts = []
         for name, values in self.statistics.items():
             digits = 10 if name == "n_rows" else 5
-            texts.append(f"{name}=" + "/".join(f"{own:.{digits}g}" for own in np.ravel(values)))
+            texts.append(f"{name}=" + "/".join(f"{value:.{digits}g}" for value in np.ravel(values)))
         return texts
 
     def _caption(self) -> str:
@@ -110,8 +109,8 @@ class Summary:
         if self.classes is None:
             return caption
         if len(self.classes) == 2:
-            against, own = self.classes[:: -1 if self.reference == self.classes[1] else 1]
-            return f"{caption} The odds are of {own!r} against {against!r}."
+            against, event = self.classes[:: -1 if self.reference == self.classes[1] else 1]
+            return f"{caption} The odds are of {event!r} against {against!r}."
         if self.reference is not None:
             return f"{caption} Each class is set against {self.reference!r}."
         return (
@@ -123,10 +122,8 @@ class Summary:
     def _rows(self) -> list[list[str]]:
         """The header and each row as text, with enough digits to tell an interval's ends apart."""
         with np.errstate(all="ignore"):
-            ratio = np.nan_to_num(
-                abs(self.estimate) / np.subtract(self.upper, self.lower), posinf=1
-            )
-        digits = np.log10(ratio.clip(10, 1e9)).astype(int) + 3
+            ratio = abs(self.estimate) / np.subtract(self.upper, self.lower)
+        digits = np.log10(np.nan_to_num(ratio, posinf=1).clip(10, 1e9)).astype(int) + 3
         more = ["p_value"] * bool(np.isfinite(self.p_value).any())
         more += ["df"] * (len(np.unique(self.df)) > 1)
         rows = [["", *COLUMNS, *more]]
