@@ -38,15 +38,13 @@ class DiagonalStream(Stream):
     coef_ndim: int = 1
     first_rows: FirstRows | None = None
     lost_rows: bool = False  # whether it was saved while its first rows were too few to sum
-    priors_key: str | None = None  # they are laid over the columns again only if it changes
+    priors_key: str | None = None  # a digest of the priors, which are laid out when it changes
 
     @classmethod
     def of_fits(cls, fits: list[Fit], model: Model, y_ndim: int, coef_ndim: int) -> Self:
         data = fits[0].mode.regression.data
-        pasts = [
-            DiagonalPast.of_fit(fit, Runs.of(model.stated, fit.strength, model.intercept))
-            for fit in fits
-        ]
+        priors = (Runs.of(model.stated, fit.strength, model.intercept) for fit in fits)
+        pasts = list(map(DiagonalPast.of_fit, fits, priors))
         return cls(
             intercept=model.intercept,
             y_ndim=y_ndim,
@@ -62,14 +60,15 @@ class DiagonalStream(Stream):
         return replace(self, pasts=[past.times(factor) for past in self.pasts], first_rows=rows)
 
     def widened(self, places: Array, width: int) -> Self:
-        first, rows = int(self.intercept), self.first_rows
+        first = int(self.intercept)
         in_theta = np.append(np.arange(first), first + places)
         pasts = [past.widened(in_theta, first + width) for past in self.pasts]
-        rows = rows and rows._replace(columns=places[rows.columns])
+        rows = self.first_rows and self.first_rows._replace(columns=places[self.first_rows.columns])
         return replace(self, pasts=pasts, first_rows=rows)
 
     def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
-        n_rows, total = weighting.n_rows, weighting.total
+        n_rows = weighting.n_rows
+        total = weighting.total
         pasts = [past.as_precisions(n_rows, total, likelihood._joint) for past in self.pasts]
         return replace(self, pasts=pasts, row_weight=total / n_rows)
 
@@ -82,7 +81,8 @@ class DiagonalStream(Stream):
         self, model: Model, priors_key: str, X: Any, y: Array, weights: Array | None
     ) -> tuple[Self, list[Update]]:
         """Add rows in memory. y has a column for each target."""
-        likelihood, pasts = model.likelihood, self.pasts
+        likelihood = model.likelihood
+        pasts = self.pasts
         if pasts and y.shape[1] != len(pasts):
             raise ValueError(f"y has {y.shape[1]} targets, but the earlier rows had {len(pasts)}.")
         if self.lost_rows:
@@ -145,7 +145,8 @@ def _is_given_gaussian(belief: Belief) -> bool:
 
 
 def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) -> list[DiagonalPast]:
-    stated, n_scores = model.stated, model.likelihood._n_scores
+    stated = model.stated
+    n_scores = model.likelihood._n_scores
     strengths = [strength._replace(precision=row_weight) for strength in model.strengths]
     stated.require_effect(n_scores)
     require_given_gaussians(stated, strengths)

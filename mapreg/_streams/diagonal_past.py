@@ -30,21 +30,23 @@ class Runs(NamedTuple):
     @classmethod
     def of(cls, stated: Beliefs, strength: Strength, intercept: bool) -> Self:
         """From the beliefs, since a `Penalty` would hold five numbers for every column."""
-        applied, relative = strength.applied(stated, 1.0, 1.0), strength.is_relative(stated)
+        applied = strength.applied(stated, 1.0, 1.0)
+        relative = strength.is_relative(stated)
         runs = [np.zeros((4, int(intercept)))]  # the intercept's, which is flat
         for given, belief in zip(stated.items, applied.items, strict=True):
-            scale, columns = belief.values("scale"), belief.columns
+            columns = belief.columns
+            scale = belief.values("scale")
             precision = np.inf if belief.known else 1 / scale / scale
             parts = (0.0, precision) if relative and given.tuned else (precision, 0.0)
             values = belief.values("mean"), *parts
-            first = np.zeros(len(columns), dtype=bool)
-            first[:1] = True
+            is_start = np.zeros(len(columns), dtype=bool)
+            is_start[:1] = True
             if not stated.lone:
-                first[1:] = np.diff(columns) != 1
-            for own in filter(np.ndim, values):
-                first[1:] |= own[1:] != own[:-1]
-            picked = (np.broadcast_to(own, len(columns))[first] for own in values)
-            runs.append(np.vstack([columns[first] + intercept, *picked]))
+                is_start[1:] = np.diff(columns) != 1
+            for array in filter(np.ndim, values):
+                is_start[1:] |= array[1:] != array[:-1]
+            picked = (np.broadcast_to(value, len(columns))[is_start] for value in values)
+            runs.append(np.vstack([columns[is_start] + intercept, *picked]))
         table = np.hstack(runs)
         starts, *rest = table[:, table[0].argsort()]
         return cls(starts.astype(np.intp), *rest)
@@ -71,15 +73,15 @@ class DiagonalPast:
 
     @classmethod
     def of_fit(cls, fit: Fit, priors: Runs) -> Self:
-        mode, (dispersion, df, known) = fit.mode, fit.dispersion
+        mode = fit.mode
+        dispersion, df, known = fit.dispersion
         weight = mode.estimating_sums[1] if fit.likelihood._joint else max(df * known, 0.5)
         sums = ((fit.likelihood._estimate or 0) * weight, weight) if fit.estimated else (0.0, 0.0)
         n_scores, size = mode.raw.shape
         past = replace(cls.empty(size, n_scores, priors), dispersion=dispersion, sums=sums)
         information = mode.regression.log_likelihood.origin.raw_diagonal(mode.information)
-        return past.with_terms(
-            np.arange(size), past.terms_of(past.prior(EVERY), mode.raw, information)
-        )
+        terms = past.terms_of(past.prior(EVERY), mode.raw, information)
+        return past.with_terms(np.arange(size), terms)
 
     def with_terms(self, places: Array, terms: Array) -> Self:
         return replace(self, terms=self.terms.updated(places, terms))
@@ -88,12 +90,12 @@ class DiagonalPast:
         return self.empty(self.terms.size, self.terms.height // 2, self.priors)
 
     def times(self, factor: float) -> Self:
-        """The same with every row's weight multiplied by `factor`."""
+        """The past with every row's weight multiplied by `factor`."""
         sums = self.sums[0] * factor, self.sums[1] * factor
         return replace(self, sums=sums, age=self.age + float(np.log(factor)))
 
     def as_precisions(self, n_rows: float, weight: float, joint: bool) -> Self:
-        """The same rows, if the weights that counted as copies were precisions."""
+        """The past of the same rows, if the weights that counted as copies were precisions."""
         numerator, count = self.sums
         count = count * n_rows / weight if joint else max(count - weight + n_rows, n_rows / 100)
         return replace(self, sums=(numerator, count)) if numerator else self
@@ -103,8 +105,9 @@ class DiagonalPast:
         return replace(self, terms=Table.of(size, places[seen], rows))
 
     def under(self, priors: Runs) -> Self:
-        """The same rows under other priors, from whose means the pulls are then measured."""
-        other, n_scores = replace(self, priors=priors), self.terms.height // 2
+        """The past under other priors: pull += information * (old mean - new mean)."""
+        other = replace(self, priors=priors)
+        n_scores = self.terms.height // 2
         seen, rows = self.terms.entries()
         move = self.prior(seen)[0] - other.prior(seen)[0]
         rows[:, n_scores:-1] += rows[:, :n_scores] * move[:, None]
@@ -122,11 +125,11 @@ class DiagonalPast:
         return mean.repeat(counts), (absolute * self.dispersion + relative).repeat(counts)
 
     def at(self, places: Places, prior: Pair | None = None) -> Pair:
-        """The mode and the rows' information, each with a row for each score."""
+        """The mode, mean + pull / (information + precision), and the information; by score."""
         terms = self.terms.take(places)
         mean, precision = prior or self.prior(places)
         kept = terms[:-1] * np.exp(self.age - terms[-1]) if self.age else terms[:-1]
-        information, pull = kept[: len(kept) // 2], kept[len(kept) // 2 :]
+        information, pull = kept.reshape(2, len(kept) // 2, kept.shape[1])
         return mean + pull / np.maximum(information + precision, 1e-300), information.copy()
 
     def terms_of(self, prior: Pair, mode: Array, information: Array) -> Array:
@@ -138,15 +141,15 @@ class DiagonalPast:
     def posterior_state(
         self, intercept: bool, parameter: float | None, df: float
     ) -> PosteriorState:
-        """In the posterior, every coefficient stands as a category's level does."""
+        """The posterior, whose diagonal information is stored as that of a category's levels."""
         raw, information = self.at(EVERY)
         if intercept and len(raw) > 1:
             raw[:, 0] -= raw[:, 0].mean()
         mean, precision = self.prior(slice(int(intercept), None))
-        free, fixed = np.flatnonzero(precision < np.inf), np.flatnonzero(precision == np.inf)
+        free = np.flatnonzero(precision < np.inf)
         scale = np.sqrt(self.dispersion / precision[free])
         priors = [AppliedPrior(Gaussian(mean=mean[free], scale=scale), free, np.arange(len(free)))]
-        if len(fixed):
+        if len(fixed := np.flatnonzero(precision == np.inf)):
             priors.append(AppliedPrior(Fixed(mean[fixed]), fixed, np.arange(len(fixed))))
         places = np.arange(raw.size + 1, dtype=np.int32)
         return PosteriorState(

@@ -23,12 +23,14 @@ from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._streams.diagonal_past import DiagonalPast
+from mapreg._streams.passes import stacked
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 # A chunk's last Newton step may move the coefficients by this mean square, in posterior standard
 # deviations. One that holds little surprise thus takes one step, as in an extended Kalman filter.
-LAST_MOVE, TOLS = 0.05, (2e-3, 0.25)
+LAST_MOVE = 0.05
+TOLS = 2e-3, 0.25  # the least and the greatest tolerance that this may lead to
 IMAGINED = 0.1  # rows at the first chunk's mean, which keep the intercept finite
 ROUNDS = 6  # of fitting a chunk and estimating the likelihood's parameter, if that may move far
 FIRST_ROWS = 200  # from fewer, that estimate would misweigh them for good
@@ -45,14 +47,15 @@ class FirstRows(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, y: Array, weights: Array | None) -> "FirstRows":
-        X, weights = sparse.coo_array(X), np.ones(len(y)) if weights is None else weights
-        return cls(*(own.copy() for own in (X.data, X.row, X.col, y, weights)))
+        X = sparse.coo_array(X)
+        weights = np.ones(len(y)) if weights is None else weights
+        return cls(*(array.copy() for array in (X.data, X.row, X.col, y, weights)))
 
     def before(self, X: Any, y: Array, weights: Array | None) -> tuple[Any, Array, Array]:
-        """These rows, and then those."""
-        own = sparse.csr_array((self.values, (self.rows, self.columns)), (len(self.y), X.shape[1]))
-        weights = np.append(self.weights, np.ones(len(y)) if weights is None else weights)
-        return sparse.vstack([own, sparse.csr_array(X)], "csr"), np.vstack([self.y, y]), weights
+        """These first rows, stacked above a chunk's."""
+        top = sparse.csr_array((self.values, (self.rows, self.columns)), (len(self.y), X.shape[1]))
+        weights = np.ones(len(y)) if weights is None else weights
+        return stacked((top, self.y, self.weights), (X, y, weights))
 
 
 class Chunk(NamedTuple):
@@ -64,18 +67,19 @@ class Chunk(NamedTuple):
 
     @classmethod
     def of(cls, X: Any, intercept: bool) -> "Chunk":
-        X, first = X.tocsr() if sparse.issparse(X) else sparse.csr_array(X), int(intercept)
+        X = X.tocsr() if sparse.issparse(X) else sparse.csr_array(X)
         require_finite(X.data)
         if not X.has_canonical_format:
             X = canonical(X)
-        indptr = X.indptr + first * np.arange(len(X.indptr), dtype=np.int64)
-        data, places = np.ones(indptr[-1]), np.zeros(indptr[-1], dtype=np.int64)
-        own = np.ones(len(data), dtype=bool)
-        own[indptr[: -1 if intercept else 0]] = False
-        data[own], places[own] = X.data, X.indices + first
+        indptr = X.indptr + intercept * np.arange(len(X.indptr), dtype=np.int64)
+        from_X = np.ones(indptr[-1], dtype=bool)
+        from_X[indptr[: -1 if intercept else 0]] = False  # an intercept's 1 leads each row
+        data = np.ones(len(from_X))
+        data[from_X] = X.data
+        places = np.zeros(len(from_X), dtype=np.int64)
+        places[from_X] = X.indices + int(intercept)
         places, codes = _renumbered(places)
-        shape = X.shape[0], len(places)
-        return cls(places, view("csr", shape, data, codes, indptr), intercept)
+        return cls(places, view("csr", (X.shape[0], len(places)), data, codes, indptr), intercept)
 
 
 def _renumbered(values: Array) -> tuple[Array, Array]:
@@ -86,7 +90,8 @@ def _renumbered(values: Array) -> tuple[Array, Array]:
     bits = len(values).bit_length()
     keys = values << bits | np.arange(len(values))
     keys.sort()
-    ordered, codes = np.concatenate([[0], keys >> bits]), np.empty_like(keys)
+    ordered = np.concatenate([[0], keys >> bits])
+    codes = np.empty_like(keys)
     new = ordered[1:] != ordered[:-1]
     codes[keys & (2**bits - 1)] = new.cumsum()
     return np.concatenate([[0], ordered[1:].compress(new)]), codes
@@ -124,7 +129,7 @@ def filtered(
     count: float,
     verbose: bool,
 ) -> Update:
-    """The rows make `count` observations. This changes nothing."""
+    """The update of the `past` by a chunk of `count` observations. The past is not changed."""
     design = design_matrix(chunk.X, weights, False)
 
     def under(sums: Array) -> RowsLogLikelihood:
@@ -132,11 +137,12 @@ def filtered(
 
     def update(sums: Array, before: Array) -> Update:
         """Fit at the estimate of some `sums`, and add the chunk's own to those `before` it."""
-        rows, own = under(sums), _with_sums(past, likelihood, sums)
-        terms, spent, result = _fit(own, chunk, rows, verbose)
+        rows = under(sums)
+        assumed = _with_sums(past, likelihood, sums)
+        terms, spent, result = _fit(assumed, chunk, rows, verbose)
         require_finite(terms)
         if likelihood._estimate is not None:
-            return Update(own, terms, result, False)
+            return Update(assumed, terms, result, False)
         after = before + _sums(rows, result.point, count, spent)
         misfit = before[0] - 2 * result.point.value
         inflated = with_estimate(likelihood, after)._is_inflated(*rows.tally, after[1], misfit)
@@ -159,11 +165,12 @@ def filtered(
     # the rows' errors before the fit ask for a far heavier one, bisect between the two.
     rows = under(before)
     surprised = before + _sums(rows, rows.at(past.at(chunk.places)[0].ravel()), count, 0)
-    low, high = (with_estimate(likelihood, own)._estimate or 0.0 for own in (before, surprised))
+    low, high = (with_estimate(likelihood, sums)._estimate or 0.0 for sums in (before, surprised))
     if not 2 * low < high < np.inf:
         return update(before, before)
     for _ in range(ROUNDS):
-        found = update(np.array([middle := (low * high) ** 0.5, 1]), before)
+        middle = (low * high) ** 0.5
+        found = update(np.array([middle, 1]), before)
         rises = found.past.sums[0] > middle * found.past.sums[1]
         low, high = (middle, high) if rises else (low, middle)
     weight = found.past.sums[1]
@@ -171,8 +178,8 @@ def filtered(
 
 
 def _with_sums(past: DiagonalPast, likelihood: Likelihood, sums: Array) -> DiagonalPast:
-    own = float(sums[0]), float(sums[1])
-    return replace(past, sums=own, dispersion=with_estimate(likelihood, own)._dispersion or 1.0)
+    pair = float(sums[0]), float(sums[1])
+    return replace(past, sums=pair, dispersion=with_estimate(likelihood, pair)._dispersion or 1.0)
 
 
 def _fit(
@@ -184,18 +191,21 @@ def _fit(
     if chunk.intercept and not known[:, 0].all():
         start[:, 0], known[:, 0] = _imagined(rows)
     precision = known + prior[1]
-    mean, fixed = start.ravel(), precision.ravel() == np.inf
+    mean = start.ravel()
+    fixed = precision.ravel() == np.inf
     room = np.where(fixed, 0, np.inf)
     ridge = np.where(fixed, 0, precision.ravel())
     penalty = Penalty(mean, np.zeros(len(mean)), ridge, mean - room, mean + room)
-    careful = rows.quadratic or len(start) > 1  # one step is exact, or is far from it
+    careful = rows.quadratic or len(start) > 1  # one step is exact; or, under a softmax, too rough
     allowed = 0 if careful else LAST_MOVE * len(chunk.places) * past.dispersion
     tol = min(max(allowed / (rows.null.loss or 1), TOLS[0]), TOLS[1])
-    objective, (n_rows, n_columns) = LogPosterior(rows, penalty), chunk.X.shape
+    objective = LogPosterior(rows, penalty)
+    n_rows, n_columns = chunk.X.shape
     # Without a factor, BLAS sees only vectors.
     with blas_held(n_rows * (n_columns if objective.plan(mean, rough=True).hessian else 1)):
         result = maximise(objective, mean, Settings(tol=tol, verbose=verbose, rough=True))
-    mode, score = result.point.theta.reshape(start.shape), rows.scored(result.point).score
+    mode = result.point.theta.reshape(start.shape)
+    score = rows.scored(result.point).score
     curvature = rows.likelihood._row_information(rows.y, score).diagonal.clip(0)
     if rows.weights is not None:
         curvature = np.where(rows.weights > 0, curvature, 0) * rows.weights
@@ -207,16 +217,18 @@ def _fit(
 def _information(X: Any, curvature: Array, precision: Array) -> Array:
     """What the rows say of each coefficient, allowing for doubt about the others in each row.
 
+    Entry (i, j) adds h_i x_ij**2 / (1 + h_i sum over k != j of x_ik**2 v_ik), where h_i is the
+    row's curvature, and v_ik is coefficient k's variance without that row.
     For a single row this gives the exact marginal variances, as assumed density filtering does.
     """
-    squares, counts, columns = X.data**2, np.diff(X.indptr), X.indices
-    rows, gained = np.repeat(np.arange(len(counts)), counts), np.empty_like(precision)
-    for own, weight, known in zip(gained, curvature, precision, strict=True):
-        entries = squares * weight.take(rows)
-        from_other_rows = np.bincount(columns, entries, len(own)).take(columns) - entries
-        shares = entries / (known.take(columns) + from_other_rows)
-        others = np.bincount(rows, shares, len(counts)).take(rows) - shares
-        own[:] = np.bincount(columns, entries / (1 + others), len(own))
+    rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+    gained = np.empty_like(precision)
+    for k, (weight, known) in enumerate(zip(curvature, precision, strict=True)):
+        entries = X.data**2 * weight.take(rows)
+        from_other_rows = np.bincount(X.indices, entries, len(known)).take(X.indices) - entries
+        shares = entries / (known.take(X.indices) + from_other_rows)
+        others = np.bincount(rows, shares, X.shape[0]).take(rows) - shares
+        gained[k] = np.bincount(X.indices, entries / (1 + others), len(known))
     return gained
 
 
@@ -230,7 +242,7 @@ def _imagined(rows: RowsLogLikelihood) -> tuple[Array, Array]:
 
 
 def _guess(likelihood: Likelihood, y: Array, weights: Array | None, count: float) -> Array:
-    """Sums from y alone, with the weight of one row."""
+    """A first guess of the parameter from y alone, as sums with the weight of one row."""
     if likelihood._quadratic:
         squares = (y - np.average(y, weights=weights)) ** 2 * (1 if weights is None else weights)
         return np.array([squares.sum() / count or 1.0, 1.0])

@@ -48,7 +48,7 @@ class FullStream(Stream):
     past: Past = field(default_factory=Past)
     kept: KeptRows | None = None  # while it is young
     unsettled: bool = False  # whether the past alone may leave it a standard deviation off
-    inflated: bool = False  # whether its last fit's dispersion was, which is said only once
+    inflated: bool = False  # whether its last fit's dispersion was too large; it warns once
     rows_lost_by: Literal["saving", "size"] | None = None  # while it was unsettled
 
     def times(self, factor: float) -> Self:
@@ -61,15 +61,15 @@ class FullStream(Stream):
         return replace(self, past=self.past.widened(places, width), kept=kept)
 
     def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
-        mean_weight, joint = weighting.total / weighting.n_rows, likelihood._joint
+        mean_weight = weighting.total / weighting.n_rows
+        joint = likelihood._joint
         if joint and likelihood._estimate is None and not (self.kept and self.kept.before.is_empty):
             warn(
                 "These weights are not whole, so all the stream's weights are precisions. The "
                 "earlier rows were fitted as copies, so the shape or scale is only rough. Set "
                 "weight_type='precision' from the start."
             )
-        kept = self.kept
-        if kept is not None:
+        if (kept := self.kept) is not None:
             kept = replace(kept, before=kept.before.as_precisions(mean_weight, joint), n_refitted=0)
         return replace(self, past=self.past.as_precisions(mean_weight, joint), kept=kept)
 
@@ -95,7 +95,8 @@ class FullStream(Stream):
         """
         if self.rows_lost_by:
             warn(UNSETTLED_BY[self.rows_lost_by])
-        kept, blocks = self.kept, chunk.blocks
+        kept = self.kept
+        blocks = chunk.blocks
         n_columns = model.stated.n_features + self.intercept
         has_room = kept is not None and kept.has_room_for(blocks)
         refits = kept is not None and (not has_room or kept.is_refit_due(blocks, n_columns))
@@ -106,9 +107,8 @@ class FullStream(Stream):
             refits = step.error > TOLERABLE or found_mode or unlike
         if kept is not None and refits:
             if kept.blocks:
-                chunk = chunk._replace(
-                    blocks=Extended(blocks, [stacked(*kept.blocks)]), survey=None
-                )
+                all_rows = Extended(blocks, [stacked(*kept.blocks)])
+                chunk = chunk._replace(blocks=all_rows, survey=None)
             step = _fit_beside(kept.before, model, chunk)
         if step.error > TOLERABLE and not forgets:
             warn(DISAGREES)
@@ -119,14 +119,13 @@ class FullStream(Stream):
         grown = kept.plus(blocks, refits) if has_room else None
         if grown and not refits:  # only a refit gives the best sums to end on
             return replace(stream, kept=grown, unsettled=self.unsettled), step.fits
-        settledness = np.inf
-        if not forgets:
-            settledness = self._settledness(
-                step, grown or kept, kept.n_rows + blocks.n_rows, blocks.n_rows
-            )
-        is_few = grown and (
-            grown.n_rows < enough_rows(n_columns) if forgets else grown.are_few(n_columns)
-        )
+        n_rows = kept.n_rows + blocks.n_rows
+        if forgets:
+            settledness = np.inf
+            is_few = grown and grown.n_rows < enough_rows(n_columns)
+        else:
+            settledness = self._settledness(step, grown or kept, n_rows, blocks.n_rows)
+            is_few = grown and grown.are_few(n_columns)
         if grown and (is_few or settledness < SAFE):
             stream = replace(stream, kept=grown, unsettled=settledness < 1)
         elif settledness < 1 and self.past.is_empty:  # so far the fit is exact
@@ -136,10 +135,11 @@ class FullStream(Stream):
         return stream, step.fits
 
     def _settledness(self, step: Step, kept: KeptRows, n_rows: int, n_new_rows: int) -> float:
-        """At 1, what the rows say is just enough for their sums to stand for them."""
+        """The rows' information, over the least at which their expansion can stand for them."""
         if step.past.is_unlike(self.past, n_new_rows):
             return 0.0
-        last, mean_weight = step.fits[-1], (step.past.weight - kept.before.weight) / n_rows
+        last = step.fits[-1]
+        mean_weight = (step.past.weight - kept.before.weight) / n_rows
         overall = step.past.settledness(last.likelihood, last.dispersion.value, mean_weight)
         if not (overall and kept.blocks):
             return overall
@@ -151,14 +151,15 @@ def _weakest_column(step: Step, ranges: Array, mean_weight: float) -> float:
 
     A rare flag or a column with a long tail can be in doubt when all the others are not.
     """
-    last, expansion = step.fits[-1], step.past.expansion
+    last = step.fits[-1]
+    expansion = step.past.expansion
     assert expansion is not None
     if not last.likelihood._self_concordant:  # the score's units are not known
         return np.inf
-    penalty, dispersion = last.mode.objective.penalty, last.dispersion.value
-    prior = np.where(
-        penalty.fixed, np.inf, penalty.hessian_bound(penalty.mean) + penalty.l1**2 / dispersion
-    )
+    penalty = last.mode.objective.penalty
+    dispersion = last.dispersion.value
+    prior = penalty.hessian_bound(penalty.mean) + penalty.l1**2 / dispersion
+    prior[penalty.fixed] = np.inf
     precision = expansion.origin.runs(expansion.matrix.diagonal() / max(mean_weight, 1) + prior)
     precision = precision[:, int(expansion.origin.intercept) :].min(axis=0) / dispersion
     varies = ranges > 0

@@ -19,8 +19,8 @@ from mapreg._typing import Array
 
 MAX_BYTES = 64 * 2**20
 FEW_BYTES = 4 * 2**20  # of rows, which are kept however much they say, since they cost so little
-# Of the rows between two refits, which keeps the cost of them all in proportion; and while few.
-GROWTH, EARLY_GROWTH = 1.25, 1.1
+GROWTH = 1.25  # the factor on the rows between two refits, so that all refits cost O(rows)
+EARLY_GROWTH = 1.1  # that factor under FEW_BYTES
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,15 @@ class KeptRows:
     n_refitted: int = 0  # the rows at the last refit
 
     def times(self, factor: float) -> Self:
-        """The same with every row's weight multiplied by `factor`."""
+        """The rows, with every row's weight multiplied by `factor`."""
         if factor == 1:
             return self
         blocks = tuple((X, y, weights * factor) for X, y, weights in self.blocks)
         return replace(self, before=self.before.times(factor), blocks=blocks)
 
     def widened(self, places: Array, width: int) -> Self:
-        """The same among more columns, for the levels that these rows did not have."""
-        blocks = self.blocks
-        if blocks:
+        """The rows, with their columns at `places` among `width`. The others are new levels."""
+        if blocks := self.blocks:
             X, y, weights = stacked(*blocks)
             X = sparse.csr_array(X)
             X = sparse.csr_array((X.data, places[X.indices], X.indptr), (len(y), width))
@@ -70,13 +69,14 @@ class KeptRows:
     def plus(self, chunk: Blocks, refitted: bool) -> Self:
         """With a copy of these rows, which may just have been `refitted` with the others."""
         block = chunk.reduce(_copied, stacked)
-        blocks, n_rows = (*self.blocks, block), self.n_rows + len(block[1])
+        blocks = (*self.blocks, block)
+        n_rows = self.n_rows + len(block[1])
         kept = replace(self, blocks=blocks, n_rows=n_rows, n_bytes=self.n_bytes + _bytes(*block))
         return replace(kept, blocks=(stacked(*blocks),), n_refitted=n_rows) if refitted else kept
 
 
 def enough_rows(n_columns: int) -> int:
-    """From which to estimate a dispersion or a shape, without much more memory than a Hessian's."""
+    """How many rows estimate a dispersion or shape, in little more memory than a Hessian."""
     return 100 + min(10 * n_columns, n_columns + 1000)
 
 
@@ -86,5 +86,5 @@ def _copied(X: Any, y: Array, weights: Array | None) -> Block:
 
 
 def _bytes(X: Any, y: Array, weights: Array | None) -> int:
-    """Those of the copy."""
+    """The size of a block's copy."""
     return int((12 * X.nnz if sparse.issparse(X) else 8 * X.size) + 20 * len(y))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse import issparse
 
 from mapreg._matrix import design_matrix
 from mapreg._objective.blocks import Blocks, Search, Summary
@@ -16,6 +15,9 @@ from mapreg._typing import Array
 
 Tally: TypeAlias = Callable[[Array, Array | None], tuple[Array, Array]]
 Block: TypeAlias = tuple[Any, Array, Array]  # X, y and the weights
+Summarise: TypeAlias = Callable[[Any, Array, Array | None], Summary]
+Merge: TypeAlias = Callable[[Summary, Summary], Summary]
+Sums: TypeAlias = tuple[Moments, Spread | None]
 
 
 class Survey(NamedTuple):
@@ -33,7 +35,8 @@ class Survey(NamedTuple):
 
 
 def _survey(tally: Tally, X: Any, y: Array, weights: Array | None) -> Survey:
-    design, spread = design_matrix(X, weights, True), Spread.of(X, weights)
+    design = design_matrix(X, weights, True)
+    spread = Spread.of(X, weights)
     spread.require_tame(design.rough_variance())
     return Survey(*tally(y, weights), spread, design.shift)
 
@@ -46,24 +49,20 @@ def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
 
 def stacked(*blocks: Block) -> Block:
     X, y, weights = zip(*blocks, strict=True)
-    if any(map(issparse, X)):
+    if any(map(sparse.issparse, X)):
         rows = sparse.vstack([sparse.csr_array(each) for each in X], format="csr")
     else:
         rows = np.concatenate(X)
     return rows, np.concatenate(y), np.concatenate(weights)
 
 
-def moments_of(
-    intercept: bool, X: Any, y: Array, weights: Array | None
-) -> tuple[Moments, Spread | None]:
+def moments_of(intercept: bool, X: Any, y: Array, weights: Array | None) -> Sums:
     """Without an intercept the moments are about zero, so the spread is kept beside them."""
     moments = Moments.lasting(design_matrix(X, weights, intercept), y.reshape(len(y), -1), weights)
     return moments, None if intercept else Spread.of(X, weights)
 
 
-def merge_moments(
-    one: tuple[Moments, Spread | None], other: tuple[Moments, Spread | None]
-) -> tuple[Moments, Spread | None]:
+def merge_moments(one: Sums, other: Sums) -> Sums:
     if one[0].n_targets != other[0].n_targets:
         raise ValueError(
             f"y has {other[0].n_targets} targets, but the earlier rows had {one[0].n_targets}."
@@ -75,13 +74,10 @@ class InMemory(Blocks):
     """One block."""
 
     def __init__(self, X: Any, y: Array, weights: Array) -> None:
-        self.block, self.n_rows = (X, y, weights), len(y)
+        self.block = X, y, weights
+        self.n_rows = len(y)
 
-    def reduce(
-        self,
-        summarise: Callable[[Any, Array, Array | None], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+    def reduce(self, summarise: Summarise[Summary], merge: Merge[Summary]) -> Summary:
         return summarise(*self.block)
 
     def largest(self, search: Search) -> tuple[float, int]:
@@ -92,14 +88,11 @@ class Extended(Blocks):
     """Blocks, and a few more that are in memory."""
 
     def __init__(self, blocks: Blocks, more: list[Block]) -> None:
-        self.blocks, self.more = blocks, more
+        self.blocks = blocks
+        self.more = more
         self.n_rows = blocks.n_rows + sum(len(y) for _, y, _ in more)
 
-    def reduce(
-        self,
-        summarise: Callable[[Any, Array, Array | None], Summary],
-        merge: Callable[[Summary, Summary], Summary],
-    ) -> Summary:
+    def reduce(self, summarise: Summarise[Summary], merge: Merge[Summary]) -> Summary:
         first = self.blocks.reduce(summarise, merge)
         return reduce(merge, (summarise(*block) for block in self.more), first)
 
@@ -111,6 +104,7 @@ class Extended(Blocks):
 
 
 def by_value(X: Any, y: Array, weights: Array | None) -> dict[float, Moments]:
+    """The moments of X among the rows of each value of y."""
     weights = np.ones(len(y)) if weights is None else weights
     moments = {}
     for value in np.unique(y[weights > 0]):
@@ -125,7 +119,7 @@ def merge_by_value(one: dict[float, Moments], other: dict[float, Moments]) -> di
 
 
 def stand_ins(moments: Moments, y: float) -> tuple[Array, Array, Array]:
-    """A few weighted rows with these moments, turned so that any score of theirs is near normal."""
+    """A few weighted rows with these moments, rotated at random so that X @ w is near normal."""
     root = moments.root()
     turn = np.linalg.qr(np.random.default_rng(0).standard_normal((len(root) + 32, len(root))))[0]
     away = turn @ root * np.sqrt(len(turn) / moments.weight)

@@ -18,15 +18,8 @@ from mapreg._objective.skew import MAX_COLUMNS, Skew
 from mapreg._objective.spread import Spread
 from mapreg._solvers import Status
 from mapreg._solvers.driver import TRUSTED_CHANGE
-from mapreg._streams.passes import (
-    Extended,
-    Survey,
-    by_value,
-    merge_by_value,
-    merge_moments,
-    moments_of,
-    stand_ins,
-)
+from mapreg._streams import passes
+from mapreg._streams.passes import Extended, Survey
 from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
@@ -66,11 +59,11 @@ class Past:
 
     @property
     def weight(self) -> float:
-        """That of the rows, under a likelihood that is not quadratic."""
+        """The rows' total weight, under a likelihood that is not quadratic."""
         return 0.0 if self.classes is None else float(self.classes.sum())
 
     def times(self, factor: float) -> Self:
-        """The same with every row's weight multiplied by `factor`."""
+        """The past with every row's weight multiplied by `factor`."""
         return type(self)(
             self.moments and self.moments.times(factor),
             self.expansion and self.expansion.times(factor),
@@ -78,26 +71,23 @@ class Past:
             self.spread and self.spread._replace(weight=self.spread.weight * factor),
             self.skew and self.skew._replace(cube=self.skew.cube * factor),
             None if self.classes is None else self.classes * factor,
-            self.sums and RunningSums(*(factor * own for own in self.sums)),
+            self.sums and RunningSums(*(factor * total for total in self.sums)),
         )
 
     def widened(self, places: Array, width: int) -> Self:
-        """The same among more columns, for the levels that these rows did not have."""
-        spread, skew = self.spread, self.skew
-        return replace(
-            self,
-            moments=self.moments and self.moments.widened(places, width),
-            expansion=self.expansion and self.expansion.widened(places, width),
-            waiting={value: own.widened(places, width) for value, own in self.waiting.items()},
-            spread=spread
-            and Spread(spread.weight, *(scattered(own, places, width) for own in spread[1:])),
-            skew=Skew(*skew.origin.widened(places, width, skew.cube))
-            if skew and width <= MAX_COLUMNS
-            else None,
-        )
+        """The past with its columns at `places` among `width`. The others are new levels."""
+        spread = skew = None
+        if self.spread:
+            spread = Spread(self.spread[0], *(scattered(a, places, width) for a in self.spread[1:]))
+        if self.skew and width <= MAX_COLUMNS:
+            skew = Skew(*self.skew.origin.widened(places, width, self.skew.cube))
+        moments = self.moments and self.moments.widened(places, width)
+        expansion = self.expansion and self.expansion.widened(places, width)
+        waiting = {y: each.widened(places, width) for y, each in self.waiting.items()}
+        return type(self)(moments, expansion, waiting, spread, skew, self.classes, self.sums)
 
     def as_precisions(self, mean_weight: float, joint: bool) -> Self:
-        """The same rows, if the weights that counted as copies were precisions.
+        """The past of the same rows, if the weights that counted as copies were precisions.
 
         Only the running sums depend on that. They are converted as if the weights were all equal.
         """
@@ -138,68 +128,55 @@ class Past:
 
         Under precision weights, the `census` is that of them all.
         """
-        data, past = self._joined(likelihood, blocks, intercept, survey, may_wait)
-        return replace(data, census=census, sums=self.sums), past
-
-    def _joined(
-        self,
-        likelihood: Likelihood,
-        blocks: Blocks,
-        intercept: bool,
-        survey: Survey | None,
-        may_wait: bool,
-    ) -> tuple[Data, Self]:
         if likelihood._quadratic:
-            moments, spread = blocks.reduce(partial(moments_of, intercept), merge_moments)
+            sums = blocks.reduce(partial(passes.moments_of, intercept), passes.merge_moments)
             if self.moments is not None:
-                moments, spread = merge_moments((self.moments, self.spread), (moments, spread))
-            data = Data.of_moments(likelihood, moments, spread=spread)
-            return data, type(self)(moments, spread=spread)
-        values, mass, own, centre = survey or Survey.of(blocks, likelihood._tally)
-        spread = own if self.spread is None else self.spread.merged(own)
-        origin, classes = Origin(intercept, centre * intercept), _by_class(likelihood, values, mass)
+                sums = passes.merge_moments((self.moments, self.spread), sums)
+            data = Data.of_moments(likelihood, sums[0], spread=sums[1])
+            return replace(data, census=census, sums=self.sums), type(self)(sums[0], spread=sums[1])
+        values, mass, spread, centre = survey or Survey.of(blocks, likelihood._tally)
+        spread = spread if self.spread is None else self.spread.merged(spread)
+        origin = Origin(intercept, centre * intercept)
+        classes = likelihood._bands(*likelihood._tally(values, mass))
         classes = classes if self.classes is None else classes + self.classes
         if self.expansion is not None:
             rows = of_blocks(likelihood, blocks, origin, (values, mass))
             rows = SumLogLikelihood(rows, self.expansion.without_anchors())
             past = replace(self, spread=self.spread and spread, classes=classes)
-            return Data([rows], spread.weight, spread=past.spread), past
-        more, waiting = [stand_ins(moments, y) for y, moments in self.waiting.items()], {}
-        for _, y, weights in more:
-            values, mass = likelihood._tally(np.append(values, y), np.append(mass, weights))
-        if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
-            waiting = merge_by_value(self.waiting, blocks.reduce(by_value, merge_by_value))
-            if len(unseen := values[mass == 0]):
-                more.append(
-                    (np.tile(spread.mean, (len(unseen), 1)), unseen, np.full(len(unseen), IMAGINED))
-                )
-        tally = values, mass
-        if waiting:
-            tally = values, np.where(mass > 0, mass, IMAGINED)
-        rows = of_blocks(likelihood, Extended(blocks, more) if more else blocks, origin, tally)
-        return Data([rows], spread.weight, spread=spread), type(self)(
-            waiting=waiting, spread=spread, classes=classes
-        )
+        else:
+            more = [passes.stand_ins(moments, y) for y, moments in self.waiting.items()]
+            for _, y, weights in more:
+                values, mass = likelihood._tally(np.append(values, y), np.append(mass, weights))
+            past = type(self)(spread=spread, classes=classes)
+            if may_wait and not NullModel.of(likelihood, values, mass, True).exists:
+                by_value = blocks.reduce(passes.by_value, passes.merge_by_value)
+                past = replace(past, waiting=passes.merge_by_value(self.waiting, by_value))
+                if len(unseen := values[mass == 0]):
+                    X = np.tile(spread.mean, (len(unseen), 1))
+                    more.append((X, unseen, np.full(len(unseen), IMAGINED)))
+                mass = np.where(mass > 0, mass, IMAGINED)
+            blocks = Extended(blocks, more) if more else blocks
+            rows = of_blocks(likelihood, blocks, origin, (values, mass))
+        return Data([rows], spread.weight, spread=past.spread, census=census, sums=self.sums), past
 
     def after(self, fit: Fit) -> Self:
         """The past with the rows of this fit in it."""
-        mode, data = fit.mode, fit.mode.regression.data
+        mode = fit.mode
+        data = mode.regression.data
         if self.waiting or self.moments is not None:
             return self
         if data.likelihood._quadratic:
             assert data.rows is not None
             _, y, weights, design = data.rows
             return replace(self, moments=data.moments or Moments.of(design, y, weights))
-        log_likelihood, point = mode.regression.log_likelihood, mode.data_point
-        penalty, alone = mode.objective.penalty, mode.regression.earlier is None
-        if (
-            alone
-            and not (penalty.has_l1 or penalty.bounded)
-            and mode.result.status is Status.CONVERGED
-        ):
-            gradient = -penalty.gradient(point.theta)  # which saves a pass over the rows
-        else:
-            gradient = point.gradient
+        log_likelihood = mode.regression.log_likelihood
+        point = mode.data_point
+        penalty = mode.objective.penalty
+        alone = mode.regression.earlier is None
+        is_stationary = mode.result.status is Status.CONVERGED
+        is_stationary &= alone and not (penalty.has_l1 or penalty.bounded)
+        # There the rows' gradient is minus the prior's, which saves a pass over them.
+        gradient = -penalty.gradient(point.theta) if is_stationary else point.gradient
         hessian = mode.information if alone else log_likelihood.information(point)
         # A wide root stands for the matrix until the next chunk, which may be never.
         matrix = mode.root if alone and hessian.wide else hessian.matrix
@@ -214,11 +191,15 @@ class Past:
             sums = RunningSums(*map(float, (fit.log_likelihood, *estimating)))
         return replace(self, expansion=expansion, classes=classes, sums=sums)
 
+    def _row_weight(self, before: Self, n_rows: int) -> float:
+        """The mean weight of the last `n_rows`, but at least 1."""
+        return max((self.weight - before.weight) / n_rows, 1)
+
     def is_unlike(self, before: Self, n_rows: int) -> bool:
         """Whether the y of the last `n_rows` differs from that `before` them beyond chance."""
         if self.classes is None or before.classes is None:
             return False
-        weight = max((self.weight - before.weight) / n_rows, 1)  # of a typical row
+        weight = self._row_weight(before, n_rows)
         return _differ(before.classes / weight, (self.classes - before.classes) / weight)
 
     def updated(self, fit: Fit, before: Self, n_rows: int) -> tuple[Self, float]:
@@ -227,26 +208,29 @@ class Past:
         Also return roughly how many standard deviations the order of the rows has put the mode off.
         It is zero unless the chunk differs from the past `before` it by more than chance would.
         """
-        past, whole = self.after(fit), fit.mode.regression.log_likelihood
+        past = self.after(fit)
+        whole = fit.mode.regression.log_likelihood
         rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
         if (new := past.expansion) is None:
             return past, 0.0
-        skew, unlike = Skew.of(rows, new.theta), self.is_unlike(before, n_rows)
+        skew = Skew.of(rows, new.theta)
+        unlike = self.is_unlike(before, n_rows)
         if not isinstance(whole, SumLogLikelihood):  # rows that waited are known only roughly
             return replace(past, skew=skew), np.inf if unlike else 0.0
         old = whole.known
         move = new.theta - old.theta
         fall = float(move @ old.matrix @ move)
         then, now = (max(_shift_information(each).mean(), 1e-300) for each in (old, new))
-        # The old quadratic misses a gradient of about half its own fall.
         dispersion = fit.dispersion.value
         unit = dispersion**0.5 if fit.likelihood._identity_link else 1.0  # of the score
-        error, change = fall / 2 / (now * dispersion) ** 0.5 / unit, (fall / then) ** 0.5 / unit
+        # The old expansion lacks a third-order term, whose gradient is about fall / 2.
+        error = fall / 2 / (now * dispersion) ** 0.5 / unit
+        change = (fall / then) ** 0.5 / unit  # the root mean square move of the old rows' scores
         if skew and self.skew and (correction := self.skew.correction(old, new.theta)):
-            new, skew, error = new.plus(correction), skew.plus(self.skew), error * min(change, 1)
-        copies = (
-            1 if fit.mode.regression.data.census else max((self.weight - before.weight) / n_rows, 1)
-        )
+            new = new.plus(correction)
+            skew = skew.plus(self.skew)
+            error *= min(change, 1)
+        copies = 1 if fit.mode.regression.data.census else self._row_weight(before, n_rows)
         moved = fall > chdtri(len(move), CHANCE) * dispersion * copies
         # Under a log link, rows that are sorted by y do their harm in many small moves.
         if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood._positive)):
@@ -255,14 +239,10 @@ class Past:
 
 
 def _shift_information(expansion: Expansion) -> Array:
-    """That in a shift of each score. Without an intercept the loss is a rough stand-in."""
+    """The information about each intercept. Without one, a third of the loss stands in."""
     if not expansion.origin.intercept:
         return np.array([abs(expansion.value) / 3])
     return expansion.origin.runs(expansion.matrix.diagonal())[:, 0]
-
-
-def _by_class(likelihood: Likelihood, y: Array, weights: Array | None) -> Array:
-    return likelihood._bands(*likelihood._tally(y, weights))
 
 
 def _differ(one: Array, other: Array) -> bool:

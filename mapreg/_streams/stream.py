@@ -45,7 +45,7 @@ class Stream(ABC):
 
     @abstractmethod
     def as_precisions(self, weighting: Weighting, likelihood: Likelihood) -> Self:
-        """The same rows, if their weights, which were fitted as copies, are precisions."""
+        """With the weights so far, which were fitted as copies, taken for precisions."""
 
     @abstractmethod
     def without_rows(self) -> Self:

@@ -42,7 +42,7 @@ class Table:
 
     @classmethod
     def of(cls, size: int, places: Array, rows: Array) -> Self:
-        """From what `entries` gives."""
+        """The table with these `rows` at these `places`, as `entries` gives them."""
         return cls(rows.shape[1], size).updated(places, rows.T)
 
     @classmethod
@@ -72,7 +72,10 @@ class Table:
         return slots
 
     def _restored(self) -> Array:
-        stored, notes, table = self.stored[:, : self.count].copy(), [], self
+        """The stored columns as they were before any newer table wrote over them."""
+        stored = self.stored[:, : self.count].copy()
+        notes = []
+        table = self
         while table.overwritten is not None:
             notes.append(table.overwritten)
             table = table.overwritten.newer
@@ -84,8 +87,10 @@ class Table:
         """The table with these columns at these distinct places."""
         if self.overwritten is not None:
             return self.of(self.size, *self.entries()).updated(places, columns)
-        newer, slots = copy(self), self.slots[places].astype(np.intp)
-        known, fresh = slots[slots > 0], np.flatnonzero(slots == 0)
+        newer = copy(self)
+        slots = self.slots[places].astype(np.intp)
+        known = slots[slots > 0]
+        fresh = np.flatnonzero(slots == 0)
         self.overwritten = Overwritten(known, self.stored.take(known, axis=1), newer)
         newer.count += len(fresh)
         if newer.count > (room := self.stored.shape[1]):
