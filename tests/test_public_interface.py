@@ -6,6 +6,7 @@ from pathlib import Path
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import mapreg
+from mapreg._likelihoods import Family
 
 SNAPSHOT = Path(__file__).parent / "data" / "interface.txt"
 MODULES = (
@@ -17,6 +18,7 @@ MODULES = (
     mapreg.plot,
 )
 INHERITED = {*dir(BaseEstimator), *dir(ClassifierMixin), *dir(RegressorMixin), *dir(UserWarning)}
+FOR_THE_PIPELINE = {*dir(Family), "squared_residuals"}  # which the manual does not show
 
 
 def signature(function):
@@ -34,6 +36,8 @@ def interface():
             yield path + (signature(member) if made_by_users else "")
             for attribute in dir(member) if inspect.isclass(member) else ():
                 if attribute[0] == "_" or attribute in INHERITED or attribute.endswith("_request"):
+                    continue
+                if issubclass(member, Family) and attribute in FOR_THE_PIPELINE:
                     continue
                 value = getattr(member, attribute)
                 if callable(value):
