@@ -47,29 +47,37 @@ class Regression(NamedTuple):
 def find_mode(
     regression: Regression, beliefs: Beliefs, dispersion: float, start: Array | None = None
 ) -> "Mode":
-    """Climb from the raw coefficients `start`, if they are given.
+    """Climb from the raw coefficients `start`, if they are given; and afresh if it is in doubt."""
+    while True:
+        objective = _log_posterior(regression, beliefs, dispersion)
+        theta = _first_theta(objective, start, regression.settings)
+        result = maximise(objective, theta, regression.settings)
+        if regression.earlier is not None:
+            break
+        # A start may hold a part that no gradient can see.
+        suspect_start = start is not None and result.doubt >= Doubt.SERIOUS
+        if sharper := regression.by_qr(result.doubt):
+            regression = sharper
+        elif not (suspect_start and objective.penalty.concave and not objective.penalty.has_l1):
+            break
+        start = None
+    return Mode(regression, objective, verified(objective, result, regression.settings))
 
-    The objective is the log-posterior times the dispersion, so that the data's part of it is the
-    same at every dispersion.
-    """
-    log_likelihood, settings = regression.log_likelihood, regression.settings
+
+def _log_posterior(regression: Regression, beliefs: Beliefs, dispersion: float) -> LogPosterior:
+    """It is multiplied by the dispersion, so that the data's part is the same at any dispersion."""
+    log_likelihood = regression.log_likelihood
     if regression.earlier is not None:
         known = regression.earlier.density.times(dispersion)
         log_likelihood = SumLogLikelihood(log_likelihood, known)
-    origin = log_likelihood.origin
-    penalty = beliefs.penalty(origin.layout).times(dispersion)
-    objective = LogPosterior(log_likelihood, penalty)
-    theta = origin.from_raw(start) if start is not None and penalty.concave else None
-    if theta is None and settings.newton:
-        theta = saturated_start(objective, settings)
-    result = maximise(objective, theta, settings)
-    if regression.earlier is None:
-        if sharper := regression.by_qr(result.doubt):
-            return find_mode(sharper, beliefs, dispersion)
-        if result.doubt >= Doubt.SERIOUS and theta is not None and not penalty.has_l1:
-            # The start may hold a part that no gradient can see.
-            return find_mode(regression, beliefs, dispersion)
-    return Mode(regression, objective, verified(objective, result, settings))
+    return LogPosterior(log_likelihood, beliefs.penalty(log_likelihood.layout).times(dispersion))
+
+
+def _first_theta(objective: LogPosterior, start: Array | None, settings: Settings) -> Array | None:
+    """None leaves the choice to the solver. Under a prior with local modes, so does any start."""
+    if start is not None and objective.penalty.concave:
+        return objective.log_likelihood.origin.from_raw(start)
+    return saturated_start(objective, settings) if settings.newton else None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from mapreg._planner.shortcuts import path_columns, path_renews
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.driver import Settings
 from mapreg._solvers.subproblem.active_set import FUTILE, SMALL_PIVOT, ActiveSet
+from mapreg._solvers.working_set import WorkingSet, columns_with
 from mapreg._typing import Array
 
 MAX_STEPS = 20  # of one correction
@@ -30,12 +31,12 @@ class PathFollower:
         self.whole = log_likelihood
         self.tol = tol
         self.modes: list[Array] = []
-        self.working: _WorkingSet | None = None
+        self.corrector: _Corrector | None = None
 
     def restart(self, point: Point) -> None:
         """Go on from a mode that was found in another way."""
         self.modes = [*self.modes[-2:], point.theta]
-        self.working = None
+        self.corrector = None
         self.gradients = [point.gradient] * 2
 
     def advance(self, penalty: Penalty) -> tuple[Array, int] | None:
@@ -46,21 +47,21 @@ class PathFollower:
         if not whole.quadratic:
             theta, gradient = self._predicted(penalty), 2 * gradient - self.gradients[0]
             # Like the strong rule (Tibshirani et al. 2012), this renews the set before it fails.
-            if self.working and not self.working.suffices(penalty, theta, gradient):
-                self.working = None
+            if self.corrector and not self.corrector.suffices(penalty, theta, gradient):
+                self.corrector = None
         n_steps = 0
         for _ in range(MAX_STEPS):
-            self.working = self.working or _WorkingSet.of(whole, penalty, theta, gradient)
-            if not (self.working and (found := self.working.climb(penalty, theta, self.tol))):
+            self.corrector = self.corrector or _Corrector.of(whole, penalty, theta, gradient)
+            if not (self.corrector and (found := self.corrector.climb(penalty, theta, self.tol))):
                 return None
             point, steps = found
             n_steps += steps
             theta, gradient = point.theta, point.gradient
-            if self.working.suffices(penalty, theta, gradient):
+            if self.corrector.suffices(penalty, theta, gradient):
                 self.modes = [*self.modes[-2:], theta]
                 self.gradients = [self.gradients[1], gradient]
                 return theta, n_steps
-            self.working = None
+            self.corrector = None
         return None
 
     def _predicted(self, penalty: Penalty) -> Array:
@@ -78,21 +79,19 @@ class PathFollower:
         return penalty.clip(np.where(crossed & (penalty.l1 > 0), penalty.mean, guess))
 
 
-class _WorkingSet:
-    """Some coefficients, the log-likelihood of their columns, and the last search among them."""
+class _Corrector:
+    """Newton's method on the `chosen` coefficients. It keeps its factor from mode to mode."""
 
     def __init__(self, whole: LogLikelihood, penalty: Penalty, chosen: Array, theta: Array) -> None:
+        columns = columns_with(whole.layout, chosen | (theta != 0))
         self.whole = whole
+        self.part = whole if columns.all() else whole.of_columns(columns.nonzero()[0])
+        self.working = WorkingSet.of(whole, self.part, columns)
+        # Where the chosen coefficients lie in the whole, and in the part.
         self.index = chosen.nonzero()[0]
-        layout = whole.layout
-        needed = np.asarray(layout.table(chosen | (theta != 0)).any(axis=0))
-        needed[: layout.intercept] = True
-        self.part = whole if needed.all() else whole.of_columns(needed.nonzero()[0])
-        # Where the part's coefficients lie in the whole, and where the chosen lie in the part.
-        self.taken = layout.by_column(needed).nonzero()[0]
-        self.places = chosen[self.taken].nonzero()[0]
+        self.places = chosen[self.working.places].nonzero()[0]
         unanchored = LogPosterior(whole, penalty).unanchored
-        self.unanchored = None if unanchored is None else unanchored[needed]
+        self.unanchored = None if unanchored is None else unanchored[columns]
         self.renews = not whole.quadratic and path_renews(self.part.size, len(self.index))
         self.plan = whole.plan
         self.search: ActiveSet | None = None
@@ -127,7 +126,7 @@ class _WorkingSet:
         """The maximum over these coefficients from a start nearby, and the steps that it took."""
         part = self.part
         places = self.places
-        narrow = theta[self.taken]
+        narrow = theta[self.working.places]
         restricted = penalty.restricted(self.index) if len(self.index) < len(theta) else penalty
         objective = LogPosterior(part, restricted)
         point = self.point
@@ -158,9 +157,7 @@ class _WorkingSet:
             # The increase still to come is about decrement * rate; 3 is a safety margin.
             rate = 0.0 if part.quadratic else decrement / last if last else 1.0
             if decrement * min(3 * rate, 1) <= tol * objective.loss_scale(value):
-                theta = theta.copy()
-                theta[self.taken] = narrow
-                return point if part is self.whole else self.whole.extended(point, theta), n_steps
+                return self.working.extended(point, theta), n_steps
             renew = last > 0 and rate > SLOW
             last = 0.0 if renew else decrement
         return None

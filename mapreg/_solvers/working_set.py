@@ -4,10 +4,11 @@ The working set doubles, as in Johnson and Guestrin (2015).
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import TYPICAL_PRODUCTS
 from mapreg._planner.plan import Doubt, Plan
@@ -15,10 +16,39 @@ from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem.active_set import FUTILE
 from mapreg._solvers.subproblem.iterative import ROUGH
+from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 FORCING = 1e-3  # a narrow fit's tolerance, as a share of the last step's increase
 NEARLY = 0.1  # a column whose gradient is within this share of its L1 weight may well enter soon
+
+
+class WorkingSet(NamedTuple):
+    """Some columns of a log-likelihood, as a `part` that is climbed while the rest are held."""
+
+    whole: LogLikelihood
+    part: LogLikelihood
+    columns: Array  # a mask of the design's
+    places: Array  # of the part's coefficients in the whole's theta
+
+    @classmethod
+    def of(cls, whole: LogLikelihood, part: LogLikelihood, columns: Array) -> Self:
+        return cls(whole, part, columns, whole.layout.by_column(columns).nonzero()[0])
+
+    def extended(self, point: Point, theta: Array) -> Point:
+        """The part's `point` as one of the whole, with the other coefficients as in `theta`."""
+        if self.part is self.whole:
+            return point
+        theta = theta.copy()
+        theta[self.places] = point.theta
+        return self.whole.extended(point, theta)
+
+
+def columns_with(layout: Layout, coefficients: Array) -> Array:
+    """A mask of the ones, and of the columns that have a coefficient in this mask."""
+    columns = np.asarray(layout.table(coefficients).any(axis=0))
+    columns[: layout.intercept] = True
+    return columns
 
 
 def working_set_steps(
@@ -42,10 +72,10 @@ def working_set_steps(
         # The last set serves again if no other column wants to enter, and few have left.
         again = 0 < np.count_nonzero(last) < 1.5 * count and last[waiting].all()
         if not again:
-            index = np.flatnonzero(layout.by_column(chosen))
             last = chosen
             part, start = log_likelihood.restricted(point, np.flatnonzero(chosen))
-            narrow = LogPosterior(part, penalty.restricted(index))
+            working = WorkingSet.of(log_likelihood, part, chosen)
+            narrow = LogPosterior(part, penalty.restricted(working.places))
         narrow_plan = narrow.plan(start.theta)
         # While many columns are still arriving, a fine fit would be thrown away.
         left = abs(increase) / objective.loss_scale(value) * FORCING
@@ -60,11 +90,9 @@ def working_set_steps(
         result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
         del steps  # it holds vectors as long as X
         increase = result.history[-1] - narrow.value(start)
-        theta = point.theta.copy()
-        theta[index] = result.point.theta
         start = result.point
         doubt = result.doubt
-        point = log_likelihood.extended(start, theta)
+        point = working.extended(start, point.theta)
         value = value + increase
         settled = result.status is Status.CONVERGED and inner_tol == tol
         left = abs(increase) if complete and settled else np.inf
@@ -84,8 +112,7 @@ def _choose(objective: LogPosterior, point: Point, first: int) -> tuple[Array, A
     gradient = objective.gradient(point)
     inactive = penalty.inactive(theta)
     layout = log_likelihood.layout
-    chosen = np.asarray(layout.table(~inactive).any(axis=0))
-    chosen[: layout.intercept] = True
+    chosen = columns_with(layout, ~inactive)
     close = inactive & (abs(gradient) > (1 - NEARLY) * penalty.l1)
     index = np.flatnonzero(
         close | (inactive & (theta != penalty.mean)) if penalty.bounded else close

@@ -9,6 +9,7 @@ from scipy.special import chdtri, rel_entr
 
 from mapreg._fit.result import Fit
 from mapreg._likelihoods import Family
+from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.blocks import Blocks, of_blocks
 from mapreg._objective.data import Census, Data, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
@@ -129,6 +130,7 @@ class Past:
 
         Under precision weights, the `census` is that of them all.
         """
+        require_sum_over_rows(likelihood, "partial_fit, like Dask,", "Use fit, on rows in memory.")
         if likelihood.quadratic:
             sums = blocks.reduce(partial(passes.moments_of, intercept), passes.merge_moments)
             if self.moments is not None:
