@@ -12,8 +12,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.advice import warn_of_dispersion, warn_of_shortfalls, warn_of_smothering
+from mapreg._estimators.parameters import ascent_settings
 from mapreg._estimators.posterior_prior import matched
-from mapreg._estimators.settings import ascent_settings
 from mapreg._fit.dominant_row import dominant_row
 from mapreg._fit.model import Model, fit
 from mapreg._fit.result import Fit
@@ -33,7 +33,7 @@ from mapreg._inputs.encoding import (
     training_features,
 )
 from mapreg._inputs.frames import column_labels, is_dask
-from mapreg._inputs.new_levels import Unseen, vet_new_levels
+from mapreg._inputs.new_levels import vet_new_levels
 from mapreg._inputs.weight_type import Weighting
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Likelihood, NegativeBinomial
@@ -48,6 +48,7 @@ from mapreg._solvers import Settings, Status
 from mapreg._streams.passes import Survey
 from mapreg._streams.past import Past
 from mapreg._terms.columns import Columns
+from mapreg._terms.term import Unseen
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mapreg._estimators.base import PriorArgument
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._estimators.streaming import Streaming
 from mapreg._estimators.uncertainty import Uncertainty
@@ -125,26 +126,7 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.likelihood = likelihood
-        self.prior = prior
-        self.prior_scale = prior_scale
-        self.weight_type = weight_type
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.forgetting = forgetting
-        self.store_posterior = store_posterior
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         if self.prior_scale is None:

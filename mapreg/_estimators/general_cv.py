@@ -6,6 +6,7 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.general import LikelihoodArgument, MAPRegression
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.selection import PathSelection
 from mapreg._likelihoods import Likelihood
 from mapreg._solvers.driver import TOL
@@ -71,23 +72,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.likelihood = likelihood
-        self.prior = prior
-        self.prior_scales = prior_scales
-        self.cv = cv
-        self.scoring = scoring
-        self.rule = rule
-        self.weight_type = weight_type
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.max_iter = max_iter
-        self.tol = tol
-        self.store_posterior = store_posterior
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _plain(self) -> Any:
         model, own = MAPRegression(self.likelihood, self.prior), self._likelihood()

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.streaming import Streaming
 from mapreg._estimators.uncertainty import Uncertainty, by_target
@@ -114,23 +115,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.weight_type = weight_type
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.forgetting = forgetting
-        self.store_posterior = store_posterior
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _prior(self) -> Any:
         return "flat"
@@ -277,27 +262,7 @@ class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.prior = prior
-        self.prior_scale = prior_scale
-        self.alpha = alpha
-        self.noise_scale = noise_scale
-        self.weight_type = weight_type
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.forgetting = forgetting
-        self.store_posterior = store_posterior
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         if self.prior_scale is None:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.classifier import Classifier
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.streaming import Streaming
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
@@ -78,25 +79,7 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.prior = prior
-        self.prior_scale = prior_scale
-        self.class_weight = class_weight
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.forgetting = forgetting
-        self.store_posterior = store_posterior
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(scale_or_evidence(self.prior_scale))]

@@ -67,7 +67,7 @@ def checked_names(estimator: Any, X: Any, reset: bool) -> None:
     validate_data(estimator, frame.to_native(), reset=reset, skip_check_array=True)
 
 
-def matrix(X: Any, estimator: Any) -> Any:
+def matrix(X: Any, estimator: Any = None) -> Any:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":

@@ -21,7 +21,8 @@ from mapreg._inputs.arrays import (
     require_labels,
     require_length,
 )
-from mapreg._inputs.encoding import columns_of, encoded, one_row
+from mapreg._inputs.design import encoded
+from mapreg._inputs.encoding import columns_of, one_row
 from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood

@@ -12,7 +12,8 @@ from mapreg._inputs.factors import Factor, factor_of
 from mapreg._inputs.frames import Frame, column_kinds
 from mapreg._inputs.spelling import NUMBER, plain_spelling
 from mapreg._priors.keys import named_and_walked_levels
-from mapreg._terms.columns import MISSING, Columns, listing
+from mapreg._terms.category import MISSING
+from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
 DRESSED_NUMBER = re.compile(rf"\s*[$€£]?\s*({NUMBER}|[-+]?\d+([,.]\d+)+)\s*%?\s*")

@@ -1,6 +1,5 @@
 """X with its categories as codes: a sparse matrix with a column for each coefficient."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,20 +8,19 @@ from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from mapreg._inputs import categories
-from mapreg._inputs.arrays import checked_names, features, matrix
-from mapreg._inputs.factors import Factor, factor_of
+from mapreg._inputs.arrays import checked_names, features
+from mapreg._inputs.design import encoded
+from mapreg._inputs.factors import factor_of
 from mapreg._inputs.frames import (
     as_frame,
-    frame_values,
     is_dask,
     is_frame,
     require_collected,
     sample_of,
 )
-from mapreg._inputs.new_levels import Unseen
 from mapreg._inputs.weights import row_weights
-from mapreg._matrix.coded import with_codes
 from mapreg._terms.columns import Columns, listing
+from mapreg._terms.term import Unseen
 
 
 def columns_of(estimator: Any) -> Columns:
@@ -76,7 +74,7 @@ def training_features(estimator: Any, X: Any, reset: bool, sample_weight: Any = 
         estimator._frame_library_ = str(frame.implementation)
     if is_dask(X):
         return encoded(one_row(X, columns.levels), columns)[0]
-    return encoded(table, columns, factors.pop)[0]
+    return encoded(table, columns, factors)[0]
 
 
 def new_features(estimator: Any, X: Any) -> tuple[Any, list[Unseen]]:
@@ -97,45 +95,6 @@ def known_features(estimator: Any, X: Any, sample_weight: Any) -> Any:
             name, levels = columns_of(estimator).name(new.column), listing(new.levels)
             raise ValueError(f"These are not the training rows: {name!r} holds {levels}.")
     return X
-
-
-def encoded(
-    X: Any, columns: Columns, factor_at: Callable[[int], Factor] | None = None
-) -> tuple[Any, list[Unseen]]:
-    """Its memory is an index and a value for each cell of X, however many levels there are."""
-    X = as_frame(X) if is_frame(X) else X
-    (n_rows, count), starts = X.shape, columns.inputs.searchsorted(np.arange(columns.count))
-    if not n_rows:
-        raise ValueError("X has no rows.")
-    numeric = [j for j in range(count) if j not in columns.levels]
-    numbers = _numbers(X, numeric) if numeric else np.empty((n_rows, 0))
-    slots = sorted(columns.levels) if sparse.issparse(numbers) else list(range(count))
-    places = np.empty((n_rows, len(slots)), np.int32 if n_rows * count < 2**31 else np.int64)
-    values, unseen = np.ones(places.shape), []
-    if not sparse.issparse(numbers):
-        places[:, numeric], values[:, numeric] = starts[numeric], numbers
-    for column, levels in columns.levels.items():
-        slot = slots.index(column)
-        factor = factor_at(column) if factor_at else factor_of(X, column)
-        known = {level: place for place, level in enumerate(levels)}
-        found = np.array([known.get(value, -1) for value in factor.values])
-        places[:, slot] = (starts[column] + found.clip(0)).astype(places.dtype)[factor.codes]
-        if found.min() < 0 and (rows := (found < 0)[factor.codes]).any():
-            new, among_new = np.unique(factor.codes[rows], return_inverse=True)
-            by_row = np.full(n_rows, -1)
-            by_row[rows] = among_new
-            values[rows, slot] = 0
-            unseen.append(Unseen(column, [factor.values[code] for code in new], by_row))
-    codes = with_codes(places, values, columns.width)
-    if not sparse.issparse(numbers):
-        return codes, unseen
-    rest = sparse.csr_array(numbers, dtype=float)
-    rest = sparse.csr_array((rest.data, starts[numeric][rest.indices], rest.indptr), codes.shape)
-    return rest + sparse.csr_array(codes), unseen
-
-
-def _numbers(X: Any, chosen: list[int]) -> Any:
-    return matrix(frame_values(X[:, chosen]) if is_frame(X) else X[:, chosen], None)
 
 
 def _as_table(X: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,21 +11,9 @@ from mapreg._inputs.parameters import HANDLE_UNKNOWN, option
 from mapreg._inputs.spelling import known_spellings
 from mapreg._priors.families import Gaussian
 from mapreg._terms.columns import Columns, listing
-from mapreg._typing import Array
+from mapreg._terms.term import Unseen
 
 SHOWN = 4  # pairs of spellings in a message
-
-
-class Unseen(NamedTuple):
-    """The levels of one column that have no coefficient."""
-
-    column: int
-    levels: list[Any]
-    places: Array  # for each row, its level's place among these, or -1
-
-    @property
-    def rows(self) -> Array:
-        return np.asarray(self.places >= 0)
 
 
 def vet_new_levels(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._terms.columns import label
+from mapreg._terms.category import label
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 IS_NUMBER = re.compile(NUMBER)

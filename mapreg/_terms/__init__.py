@@ -1,1 +1,1 @@
-"""The columns of X as a model sees them: their coefficients, levels and names."""
+"""The terms of a linear predictor: their columns, coefficients, levels and names."""

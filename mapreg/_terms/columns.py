@@ -1,4 +1,4 @@
-"""Where each column of X has its coefficients: one, or one for each level of a category."""
+"""The terms of a model, and where each column of X has its coefficients."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
+from mapreg._terms.category import Category
+from mapreg._terms.numbers import Numbers
+from mapreg._terms.term import Term
 from mapreg._typing import Array
-
-MISSING = "missing"  # the label of the level None, which stands for any missing value
 
 
 @dataclass(frozen=True)
@@ -19,17 +20,29 @@ class Columns:
     names: Array | None = None
     levels: dict[int, list[Any]] = field(default_factory=dict)
 
-    @property
+    @cached_property
+    def terms(self) -> list[Term]:
+        """In the order of their coefficients: each category, and the runs of numbers between."""
+        terms: list[Term] = []
+        start = 0
+        for column in sorted(self.levels):
+            terms += [Numbers(range(start, column)), self.category(column)]
+            start = column + 1
+        terms.append(Numbers(range(start, self.count)))
+        return [term for term in terms if term.width]
+
+    def category(self, column: int) -> Category:
+        return Category(column, self.levels[column])
+
+    @cached_property
     def width(self) -> int:
         """The number of coefficients."""
-        return self.count + sum(len(levels) - 1 for levels in self.levels.values())
+        return sum(term.width for term in self.terms)
 
     @cached_property
     def inputs(self) -> Array:
         """The column of each coefficient."""
-        sizes = np.ones(self.count, dtype=int)
-        sizes[list(self.levels)] = [len(levels) for levels in self.levels.values()]
-        return np.repeat(np.arange(self.count), sizes)
+        return np.concatenate([np.arange(0), *(term.inputs for term in self.terms)])
 
     def coefficients(self, columns: Any) -> Array:
         """The places of these columns' coefficients, in the same order."""
@@ -43,10 +56,7 @@ class Columns:
 
     @cached_property
     def coef_names(self) -> Array:
-        names: list[str] = []
-        for column in range(self.count):
-            name = self.name(column)
-            names += [f"{name}[{label(level)}]" for level in self.levels.get(column, ())] or [name]
+        names = [name for term in self.terms for name in term.coef_names(self.name)]
         return np.array(names, dtype=object)
 
     def places_of(self, earlier: "Columns") -> Array:
@@ -58,13 +68,6 @@ class Columns:
     def known_names(self) -> Array | None:
         """The coefficients' names, or None if X has neither column names nor categories."""
         return self.coef_names if self.levels else self.names
-
-
-def label(level: Any) -> str:
-    """A code is written alike whether it is held as an integer or a float."""
-    if level is None:
-        return MISSING
-    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
 
 
 def listing(names: Any) -> str:

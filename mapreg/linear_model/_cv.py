@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags, column_or_1d
 
 from mapreg._estimators.linear import MAPLinearRegression
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.selection import Selection, is_count, values_of
 from mapreg._fit.diagnostics import duality_gap
@@ -181,13 +182,7 @@ class RidgeCV(RidgeSelection, LeastSquares):
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
     ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.gcv_mode = gcv_mode
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
+        store_parameters(self, locals())
 
 
 class ElasticNetCV(DropInSelection, LeastSquares):
@@ -244,20 +239,7 @@ class ElasticNetCV(DropInSelection, LeastSquares):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.l1_ratio = l1_ratio
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.cv = cv
-        self.copy_X = copy_X
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
+        store_parameters(self, locals())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -339,16 +321,4 @@ random_state, selection
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.eps = eps
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.tol = tol
-        self.copy_X = copy_X
-        self.cv = cv
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
+        store_parameters(self, locals())

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._estimators.selection import is_count, values_of
 from mapreg._fit.diagnostics import duality_gap
@@ -188,17 +189,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.precompute = precompute
-        self.max_iter = max_iter
-        self.copy_X = copy_X
-        self.tol = tol
-        self.warm_start = warm_start
-        self.positive = positive
-        self.random_state = random_state
-        self.selection = selection
+        store_parameters(self, locals())
 
     def fit(
         self,
@@ -296,16 +287,5 @@ selection
         random_state: Any = None,
         selection: str = "cyclic",
     ) -> None:
-        super().__init__(
-            alpha,
-            l1_ratio=1.0,
-            fit_intercept=fit_intercept,
-            precompute=precompute,
-            copy_X=copy_X,
-            max_iter=max_iter,
-            tol=tol,
-            warm_start=warm_start,
-            positive=positive,
-            random_state=random_state,
-            selection=selection,
-        )
+        store_parameters(self, locals())
+        self.l1_ratio = 1.0

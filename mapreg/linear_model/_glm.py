@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import number, option
@@ -31,13 +32,7 @@ class GeneralisedLinear(PlainDropIn, DevianceRegressor):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.verbose = verbose
+        store_parameters(self, locals())
 
     def _prior(self) -> Any:
         return GaussianLaplace(0.0) if number(self.alpha, "alpha", zero=True) else "flat"
@@ -119,17 +114,7 @@ class TweedieRegressor(GeneralisedLinear):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        super().__init__(
-            alpha=alpha,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            max_iter=max_iter,
-            tol=tol,
-            warm_start=warm_start,
-            verbose=verbose,
-        )
-        self.power = power
-        self.link = link
+        store_parameters(self, locals())
 
     def _likelihood(self) -> Likelihood:
         option(self.link, "link", ("auto", "identity", "log"))

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import LeastSquares
 from mapreg._fit.diagnostics import singular_values
 from mapreg._fit.result import Fit
@@ -61,11 +62,7 @@ class LinearRegression(PlainDropIn, LeastSquares):
         n_jobs: int | None = None,
         positive: bool = False,
     ) -> None:
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.positive = positive
+        store_parameters(self, locals())
 
     def _prior(self) -> Any:
         return "flat"
@@ -148,11 +145,4 @@ class Ridge(RidgePenalty, LeastSquares):
         positive: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
+        store_parameters(self, locals())

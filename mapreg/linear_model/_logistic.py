@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, Self
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.classifier import Classifier
+from mapreg._estimators.parameters import store_parameters
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import number
 from mapreg._priors.families import GaussianLaplace
@@ -124,21 +125,7 @@ class LogisticRegression(PlainDropIn, Logistic):
         warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
+        store_parameters(self, locals())
 
     def _prior(self) -> Any:
         C = 1.0 if isinstance(self.C, str) and self.C == "deprecated" else self.C

@@ -15,6 +15,7 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.selection import is_count
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import number, whole_number
@@ -101,23 +102,7 @@ class LogisticRegressionCV(DropInSelection, Logistic):
         random_state: Any = None,
         use_legacy_attributes: bool | str = "warn",
     ) -> None:
-        self.Cs = Cs
-        self.l1_ratios = l1_ratios
-        self.fit_intercept = fit_intercept
-        self.cv = cv
-        self.dual = dual
-        self.penalty = penalty
-        self.scoring = scoring
-        self.solver = solver
-        self.tol = tol
-        self.max_iter = max_iter
-        self.class_weight = class_weight
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.refit = refit
-        self.intercept_scaling = intercept_scaling
-        self.random_state = random_state
-        self.use_legacy_attributes = use_legacy_attributes
+        store_parameters(self, locals())
 
     def score(
         self,

@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 
 from mapreg._estimators.classifier import Classifier
+from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.selection import require_two_rows
 from mapreg._inputs.arrays import class_labels, finite_features, real_targets
 from mapreg._inputs.blocks import lazy_on_dask
@@ -151,15 +152,7 @@ class RidgeClassifier(SignClassifier, RidgePenalty):
         positive: bool = False,
         random_state: Any = None,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.copy_X = copy_X
-        self.max_iter = max_iter
-        self.tol = tol
-        self.class_weight = class_weight
-        self.solver = solver
-        self.positive = positive
-        self.random_state = random_state
+        store_parameters(self, locals())
 
 
 class RidgeClassifierCV(SignClassifier, RidgeSelection):
@@ -195,12 +188,7 @@ class RidgeClassifierCV(SignClassifier, RidgeSelection):
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
         store_cv_results: bool = False,
     ) -> None:
-        self.alphas = alphas
-        self.fit_intercept = fit_intercept
-        self.scoring = scoring
-        self.cv = cv
-        self.class_weight = class_weight
-        self.store_cv_results = store_cv_results
+        store_parameters(self, locals())
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any

@@ -13,6 +13,17 @@ from mapreg._inputs.parameters import (
 from mapreg._solvers import SOLVERS, Settings
 
 
+def store_parameters(estimator: object, arguments: dict[str, Any]) -> None:
+    """Keep a constructor's arguments under their names, given its `locals()`.
+
+    Dataclass fields would not do: Dask knows a dataclass by its fields alone, and so would take
+    two models with the same parameters for one, however they were fitted.
+    """
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
+
+
 def ascent_settings(estimator: Any) -> Settings:
     given = {"solver": "auto", "learning_rate": None, "warm_start": False} | vars(estimator)
     for name in "fit_intercept", "positive", "warm_start":

@@ -1,0 +1,65 @@
+"""A category, which has a coefficient for each level."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mapreg._terms.term import Entries, Table, Term, Unseen
+from mapreg._typing import Array
+
+MISSING = "missing"  # the label of the level None, which stands for any missing value
+
+
+@dataclass(frozen=True)
+class Category(Term):
+    """One column of X. Each row has a 1 at its level, or nothing if that level is new."""
+
+    column: int
+    levels: list[Any]
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @property
+    def n_entries(self) -> int:
+        return 1
+
+    @property
+    def inputs(self) -> Array:
+        return np.full(self.width, self.column)
+
+    def coef_names(self, column_name: Callable[[int], str]) -> list[str]:
+        name = column_name(self.column)
+        return [f"{name}[{label(level)}]" for level in self.levels]
+
+    def entries(self, table: Table) -> Entries:
+        codes, values = table.codes(self.column)
+        place_of = {level: place for place, level in enumerate(self.levels)}
+        places = np.array([place_of.get(value, -1) for value in values], dtype=np.int32)[codes]
+        is_new = places < 0
+        if not is_new.any():
+            return Entries(places[:, None], np.ones((1, 1)))
+        new_codes, among_new = np.unique(codes[is_new], return_inverse=True)
+        by_row = np.full(len(codes), -1)
+        by_row[is_new] = among_new
+        unseen = Unseen(self.column, [values[code] for code in new_codes], by_row)
+        return Entries(places.clip(0)[:, None], ~is_new[:, None], unseen)
+
+    def new_level(self, coef: Array, from_prior: Array | None) -> Array:
+        """A new level's mean and variance, as two rows with an entry for each row of `coef`.
+
+        They are its prior's if that gives any, or else those of the known levels' `coef`.
+        """
+        if from_prior is not None:
+            return from_prior.T
+        return np.array([coef.mean(axis=1), coef.var(axis=1)])
+
+
+def label(level: Any) -> str:
+    """A code is written alike whether it is held as an integer or a float."""
+    if level is None:
+        return MISSING
+    return str(int(level) if isinstance(level, float) and level.is_integer() else level)
