@@ -2,6 +2,7 @@
 
 from sklearn.exceptions import ConvergenceWarning
 
+from mapreg._estimators.setup import Setup
 from mapreg._fit.dominant_row import DominantRow
 from mapreg._fit.result import Fit
 from mapreg._fit.smothering import suitable_scale
@@ -17,11 +18,14 @@ INFLATED = (
 )
 
 
-def warn_of_shortfalls(
-    statuses: list[Status], first_order: bool, labels: bool, cure_for_separation: str
-) -> None:
-    """Y holds `labels` if the model is a classifier."""
-    cure = "Raise max_iter, or use solver='natural'" if first_order else "Raise max_iter"
+def converged(statuses: list[Status], setup: Setup) -> bool:
+    """Whether every ascent reached its optimum. It warns of each way in which one did not."""
+    if all(status is Status.CONVERGED for status in statuses):
+        return True
+    cure = "Raise max_iter"
+    if setup.spec.settings.solver in ("gradient", "sgd"):
+        cure += ", or use solver='natural'"
+    labels = setup.outcome.classes is not None
     outcomes = "classes" if labels else "values of y"
     for status, message in {
         Status.OUT_OF_ITERATIONS: "The ascent ran out of iterations before it reached the "
@@ -30,7 +34,7 @@ def warn_of_shortfalls(
         "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
         Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
         "prior no optimum exists and some coefficients grow without end. "
-        + cure_for_separation
+        + setup.spec.cure_for_separation
         + " No prior helps if y is all zeros." * (not labels),
         Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
         "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
@@ -38,6 +42,16 @@ def warn_of_shortfalls(
     }.items():
         if status in statuses:
             warn(message, ConvergenceWarning)
+    return False
+
+
+def warn_of_unknown_noise(fits: list[Fit], cure: str) -> None:
+    if any(fit.dispersion_matters and not fit.dispersion.known for fit in fits):
+        warn(
+            "The noise cannot be estimated, because the fit leaves no degrees of freedom (the "
+            f"rows count as {fits[0].mode.regression.data.count:g}), yet the "
+            f"coefficients depend on it. {cure}"
+        )
 
 
 def warn_of_smothering(fits: list[Fit], stated: Beliefs) -> None:

@@ -6,50 +6,56 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.parameters import store_parameters
+from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.base import MAPEstimator
+from mapreg._estimators.outcomes import Amounts, Outcome
+from mapreg._estimators.parameters import penalty_name, require_prior_object, store_parameters
 from mapreg._estimators.regressor import DevianceRegressor
-from mapreg._estimators.streaming import Streaming
-from mapreg._estimators.uncertainty import Uncertainty
-from mapreg._fit.result import Fit
+from mapreg._estimators.streaming import StreamingEstimator
+from mapreg._estimators.training import Fitted
 from mapreg._inputs.alerts import changed, warn
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import checked_likelihood
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
 from mapreg._streams.stream import Stream
 
 
-class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
-    """For an estimator whose likelihood is its argument `likelihood`."""
+class GeneralRegressor(DevianceRegressor, MAPEstimator):
+    """A regression whose likelihood is its argument `likelihood`."""
 
     likelihood: Any
+    weight_type: str
+    likelihood_: Likelihood
     _cure_for_noise = "Give the likelihood its scale or dispersion, as in Normal(scale=1)."
 
     def set_params(self, **params: Any) -> Any:
         """Set parameters, such as `likelihood__scale`, which makes an object of a string."""
         if any(name.startswith("likelihood__") for name in params):
             params["likelihood"] = checked_likelihood(params.get("likelihood", self.likelihood))
+        require_prior_object(params, self.prior)
         return super().set_params(**params)
 
     def _likelihood(self) -> Likelihood:
-        return self._with_weight_type(checked_likelihood(self.likelihood))
+        return checked_likelihood(self.likelihood)
+
+    def _outcome(self) -> Outcome:
+        return Amounts(self._likelihood(), weight_type=self.weight_type)
 
     def _fitted_likelihood(self) -> Likelihood:
-        return self._with_weight_type(self.likelihood_)
+        return self.likelihood_._weighted_by(vars(self).get("_weight_type_", "frequency"))
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        super()._publish(fits, stated)
-        fit, likelihood = fits[0], fits[0].likelihood
+    def _likelihood_attributes(self, fitted: Fitted) -> Attributes:
+        fit = fitted.fits[0]
+        likelihood = fit.likelihood
         if fit.estimated:
             known = fit.dispersion.known or fit.dispersion_matters
             likelihood = likelihood._filled((likelihood._estimate or 0) if known else np.nan)
-        self._publish_likelihoods([likelihood])
+        return self._estimate_attributes([likelihood])
 
-    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
-        likelihood = deepcopy(checked_likelihood(self.likelihood))
+    def _estimate_attributes(self, likelihoods: list[Likelihood]) -> Attributes:
+        likelihood = deepcopy(self._likelihood())
         if likelihood._estimate is None:
             likelihood = likelihood._filled(likelihoods[0]._estimate or 0)
         for name in {vars(kind).get("_parameter") for kind in type(likelihood).__mro__} - {None}:
@@ -58,10 +64,10 @@ class LikelihoodArgument(PriorArgument, Uncertainty, DevianceRegressor):
                     f"{type(likelihood).__name__} rewrites a method of its family, so its {name} "
                     "is not estimated, and is taken for 1. Give it a value."
                 )
-        self.likelihood_ = likelihood
+        return {"likelihood_": likelihood}
 
 
-class MAPRegression(Streaming, LikelihoodArgument):
+class MAPRegression(GeneralRegressor, StreamingEstimator):
     """Regression with any likelihood, and a prior on the coefficients.
 
     Parameters
@@ -128,18 +134,30 @@ posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
     ) -> None:
         store_parameters(self, locals())
 
+    @property
+    def penalty(self) -> str | None:
+        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+        return penalty_name(self.prior)
+
+    def _has_no_strength(self) -> bool:
+        return np.array_equal(self.prior_scale, np.inf)
+
     def _strengths(self, n_targets: int) -> list[Strength]:
         if self.prior_scale is None:
             return [Strength(None if self._likelihood()._identity_link else 1.0)]
         return [Strength(scale_or_evidence(self.prior_scale))]
 
-    def _declare(self, stream: Stream | None, classes: Any) -> None:
+    def _declared(self, outcome: Outcome, stream: Stream | None, classes: Any) -> Outcome:
         """The earlier rows were summarised under one likelihood, up to its dispersion."""
         if stream is None or stream.can_refit:
-            return
-        old, new = self.likelihood_, self._likelihood()
-        name, now, before = new._parameter, new.get_params(), old.get_params()
+            return outcome
+        new = outcome.likelihood
+        name = new._parameter
+        now = new.get_params()
+        before = self.likelihood_.get_params()
         if name and (stream.estimates_parameter or not (new._joint or now[name] is None)):
             del now[name]
-        if type(new) is not type(old) or not all(np.array_equal(now[k], before[k]) for k in now):
+        same_family = type(new) is type(self.likelihood_)
+        if not (same_family and all(np.array_equal(now[key], before[key]) for key in now)):
             raise ValueError(changed("likelihood"))
+        return outcome

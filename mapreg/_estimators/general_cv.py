@@ -5,14 +5,15 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.general import LikelihoodArgument, MAPRegression
+from mapreg._estimators.general import GeneralRegressor, MAPRegression
 from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.selection import PathSelection
+from mapreg._estimators.path import PathEstimator
+from mapreg._estimators.selection import Search
 from mapreg._likelihoods import Likelihood
 from mapreg._solvers.driver import TOL
 
 
-class MAPRegressionCV(PathSelection, LikelihoodArgument):
+class MAPRegressionCV(GeneralRegressor, PathEstimator):
     """`MAPRegression` with `prior_scale` chosen by cross-validation along a path.
 
     Parameters
@@ -74,7 +75,9 @@ fit_intercept, positive, max_iter, tol, store_posterior
     ) -> None:
         store_parameters(self, locals())
 
-    def _plain(self) -> Any:
-        model, own = MAPRegression(self.likelihood, self.prior), self._likelihood()
-        model.likelihood_ = self.likelihood_ if own._joint and own._estimate is None else own
+    def _plain(self, search: Search) -> Any:
+        model = MAPRegression(self.likelihood, self.prior)
+        likelihood = search.setup.likelihood
+        is_estimated = likelihood._joint and likelihood._estimate is None
+        model.likelihood_ = (is_estimated and search.problem.judge) or likelihood
         return model

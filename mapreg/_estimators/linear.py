@@ -1,76 +1,22 @@
 """Linear regression by maximum likelihood and by maximum a posteriori."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.regressor import LeastSquares
-from mapreg._estimators.streaming import Streaming
-from mapreg._estimators.uncertainty import Uncertainty, by_target
-from mapreg._fit.result import Fit
-from mapreg._inputs.blocks import lazy_on_dask
+from mapreg._estimators.least_squares import NormalRegressor
+from mapreg._estimators.outcomes import Amounts, Outcome
+from mapreg._estimators.parameters import penalty_name, require_prior_object, store_parameters
+from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._inputs.parameters import alphas_for, scale_or_evidence
-from mapreg._likelihoods import Likelihood, Normal
-from mapreg._posterior.prediction import predictive_std
-from mapreg._priors.beliefs import Beliefs
+from mapreg._likelihoods import Normal
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL
 
 
-class NoisyLeastSquares(Uncertainty, LeastSquares):
-    """Least squares that publishes its noise, and its strength as an alpha."""
-
-    def _fitted_likelihood(self) -> Normal:
-        return Normal()  # the posterior knows the noise
-
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        super()._publish(fits, stated)
-        noises, alphas, weight = [], [], fits[0].mode.regression.data.weight
-        for fit, leader in zip(fits, self._leaders(fits, stated), strict=True):
-            variance, _, known = fit.dispersion
-            noises.append(variance**0.5 if known or fit.dispersion_matters else np.nan)
-            if fit.strength.is_relative(stated):
-                alphas.append(fit.strength.alpha)
-            else:
-                alphas.append(np.nan if leader is None else leader._alpha(variance, weight))
-        self.noise_scale_, self.alpha_ = by_target(noises), by_target(alphas)
-        if (stated.flat or fits[0].strength.alpha == 0) and not fits[0].mode.regression.earlier:
-            self.rank_ = fits[0].mode.rank
-
-    def _publish_likelihoods(self, likelihoods: list[Likelihood]) -> None:
-        self.noise_scale_ = by_target([(own._estimate or 0) ** 0.5 for own in likelihoods])
-
-    @lazy_on_dask
-    def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
-        """Predict the targets.
-
-        Parameters
-        ----------
-        X : array, data frame or sparse matrix of shape (n_samples, n_features)
-            Rows with the columns that `fit` saw.
-        return_std : bool, default=False
-            Whether to also return the standard deviation of a new target.
-
-        Returns
-        -------
-        y : ndarray of shape (n_samples,) or (n_samples, n_targets)
-            The predictions at the posterior mode.
-        std : ndarray of the same shape
-            Only if `return_std`. It counts the noise, the coefficients and the intercept.
-        """
-        predictions = super().predict(X)
-        if not return_std:
-            return predictions
-        return predictions, np.transpose(self._by_target(predictive_std, X)).reshape(
-            predictions.shape
-        )
-
-
-class MLELinearRegression(Streaming, NoisyLeastSquares):
+class MLELinearRegression(NormalRegressor, StreamingEstimator):
     """Linear regression by maximum likelihood: least squares, with classical intervals.
 
     Parameters
@@ -91,8 +37,6 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     -----
     The other attributes are those of `MAPLinearRegression`.
     """
-
-    _keeps_target_axis = True
 
     def __init__(
         self,
@@ -117,6 +61,11 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     ) -> None:
         store_parameters(self, locals())
 
+    def _outcome(self) -> Outcome:
+        return Amounts(
+            Normal(), keeps_target_axis=True, weight_type=self.weight_type, multi_output=True
+        )
+
     def _prior(self) -> Any:
         return "flat"
 
@@ -124,7 +73,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         return [Strength(alpha=0.0)] * n_targets
 
 
-class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
+class MAPLinearRegression(NormalRegressor, StreamingEstimator):
     """Linear regression with a prior on the coefficients: ridge, lasso and beyond.
 
     Parameters
@@ -264,6 +213,19 @@ class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
     ) -> None:
         store_parameters(self, locals())
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        require_prior_object(params, self.prior)
+        return cast(Self, super().set_params(**params))
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+        return penalty_name(self.prior)
+
+    def _has_no_strength(self) -> bool:
+        return np.array_equal(self.alpha, 0) or np.array_equal(self.prior_scale, np.inf)
+
     def _strengths(self, n_targets: int) -> list[Strength]:
         if self.prior_scale is None:
             alphas = alphas_for(1.0 if self.alpha is None else self.alpha, n_targets)
@@ -273,5 +235,4 @@ class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
                 "alpha and prior_scale are two spellings of the prior's strength, so give only "
                 f"one; got alpha={self.alpha!r} and prior_scale={self.prior_scale!r}."
             )
-        scale = scale_or_evidence(self.prior_scale)
-        return [Strength(scale)] * n_targets
+        return [Strength(scale_or_evidence(self.prior_scale))] * n_targets

@@ -5,14 +5,15 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.linear import MAPLinearRegression, NoisyLeastSquares
+from mapreg._estimators.least_squares import NormalRegressor
+from mapreg._estimators.linear import MAPLinearRegression
 from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.selection import PathSelection
+from mapreg._estimators.path import PathEstimator
+from mapreg._estimators.selection import Search
 from mapreg._solvers.driver import TOL
 
 
-class MAPLinearRegressionCV(PriorArgument, PathSelection, NoisyLeastSquares):
+class MAPLinearRegressionCV(NormalRegressor, PathEstimator):
     """`MAPLinearRegression` with `alpha` chosen by cross-validation along a path.
 
     Parameters
@@ -73,7 +74,8 @@ fit_intercept, positive, max_iter, tol, store_posterior
     'leave-one-out'
     """
 
-    _by_alpha, _default_scoring = True, "neg_mean_squared_error"
+    _by_alpha = True
+    _default_scoring = "neg_mean_squared_error"
 
     def __init__(
         self,
@@ -98,5 +100,5 @@ fit_intercept, positive, max_iter, tol, store_posterior
     ) -> None:
         store_parameters(self, locals())
 
-    def _plain(self) -> Any:
+    def _plain(self, search: Search) -> Any:
         return MAPLinearRegression(self.prior)

@@ -1,15 +1,16 @@
 """Logistic regression by maximum a posteriori."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from dataclasses import replace
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.streaming import Streaming
+from mapreg._estimators.outcomes import Outcome
+from mapreg._estimators.parameters import penalty_name, require_prior_object, store_parameters
+from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
 from mapreg._inputs.weights import require_two_classes
@@ -18,7 +19,7 @@ from mapreg._solvers.driver import TOL
 from mapreg._streams.stream import Stream
 
 
-class MAPLogisticRegression(PriorArgument, Streaming, Classifier):
+class MAPLogisticRegression(Classifier, StreamingEstimator):
     """Logistic regression with a prior on the coefficients; multinomial for several classes.
 
     Parameters
@@ -81,6 +82,19 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
     ) -> None:
         store_parameters(self, locals())
 
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        require_prior_object(params, self.prior)
+        return cast(Self, super().set_params(**params))
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+        return penalty_name(self.prior)
+
+    def _has_no_strength(self) -> bool:
+        return np.array_equal(self.prior_scale, np.inf)
+
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(scale_or_evidence(self.prior_scale))]
 
@@ -121,20 +135,22 @@ log_evidence_, coef_names_, n_features_in_, feature_names_in_
             )
         return self._partial_fit(X, y, sample_weight, classes)
 
-    def _declare(self, stream: Stream | None, classes: Any) -> None:
-        """Record the stream's classes, or check them against those recorded."""
-        if classes is None:
-            if not hasattr(self, "classes_"):
+    def _declared(self, outcome: Outcome, stream: Stream | None, classes: Any) -> Outcome:
+        known = vars(self).get("classes_")
+        if classes is not None:
+            labels = classes if hasattr(classes, "shape") else np.array(list(classes))
+            found, _ = class_labels(labels, len(labels))
+            require_two_classes(found)
+            if known is None:
+                known = found
+            elif found.tolist() != known.tolist():
                 raise ValueError(
-                    "classes must be passed on the first call to partial_fit: every label that "
-                    "the stream will hold."
+                    f"classes={found.tolist()} is not the same as on the last call to partial_fit "
+                    f"or fit, which had {known.tolist()}."
                 )
-            return
-        labels = classes if hasattr(classes, "shape") else np.array(list(classes))
-        found = class_labels(self, labels, len(labels))[0]
-        require_two_classes(found)
-        if found.tolist() != self.__dict__.setdefault("classes_", found).tolist():
+        if known is None:
             raise ValueError(
-                f"classes={found.tolist()} is not the same as on the last call to partial_fit or "
-                f"fit, which had {self.classes_.tolist()}."
+                "classes must be passed on the first call to partial_fit: every label that "
+                "the stream will hold."
             )
+        return replace(outcome, classes=known)

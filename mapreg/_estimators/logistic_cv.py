@@ -5,16 +5,15 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.base import PriorArgument
 from mapreg._estimators.classifier import Classifier
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.selection import PathSelection
-from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._estimators.path import PathEstimator
+from mapreg._estimators.selection import Search
 from mapreg._solvers.driver import TOL
 
 
-class MAPLogisticRegressionCV(PriorArgument, PathSelection, Uncertainty, Classifier):
+class MAPLogisticRegressionCV(Classifier, PathEstimator):
     """`MAPLogisticRegression` with `prior_scale` chosen by cross-validation along a path.
 
     Parameters
@@ -52,7 +51,8 @@ fit_intercept, positive, max_iter, tol, store_posterior
     the best score is at either end of the grid.
     """
 
-    _default_scoring, _score_per_deviance = "neg_log_loss", 0.5
+    _default_scoring = "neg_log_loss"
+    _score_per_deviance = 0.5
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
     ) -> None:
         store_parameters(self, locals())
 
-    def _plain(self) -> Any:
+    def _plain(self, search: Search) -> Any:
         model = MAPLogisticRegression(self.prior)
-        model.classes_ = self.classes_
+        model.classes_ = search.setup.outcome.classes
         return model

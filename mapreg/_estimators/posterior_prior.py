@@ -6,7 +6,6 @@ import numpy as np
 
 from mapreg._fit.posterior_prior import Earlier
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.encoding import columns_of
 from mapreg._inputs.frames import order_of_targets
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._posterior.public import Posterior
@@ -16,36 +15,42 @@ from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
 
-def matched(posterior: Posterior, model: Any, n_targets: int, stated: Beliefs) -> list[Earlier]:
-    """The prior of each target, or of a classifier, in the order of the model's columns."""
-    intercept, shift, _ = posterior._states[0].origin
-    if bool(intercept) != model.fit_intercept:
+def require_same_model(
+    posterior: Posterior, fit_intercept: bool, classes: Array | None, n_targets: int
+) -> None:
+    intercept = posterior._states[0].origin.intercept
+    if bool(intercept) != fit_intercept:
         raise ValueError(
             f"The prior is the posterior of a model with fit_intercept={bool(intercept)}. "
             "Give this model the same."
         )
-    own, given = (
-        _outcome(getattr(model, "classes_", None), n_targets),
-        _outcome(posterior._classes, len(posterior._states)),
-    )
-    if own != given:
+    outcome = _outcome(classes, n_targets)
+    given = _outcome(posterior._classes, len(posterior._states))
+    if outcome != given:
         raise ValueError(
-            f"The prior is the posterior of a model of {given}, but y has {own}. They must be "
+            f"The prior is the posterior of a model of {given}, but y has {outcome}. They must be "
             "the same; for rows that lack a class, use partial_fit and give classes."
         )
     if posterior._states[0].raw.size > MAX_MATRIX_SIDE + 1:
         raise ValueError(
             f"A posterior serves as a prior for up to {MAX_MATRIX_SIDE:,} coefficients."
         )
-    columns, known = columns_of(model), posterior._columns
+
+
+def matched(
+    posterior: Posterior, columns: Columns, target_labels: list[Any] | None, stated: Beliefs
+) -> list[Earlier]:
+    """The prior of each target, or of a classifier, in the order of these columns and targets."""
+    known = posterior._columns
+    _, shift, _ = posterior._states[0].origin
     new, means, variances = _new_levels(posterior, columns)
     order = _order(known if known is None else np.append(known, new), len(shift), columns)
     priors = [
         part.as_prior().with_more(means[k], 1 / variances[k]).reordered(order)
         for k, part in enumerate(posterior._parts)
     ]
-    if posterior._targets and (labels := getattr(model, "_targets_", None)):
-        priors = [priors[k] for k in order_of_targets(labels, posterior._targets)]
+    if posterior._targets and target_labels:
+        priors = [priors[k] for k in order_of_targets(target_labels, posterior._targets)]
     return [prior.of_contrasts() for prior in priors] if stated.smooth else priors
 
 
@@ -58,36 +63,33 @@ def _outcome(classes: Any, n_targets: int) -> str:
 
 def _new_levels(posterior: Posterior, columns: Columns) -> tuple[list[str], Array, Array]:
     """The names of the levels that the earlier fit lacked, and their priors for each target."""
-    known, flat = (
-        set(() if posterior._columns is None else posterior._columns),
-        [[0, np.inf]] * len(posterior._states),
-    )
+    known = set(() if posterior._columns is None else posterior._columns)
+    flat = [[0, np.inf]] * len(posterior._states)
     names: list[str] = []
     priors: list[Any] = []
     for column in columns.levels:
         if (name := columns.name(column)) in posterior._levels:
-            new = [
-                own
-                for own in columns.coef_names[columns.coefficients([column])]
-                if own not in known
-            ]
+            coef_names = columns.category(column).coef_names(columns.name)
+            new = [coef_name for coef_name in coef_names if coef_name not in known]
             if new and name not in posterior._unseen and _has_prior(posterior, name):
                 raise ValueError(
                     f"The prior is a posterior that lacks {listing(new)}, and its own prior said "
                     "nothing of a new level. Declare every level in the column's dtype from the "
                     "first fit on, or use partial_fit."
                 )
-            names, priors = names + new, priors + [posterior._unseen.get(name, flat)] * len(new)
+            names += new
+            priors += [posterior._unseen.get(name, flat)] * len(new)
     means, variances = np.reshape(priors, (len(names), len(flat), 2)).T
     return names, means, variances.clip(1e-200)
 
 
 def _has_prior(posterior: Posterior, name: str) -> bool:
     """Whether the levels of this column had one that was not flat."""
-    part, own = posterior._parts[0], {f"{name}[{label(each)}]" for each in posterior._levels[name]}
+    part = posterior._parts[0]
+    levels = {f"{name}[{label(level)}]" for level in posterior._levels[name]}
     free = (part.penalty.flat | part.fixed)[part.origin.intercept : part.shape[1]]
     assert posterior._columns is not None
-    return not free[[each in own for each in posterior._columns]].all()
+    return not free[[each in levels for each in posterior._columns]].all()
 
 
 def _order(known: Array | None, n_known: int, columns: Columns) -> Array:
@@ -96,7 +98,7 @@ def _order(known: Array | None, n_known: int, columns: Columns) -> Array:
     if known is not None and names is not None:
         places = {name: place for place, name in enumerate(known)}
         lacks = {"X": set(known) - set(names), "it": set(names) - set(known)}
-        faults = [f"{who} lacks {listing(sorted(own))}" for who, own in lacks.items() if own]
+        faults = [f"{who} lacks {listing(sorted(lost))}" for who, lost in lacks.items() if lost]
         if faults:
             raise ValueError(
                 f"The prior is a posterior with other columns: {' and '.join(faults)}. "

@@ -1,11 +1,9 @@
-"""`partial_fit`: check a chunk, hand it to the model's stream, and publish the result."""
+"""The estimators that fit at one strength, and hold a stream for `partial_fit` to go on."""
 
 import os
-import pickle
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
-from hashlib import sha256
 from threading import RLock
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -16,45 +14,82 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from mapreg._caching import cached_property
-from mapreg._estimators.advice import warn_of_dispersion
-from mapreg._estimators.uncertainty import Uncertainty
-from mapreg._fit.dominant_row import dominant_row
-from mapreg._fit.model import Model
-from mapreg._fit.result import Fit
-from mapreg._inputs.alerts import changed, warn
-from mapreg._inputs.arrays import finite_features
-from mapreg._inputs.blocks import MAX_COEFFICIENTS, require_few
-from mapreg._inputs.encoding import training_features
+from mapreg._estimators.advice import warn_of_smothering
+from mapreg._estimators.attributes import last_coefficients, publish
+from mapreg._estimators.base import MAPEstimator
+from mapreg._estimators.outcomes import Outcome
+from mapreg._estimators.parameters import common_settings, with_solver
+from mapreg._estimators.posteriors import labelled_posterior
+from mapreg._estimators.setup import Setup
+from mapreg._estimators.training import fitting, unchecked_overflow
+from mapreg._estimators.updates import (
+    SoFar,
+    is_diagonal,
+    read_chunk,
+    update_diagonal,
+    update_full,
+    with_stream,
+)
+from mapreg._inputs.alerts import changed
+from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.frames import is_dask, with_targets_in_order
 from mapreg._inputs.parameters import fraction
-from mapreg._inputs.weight_type import Weighting
-from mapreg._inputs.weights import NoWeightError, row_weights
-from mapreg._objective.data import Data
+from mapreg._inputs.weights import NoWeightError
 from mapreg._posterior.public import Posterior
-from mapreg._snapshot import on_snapshot
+from mapreg._snapshot import on_snapshot, snapshot
 from mapreg._solvers import Settings
 from mapreg._streams import filtering
-from mapreg._streams.diagonal import DiagonalStream, require_given_gaussians
-from mapreg._streams.full import Chunk, FullStream
-from mapreg._streams.kept_rows import KeptRows
-from mapreg._streams.past import Past
+from mapreg._streams.diagonal import DiagonalStream
+from mapreg._streams.full import FullStream
 from mapreg._streams.saving import opened_stream, saved_stream, summed_old_rows
 from mapreg._streams.stream import Stream
 from mapreg._typing import Array
 
-CARRIED = "feature_names_in_", "_targets_", "_levels_", "_frame_library_"
 # What only a fit of all the rows at once can tell, and a diagonal stream lacks.
 OF_WHOLE_FITS = "history_", "log_likelihood_", "log_posterior_", "prior_", "prior_scale_", "alpha_"
-# Apart from the models, since a lock cannot be saved; by process, since a fork may copy one held.
+# Each model's lock. A lock cannot be saved, so it is not an attribute. A fork may copy one that is
+# held, so each process has its own.
 LOCKS: dict[int, WeakKeyDictionary[Any, RLock]] = {}
 
 
-class Streaming(Uncertainty):
-    """A model that holds a stream, and so takes further rows."""
+class StreamingEstimator(MAPEstimator):
+    """A model of a given strength, which can take further rows."""
 
+    warm_start: bool
     forgetting: float
     _stream_: Stream
-    _posterior_options = (*Uncertainty._posterior_options, "diagonal")
+
+    def _settings(self) -> Settings:
+        posteriors = "auto", True, False, "diagonal"
+        return with_solver(common_settings(self, self._outcome().weight_type, posteriors), self)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Find the coefficients that maximise the log-posterior.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            The columns, in any units. A `numpy.memmap` is read in blocks.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or a classifier's labels. A linear regression takes several targets, and
+            fits each on its own.
+        sample_weight : array of shape (n_samples,), optional
+            Each row's copies or, as a regression's `weight_type` decides, its precision.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        spec = self._spec(self._settings())
+        last = last_coefficients(snapshot(self)) if self.warm_start else None
+        with fitting(spec, X, y, sample_weight, last) as fitted:
+            attributes = self._attributes(fitted)
+            fitted.warn_of_dispersion()
+            warn_of_smothering(fitted.fits, fitted.model.stated)
+            attributes = with_stream(fitted, attributes)
+        publish(self, attributes)
+        return self
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
@@ -86,21 +121,28 @@ class Streaming(Uncertainty):
     def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         """Calls take turns, and a later chunk without weight changes nothing."""
         with LOCKS.setdefault(os.getpid(), WeakKeyDictionary()).setdefault(self, RLock()):
-            stream, settings = self._stream_so_far(), self._settings()
-            if settings.solver == "sgd":  # past rows cannot be dealt out again
+            before = snapshot(self)
+            stream = before._stream_so_far()
+            settings = self._settings()
+            if settings.solver == "sgd":  # which would have to shuffle the earlier rows too
                 settings = Settings(tol=settings.tol, verbose=settings.verbose)
-            fraction(self.forgetting, "forgetting", one=True)
-            y = with_targets_in_order(y, vars(self).get("_targets_"))
-            with suppress(*[NoWeightError] if stream else []), self._draft(y) as draft:
-                draft.__dict__ |= {name: vars(self)[name] for name in CARRIED if name in vars(self)}
-                draft._declare(stream, classes)
-                rows = training_features(
-                    draft, X, not stream, None if is_dask(X) else sample_weight
-                )
-                if draft._is_diagonal(stream, is_dask(X)):
-                    draft._update_diagonal(self, settings, rows, y, sample_weight)
+            forgetting = fraction(self.forgetting, "forgetting", one=True)
+            y = with_targets_in_order(y, vars(before).get("_targets_"))
+            spec = self._spec(settings)
+            spec = replace(spec, outcome=before._declared(spec.outcome, stream, classes))
+            so_far = SoFar(stream, Setup.recorded(spec, before)) if stream else None
+            with suppress(*[NoWeightError] if stream else []), unchecked_overflow():
+                setup, X = read_chunk(spec, so_far, X, y, sample_weight)
+                chunk = setup, so_far, forgetting, X, y, sample_weight
+                if is_diagonal(setup, so_far, is_dask(X)):
+                    attributes, likelihoods = update_diagonal(*chunk)
+                    attributes |= self._estimate_attributes(likelihoods)
                 else:
-                    draft._update_full(self, settings, X, rows, y, sample_weight)
+                    last = last_coefficients(before) if self.warm_start else None
+                    stream, fitted, was_inflated = update_full(*chunk, last)
+                    attributes = self._attributes(fitted) | {"_stream_": stream}
+                    fitted.warn_of_dispersion(was_inflated)
+                publish(self, attributes, stale=OF_WHOLE_FITS)
         return self
 
     def _stream_so_far(self) -> Stream | None:
@@ -122,118 +164,9 @@ class Streaming(Uncertainty):
             raise ValueError(changed("store_posterior"))
         return stream
 
-    def _declare(self, stream: Stream | None, classes: Any) -> None:
-        """Record what the call says of the whole stream, or check it against what is recorded."""
-
-    def _is_diagonal(self, stream: Stream | None, lazy: bool) -> bool:
-        """Whether the stream is diagonal, or starts as one because it is too wide to be full."""
-        stated = isinstance(stream, DiagonalStream) or self.store_posterior == "diagonal"
-        if stated and lazy:
-            raise ValueError(
-                "partial_fit with a diagonal posterior needs each chunk in memory. Pass the blocks "
-                "or partitions of a Dask collection one at a time, each computed."
-            )
-        if stated or stream or lazy or self.store_posterior != "auto":
-            return stated
-        return self._columns.width * self._likelihood()._n_scores > MAX_COEFFICIENTS
-
-    def _carried_over(self, before: Self, weighting: Weighting | None) -> Any:
-        """The stream of the model `before` this draft, in the draft's columns and weights."""
-        as_copies = self._read_weights(weighting, before, float(self.forgetting))
-        if "_stream_" not in vars(before):
-            return None
-        stream = before._stream_.times(float(self.forgetting))
-        if (width := self._columns.width) > before._columns.width:
-            stream = stream.widened(self._columns.places_of(before._columns), width)
-        return stream.as_precisions(as_copies, self._likelihood()) if as_copies else stream
-
-    def _update_full(
-        self, before: Self, settings: Settings, X: Any, rows: Any, y: Any, sample_weight: Any
-    ) -> None:
-        """`rows` is X as numbers or, if X is lazy, one row that stands for it."""
-        require_few(self._columns.width, self._likelihood()._n_scores)
-        blocks, survey = self._blocks(X, rows, y, sample_weight, streaming=True)
-        stream = self._carried_over(before, self._weighting_of(blocks, sample_weight))
-        if stream is None:
-            kept = None if self._likelihood()._quadratic else KeptRows(Past())
-            stream = FullStream(intercept=self.fit_intercept, y_ndim=blocks.y_ndim, kept=kept)
-        model = self._model(blocks.n_targets, settings)
-        chunk = Chunk(blocks, survey, self._census, self._warm_start(model))
-        self._stream_, fits = stream.updated(model, chunk, self.forgetting != 1)
-        self._publish_fits(fits, model, stream.y_ndim)
-        warn_of_dispersion(fits[0].inflated and not stream.inflated, dominant_row(fits[0], blocks))
-
-    def _update_diagonal(
-        self, before: Self, settings: Settings, X: Any, y: Any, sample_weight: Any
-    ) -> None:
-        y, weights = self._targets(y, X.shape[0], row_weights(sample_weight, X.shape[0]), False)
-        stream = self._carried_over(before, self._weighting_of(y, weights))
-        stream = stream or DiagonalStream(intercept=self.fit_intercept, y_ndim=y.ndim)
-        y = y.reshape(len(y), -1)
-        model = self._model(y.shape[1], settings)
-        priors = self._prior(), model.strengths, self.positive, self._columns.width
-        with finite_features(self._columns, X):
-            after, updates = stream.updated(
-                model, sha256(pickle.dumps(priors)).hexdigest(), X, y, weights
-            )
-        self._publish_updates(updates, model, after)
-        if not stream.pasts and self.store_posterior == "auto":
-            warn(
-                f"Past {MAX_COEFFICIENTS:,} coefficients partial_fit keeps a diagonal "
-                "posterior, an approximation that ignores their correlations. Set "
-                "store_posterior='diagonal' to accept that without this warning."
-            )
-
-    def _publish_updates(
-        self, updates: list[filtering.Update], model: Model, stream: DiagonalStream
-    ) -> None:
-        """`coef_` and `posterior_` pass over every column, so they wait until they are read."""
-        likelihood, results = model.likelihood, [update.result for update in updates]
-        modes = [result.point.theta.reshape(likelihood._n_scores, -1) for result in results]
-        intercepts = np.concatenate(modes)[:, : int(self.fit_intercept)]
-        if likelihood._n_scores > 1:
-            intercepts -= intercepts.mean(axis=0)
-        n_iter = max(len(result.history) for result in results)
-        self._publish_coefficients(intercepts, n_iter, stream.y_ndim)
-        self._stream_ = replace(stream, coef_ndim=self.coef_.ndim)
-        for name in "coef_", *OF_WHOLE_FITS:
-            self.__dict__.pop(name, None)
-        self.converged_ = self._converged([result.status for result in results])
-        warn_of_dispersion(updates[0].inflated, updates[0].dominant)
-        self._publish_likelihoods(
-            [filtering.with_estimate(likelihood, past.sums) for past in stream.pasts]
-        )
-        if self._columns.levels:
-            strengths = [
-                each._replace(precision=stream.row_weight or 1) for each in model.strengths
-            ]
-            pairs = zip(strengths, stream.pasts, strict=True)
-            self._unseen_ = self._unseen(
-                [strength.applied(model.stated, past.dispersion, 1.0) for strength, past in pairs]
-            )
-
-    def _keeps_posterior(self, n_targets: int, data: Data | None = None) -> bool:
-        if self.store_posterior != "diagonal":
-            return super()._keeps_posterior(n_targets, data)
-        require_given_gaussians(self._stated_beliefs(), self._strengths(n_targets))
-        return False
-
-    def _start_stream(self, past: Past, fits: list[Fit], model: Model, y_ndim: int) -> None:
-        last = fits[-1]
-        if self.store_posterior == "diagonal":
-            self._stream_ = DiagonalStream.of_fits(fits, model, y_ndim, self.coef_.ndim)
-            del self.coef_
-            return
-        size = len(last.mode.raw) * self._columns.width
-        by_levels = last.mode.regression.log_likelihood.size.by_levels
-        too_large = size > MAX_COEFFICIENTS or (by_levels and self.store_posterior == "auto")
-        if "posterior_" in vars(self) and not too_large:
-            self._stream_ = FullStream(
-                intercept=model.intercept,
-                y_ndim=y_ndim,
-                past=past.after(last),
-                unsettled=not model.likelihood._quadratic,  # the next chunk finds out
-            )
+    def _declared(self, outcome: Outcome, stream: Stream | None, classes: Any) -> Outcome:
+        """The outcome with what a call says of the whole stream, checked against earlier calls."""
+        return outcome
 
     @property
     def _diagonal(self) -> DiagonalStream | None:
@@ -253,11 +186,12 @@ class Streaming(Uncertainty):
         """The distribution of the coefficients."""
         if self._diagonal is None:
             return super().posterior_
-        return self._labelled(self._diagonal.posterior_states())
+        states = self._diagonal.posterior_states()
+        return labelled_posterior(self._setup(), states, vars(self).get("_unseen_", {}))
 
-    def _factors_of_scores(self, X: Any) -> tuple[Any, Array]:
+    def _operands(self, X: Any) -> tuple[Any, Array]:
         if self._diagonal is None or "coef_" in vars(self) or not sparse.issparse(X):
-            return super()._factors_of_scores(X)
+            return super()._operands(X)
         places, X, _ = filtering.Chunk.of(X, False)
         return X, self._diagonal.coefficients(places + self._diagonal.intercept)
 
@@ -274,7 +208,7 @@ class Streaming(Uncertainty):
             state.pop("posterior_", None)
             mode = slice(int(stream.intercept), None)
             if "coef_" in state and np.array_equal(self.coef_, stream.coefficients(mode)):
-                del state["coef_"]  # or else a user has set it
+                del state["coef_"]  # one that a user has changed is kept
         if "_stream_" in state:
             state["_stream_"] = saved_stream(self._stream_, state.get("posterior_"))
         return state
@@ -284,5 +218,6 @@ class Streaming(Uncertainty):
         if "_stream_" in state:
             stream = opened_stream(vars(self)["_stream_"], state.get("posterior_"))
             if isinstance(stream, FullStream) and stream.kept:
-                stream = summed_old_rows(stream, self._model(1, Settings()), self._census)
+                setup = self._setup()
+                stream = summed_old_rows(stream, setup.model(1), setup.census)
             self._stream_ = stream

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.validation import validate_data
 
+from mapreg._inputs.column_names import checked_columns
 from mapreg._inputs.frames import (
     as_frame,
     frame_values,
@@ -28,27 +28,22 @@ from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
 
-def features(estimator: Any, X: Any, reset: bool) -> Any:
-    """X as a 2-D array of real numbers, or CSR or CSC; never a copy if it is one already.
+def features(X: Any, owner: str, fitted: Columns | None = None) -> tuple[Any, Columns]:
+    """X as a 2-D array of real numbers, or CSR or CSC, and its columns; never a needless copy.
 
-    This records or checks the column names. It leaves NaN to `finite_features`.
+    The columns must be the `fitted` ones, if there are any. NaN is left to `finite_features`.
     """
-    if (type(X) is np.ndarray or sparse.issparse(X)) and not hasattr(
-        estimator, "feature_names_in_"
-    ):
-        X = matrix(X, estimator)  # with no names on either side, validate_data has little to do
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == getattr(estimator, "n_features_in_", None):
-            return X
+    if (type(X) is np.ndarray or sparse.issparse(X)) and (fitted is None or fitted.names is None):
+        X = matrix(X, owner)  # with no names on either side, only the count needs checking
+        if fitted is None or X.shape[1] == fitted.count:
+            return X, fitted or Columns(X.shape[1])
     require_in_memory(X)
     if is_frame(X):
         frame = as_frame(X)
-        checked_names(estimator, frame, reset)
-        return matrix(frame_values(frame), estimator)
-    values = matrix(X, estimator)
-    validate_data(estimator, values, reset=reset, skip_check_array=True)
-    return values
+        columns = checked_columns(frame, owner, fitted)
+        return matrix(frame_values(frame), owner), columns
+    X = matrix(X, owner)
+    return X, checked_columns(X, owner, fitted)
 
 
 def require_in_memory(X: Any) -> None:
@@ -60,14 +55,7 @@ def require_in_memory(X: Any) -> None:
     require_collected(X)
 
 
-def checked_names(estimator: Any, X: Any, reset: bool) -> None:
-    frame = as_frame(X)
-    if not reset:
-        _require_order(frame.columns, getattr(estimator, "feature_names_in_", None))
-    validate_data(estimator, frame.to_native(), reset=reset, skip_check_array=True)
-
-
-def matrix(X: Any, estimator: Any = None) -> Any:
+def matrix(X: Any, owner: str | None = None) -> Any:
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
@@ -82,19 +70,9 @@ def matrix(X: Any, estimator: Any = None) -> Any:
         accept_sparse=["csr", "csc"],
         dtype=[np.float64, np.float32],
         ensure_all_finite=False,
-        estimator=estimator,
+        estimator=owner,
         input_name="X",
     )
-
-
-def _require_order(columns: list[Any], fitted: Array | None) -> None:
-    if fitted is not None and columns != list(fitted) and set(columns) == set(fitted):
-        moved = [name for name, own in zip(columns, fitted, strict=True) if name != own]
-        raise ValueError(
-            "The feature names should match those that were passed during fit.\n"
-            "Feature names must be in the same order as they were in fit.\n"
-            f"These are out of place: {listing(moved)}. Pass X[model.feature_names_in_]."
-        )
 
 
 @contextmanager
@@ -106,7 +84,8 @@ def finite_features(columns: Columns, X: Any) -> Iterator[None]:
     except NonFiniteError:
         raise ValueError(_fault(X, columns.known_names)) from None
     except WildEntryError as error:
-        names, column = columns.known_names, error.args[0]
+        names = columns.known_names
+        column = error.args[0]
         raise ValueError(
             f"Input X has values in column {listing([column if names is None else names[column]])} "
             "that are too large beside its others, as a code for missing values is. Summaries of "
@@ -131,10 +110,9 @@ def _fault(X: Any, names: Array | None) -> str:
     return "The products of X, y and the weights overflow or vanish. Rescale them."
 
 
-def require_targets(estimator: Any, y: Any) -> None:
+def require_targets(y: Any, owner: str) -> None:
     if y is None:
-        name = type(estimator).__name__
-        raise ValueError(f"{name} requires y to be passed, but the target y is None.")
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
 
 
 def require_length(values: Sized, subject: str, n_rows: int) -> None:
@@ -178,8 +156,7 @@ def _dense(values: Any) -> Any:
     return values.toarray() if sparse.issparse(values) else values
 
 
-def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
-    require_targets(estimator, y)
+def real_targets(y: Any, n_rows: int) -> Array:
     targets = finite_reals(y, "y")
     require_length(targets, "y", n_rows)
     if not targets.size:
@@ -187,11 +164,9 @@ def real_targets(estimator: Any, y: Any, n_rows: int) -> Array:
     return targets
 
 
-def numeric_targets(
-    estimator: Any, y: Any, n_rows: int, likelihood: Likelihood, multi_output: bool
-) -> Array:
+def numeric_targets(y: Any, n_rows: int, likelihood: Likelihood, multi_output: bool) -> Array:
     """y, which must be in the likelihood's support, and one column unless `multi_output`."""
-    targets = real_targets(estimator, y, n_rows)
+    targets = real_targets(y, n_rows)
     if not multi_output:
         targets = targets if targets.ndim == 1 else column_or_1d(targets, warn=True)
         require_support(likelihood, targets)
@@ -210,9 +185,8 @@ def require_labels(y: Any) -> None:
         )
 
 
-def class_labels(estimator: Any, y: Any, n_rows: int) -> tuple[Array, Array]:
+def class_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
     """The sorted classes, and each row's place among them."""
-    require_targets(estimator, y)
     y = in_memory(y)
     if not (type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind != "c"):
         require_labels(y)

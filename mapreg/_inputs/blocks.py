@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial, wraps
+from functools import partial
 from itertools import count
 from numbers import Real
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
 from mapreg._inputs import dask_blocks
 from mapreg._inputs.arrays import (
@@ -22,13 +21,11 @@ from mapreg._inputs.arrays import (
     require_length,
 )
 from mapreg._inputs.design import encoded
-from mapreg._inputs.encoding import columns_of, one_row
 from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is_frame, rows_of
 from mapreg._inputs.weights import require_weight, some_weights
 from mapreg._likelihoods import Likelihood
 from mapreg._objective.blocks import Blocks, Search, Summary
 from mapreg._progress import Meter
-from mapreg._snapshot import on_snapshot
 from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
@@ -39,13 +36,11 @@ BLOCK_ROWS = 2**16  # at most, which bounds the vectors that have an entry for e
 THINNING = 16  # a rough fit on one block in this many saves about half of the passes
 LARGE_FILE = 2**25  # bytes
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def by_blocks(X: Any, solver: str, categories: Any) -> bool:
-    """Whether a fit sees only summaries of X's blocks. `categories` are coded in memory."""
+def by_blocks(X: Any, solver: str, lists_categories: bool) -> bool:
+    """Whether a fit sees only summaries of X's blocks. A file's categories are coded in memory."""
     if solver != "sgd":
-        return is_dask(X) or (is_large_file(X) and isinstance(categories, str))
+        return is_dask(X) or (is_large_file(X) and not lists_categories)
     if is_dask(X):
         raise ValueError(
             "solver='sgd' shuffles rows, so it needs them in memory or in a numpy.memmap. On "
@@ -55,7 +50,7 @@ def by_blocks(X: Any, solver: str, categories: Any) -> bool:
 
 
 def is_large_file(X: Any) -> bool:
-    """Whether X is a memory map beside which a few numbers for each row could be too many."""
+    """Whether X is a memory map so large that even a few numbers for each row may not fit."""
     mapped = isinstance(X, np.memmap) and X.ndim == 2 and X.dtype.kind in "fiub"
     return mapped and X.nbytes > LARGE_FILE and X.shape[1] <= MAX_FILE_COEFFICIENTS
 
@@ -88,7 +83,7 @@ class Reader:
     ) -> Summary | None:
         if self.columns.levels and not sparse.issparse(X):
             X = encoded(X, self.columns)[0]
-        X = matrix(frame_values(as_frame(X)) if is_frame(X) else X, None)
+        X = matrix(frame_values(as_frame(X)) if is_frame(X) else X)
         try:
             y, weights = self._targets(y, some_weights(weights, X.shape[0]), X.shape[0])
         except ValueError as error:
@@ -100,8 +95,8 @@ class Reader:
 
     def _targets(self, y: Any, weights: Array | None, n_rows: int) -> tuple[Array, Array | None]:
         if self.likelihood is not None:
-            return numeric_targets(self, y, n_rows, self.likelihood, self.multi_output), weights
-        found, labels = class_labels(self, y, n_rows)
+            return numeric_targets(y, n_rows, self.likelihood, self.multi_output), weights
+        found, labels = class_labels(y, n_rows)
         if self.classes is None:
             return found[labels], weights
         # A label that is not among the classes has only rows of no weight.
@@ -116,13 +111,14 @@ class Reader:
 class CheckedBlocks(Blocks):
     """The user's y and weights, with X as numbers or as a Dask collection."""
 
-    def __init__(self, reader: Reader, X: Any, y: Any, weights: Any, verbose: Any) -> None:
-        self.reader, self.lazy = reader, is_dask(X)
+    def __init__(self, reader: Reader, X: Any, y: Any, weights: Any, verbose: bool) -> None:
+        self.reader = reader
+        self.lazy = is_dask(X)
         y_shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
         self.y_ndim = len(y_shape)
         self.n_targets = int(y_shape[1]) if reader.multi_output and self.y_ndim == 2 else 1
         self.n_rows, self.parts = (dask_blocks.aligned if self.lazy else _cut)(X, y, weights)
-        self.verbose = bool(verbose) and len(self.parts) > 1
+        self.verbose = verbose and len(self.parts) > 1
         self.passes = count(1)
 
     def labelled(self, classes: Array, factors: Array | None, floors: Array | None = None) -> Self:
@@ -204,23 +200,3 @@ def with_predictions(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any
         predicted, y, weights = predict(X), in_memory(y), in_memory(weights)
     require_labels(y)
     return [predicted, y, some_weights(weights, predicted.shape[0])]
-
-
-def lazy_on_dask(method: Method) -> Method:
-    """Make a method that predicts see one fit, and give a lazy array for a Dask collection."""
-
-    @on_snapshot
-    @wraps(method)
-    def predict(self: Any, X: Any, *options: Any, **named: Any) -> Any:
-        if not is_dask(X):
-            return method(self, X, *options, **named)
-        check_is_fitted(self, "intercept_")
-        model = copy(self)  # so that a later fit does not change what has been promised
-        vars(model).pop("_stream_", None)
-        return dask_blocks.mapped(
-            lambda rows: method(model, rows, *options, **named),
-            X,
-            one_row(X, columns_of(model).levels),
-        )
-
-    return cast(Method, predict)

@@ -1,99 +1,112 @@
-"""X with its categories as codes: a sparse matrix with a column for each coefficient."""
+"""Find the categories of X and their levels, and give X as the design of those terms."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import validate_data
 
 from mapreg._inputs import categories
-from mapreg._inputs.arrays import checked_names, features
+from mapreg._inputs.arrays import features
+from mapreg._inputs.column_names import checked_columns
 from mapreg._inputs.design import encoded
-from mapreg._inputs.factors import factor_of
-from mapreg._inputs.frames import (
-    as_frame,
-    is_dask,
-    is_frame,
-    require_collected,
-    sample_of,
-)
+from mapreg._inputs.factors import Factor, factor_of
+from mapreg._inputs.frames import as_frame, is_dask, is_frame, require_collected, sample_of
 from mapreg._inputs.weights import row_weights
 from mapreg._terms.columns import Columns, listing
 from mapreg._terms.term import Unseen
 
 
-def columns_of(estimator: Any) -> Columns:
-    own = vars(estimator)
-    return Columns(
-        own.get("n_features_in_", 0), own.get("feature_names_in_"), own.get("_levels_", {})
-    )
+class Coding(NamedTuple):
+    """What decides which columns are categories, and which levels they have."""
+
+    categorical_features: Any
+    prior: Any  # whose keys may name levels that the rows lack
+    earlier_levels: Mapping[str, list[Any]]  # by name, those of a posterior that is the prior
 
 
-def training_features(estimator: Any, X: Any, reset: bool, sample_weight: Any = None) -> Any:
-    """`features`, for rows that may bring new levels. The first rows decide what is a category.
+class Features(NamedTuple):
+    """Training rows as numbers. One row stands for a Dask collection, which is only surveyed."""
 
-    Dask input is only surveyed, and stands as one row.
-    """
+    X: Any
+    columns: Columns
+    frame_library: str | None = None  # of the frame that the levels came in
+
+
+def first_features(X: Any, owner: str, coding: Coding | None, sample_weight: Any) -> Features:
+    """The first training rows, which decide what is a category. Without `coding`, nothing is."""
     stand_in = one_row(X, {}) if is_dask(X) else X
-    if not (hasattr(estimator, "categorical_features") if reset else "_levels_" in vars(estimator)):
-        return features(estimator, stand_in, reset)
-    choice, earlier = estimator.categorical_features, _earlier_levels(estimator)
-    auto = isinstance(choice, str) and choice == "auto"
-    frame = sample_of(X) if reset and is_frame(stand_in) else None
+    if coding is None:
+        return Features(*features(stand_in, owner))
+    choice, _, earlier = coding
+    frame = sample_of(X) if is_frame(stand_in) else None
     text = {} if frame is None else categories.text_columns(frame)
-    if reset and auto and not (text or earlier):
+    if isinstance(choice, str) and choice == "auto" and not (text or earlier):
         if isinstance(X, np.ndarray | list):
             categories.require_no_text(_as_table(X), set())
-        return features(estimator, stand_in if frame is None or is_dask(X) else frame, reset)
+        return Features(*features(stand_in if frame is None or is_dask(X) else frame, owner))
     table = _as_table(X)
-    _check_names(estimator, stand_in if is_dask(X) else table, reset)
-    columns, listed = columns_of(estimator), set()
-    if reset:
-        listed = categories.listed_columns(choice, columns, [] if frame is None else frame.columns)
-        known = {
-            j: earlier[name] for j in range(columns.count) if (name := columns.name(j)) in earlier
-        }
-        columns = Columns(columns.count, columns.names, known)
-    factors = {j: factor_of(table, j) for j in sorted({*columns.levels, *listed, *text})}
-    if reset and isinstance(table, np.ndarray):
+    columns = checked_columns(stand_in if is_dask(X) else table, owner, None)
+    listed = categories.listed_columns(choice, columns, [] if frame is None else frame.columns)
+    known = {j: earlier[name] for j in range(columns.count) if (name := columns.name(j)) in earlier}
+    factors = {j: factor_of(table, j) for j in sorted({*known, *listed, *text})}
+    if isinstance(table, np.ndarray):
         categories.require_no_text(table, set(factors))
     if not factors:
-        return features(estimator, stand_in, reset)
-    for j in sorted(text.keys() - listed - columns.levels.keys()):
+        return Features(*features(stand_in, owner))
+    for j in sorted(text.keys() - listed - known.keys()):
         if not text[j]:
             categories.require_words(factors[j], columns.name(j))
         if not is_dask(X):
             categories.warn_of_identifiers(factors[j], columns.name(j))
+    found = _with_levels(table, replace(columns, levels=known), factors, coding, sample_weight)
+    return found._replace(frame_library=None if frame is None else str(frame.implementation))
+
+
+def further_features(
+    X: Any, owner: str, fitted: Columns, coding: Coding | None, sample_weight: Any
+) -> Features:
+    """More training rows, with the `fitted` columns. They may bring new levels."""
+    stand_in = one_row(X, {}) if is_dask(X) else X
+    if coding is None or not fitted.levels:
+        return Features(*features(stand_in, owner, fitted))
+    table = _as_table(X)
+    checked_columns(stand_in if is_dask(X) else table, owner, fitted)
+    factors = {j: factor_of(table, j) for j in sorted(fitted.levels)}
+    return _with_levels(table, fitted, factors, coding, sample_weight)
+
+
+def _with_levels(
+    table: Any, columns: Columns, factors: dict[int, Factor], coding: Coding, sample_weight: Any
+) -> Features:
     if sample_weight is not None:
         weights = row_weights(sample_weight, table.shape[0])
-        factors = {j: replace(own, weights=weights) for j, own in factors.items()}
-    columns = categories.with_levels(columns, factors, estimator._prior())
-    estimator._levels_ = columns.levels
-    if frame is not None:
-        estimator._frame_library_ = str(frame.implementation)
-    if is_dask(X):
-        return encoded(one_row(X, columns.levels), columns)[0]
-    return encoded(table, columns, factors)[0]
+        factors |= {j: replace(factor, weights=weights) for j, factor in factors.items()}
+    columns = categories.with_levels(columns, factors, coding.prior)
+    if is_dask(table):
+        return Features(encoded(one_row(table, columns.levels), columns)[0], columns)
+    return Features(encoded(table, columns, factors)[0], columns)
 
 
-def new_features(estimator: Any, X: Any) -> tuple[Any, list[Unseen]]:
-    """`features`, for rows to predict. A level that training did not see has no entry."""
-    if "_levels_" not in vars(estimator) or is_dask(X):
-        return features(estimator, X, reset=False), []
+def new_features(X: Any, owner: str, fitted: Columns) -> tuple[Any, list[Unseen]]:
+    """Rows to predict. A level that training did not see has no entry."""
+    if not fitted.levels or is_dask(X):
+        return features(X, owner, fitted)[0], []
     table = _as_table(X)
-    _check_names(estimator, table, reset=False)
-    return encoded(table, columns_of(estimator))
+    return encoded(table, checked_columns(table, owner, fitted))
 
 
-def known_features(estimator: Any, X: Any, sample_weight: Any) -> Any:
-    """`features`, for the rows that the model was fitted on."""
-    X, unseen = new_features(estimator, X)
+def known_features(X: Any, owner: str, fitted: Columns, sample_weight: Any) -> Any:
+    """The rows that a model was fitted on."""
+    X, unseen = new_features(X, owner, fitted)
     weights = row_weights(sample_weight, X.shape[0])
     for new in unseen:
         if weights is None or weights[new.rows].any():
-            name, levels = columns_of(estimator).name(new.column), listing(new.levels)
-            raise ValueError(f"These are not the training rows: {name!r} holds {levels}.")
+            raise ValueError(
+                f"These are not the training rows: {fitted.name(new.column)!r} holds "
+                f"{listing(new.levels)}."
+            )
     return X
 
 
@@ -105,20 +118,6 @@ def _as_table(X: Any) -> Any:
         return as_frame(X)
     require_collected(X)
     return X.tocsc() if sparse.issparse(X) else np.asarray(X, dtype=object)
-
-
-def _check_names(estimator: Any, X: Any, reset: bool) -> None:
-    if is_frame(X):
-        checked_names(estimator, X, reset)
-    elif X.ndim != 2:
-        raise ValueError(f"Expected 2D array, got {X.ndim}D array instead. Reshape your data.")
-    else:
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-
-
-def _earlier_levels(estimator: Any) -> dict[str, list[Any]]:
-    """Those of a posterior that serves as the prior, by column name."""
-    return getattr(getattr(estimator, "prior", None), "_levels", {})
 
 
 def one_row(X: Any, levels: dict[int, list[Any]]) -> Any:

@@ -60,3 +60,15 @@ def alphas_for(alpha: Any, n_targets: int) -> list[float]:
     if len(values) not in (1, n_targets):
         raise ValueError(f"alpha has {len(values)} values, but y has {n_targets} targets.")
     return [number(value, "alpha", zero=True) for value in values] * (n_targets // len(values))
+
+
+def checked_level(level: Any) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    return float(level)
+
+
+def checked_output(output: Any, count: int) -> int:
+    if (output is None and count > 1) or (output or 0) not in range(count):
+        raise ValueError(f"output must pick a row of coef_, from 0 to {count - 1}; got {output!r}.")
+    return int(output or 0)

@@ -22,12 +22,15 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.base import LinearModel
+from mapreg._estimators.attributes import columns_of, dense_coef
+from mapreg._estimators.base import MAPEstimator
+from mapreg._estimators.regressor import DevianceRegressor
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
 from mapreg._snapshot import snapshot
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
 from mapreg._wrappers.intervals import inner_model
+from mapreg.linear_model._base import DropIn
 
 PROBES = np.linspace(-20, 20, 41)  # scores at which a likelihood's mean tells its link
 FILLER = "(a missing value)"  # the text that an export puts in its place
@@ -69,7 +72,7 @@ def to_sklearn(model: Any) -> Any:
     >>> to_sklearn(MAPRegression("poisson").fit([[0], [1], [2]], [1, 2, 5]))
     PoissonRegressor()
     """
-    if isinstance(model, LinearModel):
+    if isinstance(model, MAPEstimator | DropIn):
         return _exported(snapshot(model))
     if isinstance(model, Pipeline):
         steps = (step for step in model.steps if step[1] not in ("passthrough", None))
@@ -85,13 +88,14 @@ def to_sklearn(model: Any) -> Any:
 def _with_exported_part(model: Any) -> Any:
     check_is_fitted(model)
     name = "regressor" if isinstance(model, TransformedTargetRegressor) else "estimator"
-    plain, part = copy(model), to_sklearn(getattr(model, f"{name}_", getattr(model, name)))
+    plain = copy(model)
+    part = to_sklearn(getattr(model, f"{name}_", getattr(model, name)))
     setattr(plain, f"{name}_", part)
     setattr(plain, name, part)
     if isinstance(model, SelectFromModel):
         # Its importances and threshold depend on the class of its part, so hand the choice over.
         part.selected_ = model.get_support().astype(float)
-        plain.importance_getter, plain.threshold, plain.max_features = "selected_", 0.5, None
+        plain.set_params(importance_getter="selected_", threshold=0.5, max_features=None)
     _Inspector(type(model).__name__).dump(plain)
     return deepcopy(plain)
 
@@ -115,9 +119,11 @@ class _Inspector(pickle.Pickler):
         return "" if callable(value) and hasattr(value, "__code__") else None
 
 
-def _exported(model: LinearModel) -> Any:
+def _exported(model: Any) -> Any:
     check_is_fitted(model, "coef_")
-    coef, intercept, columns = model._dense_coef().copy(), np.copy(model.intercept_), model._columns
+    coef = dense_coef(model).copy()
+    intercept = np.copy(model.intercept_)
+    columns = columns_of(model)
     if not columns.levels:
         plain = _predictor(model, coef, intercept[()])
         if columns.names is not None:
@@ -140,18 +146,19 @@ def _exported(model: LinearModel) -> Any:
     return Pipeline([("encoder", encoder), ("model", _predictor(model, coef, intercept[()]))])
 
 
-def _takes_new_levels(model: LinearModel, column: int) -> bool:
+def _takes_new_levels(model: MAPEstimator, column: int) -> bool:
     policy = model.handle_unknown
     return policy == "ignore" or (policy == "auto" and column in model._unseen_)
 
 
-def _coder(model: LinearModel, column: int) -> tuple[Any, Array]:
+def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
     """The encoder of a category, and for each of its columns the place of its level."""
-    levels = model._columns.levels[column]
+    columns = columns_of(model)
+    levels = columns.levels[column]
     known = [level for level in levels if level is not None]
     if len({isinstance(level, str) for level in known}) > 1:
         raise ValueError(
-            f"The column {model._columns.name(column)!r} has no equivalent in scikit-learn, whose "
+            f"The column {columns.name(column)!r} has no equivalent in scikit-learn, whose "
             "encoder takes no mixture of text and other levels. Make them all text."
         )
     numeric = all(isinstance(level, int | float) for level in known)
@@ -190,18 +197,19 @@ def _coder(model: LinearModel, column: int) -> tuple[Any, Array]:
     return make_pipeline(imputer, coder), places
 
 
-def _library(model: LinearModel) -> Literal["pandas", "polars"] | None:
+def _library(model: MAPEstimator) -> Literal["pandas", "polars"] | None:
     """That of the frames which the export is made for. scikit-learn takes no Arrow tables."""
-    if model._columns.names is None:
+    if columns_of(model).names is None:
         return None
     return "polars" if vars(model).get("_frame_library_") == "polars" else "pandas"
 
 
 def _encoder(
-    model: LinearModel, steps: list[tuple[str, Any, list[int]]], coef: Array, intercept: Array
+    model: MAPEstimator, steps: list[tuple[str, Any, list[int]]], coef: Array, intercept: Array
 ) -> ColumnTransformer:
     """Fitted to a table that has every level, on which it must give the model's scores."""
-    columns, n_rows = model._columns, max(map(len, model._columns.levels.values()))
+    columns = columns_of(model)
+    n_rows = max(map(len, columns.levels.values()))
     values = [
         list(islice(cycle(columns.levels.get(j, [0.0])), n_rows)) for j in range(columns.count)
     ]
@@ -225,10 +233,10 @@ def _encoder(
     )
 
 
-def _predictor(model: LinearModel, coef: Array, intercept: Any) -> Any:
+def _predictor(model: MAPEstimator | DropIn, coef: Array, intercept: Any) -> Any:
     if not is_classifier(model):
-        own = vars(model)
-        plain = _regressor(own.get("likelihood_") or own.get("_likelihood_") or Normal())
+        is_general = isinstance(model, DevianceRegressor)
+        plain = _regressor(model._fitted_likelihood() if is_general else Normal())
     elif hasattr(model, "predict_proba"):
         plain = linear_model.LogisticRegression()
         plain.classes_ = model.classes_.copy()

@@ -2,9 +2,14 @@
 
 from typing import Any
 
+import numpy as np
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.uncertainty import Uncertainty, checked_level
+from mapreg._estimators.base import MAPEstimator
+from mapreg._estimators.prediction import lazy_on_dask
+from mapreg._inputs.parameters import checked_level
+from mapreg._posterior.prediction import interval
 from mapreg._typing import Array
 
 
@@ -38,16 +43,24 @@ def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Ar
     transformers, final = unwrapped(model)
     for transformer in transformers:
         X = transformer.transform(X)
-    return final._interval(X, level)
+    return _interval(final, X, level)
 
 
-def unwrapped(model: Any) -> tuple[list[Any], Uncertainty]:
+@lazy_on_dask
+def _interval(model: MAPEstimator, X: Any, level: float) -> tuple[Array, Array]:
+    ends = np.concatenate(model._by_target(interval, X, model._fitted_likelihood(), level), axis=2)
+    has_columns = ends.shape[2] > 1 or (model.coef_.ndim == 2 and not is_classifier(model))
+    lower, upper = ends if has_columns else ends[:, :, 0]
+    return lower, upper
+
+
+def unwrapped(model: Any) -> tuple[list[Any], MAPEstimator]:
     """The transformers that rows pass through, and the model that they reach."""
     # Imported here because `import mapreg` has no other use for it.
     from sklearn.pipeline import Pipeline
 
     transformers = []
-    while not isinstance(model, Uncertainty):
+    while not isinstance(model, MAPEstimator):
         if isinstance(model, Pipeline):
             *first, model = (step for _, step in model.steps)
             transformers += [step for step in first if hasattr(step, "transform")]

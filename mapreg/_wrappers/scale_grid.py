@@ -1,5 +1,6 @@
 """A grid for `prior_scale`, in the units of the data at hand."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from mapreg._estimators.uncertainty import Uncertainty
+from mapreg._estimators.streaming import StreamingEstimator
+from mapreg._estimators.training import read_rows
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.parameters import whole_number
 from mapreg._objective.data import Data
@@ -53,26 +55,27 @@ def prior_scale_grid(
     >>> grid = prior_scale_grid(MAPLinearRegression(), X, y)
     >>> search = GridSearchCV(MAPLinearRegression(), {"prior_scale": grid}).fit(X, y)
     """
-    n, model = whole_number(n, "n"), clone(model)
+    n = whole_number(n, "n")
+    model = clone(model)
     while isinstance(model, Pipeline):
         if len(model) > 1:
             X = model[:-1].fit_transform(X, y)
         model = model[-1]
-    if not (isinstance(model, Uncertainty) and "prior_scale" in model.get_params()):
+    if not (isinstance(model, StreamingEstimator) and "prior_scale" in model.get_params()):
         raise ValueError(
             f"{type(model).__name__} has no prior_scale. Use MAPLinearRegression, "
             "MAPLogisticRegression or MAPRegression, alone or as the last step of a Pipeline."
         )
-    model._settings()
-    X, targets, weights = model._rows(X, y, sample_weight, reset=True)
-    model.set_params(prior_scale=1.0, **{"alpha": None} if "alpha" in model.get_params() else {})
-    likelihood, stated = model._likelihood(), model._stated_beliefs()
+    spec = replace(model._spec(model._settings()), has_no_strength=False)
+    setup, X, targets, weights = read_rows(spec, X, y, sample_weight)
+    likelihood = setup.likelihood
+    stated = setup.stated()
     stated.require_effect(likelihood._n_scores)
     if not any(belief.tuned and len(belief.columns) for belief in stated.items):
         raise ValueError(
             "There is nothing for prior_scale to choose: every prior is flat or has a scale of its "
             "own. Leave scale=None on those to tune."
         )
-    with blas_held(), finite_features(model._columns, X):
+    with blas_held(), finite_features(setup.columns, X):
         data = Data.of(likelihood, X, targets, weights, model.fit_intercept, smooth=stated.smooth)
         return np.geomspace(*scale_range(Problem(data, stated, Settings(), by_alpha=False)), n)

@@ -7,26 +7,81 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import get_config
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.base import LinearModel
+from mapreg._estimators.attributes import (
+    Attributes,
+    columns_of,
+    dense_coef,
+    last_coefficients,
+    publish,
+)
+from mapreg._estimators.outcomes import Amounts, Outcome
+from mapreg._estimators.parameters import BOOLEAN, MIN_TOL
+from mapreg._estimators.prediction import lazy_on_dask, linear_scores
+from mapreg._estimators.setup import Spec
+from mapreg._estimators.training import Fitted, fitting
+from mapreg._inputs.arrays import features, finite_features
+from mapreg._inputs.blocks import with_predictions
 from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, option, whole_number
+from mapreg._likelihoods import Normal
+from mapreg._priors.strength import Strength
+from mapreg._saving.saved import Saved
+from mapreg._snapshot import on_snapshot, snapshot
 from mapreg._solvers import Settings
 from mapreg._solvers.driver import MAX_ITER, TOL
 from mapreg._typing import Array
 
-BOOLEAN = True, False
 FOLLOW_X = "coef_", "intercept_", "singular_", "dual_gap_"  # the attributes that take X's dtype
 
 
-class DropIn(LinearModel):
-    """Reads `tol` and `max_iter` so that scikit-learn's defaults cost nothing; keeps float32."""
+class DropIn(Saved, BaseEstimator):
+    """A linear model of numeric columns, without a posterior.
+
+    It reads `tol` and `max_iter` so that scikit-learn's defaults cost nothing, and keeps float32.
+    """
 
     _options: ClassVar[dict[str, Collection[Any]]] = {}  # the parameters that are one of a few
     _default_max_iter: ClassVar[int] = 0
+    _cure_for_separation = "Give them a prior, such as prior='gaussian' with prior_scale=2.5."
     positive = warm_start = False
+    fit_intercept: bool
     tol: float
-    _default_noise_scale: float | None = 1.0  # so that none is estimated
+    coef_: Any
+    intercept_: Any
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _outcome(self) -> Outcome:
+        raise NotImplementedError
+
+    def _prior(self) -> Any:
+        raise NotImplementedError
+
+    def _strengths(self, n_targets: int) -> list[Strength]:
+        raise NotImplementedError
+
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        return fitted.attributes()
+
+    def _spec(self) -> Spec:
+        return Spec(
+            owner=type(self).__name__,
+            settings=self._settings(),
+            outcome=self._outcome(),
+            prior=self._prior(),
+            strengths=self._strengths,
+            intercept=self.fit_intercept,
+            positive=self.positive,
+            cure_for_separation=self._cure_for_separation,
+        )
 
     def _settings(self) -> Settings:
         for name in "fit_intercept", "positive", "warm_start":
@@ -37,24 +92,26 @@ class DropIn(LinearModel):
         limit = MAX_ITER if given is None else whole_number(given, "max_iter")
         return Settings(
             max_iter=limit if limit < self._default_max_iter else max(limit, MAX_ITER),
-            tol=min(max(number(self.tol, "tol", zero=True), 1e-24), TOL),
+            tol=min(max(number(self.tol, "tol", zero=True), MIN_TOL), TOL),
             verbose=bool(getattr(self, "verbose", False)),
         )
 
-    def _take_dtype_of(self, X: Any) -> Self:
-        if is_single_precision(X):
-            for name in FOLLOW_X:
-                if isinstance(value := vars(self).get(name), np.ndarray | np.floating):
-                    setattr(self, name, value.astype(np.float32))
-        return self
+    def _in_dtype_of(self, X: Any, attributes: Attributes) -> Attributes:
+        if not is_single_precision(X):
+            return attributes
+        return attributes | {
+            name: attributes[name].astype(np.float32)
+            for name in FOLLOW_X
+            if isinstance(attributes.get(name), np.ndarray | np.floating)
+        }
 
     def _scores(self, X: Any) -> Array:
-        score = super()._scores(X)
-        return (
-            score.astype(np.float32)
-            if is_single_precision(self.coef_) and is_single_precision(X)
-            else score
-        )
+        check_is_fitted(self, "intercept_")
+        rows, columns = features(X, type(self).__name__, columns_of(self))
+        with finite_features(columns, rows):
+            score = linear_scores(rows, dense_coef(self), self.intercept_)
+        is_single = is_single_precision(self.coef_) and is_single_precision(X)
+        return score.astype(np.float32) if is_single else score
 
 
 class PlainDropIn(DropIn):
@@ -73,7 +130,54 @@ class PlainDropIn(DropIn):
         self
             The fitted model. If the fit fails, the model is left as it was.
         """
-        return super().fit(X, y, sample_weight)._take_dtype_of(X)
+        spec = self._spec()
+        last = last_coefficients(snapshot(self)) if self.warm_start else None
+        with fitting(spec, X, y, sample_weight, last) as fitted:
+            attributes = self._attributes(fitted)
+        publish(self, self._in_dtype_of(X, attributes))
+        return self
+
+
+class LeastSquares(MultiOutputMixin, RegressorMixin, DropIn):
+    """One with a normal likelihood, whose noise is not estimated."""
+
+    _keeps_target_axis = False
+
+    def _outcome(self) -> Outcome:
+        return Amounts(Normal(1.0), self._keeps_target_axis, multi_output=True)
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions at the posterior mode.
+        """
+        return self._scores(X)
+
+    @on_snapshot
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute R², the share of y's variance that the predictions explain.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
+        return float(r2_score(y, predicted, sample_weight=weights))
 
 
 def is_default(value: Any) -> bool:

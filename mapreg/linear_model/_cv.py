@@ -8,31 +8,31 @@ from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils import Tags, column_or_1d
 
+from mapreg._estimators.advice import converged
+from mapreg._estimators.attributes import Attributes, publish
 from mapreg._estimators.linear import MAPLinearRegression
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.regressor import LeastSquares
-from mapreg._estimators.selection import Selection, is_count, values_of
+from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.scorers import Given
+from mapreg._estimators.selection import CrossValidated, Search, is_count, values_of
+from mapreg._estimators.training import Fitted
 from mapreg._fit.diagnostics import duality_gap
-from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import number, whole_number
-from mapreg._inputs.scorers import Given
 from mapreg._planner.costs import MAX_SPECTRUM_SIDE
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._tuning import leave_one_out
 from mapreg._tuning.paths import Problem
 from mapreg._tuning.validation import scored
 from mapreg._typing import Array
-from mapreg.linear_model._base import BOOLEAN, DropIn, share
+from mapreg.linear_model._base import DropIn, LeastSquares, share
 from mapreg.linear_model._elastic_net import ElasticNet, enet_path, lasso_path
 
 
-class DropInSelection(DropIn, Selection):
-    """A `Selection` whose attributes take X's dtype."""
+class DropInSelection(CrossValidated, DropIn):
+    """One that chooses its alpha by cross-validation."""
 
     _by_alpha = True
 
-    def _plain(self) -> Any:
+    def _plain(self, search: Search) -> Any:
         return MAPLinearRegression()
 
     def fit(
@@ -50,17 +50,19 @@ class DropInSelection(DropIn, Selection):
         self
             The fitted model. If the fit fails, the model is left as it was.
         """
-        return super().fit(X, y, sample_weight, **params)._take_dtype_of(X)
+        attributes = self._cross_validate(self._spec(), X, y, sample_weight, params)
+        publish(self, self._in_dtype_of(X, attributes))
+        return self
 
     def _given(self, X: Any, y: Array, weights: Array | None, params: dict[str, Any]) -> Given:
         """Weight the default scorer without its having to ask."""
         given = super()._given(X, y, weights, params)
-        if weights is None or self._scorer() is not own_score:
+        if weights is None or self._scorer() is not default_score:
             return given
         return given._replace(score_params={"sample_weight": weights})
 
 
-def own_score(model: Any, X: Any, y: Array, sample_weight: Array | None = None) -> Any:
+def default_score(model: Any, X: Any, y: Array, sample_weight: Array | None = None) -> Any:
     """Score by R squared, or a classifier by accuracy."""
     return model.score(X, y, sample_weight)
 
@@ -79,12 +81,14 @@ class RidgeSelection(DropInSelection):
     def _scorer(self) -> Any:
         if self.scoring is not None or self.cv is None:
             return super()._scorer()
-        return own_score
+        return default_score
 
-    def _select(self, problem: Problem, given: Given) -> None:
+    def _select(self, search: Search) -> Attributes:
+        setup, problem, given, folds = search
         grid = values_of(np.atleast_1d(self.alphas), "alphas", zero=self.cv is not None)
+        kept: Attributes = {}
         if self.cv is None and leave_one_out.is_exact(problem):
-            scores = self._leave_one_out(problem, grid, given)
+            scores, kept = self._leave_one_out(search, grid)
         else:
             for name in "store_cv_results", "alpha_per_target":
                 if getattr(self, name):
@@ -92,24 +96,30 @@ class RidgeSelection(DropInSelection):
                         f"cv!=None and {name}=True are incompatible. It needs leave-one-out: "
                         f"cv=None, and at most {MAX_SPECTRUM_SIDE:,} rows or as many columns."
                     )
-            splits = self._five_folds(problem) if self.cv is None else self._splits(given)
-            found = self._by_folds(problem, grid, None, splits, self._path_scorer(given))
-            self._converged(found.statuses)
+            splits = folds.five(problem) if self.cv is None else folds.splits(given)
+            found = folds.score(problem, grid, None, splits, self._path_scorer(search))
+            converged(found.statuses, setup)
             scores = found.means
         scores = np.nan_to_num(scores, nan=-np.inf)
-        self.alpha_ = grid[scores.argmax(axis=0)]
-        self.best_score_ = scores.max(axis=0)
-        self._refit(problem, self.alpha_, None, given.y.ndim)
+        alpha = grid[scores.argmax(axis=0)]
+        attributes = self._refit(setup, problem, alpha, None, given.y.ndim)
+        del attributes["n_iter_"]
+        return attributes | kept | {"alpha_": alpha, "best_score_": scores.max(axis=0)}
 
-    def _leave_one_out(self, problem: Problem, grid: Array, given: Given) -> Array:
-        """Score each alpha, with a column for each target if they choose apart."""
+    def _leave_one_out(self, search: Search, grid: Array) -> tuple[Array, Attributes]:
+        """Score each alpha, with a column for each target if they choose apart.
+
+        Any `cv_results_` come second.
+        """
+        _, problem, given, _ = search
         n_rows, n_targets = problem.rows.y.shape
         scores = []
         kept = []
         apart = self.alpha_per_target and n_targets > 1
         every = np.arange(n_rows)
         views = [given._replace(y=y) for y in problem.rows.y.T] if apart else [given]
-        scorers = [scorer for view in views if (scorer := self._path_scorer(view))]
+        searches = [search._replace(given=view) for view in views]
+        scorers = [scorer for each in searches if (scorer := self._path_scorer(each))]
         for results, _ in leave_one_out.exactly(problem, grid):
             if scorers:
                 parts = results.reshape(len(results), len(scorers), -1, n_rows)
@@ -125,16 +135,14 @@ class RidgeSelection(DropInSelection):
                 )
                 scores.append(-results.mean(axis=2))
             kept += [results] * self.store_cv_results
-        if kept:
-            shape = problem.rows.y.shape if is_classifier(self) else given.y.shape
-            self.cv_results_ = np.concatenate(kept).T.reshape(*shape, -1)
-        return np.concatenate(scores) if apart else np.concatenate(scores).mean(axis=1)
-
-    def _publish(self, *args: Any) -> None:
-        del self.n_iter_
+        means = np.concatenate(scores) if apart else np.concatenate(scores).mean(axis=1)
+        if not kept:
+            return means, {}
+        shape = problem.rows.y.shape if is_classifier(self) else given.y.shape
+        return means, {"cv_results_": np.concatenate(kept).T.reshape(*shape, -1)}
 
 
-class RidgeCV(RidgeSelection, LeastSquares):
+class RidgeCV(LeastSquares, RidgeSelection):
     """Ridge regression with alpha chosen by cross-validation, as scikit-learn's class has it.
 
     Parameters
@@ -185,7 +193,7 @@ class RidgeCV(RidgeSelection, LeastSquares):
         store_parameters(self, locals())
 
 
-class ElasticNetCV(DropInSelection, LeastSquares):
+class ElasticNetCV(LeastSquares, DropInSelection):
     """The elastic net with its penalty chosen by cross-validation, as scikit-learn's class has it.
 
     Parameters
@@ -249,7 +257,8 @@ class ElasticNetCV(DropInSelection, LeastSquares):
     def _prior(self) -> Any:
         return "laplace"  # until `_select` puts each l1_ratio in its place
 
-    def _select(self, problem: Problem, given: Given) -> None:
+    def _select(self, search: Search) -> Attributes:
+        setup, problem, given, folds = search
         if problem.rows.y.shape[1] > 1:
             name = type(self).__name__
             raise ValueError(f"For multi-task outputs, use scikit-learn's MultiTask{name}.")
@@ -258,21 +267,23 @@ class ElasticNetCV(DropInSelection, LeastSquares):
             share(ratio, "l1_ratio")
             for ratio in values_of(np.ravel(self.l1_ratio), "l1_ratio", True)
         ]
-        problems = [replace(problem, stated=self._beliefs(GaussianLaplace(r))) for r in ratios]
+        problems = [replace(problem, stated=setup.beliefs(GaussianLaplace(r))) for r in ratios]
         grids = np.array([self._grid(*pair) for pair in zip(problems, ratios, strict=True)])
-        splits = self._splits(given)
+        splits = folds.splits(given)
         found = [
-            self._by_folds(each, grid, None, splits, None)
+            folds.score(each, grid, None, splits, None)
             for each, grid in zip(problems, grids, strict=True)
         ]
-        self._converged([status for each in found for status in each.statuses])
+        converged([status for each in found for status in each.statuses], setup)
         row, column = divmod(int(np.nanargmax([each.means for each in found])), grids.shape[1])
-        self.mse_path_ = np.squeeze([-each.scores.T for each in found])
-        self.alphas_ = grids if is_count(self.alphas) and len(grids) > 1 else grids[0]
-        self.alpha_ = grids[row, column]
-        if "l1_ratio" in vars(self):
-            self.l1_ratio_ = ratios[row]
-        self._refit(problems[row], self.alpha_, None, 1)
+        attributes = self._refit(setup, problems[row], grids[row, column], None, 1)
+        if "l1_ratio" in vars(self):  # which is no parameter of the lasso
+            attributes["l1_ratio_"] = ratios[row]
+        return attributes | {
+            "mse_path_": np.squeeze([-each.scores.T for each in found]),
+            "alphas_": grids if is_count(self.alphas) and len(grids) > 1 else grids[0],
+            "alpha_": grids[row, column],
+        }
 
     def _grid(self, problem: Problem, l1_ratio: float) -> Array:
         if not is_count(self.alphas):
@@ -284,11 +295,10 @@ class ElasticNetCV(DropInSelection, LeastSquares):
             )
         return -np.sort(-problem.grid(whole_number(self.alphas, "alphas"), number(self.eps, "eps")))
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        mode = fits[0].mode
-        self.dual_gap_ = np.float64(
-            duality_gap(mode.objective, mode.point, mode.regression.data.weight)
-        )
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        mode = fitted.fits[0].mode
+        gap = duality_gap(mode.objective, mode.point, mode.regression.data.weight)
+        return fitted.attributes() | {"dual_gap_": np.float64(gap)}
 
 
 class LassoCV(ElasticNetCV):

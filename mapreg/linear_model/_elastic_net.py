@@ -7,21 +7,21 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.regressor import LeastSquares
+from mapreg._estimators.advice import converged
+from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.parameters import BOOLEAN, store_parameters
 from mapreg._estimators.selection import is_count, values_of
+from mapreg._estimators.training import Fitted, read_rows
 from mapreg._fit.diagnostics import duality_gap
-from mapreg._fit.result import Fit
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_single_precision
 from mapreg._inputs.parameters import number, whole_number
 from mapreg._objective.data import Data
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
 from mapreg._tuning.paths import Problem
-from mapreg.linear_model._base import BOOLEAN, PlainDropIn, compressed, is_default, share
+from mapreg.linear_model._base import LeastSquares, PlainDropIn, compressed, is_default, share
 
 
 def enet_path(
@@ -121,7 +121,7 @@ positive, **params
     return enet_path(X, y, l1_ratio=1.0, eps=eps, **params)
 
 
-class ElasticNet(PlainDropIn, LeastSquares):
+class ElasticNet(LeastSquares, PlainDropIn):
     """Least squares with L1 and L2 penalties, as scikit-learn's class of this name has it.
 
     It minimises ``||y - X w - b||^2 / (2 n) + alpha * l1_ratio * ||w||_1
@@ -171,7 +171,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
     _options: ClassVar = {"copy_X": BOOLEAN, "selection": ("cyclic", "random")}
     _default_max_iter = 1000
-    dual_gap_: Any
+    alpha: float
     path = staticmethod(enet_path)
 
     def __init__(
@@ -221,8 +221,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
         return compressed(self.coef_)
 
     def _path(self, X: Any, y: Any, sample_weight: Any, grid: Any, eps: float) -> tuple[Any, ...]:
-        settings = self._settings()
-        X, y, weights = self._rows(X, y, sample_weight, reset=True)
+        setup, X, y, weights = read_rows(self._spec(), X, y, sample_weight)
         if y.ndim > 1:
             raise ValueError(
                 "The path takes a y of one dimension. Call it once for each target, or use "
@@ -230,10 +229,10 @@ class ElasticNet(PlainDropIn, LeastSquares):
             )
         if is_count(grid) and self.l1_ratio == 0:
             raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
-        beliefs = self._beliefs(self._prior())
-        with finite_features(self._columns, X):
-            data = Data.of(self._likelihood(), X, y, weights, False, smooth=beliefs.smooth)
-            problem = Problem(data, beliefs, settings, by_alpha=True, keeps_ridge=False)
+        beliefs = setup.stated()
+        with finite_features(setup.columns, X):
+            data = Data.of(setup.likelihood, X, y, weights, False, smooth=beliefs.smooth)
+            problem = Problem(data, beliefs, setup.spec.settings, by_alpha=True, keeps_ridge=False)
             if is_count(grid):
                 grid = problem.grid(whole_number(grid, "alphas"), eps)
             grid = -np.sort(-values_of(grid, "alphas", zero=True))
@@ -244,7 +243,7 @@ class ElasticNet(PlainDropIn, LeastSquares):
                 objective = LogPosterior(log_likelihood, problem.penalty(alpha))
                 point = log_likelihood.at(log_likelihood.origin.from_raw(raw))
                 gaps.append(duality_gap(objective, point, data.weight))
-        self._converged(path.statuses)
+        converged(path.statuses, setup)
         dtype = np.float32 if is_single_precision(X) else float
         return grid, path.raw[:, 0].T.astype(dtype), np.array(gaps), path.n_iter.tolist()
 
@@ -255,12 +254,14 @@ class ElasticNet(PlainDropIn, LeastSquares):
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(alpha=number(self.alpha, "alpha", zero=True))] * n_targets
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        modes = [fit.mode for fit in fits]
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        modes = [fit.mode for fit in fitted.fits]
         weight = modes[0].regression.data.weight
         counts = [len(mode.result.history) for mode in modes]
         gaps = np.array([duality_gap(mode.objective, mode.point, weight) for mode in modes])
-        self.n_iter_, self.dual_gap_ = (counts, gaps) if len(fits) > 1 else (counts[0], gaps[0])
+        if len(modes) > 1:
+            return fitted.attributes() | {"n_iter_": counts, "dual_gap_": gaps}
+        return fitted.attributes() | {"dual_gap_": gaps[0]}
 
 
 class Lasso(ElasticNet):

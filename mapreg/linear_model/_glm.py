@@ -2,23 +2,25 @@
 
 from typing import Any, ClassVar
 
+from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.outcomes import Amounts, Outcome
 from mapreg._estimators.parameters import store_parameters
 from mapreg._estimators.regressor import DevianceRegressor
-from mapreg._fit.result import Fit
+from mapreg._estimators.training import Fitted
 from mapreg._inputs.parameters import number, option
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Poisson, Tweedie
 from mapreg._likelihoods.checks import checked_likelihood
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
 from mapreg.linear_model._base import PlainDropIn
 
 
-class GeneralisedLinear(PlainDropIn, DevianceRegressor):
+class GeneralisedLinear(DevianceRegressor, PlainDropIn):
     """Minimises half the mean deviance plus ``alpha * ||w||^2 / 2``."""
 
     _options: ClassVar = {"solver": ("auto", "lbfgs", "newton-cg", "newton-cholesky")}
     _default_max_iter = 100
+    _likelihood_: Likelihood
     _cure_for_separation = "Give them a prior, with an alpha above 0."
 
     def __init__(
@@ -34,14 +36,17 @@ class GeneralisedLinear(PlainDropIn, DevianceRegressor):
     ) -> None:
         store_parameters(self, locals())
 
+    def _outcome(self) -> Outcome:
+        return Amounts(self._likelihood())
+
     def _prior(self) -> Any:
         return GaussianLaplace(0.0) if number(self.alpha, "alpha", zero=True) else "flat"
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(alpha=float(self.alpha))]
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        self._likelihood_ = self._likelihood()
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        return fitted.attributes() | {"_likelihood_": fitted.model.likelihood}
 
     def _fitted_likelihood(self) -> Likelihood:
         return self._likelihood_

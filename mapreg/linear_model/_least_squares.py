@@ -5,17 +5,16 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.regressor import LeastSquares
+from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.training import Fitted
 from mapreg._fit.diagnostics import singular_values
-from mapreg._fit.result import Fit
 from mapreg._inputs.parameters import alphas_for
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
-from mapreg.linear_model._base import BOOLEAN, PlainDropIn
+from mapreg.linear_model._base import LeastSquares, PlainDropIn
 
 
-class LinearRegression(PlainDropIn, LeastSquares):
+class LinearRegression(LeastSquares, PlainDropIn):
     """Minimise ``||y - X w - b||^2``, as scikit-learn's class of this name does.
 
     Parameters
@@ -70,9 +69,10 @@ class LinearRegression(PlainDropIn, LeastSquares):
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(alpha=0.0)] * n_targets
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        self.rank_ = fits[0].mode.rank
-        self.singular_ = None if self.rank_ is None else singular_values(fits[0].mode)
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        mode = fitted.fits[0].mode
+        singular = None if mode.rank is None else singular_values(mode)
+        return fitted.attributes() | {"rank_": mode.rank, "singular_": singular}
 
 
 class RidgePenalty(PlainDropIn):
@@ -90,12 +90,12 @@ class RidgePenalty(PlainDropIn):
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(alpha=alpha) for alpha in alphas_for(self.alpha, n_targets)]
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        self.n_iter_ = np.array([len(fit.mode.result.history) for fit in fits], dtype=np.int32)
-        self.solver_ = "natural"
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        n_iter = np.array([len(fit.mode.result.history) for fit in fitted.fits], dtype=np.int32)
+        return fitted.attributes() | {"n_iter_": n_iter, "solver_": "natural"}
 
 
-class Ridge(RidgePenalty, LeastSquares):
+class Ridge(LeastSquares, RidgePenalty):
     """Minimise ``||y - X w - b||^2 + alpha ||w||^2``, as scikit-learn's class of this name does.
 
     Parameters

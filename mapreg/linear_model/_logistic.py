@@ -4,16 +4,17 @@ from typing import Any, ClassVar, Literal, Self
 
 from sklearn.utils.validation import check_is_fitted
 
+from mapreg._estimators.attributes import dense_coef
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.parameters import store_parameters
+from mapreg._estimators.parameters import BOOLEAN, store_parameters
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import number
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
-from mapreg.linear_model._base import BOOLEAN, DropIn, PlainDropIn, compressed, share
+from mapreg.linear_model._base import DropIn, PlainDropIn, compressed, share
 
 
-class Logistic(DropIn, Classifier):
+class Logistic(Classifier, DropIn):
     """What `LogisticRegression` shares with its cross-validated form."""
 
     _options: ClassVar = {
@@ -44,11 +45,11 @@ class Logistic(DropIn, Classifier):
             The same model.
         """
         check_is_fitted(self, "coef_")
-        self.coef_ = self._dense_coef()
+        self.coef_ = dense_coef(self)
         return self
 
 
-class LogisticRegression(PlainDropIn, Logistic):
+class LogisticRegression(Logistic, PlainDropIn):
     """Penalised logistic regression, as scikit-learn's class of this name has it.
 
     It minimises ``C * log-loss + l1_ratio * ||w||_1 + (1 - l1_ratio) * ||w||^2 / 2``, with the

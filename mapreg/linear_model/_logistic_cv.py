@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,11 +15,13 @@ from sklearn.utils.metadata_routing import (
     process_routing,
 )
 
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.selection import is_count
+from mapreg._estimators.advice import converged
+from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.scorers import PathScorer
+from mapreg._estimators.selection import Search, is_count
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import number, whole_number
-from mapreg._inputs.scorers import Given, PathScorer
 from mapreg._inputs.weights import weight_floors
 from mapreg._objective.data import Data
 from mapreg._priors.families import GaussianLaplace
@@ -27,12 +29,14 @@ from mapreg._priors.strength import Strength
 from mapreg._tuning.paths import Problem
 from mapreg._tuning.validation import Scorer
 from mapreg._typing import Array
-from mapreg.linear_model._base import BOOLEAN, is_default, share
-from mapreg.linear_model._cv import DropInSelection, own_score
+from mapreg.linear_model._base import is_default, share
+from mapreg.linear_model._cv import DropInSelection, default_score
 from mapreg.linear_model._logistic import Logistic, LogisticRegression
 
+TABLES = "coefs_paths_", "n_iter_", "scores_"  # with an entry for each fold, C and l1_ratio
 
-class LogisticRegressionCV(DropInSelection, Logistic):
+
+class LogisticRegressionCV(Logistic, DropInSelection):
     """`LogisticRegression` with `C` chosen by cross-validation, as scikit-learn's class has it.
 
     Parameters
@@ -126,7 +130,7 @@ class LogisticRegressionCV(DropInSelection, Logistic):
             The greater the better.
         """
         scorer = self._scorer()
-        if scorer is own_score and not score_params:
+        if scorer is default_score and not score_params:
             return super().score(X, y, sample_weight)
         weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
         if get_config()["enable_metadata_routing"]:
@@ -146,35 +150,38 @@ class LogisticRegressionCV(DropInSelection, Logistic):
         MetadataRouter
             See scikit-learn's guide to metadata routing.
         """
-        if (scorer := self._scorer()) is own_score:  # which is weighted without having to ask
+        if (scorer := self._scorer()) is default_score:  # which is weighted without having to ask
             scorer = MetadataRequest(owner=type(self).__name__)
             scorer.score.add_request(param="sample_weight", alias=True)
         mapping = MethodMapping().add(caller="score", callee="score")
         return super().get_metadata_routing().add(final=scorer, method_mapping=mapping)
 
     def _scorer(self) -> Any:
-        return own_score if self.scoring is None or is_default(self.scoring) else super()._scorer()
+        return (
+            default_score if self.scoring is None or is_default(self.scoring) else super()._scorer()
+        )
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
         return "labels" in parameters  # scikit-learn's tells only such metrics
 
-    def _path_scorer(self, given: Given) -> Scorer | None:
+    def _path_scorer(self, search: Search) -> Scorer | None:
         """As in scikit-learn's, a macro average counts the classes that a fold lacks."""
-        found = super()._path_scorer(given)
+        found = super()._path_scorer(search)
         if isinstance(self.scoring, str) and self.scoring.endswith("_macro"):
             assert isinstance(found, PathScorer)
             metric = getattr(metrics, self.scoring.replace("macro", "score"))
-            scorer = metrics.make_scorer(metric, average="macro", labels=self.classes_)
+            classes = search.setup.outcome.classes
+            scorer = metrics.make_scorer(metric, average="macro", labels=classes)
             return found._replace(scorer=scorer)
         return found
 
-    def _plain(self) -> Any:
+    def _plain(self, search: Search) -> Any:
         model = LogisticRegression()
-        model.classes_ = self.classes_
+        model.classes_ = search.setup.outcome.classes
         return model
 
-    def _take_dtype_of(self, X: Any) -> Self:
-        return self  # scikit-learn's gives float64 for any X
+    def _in_dtype_of(self, X: Any, attributes: Attributes) -> Attributes:
+        return attributes  # scikit-learn's gives float64 for any X
 
     @property
     def _has_l1_ratios(self) -> bool:
@@ -190,32 +197,33 @@ class LogisticRegressionCV(DropInSelection, Logistic):
     def _prior(self) -> Any:
         return GaussianLaplace(max(self._l1_ratios()))  # until `_select` puts each in its place
 
-    def _select(self, problem: Problem, given: Given) -> None:
+    def _select(self, search: Search) -> Attributes:
+        setup, problem, given, folds = search
         ratios = np.array(self._l1_ratios())
         Cs = self.Cs
         if self._has_l1_ratios and not np.array_equal(ratios, np.asarray(self.l1_ratios)):
             warn(f"penalty={self.penalty!r} overrides l1_ratios.")
         Cs = np.logspace(-4, 4, whole_number(Cs, "Cs")) if is_count(Cs) else _listed(Cs, "Cs")
-        self.Cs_ = Cs = np.array([number(C, "Each of Cs", infinite=True) for C in Cs])
+        Cs = np.array([number(C, "Each of Cs", infinite=True) for C in Cs])
         weights = given.score_params.get("sample_weight")
         problems = [
             _InverseC(
                 problem.data,
-                self._beliefs(GaussianLaplace(ratio)),
+                setup.beliefs(GaussianLaplace(ratio)),
                 problem.settings,
                 by_alpha=True,
                 score_weights=weights,
             )
             for ratio in ratios
         ]
-        splits = self._splits(given)
-        scorer = self._path_scorer(given)
+        splits = folds.splits(given)
+        scorer = self._path_scorer(search)
         order = Cs.argsort()
         found = [
-            self._by_folds(each, 1 / Cs[order], None, splits, scorer, keep_paths=True)
+            folds.score(each, 1 / Cs[order], None, splits, scorer, keep_paths=True)
             for each in problems
         ]
-        self.converged_ = self._converged([status for each in found for status in each.statuses])
+        reached = converged([status for each in found for status in each.statuses], setup)
 
         def table(by_ratio: list[Any]) -> Array:
             """Return the axes in the order fold, C as given, l1_ratio."""
@@ -224,36 +232,42 @@ class LogisticRegressionCV(DropInSelection, Logistic):
         raws = table([[path.raw for path in each.paths] for each in found])
         counts = table([[path.n_iter for path in each.paths] for each in found]).astype(np.int32)
         scores = table([each.scores for each in found])
-        folds = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
-        usable = np.nan_to_num(scores[folds], nan=-np.inf).reshape(len(folds), -1)
+        scored = np.flatnonzero(~np.isnan(scores).all(axis=(1, 2)))
+        usable = np.nan_to_num(scores[scored], nan=-np.inf).reshape(len(scored), -1)
         best = usable.sum(axis=0).argmax() if self.refit else usable.argmax(axis=1)
         at_C, at_ratio = np.divmod(best, len(ratios))
-        mean = raws[folds, at_C, at_ratio].mean(axis=0)
+        mean = raws[scored, at_C, at_ratio].mean(axis=0)
         if self.refit:
-            self._refit(problems[at_ratio], 1 / Cs[at_C], mean, 1)
+            attributes = self._refit(setup, problems[at_ratio], 1 / Cs[at_C], mean, 1)
         else:
-            self._publish_coefficients(mean, 0, 1)
-        self.C_: Any = float(Cs[at_C].mean())
-        self.l1_ratio_: Any = float(ratios[at_ratio].mean())
-        self.l1_ratios_ = ratios if self._has_l1_ratios else np.array([None])
-        self._publish_tables(np.roll(raws, -int(self.fit_intercept), axis=-1), counts, scores)
+            attributes = setup.attributes(mean, 0, 1) | {"converged_": reached}
+        attributes |= {
+            "Cs_": Cs,
+            "C_": float(Cs[at_C].mean()),
+            "l1_ratio_": float(ratios[at_ratio].mean()),
+            "l1_ratios_": ratios if self._has_l1_ratios else np.array([None]),
+            "coefs_paths_": np.roll(raws, -int(self.fit_intercept), axis=-1),
+            "n_iter_": counts,
+            "scores_": scores,
+        }
+        if self.use_legacy_attributes:
+            return attributes | self._in_legacy_shapes(attributes)
+        return attributes | {name: attributes[name].swapaxes(1, 2) for name in TABLES}
 
-    def _publish_tables(self, paths: Array, counts: Array, scores: Array) -> None:
-        self.coefs_paths_: Any
-        self.scores_: Any
-        if not self.use_legacy_attributes:
-            tables = (table.swapaxes(1, 2) for table in (paths, counts, scores))
-            self.coefs_paths_, self.n_iter_, self.scores_ = tables
-            return
-        if not self._has_l1_ratios:
-            paths, counts, scores = paths[:, :, 0], counts[:, :, 0], scores[:, :, 0]
-            self.l1_ratio_ = None if self.refit else self.l1_ratio_
-        labels = self.classes_[-len(self.coef_) :].tolist()
-        self.C_ = np.tile(self.C_, len(labels))
-        self.l1_ratio_ = np.tile(self.l1_ratio_, len(labels))
-        self.coefs_paths_ = dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True))
-        self.scores_ = {label: scores.copy() for label in labels}
-        self.n_iter_ = counts[None]
+    def _in_legacy_shapes(self, attributes: Attributes) -> Attributes:
+        paths, counts, scores = (
+            attributes[name] if self._has_l1_ratios else attributes[name][:, :, 0]
+            for name in TABLES
+        )
+        labels = attributes["classes_"][-len(attributes["coef_"]) :].tolist()
+        l1_ratio: Any = attributes["l1_ratio_"] if self._has_l1_ratios or not self.refit else None
+        return {
+            "C_": np.tile(attributes["C_"], len(labels)),
+            "l1_ratio_": np.tile(l1_ratio, len(labels)),
+            "coefs_paths_": dict(zip(labels, np.moveaxis(paths, -2, 0), strict=True)),
+            "scores_": {label: scores.copy() for label in labels},
+            "n_iter_": counts[None],
+        }
 
 
 def _listed(values: Any, name: str) -> Any:

@@ -1,6 +1,7 @@
 """Classification by ridge regression on targets of -1 and 1."""
 
 from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,25 +12,81 @@ from sklearn.utils import Tags
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 
+from mapreg._estimators.attributes import Attributes
 from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.selection import require_two_rows
-from mapreg._inputs.arrays import class_labels, finite_features, real_targets
-from mapreg._inputs.blocks import lazy_on_dask
-from mapreg._inputs.frames import is_frame
+from mapreg._estimators.outcomes import Outcome
+from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.prediction import lazy_on_dask
+from mapreg._estimators.selection import Search
+from mapreg._inputs.arrays import class_labels, real_targets
 from mapreg._inputs.weights import class_weighted, row_weights
 from mapreg._likelihoods import Likelihood, Normal
-from mapreg._objective.data import Data
-from mapreg._threads import blas_held
-from mapreg._tuning.paths import Problem
 from mapreg._typing import Array
-from mapreg.linear_model._base import BOOLEAN, DropIn, compressed
+from mapreg.linear_model._base import DropIn, compressed
 from mapreg.linear_model._cv import RidgeSelection
 from mapreg.linear_model._least_squares import RidgePenalty
 
 
+@dataclass(frozen=True)
+class Signs(Outcome):
+    """A column of signs for each class or label, or one column for two classes."""
+
+    multilabel: bool = False
+    sparse_labels: bool = False
+    reads_blocks: ClassVar[bool] = False  # a block does not know the classes of the others
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The normal one, with no noise to estimate."""
+        return Normal(1.0)
+
+    def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:
+        """As in scikit-learn's ridge, "balanced" counts the rows and not their weights."""
+        outcome = replace(self, multilabel=bool(is_multilabel(y)), sparse_labels=sparse.issparse(y))
+        if outcome.multilabel:
+            member = real_targets(y.toarray() if sparse.issparse(y) else y, n_rows) > 0
+            classes = np.arange(member.shape[1])
+            factors = (
+                compute_sample_weight(self.class_weight, member) if self.class_weight else None
+            )
+        else:
+            classes, labels = class_labels(y, n_rows)
+            member = labels[:, None] == (np.arange(len(classes)) if len(classes) > 2 else [1])
+            factors = class_weighted(self.class_weight, classes, labels, None)
+        if factors is not None:
+            weights = row_weights(factors if weights is None else factors * weights, n_rows)
+        return replace(outcome, classes=classes), np.where(member, 1.0, -1.0), weights
+
+    def for_scorers(
+        self, y: Any, targets: Array, sample_weight: Any, weights: Array | None
+    ) -> tuple[Any, Array | None]:
+        """As in scikit-learn's ridge, the classes' weights count in the scores too."""
+        return _labels(targets, self.classes, self.multilabel), weights
+
+    def attributes(
+        self, coef: Array, intercept: Array | None, n_iter: int, y_ndim: int
+    ) -> Attributes:
+        """Two classes give a `coef_` of one dimension."""
+        return {
+            "classes_": self.classes,
+            "coef_": coef if len(coef) > 1 else coef[0],
+            "intercept_": 0.0 if intercept is None else intercept,
+            "n_iter_": n_iter,
+            "_multilabel_": self.multilabel,
+            "_sparse_labels_": self.sparse_labels,
+        }
+
+
+def _labels(score: Array, classes: Any, multilabel: bool) -> Any:
+    if multilabel:
+        return (score > 0).astype(int)
+    score = score.reshape(len(score), -1)
+    places = score[:, 0] > 0 if score.shape[1] == 1 else score.argmax(axis=1)
+    return classes.take(places, mode="clip")  # there may be only one class
+
+
 class SignClassifier(ClassifierMixin, DropIn):
-    """Least squares on a column of signs for each class, or on one column for two classes."""
+    """Least squares on `Signs`."""
 
     class_weight: Any
     classes_: Array
@@ -41,45 +98,8 @@ class SignClassifier(ClassifierMixin, DropIn):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def _likelihood(self) -> Likelihood:
-        return Normal(1.0)
-
-    def _targets(
-        self, y: Any, n_rows: int, weights: Array | None, reset: bool
-    ) -> tuple[Array, Array | None]:
-        """As in scikit-learn's ridge, "balanced" counts the rows and not their weights."""
-        self._multilabel_ = bool(is_multilabel(y))
-        self._sparse_labels_ = sparse.issparse(y)
-        if self._multilabel_:
-            member = real_targets(self, y.toarray() if sparse.issparse(y) else y, n_rows) > 0
-            self.classes_ = np.arange(member.shape[1])
-            factors = (
-                compute_sample_weight(self.class_weight, member) if self.class_weight else None
-            )
-        else:
-            self.classes_, labels = class_labels(self, y, n_rows)
-            count = len(self.classes_)
-            member = labels[:, None] == (np.arange(count) if count > 2 else [1])
-            factors = class_weighted(self.class_weight, self.classes_, labels, None)
-        if factors is not None:
-            weights = row_weights(factors if weights is None else factors * weights, n_rows)
-        return np.where(member, 1.0, -1.0), weights
-
-    def _fit_blocks(self, *args: Any) -> bool:
-        return False  # a block does not know the classes of the others
-
-    def _publish_coefficients(self, raw: Array, n_iter: int, y_ndim: int) -> None:
-        coef = np.ascontiguousarray(raw[:, int(self.fit_intercept) :])
-        self.coef_ = coef if len(raw) > 1 else coef[0]
-        self.n_iter_ = n_iter
-        self.intercept_ = raw[:, 0].copy() if self.fit_intercept else 0.0
-
-    def _labels(self, score: Array) -> Array:
-        if self._multilabel_:
-            return (score > 0).astype(int)
-        score = score.reshape(len(score), -1)
-        places = score[:, 0] > 0 if score.shape[1] == 1 else score.argmax(axis=1)
-        return self.classes_.take(places, mode="clip")  # there may be only one class
+    def _outcome(self) -> Outcome:
+        return Signs(class_weight=self.class_weight)
 
     @lazy_on_dask
     def decision_function(self, X: ArrayLike) -> Array:
@@ -113,7 +133,7 @@ class SignClassifier(ClassifierMixin, DropIn):
             Labels from `classes_`, or zeros and ones if y was a multilabel indicator, which are
             sparse if that was.
         """
-        labels = self._labels(self.decision_function(X))
+        labels = _labels(self.decision_function(X), self.classes_, self._multilabel_)
         return compressed(labels) if self._sparse_labels_ else labels
 
 
@@ -205,21 +225,14 @@ class RidgeClassifierCV(SignClassifier, RidgeSelection):
         self
             The fitted model. If the fit fails, the model is left as it was.
         """
-        settings = self._settings()
-        with self._draft(y) as draft:
-            rows, signs, weights = draft._rows(X, y, sample_weight, reset=True)
-            require_two_rows(len(signs), weights)
-            given = self._given(X if is_frame(X) else rows, draft._labels(signs), weights, params)
-            with blas_held(), finite_features(draft._columns, rows):
-                data = Data.of(self._likelihood(), rows, signs, weights, self.fit_intercept)
-                draft._select(Problem(data, draft._stated_beliefs(), settings, True), given)
-        return self._take_dtype_of(X)
+        return super().fit(X, y, sample_weight, **params)
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
         return self.cv is None  # scikit-learn's hands a `cv` to GridSearchCV
 
-    def _plain(self) -> Any:
+    def _plain(self, search: Search) -> Any:
+        signs: Any = search.setup.outcome
         model = RidgeClassifier()
-        model.classes_ = self.classes_
-        model._multilabel_ = self._multilabel_
+        model.classes_ = signs.classes
+        model._multilabel_ = signs.multilabel
         return model

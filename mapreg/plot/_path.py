@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.uncertainty import checked_output
+from mapreg._inputs.parameters import checked_output
 from mapreg._typing import Array
 from mapreg.plot._axes import axes, labels, room_for
 from mapreg.plot._units import PER_DEVIATION, deviations

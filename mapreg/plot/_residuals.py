@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import betaincinv, ndtri
 
 from mapreg._typing import Array
-from mapreg._wrappers.intervals import unwrapped
+from mapreg._wrappers.residuals import means_and_residuals
 from mapreg.plot._axes import few_ticks, side_by_side
 
 if TYPE_CHECKING:
@@ -55,10 +55,7 @@ def residuals(
     """
     if ax is not None and np.shape(ax) != (2,):
         raise ValueError("ax must be a pair of Axes, as from plt.subplots(1, 2).")
-    transformers, model = unwrapped(model)
-    for transformer in transformers:
-        X = transformer.transform(X)
-    fitted, found = model._quantile_residuals(X, y, sample_weight, output, random_state)
+    fitted, found = means_and_residuals(model, X, y, sample_weight, output, random_state)
     left, right = side_by_side(2, 9, 4) if ax is None else ax
     dots: dict[str, Any] = {"markersize": 3, "markeredgewidth": 0, "rasterized": len(found) > 5000}
     left.plot(fitted, found, "o", alpha=np.clip(30 / len(found) ** 0.5, 0.1, 0.8), **dots)

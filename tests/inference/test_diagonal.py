@@ -210,7 +210,7 @@ def test_a_refused_or_interrupted_chunk_loses_nothing(monkeypatch):
         monkeypatch.undo()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(type(model), "_publish_updates", interrupted)
+    monkeypatch.setattr(type(model), "_estimate_attributes", interrupted)
     with pytest.raises(KeyboardInterrupt):
         model.partial_fit(X, -Y)
     assert_array_equal(model.coef_, pickle.loads(before).coef_)

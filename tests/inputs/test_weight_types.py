@@ -17,6 +17,7 @@ from mapreg import (
     MLELinearRegression,
     predict_interval,
 )
+from mapreg._wrappers.residuals import means_and_residuals
 from mapreg.likelihoods import Poisson, Tweedie
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best score is at the edge")
@@ -55,7 +56,7 @@ def test_fractional_weights_are_precisions_and_whole_ones_ask(model):
         found.summary,
         found.posterior_.sample,
         lambda: predict_interval(found, X),
-        lambda: found._quantile_residuals(X, y, WHOLE, None, 0),
+        lambda: means_and_residuals(found, X, y, WHOLE, None, 0),
         lambda: found.posterior_.variance,
         lambda: MAPLinearRegression(found.posterior_).fit(X, y),
     ):

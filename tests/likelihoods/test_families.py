@@ -178,8 +178,6 @@ def test_a_stream_ends_near_the_batch_fit(likelihood, weight_type, first):
     stream = MAPRegression(likelihood, weight_type=weight_type)
     batch = clone(stream).fit(X, y, weights)
     with pytest.MonkeyPatch.context() as patch:  # one row leaves no degrees of freedom
-        patch.setattr("mapreg._estimators.uncertainty.warn", print)
-        patch.setattr("mapreg._estimators.base.warn", print)
         patch.setattr("mapreg._estimators.advice.warn", print)
         stream.partial_fit(X[:first], y[:first], weights[:first])
     for rows in np.array_split(np.arange(first, 2000), 5):

@@ -32,11 +32,11 @@ class Given(NamedTuple):
 
 
 class PathScorer(NamedTuple):
-    """`scoring` is the user's argument, and `plain` an unfitted estimator to hold each model."""
+    """`scoring` is the user's argument, and `plain` makes an estimator to hold each model."""
 
     scoring: Any
     scorer: Any
-    plain: Any
+    plain: Callable[[], Any]
     given: Given
     levels: dict[int, list[Any]]
     # The metrics for which the second of two classes is positive even if the first is labelled 1.
@@ -45,8 +45,11 @@ class PathScorer(NamedTuple):
     def __call__(
         self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
     ) -> Array:
-        model, given = self.plain(), self.given
-        model.n_features_in_, first, y = X.shape[1], int(intercept), take_rows(given.y, rows)
+        given = self.given
+        model = self.plain()
+        model.n_features_in_ = X.shape[1]
+        first = int(intercept)
+        y = take_rows(given.y, rows)
         if features and is_frame(given.X):
             X = take_rows(given.X, rows)
             model.n_features_in_ = X.shape[1]
@@ -64,7 +67,8 @@ class PathScorer(NamedTuple):
             model.classes_ = np.arange(len(model.classes_))
         scores = []
         for each in raw if np.ndim(y) > 1 or classifies else raw[:, 0]:
-            model.coef_, model.intercept_ = each[..., first:], each[..., 0] * first
+            model.coef_ = each[..., first:]
+            model.intercept_ = each[..., 0] * first
             scores.append(self._score(model, X, y, params))
         return np.array(scores, dtype=float)
 

@@ -1,0 +1,63 @@
+"""Read a fit from an estimator's attributes, and put a new one there in one step."""
+
+from collections.abc import Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._terms.columns import Columns
+from mapreg._typing import Array
+
+Attributes: TypeAlias = dict[str, Any]
+
+# The attributes that only some fits set, and which must not outlive theirs.
+OPTIONAL = (
+    "coef_",  # which a diagonal stream works out when it is read
+    "feature_names_in_",
+    "posterior_",
+    "log_evidence_",
+    "rank_",
+    "cv_results_",
+    "_stream_",
+    "_targets_",  # the labels of y's columns
+    "_levels_",  # of each category column
+    "_unseen_",  # by column, for each target, a new level's mean and variance under its prior
+    "_frame_library_",  # of the frame that the levels came in
+    "_weighting_",  # of all the rows so far, unless their weights are stated copies
+    "_weight_type_",  # the one that they were fitted under
+)
+
+
+def publish(estimator: object, attributes: Attributes, stale: Iterable[str] = ()) -> None:
+    """Replace the estimator's fit. Another thread sees the old one or the new, never a mixture."""
+    kept = dict(vars(estimator))  # in one step, since a reader may add to it
+    for name in *OPTIONAL, *stale:
+        kept.pop(name, None)
+    estimator.__dict__ = kept | attributes
+
+
+def columns_of(estimator: object) -> Columns:
+    state = vars(estimator)
+    return Columns(
+        state.get("n_features_in_", 0), state.get("feature_names_in_"), state.get("_levels_", {})
+    )
+
+
+def dense_coef(estimator: Any) -> Array:
+    coef = estimator.coef_
+    return np.asarray(coef.toarray() if sparse.issparse(coef) else coef)
+
+
+def last_coefficients(estimator: Any) -> Array | None:
+    """The intercept and the coefficients of each score, for a warm start; None before any fit."""
+    if "coef_" not in vars(estimator):
+        return None
+    coef = np.atleast_2d(dense_coef(estimator))
+    return np.column_stack([np.broadcast_to(estimator.intercept_, len(coef)), coef])
+
+
+def by_target(values: list[Any]) -> Any:
+    """One target's value as it is, and several in an array."""
+    stacked = np.array(values, dtype=float)
+    return stacked if len(values) > 1 else stacked[0] if stacked.ndim > 1 else float(stacked[0])

@@ -1,0 +1,105 @@
+"""Split the rows, and score a grid on each split."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import check_cv
+from sklearn.utils import check_random_state
+from sklearn.utils.parallel import Parallel, delayed
+
+from mapreg._estimators.scorers import Given
+from mapreg._inputs.alerts import warn
+from mapreg._tuning.paths import Path, Problem
+from mapreg._tuning.validation import (
+    Scorer,
+    Split,
+    Validation,
+    by_leaving_one_out,
+    score_fold,
+    standard_errors,
+)
+from mapreg._typing import Array
+
+
+@dataclass(frozen=True)
+class Folds:
+    """An estimator's arguments on how to hold rows out."""
+
+    cv: Any
+    stratified: bool
+    n_jobs: int | None
+    random_state: Any
+
+    def splits(self, given: Given) -> list[Split]:
+        splitter = check_cv(self.cv, given.y, classifier=self.stratified)
+        every = np.arange(len(given.y))
+        splits = splitter.split(given.X, given.y, **given.split_params)
+        found = [
+            (every[np.asarray(train)], every[np.asarray(test)])
+            for train, test in splits
+            if len(train) and len(test)
+        ]
+        if not found:
+            raise ValueError(f"cv={self.cv!r} gives no split with both training and test rows.")
+        return found
+
+    def _dealt(self, problem: Problem, count: int) -> list[Array]:
+        """The rows that have weight, shuffled and dealt out, with a like share of each class."""
+        _, y, weights, _ = problem.rows
+        rows = np.arange(len(y)) if weights is None else weights.nonzero()[0]
+        rows = check_random_state(self.random_state or 0).permutation(rows)
+        strata = problem.data.likelihood._strata(y[:, 0])
+        rows = rows[np.argsort(strata[rows], kind="stable")]
+        rows = rows[np.bincount(strata[rows])[strata[rows]] > 1]  # a class's only row must train
+        return [np.sort(rows[k::count]) for k in range(min(count, len(rows)))]
+
+    def five(self, problem: Problem) -> list[Split]:
+        every = np.arange(len(problem.rows.y))
+        return [(np.delete(every, test), test) for test in self._dealt(problem, 5)]
+
+    def score(
+        self,
+        problem: Problem,
+        grid: Array,
+        guide: Path | None,
+        splits: list[Split],
+        path_scorer: Scorer | None,
+        method: str = "splitter",
+        keep_paths: bool = False,
+    ) -> Validation:
+        folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
+            delayed(score_fold)(
+                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths
+            )
+            for k, split in enumerate(splits, 1)
+        )
+        scores = np.reshape([scores for scores, _, _ in folds], (len(splits), len(grid)))
+        lost = int(np.isnan(scores).all(axis=1).sum())
+        cause = problem.fold_needs
+        if lost == len(splits):
+            raise ValueError(f"No fold could be scored: {cause}. Use more rows, or another cv.")
+        if lost:
+            warn(f"{lost} of {len(splits)} folds are left out: {cause}.")
+        statuses = [status for _, statuses, _ in folds for status in statuses]
+        paths = [path for _, _, path in folds if path is not None]
+        return Validation(scores, standard_errors(scores), method, statuses, paths)
+
+    def validate(
+        self,
+        problem: Problem,
+        grid: Array,
+        path: Path,
+        given: Given,
+        path_scorer: Scorer | None,
+        with_errors: bool,
+    ) -> Validation:
+        """Score by the splitter, or else by leaving one out or, failing that, by five folds."""
+        if self.cv is not None:
+            return self.score(problem, grid, path, self.splits(given), path_scorer)
+        found = by_leaving_one_out(
+            problem, grid, path, path_scorer, lambda: self._dealt(problem, 5) if with_errors else []
+        )
+        if found is not None:
+            return found
+        return self.score(problem, grid, path, self.five(problem), path_scorer, "five folds")

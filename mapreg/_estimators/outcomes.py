@@ -1,0 +1,163 @@
+"""What y holds: how it is read, its likelihood, and the shapes that it gives the coefficients."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from mapreg._estimators.attributes import Attributes
+from mapreg._inputs.arrays import class_labels, numeric_targets
+from mapreg._inputs.blocks import CheckedBlocks, Reader
+from mapreg._inputs.weights import (
+    class_factors,
+    class_weighted,
+    require_two_classes,
+    row_weights,
+    weight_floors,
+)
+from mapreg._likelihoods import Binomial, Categorical, Likelihood
+from mapreg._streams.passes import Survey
+from mapreg._terms.columns import Columns, listing
+from mapreg._typing import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(ABC):
+    """A kind of y. Reading rows returns a copy that knows their classes, if they have any."""
+
+    classes: Array | None = None
+    class_weight: Any = None
+    weight_type: str = "frequency"  # as the user stated it
+    multi_output: bool = False
+    reads_blocks: ClassVar[bool] = True  # or else y must be in memory, whole
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> Likelihood:
+        """That of one target, with its weights as copies."""
+
+    @abstractmethod
+    def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:
+        """The targets as the likelihood takes them, and the weights of the fit."""
+
+    def reader(self, columns: Columns) -> Reader:
+        """What checks one block of rows."""
+        return Reader(columns, self.likelihood, self.multi_output)
+
+    def survey(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, Survey | None]:
+        """The blocks as the likelihood takes them, and their survey if that took a pass."""
+        return self, blocks, None
+
+    def for_scorers(
+        self, y: Any, targets: Array, sample_weight: Any, weights: Array | None
+    ) -> tuple[Any, Array | None]:
+        """The y and weights that splitters and scorers see, from the user's and the fit's."""
+        seen = targets if self.classes is None else self.classes[targets]
+        is_pandas = hasattr(y, "iloc") and np.ndim(y) == seen.ndim
+        return y if is_pandas else seen, row_weights(sample_weight, len(targets))
+
+    @abstractmethod
+    def attributes(
+        self, coef: Array, intercept: Array | None, n_iter: int, y_ndim: int
+    ) -> Attributes:
+        """`coef_`, `intercept_` and `n_iter_` in scikit-learn's shapes, and any `classes_`.
+
+        `coef` and `intercept` have a row for each score.
+        """
+
+
+@dataclass(frozen=True)
+class Amounts(Outcome):
+    """One numeric target or, if `multi_output`, several."""
+
+    family: Likelihood
+    keeps_target_axis: bool = False  # whether a y of one column gives a `coef_` of one row
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.family
+
+    def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:
+        return self, numeric_targets(y, n_rows, self.family, self.multi_output), weights
+
+    def attributes(
+        self, coef: Array, intercept: Array | None, n_iter: int, y_ndim: int
+    ) -> Attributes:
+        if len(coef) == 1 and not (y_ndim == 2 and self.keeps_target_axis):
+            coef = coef[0]
+        if intercept is not None and not (y_ndim == 2 and self.multi_output):
+            intercept = intercept[0]
+        return {
+            "coef_": coef,
+            "intercept_": 0.0 if intercept is None else intercept,
+            "n_iter_": n_iter,
+        }
+
+
+class Labels(Outcome):
+    """The classes of a logistic regression, which sees each label as its place among them.
+
+    Unless a stream has declared them, or a fit has found them, they are those that y holds.
+    """
+
+    @property
+    def likelihood(self) -> Likelihood:
+        assert self.classes is not None
+        return Binomial() if len(self.classes) == 2 else Categorical(len(self.classes))
+
+    def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:
+        classes, labels = class_labels(y, n_rows)
+        if self.classes is not None:
+            labels = _places(classes, self.classes)[labels]
+            classes = self.classes
+        weights = class_weighted(self.class_weight, classes, labels, weights)
+        require_two_classes(classes)
+        if weights is not None:
+            floors = weight_floors(np.bincount(labels, weights), n_rows)
+            weights = weights if floors is None else np.maximum(weights, floors[labels])
+        return replace(self, classes=classes), labels, weights
+
+    def reader(self, columns: Columns) -> Reader:
+        return Reader(columns, None, multi_output=False)
+
+    def survey(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, Survey]:
+        found, mass, spread, centre = Survey.of(blocks, _distinct)
+        classes = found if self.classes is None else self.classes
+        require_two_classes(classes)
+        mass = np.bincount(_places(found, classes), mass, len(classes))
+        factors = None
+        if self.class_weight is not None:
+            factors = class_factors(self.class_weight, classes, mass)
+            mass = mass * factors
+        floors = weight_floors(mass, blocks.n_rows) if self.classes is None else None
+        blocks = blocks.labelled(classes, factors, floors)
+        outcome = replace(self, classes=classes)
+        if factors is None and floors is None:
+            return outcome, blocks, Survey(np.arange(len(mass)), mass, spread, centre)
+        return outcome, blocks, Survey.of(blocks, outcome.likelihood._tally)
+
+    def attributes(
+        self, coef: Array, intercept: Array | None, n_iter: int, y_ndim: int
+    ) -> Attributes:
+        return {
+            "classes_": self.classes,
+            "coef_": coef,
+            "intercept_": np.zeros(len(coef)) if intercept is None else intercept,
+            "n_iter_": np.array([n_iter], dtype=np.int32),
+        }
+
+
+def _places(labels: Array, classes: Array) -> Array:
+    places = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in labels.tolist() if label not in places]:
+        raise ValueError(
+            f"y holds {listing(unknown)}, but the classes are {listing(classes)}. A "
+            "stream needs every label as classes in the first call to partial_fit."
+        )
+    return np.array([places[label] for label in labels.tolist()])
+
+
+def _distinct(y: Array, weights: Array | None) -> tuple[Array, Array]:
+    labels, places = np.unique(y, return_inverse=True)
+    return labels, np.bincount(places, weights)

@@ -1,0 +1,152 @@
+"""An estimator's parameters as plain values, and the same with what the data has settled."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from mapreg._estimators.attributes import Attributes, columns_of
+from mapreg._estimators.outcomes import Outcome
+from mapreg._estimators.posterior_prior import matched, require_same_model
+from mapreg._fit.model import Model
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.blocks import CheckedBlocks
+from mapreg._inputs.encoding import Coding
+from mapreg._inputs.weight_type import Weighting
+from mapreg._likelihoods import Likelihood, NegativeBinomial
+from mapreg._objective.data import Census
+from mapreg._posterior.public import Posterior
+from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.strength import Strength
+from mapreg._solvers import Settings
+from mapreg._terms.columns import Columns
+from mapreg._typing import Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """What an estimator asks for. The functions that fit see this, and not the estimator."""
+
+    owner: str  # the name of the estimator, for messages
+    outcome: Outcome
+    prior: Any
+    strengths: Callable[[int], list[Strength]]  # for so many targets
+    intercept: bool
+    positive: bool
+    settings: Settings
+    cure_for_separation: str
+    coding: Coding | None = None  # None if X may hold only numbers
+    has_no_strength: bool = False  # whether the priors without a scale are in effect flat
+    store_posterior: bool | str = False
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A `Spec` with the training rows' columns, their classes and the meaning of their weights."""
+
+    spec: Spec
+    columns: Columns
+    outcome: Outcome
+    target_labels: list[Any] | None = None
+    frame_library: str | None = None
+    weighting: Weighting | None = None  # None if the weights are stated copies
+    weight_type: str = "frequency"  # or "precision", or "unstated" for whole ones under "auto"
+
+    @classmethod
+    def recorded(cls, spec: Spec, estimator: object) -> Self:
+        """That of a fitted estimator, from what `attributes` gave it."""
+        state = vars(estimator)
+        return cls(
+            spec,
+            columns_of(estimator),
+            replace(spec.outcome, classes=state.get("classes_")),
+            state.get("_targets_"),
+            state.get("_frame_library_"),
+            Weighting(**state["_weighting_"]) if "_weighting_" in state else None,
+            state.get("_weight_type_", "frequency"),
+        )
+
+    def attributes(self, raw: Array, n_iter: int, y_ndim: int) -> Attributes:
+        """Those of every fit. `raw` has a row for each score, led by any intercept."""
+        optional = {
+            "feature_names_in_": self.columns.names,
+            "_levels_": self.columns.levels or None,
+            "_targets_": self.target_labels,
+            "_frame_library_": self.frame_library,
+        }
+        found: Attributes = {name: value for name, value in optional.items() if value is not None}
+        found["n_features_in_"] = self.columns.count
+        if self.weighting is not None:
+            found["_weighting_"] = self.weighting._asdict()
+            found["_weight_type_"] = self.weight_type
+        coef = np.ascontiguousarray(raw[:, int(self.spec.intercept) :])
+        intercept = raw[:, 0].copy() if self.spec.intercept else None
+        return found | self.outcome.attributes(coef, intercept, n_iter, y_ndim)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.outcome.likelihood._weighted_by(self.weight_type)
+
+    def weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:
+        """That of a y or of blocks; None where the weights are copies whatever they hold."""
+        if self.outcome.weight_type == "frequency":
+            return None
+        if weights is None and not isinstance(self.outcome.likelihood, NegativeBinomial):
+            n_rows = rows.n_rows if isinstance(rows, CheckedBlocks) else len(rows)
+            return Weighting.unweighted(n_rows)
+        if isinstance(rows, CheckedBlocks):
+            return rows.reduce(Weighting.of, Weighting.plus)
+        return Weighting.of(None, rows, weights)
+
+    def weighted(self, weighting: Weighting | None) -> Self:
+        """With the type of the weights decided from the `weighting` of all the rows."""
+        weight_type = self.outcome.weight_type
+        if weighting is not None and weight_type == "auto":
+            counts = isinstance(self.outcome.likelihood, NegativeBinomial)
+            weight_type = weighting.automatic_type(counts)
+        return replace(self, weighting=weighting, weight_type=weight_type)
+
+    @property
+    def census(self) -> Census | None:
+        """That of all the rows so far, under precision weights."""
+        precise = self.likelihood._precision_weights
+        return self.weighting.census if precise and self.weighting else None
+
+    @property
+    def weights_need_type(self) -> bool:
+        """Whether an estimated dispersion, shape or scale rests on weights of unknown meaning."""
+        return self.weight_type == "unstated" and self.likelihood._estimate is None
+
+    def stated(self) -> Beliefs:
+        """The prior on each column, which is flat where a posterior stands in for them all."""
+        if isinstance(self.spec.prior, Posterior):
+            return Beliefs.of("flat", self.columns, self.spec.positive)
+        return self.beliefs(self.spec.prior)
+
+    def beliefs(self, prior: Any) -> Beliefs:
+        columns = self.columns
+        beliefs = Beliefs.of(prior, columns, self.spec.positive)
+        for belief in beliefs.items:
+            is_alone = belief.learned and len(belief.columns) == 1
+            if is_alone and (j := columns.inputs[belief.columns[0]]) not in columns.levels:
+                warn(
+                    f"The column {columns.name(j)!r} has an 'evidence' prior to itself, and is "
+                    "read as numbers. For a random intercept on its codes, list it in "
+                    "categorical_features."
+                )
+        if not columns.levels:
+            return beliefs
+        return beliefs.with_references(columns, self.spec.intercept, self.spec.has_no_strength)
+
+    def model(self, n_targets: int) -> Model:
+        spec = self.spec
+        earlier = None
+        if isinstance(spec.prior, Posterior):
+            classes = self.outcome.classes
+            require_same_model(spec.prior, spec.intercept, classes, n_targets)
+            earlier = matched(spec.prior, self.columns, self.target_labels, self.stated())
+        strengths = spec.strengths(n_targets)
+        return Model(
+            self.likelihood, spec.intercept, self.stated, strengths, spec.settings, earlier
+        )

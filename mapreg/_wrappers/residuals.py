@@ -1,0 +1,50 @@
+"""The quantile residuals of a fitted model, through whatever wraps it."""
+
+from typing import Any
+
+import numpy as np
+
+from mapreg._estimators.training import read_targets
+from mapreg._inputs.blocks import with_predictions
+from mapreg._inputs.parameters import checked_output
+from mapreg._likelihoods import Normal
+from mapreg._posterior.prediction import means
+from mapreg._posterior.state import FLAWS, NO_WEIGHT_TYPE
+from mapreg._reports.residuals import quantile_residuals
+from mapreg._snapshot import snapshot
+from mapreg._typing import Array
+from mapreg._wrappers.intervals import unwrapped
+
+
+def means_and_residuals(
+    model: Any, X: Any, y: Any, sample_weight: Any, output: int | None, random_state: Any
+) -> tuple[Array, Array]:
+    """The fitted mean and the residual of each row that has weight."""
+    transformers, model = unwrapped(model)
+    for transformer in transformers:
+        X = transformer.transform(X)
+    model = snapshot(model)
+    setup = model._setup()
+    likelihood = model._fitted_likelihood()
+    if likelihood._n_scores > 1:
+        raise ValueError("Three classes or more have no quantiles, and so no such residuals.")
+    if setup.weights_need_type:
+        raise ValueError(NO_WEIGHT_TYPE)
+    score, y, weights = with_predictions(model._scores, X, y, sample_weight)
+    y = read_targets(setup, y, len(score), None)[1].reshape(len(score), -1)
+    score = score.reshape(len(y), -1)
+    target = checked_output(output, y.shape[1])
+    if y.shape != score.shape:
+        raise ValueError(f"y has {y.shape[1]} targets, but the model has {score.shape[1]}.")
+    if hasattr(model, "noise_scale_"):
+        likelihood = Normal(np.ravel(model.noise_scale_)[target])
+    if np.isnan(likelihood._estimate or 0):
+        raise ValueError(FLAWS["no_df"])
+    if likelihood._logit_link and weights is None and (y % 1).any():
+        raise ValueError("y holds shares. Give their numbers of trials as sample_weight.")
+    weights = np.ones(len(y)) if weights is None else weights
+    y, score, weights = (rows[weights > 0] for rows in (y[:, target], score[:, target], weights))
+    precisions = weights if setup.likelihood._averages(y) else np.ones(len(y))
+    uniform = np.random.default_rng(random_state).random(len(y))
+    residuals = quantile_residuals(likelihood, y.astype(float), score, precisions, uniform)
+    return means(score, likelihood), residuals
