@@ -15,9 +15,11 @@ from mapreg._saving.saved import claim as _claim
 from mapreg._wrappers.intervals import predict_interval
 
 if _TYPE_CHECKING:
-    from mapreg._estimators.general_cv import MAPRegressionCV
-    from mapreg._estimators.linear_cv import MAPLinearRegressionCV
-    from mapreg._estimators.logistic_cv import MAPLogisticRegressionCV
+    from mapreg._estimators.cross_validated import (
+        MAPLinearRegressionCV,
+        MAPLogisticRegressionCV,
+        MAPRegressionCV,
+    )
     from mapreg._peer_grading.estimator import PeerGrading
     from mapreg._wrappers.export import to_sklearn
     from mapreg._wrappers.scale_grid import prior_scale_grid
@@ -46,9 +48,9 @@ __all__ = [
 _claim(globals())
 
 _ON_DEMAND = {
-    "MAPLinearRegressionCV": "_estimators.linear_cv",
-    "MAPLogisticRegressionCV": "_estimators.logistic_cv",
-    "MAPRegressionCV": "_estimators.general_cv",
+    "MAPLinearRegressionCV": "_estimators.cross_validated",
+    "MAPLogisticRegressionCV": "_estimators.cross_validated",
+    "MAPRegressionCV": "_estimators.cross_validated",
     "PeerGrading": "_peer_grading.estimator",
     "prior_scale_grid": "_wrappers.scale_grid",
     "to_sklearn": "_wrappers.export",

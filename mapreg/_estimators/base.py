@@ -33,7 +33,7 @@ from mapreg._reports.summary import Summary, exponentiated
 from mapreg._saving.saved import Saved
 from mapreg._snapshot import on_snapshot
 from mapreg._solvers import Settings
-from mapreg._terms.term import Unseen
+from mapreg._terms.terms import Unseen
 from mapreg._typing import Array
 
 
@@ -65,7 +65,7 @@ class MAPEstimator(Saved, BaseEstimator):
         return self.prior
 
     def _strengths(self, n_targets: int) -> list[Strength]:
-        """For each target, that of the priors without a scale; a search needs none."""
+        """For each target, the strength of the priors without a scale. A search never asks."""
         raise NotImplementedError
 
     def _has_no_strength(self) -> bool:
@@ -89,7 +89,7 @@ class MAPEstimator(Saved, BaseEstimator):
         )
 
     def _setup(self) -> Setup:
-        """That of the fit which this model holds."""
+        """The setup of the fit that this model holds."""
         return Setup.recorded(self._spec(Settings()), self)
 
     def _attributes(self, fitted: Fitted) -> Attributes:
@@ -99,11 +99,11 @@ class MAPEstimator(Saved, BaseEstimator):
         return found | self._likelihood_attributes(fitted)
 
     def _likelihood_attributes(self, fitted: Fitted) -> Attributes:
-        """Those that depend on the kind of y, such as `noise_scale_`."""
+        """The attributes that depend on the kind of y, such as `noise_scale_`."""
         return {}
 
     def _estimate_attributes(self, likelihoods: list[Likelihood]) -> Attributes:
-        """Those of them that need only each target's likelihood, with its parameter filled in."""
+        """The attributes that tell the parameter in each target's fitted likelihood."""
         return {}
 
     def _fitted_likelihood(self) -> Likelihood:

@@ -9,12 +9,12 @@ import numpy as np
 from mapreg._estimators.attributes import Attributes
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.outcomes import Amounts, Outcome
-from mapreg._estimators.parameters import penalty_name, require_prior_object, store_parameters
-from mapreg._estimators.regressor import DevianceRegressor
+from mapreg._estimators.parameters import penalty_name, require_prior_object
+from mapreg._estimators.prediction import DevianceRegressor
 from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._estimators.training import Fitted
 from mapreg._inputs.alerts import changed, warn
-from mapreg._inputs.parameters import scale_or_evidence
+from mapreg._inputs.parameters import scale_or_evidence, store_parameters
 from mapreg._likelihoods import Likelihood
 from mapreg._likelihoods.checks import checked_likelihood
 from mapreg._priors.strength import Strength

@@ -7,12 +7,12 @@ from typing import Any, Literal, Self, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mapreg._estimators.classifier import Classifier
 from mapreg._estimators.outcomes import Outcome
-from mapreg._estimators.parameters import penalty_name, require_prior_object, store_parameters
+from mapreg._estimators.parameters import penalty_name, require_prior_object
+from mapreg._estimators.prediction import Classifier
 from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._inputs.arrays import class_labels
-from mapreg._inputs.parameters import scale_or_evidence
+from mapreg._inputs.parameters import scale_or_evidence, store_parameters
 from mapreg._inputs.weights import require_two_classes
 from mapreg._priors.strength import Strength
 from mapreg._solvers.driver import TOL

@@ -35,7 +35,7 @@ class Outcome(ABC):
     @property
     @abstractmethod
     def likelihood(self) -> Likelihood:
-        """That of one target, with its weights as copies."""
+        """The likelihood of one target, with its weights as copies."""
 
     @abstractmethod
     def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:

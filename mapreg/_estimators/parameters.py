@@ -1,4 +1,4 @@
-"""Keep the estimators' parameters, check them, and gather those of the ascent."""
+"""Check the parameters of mapreg's own estimators, and gather those of the ascent."""
 
 from dataclasses import replace
 from typing import Any
@@ -15,17 +15,6 @@ from mapreg._solvers import SOLVERS, Settings
 
 BOOLEAN = True, False
 MIN_TOL = 1e-24  # tol=0 means this, so that the stopping rule can still be met
-
-
-def store_parameters(estimator: object, arguments: dict[str, Any]) -> None:
-    """Keep a constructor's arguments under their names, given its `locals()`.
-
-    Dataclass fields would not do: Dask knows a dataclass by its fields alone, and so would take
-    two models with the same parameters for one, however they were fitted.
-    """
-    for name, value in arguments.items():
-        if name != "self":
-            setattr(estimator, name, value)
 
 
 def common_settings(estimator: Any, weight_type: str, posteriors: tuple[Any, ...]) -> Settings:

@@ -10,8 +10,8 @@ from mapreg._inputs.frames import order_of_targets
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._posterior.public import Posterior
 from mapreg._priors.beliefs import Beliefs
-from mapreg._terms.category import label
 from mapreg._terms.columns import Columns, listing
+from mapreg._terms.terms import label
 from mapreg._typing import Array
 
 

@@ -1,18 +1,30 @@
-"""What the methods that predict share."""
+"""`predict` and `score`, as mapreg's own estimators share them with the drop-ins."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, log_expit, log_softmax, softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.attributes import columns_of
+from mapreg._estimators.outcomes import Labels, Outcome
 from mapreg._inputs import dask_blocks
+from mapreg._inputs.arrays import numeric_targets, require_targets
+from mapreg._inputs.blocks import with_predictions
 from mapreg._inputs.encoding import one_row
 from mapreg._inputs.frames import is_dask
+from mapreg._inputs.weights import row_weights
+from mapreg._likelihoods import Likelihood
 from mapreg._matrix import scores
+from mapreg._posterior.prediction import deviance_explained, means
 from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
 
@@ -43,3 +55,159 @@ def lazy_on_dask(method: Method) -> Method:
         )
 
     return cast(Method, predict)
+
+
+class DevianceRegressor(RegressorMixin):
+    """For an estimator that predicts its likelihood's mean, and is scored by its deviance."""
+
+    _scores: Callable[[Any], Array]
+
+    def _likelihood(self) -> Likelihood:
+        raise NotImplementedError
+
+    def _fitted_likelihood(self) -> Likelihood:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        with suppress(ValueError):  # `fit` reports a bad likelihood
+            tags.target_tags.positive_only = self._likelihood()._positive
+        return tags
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the mean of y.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The likelihood's mean at the posterior mode.
+        """
+        score = self._scores(X)
+        return means(score, self._fitted_likelihood()).astype(score.dtype, copy=False)
+
+    @on_snapshot
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the share of the deviance that the model explains; R² for a normal likelihood.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1. It is 0 for the weighted mean of this y or, under a likelihood of your own,
+            for the best constant.
+        """
+        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
+        likelihood = self._fitted_likelihood()
+        require_targets(y, type(self).__name__)
+        y = numeric_targets(y, len(score), likelihood, multi_output=False)
+        return deviance_explained(likelihood, y, score.astype(float), row_weights(weights, len(y)))
+
+
+class Classifier(ClassifierMixin):
+    """For an estimator whose y is a label, and whose scores are log-odds."""
+
+    class_weight: Any
+    classes_: Any
+    _scores: Callable[[Any], Array]
+
+    def _outcome(self) -> Outcome:
+        return Labels(class_weight=self.class_weight)
+
+    @lazy_on_dask
+    def decision_function(self, X: ArrayLike) -> Array:
+        """Compute the scores: the log-odds of the second class, or one for each of several.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            The scores at the posterior mode.
+        """
+        score = self._scores(X)
+        return score[:, 0] if score.shape[1] == 1 else score
+
+    @lazy_on_dask
+    def predict(self, X: ArrayLike) -> Array:
+        """Predict the most probable class.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from `classes_`.
+        """
+        score = self.decision_function(X)
+        places = score > 0 if score.ndim == 1 else score.argmax(axis=1)
+        return np.asarray(self.classes_.take(places))
+
+    @lazy_on_dask
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """Predict the probability of each class.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Probabilities at the posterior mode, in the order of `classes_`.
+        """
+        score = self._scores(X)
+        binary = score.shape[1] == 1
+        return np.asarray(expit(np.hstack([-score, score])) if binary else softmax(score, axis=1))
+
+    @lazy_on_dask
+    def predict_log_proba(self, X: ArrayLike) -> Array:
+        """Predict the log of each class's probability, which stays finite however small that is.
+
+        Parameters
+        ----------
+        X : array, data frame, sparse matrix or Dask collection of shape (n_samples, n_features)
+            Rows with the columns that `fit` saw. Dask input gives a lazy Dask array.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            Log-probabilities at the posterior mode, in the order of `classes_`.
+        """
+        score = self._scores(X)
+        if score.shape[1] == 1:
+            return np.asarray(log_expit(np.hstack([-score, score])))
+        return np.asarray(log_softmax(score, axis=1))
+
+    @on_snapshot
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute the accuracy of the predictions.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
+        return float(accuracy_score(y, predicted, sample_weight=weights))

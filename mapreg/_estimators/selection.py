@@ -1,6 +1,7 @@
 """What all the cross-validated estimators share: their search, scorers and metadata."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_frame
 from mapreg._inputs.parameters import number
 from mapreg._objective.data import Data
+from mapreg._priors.beliefs import Beliefs
 from mapreg._threads import blas_held
 from mapreg._tuning.paths import Problem
 from mapreg._tuning.validation import Scorer
@@ -56,19 +58,15 @@ class CrossValidated:
                 raise ValueError(
                     "Cross-validation needs two rows or more with weight; got n_samples=1."
                 )
-            likelihood = setup.likelihood
             stated = setup.beliefs(spec.prior)
             keeps_posterior(setup, targets.size // len(targets))
-            stated.require_effect(likelihood._n_scores)
+            stated.require_effect(setup.likelihood._n_scores)
             y, sample_weight = setup.outcome.for_scorers(y, targets, sample_weight, weights)
             given = self._given(X if is_frame(X) else rows, y, sample_weight, params)
             folds = Folds(
                 self.cv, setup.outcome.classes is not None, self.n_jobs, self.random_state
             )
-            with blas_held(), finite_features(setup.columns, rows):
-                smooth = stated.smooth
-                data = Data.of(likelihood, rows, targets, weights, spec.intercept, smooth=smooth)
-                problem = Problem(data, stated, spec.settings, self._by_alpha)
+            with posed(setup, stated, rows, targets, weights, self._by_alpha) as problem:
                 return self._select(Search(setup, problem, given, folds))
 
     def _select(self, search: Search) -> Attributes:
@@ -148,6 +146,24 @@ class CrossValidated:
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
         """Whether a metric with these parameters takes the second class as the positive one."""
         return True
+
+
+@contextmanager
+def posed(
+    setup: Setup, stated: Beliefs, X: Any, y: Array, weights: Array | None, by_alpha: bool
+) -> Iterator[Problem]:
+    """The problem of fitting these rows along a grid, under a fit's threads and checks."""
+    with blas_held(), finite_features(setup.columns, X):
+        data = Data.of(setup.likelihood, X, y, weights, setup.spec.intercept, smooth=stated.smooth)
+        yield Problem(data, stated, setup.spec.settings, by_alpha)
+
+
+def require_tuned(stated: Beliefs, parameter: str, alternative: str = "") -> None:
+    if not any(belief.tuned and len(belief.columns) for belief in stated.items):
+        raise ValueError(
+            f"There is nothing for {parameter} to choose: every prior is flat or has a scale of "
+            f"its own. Leave scale=None on those to tune{alternative}."
+        )
 
 
 def is_count(grid: Any) -> bool:

@@ -55,7 +55,7 @@ class Setup:
 
     @classmethod
     def recorded(cls, spec: Spec, estimator: object) -> Self:
-        """That of a fitted estimator, from what `attributes` gave it."""
+        """The setup of a fitted estimator, from what `attributes` gave it."""
         state = vars(estimator)
         return cls(
             spec,
@@ -68,7 +68,7 @@ class Setup:
         )
 
     def attributes(self, raw: Array, n_iter: int, y_ndim: int) -> Attributes:
-        """Those of every fit. `raw` has a row for each score, led by any intercept."""
+        """The attributes of every fit. `raw` has a row for each score, led by any intercept."""
         optional = {
             "feature_names_in_": self.columns.names,
             "_levels_": self.columns.levels or None,
@@ -89,7 +89,7 @@ class Setup:
         return self.outcome.likelihood._weighted_by(self.weight_type)
 
     def weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:
-        """That of a y or of blocks; None where the weights are copies whatever they hold."""
+        """What the weights of a y or of blocks show; None if they are stated to be copies."""
         if self.outcome.weight_type == "frequency":
             return None
         if weights is None and not isinstance(self.outcome.likelihood, NegativeBinomial):
@@ -109,7 +109,7 @@ class Setup:
 
     @property
     def census(self) -> Census | None:
-        """That of all the rows so far, under precision weights."""
+        """The census of all the rows so far, under precision weights."""
         precise = self.likelihood._precision_weights
         return self.weighting.census if precise and self.weighting else None
 

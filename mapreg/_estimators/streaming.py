@@ -14,6 +14,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 from mapreg._caching import cached_property
+from mapreg._estimators import updates
 from mapreg._estimators.advice import warn_of_smothering
 from mapreg._estimators.attributes import last_coefficients, publish
 from mapreg._estimators.base import MAPEstimator
@@ -22,14 +23,6 @@ from mapreg._estimators.parameters import common_settings, with_solver
 from mapreg._estimators.posteriors import labelled_posterior
 from mapreg._estimators.setup import Setup
 from mapreg._estimators.training import fitting, unchecked_overflow
-from mapreg._estimators.updates import (
-    SoFar,
-    is_diagonal,
-    read_chunk,
-    update_diagonal,
-    update_full,
-    with_stream,
-)
 from mapreg._inputs.alerts import changed
 from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.frames import is_dask, with_targets_in_order
@@ -87,7 +80,7 @@ class StreamingEstimator(MAPEstimator):
             attributes = self._attributes(fitted)
             fitted.warn_of_dispersion()
             warn_of_smothering(fitted.fits, fitted.model.stated)
-            attributes = with_stream(fitted, attributes)
+            attributes = updates.with_stream(fitted, attributes)
         publish(self, attributes)
         return self
 
@@ -130,16 +123,16 @@ class StreamingEstimator(MAPEstimator):
             y = with_targets_in_order(y, vars(before).get("_targets_"))
             spec = self._spec(settings)
             spec = replace(spec, outcome=before._declared(spec.outcome, stream, classes))
-            so_far = SoFar(stream, Setup.recorded(spec, before)) if stream else None
+            so_far = updates.SoFar(stream, Setup.recorded(spec, before)) if stream else None
             with suppress(*[NoWeightError] if stream else []), unchecked_overflow():
-                setup, X = read_chunk(spec, so_far, X, y, sample_weight)
+                setup, X = updates.read_chunk(spec, so_far, X, y, sample_weight)
                 chunk = setup, so_far, forgetting, X, y, sample_weight
-                if is_diagonal(setup, so_far, is_dask(X)):
-                    attributes, likelihoods = update_diagonal(*chunk)
+                if updates.is_diagonal(setup, so_far, is_dask(X)):
+                    attributes, likelihoods = updates.update_diagonal(*chunk)
                     attributes |= self._estimate_attributes(likelihoods)
                 else:
                     last = last_coefficients(before) if self.warm_start else None
-                    stream, fitted, was_inflated = update_full(*chunk, last)
+                    stream, fitted, was_inflated = updates.update_full(*chunk, last)
                     attributes = self._attributes(fitted) | {"_stream_": stream}
                     fitted.warn_of_dispersion(was_inflated)
                 publish(self, attributes, stale=OF_WHOLE_FITS)

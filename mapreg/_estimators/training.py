@@ -38,7 +38,7 @@ class Fitted(NamedTuple):
     past: Past | None = None  # what a stream needs beside the fits, to go on from them
 
     def attributes(self) -> Attributes:
-        """Those of every estimator. This warns if an ascent fell short."""
+        """The attributes of every estimator. This warns if an ascent fell short."""
         raw = np.concatenate([each.mode.raw for each in self.fits])
         n_iter = max(len(each.mode.result.history) for each in self.fits)
         reached = converged([each.status for each in self.fits], self.setup)

@@ -6,9 +6,11 @@ import warnings
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blame the first caller outside the package, however deep this is."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("mapreg."):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, category, stacklevel=level)
 
 

@@ -203,7 +203,8 @@ def class_labels(y: Any, n_rows: int) -> tuple[Array, Array]:
             f"y mixes labels of types {listing(kinds)}; some may be missing."
         ) from None
     if classes.dtype == object and all(isinstance(label, Real | np.bool_) for label in classes):
-        classes, y = np.array(classes.tolist()), np.array(y.tolist())
+        classes = np.array(classes.tolist())
+        y = np.array(y.tolist())
     if classes.dtype.kind == "f":
         finite_reals(y, "y")
         if (classes % 1).any():

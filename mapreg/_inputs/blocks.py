@@ -32,7 +32,7 @@ from mapreg._typing import Array
 MAX_COEFFICIENTS = 5000  # their curvature takes 200 MB, and an update holds several copies
 MAX_FILE_COEFFICIENTS = 2000  # beyond, products with the file are cheaper than its Gram matrices
 BLOCK_ENTRIES = 2**20
-BLOCK_ROWS = 2**16  # at most, which bounds the vectors that have an entry for each row
+BLOCK_ROWS = 2**16  # the most in a block, which bounds the memory of scores and residuals
 THINNING = 16  # a rough fit on one block in this many saves about half of the passes
 LARGE_FILE = 2**25  # bytes
 
@@ -122,7 +122,7 @@ class CheckedBlocks(Blocks):
         self.passes = count(1)
 
     def labelled(self, classes: Array, factors: Array | None, floors: Array | None = None) -> Self:
-        """The same rows, with each label's place among these classes, and weighted by class."""
+        """These blocks, with each label's place among these classes, and weighted by class."""
         blocks = copy(self)
         blocks.reader = replace(self.reader, classes=classes, factors=factors, floors=floors)
         return blocks
@@ -197,6 +197,8 @@ def with_predictions(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any
     if is_dask(X):
         predicted, y, weights = dask_blocks.paired(predict, X, y, weights)
     else:
-        predicted, y, weights = predict(X), in_memory(y), in_memory(weights)
+        predicted = predict(X)
+        y = in_memory(y)
+        weights = in_memory(weights)
     require_labels(y)
     return [predicted, y, some_weights(weights, predicted.shape[0])]

@@ -12,13 +12,13 @@ from mapreg._inputs.factors import Factor, factor_of
 from mapreg._inputs.frames import Frame, column_kinds
 from mapreg._inputs.spelling import NUMBER, plain_spelling
 from mapreg._priors.keys import named_and_walked_levels
-from mapreg._terms.category import MISSING
 from mapreg._terms.columns import Columns, listing
+from mapreg._terms.terms import MISSING
 from mapreg._typing import Array
 
 DRESSED_NUMBER = re.compile(rf"\s*[$€£]?\s*({NUMBER}|[-+]?\d+([,.]\d+)+)\s*%?\s*")
-IDENTIFIER = 0.9  # levels for each row
-FEW_ROWS = 20  # which may all differ by chance
+IDENTIFIER = 0.9  # text with more levels per row than this is probably an identifier
+FEW_ROWS = 20  # fewer rows than this may all differ by chance
 
 
 def listed_columns(choice: Any, columns: Columns, labels: list[Any]) -> set[int]:
@@ -29,25 +29,28 @@ def listed_columns(choice: Any, columns: Columns, labels: list[Any]) -> set[int]
         raise ValueError(
             f"categorical_features must be 'auto', or a list of names or positions; got {choice!r}."
         )
-    entries, found = list(choice), set()
-    if len(entries) == columns.count and all(isinstance(own, bool | np.bool_) for own in entries):
+    entries = list(choice)
+    found = set()
+    if len(entries) == columns.count and all(
+        isinstance(entry, bool | np.bool_) for entry in entries
+    ):
         return set(np.flatnonzero(entries).tolist())
-    for own in entries:
-        if isinstance(own, str) and own in labels:
-            found.add(labels.index(own))
+    for entry in entries:
+        if isinstance(entry, str) and entry in labels:
+            found.add(labels.index(entry))
         elif (
-            isinstance(own, Integral)
-            and not isinstance(own, bool)
-            and -columns.count <= int(own) < columns.count
+            isinstance(entry, Integral)
+            and not isinstance(entry, bool)
+            and -columns.count <= int(entry) < columns.count
         ):
-            found.add(int(own) % columns.count)
+            found.add(int(entry) % columns.count)
         else:
             known = (
                 f"the columns {listing(labels)}"
                 if labels
                 else f"{columns.count} columns, without names"
             )
-            raise ValueError(f"categorical_features holds {own!r}, but X has {known}.")
+            raise ValueError(f"categorical_features holds {entry!r}, but X has {known}.")
     return found
 
 
@@ -81,7 +84,8 @@ def require_no_text(X: Array, categories: set[int]) -> None:
 
 
 def warn_of_identifiers(factor: Factor, name: str) -> None:
-    n_rows, n_levels = len(factor.codes), np.count_nonzero(factor.counts)
+    n_rows = len(factor.codes)
+    n_levels = np.count_nonzero(factor.counts)
     if n_rows >= FEW_ROWS and n_levels > IDENTIFIER * n_rows and isinstance(factor.values[0], str):
         warn(
             f"The column {name!r} has {n_levels:,} different texts in {n_rows:,} rows, and each "
@@ -95,7 +99,8 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
     named, walked = named_and_walked_levels(prior, Columns(columns.count, columns.names, possible))
     levels = {}
     for j, factor in sorted(factors.items()):
-        known, name = columns.levels.get(j, []), columns.name(j)
+        known = columns.levels.get(j, [])
+        name = columns.name(j)
         new = [value for value, count in zip(factor.values, factor.counts, strict=True) if count]
         new += [level for level in possible[j] if (j, level) in named] if named else []
         if factor.ordered:
@@ -144,7 +149,7 @@ def _require_place_for_missing(levels: list[Any], name: str, walked: bool) -> No
 
 def _sorts_well(levels: list[Any]) -> bool:
     """Whether they are not text, or are text that differs in one letter, or in like numbers."""
-    shapes = {re.sub(r"\d|^.$", "0", own) for own in levels if isinstance(own, str)}
+    shapes = {re.sub(r"\d|^.$", "0", level) for level in levels if isinstance(level, str)}
     return len(shapes) < 2 or len(levels) < 3
 
 

@@ -27,7 +27,7 @@ def checked_columns(X: Any, owner: str, fitted: Columns | None) -> Columns:
         validate_data(record, X, skip_check_array=True)
         return Columns(record.n_features_in_, getattr(record, "feature_names_in_", None))
     record.feature_names_in_ = fitted.names
-    if fitted.count:  # which a model whose coefficients were set by hand lacks
+    if fitted.count:  # it is 0 if the coefficients were set by hand
         record.n_features_in_ = fitted.count
     validate_data(record, X, reset=False, skip_check_array=True)
     return fitted

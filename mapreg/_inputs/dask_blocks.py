@@ -26,15 +26,15 @@ def aligned(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
         raise ValueError("X has no rows.")
     spans = [(k, start, edges[k + 1]) for k, start in enumerate(edges[:-1]) if edges[k + 1] > start]
     columns = [[start for _, start, _ in spans], [blocks[0][k] for k, _, _ in spans]]
-    for name, values, own, sizes in zip(
+    for name, values, pieces, sizes in zip(
         ("y", "sample_weight"), (y, weights), blocks[1:], lengths[1:], strict=True
     ):
         if isinstance(values, Real | None):
             columns.append([values] * len(spans))
             continue
         require_length(range(sum(sizes)), name, edges[-1])
-        own_edges = np.cumsum([0, *sizes])
-        columns.append([_between(own, own_edges, start, stop) for _, start, stop in spans])
+        starts = np.cumsum([0, *sizes])
+        columns.append([_between(pieces, starts, start, stop) for _, start, stop in spans])
     return edges[-1], list(zip(*columns, strict=True))
 
 
@@ -51,7 +51,8 @@ def _blocks(values: Any) -> tuple[list[Any], list[Any]]:
         return [values if hasattr(values, "iloc") else np.asanyarray(values)], [len(values)]
     sizes = [np.nan] * values.npartitions
     if hasattr(values, "chunks"):
-        values, sizes = _whole_rows(values), values.chunks[0]
+        sizes = values.chunks[0]
+        values = _whole_rows(values)
     delayed = values.to_delayed(optimize_graph=False)
     blocks = delayed if isinstance(delayed, list) else delayed.ravel().tolist()
     pairs = zip(blocks, sizes, strict=True)
@@ -96,9 +97,10 @@ def reduce(
     import dask
     from dask.callbacks import Callback
 
-    summarise, join = dask.delayed(read, name="summarise"), dask.delayed(merge, name="merge")
+    summarise = dask.delayed(read, name="summarise")
+    join = dask.delayed(merge, name="merge")
     level = [summarise(*part) for part in parts]
-    keys = {own.key for own in level}
+    keys = {task.key for task in level}
     while len(level) > 1:
         pairs = zip(level[::2], level[1::2], strict=False)
         level = [join(*pair) for pair in pairs] + level[len(level) // 2 * 2 :]
@@ -106,7 +108,7 @@ def reduce(
         return level[0].compute()
     with Callback(posttask=lambda key, *_: meter() if key in keys else None):
         total = level[0].compute()
-    while meter.count < len(parts):  # a cluster tells only its own dashboard of each block
+    while meter.count < len(parts):  # a distributed scheduler calls no callbacks
         meter()
     return total
 
@@ -121,7 +123,9 @@ def paired(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[
     lazy = dask.delayed(predict, name="predict")
     parts = dask.compute(*([lazy(block), *rest] for _, block, *rest in aligned(X, y, weights)[1]))
     columns = zip(*parts, strict=True)
-    return [own[0] if isinstance(own[0], Real | None) else _concatenate(*own) for own in columns]
+    return [
+        rows[0] if isinstance(rows[0], Real | None) else _concatenate(*rows) for rows in columns
+    ]
 
 
 def mapped(predict: Callable[[Any], Any], X: Any, row: Any) -> Any:
@@ -136,7 +140,8 @@ def mapped(predict: Callable[[Any], Any], X: Any, row: Any) -> Any:
     if hasattr(X, "columns"):
         flat = X.map_partitions(on_block, meta=example[:0], enforce_metadata=False)
         return flat.map_blocks(np.asarray, chunks=_chunks(flat, example), meta=example[:0])
-    X, dropped = _whole_rows(X), [1] if example.ndim == 1 else []
+    X = _whole_rows(X)
+    dropped = [1] if example.ndim == 1 else []
     return X.map_blocks(on_block, chunks=_chunks(X, example), drop_axis=dropped, meta=example[:0])
 
 

@@ -10,7 +10,7 @@ from mapreg._inputs.factors import Factor, factor_of
 from mapreg._inputs.frames import as_frame, frame_values, is_frame
 from mapreg._matrix.coded import with_codes
 from mapreg._terms.columns import Columns
-from mapreg._terms.term import Entries, Unseen
+from mapreg._terms.terms import Entries, Unseen
 from mapreg._typing import Array
 
 

@@ -15,7 +15,7 @@ from mapreg._inputs.factors import Factor, factor_of
 from mapreg._inputs.frames import as_frame, is_dask, is_frame, require_collected, sample_of
 from mapreg._inputs.weights import row_weights
 from mapreg._terms.columns import Columns, listing
-from mapreg._terms.term import Unseen
+from mapreg._terms.terms import Unseen
 
 
 class Coding(NamedTuple):

@@ -23,7 +23,7 @@ class Factor:
     values: list[Any]
     declares: bool = False
     ordered: bool = False
-    weights: Array | None = None  # rows without any bring no level
+    weights: Array | None = None  # a value seen only in rows of zero weight is no level
 
     @cached_property
     def counts(self) -> Array:
@@ -31,7 +31,7 @@ class Factor:
 
 
 def factor_of(X: Any, column: int) -> Factor:
-    """That of a Dask collection has one row for each distinct value."""
+    """One column of X as a factor. For a Dask collection it has a row for each distinct value."""
     if is_dask(X) and hasattr(X, "columns"):
         return factor_of(X.iloc[:, [column]].drop_duplicates().compute(), 0)
     if is_dask(X):
@@ -67,7 +67,7 @@ def cluster_codes(groups: Any, n_rows: int) -> Array:
 def _series_factor(series: Series) -> Factor:
     """Here a code of -1 stands for a missing value."""
     native = series.to_native()
-    if series.implementation.is_pandas_like():  # whose own codes are far quicker than a ranking
+    if series.implementation.is_pandas_like():  # pandas finds codes far faster than it ranks
         if hasattr(native, "cat"):
             levels = native.cat
             return Factor(levels.codes.to_numpy(), levels.categories.tolist(), True, levels.ordered)
@@ -81,7 +81,8 @@ def _series_factor(series: Series) -> Factor:
     )
     if not declares:
         return _by_ranking(series.cast(nw.String) if series.dtype == nw.String else series)
-    factor, declared = _by_ranking(series), series.cat.get_categories().to_list()
+    factor = _by_ranking(series)
+    declared = series.cat.get_categories().to_list()
     declared = list(dict.fromkeys(declared))
     places = {value: place for place, value in enumerate(declared)}
     recoded = np.array([*(places.get(value, -1) for value in factor.values), -1])

@@ -15,8 +15,8 @@ from mapreg._typing import Array
 Frame: TypeAlias = nw.DataFrame[Any]
 Series: TypeAlias = nw.Series[Any]
 
-# By each kind of column that cannot be read as numbers. The other kinds are "number", and "digits"
-# for a column of Python objects whose text spells numbers.
+# What to do with each kind of column that cannot be read as numbers. The other kinds are "number",
+# and "digits" for a column of Python objects whose text spells numbers.
 ADVICE = {
     "text": "Encode them, for example with OneHotEncoder, or drop them.",
     "category": "Encode them, for example with OneHotEncoder, or drop them.",
@@ -109,7 +109,8 @@ def column_kinds(frame: Frame) -> list[str]:
 
 
 def _kind(series: Series) -> str:
-    dtype, native = series.dtype, getattr(series.to_native(), "dtype", None)
+    dtype = series.dtype
+    native = getattr(series.to_native(), "dtype", None)
     if dtype.is_numeric() or dtype == nw.Boolean:
         return "number"
     if dtype in (nw.Categorical, nw.Enum):
@@ -166,7 +167,7 @@ def _is_sparse_about_zero(dtype: Any) -> bool:
 
 
 def _floats(column: Any) -> Any:
-    if hasattr(column.dtype, "fill_value"):  # sparse, which cannot convert a fill of NA
+    if hasattr(column.dtype, "fill_value"):  # a sparse column cannot convert a fill value of NA
         column = column.astype(object)
         column = column.sparse.to_dense() if hasattr(column, "sparse") else column
     return column.to_numpy(dtype=float, na_value=np.nan)
@@ -204,7 +205,7 @@ def require_same_order(values: Any, subject: str, *others: Any) -> None:
 
 
 def column_labels(y: Any) -> list[Any] | None:
-    """Those of a frame of several targets."""
+    """The column labels of y, if it is a frame of several targets."""
     if not (is_dask_dataframe(y) or is_frame(y)):
         return None
     labels = list(y.columns if is_dask(y) else as_frame(y, "y").columns)

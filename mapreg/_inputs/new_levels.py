@@ -11,7 +11,7 @@ from mapreg._inputs.parameters import HANDLE_UNKNOWN, option
 from mapreg._inputs.spelling import known_spellings
 from mapreg._priors.families import Gaussian
 from mapreg._terms.columns import Columns, listing
-from mapreg._terms.term import Unseen
+from mapreg._terms.terms import Unseen
 
 SHOWN = 4  # pairs of spellings in a message
 

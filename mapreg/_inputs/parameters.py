@@ -1,4 +1,4 @@
-"""Check an estimator's parameters."""
+"""Keep and check an estimator's parameters."""
 
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -9,6 +9,17 @@ import numpy as np
 OPTION_TYPES = str, bool, np.bool_, type(None)
 WEIGHT_TYPES = "auto", "frequency", "precision"
 HANDLE_UNKNOWN = "auto", "ignore", "error"
+
+
+def store_parameters(estimator: object, arguments: dict[str, Any]) -> None:
+    """Keep a constructor's arguments under their names, given its `locals()`.
+
+    Dataclass fields would not do: Dask knows a dataclass by its fields alone, and so would take
+    two models with the same parameters for one, however they were fitted.
+    """
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
 
 
 def _is_real(value: Any) -> bool:
@@ -55,7 +66,7 @@ def option(value: Any, name: str, options: Collection[Any]) -> None:
 
 
 def alphas_for(alpha: Any, n_targets: int) -> list[float]:
-    """Check an alpha that is one number, or one for each target."""
+    """Keep and check an alpha that is one number, or one for each target."""
     values = np.ravel(alpha).tolist()
     if len(values) not in (1, n_targets):
         raise ValueError(f"alpha has {len(values)} values, but y has {n_targets} targets.")

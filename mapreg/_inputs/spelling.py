@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._terms.category import label
+from mapreg._terms.terms import label
 
 NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 IS_NUMBER = re.compile(NUMBER)
 WHOLE_NUMBER = re.compile(r"\+?(-?)0*(\d+?)(\.0*)?")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
-SINGLE_RANGE = 1e4  # up to which a fraction may have passed through float32, and stay distinct
+# Fractions below this are compared in float32, which they may have passed through. Above it,
+# float32 would merge distinct levels.
+SINGLE_RANGE = 1e4
 
 
 def plain_spelling(level: Any) -> str:
     """The level without its type, case, outer spaces, leading zeros or time of midnight."""
-    if level is None:  # which no text is a spelling of
+    if level is None:  # text is stripped, so none can match a space
         return " "
     text = label(level).strip()
     if isinstance(level, int) or not text or text[0] not in "0123456789+-.":

@@ -11,7 +11,7 @@ from mapreg._typing import Array
 class Weighting(NamedTuple):
     """What the weights of some rows show. It is all that "auto" and precision weights need."""
 
-    n_rows: float = 0.0  # that have weight
+    n_rows: float = 0.0  # the rows whose weight is not zero
     total: float = 0.0
     log_weights: float = 0.0
     fractional: bool = False  # whether some weight is not a whole number
@@ -22,7 +22,8 @@ class Weighting(NamedTuple):
     def of(cls, X: Any, y: Array, weights: Array | None) -> "Weighting":
         if weights is None:
             return cls.unweighted(len(y))._replace(rates=bool((y != np.floor(y)).any()))
-        y, weights = y[weights > 0], weights[weights > 0]
+        y = y[weights > 0]
+        weights = weights[weights > 0]
         return cls(
             n_rows=float(len(weights)),
             total=float(weights.sum()),
@@ -47,7 +48,7 @@ class Weighting(NamedTuple):
         )
 
     def times(self, factor: float) -> "Weighting":
-        """The same with each row counting as `factor` of one."""
+        """The weighting if each row counts as `factor` of a row."""
         return self._replace(
             n_rows=factor * self.n_rows,
             total=factor * self.total,

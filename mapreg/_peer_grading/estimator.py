@@ -15,6 +15,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mapreg._inputs.frames import as_frame, column_at, is_frame, require_collected
+from mapreg._inputs.parameters import store_parameters
 from mapreg._peer_grading.model import Hyperparameters, fit_grades
 from mapreg._saving.saved import Saved
 from mapreg._typing import Array
@@ -101,13 +102,7 @@ class PeerGrading(Saved, RegressorMixin, BaseEstimator):
         max_iter: int = 1000,
         tol: float = 1e-11,
     ) -> None:
-        self.grade_mean = grade_mean
-        self.grade_scale = grade_scale
-        self.bias_scale = bias_scale
-        self.noise_scale = noise_scale
-        self.noise_df = noise_df
-        self.max_iter = max_iter
-        self.tol = tol
+        store_parameters(self, locals())
 
     def fit(
         self, X: ArrayLike, y: ArrayLike, *, known_grades: Mapping[Any, float] | None = None
@@ -135,16 +130,22 @@ class PeerGrading(Saved, RegressorMixin, BaseEstimator):
         known = _known_by_item(known_grades, items)
         fit = fit_grades(item, grader, scores, known, given, max_iter=self.max_iter, tol=self.tol)
 
-        self.items_, self.grades_, self.grade_std_ = items, fit.grades, fit.grade_std
-        self.graders_, self.biases_, self.noise_scales_ = graders, fit.biases, fit.noise_scales
+        self.items_ = items
+        self.grades_ = fit.grades
+        self.grade_std_ = fit.grade_std
+        self.graders_ = graders
+        self.biases_ = fit.biases
+        self.noise_scales_ = fit.noise_scales
         self.grade_mean_ = fit.hyperparameters.grade_mean
         self.grade_scale_ = fit.hyperparameters.grade_scale
         self.bias_mean_ = fit.bias_mean
         self.bias_scale_ = fit.hyperparameters.bias_scale
         self.noise_scale_ = fit.hyperparameters.noise_scale
         self.noise_df_ = fit.hyperparameters.noise_df
-        self.history_, self.log_posterior_ = fit.history, float(fit.history[-1])
-        self.n_iter_, self.converged_ = len(fit.history), fit.converged
+        self.history_ = fit.history
+        self.log_posterior_ = float(fit.history[-1])
+        self.n_iter_ = len(fit.history)
+        self.converged_ = fit.converged
         if not fit.converged:
             warnings.warn(
                 f"The log-posterior was still rising after max_iter={self.max_iter} rounds. "
@@ -181,7 +182,7 @@ class PeerGrading(Saved, RegressorMixin, BaseEstimator):
         return tags
 
     def _hyperparameters(self) -> Hyperparameters:
-        if not (isinstance(self.max_iter, Integral) and self.max_iter >= 1):
+        if not (isinstance(self.max_iter, Integral) and int(self.max_iter) >= 1):
             raise ValueError(f"max_iter must be a positive integer; got {self.max_iter!r}.")
         if not (_is_number(self.tol) and self.tol >= 0):
             raise ValueError(f"tol must be zero or more; got {self.tol!r}.")

@@ -23,7 +23,7 @@ DF_RANGE = (3.0, 100.0)  # from the heaviest tail with a mean variance, to nearl
 EQUAL_DF = 1e9  # holds every grader at the same variance
 # Graders who agree exactly, as on full marks, would pull the typical variance to zero.
 LEAST_SHARE_OF_POOLED_VARIANCE = 0.05
-# Relative to the scores' own. Beyond it a scale is as good as zero or flat, and rounding wins.
+# A ratio to the scores' scale. Beyond it a scale acts as zero or infinite, and rounding dominates.
 SCALE_RANGE = (1e-4, 1e4)
 LEAST_VARIANCE = SCALE_RANGE[0] ** 2
 
@@ -140,19 +140,22 @@ class _Model:
         self, item: Array, grader: Array, score: Array, known: Array, grade_mean: float
     ) -> None:
         self.n_scores = np.bincount(grader)
-        n_items, n_graders = len(known), len(self.n_scores)
+        n_items = len(known)
+        n_graders = len(self.n_scores)
         pairs, pair = np.unique(item.astype(np.int64) * n_graders + grader, return_inverse=True)
         self.item, self.grader = np.divmod(pairs, n_graders)
         self.count = np.bincount(pair).astype(np.float64)
         self.score = np.bincount(pair, score) / self.count
         self.scatter = np.bincount(grader, (score - self.score[pair]) ** 2)
         self.anchored = ~np.isnan(known)
-        self.grades, self.biases = slice(n_items), slice(n_items, -2)
+        self.grades = slice(n_items)
+        self.biases = slice(n_items, -2)
 
         # Only known grades can tell a lenient class from a strong one.
         bias_mean = np.nan if self.anchored.any() else 0.0
         held = np.concatenate([known, np.full(n_graders, np.nan), [grade_mean, bias_mean]])
-        self.free, self.start = np.isnan(held), np.nan_to_num(held)
+        self.free = np.isnan(held)
+        self.start = np.nan_to_num(held)
         # Raising every grade and lowering every bias changes no fitted score.
         self.shift = self.free * np.repeat([1.0, -1.0, 1.0, -1.0], [n_items, n_graders, 1, 1])
         index = np.int32 if len(pairs) < 2**31 else np.int64  # narrow indices multiply faster
@@ -179,7 +182,8 @@ class _Model:
         """Raise the log-posterior, a quadratic in theta, by conjugate gradients."""
         weights = self.weights(variances)
         links = sparse.csr_array((weights, *self._pattern), (len(self.anchored), len(variances)))
-        on_item, on_grader = self.by_item(weights), self.by_grader(weights)
+        on_item = self.by_item(weights)
+        on_grader = self.by_grader(weights)
 
         def prior_pull(v: Array) -> Array:
             grades = (v[self.grades] - v[-2]) / prior.grade
@@ -208,7 +212,7 @@ class _Model:
             self.free * (gradient - prior_pull(theta)),
             M=LinearOperator(shape, precondition, dtype=np.float64),
             rtol=rtol,
-            maxiter=200,  # every iterate is a gain, and the caller comes back for more
+            maxiter=200,  # each iterate improves, and the next round continues from the last
         )
         return np.asarray(theta + step)
 
@@ -229,7 +233,8 @@ class _Model:
         grades = _log_normal((theta[self.grades] - theta[-2]) ** 2, 1, prior.grade)
         volume = np.log(2 * np.pi * spread[~self.anchored]).sum() / 2  # integrates the grades out
         biases = _log_normal((theta[self.biases] - theta[-1]) ** 2, 1, prior.bias)
-        half, excess = prior.df / 2, prior.noise / variances - 1
+        half = prior.df / 2
+        excess = prior.noise / variances - 1
         # Summed apart from its constant, which would swamp it when df is large.
         noise = half * np.sum(np.log(prior.noise / variances) - excess)
         constant = len(variances) * (half * np.log(half) - half - gammaln(half))
@@ -256,7 +261,7 @@ def _ascend(
         # Two steps with one fixed point: MacKay's is longer, and EM's cannot lose height.
         for trial in (squares / (count - unsure / start.variances), (squares + unsure) / count):
             moved = model.evaluate(prior, model.improve(prior, start.theta, trial, 0.1), trial)
-            if moved.height >= start.height:  # if both lose, it is to rounding: stay put
+            if moved.height >= start.height:  # if neither step gains, the cause is rounding
                 point = moved
                 break
         history.append(point.height)
@@ -299,7 +304,8 @@ def _grade_variances(model: _Model, prior: _Prior, theta: Array, variances: Arra
     uncertainty = _Uncertainty(model, prior, variances, sweeps=6)
 
     # Belief propagation misses that the grades and biases of a connected group can shift together.
-    n_items, n_nodes = len(model.anchored), len(theta) - 2
+    n_items = len(model.anchored)
+    n_nodes = len(theta) - 2
     graph = sparse.coo_array((model.count, (model.item, n_items + model.grader)), (n_nodes,) * 2)
     _, groups = connected_components(graph, directed=False)
     group = groups[:n_items]
@@ -324,24 +330,27 @@ def _grade_variances(model: _Model, prior: _Prior, theta: Array, variances: Arra
 def _learn_prior(model: _Model, fixed: dict[str, float]) -> tuple[_Prior, Array, Array]:
     """Return the prior that roughly maximises the evidence, and a start for the ascent."""
     guess = replace(_rough_prior(model), **fixed)
-    theta, variances = model.start, np.full(len(model.n_scores), guess.noise)
+    theta = model.start
+    variances = np.full(len(model.n_scores), guess.noise)
     if len(fixed) == 4:
         return guess, theta, variances
-    prior, least_grade = replace(guess, df=EQUAL_DF), LEAST_VARIANCE
+    prior = replace(guess, df=EQUAL_DF)
+    least_grade = LEAST_VARIANCE
     # Equal graders first. That fit shows how unequal they are, and a second look sharpens it.
     for stage in range(3):
         if stage:
             prior = replace(prior, df=fixed.get("df") or _learn_df(model, prior, theta, variances))
-        for _ in range(30):  # any slower, and the evidence is too flat for the rest to matter
+        for _ in range(30):  # if it needs more, the evidence is too flat for them to matter
             theta = model.improve(prior, theta, variances, rtol=0.03)
             learned, squares, residual_df = _learn_scales(model, prior, theta, variances, guess)
             learned = replace(learned, grade=max(learned.grade, least_grade))
-            old, prior = prior, replace(learned, **(fixed | {"df": prior.df}))
+            old = prior
+            prior = replace(learned, **(fixed | {"df": prior.df}))
             variances = (prior.df * prior.noise + squares) / (prior.df + residual_df)
             if np.allclose(astuple(prior), astuple(old), rtol=0.005, atol=0):
                 break
         if not stage:
-            # Or the few low grades of a class with many full marks are put down to noisy graders.
+            # Otherwise, in a class with many full marks, noise would explain the few low grades.
             least_grade = prior.grade
     return prior, theta, variances
 
@@ -372,10 +381,11 @@ def _learn_scales(
         return max(float((squares + imagined) / (df + 1)), LEAST_VARIANCE)
 
     def spread(deviations: Array, doubt: Array, old: float, guessed: float) -> float:
-        df = np.sum(1 - doubt / old) * (1 - 1 / len(deviations))  # the mean takes one
+        df = np.sum(1 - doubt / old) * (1 - 1 / len(deviations))  # less one for the mean
         return variance(deviations @ deviations, df, old, guessed)
 
-    unsure, squares = _Uncertainty(model, prior, variances), model.squares(theta)
+    unsure = _Uncertainty(model, prior, variances)
+    squares = model.squares(theta)
     trust = 1 / (1 + squares / (prior.df * prior.noise))  # a wild grader says little of the rest
     typical = variance(trust @ squares, trust @ unsure.residual_df, prior.noise, guess.noise)
     pooled = squares.sum() / (unsure.residual_df.sum() + 1)

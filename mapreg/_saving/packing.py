@@ -12,9 +12,9 @@ LARGE = 2**10  # entries
 def packed(value: Any, done: dict[int, Any]) -> Any:
     """Plain data with its large matrices as tagged dicts. `done` keeps shared ones shared."""
     if type(value) is dict:
-        return {name: packed(own, done) for name, own in value.items()}
+        return {name: packed(part, done) for name, part in value.items()}
     if type(value) is list:
-        return [packed(own, done) for own in value]
+        return [packed(part, done) for part in value]
     if not (isinstance(value, np.ndarray) and value.ndim == 2 and value.size >= LARGE):
         return value
     if id(value) not in done:
@@ -27,11 +27,11 @@ def packed(value: Any, done: dict[int, Any]) -> Any:
 
 def unpacked(value: Any, done: dict[int, Any]) -> Any:
     if type(value) is list:
-        return [unpacked(own, done) for own in value]
+        return [unpacked(part, done) for part in value]
     if type(value) is not dict:
         return value
     if "_upper" not in value:
-        return {name: unpacked(own, done) for name, own in value.items()}
+        return {name: unpacked(part, done) for name, part in value.items()}
     if id(value) not in done:
         entries, (n_rows, n_columns), mirrored = value["_upper"]
         done[id(value)] = matrix = np.zeros((n_rows, n_columns))

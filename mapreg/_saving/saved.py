@@ -30,7 +30,8 @@ class Saved:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        version, requests = state.pop("_format_version"), state.pop("_requests", {})
+        version = state.pop("_format_version")
+        requests = state.pop("_requests", {})
         if version > FORMAT_VERSION:
             raise ValueError(
                 f"This {type(self).__name__} was saved in format {version}, and this release of "

@@ -30,7 +30,8 @@ def typed(kind: type[State], data: Any) -> State:
 
 
 def _read(kind: Any, data: Any) -> Any:
-    origin, parts = get_origin(kind), get_args(kind)
+    origin = get_origin(kind)
+    parts = get_args(kind)
     if data is None:
         return None
     if origin is UnionType or NoneType in parts:

@@ -86,7 +86,8 @@ def _posterior_state(record: Plain) -> Plain:
 
 
 def _full_stream(stream: Plain) -> Plain:
-    expansion, skew = stream.get("expansion"), stream.get("skew")
+    expansion = stream.get("expansion")
+    skew = stream.get("skew")
     past = {
         "moments": stream.get("moments"),
         "expansion": expansion and expansion | {"origin": _origin(expansion["origin"])},

@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._terms.category import Category
-from mapreg._terms.numbers import Numbers
-from mapreg._terms.term import Term
+from mapreg._terms.terms import Category, Numbers, Term
 from mapreg._typing import Array
 
 

@@ -24,7 +24,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.attributes import columns_of, dense_coef
 from mapreg._estimators.base import MAPEstimator
-from mapreg._estimators.regressor import DevianceRegressor
+from mapreg._estimators.prediction import DevianceRegressor
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie
 from mapreg._snapshot import snapshot
 from mapreg._terms.columns import listing
@@ -93,7 +93,7 @@ def _with_exported_part(model: Any) -> Any:
     setattr(plain, f"{name}_", part)
     setattr(plain, name, part)
     if isinstance(model, SelectFromModel):
-        # Its importances and threshold depend on the class of its part, so hand the choice over.
+        # Its importances and threshold depend on the class of its estimator, so store its choice.
         part.selected_ = model.get_support().astype(float)
         plain.set_params(importance_getter="selected_", threshold=0.5, max_features=None)
     _Inspector(type(model).__name__).dump(plain)
@@ -162,7 +162,7 @@ def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
             "encoder takes no mixture of text and other levels. Make them all text."
         )
     numeric = all(isinstance(level, int | float) for level in known)
-    places = np.argsort(known) if numeric else np.arange(len(known))  # it wants numbers sorted
+    places = np.argsort(known) if numeric else np.arange(len(known))  # OneHotEncoder needs this
     categories = [known[place] for place in places]
     missing: list[Any] = []
     has_missing = len(known) < len(levels)
@@ -173,10 +173,11 @@ def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
     )
     if imputed:  # the encoder cannot hold pandas' NA as a category
         missing = [FILLER]
-    elif has_missing:  # it tells None from NaN
+    elif has_missing:  # the encoder takes None and NaN for two categories
         numeric &= not any(isinstance(level, bool) for level in known)
         missing = [np.nan] if numeric else [None, np.nan]
-    # It cannot tell a respelt level from a new one, nor know a date or an NA in every dtype.
+    # The encoder takes a respelt level for a new one, and may do so with a date or an NA in
+    # another dtype. So it warns unless the model ignores new levels and all levels are plain.
     plain = (imputed or not missing) and all(
         isinstance(level, str | int | float) for level in known
     )
@@ -198,7 +199,7 @@ def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
 
 
 def _library(model: MAPEstimator) -> Literal["pandas", "polars"] | None:
-    """That of the frames which the export is made for. scikit-learn takes no Arrow tables."""
+    """The library of the frames that the export takes. scikit-learn takes no Arrow tables."""
     if columns_of(model).names is None:
         return None
     return "polars" if vars(model).get("_frame_library_") == "polars" else "pandas"
@@ -247,9 +248,11 @@ def _predictor(model: MAPEstimator | DropIn, coef: Array, intercept: Any) -> Any
         plain = linear_model.RidgeClassifier().fit(rows, labels)
     plain.n_features_in_ = coef.shape[-1]
     if isinstance(plain, MLPRegressor):
-        plain.coefs_, plain.intercepts_ = [coef[:, None]], [np.array([intercept])]
+        plain.coefs_ = [coef[:, None]]
+        plain.intercepts_ = [np.array([intercept])]
     else:
-        plain.coef_, plain.intercept_ = coef, intercept
+        plain.coef_ = coef
+        plain.intercept_ = intercept
     return plain
 
 
@@ -268,7 +271,9 @@ def _regressor(likelihood: Likelihood) -> Any:
     if np.allclose(means, expit(PROBES), 1e-13, 1e-15):
         # scikit-learn's only regressor with a logistic output is a network, here with no layers.
         plain = MLPRegressor(hidden_layer_sizes=())
-        plain.n_layers_, plain.n_outputs_, plain.out_activation_ = 2, 1, "logistic"
+        plain.n_layers_ = 2
+        plain.n_outputs_ = 1
+        plain.out_activation_ = "logistic"
         return plain
     raise ValueError(
         f"{type(likelihood).__name__} has no equivalent in scikit-learn, whose links are the "

@@ -40,10 +40,7 @@ def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Ar
     [array([-0.03]), array([2.03])]
     """
     level = checked_level(level)
-    transformers, final = unwrapped(model)
-    for transformer in transformers:
-        X = transformer.transform(X)
-    return _interval(final, X, level)
+    return _interval(*through_transformers(model, X), level)
 
 
 @lazy_on_dask
@@ -52,6 +49,14 @@ def _interval(model: MAPEstimator, X: Any, level: float) -> tuple[Array, Array]:
     has_columns = ends.shape[2] > 1 or (model.coef_.ndim == 2 and not is_classifier(model))
     lower, upper = ends if has_columns else ends[:, :, 0]
     return lower, upper
+
+
+def through_transformers(model: Any, X: Any) -> tuple[MAPEstimator, Any]:
+    """The model inside any wrappers, and X as it reaches that model."""
+    transformers, final = unwrapped(model)
+    for transformer in transformers:
+        X = transformer.transform(X)
+    return final, X
 
 
 def unwrapped(model: Any) -> tuple[list[Any], MAPEstimator]:

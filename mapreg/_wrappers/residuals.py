@@ -13,16 +13,14 @@ from mapreg._posterior.state import FLAWS, NO_WEIGHT_TYPE
 from mapreg._reports.residuals import quantile_residuals
 from mapreg._snapshot import snapshot
 from mapreg._typing import Array
-from mapreg._wrappers.intervals import unwrapped
+from mapreg._wrappers.intervals import through_transformers
 
 
 def means_and_residuals(
     model: Any, X: Any, y: Any, sample_weight: Any, output: int | None, random_state: Any
 ) -> tuple[Array, Array]:
     """The fitted mean and the residual of each row that has weight."""
-    transformers, model = unwrapped(model)
-    for transformer in transformers:
-        X = transformer.transform(X)
+    model, X = through_transformers(model, X)
     model = snapshot(model)
     setup = model._setup()
     likelihood = model._fitted_likelihood()

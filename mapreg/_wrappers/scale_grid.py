@@ -8,14 +8,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from mapreg._estimators.selection import posed, require_tuned
 from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._estimators.training import read_rows
-from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.parameters import whole_number
-from mapreg._objective.data import Data
 from mapreg._solvers import Settings
-from mapreg._threads import blas_held
-from mapreg._tuning.paths import Problem
 from mapreg._tuning.scale_range import scale_range
 from mapreg._typing import Array
 
@@ -66,16 +63,11 @@ def prior_scale_grid(
             f"{type(model).__name__} has no prior_scale. Use MAPLinearRegression, "
             "MAPLogisticRegression or MAPRegression, alone or as the last step of a Pipeline."
         )
-    spec = replace(model._spec(model._settings()), has_no_strength=False)
+    model._settings()  # which checks the parameters
+    spec = replace(model._spec(Settings()), has_no_strength=False)
     setup, X, targets, weights = read_rows(spec, X, y, sample_weight)
-    likelihood = setup.likelihood
     stated = setup.stated()
-    stated.require_effect(likelihood._n_scores)
-    if not any(belief.tuned and len(belief.columns) for belief in stated.items):
-        raise ValueError(
-            "There is nothing for prior_scale to choose: every prior is flat or has a scale of its "
-            "own. Leave scale=None on those to tune."
-        )
-    with blas_held(), finite_features(setup.columns, X):
-        data = Data.of(likelihood, X, targets, weights, model.fit_intercept, smooth=stated.smooth)
-        return np.geomspace(*scale_range(Problem(data, stated, Settings(), by_alpha=False)), n)
+    stated.require_effect(setup.likelihood._n_scores)
+    require_tuned(stated, "prior_scale")
+    with posed(setup, stated, X, targets, weights, by_alpha=False) as problem:
+        return np.geomspace(*scale_range(problem), n)

@@ -41,7 +41,8 @@ class Distribution(ABC):
         """
         if not 0 < level < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-        marginal, tail = self._marginal(), (1 - level) / 2
+        marginal = self._marginal()
+        tail = (1 - level) / 2
         return unwrap(marginal.ppf(tail)), unwrap(marginal.isf(tail))
 
     def _marginal(self) -> Any:

@@ -12,16 +12,19 @@ from scipy.special import digamma, expit, gammaln
 
 from mapreg._typing import Array
 
-# All-or-nothing groups drive the strength to zero; at this one, each keeps its own rate anyway.
+# All-or-nothing groups drive the strength to zero. At this floor the prior moves no group's rate.
 WEAKEST = 1e-6
 
 
 def best_beta(successes: Array, failures: Array) -> tuple[float, float]:
     """Return the (a, b) that maximise the beta-binomial likelihood."""
-    won, lost = successes.sum(), failures.sum()
+    won = successes.sum()
+    lost = failures.sum()
     if won == 0 or lost == 0:
         return won + 0.5, lost + 0.5  # the maximum is a point mass; take Jeffreys's posterior
-    wins, losses, trials = _Tally(successes), _Tally(failures), _Tally(successes + failures)
+    wins = _Tally(successes)
+    losses = _Tally(failures)
+    trials = _Tally(successes + failures)
 
     def parameters(strength: float) -> tuple[float, float]:
         def slope(odds: float) -> float:

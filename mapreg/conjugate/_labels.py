@@ -31,17 +31,18 @@ def by_label(method: Method) -> Method:
 def _aligned(value: Any, labels: dict[int, list[Any]]) -> Any:
     """Return `value` in the order of `labels`, which takes those of any axis that it lacks."""
     for axis, index in enumerate(value.axes if hasattr(value, "iloc") else ()):
-        own, place = index.tolist(), value.ndim - axis
-        known = labels.setdefault(place, own)
-        if own == known:
+        given = index.tolist()
+        place = value.ndim - axis
+        known = labels.setdefault(place, given)
+        if given == known:
             continue
-        if not index.is_unique or len(own) != len(known) or set(own) != set(known):
+        if not index.is_unique or len(given) != len(known) or set(given) != set(known):
             # Default labels count by position, unless the others are those numbers reordered.
             if known == list(range(len(known))):
-                labels[place] = own
-            if labels[place] is own or own == list(range(len(own))):
+                labels[place] = given
+            if labels[place] is given or given == list(range(len(given))):
                 continue
-            odd = [label for label in [*own, *known] if (label in own) != (label in known)]
+            odd = [label for label in [*given, *known] if (label in given) != (label in known)]
             fault = f"{odd[0]!r} is not in all of them" if odd else "some are repeated"
             raise ValueError(
                 f"The labels of the groups do not match: {fault}. Reindex them alike, with "

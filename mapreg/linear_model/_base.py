@@ -115,7 +115,7 @@ class DropIn(Saved, BaseEstimator):
 
 
 class PlainDropIn(DropIn):
-    """One without cross-validation."""
+    """A drop-in without cross-validation."""
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Find the coefficients that minimise the objective.
@@ -139,7 +139,7 @@ class PlainDropIn(DropIn):
 
 
 class LeastSquares(MultiOutputMixin, RegressorMixin, DropIn):
-    """One with a normal likelihood, whose noise is not estimated."""
+    """A drop-in with a normal likelihood, whose noise is not estimated."""
 
     _keeps_target_axis = False
 

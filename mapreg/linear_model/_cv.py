@@ -11,12 +11,12 @@ from sklearn.utils import Tags, column_or_1d
 from mapreg._estimators.advice import converged
 from mapreg._estimators.attributes import Attributes, publish
 from mapreg._estimators.linear import MAPLinearRegression
-from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.parameters import BOOLEAN
 from mapreg._estimators.scorers import Given
 from mapreg._estimators.selection import CrossValidated, Search, is_count, values_of
 from mapreg._estimators.training import Fitted
 from mapreg._fit.diagnostics import duality_gap
-from mapreg._inputs.parameters import number, whole_number
+from mapreg._inputs.parameters import number, store_parameters, whole_number
 from mapreg._planner.costs import MAX_SPECTRUM_SIDE
 from mapreg._priors.families import GaussianLaplace
 from mapreg._tuning import leave_one_out
@@ -28,7 +28,7 @@ from mapreg.linear_model._elastic_net import ElasticNet, enet_path, lasso_path
 
 
 class DropInSelection(CrossValidated, DropIn):
-    """One that chooses its alpha by cross-validation."""
+    """A drop-in that chooses its alpha by cross-validation."""
 
     _by_alpha = True
 
@@ -255,7 +255,7 @@ class ElasticNetCV(LeastSquares, DropInSelection):
         return tags
 
     def _prior(self) -> Any:
-        return "laplace"  # until `_select` puts each l1_ratio in its place
+        return "laplace"  # `_select` replaces it for each l1_ratio
 
     def _select(self, search: Search) -> Attributes:
         setup, problem, given, folds = search
@@ -277,7 +277,7 @@ class ElasticNetCV(LeastSquares, DropInSelection):
         converged([status for each in found for status in each.statuses], setup)
         row, column = divmod(int(np.nanargmax([each.means for each in found])), grids.shape[1])
         attributes = self._refit(setup, problems[row], grids[row, column], None, 1)
-        if "l1_ratio" in vars(self):  # which is no parameter of the lasso
+        if "l1_ratio" in vars(self):  # LassoCV has neither this parameter nor the attribute
             attributes["l1_ratio_"] = ratios[row]
         return attributes | {
             "mse_path_": np.squeeze([-each.scores.T for each in found]),

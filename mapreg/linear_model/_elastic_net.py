@@ -9,13 +9,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.advice import converged
 from mapreg._estimators.attributes import Attributes
-from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.parameters import BOOLEAN
 from mapreg._estimators.selection import is_count, values_of
 from mapreg._estimators.training import Fitted, read_rows
 from mapreg._fit.diagnostics import duality_gap
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_single_precision
-from mapreg._inputs.parameters import number, whole_number
+from mapreg._inputs.parameters import number, store_parameters, whole_number
 from mapreg._objective.data import Data
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._priors.families import GaussianLaplace

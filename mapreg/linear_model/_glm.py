@@ -4,10 +4,9 @@ from typing import Any, ClassVar
 
 from mapreg._estimators.attributes import Attributes
 from mapreg._estimators.outcomes import Amounts, Outcome
-from mapreg._estimators.parameters import store_parameters
-from mapreg._estimators.regressor import DevianceRegressor
+from mapreg._estimators.prediction import DevianceRegressor
 from mapreg._estimators.training import Fitted
-from mapreg._inputs.parameters import number, option
+from mapreg._inputs.parameters import number, option, store_parameters
 from mapreg._likelihoods import Gamma, Likelihood, Normal, Poisson, Tweedie
 from mapreg._likelihoods.checks import checked_likelihood
 from mapreg._priors.families import GaussianLaplace

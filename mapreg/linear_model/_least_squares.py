@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.attributes import Attributes
-from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.parameters import BOOLEAN
 from mapreg._estimators.training import Fitted
 from mapreg._fit.diagnostics import singular_values
-from mapreg._inputs.parameters import alphas_for
+from mapreg._inputs.parameters import alphas_for, store_parameters
 from mapreg._priors.strength import Strength
 from mapreg.linear_model._base import LeastSquares, PlainDropIn
 

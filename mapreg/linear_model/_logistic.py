@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Literal, Self
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.attributes import dense_coef
-from mapreg._estimators.classifier import Classifier
-from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.parameters import BOOLEAN
+from mapreg._estimators.prediction import Classifier
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.parameters import number
+from mapreg._inputs.parameters import number, store_parameters
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
 from mapreg.linear_model._base import DropIn, PlainDropIn, compressed, share

@@ -17,11 +17,11 @@ from sklearn.utils.metadata_routing import (
 
 from mapreg._estimators.advice import converged
 from mapreg._estimators.attributes import Attributes
-from mapreg._estimators.parameters import BOOLEAN, store_parameters
+from mapreg._estimators.parameters import BOOLEAN
 from mapreg._estimators.scorers import PathScorer
 from mapreg._estimators.selection import Search, is_count
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.parameters import number, whole_number
+from mapreg._inputs.parameters import number, store_parameters, whole_number
 from mapreg._inputs.weights import weight_floors
 from mapreg._objective.data import Data
 from mapreg._priors.families import GaussianLaplace
@@ -77,7 +77,7 @@ class LogisticRegressionCV(Logistic, DropInSelection):
         As for `LogisticRegression`.
     """
 
-    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # it is the scorer's to ask for
+    __metadata_request__score: ClassVar = {"sample_weight": UNUSED}  # the scorer requests it
     _options: ClassVar = Logistic._options | {
         "penalty": ("l1", "l2", "elasticnet", "deprecated"),
         "refit": BOOLEAN,
@@ -150,7 +150,7 @@ class LogisticRegressionCV(Logistic, DropInSelection):
         MetadataRouter
             See scikit-learn's guide to metadata routing.
         """
-        if (scorer := self._scorer()) is default_score:  # which is weighted without having to ask
+        if (scorer := self._scorer()) is default_score:  # it gets weights without a request
             scorer = MetadataRequest(owner=type(self).__name__)
             scorer.score.add_request(param="sample_weight", alias=True)
         mapping = MethodMapping().add(caller="score", callee="score")
@@ -162,7 +162,7 @@ class LogisticRegressionCV(Logistic, DropInSelection):
         )
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
-        return "labels" in parameters  # scikit-learn's tells only such metrics
+        return "labels" in parameters  # scikit-learn passes pos_label only to such metrics
 
     def _path_scorer(self, search: Search) -> Scorer | None:
         """As in scikit-learn's, a macro average counts the classes that a fold lacks."""
@@ -195,7 +195,7 @@ class LogisticRegressionCV(Logistic, DropInSelection):
         return given if fixed is None else [fixed] * len(given)
 
     def _prior(self) -> Any:
-        return GaussianLaplace(max(self._l1_ratios()))  # until `_select` puts each in its place
+        return GaussianLaplace(max(self._l1_ratios()))  # `_select` replaces it for each l1_ratio
 
     def _select(self, search: Search) -> Attributes:
         setup, problem, given, folds = search
@@ -281,7 +281,7 @@ class _InverseC(Problem):
     """A problem whose grid holds 1 / C, and whose every fold is fitted, as in scikit-learn."""
 
     score_weights: Any = None  # those that the scorer gets, which leave out `class_weight`
-    # `coefs_paths_` must equal plain fits, and a follower stops once the loss has settled.
+    # `coefs_paths_` must equal plain fits, but a path follower stops once the loss has settled.
     follows: ClassVar[bool] = False
     fold_needs: ClassVar[str] = "a fold's test rows need some weight and a score that is defined"
 

@@ -13,12 +13,12 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import is_multilabel
 
 from mapreg._estimators.attributes import Attributes
-from mapreg._estimators.classifier import Classifier
 from mapreg._estimators.outcomes import Outcome
-from mapreg._estimators.parameters import BOOLEAN, store_parameters
-from mapreg._estimators.prediction import lazy_on_dask
+from mapreg._estimators.parameters import BOOLEAN
+from mapreg._estimators.prediction import Classifier, lazy_on_dask
 from mapreg._estimators.selection import Search
 from mapreg._inputs.arrays import class_labels, real_targets
+from mapreg._inputs.parameters import store_parameters
 from mapreg._inputs.weights import class_weighted, row_weights
 from mapreg._likelihoods import Likelihood, Normal
 from mapreg._typing import Array
@@ -228,7 +228,7 @@ class RidgeClassifierCV(SignClassifier, RidgeSelection):
         return super().fit(X, y, sample_weight, **params)
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
-        return self.cv is None  # scikit-learn's hands a `cv` to GridSearchCV
+        return self.cv is None  # with a `cv`, scikit-learn scores as GridSearchCV does
 
     def _plain(self, search: Search) -> Any:
         signs: Any = search.setup.outcome

@@ -28,8 +28,12 @@ def labels(names: Any) -> list[str]:
     """Return names on one line each, with the middle of a long one left out if they stay apart."""
     whole = [name if name.isprintable() else repr(name) for name in map(str, names)]
     half = LONGEST // 2
-    short = [own if len(own) <= LONGEST else f"{own[: half - 1]}…{own[-half:]}" for own in whole]
-    return [own if short.count(own) == 1 else name for own, name in zip(short, whole, strict=True)]
+    short = [
+        text if len(text) <= LONGEST else f"{text[: half - 1]}…{text[-half:]}" for text in whole
+    ]
+    return [
+        text if short.count(text) == 1 else name for text, name in zip(short, whole, strict=True)
+    ]
 
 
 def room_for(texts: list[str]) -> float:

@@ -60,7 +60,8 @@ def coefficients(
     elif standardize:
         raise ValueError("standardize needs the model, which knows the spread of its columns.")
     else:
-        table, model = model, None
+        table = model
+        model = None
     numbers = np.array([table.estimate, table.lower, table.upper])
     if table.exponentiated:
         with np.errstate(divide="ignore"):
@@ -97,7 +98,8 @@ def coefficients(
 
 def _table(model: Any, level: float) -> Summary:
     """Return the summary, less the shift that several classes share, which no data can see."""
-    names, count = model._posterior().names, len(vars(model).get("classes_", ()))
+    names = model._posterior().names
+    count = len(vars(model).get("classes_", ()))
     if count < 3 or len(set(names)) < len(names):
         return model.summary(level=level)  # type: ignore[no-any-return]
     width = len(names) // count
@@ -137,21 +139,26 @@ def _prior_interval(model: Any, level: float, shown: Array) -> Array:
     endless = np.array([[-np.inf], [np.inf]])
     if model is None or len(vars(model).get("classes_", ())) > 2:
         return endless.repeat(len(shown), axis=1)
-    earlier, posterior = getattr(model, "prior", None), model.posterior_
+    earlier = getattr(model, "prior", None)
+    posterior = model.posterior_
     if isinstance(earlier, Posterior):
         ends = np.hstack([*(intervals(part, level) for part in earlier._parts), endless])
         return np.asarray(ends[:, places_in(earlier, posterior.names)][:, shown])
     chosen = np.isin(np.arange(len(posterior.names)), shown).reshape(len(posterior._parts), -1)
     pairs = zip(posterior._parts, chosen, strict=True)
-    return np.asarray(np.hstack([part.prior_interval(level, own) for part, own in pairs])[:, shown])
+    return np.asarray(
+        np.hstack([part.prior_interval(level, mask) for part, mask in pairs])[:, shown]
+    )
 
 
 def _draw(ax: "Axes", table: Summary, numbers: Array, prior: Array) -> None:
     """Draw coefficients, or the ratios that they are the logarithms of."""
     finite = numbers[abs(numbers) < (FURTHEST if table.exponentiated else np.inf)]
-    limits, rows = _limits(np.append(finite, 0), prior), np.arange(numbers.shape[1])
+    limits = _limits(np.append(finite, 0), prior)
+    rows = np.arange(numbers.shape[1])
     shown = np.exp if table.exponentiated else np.asarray
-    (estimate, lower, upper), percent = shown(numbers.clip(*limits)), f"{100 * table.level:.10g}%"
+    estimate, lower, upper = shown(numbers.clip(*limits))
+    percent = f"{100 * table.level:.10g}%"
     if (stated := np.isfinite(prior).any(axis=0)).any():
         start, end = prior[:, stated].clip(*limits)
         ax.barh(rows[stated], end - start, 0.6, start, color="0.87", label=f"prior, {percent}")

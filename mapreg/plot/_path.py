@@ -43,8 +43,10 @@ def path(
     coefs = coefs[:, checked_output(output, coefs.shape[1])]
     coefs = coefs * deviations(model) if standardize else coefs
     order = np.lexsort([-abs(coefs).max(axis=0), -abs(coefs[model.best_index_])])
-    names, rest = labels(model.coef_names_[order[:NAMED]]), coefs[:, order[NAMED:]]
-    new, ax = ax is None, axes(ax, 6.6 + max(room_for(names), 1.6))
+    names = labels(model.coef_names_[order[:NAMED]])
+    rest = coefs[:, order[NAMED:]]
+    new = ax is None
+    ax = axes(ax, 6.6 + max(room_for(names), 1.6))
     ax.plot(grid, rest[:, rest.any(axis=0)], color="0.8", linewidth=0.7)
     named = zip(order, names, strict=False)
     lines = [ax.plot(grid, coefs[:, column], label=name)[0] for column, name in named]
@@ -79,7 +81,8 @@ def validation_curve(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     """
     model, grid, name = _grid_of(model)
     means = np.ma.masked_invalid(model.cv_scores_).mean(axis=0).filled(np.nan)
-    errors, ax = model.cv_std_errors_, axes(ax)
+    errors = model.cv_std_errors_
+    ax = axes(ax)
     (line,) = ax.plot(grid, means, label=model.cv_method_.replace("splitter", "mean over folds"))
     ax.fill_between(grid, means - errors, means + errors, color=line.get_color(), alpha=0.2, lw=0)
     # A prior that is far too weak can score so badly that it would flatten the rest.

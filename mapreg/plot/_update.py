@@ -48,7 +48,8 @@ def update(prior: Conjugate, posterior: Conjugate, *, ax: "Axes | None" = None) 
     if isinstance(prior, Dirichlet) and isinstance(posterior, Dirichlet):
         # A single concentration learns from the posterior how many categories it covers.
         prior = prior.update(np.zeros(posterior.mean.shape[-1]))
-    before, after = prior._marginal(), posterior._marginal()
+    before = prior._marginal()
+    after = posterior._marginal()
     n_curves = max(np.size(prior.mean), np.size(posterior.mean))
     if n_curves > MOST_CURVES:
         raise ValueError(
@@ -56,7 +57,8 @@ def update(prior: Conjugate, posterior: Conjugate, *, ax: "Axes | None" = None) 
         )
 
     x = _grid(before, after)
-    priors, posteriors = _densities(before, x), _densities(after, x)
+    priors = _densities(before, x)
+    posteriors = _densities(after, x)
     ax = axes(ax)
     if (priors == priors[0]).all():
         ax.plot(x, priors[0], "--", color="0.4", label="prior")
@@ -88,12 +90,16 @@ def _quantiles(distribution: Any, levels: Array) -> Array:
 def _grid(before: Any, after: Any) -> Array:
     """Cover the posterior, and as much of the prior as leaves the posterior visible."""
     levels = np.linspace(0.001, 0.999, 200)
-    wide, narrow = _quantiles(before, levels), _quantiles(after, levels)
+    wide = _quantiles(before, levels)
+    narrow = _quantiles(after, levels)
     points = np.concatenate([wide.ravel(), narrow.ravel()])
     quartiles = _quantiles(after, np.array([0.25, 0.75]))
-    low, high, width = points.min(), points.max(), np.ptp(quartiles)
+    low = points.min()
+    high = points.max()
+    width = np.ptp(quartiles)
     if high - low > 100 * width:  # a vague prior, or an inverse gamma's tail
-        low, high = max(low, quartiles.min() - 10 * width), min(high, quartiles.max() + 10 * width)
+        low = max(low, quartiles.min() - 10 * width)
+        high = min(high, quartiles.max() + 10 * width)
     # The quantiles resolve a peak that even spacing would step over.
     return np.union1d(np.linspace(low, high, 400), points[(points > low) & (points < high)])
 

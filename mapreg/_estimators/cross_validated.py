@@ -1,0 +1,357 @@
+"""The three estimators that fit a path of strengths, and keep the one that scores best."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mapreg._estimators.advice import converged
+from mapreg._estimators.attributes import Attributes, publish
+from mapreg._estimators.base import MAPEstimator
+from mapreg._estimators.general import GeneralRegressor, MAPRegression
+from mapreg._estimators.linear import MAPLinearRegression, NormalRegressor
+from mapreg._estimators.logistic import MAPLogisticRegression
+from mapreg._estimators.parameters import common_settings, penalty_name, require_prior_object
+from mapreg._estimators.prediction import Classifier
+from mapreg._estimators.selection import CrossValidated, Search, is_count, require_tuned, values_of
+from mapreg._inputs.alerts import warn
+from mapreg._inputs.parameters import option, store_parameters, whole_number
+from mapreg._likelihoods import Likelihood
+from mapreg._solvers.driver import TOL
+from mapreg._tuning.paths import Path
+from mapreg._tuning.validation import Validation
+from mapreg._typing import Array
+
+
+class PathEstimator(CrossValidated, MAPEstimator):
+    """A cross-validated model that publishes its path and its scores."""
+
+    rule: str
+    _default_scoring: str | None = None  # scikit-learn's name for what `scoring=None` gives
+    _score_per_deviance = 1.0
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        require_prior_object(params, self.prior)
+        return cast(Self, super().set_params(**params))
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+        return penalty_name(self.prior)
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+    ) -> Self:
+        """Score each strength on held-out rows, and fit all the rows at the best.
+
+        Parameters
+        ----------
+        X : array, data frame or sparse matrix of shape (n_samples, n_features)
+            The columns, in any units.
+        y : array of shape (n_samples,) or (n_samples, n_targets)
+            The targets, or a classifier's labels.
+        sample_weight : array of shape (n_samples,), optional
+            Weights for the fits and the scores. A row is held out with all its weight.
+        **params
+            `groups` for the splitter; with metadata routing on, whatever the splitter and the
+            scorer request.
+
+        Returns
+        -------
+        self
+            The fitted model. If the fit fails, the model is left as it was.
+        """
+        settings = common_settings(self, self._outcome().weight_type, ("auto", True, False))
+        publish(self, self._cross_validate(self._spec(settings), X, y, sample_weight, params))
+        return self
+
+    def _select(self, search: Search) -> Attributes:
+        setup, problem, given, _ = search
+        name = "alphas" if self._by_alpha else "prior_scales"
+        grid = np.sort(self._grid(search, name))
+        grid = grid[::-1].copy() if self._by_alpha else grid
+        path = problem.path(grid)
+        scores = self._validate(search._replace(problem=problem.judged(path)), grid, path)
+        _warn_of_edge(scores.best(), grid, name)
+        best = scores.best(self.rule == "1se")
+        found = self._refit(setup, problem, grid[best], path.raw[best], given.y.ndim)
+        shape = found["coef_"].shape
+        first = int(self.fit_intercept)
+        intercepts = path.raw[:, :, 0] * first
+        moments = problem.data.column_moments()
+        return found | {
+            f"{name}_": grid,
+            "cv_scores_": scores.scores,
+            "cv_std_errors_": scores.errors,
+            "cv_method_": scores.method,
+            "best_index_": best,
+            "best_score_": float(scores.means[best]),
+            "coef_path_": path.raw[:, :, first:].reshape(len(grid), *shape).copy(),
+            "intercept_path_": intercepts if len(shape) > 1 else intercepts[:, 0],
+            "_deviations_": moments and np.sqrt(moments[1]),
+        }
+
+    def _grid(self, search: Search, name: str) -> Array:
+        """The automatic grid of the length that the parameter `name` gives, or its own values."""
+        option(self.rule, "rule", ("best", "1se"))
+        require_tuned(search.problem.stated, name, f", or use {type(self._plain(search)).__name__}")
+        if is_count(given := getattr(self, name)):
+            return search.problem.grid(whole_number(given, name))
+        return values_of(given, name, zero=self._by_alpha)
+
+    def _validate(self, search: Search, grid: Array, path: Path) -> Validation:
+        setup, problem, given, folds = search
+        cautious = self.rule == "1se"
+        # A scorer's checks of its input cost as much as a fit, so the default one is not called.
+        is_default = self.scoring == self._default_scoring and setup.outcome.class_weight is None
+        scorer = None if is_default else self._path_scorer(search)
+        found = folds.validate(problem, grid, path, given, scorer, cautious)
+        if scorer is None:
+            unit = self._score_per_deviance
+            found = found._replace(scores=found.scores * unit, errors=found.errors * unit)
+        if cautious and found.method == "splitter" and len(found.scores) == 1:
+            raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
+        converged([*path.statuses, *found.statuses], setup)
+        return found
+
+
+def _warn_of_edge(best: int, grid: Array, name: str) -> None:
+    if len(grid) > 1 and best in (0, len(grid) - 1):
+        end = "weakest" if best else "strongest"
+        hint = "the data may need no prior" if best else "the columns may say nothing of y"
+        warn(
+            f"The best score is at the edge of the grid, under its {end} prior "
+            f"({name[:-1]}={grid[best]:.3g}). Give {name} that go further; or {hint}.",
+        )
+
+
+class MAPLinearRegressionCV(NormalRegressor, PathEstimator):
+    """`MAPLinearRegression` with `alpha` chosen by cross-validation along a path.
+
+    Parameters
+    ----------
+    prior : str, prior or dict, default="gaussian"
+        As for `MAPLinearRegression`. The priors without a scale of their own are tuned.
+    alphas : int or array, default=100
+        The alphas to try, or the length of an automatic grid. Several targets share one alpha.
+    cv : int, splitter, iterable of splits or None, default=None
+        None leaves one row out at a time without refitting: exactly under Gaussian and flat
+        priors, and by one Newton step under others. Where that step breaks down, or would cost
+        more than five folds, five shuffled folds are used; `cv_method_` says which.
+    scoring : str, callable or None, default=None
+        A scikit-learn scorer. None is minus the mean squared error. Under leave-one-out a scorer
+        is called on all the held-out predictions at once, and its X holds those predictions.
+    rule : {"best", "1se"}, default="best"
+        "1se" takes the strongest prior whose score is within a standard error of the best.
+    n_jobs : int, optional
+        The number of folds to fit at once.
+    random_state : int, RandomState or None, default=None
+        The seed of the five folds that stand in for leave-one-out. None is the same as 0.
+    verbose : int, default=0
+        If positive, report the progress of the path and the folds.
+    noise_scale, weight_type, categorical_features, handle_unknown, \
+fit_intercept, positive, max_iter, tol, store_posterior
+        As for `MAPLinearRegression`.
+
+    Attributes
+    ----------
+    alphas_ : ndarray of shape (n_alphas,)
+        The grid, from the strongest prior to the weakest.
+    cv_scores_ : ndarray of shape (n_folds, n_alphas)
+        The scores, in which more is better. Leave-one-out pools its rows into one fold.
+    cv_std_errors_ : ndarray of shape (n_alphas,)
+        The standard error of each mean score. It is NaN for one split, and for leave-one-out
+        with a scorer unless ``rule="1se"``.
+    cv_method_ : str
+        "leave-one-out", "approximate leave-one-out", "five folds" or "splitter".
+    coef_path_, intercept_path_ : ndarray
+        The fit to all the rows at each alpha, which is their first axis.
+    best_index_ : int
+        The winner's place in the grid.
+    best_score_ : float
+        Its mean score.
+    alpha_, prior_scale_ : float or ndarray of shape (n_targets,)
+        The winner in both spellings.
+
+    Notes
+    -----
+    The other attributes are those of `MAPLinearRegression` at `alpha_`. `fit` warns if the best
+    score is at either end of the grid.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from mapreg import MAPLinearRegressionCV
+    >>> MAPLinearRegressionCV().fit(*load_diabetes(return_X_y=True)).cv_method_
+    'leave-one-out'
+    """
+
+    _by_alpha = True
+    _default_scoring = "neg_mean_squared_error"
+
+    def __init__(
+        self,
+        prior: Any = "gaussian",
+        *,
+        alphas: int | ArrayLike = 100,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: Literal["best", "1se"] = "best",
+        noise_scale: float | None = None,
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        store_posterior: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _plain(self, search: Search) -> Any:
+        return MAPLinearRegression(self.prior)
+
+
+class MAPLogisticRegressionCV(Classifier, PathEstimator):
+    """`MAPLogisticRegression` with `prior_scale` chosen by cross-validation along a path.
+
+    Parameters
+    ----------
+    prior : str, prior or dict, default="gaussian"
+        As for `MAPLogisticRegression`. The priors without a scale of their own are tuned.
+    prior_scales : int or array, default=30
+        The scales to try, or the length of an automatic grid.
+    cv : int, splitter, iterable of splits or None, default=None
+        None leaves one row out at a time by one Newton step, without refitting. Where that breaks
+        down, or would cost more than five folds, five shuffled and stratified folds are used;
+        `cv_method_` says which. A number gives that many stratified folds.
+    scoring : str, callable or None, default=None
+        A scikit-learn scorer. None is minus the log-loss, with the rows weighted as in the fit.
+        Under leave-one-out a scorer is called on all the rows at once, and its X holds their
+        held-out scores.
+    rule, n_jobs, random_state, verbose
+        As for `MAPLinearRegressionCV`.
+    class_weight, categorical_features, handle_unknown, \
+fit_intercept, positive, max_iter, tol, store_posterior
+        As for `MAPLogisticRegression`. "balanced" is worked out once, from all the rows.
+
+    Attributes
+    ----------
+    prior_scales_ : ndarray of shape (n_scales,)
+        The grid, from the strongest prior to the weakest.
+    prior_scale_ : float
+        The winner.
+    cv_scores_, cv_std_errors_, cv_method_, coef_path_, intercept_path_, best_index_, best_score_
+        As for `MAPLinearRegressionCV`.
+
+    Notes
+    -----
+    The other attributes are those of `MAPLogisticRegression` at `prior_scale_`. `fit` warns if
+    the best score is at either end of the grid.
+    """
+
+    _default_scoring = "neg_log_loss"
+    _score_per_deviance = 0.5
+
+    def __init__(
+        self,
+        prior: Any = "gaussian",
+        *,
+        prior_scales: int | ArrayLike = 30,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: Literal["best", "1se"] = "best",
+        class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        store_posterior: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _plain(self, search: Search) -> Any:
+        model = MAPLogisticRegression(self.prior)
+        model.classes_ = search.setup.outcome.classes
+        return model
+
+
+class MAPRegressionCV(GeneralRegressor, PathEstimator):
+    """`MAPRegression` with `prior_scale` chosen by cross-validation along a path.
+
+    Parameters
+    ----------
+    likelihood, prior
+        As for `MAPRegression`. The priors without a scale of their own are tuned.
+    prior_scales : int or array, default=30
+        The scales to try, or the length of an automatic grid.
+    cv : int, splitter, iterable of splits or None, default=None
+        None leaves one row out at a time by one Newton step, without refitting. Where that breaks
+        down, or would cost more than five folds, five shuffled folds are used; `cv_method_` says
+        which.
+    scoring : str, callable or None, default=None
+        A scikit-learn scorer. None is minus the mean deviance or, for a likelihood that has none,
+        twice the mean log-density. Each fit estimates its own shape or scale, but all are scored
+        with that of the fit in the middle of the grid. Under leave-one-out a scorer is called on
+        all the rows at once, and its X holds their held-out scores.
+    rule, n_jobs, random_state, verbose
+        As for `MAPLinearRegressionCV`.
+    weight_type, categorical_features, handle_unknown, \
+fit_intercept, positive, max_iter, tol, store_posterior
+        As for `MAPRegression`.
+
+    Attributes
+    ----------
+    prior_scales_ : ndarray of shape (n_scales,)
+        The grid, from the strongest prior to the weakest.
+    prior_scale_ : float
+        The winner.
+    cv_scores_, cv_std_errors_, cv_method_, coef_path_, intercept_path_, best_index_, best_score_
+        As for `MAPLinearRegressionCV`.
+
+    Notes
+    -----
+    The other attributes are those of `MAPRegression` at `prior_scale_`. `fit` warns if the best
+    score is at either end of the grid.
+    """
+
+    def __init__(
+        self,
+        likelihood: str | Likelihood = "normal",
+        prior: Any = "gaussian",
+        *,
+        prior_scales: int | ArrayLike = 30,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: Literal["best", "1se"] = "best",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        store_posterior: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _plain(self, search: Search) -> Any:
+        model = MAPRegression(self.likelihood, self.prior)
+        likelihood = search.setup.likelihood
+        is_estimated = likelihood._joint and likelihood._estimate is None
+        model.likelihood_ = (is_estimated and search.problem.judge) or likelihood
+        return model
