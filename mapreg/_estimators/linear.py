@@ -1,47 +1,67 @@
 """Linear regression by maximum likelihood and by maximum a posteriori."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.metrics import r2_score
 
-from mapreg._estimators.base import PriorArgument
-from mapreg._estimators.regressor import LeastSquares
-from mapreg._estimators.streaming import Streaming
-from mapreg._estimators.uncertainty import Uncertainty, by_target
-from mapreg._fit.result import Fit
-from mapreg._inputs.blocks import lazy_on_dask
-from mapreg._inputs.parameters import alphas_for, scale_or_evidence
+from mapreg._estimators.attributes import Attributes, by_target
+from mapreg._estimators.base import MAPEstimator
+from mapreg._estimators.outcomes import Amounts, Outcome
+from mapreg._estimators.parameters import penalty_name, require_prior_object
+from mapreg._estimators.posteriors import leading_priors
+from mapreg._estimators.prediction import lazy_on_dask
+from mapreg._estimators.streaming import StreamingEstimator
+from mapreg._estimators.training import Fitted
+from mapreg._inputs.blocks import with_predictions
+from mapreg._inputs.parameters import alphas_for, number, scale_or_evidence, store_parameters
 from mapreg._likelihoods import Family, Normal
 from mapreg._posterior.prediction import predictive_std
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.strength import Strength
+from mapreg._snapshot import on_snapshot
 from mapreg._solvers.driver import TOL
 
 
-class NoisyLeastSquares(Uncertainty, LeastSquares):
+class NormalRegressor(MultiOutputMixin, RegressorMixin, MAPEstimator):
     """Least squares that publishes its noise, and its strength as an alpha."""
+
+    noise_scale: float | None
+    weight_type: str
+
+    def _outcome(self) -> Outcome:
+        scale = None if self.noise_scale is None else number(self.noise_scale, "noise_scale")
+        return Amounts(Normal(scale), weight_type=self.weight_type, multi_output=True)
 
     def _fitted_likelihood(self) -> Normal:
         return Normal()  # the posterior knows the noise
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        super()._publish(fits, stated)
-        noises, alphas, weight = [], [], fits[0].mode.regression.data.weight
-        for fit, leader in zip(fits, self._leaders(fits, stated), strict=True):
+    def _likelihood_attributes(self, fitted: Fitted) -> Attributes:
+        fits = fitted.fits
+        stated = fitted.model.stated
+        weight = fits[0].mode.regression.data.weight
+        noises = []
+        alphas = []
+        for fit, leader in zip(fits, leading_priors(fits, stated), strict=True):
             variance, _, known = fit.dispersion
             noises.append(variance**0.5 if known or fit.dispersion_matters else np.nan)
             if fit.strength.is_relative(stated):
                 alphas.append(fit.strength.alpha)
             else:
                 alphas.append(np.nan if leader is None else leader._alpha(variance, weight))
-        self.noise_scale_, self.alpha_ = by_target(noises), by_target(alphas)
+        found = {"noise_scale_": by_target(noises), "alpha_": by_target(alphas)}
         if (stated.flat or fits[0].strength.alpha == 0) and not fits[0].mode.regression.earlier:
-            self.rank_ = fits[0].mode.rank
+            found["rank_"] = fits[0].mode.rank
+        return found
 
-    def _publish_likelihoods(self, likelihoods: list[Family]) -> None:
-        self.noise_scale_ = by_target([(own.parameter.variance or 0) ** 0.5 for own in likelihoods])
+    def _estimate_attributes(self, likelihoods: list[Family]) -> Attributes:
+        return {
+            "noise_scale_": by_target(
+                [(each.parameter.variance or 0) ** 0.5 for each in likelihoods]
+            )
+        }
 
     @lazy_on_dask
     def predict(self, X: ArrayLike, return_std: bool = False) -> Any:
@@ -61,15 +81,31 @@ class NoisyLeastSquares(Uncertainty, LeastSquares):
         std : ndarray of the same shape
             Only if `return_std`. It counts the noise, the coefficients and the intercept.
         """
-        predictions = super().predict(X)
+        predictions = self._scores(X)
         if not return_std:
             return predictions
-        return predictions, np.transpose(self._by_target(predictive_std, X)).reshape(
-            predictions.shape
-        )
+        deviations = np.transpose(self._by_target(predictive_std, X))
+        return predictions, deviations.reshape(predictions.shape)
+
+    @on_snapshot
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Compute R², the share of y's variance that the predictions explain.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`. Of Dask input, all but X is brought into memory.
+
+        Returns
+        -------
+        float
+            At most 1.
+        """
+        predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
+        return float(r2_score(y, predicted, sample_weight=weights))
 
 
-class MLELinearRegression(Streaming, NoisyLeastSquares):
+class MLELinearRegression(NormalRegressor, StreamingEstimator):
     """Linear regression by maximum likelihood: least squares, with classical intervals.
 
     Parameters
@@ -90,8 +126,6 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     -----
     The other attributes are those of `MAPLinearRegression`.
     """
-
-    _keeps_target_axis = True
 
     def __init__(
         self,
@@ -114,23 +148,12 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.weight_type = weight_type
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.forgetting = forgetting
-        self.store_posterior = store_posterior
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
+
+    def _outcome(self) -> Outcome:
+        return Amounts(
+            Normal(), keeps_target_axis=True, weight_type=self.weight_type, multi_output=True
+        )
 
     def _prior(self) -> Any:
         return "flat"
@@ -139,7 +162,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         return [Strength(alpha=0.0)] * n_targets
 
 
-class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
+class MAPLinearRegression(NormalRegressor, StreamingEstimator):
     """Linear regression with a prior on the coefficients: ridge, lasso and beyond.
 
     Parameters
@@ -277,27 +300,20 @@ class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
         random_state: Any = None,
         verbose: int = 0,
     ) -> None:
-        self.prior = prior
-        self.prior_scale = prior_scale
-        self.alpha = alpha
-        self.noise_scale = noise_scale
-        self.weight_type = weight_type
-        self.categorical_features = categorical_features
-        self.handle_unknown = handle_unknown
-        self.fit_intercept = fit_intercept
-        self.positive = positive
-        self.solver = solver
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.forgetting = forgetting
-        self.store_posterior = store_posterior
-        self.random_state = random_state
-        self.verbose = verbose
+        store_parameters(self, locals())
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        require_prior_object(params, self.prior)
+        return cast(Self, super().set_params(**params))
+
+    @property
+    def penalty(self) -> str | None:
+        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+        return penalty_name(self.prior)
+
+    def _has_no_strength(self) -> bool:
+        return np.array_equal(self.alpha, 0) or np.array_equal(self.prior_scale, np.inf)
 
     def _strengths(self, n_targets: int) -> list[Strength]:
         if self.prior_scale is None:
@@ -308,5 +324,4 @@ class MAPLinearRegression(PriorArgument, Streaming, NoisyLeastSquares):
                 "alpha and prior_scale are two spellings of the prior's strength, so give only "
                 f"one; got alpha={self.alpha!r} and prior_scale={self.prior_scale!r}."
             )
-        scale = scale_or_evidence(self.prior_scale)
-        return [Strength(scale)] * n_targets
+        return [Strength(scale_or_evidence(self.prior_scale))] * n_targets

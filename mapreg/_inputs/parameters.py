@@ -1,4 +1,4 @@
-"""Check an estimator's parameters."""
+"""Keep and check an estimator's parameters."""
 
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -9,6 +9,17 @@ import numpy as np
 OPTION_TYPES = str, bool, np.bool_, type(None)
 WEIGHT_TYPES = "auto", "frequency", "precision"
 HANDLE_UNKNOWN = "auto", "ignore", "error"
+
+
+def store_parameters(estimator: object, arguments: dict[str, Any]) -> None:
+    """Keep a constructor's arguments under their names, given its `locals()`.
+
+    Dataclass fields would not do: Dask knows a dataclass by its fields alone, and so would take
+    two models with the same parameters for one, however they were fitted.
+    """
+    for name, value in arguments.items():
+        if name != "self":
+            setattr(estimator, name, value)
 
 
 def _is_real(value: Any) -> bool:
@@ -55,8 +66,20 @@ def option(value: Any, name: str, options: Collection[Any]) -> None:
 
 
 def alphas_for(alpha: Any, n_targets: int) -> list[float]:
-    """Check an alpha that is one number, or one for each target."""
+    """Keep and check an alpha that is one number, or one for each target."""
     values = np.ravel(alpha).tolist()
     if len(values) not in (1, n_targets):
         raise ValueError(f"alpha has {len(values)} values, but y has {n_targets} targets.")
     return [number(value, "alpha", zero=True) for value in values] * (n_targets // len(values))
+
+
+def checked_level(level: Any) -> float:
+    if not (isinstance(level, Real) and 0 < float(level) < 1):
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
+    return float(level)
+
+
+def checked_output(output: Any, count: int) -> int:
+    if (output is None and count > 1) or (output or 0) not in range(count):
+        raise ValueError(f"output must pick a row of coef_, from 0 to {count - 1}; got {output!r}.")
+    return int(output or 0)

@@ -69,9 +69,6 @@ class Categorical(Family):
             ends.append(expit(score - logsumexp(rivals, axis=0) + reach))
         return np.stack(ends, axis=-1)
 
-    def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
-        raise ValueError("Three classes or more have no quantiles, and so no such residuals.")
-
 
 def _log_density_and_gradient(y: Array, score: Array) -> tuple[Array, Array]:
     label = y, np.arange(len(y))

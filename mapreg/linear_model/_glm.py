@@ -2,21 +2,23 @@
 
 from typing import Any, ClassVar
 
-from mapreg._estimators.regressor import DevianceRegressor
-from mapreg._fit.result import Fit
-from mapreg._inputs.parameters import number, option
+from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.outcomes import Amounts, Outcome
+from mapreg._estimators.prediction import DevianceRegressor
+from mapreg._estimators.training import Fitted
+from mapreg._inputs.parameters import number, option, store_parameters
 from mapreg._likelihoods import Family, Gamma, Normal, Poisson, Tweedie, checked_likelihood
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
 from mapreg.linear_model._base import PlainDropIn
 
 
-class GeneralisedLinear(PlainDropIn, DevianceRegressor):
+class GeneralisedLinear(DevianceRegressor, PlainDropIn):
     """Minimises half the mean deviance plus ``alpha * ||w||^2 / 2``."""
 
     _options: ClassVar = {"solver": ("auto", "lbfgs", "newton-cg", "newton-cholesky")}
     _default_max_iter = 100
+    _likelihood_: Family
     _cure_for_separation = "Give them a prior, with an alpha above 0."
 
     def __init__(
@@ -30,13 +32,10 @@ class GeneralisedLinear(PlainDropIn, DevianceRegressor):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.verbose = verbose
+        store_parameters(self, locals())
+
+    def _outcome(self) -> Outcome:
+        return Amounts(self._likelihood())
 
     def _prior(self) -> Any:
         return GaussianLaplace(0.0) if number(self.alpha, "alpha", zero=True) else "flat"
@@ -44,8 +43,8 @@ class GeneralisedLinear(PlainDropIn, DevianceRegressor):
     def _strengths(self, n_targets: int) -> list[Strength]:
         return [Strength(alpha=float(self.alpha))]
 
-    def _publish(self, fits: list[Fit], stated: Beliefs) -> None:
-        self._likelihood_ = self._likelihood()
+    def _attributes(self, fitted: Fitted) -> Attributes:
+        return fitted.attributes() | {"_likelihood_": fitted.model.likelihood}
 
     def _fitted_likelihood(self) -> Family:
         return self._likelihood_
@@ -118,17 +117,7 @@ class TweedieRegressor(GeneralisedLinear):
         warm_start: bool = False,
         verbose: int = 0,
     ) -> None:
-        super().__init__(
-            alpha=alpha,
-            fit_intercept=fit_intercept,
-            solver=solver,
-            max_iter=max_iter,
-            tol=tol,
-            warm_start=warm_start,
-            verbose=verbose,
-        )
-        self.power = power
-        self.link = link
+        store_parameters(self, locals())
 
     def _likelihood(self) -> Family:
         option(self.link, "link", ("auto", "identity", "log"))

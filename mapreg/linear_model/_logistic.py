@@ -4,15 +4,17 @@ from typing import Any, ClassVar, Literal, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-from mapreg._estimators.classifier import Classifier
+from mapreg._estimators.attributes import dense_coef
+from mapreg._estimators.parameters import BOOLEAN
+from mapreg._estimators.prediction import Classifier
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.parameters import number
+from mapreg._inputs.parameters import number, store_parameters
 from mapreg._priors.families import GaussianLaplace
 from mapreg._priors.strength import Strength
-from mapreg.linear_model._base import BOOLEAN, DropIn, PlainDropIn, compressed, share
+from mapreg.linear_model._base import DropIn, PlainDropIn, compressed, share
 
 
-class Logistic(DropIn, Classifier):
+class Logistic(Classifier, DropIn):
     """What `LogisticRegression` shares with its cross-validated form."""
 
     _options: ClassVar = {
@@ -43,11 +45,11 @@ class Logistic(DropIn, Classifier):
             The same model.
         """
         check_is_fitted(self, "coef_")
-        self.coef_ = self._dense_coef()
+        self.coef_ = dense_coef(self)
         return self
 
 
-class LogisticRegression(PlainDropIn, Logistic):
+class LogisticRegression(Logistic, PlainDropIn):
     """Penalised logistic regression, as scikit-learn's class of this name has it.
 
     It minimises ``C * log-loss + l1_ratio * ||w||_1 + (1 - l1_ratio) * ||w||^2 / 2``, with the
@@ -124,21 +126,7 @@ class LogisticRegression(PlainDropIn, Logistic):
         warm_start: bool = False,
         n_jobs: int | None = None,
     ) -> None:
-        self.penalty = penalty
-        self.alpha = alpha
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
+        store_parameters(self, locals())
 
     def _prior(self) -> Any:
         C = 1.0 if isinstance(self.C, str) and self.C == "deprecated" else self.C
