@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
 from mapreg._linalg.factors import inverse_root, rank_tolerance, reciprocal, root_of
-from mapreg._linalg.root_factor import RootFactor, graded_svd
+from mapreg._linalg.root_factor import PseudoInverse, graded_svd
 from mapreg._matrix import DenseMatrix, DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood, Origin
 from mapreg._objective.quadratic import QRLogLikelihood
@@ -46,8 +46,8 @@ class Spectrum:
         columns = (
             (design.times(units) * self.roots).T if len(units) else np.zeros((len(self.roots), 0))
         )
-        self.flat_factor = RootFactor(columns, np.zeros(len(units)))
-        flat_basis = columns @ self.flat_factor.pseudo_inverse
+        self.flat_factor = PseudoInverse(columns)
+        flat_basis = self.flat_factor.whitened(columns)
         self.overlap = self._loadings(flat_basis.T)
         self.axes: Array | None = None
         others = _Complement(flat_basis)
@@ -143,7 +143,7 @@ class Spectrum:
         else:
             theta = shares[:, : len(self.axes)] @ self.axes * self.spread
         flat_shares = flat_shares - theta @ self.overlap.T
-        theta[:, self.flat] = flat_shares @ self.flat_factor.pseudo_inverse.T
+        theta[:, self.flat] = self.flat_factor.draws(flat_shares)
         return np.asarray(theta)
 
     def fits(self, alphas: Array) -> Array:

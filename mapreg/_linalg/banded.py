@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
-from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
-from mapreg._linalg.factors import ENTRIES, EPS, Factor, inverse_root, rank_tolerance
+from mapreg._linalg.factors import EPS, Factor, inverse_root, rank_tolerance, row_squares, runs_of
 from mapreg._typing import Array
 
 MAX_BAND = 8  # a row that reaches further is long
@@ -36,8 +35,6 @@ class BandedFactor(Factor):
 
     Scaled to a unit diagonal, that is L (I + axes diag(gains) axes') L', with L banded.
     """
-
-    precise = True
 
     def __init__(self, diagonal: Array, ridge: Array, rows: Any, weights: Array) -> None:
         self.ridge = ridge
@@ -72,11 +69,9 @@ class BandedFactor(Factor):
         return np.asarray(rows - along @ self.axes.T)
 
     def whitened(self, rows: Array) -> Array:
-        """`rows @ R`, where R @ R.T is the inverse."""
         return self._shrunk(self._forward(rows))
 
     def draws(self, normal: Array) -> Array:
-        """`normal @ R.T`, where R @ R.T is the inverse."""
         return self._backward(self._shrunk(normal))
 
     def solve(self, vector: Array) -> Array:
@@ -108,17 +103,9 @@ class BandedFactor(Factor):
             loadings[:, run] = part.T
         return loadings
 
-    def inverse(self) -> Array:
-        return self.solve(np.eye(len(self.ridge)))
-
     def log_determinant(self) -> float:
         pivots = abs(self.lower[0, self.kept]) / self.scale[self.kept]
         return float(2 * np.log(pivots).sum() + np.log1p(self.gains).sum())
-
-    def shrinkage(self) -> Array:
-        if not self.ridge.any():
-            return self.ridge
-        return self.variances_of(sparse.diags_array(np.sqrt(self.ridge), format="csr"))
 
     def variances_of(self, rows: Any) -> Array:
         rows = sparse.csr_array(rows)
@@ -133,9 +120,8 @@ class BandedFactor(Factor):
         entries = local.data * self.scale[local.indices], places, local.indptr
         roots = sparse.csr_array(entries, (len(near), len(self._roots))) @ self._roots
         explained = (local @ self._backward(self.axes.T).T) ** 2 @ (self.gains / (1 + self.gains))
-        variances[near] = np.maximum(np.einsum("ij,ij->i", roots, roots) - explained, 0)
-        for run in runs_of(len(far), len(self.ridge)):
-            variances[far[run]] = np.square(self.whitened(rows[far[run]].toarray())).sum(axis=1)
+        variances[near] = np.maximum(row_squares(roots) - explained, 0)
+        variances[far] = super().variances_of(rows[far])
         return variances
 
     @cached_property
@@ -173,11 +159,6 @@ def _is_short(rows: Any, weights: Array) -> Array:
     """A row of negative weight has no root, so it counts as long."""
     first, last = _ends(rows)
     return np.asarray((last - first <= MAX_BAND) & (weights >= 0))
-
-
-def runs_of(n_rows: int, width: int) -> list[slice]:
-    """Runs of rows of this width that are few enough to be held densely."""
-    return list(gen_batches(n_rows, ENTRIES // width + 1)) if n_rows else []
 
 
 def _solved(lower: Array, rows: Array, transpose: str) -> Array:

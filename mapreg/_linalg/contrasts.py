@@ -3,12 +3,13 @@
 import numpy as np
 from scipy.linalg import helmert
 
-from mapreg._linalg.factors import EPS, Factor, reciprocal
+from mapreg._caching import cached_property
+from mapreg._linalg.factors import EPS, DenseFactor, reciprocal
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._typing import Array
 
 
-class ContrastFactor(Factor):
+class ContrastFactor(DenseFactor):
     """Factor the contrasts apart from the shift common to all scores.
 
     The shift has only the prior's curvature, which beside the data's can be lost in rounding.
@@ -17,27 +18,26 @@ class ContrastFactor(Factor):
 
     def __init__(self, contrasts: Hessian, n_scores: int, ridge: Array, common: Array) -> None:
         self.basis = helmert(n_scores)
-        self.ridge = ridge
+        self.ridge = np.tile(ridge, n_scores)
         self.common = common
-        self.inner = contrasts.factor(np.tile(ridge, n_scores - 1))
-        self.common_inverse = reciprocal(common)
+        self.inner = contrasts.factor(self.ridge[len(ridge) :])
         self.rank = self.inner.rank + int(np.count_nonzero(common))
-        self.precise, self.truncated = self.inner.precise, self.inner.truncated
+        self.precise = self.inner.precise
+        self.truncated = self.inner.truncated
 
     def solve(self, vector: Array) -> Array:
-        runs = vector.reshape(-1, len(self.ridge))
-        apart = self.inner.solve((self.basis @ runs).ravel()).reshape(-1, len(self.ridge))
+        runs = vector.reshape(-1, len(self.common))
+        apart = self.inner.solve((self.basis @ runs).ravel()).reshape(-1, len(self.common))
         common = runs.mean(axis=0)
         common[abs(common) <= 10 * EPS * abs(runs).max(axis=0)] = 0  # a weak prior would magnify it
-        return np.ravel(self.basis.T @ apart + common * self.common_inverse)
+        return np.ravel(self.basis.T @ apart + common * reciprocal(self.common))
 
-    def inverse(self) -> Array:
-        n_scores = self.basis.shape[1]
-        shared = np.kron(np.full((n_scores, n_scores), 1 / n_scores), np.diag(self.common_inverse))
-        return np.asarray(_both_sides(self.basis.T, self.inner.inverse()) + shared)
-
-    def shrinkage(self) -> Array:
-        return np.ravel(self.ridge * self.inverse().diagonal().reshape(-1, len(self.ridge)))
+    @cached_property
+    def inverse_root(self) -> Array:
+        n_contrasts, n_scores = self.basis.shape
+        apart = self.basis.T @ self.inner.inverse_root.reshape(n_contrasts, -1)
+        shared = np.tile(np.diag(reciprocal(n_scores * self.common) ** 0.5), (n_scores, 1))
+        return np.hstack([apart.reshape(len(shared), -1), shared])
 
     def log_determinant(self) -> float:
         return self.inner.log_determinant() + float(np.log(self.common[self.common > 0]).sum())

@@ -1,246 +1,141 @@
-"""The inverse of a Hessian plus diag(ridge), held by a root. An infinite ridge gives zeros."""
+"""A posterior's covariance: the noise's variance times the inverse of a factor.
 
-from abc import ABC, abstractmethod
+A fit corrects an inexact solve at its next step, and a standard error has no next step. So these
+factors turn to QR sooner than `Hessian.factor` does. An infinite ridge gives a variance of zero.
+"""
+
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
-from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
+from mapreg._linalg.anchors import AnchoredFactor, Anchors
 from mapreg._linalg.banded import HELD
-from mapreg._linalg.factors import ENTRIES, EPS, Cholesky, invert_upper, reciprocal, triangle
-from mapreg._linalg.hessian import Coupling, DenseHessian, Hessian
-from mapreg._linalg.schur import CoupledLevels, LevelsGram, eliminated
+from mapreg._linalg.factors import (
+    Cholesky,
+    DenseFactor,
+    DiagonalFactor,
+    Factor,
+    qr_factor,
+    reciprocal,
+)
+from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._linalg.partitioned import PartitionedFactor
+from mapreg._linalg.schur import CoupledLevels, LevelsGram, levels_factor
+from mapreg._linalg.woodbury import SpectralWoodbury
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._typing import Array
 
-LOOSE = 1e6  # a prior this much weaker than most would cost the others their digits
+LOOSE = 1e6  # times the median of curvature / ridge, beyond which Woodbury's difference cancels
+TEN_DIGITS = 1e-6  # the least reciprocal condition at which Cholesky keeps them
 
 
 class Covariance:
-    """The covariance matrix `root @ root.T`."""
+    """The covariance matrix `root @ root.T`, where root = deviation * the factor's inverse root."""
 
-    def __init__(self, root: Array) -> None:
-        self.root = root
-        self.rank = root.shape[1]
+    def __init__(self, factor: Factor, deviation: float) -> None:
+        self.factor = factor
+        self.deviation = deviation
 
-    @staticmethod
-    def of(hessian: Hessian, ridge: Array, variance: float) -> "Covariance":
-        """`variance * inverse(hessian + diag(ridge))`, in the form that suits the Hessian."""
-        if isinstance(hessian, LevelsGram):
-            return LevelsCovariance(hessian, ridge, variance, None)
-        if isinstance(hessian, CoupledLevels):
-            if not (anchor := hessian.anchor(np.minimum(ridge, HELD))):
-                return LevelsCovariance(hessian.data, ridge, variance, hessian.coupling)
-            # A walk's level is left at zero, as every report has it.
-            held = np.append(np.inf, ridge[1:])
-            coupling = hessian.coupling.without(anchor.numbers)
-            rest = LevelsCovariance(hessian.data, held, variance, coupling)
-            return rest.centred(anchor.moves, anchor.means)
-        if hessian.wide and ((ridge > 0) & (ridge < np.inf)).any():
-            return WideCovariance(hessian, ridge, variance)
-        return Covariance(_root(hessian, ridge) * variance**0.5)
+    @classmethod
+    def of(cls, hessian: Hessian, ridge: Array, variance: float) -> Self:
+        """`variance * inverse(hessian + diag(ridge))`."""
+        return cls(_factor(hessian, ridge), variance**0.5)
+
+    @property
+    def root(self) -> Array:
+        if (count := self.factor.n_normals) > MAX_MATRIX_SIDE + 1:
+            raise ValueError(
+                f"A whole covariance matrix is limited to {MAX_MATRIX_SIDE:,} coefficients, and "
+                f"this model has {count:,}. Use summary, predict_interval or posterior_.sample."
+            )
+        return self.factor.inverse_root * self.deviation
 
     @cached_property
     def widths(self) -> Array:
         """The standard deviations."""
-        return _norms(self.root)
+        return np.sqrt(self.factor.variances()) * self.deviation
 
     def widths_of(self, rows: Any) -> Array:
         """The standard deviation of each sparse row's product with the coefficients."""
-        runs = gen_batches(rows.shape[0], ENTRIES // (self.rank + 1) + 1)
-        return np.concatenate([_norms(rows[run] @ self.root) for run in runs])
+        return np.sqrt(self.factor.variances_of(rows)) * self.deviation
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
-        """The root times these rows, which cover the coefficients from `start` on."""
-        return np.asarray(rows @ self.root[start : start + rows.shape[-1]])
+        """Rows @ root, for rows that cover the coefficients from `start` on."""
+        stop = start + rows.shape[1]
+        if isinstance(self.factor, DenseFactor):  # which saves the products with the padding
+            return np.asarray(rows @ self.factor.inverse_root[start:stop] * self.deviation)
+        padded = np.pad(rows, [(0, 0), (start, len(self.factor.ridge) - stop)])
+        return self.factor.whitened(padded) * self.deviation
 
     def draws(self, normal: Array) -> Array:
-        """Each row of standard normal numbers as a draw about zero."""
-        return np.asarray(normal @ self.root.T)
+        """Normal @ root.T."""
+        return self.factor.draws(normal) * self.deviation
 
     def times(self, rows: Array) -> Array:
         return self.draws(self.whitened(np.atleast_2d(rows))).reshape(rows.shape)
 
-    def centred(self, moves: Array, means: Array) -> "Covariance":
+    def centred(self, moves: Array, means: Array) -> Self:
         """The covariance of theta - (means @ theta) @ moves, for a few rows of each."""
-        return Covariance(self.root - moves.T @ (means @ self.root))
+        return type(self)(_centred(self.factor, moves, means), self.deviation)
 
 
-class Partitioned(Covariance, ABC):
-    """`many` coefficients, whose covariance given the `others` is simple, and a root of those.
-
-    `loadings` is minus the regression of the many on the others.
-    """
-
-    def __init__(self, size: int, many: Any, others: Array, loadings: Any, inner: Array) -> None:
-        self.size, self.many, self.others = size, many, others
-        self.loadings = loadings
-        self.inner = inner
-        self.count = loadings.shape[0]
-        self.rank = self.count + inner.shape[1]
-
-    @abstractmethod
-    def _conditional_variances(self, rows: Any) -> Array:
-        """`widths_of` squared, for the many given the others."""
-
-    @abstractmethod
-    def _conditional_whitened(self, rows: Array) -> Array: ...
-
-    @abstractmethod
-    def _conditional_draws(self, normal: Array) -> Array: ...
-
-    @cached_property
-    def root(self) -> Array:  # type: ignore[override]
-        if self.rank > MAX_MATRIX_SIDE + 1:
-            raise ValueError(
-                f"A whole covariance matrix is limited to {MAX_MATRIX_SIDE:,} coefficients, and "
-                f"this model has {self.rank:,}. Use summary, predict_interval or posterior_.sample."
-            )
-        return self.draws(np.eye(self.rank)).T
-
-    @cached_property
-    def widths(self) -> Array:
-        return self.widths_of(sparse.eye_array(self.size, format="csr"))
-
-    def widths_of(self, rows: Any) -> Array:
-        many = rows[:, self.many]
-        others = sparse.csr_array(rows[:, self.others])
-        variances = self._conditional_variances(many)
-        for run in gen_batches(rows.shape[0], ENTRIES // (len(self.others) + 1)):
-            variances[run] += _norms((others[run] - many[run] @ self.loadings) @ self.inner) ** 2
-        return np.asarray(np.sqrt(variances))
-
-    def whitened(self, rows: Array, start: int = 0) -> Array:
-        rows = np.pad(rows, [(0, 0), (start, self.size - start - rows.shape[1])])
-        many = rows[:, self.many]
-        shared = (rows[:, self.others] - many @ self.loadings) @ self.inner
-        return np.hstack([self._conditional_whitened(many), shared])
-
-    def draws(self, normal: Array) -> Array:
-        draws = np.zeros((len(normal), self.size))
-        draws[:, self.others] = others = normal[:, self.count :] @ self.inner.T
-        draws[:, self.many] = (
-            self._conditional_draws(normal[:, : self.count]) - others @ self.loadings.T
-        )
-        return draws
-
-    def centred(self, moves: Array, means: Array) -> Covariance:
-        return _Centred(self, moves, means)
+def _centred(factor: Factor, moves: Array, means: Array) -> Factor:
+    return AnchoredFactor(factor, Anchors(moves, means, np.full(len(moves), np.inf)), factor.ridge)
 
 
-class _Centred(Covariance):
-    """`Covariance.centred`, without a number for each pair of coefficients."""
-
-    def __init__(self, whole: Partitioned, moves: Array, means: Array) -> None:
-        self.whole = whole
-        self.moves = moves
-        self.means = means
-        self.rank = whole.rank
-        self.mean_roots = whole.whitened(means)
-        self.across = whole.draws(self.mean_roots)  # each mean's covariance with theta
-
-    @cached_property
-    def root(self) -> Array:  # type: ignore[override]
-        return Covariance.centred(self.whole, self.moves, self.means).root
-
-    @cached_property
-    def widths(self) -> Array:
-        return self.widths_of(sparse.eye_array(self.whole.size, format="csr"))
-
-    def widths_of(self, rows: Any) -> Array:
-        moved = rows @ self.moves.T
-        change = moved @ (self.across @ self.means.T) - 2 * (rows @ self.across.T)
-        variances = self.whole.widths_of(rows) ** 2 + (moved * change).sum(axis=1)
-        return np.asarray(np.sqrt(variances.clip(0)))
-
-    def centred(self, moves: Array, means: Array) -> Covariance:
-        """Centre the whole afresh, so `moves` must include those that this was centred on."""
-        return self.whole.centred(moves, means)
-
-    def whitened(self, rows: Array, start: int = 0) -> Array:
-        moved = rows @ self.moves[:, start : start + rows.shape[1]].T
-        return np.asarray(self.whole.whitened(rows, start) - moved @ self.mean_roots)
-
-    def draws(self, normal: Array) -> Array:
-        return np.asarray(self.whole.draws(normal) - normal @ self.mean_roots.T @ self.moves)
+def _factor(hessian: Hessian, ridge: Array) -> Factor:
+    if isinstance(hessian, LevelsGram):
+        return levels_factor(hessian, ridge, None, _dense_factor)
+    if isinstance(hessian, CoupledLevels):
+        if not (found := hessian.anchor(np.minimum(ridge, HELD))):
+            return levels_factor(hessian.data, ridge, hessian.coupling, _dense_factor)
+        # The intercept is held, and then takes the walk's level, which every report has at zero.
+        anchor, coupling = found
+        rest = levels_factor(hessian.data, np.append(np.inf, ridge[1:]), coupling, _dense_factor)
+        return _centred(rest, anchor.moves, anchor.means)
+    if hessian.wide and reciprocal(ridge).any():
+        return _wide_factor(hessian, ridge)
+    return _dense_factor(hessian, ridge)
 
 
-class LevelsCovariance(Partitioned):
-    """Given the other coefficients, one category's levels have a banded precision. No shift."""
-
-    def __init__(
-        self, gram: LevelsGram, ridge: Array, variance: float, coupling: Coupling | None
-    ) -> None:
-        self.block, loadings, complement = eliminated(gram, ridge, coupling)
-        inner = _root(complement, ridge[gram.others]) * variance**0.5
-        super().__init__(len(ridge), gram.levels, gram.others, loadings, inner)
-        self.noise = variance**0.5
-
-    def _conditional_variances(self, rows: Any) -> Array:
-        return np.asarray(self.block.variances_of(rows) * self.noise**2)
-
-    def _conditional_whitened(self, rows: Array) -> Array:
-        return np.asarray(self.block.whitened(rows) * self.noise)
-
-    def _conditional_draws(self, normal: Array) -> Array:
-        return np.asarray(self.block.draws(normal) * self.noise)
+def _wide_factor(hessian: Hessian, ridge: Array) -> Factor:
+    """Woodbury's identity, with a Schur complement for the columns of a flat or `LOOSE` prior."""
+    root = hessian.root()
+    firm = reciprocal(ridge) > 0
+    ratios = hessian.diagonal * reciprocal(ridge)
+    firm &= ratios <= LOOSE * max(np.median(ratios[firm]), 1)
+    others = np.flatnonzero(~firm & (ridge < np.inf))
+    block = SpectralWoodbury(root[:, firm] * ridge[firm] ** -0.5, ridge[firm])
+    whitened = block.kernel.whitened(root[:, others].T @ block.turn)
+    loadings = (whitened @ block.explained * block.spread).T
+    complement = _dense_factor(DenseHessian(root=whitened.T), ridge[others])
+    return PartitionedFactor(ridge, np.flatnonzero(firm), others, block, loadings, complement)
 
 
-class WideCovariance(Partitioned):
-    """The priors' covariance, less what a few rows explain (Woodbury 1950)."""
-
-    def __init__(self, hessian: Hessian, ridge: Array, variance: float) -> None:
-        root = hessian.root()
-        held = (ridge > 0) & (ridge < np.inf)
-        ratios = hessian.diagonal * reciprocal(ridge)
-        held &= ratios <= LOOSE * max(np.median(ratios[held]), 1)
-        others = np.flatnonzero(~held & (ridge < np.inf))
-        spread = ridge[held] ** -0.5
-        scaled = root[:, held] * spread
-        _, singular, turn = np.linalg.svd(triangle(scaled.T))
-        self.gains = np.hypot(1, np.pad(singular, (0, len(turn) - len(singular))))
-        self.explained = turn @ scaled / self.gains[:, None]
-        rest = turn @ root[:, others] / self.gains[:, None]
-        inner = _root(DenseHessian(None, rest), ridge[others]) * variance**0.5
-        loadings = spread[:, None] * (self.explained.T @ rest)
-        super().__init__(len(ridge), np.flatnonzero(held), others, loadings, inner)
-        self.spread = spread * variance**0.5
-
-    def _conditional_variances(self, rows: Any) -> Array:
-        rows = rows @ sparse.diags_array(self.spread)
-        prior = rows.power(2) @ np.ones(self.count)
-        return np.asarray(np.maximum(prior - _norms(rows @ self.explained.T) ** 2, EPS * prior))
-
-    def _shrunk(self, rows: Array) -> Array:
-        """Times the symmetric root of the covariance, in the priors' units."""
-        along = rows @ self.explained.T * (self.gains / (1 + self.gains))
-        return np.asarray(rows - along @ self.explained)
-
-    def _conditional_whitened(self, rows: Array) -> Array:
-        return self._shrunk(rows * self.spread)
-
-    def _conditional_draws(self, normal: Array) -> Array:
-        return np.asarray(self._shrunk(normal) * self.spread)
-
-
-def _norms(rows: Array) -> Array:
-    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
-
-
-def _root(hessian: Hessian, ridge: Array) -> Array:
+def _dense_factor(hessian: Hessian, ridge: Array) -> Factor:
     free = np.flatnonzero(ridge < np.inf)
-    if not 0 < len(free) == len(ridge):
-        root = np.zeros((len(ridge), len(free)))
-        if len(free):
-            root[free] = _root(hessian.restricted(free), ridge[free])
-        return root
+    if not len(free):
+        return _Embedded(DiagonalFactor(ridge[free], ridge[free]), free, ridge)
+    if len(free) < len(ridge):
+        return _Embedded(_dense_factor(hessian.restricted(free), ridge[free]), free, ridge)
     with suppress(np.linalg.LinAlgError):
         factor = Cholesky(hessian.matrix, ridge)
-        if factor.reciprocal_condition > 1e-6:
-            return factor.inverse_root
-    scale = (hessian.diagonal + ridge) ** -0.5
-    stacked = np.vstack([hessian.root(), np.diag(np.sqrt(ridge))]) * scale
-    return np.asarray(invert_upper(triangle(stacked)) * scale[:, None])
+        if factor.reciprocal_condition > TEN_DIGITS:
+            return factor
+    return qr_factor(hessian.root(), ridge)
+
+
+class _Embedded(DenseFactor):
+    """A factor of the `free` coefficients, among others that are held at zero."""
+
+    def __init__(self, part: Factor, free: Array, ridge: Array) -> None:
+        self.part = part
+        self.ridge = ridge
+        self.rank = part.rank
+        self.inverse_root = np.zeros((len(ridge), part.n_normals))
+        self.inverse_root[free] = part.inverse_root
+
+    def log_determinant(self) -> float:
+        return self.part.log_determinant()

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
+from mapreg._linalg.anchors import Anchors
 from mapreg._linalg.banded import BandedFactor, is_banded
 from mapreg._linalg.factors import (
     Cholesky,
@@ -20,7 +21,7 @@ from mapreg._linalg.factors import (
     reciprocal,
     root_of,
 )
-from mapreg._linalg.root_factor import RootFactor
+from mapreg._linalg.root_factor import root_factor
 from mapreg._threads import blas_released
 from mapreg._typing import Array
 
@@ -73,25 +74,6 @@ class Coupling(NamedTuple):
     def shrinkage(self, factor: Factor) -> Array:
         """The share of each row's product with the coefficients that the prior decides."""
         return np.asarray(self.weights * factor.variances_of(self.rows))
-
-
-class Anchors(NamedTuple):
-    """The rows of a coupling that each decide a move of theta which nothing else sees.
-
-    A walk's level is such a move. Solving for it apart keeps the digits that are lost to it if the
-    walk is very stiff or loose, or runs far beyond the data.
-    """
-
-    numbers: Array  # of the rows
-    moves: Array
-    means: Array  # the rows, scaled to give one for their own move
-    precisions: Array  # of those means
-
-    def solve(self, solve_rest: Callable[[Array], Array], vector: Array) -> Array:
-        """Solve with the whole Hessian, given a solver for the singular one without these rows."""
-        pulls = self.moves @ vector
-        rest = solve_rest(vector - pulls @ self.means)
-        return np.asarray(rest + (pulls / self.precisions - self.means @ rest) @ self.moves)
 
 
 def joined(parts: list[Coupling]) -> Coupling | None:
@@ -196,7 +178,7 @@ class Hessian(ABC):
     def _root_factor(self, ridge: Array, precise: bool = True) -> Factor:
         root = self.root()
         with blas_released(root.size * min(root.shape)):
-            return RootFactor(root, ridge, precise)
+            return root_factor(root, ridge, precise)
 
 
 class DenseHessian(Hessian):
@@ -264,8 +246,12 @@ class CoupledHessian(Hessian):
     def restricted(self, index: Array) -> Hessian:
         return self.data.restricted(index).plus(self.coupling.restricted(index))
 
-    def anchors(self, ridge: Array) -> Anchors:
-        """The constant rows whose coefficients can rise together, against their score's first."""
+    def anchors(self, ridge: Array) -> tuple[Array, Anchors]:
+        """The coupling's rows that each fix a walk's level: their numbers, and their anchors.
+
+        Such a row is constant. Raising its coefficients together, and lowering the intercept to
+        match, changes neither the scores nor any other term of the prior.
+        """
         rows, weights = self.coupling
         width = len(ridge) // self.data.n_scores
         sums = rows @ np.ones(len(ridge))
@@ -289,15 +275,15 @@ class CoupledHessian(Hessian):
                 moves = np.vstack([moves, move])
         chosen = np.array(numbers, dtype=int)
         means = rows[chosen].toarray() / sums[chosen, None]
-        return Anchors(chosen, moves, means, weights[chosen] * sums[chosen] ** 2)
+        return chosen, Anchors(moves, means, weights[chosen] * sums[chosen] ** 2)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         """Invert the coupling plus the data's diagonal: a stiff walk is far from diagonal."""
         if not is_banded(*self.coupling):
             return super().preconditioner(ridge)
-        anchors = self.anchors(ridge)
+        numbers, anchors = self.anchors(ridge)
         n_scores = self.data.n_scores
-        banded = BandedFactor(self.data.diagonal, ridge, *self.coupling.without(anchors.numbers))
+        banded = BandedFactor(self.data.diagonal, ridge, *self.coupling.without(numbers))
 
         def common(vector: Array) -> Array:
             return np.tile(vector.reshape(n_scores, -1).mean(axis=0), n_scores)

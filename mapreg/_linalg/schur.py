@@ -4,7 +4,7 @@ Eliminating that block leaves its Schur complement, which is only as large as th
 (Henderson 1950). A prior may make the block banded. Nothing here has the square of the levels.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -12,17 +12,19 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
-from mapreg._linalg.banded import HELD, BandedFactor, is_banded, runs_of
+from mapreg._linalg.anchors import AnchoredFactor, Anchors
+from mapreg._linalg.banded import HELD, BandedFactor, is_banded
 from mapreg._linalg.factors import (
-    ENTRIES,
     EPS,
     Cholesky,
+    DiagonalFactor,
     Factor,
     PivotedCholesky,
     overlaps_of,
-    reciprocal,
+    runs_of,
 )
-from mapreg._linalg.hessian import Anchors, CoupledHessian, Coupling, DenseHessian, Hessian
+from mapreg._linalg.hessian import CoupledHessian, Coupling, DenseHessian, Hessian
+from mapreg._linalg.partitioned import PartitionedFactor
 from mapreg._planner.costs import require_few_tied
 from mapreg._threads import blas_released, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
@@ -83,7 +85,7 @@ class LevelsGram(Hessian):
         return LevelsGram(self.raw[index][:, index], self.shift[index], levels)
 
     def _factor(self, ridge: Array) -> Factor:
-        return _factor(self, ridge, None)
+        return levels_factor(self, ridge, None)
 
 
 class CoupledLevels(CoupledHessian):
@@ -95,59 +97,22 @@ class CoupledLevels(CoupledHessian):
     def by_levels(self) -> "CoupledLevels":
         return self
 
-    def anchor(self, ridge: Array) -> Anchors | None:
-        """The anchor of a walk over the levels; None without one, or without an intercept."""
-        anchors = self.anchors(ridge)
+    def anchor(self, ridge: Array) -> tuple[Anchors, Coupling] | None:
+        """The anchor of a walk over the levels, and the coupling without it.
+
+        None if there is no such walk, or no intercept.
+        """
+        numbers, anchors = self.anchors(ridge)
         covered = anchors.means[:, self.data.levels].sum(axis=1) * (0 in self.data.others)
         if not covered.any():
             return None
-        return Anchors(*(each[[covered.argmax()]] for each in anchors))
+        chosen = [covered.argmax()]
+        return Anchors(*(each[chosen] for each in anchors)), self.coupling.without(numbers[chosen])
 
     def _factor(self, ridge: Array) -> Factor:
         if anchor := self.anchor(ridge):
-            return _AnchoredFactor(self, ridge, anchor)
-        return _factor(self.data, ridge, self.coupling)
-
-
-def _factor(gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> Factor:
-    if len(gram.others):
-        return SchurFactor(gram, ridge, coupling)
-    return _levels_factor(gram, ridge, coupling)
-
-
-class _Diagonal(Factor):
-    precise = True
-
-    def __init__(self, diagonal: Array, ridge: Array) -> None:
-        self.ridge = ridge
-        self.variances = reciprocal(diagonal + ridge)
-        self.rank = int(np.count_nonzero(self.variances))
-
-    def solve(self, vector: Array) -> Array:
-        return np.asarray(vector * self.variances)
-
-    def whitened(self, rows: Array) -> Array:
-        return np.asarray(rows * np.sqrt(self.variances))
-
-    draws = whitened
-
-    def regression(self, border: Any) -> Any:
-        return sparse.csr_array(sparse.diags_array(self.variances) @ border)
-
-    def variances_of(self, rows: Any) -> Array:
-        return np.asarray(rows.power(2) @ self.variances)
-
-    def inverse(self) -> Array:
-        return np.diag(self.variances)
-
-    def shrinkage(self) -> Array:
-        return np.asarray(self.ridge * self.variances)
-
-    def log_determinant(self) -> float:
-        return -float(np.log(self.variances[self.variances > 0]).sum())
-
-    def overlaps(self, ridge: Array, groups: Array) -> Array:
-        return np.asarray(groups * (1 - self.shrinkage()) ** 2 @ groups.T)
+            return _WalkFactor(self.data, ridge, *anchor)
+        return levels_factor(self.data, ridge, self.coupling)
 
 
 class _Complement(DenseHessian):
@@ -168,106 +133,85 @@ class _Complement(DenseHessian):
             return PivotedCholesky(self.matrix, ridge, self.rounding)
 
 
-def _levels_factor(
-    gram: LevelsGram, ridge: Array, coupling: Coupling | None
-) -> _Diagonal | BandedFactor:
-    diagonal = gram.parts[0]
+def levels_factor(
+    gram: LevelsGram,
+    ridge: Array,
+    coupling: Coupling | None,
+    factor_of: Callable[[Hessian, Array], Factor] = Hessian.factor,
+) -> Factor:
+    """A factor that eliminates the levels, and gives their Schur complement to `factor_of`."""
+    diagonal, border, corner = gram.parts
     among = coupling and coupling.within(gram.levels)
+    block: DiagonalFactor | BandedFactor
     if among is None or not len(among.weights):
-        return _Diagonal(diagonal, ridge[gram.levels])
-    return BandedFactor(diagonal, ridge[gram.levels], *among)
-
-
-def eliminated(
-    gram: LevelsGram, ridge: Array, coupling: Coupling | None
-) -> tuple[_Diagonal | BandedFactor, Any, DenseHessian]:
-    """The levels' own factor, their regression on the other columns, and the Schur complement."""
-    _, border, corner = gram.parts
-    block = _levels_factor(gram, ridge, coupling)
+        block = DiagonalFactor(diagonal, ridge[gram.levels])
+    else:
+        block = BandedFactor(diagonal, ridge[gram.levels], *among)
+    if not len(gram.others):
+        return block
     # A sum over the levels can lose a share of a digit to each of them.
-    rounding = max(ABSORBED, EPS * len(block.ridge) / 4) * corner.diagonal()
+    rounding = max(ABSORBED, EPS * len(diagonal) / 4) * corner.diagonal()
     if coupling is not None:
         beside = sparse.diags_array(coupling.weights) @ coupling.rows[:, gram.others]
         border = border + coupling.rows[:, gram.levels].T @ beside
         corner = corner + (coupling.rows[:, gram.others].T @ beside).toarray()
     loadings = block.regression(border)
-    return block, loadings, _Complement(np.asarray(corner - border.T @ loadings), rounding)
+    matrix = np.asarray(corner - border.T @ loadings)
+    complement = factor_of(_Complement(matrix, rounding), ridge[gram.others])
+    factor = _LevelsFactor(ridge, gram.levels, gram.others, block, loadings, complement)
+    factor.shift = gram.shift
+    return factor
 
 
-class SchurFactor(Factor):
-    def __init__(self, gram: LevelsGram, ridge: Array, coupling: Coupling | None) -> None:
-        self.shift, self.levels, self.others = gram.shift, gram.levels, gram.others
-        self.levels_factor, self.loadings, complement = eliminated(gram, ridge, coupling)
-        self.ridge = ridge
-        self.inner = complement.factor(ridge[gram.others])
-        self.rank = self.levels_factor.rank + self.inner.rank
-        self.precise, self.truncated = self.inner.precise, self.inner.truncated
+class _LevelsFactor(PartitionedFactor):
+    """The blocks are those of the raw matrix, whose intercept is theta[0] - shift @ theta."""
+
+    shift: Array
+
+    def _substituted(self, conditional: Array, others: Array) -> Array:
+        rows = super()._substituted(conditional, others)
+        rows[:, 0] += rows @ self.shift
+        return rows
 
     def solve(self, vector: Array) -> Array:
-        vector = vector + vector[0] * self.shift
-        solution = np.empty_like(vector)
-        others = self.inner.solve(vector[self.others] - vector[self.levels] @ self.loadings)
-        solution[self.others] = others
-        solution[self.levels] = (
-            self.levels_factor.solve(vector[self.levels]) - self.loadings @ others
-        )
-        solution[0] += self.shift @ solution
-        return np.asarray(solution)
+        return super().solve(vector + vector[0] * self.shift)
 
-    def inverse(self) -> Array:
-        return np.array([self.solve(unit) for unit in np.eye(len(self.ridge))])
-
-    def log_determinant(self) -> float:
-        return self.levels_factor.log_determinant() + self.inner.log_determinant()
+    def whitened(self, rows: Array) -> Array:
+        return super().whitened(rows + rows[:, :1] * self.shift)
 
     def variances_of(self, rows: Any) -> Array:
-        """diag(rows @ inverse @ rows.T). If there is a shift, the first column must be zero."""
-        levels, others = rows[:, self.levels], rows[:, self.others]
-        variances = self.levels_factor.variances_of(levels)
-        for run in runs_of(len(variances), len(self.others)):
-            left = others[run] - levels[run] @ self.loadings
-            variances[run] += (left * (left @ self._inner_inverse)).sum(axis=1)
-        return variances
+        return super().variances_of(rows + rows[:, :1] @ sparse.csr_array(self.shift[None]))
 
     @cached_property
-    def _inner_inverse(self) -> Array:
-        return self.inner.inverse()
+    def _covariance(self) -> Array:
+        """The inverse of the Schur complement."""
+        return self.complement.inverse()
+
+    def _run(self, run: slice) -> tuple[slice, Any, Array]:
+        roots = sparse.diags_array(np.sqrt(self.block.ridge[run]))
+        part = sparse.csr_array(roots @ self.loadings[run])
+        return run, part, sparse_product(part, self._covariance)
 
     @cached_property
     def _first_run(self) -> tuple[slice, Any, Array]:
-        return self._run(slice(0, ENTRIES // len(self.others) + 1))
-
-    def _run(self, run: slice) -> tuple[slice, Any, Array]:
-        part = sparse.csr_array(
-            sparse.diags_array(np.sqrt(self.levels_factor.ridge[run])) @ self.loadings[run]
-        )
-        return run, part, sparse_product(part, self._inner_inverse)
+        return self._run(runs_of(*self.loadings.shape)[0])
 
     def _runs(self) -> Iterator[tuple[slice, Any, Array]]:
-        """Some levels' loadings, in their priors' units, and those times the others' covariance."""
+        """Runs of levels, each with Z = sqrt(ridge) * loadings and Z @ inverse(complement)."""
         yield self._first_run
-        length = self._first_run[0].stop
-        for start in range(length, len(self.levels_factor.ridge), length):
-            yield self._run(slice(start, start + length))
+        yield from map(self._run, runs_of(*self.loadings.shape)[1:])
 
     @cached_property
-    def _shared(self) -> Array:
-        """The part of each level's shrinkage that comes from doubt about the other coefficients."""
+    def _added_shrinkage(self) -> Array:
         return np.concatenate([row_products(part, dense) for _, part, dense in self._runs()])
 
-    def shrinkage(self) -> Array:
-        shares = np.empty(len(self.ridge))
-        shares[self.others] = self.ridge[self.others] * self._inner_inverse.diagonal()
-        shares[self.levels] = self.levels_factor.shrinkage() + self._shared
-        return shares
-
     def overlaps(self, ridge: Array, groups: Array) -> Array:
-        assert isinstance(self.levels_factor, _Diagonal)
-        levels = groups[:, self.levels]
+        assert isinstance(self.block, DiagonalFactor)
+        levels = groups[:, self.eliminated]
         others = groups[:, self.others]
-        kept = 1 - self.levels_factor.shrinkage()
-        total = levels * (kept * (kept - 2 * self._shared)) @ levels.T
-        total += overlaps_of(self._inner_inverse.copy(), ridge[self.others], others)
+        kept = 1 - self.block.shrinkage()
+        total = levels * (kept * (kept - 2 * self._added_shrinkage)) @ levels.T
+        total += overlaps_of(self._covariance.copy(), ridge[self.others], others)
         present = np.flatnonzero(levels.any(axis=1))
         halves = 0
         for run, part, dense in self._runs():
@@ -280,35 +224,19 @@ class SchurFactor(Factor):
         return np.asarray(total)
 
 
-class _AnchoredFactor(Factor):
+class _WalkFactor(AnchoredFactor):
     """The intercept is held while the rest is factored, and the walk's level takes its place."""
 
-    def __init__(self, hessian: CoupledLevels, ridge: Array, anchor: Anchors) -> None:
-        self.anchor = anchor
-        coupling = hessian.coupling.without(anchor.numbers)
-        self.rest = SchurFactor(hessian.data, np.append(HELD, ridge[1:]), coupling)
-        self.rank, self.precise = self.rest.rank, self.rest.precise
-        self.truncated = self.rest.truncated
-
-    def solve(self, vector: Array) -> Array:
-        return self.anchor.solve(self.rest.solve, vector)
-
-    def inverse(self) -> Array:
-        return np.array([self.solve(unit) for unit in np.eye(len(self.rest.ridge))])
+    def __init__(self, gram: LevelsGram, ridge: Array, anchor: Anchors, coupling: Coupling) -> None:
+        rest = levels_factor(gram, np.append(HELD, ridge[1:]), coupling)
+        super().__init__(rest, anchor, ridge)
+        self.jacobian = gram.shift @ anchor.moves[0] - anchor.moves[0, 0]
 
     def shrinkage(self) -> Array:
         return np.append(0, self.rest.shrinkage()[1:])
 
-    def variances_of(self, rows: Any) -> Array:
-        variances = self.rest.variances_of(rows)
-        moved = rows @ self.anchor.moves[0] != 0
-        variances[moved] = super().variances_of(rows[moved])
-        return variances
-
     def log_determinant(self) -> float:
-        (move,), (precision,) = self.anchor.moves, self.anchor.precisions
-        total = self.rest.shift @ move - move[0]
-        return self.rest.log_determinant() + float(np.log(precision / total**2 / HELD))
+        return super().log_determinant() - float(np.log(self.jacobian**2 * HELD))
 
 
 def sparse_product(rows: Any, dense: Array) -> Array:

@@ -8,7 +8,7 @@ from scipy.special import ndtri, stdtrit
 
 from mapreg._caching import cached_property
 from mapreg._fit.posterior_prior import Earlier, gaussian
-from mapreg._linalg.covariance import Covariance, LevelsCovariance
+from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import FEWER_TIES, LevelsGram
@@ -255,7 +255,7 @@ class Marginals:
         """
         _, covariance, precision, variance, df, *_ = self.solution
         held = (precision > 0) & ~self.fixed
-        if self.penalty.coupling or isinstance(covariance, LevelsCovariance):
+        if self.penalty.coupling or self.state.levels:
             df = self.state.df
         elif df < np.inf and held.any():
             # The share of each direction that the prior decides; of the rows', if they are few.
@@ -300,7 +300,7 @@ class Marginals:
     def draws(self, n: int, random: Any) -> Array:
         """Draws of theta, with the Gaussian's dependence and each coefficient's own marginal."""
         mean, covariance, *_ = self.solution
-        away = covariance.draws(random.standard_normal((n, covariance.rank)))
+        away = covariance.draws(random.standard_normal((n, covariance.factor.n_normals)))
         theta = mean + away
         for tilted in self.solution.marginals:
             index = tilted.factors.places

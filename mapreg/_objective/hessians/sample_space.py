@@ -1,44 +1,47 @@
-"""Newton's equations in the space of a few rows, by Woodbury's identity.
+"""Newton's equations in the space of a few rows, from a design that is not written out.
 
-With A the weighted design and D the prior's variances, the inverse of A'A + 1 / D is
-D - D A' inverse(I + A D A') A D. The kernel I + A D A' has a row for each row of X, and no
-eigenvalue below one.
+With A the weighted design and D the prior's variances, the kernel I + A D A' has a row for each
+row of X, and no eigenvalue below one. It is either factored or solved by conjugate gradients.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Self
 
 import numpy as np
 
-from mapreg._caching import cached_property
 from mapreg._linalg.conjugate_gradients import Iterate, conjugate_gradients
-from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky, Factor, reciprocal
+from mapreg._linalg.factors import Cholesky, reciprocal
+from mapreg._linalg.operator import Operator
+from mapreg._linalg.partitioned import PartitionedFactor
+from mapreg._linalg.woodbury import Woodbury
 from mapreg._matrix import DesignMatrix
 from mapreg._typing import Array
 
 HEAVY = 1e8  # a column's curvature over its prior's, which would cost the kernel half its digits
 
 
-class KernelFactor(Factor):
-    """The columns that the prior hardly holds stay `apart`, and get a Schur complement."""
+class KernelFactor(PartitionedFactor):
+    """Woodbury's identity, with a Schur complement for the `heavy` columns and the first."""
 
     def __init__(
-        self, design: DesignMatrix, weights: Array | None, ridge: Array, apart: Array
+        self, design: DesignMatrix, weights: Array | None, ridge: Array, heavy: Array
     ) -> None:
-        self.design, self.weights, self.ridge, self.apart = design, weights, ridge, apart
-        self.roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
-        self.variances = 1 / np.where(ridge > 0, ridge, np.inf)
-        self.variances[apart] = 0
-        matrix = design.kernel(self.variances)
-        matrix *= self.roots
-        matrix *= self.roots[:, None]
-        self.norm = 1 + float(abs(matrix).sum(axis=0).max())
-        self.kernel = Cholesky(matrix, np.ones(design.n_rows))
-        columns = self.roots[:, None] if design.intercept and len(apart) == 1 else self._rows(apart)
-        self.whitened = np.column_stack([self.kernel.solve(column) for column in columns.T])
-        self.schur = Cholesky(columns.T @ self.whitened, ridge[apart])
-        self.rank = len(ridge) - len(apart) + self.schur.rank
-        self.precise = self.norm * WELL_CONDITIONED < 1 and self.schur.precise
+        light = np.flatnonzero(~heavy)
+        others = np.flatnonzero(heavy)
+        roots = np.ones(design.n_rows) if weights is None else np.sqrt(weights)
+        variances = reciprocal(ridge) * ~heavy
+        gram = design.kernel(variances)
+        gram *= roots
+        gram *= roots[:, None]
+        rows = _scaled_design(design, roots, light, np.sqrt(variances[light]))
+        block = Woodbury.by_cholesky(rows, ridge[light], gram)
+        only_ones = design.intercept and len(others) == 1
+        columns = roots[:, None] if only_ones else design.with_columns(others).written_out(weights)
+        self.duals = np.array([block.kernel.solve(column) for column in columns.T])
+        complement = Cholesky(self.duals @ columns, ridge[others])
+        loadings = (self.duals @ rows * block.spread).T
+        super().__init__(ridge, light, others, block, loadings, complement)
 
     @classmethod
     def of(
@@ -47,54 +50,30 @@ class KernelFactor(Factor):
         """None if it would lose digits. The Hessian's `diagonal` may be rough."""
         heavy = (diagonal > HEAVY * ridge) | (ridge == 0)
         heavy[0] = True
-        if np.count_nonzero(heavy) > 1 + design.n_rows // 4:
-            return None
-        try:
-            factor = cls(design, weights, ridge, heavy.nonzero()[0])
-        except np.linalg.LinAlgError:
-            return None
-        return factor if factor.precise else None
-
-    def _rows(self, columns: Array | None = None) -> Array:
-        design = self.design if columns is None else self.design.with_columns(columns)
-        return design.written_out(self.weights)
-
-    @property
-    def error(self) -> float:
-        return max(10 * EPS * self.norm, self.schur.error)
-
-    def solve(self, vector: Array) -> Array:
-        scores = self.design.times((self.variances * vector)[None])[0] * self.roots
-        of_apart = self.schur.solve(vector[self.apart] - scores @ self.whitened)
-        dual = self.kernel.solve(scores) + self.whitened @ of_apart
-        solution: Array = vector - self.design.transpose_times((dual * self.roots)[None])[0]
-        solution *= self.variances
-        solution[self.apart] = of_apart
-        return solution
-
-    @cached_property
-    def _inverse_parts(self) -> tuple[Array, Array]:
-        """Roots of what the rows take from the prior's variances, and the columns apart add."""
-        rows = self._rows() * self.variances
-        lift = -self.whitened.T @ rows
-        lift[np.arange(len(lift)), self.apart] = 1
-        return self.kernel.inverse_root.T @ rows, self.schur.inverse_root.T @ lift
-
-    def inverse(self) -> Array:
-        taken, added = self._inverse_parts
-        return np.asarray(np.diag(self.variances) - taken.T @ taken + added.T @ added)
-
-    def shrinkage(self) -> Array:
-        taken, added = (np.einsum("ij,ij->j", part, part) for part in self._inverse_parts)
-        return np.asarray(self.ridge * (self.variances - taken + added))
+        if np.count_nonzero(heavy) <= 1 + design.n_rows // 4:
+            with suppress(np.linalg.LinAlgError):
+                factor = cls(design, weights, ridge, heavy)
+                return factor if factor.precise else None
+        return None
 
     def degrees_of_freedom(self) -> float:
-        apart = np.square(self.whitened @ self.schur.inverse_root).sum()
-        return self.kernel.degrees_of_freedom() + float(apart)
+        """Both terms come from the kernel's factor, so its rounding cancels near interpolation."""
+        of_heavy = self.complement.variances_of(self.duals.T).sum()
+        return self.block.degrees_of_freedom() + float(of_heavy)
 
-    def log_determinant(self) -> float:
-        ridge = -float(np.log(self.variances[self.variances > 0]).sum())
-        return ridge + self.kernel.log_determinant() + self.schur.log_determinant()
+
+def _scaled_design(design: DesignMatrix, roots: Array, columns: Array, spread: Array) -> Operator:
+    """diag(roots) @ design[:, columns] @ diag(spread)."""
+
+    def forward(values: Array) -> Array:
+        products = design.transpose_times(np.atleast_2d(values * roots)).take(columns, axis=1)
+        return np.reshape(products * spread, (*values.shape[:-1], -1))
+
+    def backward(vector: Array) -> Array:
+        theta = np.bincount(columns, vector * spread, design.n_columns)
+        return np.asarray(design.times(theta[None])[0] * roots)
+
+    return Operator(forward, backward)
 
 
 class Kernel:
