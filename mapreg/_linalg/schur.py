@@ -25,6 +25,7 @@ from mapreg._linalg.factors import (
 )
 from mapreg._linalg.hessian import CoupledHessian, Coupling, DenseHessian, Hessian
 from mapreg._linalg.partitioned import PartitionedFactor
+from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._planner.costs import require_few_tied
 from mapreg._threads import blas_released, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
@@ -33,32 +34,19 @@ ABSORBED = 1e-12  # the share of a column that the levels leave, under which it 
 FEWER_TIES = "Merge levels, or use Gaussian priors in place of some walks or groups."
 
 
-class LevelsGram(Hessian):
-    """The sparse `raw` matrix, after `shift` times the first column is taken from each."""
+class LevelsGram(SparseGram):
+    """The Gram matrix `raw`, after `shift` times the first column is taken from each column.
 
-    coupling: Coupling | None = None
+    The block of the `levels` in `raw` is diagonal.
+    """
 
     def __init__(self, raw: Any, shift: Array, levels: slice) -> None:
-        self.raw, self.shift, self.levels = raw, shift, levels
+        sums = raw[[0]].toarray()[0]
+        centring = np.array([shift, sums - sums[0] / 2 * shift])
+        super().__init__(raw, centring, centring[::-1].copy())
+        self.shift = shift
+        self.levels = levels
         self.others = np.r_[: levels.start, levels.stop : len(shift)]
-
-    @cached_property
-    def _centre(self) -> Array:
-        first = self.raw[[0]].toarray()[0]
-        return np.asarray(first - first[0] / 2 * self.shift)
-
-    @cached_property
-    def matrix(self) -> Array:
-        half = np.outer(self.shift, self._centre)
-        return np.asarray(self.raw.toarray() - half - half.T)
-
-    @cached_property
-    def diagonal(self) -> Array:
-        return np.asarray(self.raw.diagonal() - 2 * self.shift * self._centre)
-
-    def times(self, vector: Array) -> Array:
-        product = self.raw @ vector - self._centre * (self.shift @ vector)
-        return np.asarray(product - self.shift * (self._centre @ vector))
 
     @cached_property
     def parts(self) -> tuple[Array, Any, Array]:

@@ -210,7 +210,8 @@ class SparseMatrix(DesignMatrix):
         return self._mended(whole, self.lazy, weights, extra)
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
-        X, size = self.by_row, self.size
+        X = self.by_row
+        size = self.size
         if not gram_stays_sparse(size, np.bincount(X.indices, minlength=X.shape[1])):
             return None
 
@@ -221,7 +222,11 @@ class SparseMatrix(DesignMatrix):
         count = min(count_threads(pass_cost(size)), 4)  # the sum of their parts is not shared
         raw = reduce(add, side_by_side(gram, even_spans(self.n_rows, count)))
         weight = self.n_rows if weights is None else weights.sum()
-        found = SparseGram(raw, self.lazy, weight, self.intercept)
+        mean = np.append([0] * self.intercept, self.lazy)[None]
+        if self.intercept:  # about the exact mean, the ones are orthogonal to the other columns
+            entries = np.append(weight, raw.data), np.insert(raw.indices + 1, 0, 0)
+            raw = type(raw)((*entries, np.insert(raw.indptr + 1, 0, 0)), (self.n_columns,) * 2)
+        found = SparseGram(raw, weight * mean, mean)
         # A column with a wild entry is not centred on its mean.
         exact = np.allclose(found.diagonal[self.intercept :], weight * self.variance, 1e-6, 0)
         return found if exact else None
