@@ -1,7 +1,6 @@
 """The design of an array, in any order and of any real type."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -208,24 +207,6 @@ class DenseMatrix(DesignMatrix):
             block *= spread[run]
             kernel += block @ block.T
         return kernel
-
-    def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
-        """Use each run of columns twice while it is in the cache."""
-        length = 2 * SHARED_ENTRIES // self.n_rows + 1
-        width = len(self.shift)
-        if not (self.near and not len(self.far) and 256 <= length < width / 12):
-            return super().kernel_product(variances)
-        spans = even_spans(width, count_threads(pass_cost(self.size)))
-        variances = variances[-width:]
-
-        def part(values: Array, span: slice) -> Array:
-            score = np.zeros(self.n_rows)
-            for start in range(span.start, span.stop, length):
-                run = slice(start, min(start + length, span.stop))
-                score += self.X[:, run] @ (values @ self.X[:, run] * variances[run])
-            return score
-
-        return lambda values: total(side_by_side(partial(part, values), spans))
 
     def _squares(self, weights: Array) -> Array:
         if self._explicit is not None:
