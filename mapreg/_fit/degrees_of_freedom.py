@@ -73,7 +73,7 @@ def effective_df(
     """trace(inverse(hessian + diag(ridge)) @ hessian), which is exact if a factor is cheap.
 
     The rows have this total `weight`, and their fit left the share `unexplained` of y's variance.
-    A dearer factor is worth its time if the coefficients `needed` the result.
+    A dearer factor is used if the result is `needed` to find the coefficients.
     """
     if isinstance(hessian, RowsHessian):
         plan = Plan.of(hessian.design.size._replace(form="rows"), quadratic=True)
@@ -141,7 +141,7 @@ class _Probes:
         hessian = self.hessian
         ridge = self.ridge
         count = float(signs @ signs)
-        # No coefficient is better known than it would be if the others were.
+        # trace(hat_matrix) <= sum(h / (h + ridge)), where h is the Hessian's diagonal.
         shares = hessian.diagonal * reciprocal(hessian.diagonal + ridge)
         bounded = self.design.exact_squares and self.whole is hessian
         most = min(shares.sum() if bounded else len(ridge), count)
@@ -156,7 +156,7 @@ class _Probes:
         explained = 0.0
         for _, increase, share, residual in islice(iterates, self.products):
             explained = 2 * increase
-            self.products = self.products - 1
+            self.products -= 1
             unexplained = min(most - explained, float(variances @ residual**2))
             if share < ERROR and unexplained <= self._tolerance(explained) / 2:
                 break
@@ -178,7 +178,7 @@ class _Probes:
             last_share = share
             left = 2 * increase
             squares = float(step @ step)
-            self.products = self.products - 1
+            self.products -= 1
             tolerance = self._tolerance(count - left)
             # Near interpolation the bound is far too wide, unless a few rows repeat others. Then y
             # would be fitted less closely than these signs are, if the repeats differed in it.

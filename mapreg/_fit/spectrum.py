@@ -95,7 +95,8 @@ class Spectrum:
             squares = np.array([-2 * point.value for point in points])
             rest = np.maximum(squares - (targets**2).sum(axis=1), 0)
         if not len(root):
-            root, targets = np.zeros((1, len(mean))), np.zeros((len(parts), 1))
+            root = np.zeros((1, len(mean)))
+            targets = np.zeros((len(parts), 1))
         zeros = np.zeros(len(mean))
         return cls(DenseMatrix(root, zeros, False, zeros), None, targets, rest, penalty, origins)
 

@@ -15,10 +15,10 @@ from mapreg._caching import cached_property
 from mapreg._linalg.factors import EPS, Factor, inverse_root, rank_tolerance, row_squares, runs_of
 from mapreg._typing import Array
 
-MAX_BAND = 8  # a row that reaches further is long
+MAX_BAND = 8  # a row whose first and last entries lie further apart counts as long
 MAX_LONG_ROWS = 100
 RUN = 32  # the columns that one call to LAPACK works through
-MAX_CONDITION = 1e6  # up to which Cholesky keeps the digits that the evidence's differences need
+MAX_CONDITION = 1e6  # beyond which Cholesky loses digits that the evidence's differences need
 HELD = 1e100  # the pivot of a direction that nothing decides, which keeps it at zero
 
 
@@ -77,7 +77,8 @@ class BandedFactor(Factor):
     def solve(self, vector: Array) -> Array:
         """The inverse times a vector, or times each row of a matrix.
 
-        A stiff long row can swamp a gradient, so its part is kept from the band's rounding.
+        The part along the long rows is solved apart: if they are stiff it dwarfs the rest, which
+        its rounding in the banded solve would swamp.
         """
         rows = np.atleast_2d(vector)
         along = rows @ self.solved_long.T / (self.long * self.solved_long).sum(axis=1).clip(1e-300)

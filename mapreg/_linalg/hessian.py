@@ -86,7 +86,7 @@ def joined(parts: list[Coupling]) -> Coupling | None:
 class Hessian(ABC):
     """A symmetric positive semi-definite operator. It never changes, but remembers its work."""
 
-    n_scores = 1  # the runs of coefficients, if it is known to be a softmax's
+    n_scores = 1  # the number of linear predictors, if it is known to be a softmax's
     has_root = False  # whether a factor may go back to the rows where the matrix has lost digits
     wide = False  # whether the root has so few rows that it is cheaper to factor than the matrix
     blur: Array = np.zeros(1)  # the rounding of each stored column, as a share of its spread
@@ -219,7 +219,8 @@ class CoupledHessian(Hessian):
         self.coupling = coupling
         self.blur = data.blur
         rooted = bool((coupling.weights >= 0).all())
-        self.has_root, self.wide = data.has_root and rooted, data.wide and rooted
+        self.has_root = data.has_root and rooted
+        self.wide = data.wide and rooted
 
     @property
     def of_data(self) -> Hessian:

@@ -104,7 +104,7 @@ class CoupledLevels(CoupledHessian):
 
 
 class _Complement(DenseHessian):
-    """A difference, whose diagonal has the `rounding` of the larger numbers that it came from."""
+    """A Schur complement C - B.T @ inverse(A) @ B, whose diagonal has the `rounding` of C's."""
 
     def __init__(self, matrix: Array, rounding: Array) -> None:
         absorbed = matrix.diagonal() <= rounding
@@ -137,7 +137,7 @@ def levels_factor(
         block = BandedFactor(diagonal, ridge[gram.levels], *among)
     if not len(gram.others):
         return block
-    # A sum over the levels can lose a share of a digit to each of them.
+    # The relative rounding of a sum over L levels can grow to L * eps / 4.
     rounding = max(ABSORBED, EPS * len(diagonal) / 4) * corner.diagonal()
     if coupling is not None:
         beside = sparse.diags_array(coupling.weights) @ coupling.rows[:, gram.others]

@@ -32,7 +32,9 @@ class DesignMatrix(ABC):
     _last_kernel: tuple[Array, Array] | None = None
 
     def __init__(self, X: Any, shift: Array, intercept: bool) -> None:
-        self.X, self.shift, self.intercept = X, shift, intercept
+        self.X = X
+        self.shift = shift
+        self.intercept = intercept
         self.n_rows: int = X.shape[0]
         self.n_columns = len(shift) + intercept
 

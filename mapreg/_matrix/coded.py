@@ -102,7 +102,8 @@ class CodedMatrix(SparseMatrix):
         side = 1 + len(self.shift) + extra.shape[1]
         for rows, columns, block in self._tables(weights, extra):
             entries = sparse.coo_array(block)
-            rows, columns = rows.astype(np.int32), columns.astype(np.int32)
+            rows = rows.astype(np.int32)
+            columns = columns.astype(np.int32)
             parts.append((entries.data, rows[entries.row], columns[entries.col]))
         data, rows, columns = map(np.concatenate, zip(*parts, strict=True))
         del parts, entries, block

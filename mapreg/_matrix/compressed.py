@@ -117,14 +117,17 @@ class Compressed:
 def view(layout: str, shape: tuple[int, int], data: Array, indices: Array, indptr: Array) -> Any:
     """A matrix of these very arrays, which scipy's constructor would check and might copy."""
     matrix = (sparse.csr_array if layout == "csr" else sparse.csc_array)(shape)
-    matrix.data, matrix.indices, matrix.indptr = data, indices, indptr
+    matrix.data = data
+    matrix.indices = indices
+    matrix.indptr = indptr
     return matrix
 
 
 def _cuts(X: Any, span: slice, count: int) -> list[slice]:
     if count == 1:
         return [span]
-    first, last = int(X.indptr[span.start]), int(X.indptr[span.stop])
+    first = int(X.indptr[span.start])
+    last = int(X.indptr[span.stop])
     marks = np.array([first + (last - first) * k // count for k in range(1, count)], X.indptr.dtype)
     inner = X.indptr.searchsorted(marks).clip(span.start, span.stop).tolist()
     return [slice(*ends) for ends in pairwise(sorted({span.start, *inner, span.stop}))]

@@ -33,7 +33,8 @@ class DenseMatrix(DesignMatrix):
         """The `constant` columns differ from their shift only by rounding, and count as zero."""
         super().__init__(X, shift, intercept)
         self.constant = constant
-        self.spread, self.chosen = spread, chosen
+        self.spread = spread
+        self.chosen = chosen
         self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
@@ -252,7 +253,9 @@ class DenseMatrix(DesignMatrix):
             return sums
 
         sums = self._summed_over_rows(gram)
-        raw, border, corner = sums[:width, :width], sums[width:, :width], sums[width:, width:]
+        raw = sums[:width, :width]
+        border = sums[width:, :width]
+        corner = sums[width:, width:]
         whole = self._assemble(raw, border, corner, self.shift)
         # The shifted copies came last; they take the places of the columns that they copy.
         order = np.arange(len(whole) - len(off))
@@ -263,7 +266,8 @@ class DenseMatrix(DesignMatrix):
         return self._mended(whole, lazy, weights, extra)
 
     def _with_columns(self, columns: Array) -> Self:
-        shift, spread = self.shift[columns], self.spread[columns]
+        shift = self.shift[columns]
+        spread = self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
         constant = None if self.constant is None else self.constant[columns]
         if self._explicit is not None:

@@ -27,7 +27,8 @@ def _thinned(design: DenseMatrix, weights: Array | None, most: int) -> SparseMat
 
     Dummies are like that, standardised or not.
     """
-    X, (n_rows, width) = design.X, design.X.shape
+    X = design.X
+    (n_rows, width) = design.X.shape
     if not most or design.constant is not None:
         return None
     sample = X[spread_rows(n_rows, min(n_rows, 31))]

@@ -239,7 +239,9 @@ class SparseMatrix(DesignMatrix):
         return block
 
     def _with_columns(self, columns: Array) -> Self:
-        shift, lazy, variance = self.shift[columns], self.lazy[columns], self.variance[columns]
+        shift = self.shift[columns]
+        lazy = self.lazy[columns]
+        variance = self.variance[columns]
         return type(self)(self._for_picking[:, columns], shift, self.intercept, lazy, variance)
 
     def with_rows(self, rows: Array | slice) -> Self:

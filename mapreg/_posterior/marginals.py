@@ -40,7 +40,8 @@ class Marginals:
 
     def __init__(self, state: PosteriorState, names: list[str], rows: Sites | None = None) -> None:
         self.state = state
-        self.names, self.rows = names, rows
+        self.names = names
+        self.rows = rows
         self.origin, self.shape = state.origin, state.raw.shape
         items = [Belief(None, *parts) for parts in state.priors]
         self.beliefs = Beliefs(
@@ -54,7 +55,7 @@ class Marginals:
 
     @cached_property
     def information(self) -> Hessian:
-        """The data's, at unit dispersion."""
+        """The Hessian of minus the log-likelihood, at unit dispersion."""
         state = self.state
         if not state.levels:
             return DenseHessian(state.matrix, state.root)
@@ -64,8 +65,9 @@ class Marginals:
 
     @cached_property
     def hessian(self) -> Hessian:
-        """The same with the coupling of any joint Gaussian prior."""
-        coupling, information = self.penalty.coupling, self.information
+        """The information, plus the dispersion times the coupling of any joint Gaussian prior."""
+        coupling = self.penalty.coupling
+        information = self.information
         n_dense = (
             len(information.others) if isinstance(information, LevelsGram) else self.fixed.size
         )
@@ -77,21 +79,25 @@ class Marginals:
 
     @cached_property
     def groups(self) -> Groups | None:
-        """A group lasso's. Under a bound, each member is taken to have a prior of its own."""
-        groups, bounded = self.penalty.groups, np.isfinite(self.penalty.lower)
+        """The groups of a group lasso. None under a bound, where its members count separately."""
+        groups = self.penalty.groups
+        bounded = np.isfinite(self.penalty.lower)
         if groups is None or bounded[groups.labels > 0].all():
             return None
         return groups
 
     def _factors(self, chosen: Array) -> list[Factors]:
         """The priors of the chosen coefficients, family by family."""
-        penalty, factors = self.penalty, []
+        penalty = self.penalty
+        factors = []
         starts = self.origin.intercept + self.shape[1] * np.arange(self.shape[0])
         for belief in self.beliefs.items:
             index = (starts[:, None] + belief.columns).ravel()
             scale = np.resize(self.beliefs.scales(belief), len(index))[chosen[index]]
             if len(index := index[chosen[index]]):
-                mean, lower, upper = penalty.mean[index], penalty.lower[index], penalty.upper[index]
+                mean = penalty.mean[index]
+                lower = penalty.lower[index]
+                upper = penalty.upper[index]
                 scale = scale + (np.inf if isinstance(belief.prior, JointGaussian) else 0)
                 factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
         return factors
@@ -108,8 +114,8 @@ class Marginals:
     def _first_precision(self) -> Array:
         """Each prior's precision if it is Gaussian, and that of one about as wide if not."""
         precision = np.where(self.fixed, np.inf, self.penalty.precision)
-        for own in self.factors:
-            precision[own.places] = own.scale**-2.0 + 12 / (own.upper - own.lower) ** 2
+        for priors in self.factors:
+            precision[priors.places] = priors.scale**-2.0 + 12 / (priors.upper - priors.lower) ** 2
         if self.groups:
             sizes = np.bincount(self.groups.labels, minlength=len(self.groups.weights))
             precision += (self.groups.weights**2 / (sizes + 1))[self.groups.labels]
@@ -120,7 +126,7 @@ class Marginals:
         return self.anchored._replace(covariance=self.centred(self.anchored.covariance))
 
     def centred(self, covariance: Covariance) -> Covariance:
-        """The same once each walk's level, which no data can see, has gone to the intercept."""
+        """The covariance after each walk's level, which no data sees, moves to the intercept."""
         return covariance.centred(*self.walk_levels) if self.beliefs.totals else covariance
 
     @cached_property
@@ -130,26 +136,32 @@ class Marginals:
         for move, mean, (number, total) in zip(*rows, self.beliefs.totals.items(), strict=True):
             columns = self.beliefs.items[number].columns
             move[0] = self.origin.shift[columns].sum() - total
-            move[1 + columns], mean[1 + columns] = 1, 1 / len(columns)
+            move[1 + columns] = 1
+            mean[1 + columns] = 1 / len(columns)
         return np.array([np.kron(np.eye(self.shape[0]), each) for each in rows])
 
     @cached_property
     def anchored(self) -> Propagated:
         """The solution in which a walk's level has the prior of one of its steps."""
-        state, precision = self.state, self._first_precision()
+        state = self.state
+        precision = self._first_precision()
         self._require_weight_type()
         if not self.separated:
             self._require_identified(np.flatnonzero(precision == 0))
         if state.flaw:
             raise ValueError(FLAWS[state.flaw])
-        theta, variance, df = state.theta, state.dispersion, state.df
-        pull, own = self.penalty.gradient(theta), self.information
+        theta = state.theta
+        variance = state.dispersion
+        df = state.df
+        pull = self.penalty.gradient(theta)
         if not (self.factors or self.groups or self.rows):
             covariance = Covariance.of(self.hessian, precision * variance, variance)
-            return Propagated(theta, covariance, precision, variance, df, [], pull, own)
+            return Propagated(
+                theta, covariance, precision, variance, df, [], pull, self.information
+            )
         gradient = -pull * variance if state.gradient is None else state.gradient
         likelihood = LocalLikelihood(
-            theta, gradient, own, variance, state.pearson, state.n_observations
+            theta, gradient, self.information, variance, state.pearson, state.n_observations
         )
         coupling = self.penalty.coupling
         return propagate(likelihood, precision, coupling, self.factors, self.groups, self.rows)
@@ -165,7 +177,7 @@ class Marginals:
         rank = hessian.factor(np.zeros(len(flat))).rank
         if rank == len(flat):
             return
-        # What is left of any move after its part that the data can see is one that it cannot.
+        # For a random move, move - pinv(H) @ H @ move lies in the null space of H.
         units = inverse_root(hessian.diagonal)
         move = np.random.default_rng(0).uniform(1, 2, len(flat)) * np.where(units > 0, units, 1)
         hidden = move - hessian.factor(np.zeros(len(flat))).solve(hessian.times(move))
@@ -185,11 +197,9 @@ class Marginals:
         if self.factors or self.groups or self.state.flaw:
             mean, _, sites, variance, *_ = self.solution
         else:
-            mean, sites, variance = (
-                self.state.theta,
-                self.penalty.precision,
-                self.state.dispersion,
-            )
+            mean = self.state.theta
+            sites = self.penalty.precision
+            variance = self.state.dispersion
         matrix = (
             gaussian(self.origin, mean, self.hessian.matrix / variance).without_anchors().matrix
         )
@@ -258,9 +268,10 @@ class Marginals:
         if self.penalty.coupling or self.state.levels:
             df = self.state.df
         elif df < np.inf and held.any():
-            # The share of each direction that the prior decides; of the rows', if they are few.
+            # The eigenvalues of R, from the rows if they are few and else from the coefficients.
             if self.hessian.wide:
-                seen, n_flat = covariance.whitened(self.hessian.root()), 0
+                seen = covariance.whitened(self.hessian.root())
+                n_flat = 0
                 shares = (1 - np.linalg.eigvalsh(seen @ seen.T) / variance).clip(0)
             else:
                 pulls = covariance.root[held] * np.sqrt(precision[held])[:, None]
@@ -279,15 +290,17 @@ class Marginals:
         """The lower and upper ends of the `chosen` priors. A flat prior's ends are its bounds."""
         ends = np.array([self.penalty.lower, self.penalty.upper])
         quantile = t_quantile(np.inf, level)
-        for own in self._factors(chosen & ~self.penalty.flat & ~self.fixed):
-            if isinstance(own.family, JointGaussian):
+        for priors in self._factors(chosen & ~self.penalty.flat & ~self.fixed):
+            if isinstance(priors.family, JointGaussian):
                 continue
-            if type(own.family) is Gaussian and np.isinf([own.lower, own.upper]).all():
-                ends[:, own.places] = own.mean + np.outer([-quantile, quantile], own.scale)
+            if type(priors.family) is Gaussian and np.isinf([priors.lower, priors.upper]).all():
+                ends[:, priors.places] = priors.mean + np.outer([-quantile, quantile], priors.scale)
                 continue
-            zeros = np.zeros(len(own.places))
-            alone = Tilted(own, own.mean.clip(own.lower, own.upper), zeros, zeros, own.scale)
-            ends[:, own.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
+            zeros = np.zeros(len(priors.places))
+            alone = Tilted(
+                priors, priors.mean.clip(priors.lower, priors.upper), zeros, zeros, priors.scale
+            )
+            ends[:, priors.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
         by_score = ends.reshape(2, *self.shape)[:, :, self.origin.intercept :]
         for belief in self.beliefs.items:
             if isinstance(belief.prior, MultivariateGaussian):

@@ -19,9 +19,9 @@ from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
 TOL = 1e-4  # the mismatch of moments, in standard deviations, at which to stop
-TOLERABLE = 0.05  # the same, above which running out of sweeps deserves a warning
+TOLERABLE = 0.05  # the mismatch above which running out of sweeps deserves a warning
 MAX_SWEEPS = 200
-SWEEP_SLACK = 10  # times those limits, for the move that all the rows' sites make together
+SWEEP_SLACK = 10  # the posterior's move in a sweep of the rows' sites is divided by this
 
 
 class LocalLikelihood(NamedTuple):
@@ -52,19 +52,19 @@ class Propagated(NamedTuple):
 
 
 class Sites(Protocol):
-    """Those of the rows, about the same theta as the likelihood."""
+    """A Gaussian site for each row, expanded about the same theta as the likelihood."""
 
     def quadratic(self) -> tuple[Array, Hessian]:
-        """Their gradient and Hessian."""
+        """The gradient and the Hessian of the sum of the sites."""
 
     def tilt(self, step: Array, covariance: Covariance) -> float:
         """Find the sites that match this posterior's moments, and return the mismatch."""
 
     def move(self, share: float) -> None:
-        """Go part of the way to them."""
+        """Move each site by this share of the change that `tilt` found."""
 
     def skewness(self, axes: Any, covariance: Covariance) -> Array:
-        """What the Gaussian sites leave out of these combinations of theta."""
+        """The skewness of each row of axes @ theta, which Gaussian sites leave out."""
 
 
 def propagate(
@@ -80,36 +80,47 @@ def propagate(
     A noise that is not known moves with them, to the variance at which the evidence peaks.
     """
     theta, gradient, hessian, variance, squares, weight = likelihood
-    precision, slope = precision.copy(), -gradient / variance  # the sites, about theta
+    precision = precision.copy()
+    slope = -gradient / variance  # of the sites, at theta
     grouped = np.arange(0) if groups is None else np.flatnonzero(groups.labels)
     slope[grouped] = -precision[grouped] * theta[grouped]
-    free, damping, last, least = precision < np.inf, 0.7, np.inf, np.inf
+    free = precision < np.inf
+    damping = 0.7
+    last = np.inf
+    least = np.inf
     before = None  # the last sweep's means and widths
     for _ in range(MAX_SWEEPS):
         gradient, hessian = rows.quadratic() if rows else (gradient, hessian)
         whole = hessian.plus(coupling and coupling.scaled(variance))
         covariance = Covariance.of(whole, precision * variance, variance)
-        step, width = covariance.times(gradient / variance + slope), covariance.widths
+        step = covariance.times(gradient / variance + slope)
+        width = covariance.widths
         df = weight - float((1 - precision[free] * width[free] ** 2).sum())
-        marginals, changes, mismatch = [], [], rows.tilt(step, covariance) if rows else 0.0
-        if rows and before is not None:  # many like rows are each near, and together far
+        marginals = []
+        changes = []
+        mismatch = rows.tilt(step, covariance) if rows else 0.0
+        if rows and before is not None:
+            # Small changes in the sites of many like rows can add up to a large move.
             moved = abs(np.array([step, width]) - before) * reciprocal(width)
             mismatch = max(mismatch, float(moved.max()) / damping / SWEEP_SLACK)
         before = np.array([step, width])
-        for own in factors:
-            at, sd, site = step[own.places], width[own.places], precision[own.places]
+        for priors in factors:
+            at = step[priors.places]
+            sd = width[priors.places]
+            site = precision[priors.places]
             cavity = np.maximum(sd**-2 - site, 0)
-            lean = site * at - slope[own.places]
-            tilted = Tilted(own, theta[own.places] + at, lean, cavity, sd)
+            lean = site * at - slope[priors.places]
+            tilted = Tilted(priors, theta[priors.places] + at, lean, cavity, sd)
             wanted = np.maximum(tilted.width**-2 - cavity, _least_precision(tilted))
             pull = (cavity + wanted) * tilted.offset - lean + wanted * at
             errors = np.maximum(abs(tilted.offset) / sd, abs(wanted - site) * sd**2 / 2)
             mismatch = max(mismatch, float(errors.max()))
             marginals.append(tilted)
-            changes.append((own.places, wanted - site, pull - slope[own.places]))
+            changes.append((priors.places, wanted - site, pull - slope[priors.places]))
         if groups is not None:
             wanted, pull = group_sites(groups, theta + step, width)
-            change, sd = (wanted - precision)[grouped], width[grouped]
+            change = (wanted - precision)[grouped]
+            sd = width[grouped]
             lacking = (pull + wanted * step - slope)[grouped]
             errors = np.maximum(abs(change) * sd**2, abs(lacking - change * step[grouped]) * sd)
             mismatch = max(mismatch, float(errors.max()))
@@ -117,7 +128,7 @@ def propagate(
         ratio = 1.0
         if 1 <= df < np.inf:
             residual = squares - step @ (2 * gradient - hessian.times(step))
-            # A perfect fit would shrink it for ever.
+            # Without a floor, a perfect fit would shrink the noise's variance for ever.
             ratio = max(residual / df, likelihood.variance / 100) / variance
         mismatch = max(mismatch, abs(ratio - 1) / 2)
         if mismatch < least or least == np.inf:
@@ -130,7 +141,8 @@ def propagate(
             break
         # All sites move at once, which overshoots where columns are alike.
         damping = max(damping * 0.5, 0.05) if mismatch > last else min(damping * 1.2, 1)
-        last, variance = mismatch, variance * ratio**damping
+        last = mismatch
+        variance = variance * ratio**damping
         for index, precision_change, slope_change in changes:
             precision[index] += damping * precision_change
             slope[index] += damping * slope_change
@@ -165,8 +177,8 @@ def _least_precision(tilted: Tilted) -> Array | float:
 
     It gets that of a Gaussian a few times as wide as the coefficient is far from the prior's mean.
     """
-    own = tilted.factors
-    if own.family.concave:
+    priors = tilted.factors
+    if priors.family.concave:
         return 0.0
-    distance = np.hypot(tilted.centre + tilted.offset - own.mean, tilted.width)
-    return np.asarray(np.where(np.isinf(own.scale), 0, 0.1 / distance**2))
+    distance = np.hypot(tilted.centre + tilted.offset - priors.mean, tilted.width)
+    return np.asarray(np.where(np.isinf(priors.scale), 0, 0.1 / distance**2))

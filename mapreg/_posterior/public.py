@@ -75,7 +75,8 @@ class Posterior(Saved):
 
     @cached_property
     def _parts(self) -> list[Marginals]:
-        names, size = self.names, self._states[0].raw.size
+        names = self.names
+        size = self._states[0].raw.size
         return [
             Marginals(state, names[k * size : (k + 1) * size])
             for k, state in enumerate(self._states)

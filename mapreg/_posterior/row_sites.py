@@ -44,7 +44,8 @@ def _nodes(n_dimensions: int) -> tuple[Array, Array, Array]:
 
     They spread further than it does, because a row's true marginal has one long tail.
     """
-    count, reach = _count(n_dimensions) // 2, 1 + n_dimensions**-0.5
+    count = _count(n_dimensions) // 2
+    reach = 1 + n_dimensions**-0.5
     cube = qmc.Sobol(n_dimensions, scramble=False).random(count) + 0.25 / count
     nodes = reach * ndtri(np.concatenate([cube, 1 - cube]))
     log_weights = (reach**-2 - 1) * (nodes**2).sum(axis=1) / 2
@@ -58,7 +59,9 @@ class RowSites:
     """exp(slope @ d - d @ precision @ d / 2) at unit dispersion, for a change d from the mode."""
 
     def __init__(self, part: Marginals, training: Training) -> None:
-        self.part, self.training, n_scores = part, training, part.shape[0]
+        self.part = part
+        self.training = training
+        n_scores = part.shape[0]
         blocks = [block for _, block in design_blocks(part, training.X)]
         by_levels = sparse.issparse(blocks[0])
         self.design = sparse.vstack(blocks, format="csr") if by_levels else np.vstack(blocks)
@@ -76,7 +79,7 @@ class RowSites:
         values, vectors = np.linalg.eigh(self.precision)
         roots = (vectors * np.sqrt(values.clip(0))[:, None]).transpose(0, 2, 1) @ self.contrasts
         root = (roots[..., None] * self.design[:, None, None]).reshape(-1, len(gradient))
-        # No row bears on what all classes share, so where no prior does, it gets any curvature.
+        # A shift common to all classes has no curvature under a flat prior, so it is lent some.
         sizes = np.linalg.norm(root, axis=0).reshape(self.part.shape).mean(axis=0)
         columns = np.flatnonzero(self.part.unanchored)
         anchors = (np.arange(len(sizes)) == columns[:, None]) * sizes
@@ -94,12 +97,14 @@ class RowSites:
 
     def _tilt(self, rows: slice, mean: Array, covariance: Covariance) -> float:
         """Match the moments of each row's marginal, with its likelihood in place of its site."""
-        precision, dispersion = self.precision[rows], self.part.state.dispersion
+        precision = self.precision[rows]
+        dispersion = self.part.state.dispersion
         roots = score_roots(covariance, self.design[rows], self.part.shape[0])
         roots = self.contrasts @ roots.transpose(1, 0, 2)
         values, vectors = np.linalg.eigh(roots @ roots.transpose(0, 2, 1))
         widths = np.sqrt(values.clip(1e-16))[:, None]
-        root, inverse = vectors * widths, (vectors / widths).transpose(0, 2, 1)
+        root = vectors * widths
+        inverse = (vectors / widths).transpose(0, 2, 1)
         nodes, log_weights, cubes = _nodes(len(self.contrasts))
         away = mean[:, :, None] + root @ nodes
         site = (away * (self.slope[rows, :, None] - precision @ away / 2)).sum(axis=1)
@@ -109,7 +114,8 @@ class RowSites:
         self.third[rows] = (mass @ cubes).reshape(self.third[rows].shape)
         self.whitening[rows] = inverse
         # All this is in the marginal's own units. A sweep may at most divide a width by ten.
-        unit, old = np.eye(len(nodes)), root.transpose(0, 2, 1) @ precision @ root / dispersion
+        unit = np.eye(len(nodes))
+        old = root.transpose(0, 2, 1) @ precision @ root / dispersion
         values, vectors = np.linalg.eigh(spread)
         new = old + vectors / values.clip(0.01)[:, None] @ vectors.transpose(0, 2, 1) - unit
         values, vectors = np.linalg.eigh(new)
@@ -121,25 +127,30 @@ class RowSites:
         return float(max(abs(offset).max(), abs(change).max() / 2))
 
     def _log_likelihood(self, rows: slice, away: Array) -> Array:
-        training, count = self.training, away.shape[2]
+        training = self.training
+        count = away.shape[2]
         score = training.score[:, rows, None] + (self.contrasts.T @ away).transpose(1, 0, 2)
-        y, weights = np.repeat(training.y[rows], count), training.weights[rows, None]
+        y = np.repeat(training.y[rows], count)
+        weights = training.weights[rows, None]
         losses = training.likelihood._held_out_loss(y, score.reshape(len(score), -1))
         return np.asarray(-weights * losses.reshape(-1, count).clip(max=1e100) / 2)
 
     def skewness(self, axes: Any, covariance: Covariance) -> Array:
-        """That of these combinations of theta, to first order (Opper, Paquet and Winther 2013).
+        """The skewness of axes @ theta, to first order (Opper, Paquet and Winther 2013).
 
-        Each row adds its own, times the cube of its correlation with the combination.
+        It is the sum over rows of their skewness times their correlation with it, cubed.
         """
-        total, units = np.zeros(axes.shape[0]), inverse_root(covariance.widths_of(axes) ** 2)
+        total = np.zeros(axes.shape[0])
+        units = inverse_root(covariance.widths_of(axes) ** 2)
         if sparse.issparse(self.design):  # it would take a number for each row and each level
             return total
         size = len(self.contrasts) ** 2 * max(axes.shape)
         for rows in gen_batches(len(self.design), BLOCK // size + 1):
-            own = (self.whitening[rows] @ self.contrasts)[..., None] * self.design[rows, None, None]
-            across = axes @ covariance.times(own.reshape(-1, axes.shape[1])).T
-            correlations = across.T.reshape(*own.shape[:2], -1) * units
+            roots = (self.whitening[rows] @ self.contrasts)[..., None] * self.design[
+                rows, None, None
+            ]
+            across = axes @ covariance.times(roots.reshape(-1, axes.shape[1])).T
+            correlations = across.T.reshape(*roots.shape[:2], -1) * units
             once = self.third[rows] @ correlations[:, None]
             total += np.einsum("iabm,iam,ibm->m", once, correlations, correlations)
         return total

@@ -11,7 +11,7 @@ from mapreg._typing import Array
 
 _STEPS = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 36])
 LADDER = np.concatenate([-_STEPS[::-1], [0], _STEPS])  # panels' edges, in widths from a centre
-TAILS = np.outer([-1, 1], 4.0 ** np.arange(3, 11)).ravel()  # the same, for a prior's far tails
+TAILS = np.outer([-1, 1], 4.0 ** np.arange(3, 11)).ravel()  # panels' edges in a prior's tails
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(5)
 FAINTEST = 1e-12  # a Gaussian factor a million scales wide keeps a Cauchy's variance finite
 RUN = 256  # coefficients that are integrated at once, with some hundreds of nodes each
@@ -41,18 +41,22 @@ class Tilted:
     def __init__(
         self, factors: Factors, centre: Array, slope: Array, precision: Array, width: Array
     ) -> None:
-        self.factors, self.centre, self.slope = factors, centre, slope
+        self.factors = factors
+        self.centre = centre
+        self.slope = slope
         self.precision = np.maximum(
             precision, FAINTEST / np.minimum(factors.scale, 1e6 * width) ** 2
         )
-        self.offset, self.width = np.zeros_like(centre), width
+        self.offset = np.zeros_like(centre)
+        self.width = width
         for _ in range(20):
             self.edges = self._edges()
             offset, width = np.hstack([self._moments(run) for run in gen_batches(len(centre), RUN)])
             resolved = (abs(offset - self.offset) < 2 * width) & (
                 abs(np.log(width / self.width)) < 1
             )
-            self.offset, self.width = offset, width
+            self.offset = offset
+            self.width = width
             if resolved.all():
                 break
 
@@ -102,7 +106,8 @@ class Tilted:
         mass = np.diff(cuts) * np.exp(log_density - log_density.max())
         mass /= mass.sum()
         # Each tail is summed from its own end, where it keeps its digits.
-        below, above = np.append(0, mass.cumsum()), np.append(mass[::-1].cumsum()[::-1], 0)
+        below = np.append(0, mass.cumsum())
+        above = np.append(mass[::-1].cumsum()[::-1], 0)
         depth = ndtri(np.minimum(below, above).clip(1e-300)) * np.where(below < above, 1, -1)
         return depth, (cuts + self.centre[j]).clip(self.factors.lower[j], self.factors.upper[j])
 
@@ -111,4 +116,4 @@ class Tilted:
 
         `normal` has a column for each coefficient.
         """
-        return np.transpose([np.interp(own, *self.table(j)) for j, own in enumerate(normal.T)])
+        return np.transpose([np.interp(z, *self.table(j)) for j, z in enumerate(normal.T)])

@@ -29,7 +29,9 @@ FUTILE = 1e-10  # a slope, over its L1 weight, that could only be followed to th
 
 def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
     """Solve from `start`; where the face is nearly singular, again from a root if there is one."""
-    penalty, hessian, ridge = subproblem.penalty, subproblem.hessian, subproblem.ridge
+    penalty = subproblem.penalty
+    hessian = subproblem.hessian
+    ridge = subproblem.ridge
     search = ActiveSet(hessian, ridge, subproblem.null_loss)
     theta, gradient, batch = _first_face(subproblem, start)
     if (thinned := search.independent(penalty, theta)) is not theta:
@@ -83,7 +85,8 @@ class ActiveSet:
     """Searches under one Hessian. Each face's factor serves the next, and later searches."""
 
     def __init__(self, hessian: Hessian, ridge: Array, null_loss: float) -> None:
-        self.hessian, self.ridge = hessian, ridge
+        self.hessian = hessian
+        self.ridge = ridge
         self.factor = UpdatedCholesky(hessian.matrix, ridge)
         diagonal = hessian.matrix.diagonal()
         self.scale = inverse_root(diagonal + ridge)

@@ -41,9 +41,14 @@ class Subproblem:
         plan: Plan,
         tol: float,
     ) -> None:
-        self.objective, self.point, self.value = objective, point, value
-        self.hessian, self.plan, self.tol = hessian, plan, tol
-        self.penalty, self.null_loss = objective.penalty, objective.log_likelihood.null.loss
+        self.objective = objective
+        self.point = point
+        self.value = value
+        self.hessian = hessian
+        self.plan = plan
+        self.tol = tol
+        self.penalty = objective.penalty
+        self.null_loss = objective.log_likelihood.null.loss
         self.centre = point.theta
         self.gradient = objective.gradient(point)
         self.ridge = self.penalty.hessian(point.theta)

@@ -36,7 +36,8 @@ def by_factor(subproblem: Subproblem) -> Direction:
 
 def _with_true_curvature(subproblem: Subproblem, factor: Factor, step: Array) -> Array:
     """Lengthen a step where the prior's stand-in for a negative curvature has held it back."""
-    penalty, centre = subproblem.penalty, subproblem.centre
+    penalty = subproblem.penalty
+    centre = subproblem.centre
     nudge = 1e-5 * np.where(subproblem.ridge > 0, inverse_root(subproblem.ridge), 1)
     ridge = (penalty.gradient(centre - nudge) - penalty.gradient(centre + nudge)) / (2 * nudge)
     times = partial(subproblem.hessian.times_with, ridge)

@@ -25,7 +25,8 @@ def by_groups(subproblem: Subproblem) -> Direction:
     violations = search.violations()
     for _ in range(MAX_ROUNDS):
         search.proximal_step(violations)
-        left, violations = search.newton_step(), search.violations()
+        left = search.newton_step()
+        violations = search.violations()
         waiting = float(violations.sum())
         loss = objective.loss_scale(subproblem.value + search.increase * objective.quadratic)
         if not waiting and left <= FORCING * subproblem.tol * loss:
@@ -44,11 +45,13 @@ class _Search:
         assert subproblem.penalty.groups is not None
         self.subproblem = subproblem
         self.penalty = subproblem.penalty
-        self.groups, hessian = subproblem.penalty.groups, subproblem.hessian
+        self.groups = subproblem.penalty.groups
+        hessian = subproblem.hessian
         self.theta = subproblem.centre
         self.gradient = subproblem.gradient
         self.increase = 0.0
-        self.known, self.matrix = np.arange(0), np.empty((0, 0))  # some columns, and their Hessian
+        self.known = np.arange(0)
+        self.matrix = np.empty((0, 0))  # the Hessian of the `known` columns
         if subproblem.plan.factorises and len(self.theta) <= GRAM_COLUMNS + 1:
             self.known = np.arange(len(self.theta))
             self.matrix = hessian.matrix
@@ -61,7 +64,8 @@ class _Search:
 
     def violations(self) -> Array:
         """About what each inactive coefficient would gain by entering."""
-        penalty, theta = self.penalty, self.theta
+        penalty = self.penalty
+        theta = self.theta
         slope = penalty.subgradient(theta, self.gradient) * penalty.inactive(theta)
         gains = slope**2 * self.units / 2
         rounding = (abs(slope) <= FUTILE * abs(self.gradient)) | (
@@ -105,7 +109,9 @@ class _Search:
 
     def newton_step(self) -> float:
         """A group that would pass through zero stops there. Return what the step promised."""
-        penalty, groups, theta = self.penalty, self.groups, self.theta
+        penalty = self.penalty
+        groups = self.groups
+        theta = self.theta
         face = np.flatnonzero(~penalty.inactive(theta))
         slope = penalty.subgradient(theta, self.gradient)
         step = np.zeros(len(theta))

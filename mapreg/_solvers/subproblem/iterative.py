@@ -22,6 +22,7 @@ FORCING = 0.03  # the share of its decrement that an inexact step may leave
 ROUGH = 1e-6  # a tolerance above this asks for no exact step
 SOFT = 1e-3  # a curvature, in the columns' units, along which progress comes in spurts
 NEAR = 1e3  # an iterate that gains over NEAR * tol * null loss is far from the end
+SOLVED = 1e-27  # a squared residual over the null loss that is only rounding: (140 eps)**2
 STRIDE = 2  # quasi-Newton steps between looks at their progress
 
 # Each iterate, its increase, its optimality residual as a share of the first, and its subgradient.
@@ -30,7 +31,8 @@ Iterates = Iterator[tuple[Array, float, float, Array]]
 
 def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -> Direction:
     """Conjugate gradients if the penalty is smooth, and quasi-Newton steps if not."""
-    plan, centre = subproblem.plan, subproblem.centre
+    plan = subproblem.plan
+    centre = subproblem.centre
     if not subproblem.penalty.smooth:
         direction, _ = _far_enough(
             subproblem, _by_quasi_newton(subproblem), plan.max_products // STRIDE + 1
@@ -38,7 +40,8 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
         return _doubted(subproblem, _recentred(subproblem, direction))
     if dual := by_dual_products(subproblem):
         return dual
-    hessian, ridge = subproblem.hessian, subproblem.ridge
+    hessian = subproblem.hessian
+    ridge = subproblem.ridge
     apply, life = preconditioner or hessian.preconditioner(ridge, plan.block_life)
     steps = conjugate_gradients(partial(hessian.times_with, ridge), apply, subproblem.gradient)
     iterates = (iterate._replace(step=centre + iterate.step) for iterate in steps)
@@ -50,7 +53,7 @@ def by_products(subproblem: Subproblem, preconditioner: Preconditioner | None) -
 
 def _by_quasi_newton(subproblem: Subproblem) -> Iterates:
     first = subproblem.optimality_residual(subproblem.centre, subproblem.gradient)
-    rounding = 1e-27 * subproblem.null_loss
+    rounding = SOLVED * subproblem.null_loss
     for count, (theta, gradient, slope) in enumerate(quasi_newton(subproblem), 1):
         residual = float(np.square(slope * subproblem.scale).sum())
         if count % STRIDE == 0 or residual <= rounding:
@@ -64,7 +67,8 @@ def _recentred(subproblem: Subproblem, direction: Direction) -> Direction:
 
     Products would only creep that way (Friedman, Hastie and Tibshirani 2010, section 4.1).
     """
-    penalty, shape = subproblem.penalty, subproblem.objective.log_likelihood.shape
+    penalty = subproblem.penalty
+    shape = subproblem.objective.log_likelihood.shape
     if shape[0] == 1 or penalty.curved or not penalty.separable:
         return direction
     arrays = penalty.mean, penalty.l1, penalty.precision, penalty.lower, penalty.upper
@@ -78,7 +82,8 @@ def _recentred(subproblem: Subproblem, direction: Direction) -> Direction:
     if not (gain := float(gains.clip(0).sum())):
         return direction
     target = penalty.clip(np.where(gains > 0, mean + (away - shift), target).ravel())
-    decrement, left = direction.decrement + gain, direction.left + gain
+    decrement = direction.decrement + gain
+    left = direction.left + gain
     return direction._replace(target=target, decrement=decrement, left=left)
 
 
@@ -87,7 +92,9 @@ def _far_enough(subproblem: Subproblem, iterates: Iterates, budget: int) -> tupl
 
     A direction that claims the end has an `error` below one. The iterates are counted too.
     """
-    objective, tol, last = subproblem.objective, subproblem.tol, subproblem.centre
+    objective = subproblem.objective
+    tol = subproblem.tol
+    last = subproblem.centre
     forcing = min(max(FORCING, 20 * tol), 0.2)  # a loose tolerance makes each step cheaper too
     increases = [0.0]
     moves = []
@@ -136,7 +143,9 @@ def _most_left(subproblem: Subproblem, slope: Array) -> float:
 
 def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
     """The direction, with the doubt that a claim of the end deserves on ill-conditioned data."""
-    hessian, penalty, ridge = subproblem.hessian, subproblem.penalty, subproblem.ridge
+    hessian = subproblem.hessian
+    penalty = subproblem.penalty
+    ridge = subproblem.ridge
     if direction.error == 1 or subproblem.plan.matrix_at is Doubt.NEVER:
         return direction
     if penalty.smooth:

@@ -18,7 +18,8 @@ def solve(
     """The Newton direction, and the subproblem as it stood on the rung where it was found."""
     if subproblem.penalty.groups:
         return by_groups(subproblem), subproblem
-    smooth, plan = subproblem.penalty.smooth, subproblem.plan
+    smooth = subproblem.penalty.smooth
+    plan = subproblem.plan
     rung = plan.hessian
     start = None
     # At a rough tolerance, quasi-Newton steps cost less than forming a matrix for an active set.
@@ -37,7 +38,7 @@ def solve(
         plan = replace(plan, hessian=higher)
         hessian = subproblem.hessian
         subproblem = subproblem.using(hessian.with_root() if rung is Rung.ROOT else hessian, plan)
-    if rung is Rung.PRODUCTS:  # their doubts and errors say nothing of a matrix's
+    if rung is Rung.PRODUCTS:  # an iterative solve's doubt and error do not hold for a factor
         direction = direction._replace(doubt=Doubt.NONE, error=1.0)
     if smooth and subproblem.penalty.bounded:  # a fixed zero would show the least of steps
         direction = direction._replace(target=subproblem.penalty.clip(direction.target))

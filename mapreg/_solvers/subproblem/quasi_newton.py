@@ -19,7 +19,8 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
     """Yield each iterate with its gradient and subgradient, for one product each."""
     penalty = subproblem.penalty
     units = subproblem.scale**2
-    theta, gradient = subproblem.centre, subproblem.gradient
+    theta = subproblem.centre
+    gradient = subproblem.gradient
     # A coefficient with no curvature has no gradient either: the prior alone places it.
     theta = np.where((units == 0) & (penalty.l1 > 0), penalty.zeros, theta)
     slope = penalty.subgradient(theta, gradient)
@@ -32,7 +33,8 @@ def quasi_newton(subproblem: Subproblem) -> Iterator[tuple[Array, Array, Array]]
         np.minimum(np.maximum(target, low, out=target), high, out=target)
         move = target - theta
         change = subproblem.times(move)
-        rise, curvature = float(slope @ move), float(move @ change)
+        rise = float(slope @ move)
+        curvature = float(move @ change)
         if rise > 0:
             length = 1.0 if rise > WHOLE * curvature else rise / curvature
             theta = target if length == 1 else penalty.clip(theta + length * move)
