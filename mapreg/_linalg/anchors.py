@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._linalg.factors import Factor
+from mapreg._linalg.factors import DenseFactor, Factor
 from mapreg._typing import Array
 
 
@@ -23,7 +23,7 @@ class Anchors(NamedTuple):
     precisions: Array  # of means @ theta; an infinite one holds it at zero
 
     def solve(self, solve_rest: Callable[[Array], Array], vector: Array) -> Array:
-        """Inverse @ vector, where `solve_rest` multiplies by V."""
+        """`inverse @ vector`, where `solve_rest` multiplies by V."""
         pulls = self.moves @ vector
         rest = solve_rest(vector - pulls @ self.means)
         return np.asarray(rest + (pulls / self.precisions - self.means @ rest) @ self.moves)
@@ -60,6 +60,8 @@ class AnchoredFactor(Factor):
         return np.asarray(draws + second @ self.levels.T)
 
     def variances_of(self, rows: Any) -> Array:
+        if isinstance(self.rest, DenseFactor):  # whitening each row costs no more than the factor
+            return super().variances_of(rows)
         moves, means, precisions = self.anchors
         moved = rows @ moves.T
         across = self.rest.draws(self.rest.whitened(means))  # means @ V

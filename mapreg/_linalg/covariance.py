@@ -62,7 +62,7 @@ class Covariance:
         return np.sqrt(self.factor.variances_of(rows)) * self.deviation
 
     def whitened(self, rows: Array, start: int = 0) -> Array:
-        """Rows @ root, for rows that cover the coefficients from `start` on."""
+        """`rows @ root`, for rows that cover the coefficients from `start` on."""
         stop = start + rows.shape[1]
         if isinstance(self.factor, DenseFactor):  # which saves the products with the padding
             return np.asarray(rows @ self.factor.inverse_root[start:stop] * self.deviation)
@@ -70,7 +70,7 @@ class Covariance:
         return self.factor.whitened(padded) * self.deviation
 
     def draws(self, normal: Array) -> Array:
-        """Normal @ root.T."""
+        """`normal @ root.T`."""
         return self.factor.draws(normal) * self.deviation
 
     def times(self, rows: Array) -> Array:

@@ -44,11 +44,11 @@ class Factor(ABC):
 
     @abstractmethod
     def whitened(self, rows: Array) -> Array:
-        """Rows @ R."""
+        """`rows @ R`."""
 
     @abstractmethod
     def draws(self, normal: Array) -> Array:
-        """Normal @ R.T: rows of standard normal numbers become draws from N(0, inverse(M))."""
+        """`normal @ R.T`: rows of standard normal numbers become draws from N(0, inverse(M))."""
 
     @abstractmethod
     def log_determinant(self) -> float: ...
@@ -76,10 +76,11 @@ class Factor(ABC):
         return rows.toarray() if sparse.issparse(rows) else rows
 
     def _variances_by_difference(self, rows: Any, total: Array, explained: Array) -> Array:
-        """Total - explained, except in the rows where that cancels, which are whitened."""
-        variances = total - explained
+        """`total - explained`. The rows where that cancels are whitened, if they fit one run."""
+        variances = np.maximum(total - explained, EPS * total)
         lost = np.flatnonzero(variances < CANCELLED * total)
-        variances[lost] = Factor.variances_of(self, rows[lost])
+        if len(runs_of(len(lost), len(self.ridge))) == 1:
+            variances[lost] = Factor.variances_of(self, rows[lost])
         return np.asarray(variances)
 
     def variances(self) -> Array:
@@ -87,7 +88,7 @@ class Factor(ABC):
         return self.variances_of(sparse.eye_array(len(self.ridge), format="csr"))
 
     def shrinkage(self) -> Array:
-        """Ridge * diag(inverse(M)): the share of each coefficient that the prior decides."""
+        """`ridge * diag(inverse(M))`: the share of each coefficient that the prior decides."""
         return self.ridge * self.variances() if self.ridge.any() else self.ridge
 
     def degrees_of_freedom(self) -> float:
@@ -95,7 +96,7 @@ class Factor(ABC):
         return self.rank - float(self.shrinkage().sum())
 
     def overlaps(self, ridge: Array, groups: Array) -> Array:
-        """Groups @ H**2 @ groups.T, where H = I - S @ inverse(M) @ S and S = diag(sqrt(ridge))."""
+        """`groups @ H**2 @ groups.T`, for H = I - S @ inverse(M) @ S and S = diag(sqrt(ridge))."""
         return overlaps_of(self.inverse(), ridge, groups)
 
 

@@ -74,7 +74,7 @@ class PartitionedFactor(Factor):
 
     @cached_property
     def _added_shrinkage(self) -> Array:
-        """Ridge * diag(loadings @ inverse(complement) @ loadings.T), for the eliminated block."""
+        """`ridge * diag(loadings @ inverse(complement) @ loadings.T)`, for the eliminated block."""
         ridge = self.block.ridge
         return ridge * self.complement.variances_of(self.loadings) if ridge.any() else ridge
 

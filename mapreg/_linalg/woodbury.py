@@ -55,7 +55,7 @@ class Woodbury(Factor):
         return np.asarray(axes.T / (1 + singular) @ axes)
 
     def _shrunk(self, rows: Array) -> Array:
-        """Rows @ sqrt(I - E.T @ E)."""
+        """`rows @ sqrt(I - E.T @ E)`."""
         return np.asarray(rows - rows @ self.explained.T @ self._root_core @ self.explained)
 
     def whitened(self, rows: Array) -> Array:
