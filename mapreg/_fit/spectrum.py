@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import lapack, qr, solve_triangular
 
 from mapreg._linalg.factors import inverse_root, rank_tolerance, reciprocal, root_of
-from mapreg._linalg.root_factor import RootFactor, graded_svd
+from mapreg._linalg.root_factor import PseudoInverse, graded_svd
 from mapreg._matrix import DenseMatrix, DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.origin import Origin
@@ -47,8 +47,8 @@ class Spectrum:
         columns = (
             (design.times(units) * self.roots).T if len(units) else np.zeros((len(self.roots), 0))
         )
-        self.flat_factor = RootFactor(columns, np.zeros(len(units)))
-        flat_basis = columns @ self.flat_factor.pseudo_inverse
+        self.flat_factor = PseudoInverse(columns)
+        flat_basis = self.flat_factor.whitened(columns)
         self.overlap = self._loadings(flat_basis.T)
         self.axes: Array | None = None
         others = _Complement(flat_basis)
@@ -96,7 +96,8 @@ class Spectrum:
             squares = np.array([-2 * point.value for point in points])
             rest = np.maximum(squares - (targets**2).sum(axis=1), 0)
         if not len(root):
-            root, targets = np.zeros((1, len(mean))), np.zeros((len(parts), 1))
+            root = np.zeros((1, len(mean)))
+            targets = np.zeros((len(parts), 1))
         zeros = np.zeros(len(mean))
         return cls(DenseMatrix(root, zeros, False, zeros), None, targets, rest, penalty, origins)
 
@@ -144,7 +145,7 @@ class Spectrum:
         else:
             theta = shares[:, : len(self.axes)] @ self.axes * self.spread
         flat_shares = flat_shares - theta @ self.overlap.T
-        theta[:, self.flat] = flat_shares @ self.flat_factor.pseudo_inverse.T
+        theta[:, self.flat] = self.flat_factor.draws(flat_shares)
         return np.asarray(theta)
 
     def fits(self, alphas: Array) -> Array:

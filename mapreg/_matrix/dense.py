@@ -1,7 +1,6 @@
 """The design of an array, in any order and of any real type."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Self
 
 import numpy as np
@@ -34,7 +33,8 @@ class DenseMatrix(DesignMatrix):
         """The `constant` columns differ from their shift only by rounding, and count as zero."""
         super().__init__(X, shift, intercept)
         self.constant = constant
-        self.spread, self.chosen = spread, chosen
+        self.spread = spread
+        self.chosen = chosen
         self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
@@ -209,24 +209,6 @@ class DenseMatrix(DesignMatrix):
             kernel += block @ block.T
         return kernel
 
-    def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
-        """Use each run of columns twice while it is in the cache."""
-        length = 2 * SHARED_ENTRIES // self.n_rows + 1
-        width = len(self.shift)
-        if not (self.near and not len(self.far) and 256 <= length < width / 12):
-            return super().kernel_product(variances)
-        spans = even_spans(width, count_threads(pass_cost(self.size)))
-        variances = variances[-width:]
-
-        def part(values: Array, span: slice) -> Array:
-            score = np.zeros(self.n_rows)
-            for start in range(span.start, span.stop, length):
-                run = slice(start, min(start + length, span.stop))
-                score += self.X[:, run] @ (values @ self.X[:, run] * variances[run])
-            return score
-
-        return lambda values: total(side_by_side(partial(part, values), spans))
-
     def _squares(self, weights: Array) -> Array:
         if self._explicit is not None:
             return np.asarray(weights @ np.square(self._explicit[self.intercept :]).T)
@@ -271,7 +253,9 @@ class DenseMatrix(DesignMatrix):
             return sums
 
         sums = self._summed_over_rows(gram)
-        raw, border, corner = sums[:width, :width], sums[width:, :width], sums[width:, width:]
+        raw = sums[:width, :width]
+        border = sums[width:, :width]
+        corner = sums[width:, width:]
         whole = self._assemble(raw, border, corner, self.shift)
         # The shifted copies came last; they take the places of the columns that they copy.
         order = np.arange(len(whole) - len(off))
@@ -282,7 +266,8 @@ class DenseMatrix(DesignMatrix):
         return self._mended(whole, lazy, weights, extra)
 
     def _with_columns(self, columns: Array) -> Self:
-        shift, spread = self.shift[columns], self.spread[columns]
+        shift = self.shift[columns]
+        spread = self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
         constant = None if self.constant is None else self.constant[columns]
         if self._explicit is not None:
