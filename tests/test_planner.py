@@ -12,18 +12,26 @@ from sklearn.base import clone
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression
 from mapreg._planner.costs import Size
-from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._planner.plan import HessianForm, Inexactness, Plan
 from mapreg.priors import Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
-BY_PRODUCTS = {"hessian": Rung.PRODUCTS, "matrix_at": Doubt.NEVER, "max_products": 9000}
+BY_PRODUCTS = {
+    "hessian": HessianForm.PRODUCTS,
+    "matrix_at": Inexactness.NEVER,
+    "max_products": 9000,
+}
 BY_SECANTS = {"secant_steps": 12, "keeps_hessian": True}
 PLANS = {
     "products": BY_PRODUCTS | {"block_life": 0, "polish": False},
     "block preconditioner": BY_PRODUCTS | {"block_life": 20},
-    "matrix": {"hessian": Rung.MATRIX, "root_at": Doubt.NEVER},
-    "root": {"hessian": Rung.ROOT},
-    "whole ladder": {"hessian": Rung.PRODUCTS, "max_products": 1, "root_at": Doubt.NONE},
-    "refit by qr": {"form": "gram", "qr_at": Doubt.NONE},
+    "matrix": {"hessian": HessianForm.MATRIX, "root_at": Inexactness.NEVER},
+    "root": {"hessian": HessianForm.ROOT},
+    "whole ladder": {
+        "hessian": HessianForm.PRODUCTS,
+        "max_products": 1,
+        "root_at": Inexactness.NONE,
+    },
+    "refit by qr": {"form": "gram", "qr_at": Inexactness.NONE},
     "kept hessian": {"keeps_hessian": True, "polish": False},
     "working set": {"working_set": 2},
     "working set by products": BY_PRODUCTS | {"working_set": 2},
@@ -235,7 +243,7 @@ def test_the_noise_from_products_alone_is_within_its_stated_error(
     X += rng.normal(size=shape) * (0.01 if n_factors else 1)
     X[:n_twins] = X[n_twins : 2 * n_twins]
     y = X[:, 0] + rng.normal(size=n)
-    force(monkeypatch, BY_PRODUCTS | {"qr_at": Doubt.NEVER})
+    force(monkeypatch, BY_PRODUCTS | {"qr_at": Inexactness.NEVER})
     model = MAPLinearRegression(alpha=alpha, store_posterior=False).fit(LAYOUTS[layout](X), y)
     squares = np.linalg.svd(X - X.mean(axis=0), compute_uv=False) ** 2
     left = n - 1 - (squares / (squares + alpha)).sum()
@@ -248,16 +256,22 @@ def test_the_ladder_is_climbed_only_where_the_doubt_is_worth_it():
         Plan.of(Size(n, p, 20 * n, sparse=True, form="rows"), quadratic=False)
         for n, p in [(20_000, 1500), (10**6, 10**5)]
     )
-    assert small.hessian is huge.hessian is Rung.PRODUCTS
-    assert [small.above(Rung.PRODUCTS, doubt) for doubt in (Doubt.NONE, Doubt.FAILED)] == [
+    assert small.hessian is huge.hessian is HessianForm.PRODUCTS
+    assert [
+        small.above(HessianForm.PRODUCTS, inexactness)
+        for inexactness in (Inexactness.NONE, Inexactness.FAILED)
+    ] == [
         None,
-        Rung.MATRIX,
+        HessianForm.MATRIX,
     ]
-    assert [small.above(Rung.MATRIX, doubt) for doubt in (Doubt.SLIGHT, Doubt.FAILED)] == [
+    assert [
+        small.above(HessianForm.MATRIX, inexactness)
+        for inexactness in (Inexactness.SLIGHT, Inexactness.FAILED)
+    ] == [
         None,
-        Rung.ROOT,
+        HessianForm.ROOT,
     ]
-    assert huge.above(Rung.PRODUCTS, Doubt.FAILED) is None
+    assert huge.above(HessianForm.PRODUCTS, Inexactness.FAILED) is None
 
 
 @pytest.mark.parametrize(("likelihood", "form"), [("normal", "a Gram matrix"), ("own", "rows")])

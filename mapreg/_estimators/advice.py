@@ -7,7 +7,7 @@ from mapreg._fit.dominant_row import DominantRow
 from mapreg._fit.result import Fit
 from mapreg._fit.smothering import suitable_scale
 from mapreg._inputs.alerts import PriorWarning, warn
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._solvers import Status
 
 INFLATED = (
@@ -54,7 +54,7 @@ def warn_of_unknown_noise(fits: list[Fit], cure: str) -> None:
         )
 
 
-def warn_of_smothering(fits: list[Fit], stated: Beliefs) -> None:
+def warn_of_smothering(fits: list[Fit], stated: PriorBlocks) -> None:
     if scales := [scale for fit in fits if (scale := suitable_scale(fit, stated))]:
         warn(
             f"prior_scale={fits[0].strength.prior_scale:.3g} is so small that the fit explains "

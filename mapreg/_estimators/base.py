@@ -28,7 +28,7 @@ from mapreg._inputs.parameters import checked_level
 from mapreg._likelihoods import Binomial, Family
 from mapreg._posterior.public import Posterior
 from mapreg._priors.strength import Strength
-from mapreg._reports.report import Model, report
+from mapreg._reports.report import ReportedModel, report
 from mapreg._reports.summary import Summary, exponentiated
 from mapreg._saving.saved import Saved
 from mapreg._snapshot import on_snapshot
@@ -232,7 +232,7 @@ class MAPEstimator(Saved, BaseEstimator):
         earlier = setup.spec.prior if isinstance(setup.spec.prior, Posterior) else None
         searched = hasattr(self, "coef_path_")
         reweighted = bool(setup.outcome.class_weight)
-        model = Model(posterior, likelihood, setup.columns, earlier, searched, reweighted)
+        model = ReportedModel(posterior, likelihood, setup.columns, earlier, searched, reweighted)
         n_targets = len(posterior._states)
         read = partial(
             given_rows, setup, likelihood, n_targets, method, X, y, sample_weight, groups

@@ -17,7 +17,7 @@ from mapreg._inputs.weights import (
     weight_floors,
 )
 from mapreg._likelihoods import Binomial, Categorical, Family
-from mapreg._streams.passes import Survey
+from mapreg._streams.passes import FirstPass
 from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
@@ -45,8 +45,8 @@ class Outcome(ABC):
         """What checks one block of rows."""
         return Reader(columns, self.likelihood, self.multi_output)
 
-    def survey(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, Survey | None]:
-        """The blocks as the likelihood takes them, and their survey if that took a pass."""
+    def first_pass(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, FirstPass | None]:
+        """The blocks as the likelihood takes them, and their `FirstPass` if that took a pass."""
         return self, blocks, None
 
     def for_scorers(
@@ -125,8 +125,8 @@ class Labels(Outcome):
     def reader(self, columns: Columns) -> Reader:
         return Reader(columns, None, multi_output=False)
 
-    def survey(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, Survey]:
-        found, mass, spread, centre = Survey.of(blocks, _distinct)
+    def first_pass(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, FirstPass]:
+        found, mass, spread, centre = FirstPass.of(blocks, _distinct)
         classes = found if self.classes is None else self.classes
         require_two_classes(classes)
         mass = np.bincount(_places(found, classes), mass, len(classes))
@@ -138,8 +138,8 @@ class Labels(Outcome):
         blocks = blocks.labelled(classes, factors, floors)
         outcome = replace(self, classes=classes)
         if factors is None and floors is None:
-            return outcome, blocks, Survey(np.arange(len(mass)), mass, spread, centre)
-        return outcome, blocks, Survey.of(blocks, outcome.likelihood.tally)
+            return outcome, blocks, FirstPass(np.arange(len(mass)), mass, spread, centre)
+        return outcome, blocks, FirstPass.of(blocks, outcome.likelihood.tally)
 
     def attributes(
         self, coef: Array, intercept: Array | None, n_iter: int, y_ndim: int

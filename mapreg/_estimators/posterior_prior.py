@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from mapreg._fit.posterior_prior import Earlier
+from mapreg._fit.posterior_prior import PosteriorPrior
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.frames import order_of_targets
 from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._posterior.public import Posterior
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._terms.columns import Columns, listing
 from mapreg._terms.terms import label
 from mapreg._typing import Array
@@ -38,8 +38,8 @@ def require_same_model(
 
 
 def matched(
-    posterior: Posterior, columns: Columns, target_labels: list[Any] | None, stated: Beliefs
-) -> list[Earlier]:
+    posterior: Posterior, columns: Columns, target_labels: list[Any] | None, stated: PriorBlocks
+) -> list[PosteriorPrior]:
     """The prior of each target, or of a classifier, in the order of these columns and targets."""
     known = posterior._columns
     _, shift, _ = posterior._states[0].origin

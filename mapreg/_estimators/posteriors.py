@@ -13,7 +13,7 @@ from mapreg._planner.costs import MAX_MATRIX_SIDE
 from mapreg._posterior.public import Posterior
 from mapreg._posterior.state import PosteriorState, state_of
 from mapreg._posterior.unseen import new_level
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._streams.diagonal import require_given_gaussians
 from mapreg._typing import Array
 
@@ -54,12 +54,12 @@ def keeps_posterior(setup: Setup, n_targets: int, data: Data | None = None) -> b
     return bool(choice)
 
 
-def posterior_attributes(setup: Setup, fits: list[Fit], stated: Beliefs) -> Attributes:
+def posterior_attributes(setup: Setup, fits: list[Fit], stated: PriorBlocks) -> Attributes:
     """The log-densities, the prior as it was applied, and the posterior if that is kept."""
     histories = [fit.history for fit in fits]
     steps = np.arange(max(map(len, histories)))
     history = np.sum([values.take(steps, mode="clip") for values in histories], axis=0)
-    priors = [fit.beliefs.stated() for fit in fits]
+    priors = [fit.prior_blocks.stated() for fit in fits]
     leaders = leading_priors(fits, stated)
     found = {
         "history_": history,
@@ -72,7 +72,7 @@ def posterior_attributes(setup: Setup, fits: list[Fit], stated: Beliefs) -> Attr
         found["log_evidence_"] = sum(fit.log_evidence or 0.0 for fit in fits)
     if isinstance(setup.spec.prior, Posterior):
         found["prior_"] = setup.spec.prior
-    unseen = new_level_priors(setup, [fit.beliefs for fit in fits])
+    unseen = new_level_priors(setup, [fit.prior_blocks for fit in fits])
     if setup.columns.levels:
         found["_unseen_"] = unseen
     if keeps_posterior(setup, len(fits), fits[0].mode.regression.data):
@@ -81,19 +81,21 @@ def posterior_attributes(setup: Setup, fits: list[Fit], stated: Beliefs) -> Attr
     return found
 
 
-def leading_priors(fits: list[Fit], stated: Beliefs) -> list[Any]:
+def leading_priors(fits: list[Fit], stated: PriorBlocks) -> list[Any]:
     """For each target, the prior whose scale stands for all, if there is one."""
-    return [None if fit.mode.regression.earlier else fit.beliefs.leader(stated) for fit in fits]
+    return [
+        None if fit.mode.regression.earlier else fit.prior_blocks.leader(stated) for fit in fits
+    ]
 
 
-def new_level_priors(setup: Setup, beliefs: list[Beliefs]) -> dict[int, Array]:
+def new_level_priors(setup: Setup, prior_blocks: list[PriorBlocks]) -> dict[int, Array]:
     """By each category whose prior covers a new level, its mean and variance for each target."""
     columns = setup.columns
     prior = setup.spec.prior
     if isinstance(prior, Posterior):
         names = {j: columns.name(j) for j in columns.levels}
         return {j: prior._unseen[name] for j, name in names.items() if name in prior._unseen}
-    found = {j: [new_level(applied, j) for applied in beliefs] for j in columns.levels}
+    found = {j: [new_level(applied, j) for applied in prior_blocks] for j in columns.levels}
     return {j: np.array(moments) for j, moments in found.items() if None not in moments}
 
 

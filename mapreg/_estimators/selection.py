@@ -22,7 +22,7 @@ from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_frame
 from mapreg._inputs.parameters import number
 from mapreg._objective.data import Data
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._threads import blas_held
 from mapreg._tuning.paths import Problem
 from mapreg._tuning.validation import Scorer
@@ -58,7 +58,7 @@ class CrossValidated:
                 raise ValueError(
                     "Cross-validation needs two rows or more with weight; got n_samples=1."
                 )
-            stated = setup.beliefs(spec.prior)
+            stated = setup.prior_blocks(spec.prior)
             keeps_posterior(setup, targets.size // len(targets))
             stated.require_effect(setup.likelihood.shift_invariant)
             y, sample_weight = setup.outcome.for_scorers(y, targets, sample_weight, weights)
@@ -150,7 +150,7 @@ class CrossValidated:
 
 @contextmanager
 def posed(
-    setup: Setup, stated: Beliefs, X: Any, y: Array, weights: Array | None, by_alpha: bool
+    setup: Setup, stated: PriorBlocks, X: Any, y: Array, weights: Array | None, by_alpha: bool
 ) -> Iterator[Problem]:
     """The problem of fitting these rows along a grid, under a fit's threads and checks."""
     with blas_held(), finite_features(setup.columns, X):
@@ -158,8 +158,8 @@ def posed(
         yield Problem(data, stated, setup.spec.settings, by_alpha)
 
 
-def require_tuned(stated: Beliefs, parameter: str, alternative: str = "") -> None:
-    if not any(belief.tuned and len(belief.columns) for belief in stated.items):
+def require_tuned(stated: PriorBlocks, parameter: str, alternative: str = "") -> None:
+    if not any(block.tuned and len(block.columns) for block in stated.items):
         raise ValueError(
             f"There is nothing for {parameter} to choose: every prior is flat or has a scale of "
             f"its own. Leave scale=None on those to tune{alternative}."

@@ -15,9 +15,9 @@ from mapreg._inputs.blocks import CheckedBlocks
 from mapreg._inputs.encoding import Coding
 from mapreg._inputs.weight_type import Weighting
 from mapreg._likelihoods import Family, NegativeBinomial
-from mapreg._objective.data import Census
+from mapreg._objective.data import PrecisionSums
 from mapreg._posterior.public import Posterior
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._solvers import Settings
 from mapreg._terms.columns import Columns
@@ -108,36 +108,36 @@ class Setup:
         return replace(self, weighting=weighting, weight_type=weight_type)
 
     @property
-    def census(self) -> Census | None:
-        """The census of all the rows so far, under precision weights."""
+    def precision_sums(self) -> PrecisionSums | None:
+        """The sums over all the rows so far, under precision weights."""
         precise = self.likelihood.precision_weights
-        return self.weighting.census if precise and self.weighting else None
+        return self.weighting.precision_sums if precise and self.weighting else None
 
     @property
     def weights_need_type(self) -> bool:
         """Whether an estimated dispersion, shape or scale rests on weights of unknown meaning."""
         return self.weight_type == "unstated" and self.likelihood.parameter.variance is None
 
-    def stated(self) -> Beliefs:
+    def stated(self) -> PriorBlocks:
         """The prior on each column, which is flat where a posterior stands in for them all."""
         if isinstance(self.spec.prior, Posterior):
-            return Beliefs.of("flat", self.columns, self.spec.positive)
-        return self.beliefs(self.spec.prior)
+            return PriorBlocks.of("flat", self.columns, self.spec.positive)
+        return self.prior_blocks(self.spec.prior)
 
-    def beliefs(self, prior: Any) -> Beliefs:
+    def prior_blocks(self, prior: Any) -> PriorBlocks:
         columns = self.columns
-        beliefs = Beliefs.of(prior, columns, self.spec.positive)
-        for belief in beliefs.items:
-            is_alone = belief.learned and len(belief.columns) == 1
-            if is_alone and (j := columns.inputs[belief.columns[0]]) not in columns.levels:
+        prior_blocks = PriorBlocks.of(prior, columns, self.spec.positive)
+        for block in prior_blocks.items:
+            is_alone = block.learned and len(block.columns) == 1
+            if is_alone and (j := columns.inputs[block.columns[0]]) not in columns.levels:
                 warn(
                     f"The column {columns.name(j)!r} has an 'evidence' prior to itself, and is "
                     "read as numbers. For a random intercept on its codes, list it in "
                     "categorical_features."
                 )
         if not columns.levels:
-            return beliefs
-        return beliefs.with_references(columns, self.spec.intercept, self.spec.has_no_strength)
+            return prior_blocks
+        return prior_blocks.with_references(columns, self.spec.intercept, self.spec.has_no_strength)
 
     def model(self, n_targets: int) -> Model:
         spec = self.spec

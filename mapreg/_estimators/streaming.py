@@ -185,7 +185,7 @@ class StreamingEstimator(MAPEstimator):
     def _operands(self, X: Any) -> tuple[Any, Array]:
         if self._diagonal is None or "coef_" in vars(self) or not sparse.issparse(X):
             return super()._operands(X)
-        places, X, _ = filtering.Chunk.of(X, False)
+        places, X, _ = filtering.SparseChunk.of(X, False)
         return X, self._diagonal.coefficients(places + self._diagonal.intercept)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -212,5 +212,5 @@ class StreamingEstimator(MAPEstimator):
             stream = opened_stream(vars(self)["_stream_"], state.get("posterior_"))
             if isinstance(stream, FullStream) and stream.kept:
                 setup = self._setup()
-                stream = summed_old_rows(stream, setup.model(1), setup.census)
+                stream = summed_old_rows(stream, setup.model(1), setup.precision_sums)
             self._stream_ = stream

@@ -17,7 +17,7 @@ from mapreg._matrix.base import require_finite
 from mapreg._objective.data import Data
 from mapreg._planner.costs import Form
 from mapreg._reports.profile import MAX_COEFFICIENTS
-from mapreg._reports.report import Given
+from mapreg._reports.report import GivenRows
 
 
 def check_method(method: str, has_rows: bool, groups: Any, n_coefficients: int) -> None:
@@ -46,7 +46,7 @@ def given_rows(
     y: Any,
     sample_weight: Any,
     groups: Any,
-) -> Given:
+) -> GivenRows:
     """The training rows again, under the `likelihood` as it was fitted."""
     require_same_order(groups, "groups", X, y)
     require_collected(X)
@@ -62,4 +62,4 @@ def given_rows(
         data = Data.of(likelihood, X, y, weights, setup.spec.intercept, flat=True, form=form)
         if moments := data.column_moments():  # the means show any NaN
             require_finite(moments[0])
-    return Given(X, data, None if groups is None else cluster_codes(groups, len(y)), copies)
+    return GivenRows(X, data, None if groups is None else cluster_codes(groups, len(y)), copies)

@@ -21,8 +21,8 @@ from mapreg._inputs.encoding import first_features
 from mapreg._inputs.frames import column_labels, is_dask
 from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Data
-from mapreg._streams.passes import Survey
-from mapreg._streams.past import Past
+from mapreg._streams.passes import FirstPass
+from mapreg._streams.past import RowSummary
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -35,7 +35,7 @@ class Fitted(NamedTuple):
     fits: list[Fit]
     y_ndim: int
     blocks: CheckedBlocks | None = None  # the rows, if the fits saw only their summaries
-    past: Past | None = None  # what a stream needs beside the fits, to go on from them
+    past: RowSummary | None = None  # what a stream needs beside the fits, to go on from them
 
     def attributes(self) -> Attributes:
         """The attributes of every estimator. This warns if an ascent fell short."""
@@ -86,7 +86,7 @@ def fitting(spec: Spec, X: Any, y: Any, sample_weight: Any, last: Array | None) 
                 flat=flat,
                 form="rows" if spec.settings.solver == "sgd" else None,
             )
-            past = Past(spread=data.column_spread if stated.autoscaled else None)
+            past = RowSummary(spread=data.column_spread if stated.autoscaled else None)
             fits = fit(model, data, warm_start(last, setup, model))
             yield Fitted(setup, model, fits, y.ndim, past=past)
 
@@ -96,7 +96,7 @@ def _fit_blocks(
 ) -> Fitted | None:
     """Fit from summaries of X's blocks; None for a file that the model must see as a whole."""
     setup, rows = read_columns(spec, X, y, None)
-    setup, blocks, survey = read_blocks(setup, X if is_dask(X) else rows, y, sample_weight)
+    setup, blocks, first_pass = read_blocks(setup, X if is_dask(X) else rows, y, sample_weight)
     n_scores = setup.likelihood.n_scores
     few = n_scores * setup.columns.width <= MAX_FILE_COEFFICIENTS
     if not (blocks.lazy or (few and setup.likelihood.sum_over_rows)):
@@ -104,7 +104,9 @@ def _fit_blocks(
     require_few(setup.columns.width, n_scores)
     setup = setup.weighted(setup.weighting_of(blocks, sample_weight))
     model = setup.model(blocks.n_targets)
-    data, past = Past().joined(model.likelihood, blocks, model.intercept, setup.census, survey)
+    data, past = RowSummary().joined(
+        model.likelihood, blocks, model.intercept, setup.precision_sums, first_pass
+    )
     fits = fit(model, data, warm_start(last, setup, model))
     return Fitted(setup, model, fits, blocks.y_ndim, blocks, past)
 
@@ -135,15 +137,15 @@ def read_targets(
 
 def read_blocks(
     setup: Setup, X: Any, y: Any, weights: Any
-) -> tuple[Setup, CheckedBlocks, Survey | None]:
-    """Numbers or a Dask collection as blocks, and their survey if checking them took one."""
+) -> tuple[Setup, CheckedBlocks, FirstPass | None]:
+    """Numbers or a Dask collection as blocks, and their `FirstPass` if checking them took one."""
     require_targets(y, setup.spec.owner)
     require_few(setup.columns.width)
     setup.stated()  # a bad prior is refused before a long pass, not after
     reader = setup.outcome.reader(setup.columns)
     blocks = CheckedBlocks(reader, X, y, weights, setup.spec.settings.verbose)
-    outcome, blocks, survey = setup.outcome.survey(blocks)
-    return replace(setup, outcome=outcome), blocks, survey
+    outcome, blocks, first_pass = setup.outcome.first_pass(blocks)
+    return replace(setup, outcome=outcome), blocks, first_pass
 
 
 def warm_start(last: Array | None, setup: Setup, model: Model) -> Array | None:

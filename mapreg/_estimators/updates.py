@@ -23,7 +23,7 @@ from mapreg._streams import filtering
 from mapreg._streams.diagonal import DiagonalStream
 from mapreg._streams.full import Chunk, FullStream
 from mapreg._streams.kept_rows import KeptRows
-from mapreg._streams.past import Past
+from mapreg._streams.past import RowSummary
 from mapreg._streams.stream import Stream
 from mapreg._typing import Array
 
@@ -103,14 +103,14 @@ def update_full(
 ) -> tuple[FullStream, Fitted, bool]:
     """The stream with this chunk, its fit, and whether its dispersion was inflated before."""
     require_few(setup.columns.width, setup.likelihood.n_scores)
-    setup, blocks, survey = read_blocks(setup, X, y, sample_weight)
+    setup, blocks, first_pass = read_blocks(setup, X, y, sample_weight)
     weighting = setup.weighting_of(blocks, sample_weight)
     setup, stream = _carried_over(setup, so_far, forgetting, weighting)
     if stream is None:
-        kept = None if setup.likelihood.quadratic else KeptRows(Past())
+        kept = None if setup.likelihood.quadratic else KeptRows(RowSummary())
         stream = FullStream(intercept=setup.spec.intercept, y_ndim=blocks.y_ndim, kept=kept)
     model = setup.model(blocks.n_targets)
-    chunk = Chunk(blocks, survey, setup.census, warm_start(last, setup, model))
+    chunk = Chunk(blocks, first_pass, setup.precision_sums, warm_start(last, setup, model))
     after, fits = stream.updated(model, chunk, forgetting != 1)
     return after, Fitted(setup, model, fits, stream.y_ndim, blocks), stream.inflated
 
@@ -147,8 +147,10 @@ def update_diagonal(
     if setup.columns.levels:
         strengths = [each._replace(precision=stream.row_weight or 1) for each in model.strengths]
         pairs = zip(strengths, stream.pasts, strict=True)
-        beliefs = [strength.applied(model.stated, past.dispersion, 1.0) for strength, past in pairs]
-        found["_unseen_"] = new_level_priors(setup, beliefs)
+        prior_blocks = [
+            strength.applied(model.stated, past.dispersion, 1.0) for strength, past in pairs
+        ]
+        found["_unseen_"] = new_level_priors(setup, prior_blocks)
     if not before.pasts and spec.store_posterior == "auto":
         warn(
             f"Past {MAX_COEFFICIENTS:,} coefficients partial_fit keeps a diagonal "

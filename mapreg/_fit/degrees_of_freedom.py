@@ -18,7 +18,7 @@ from mapreg._linalg.hessian import Coupling, Hessian, Preconditioner
 from mapreg._linalg.schur import LevelsGram
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._planner.costs import MAX_PRODUCTS
-from mapreg._planner.plan import Doubt, Plan
+from mapreg._planner.plan import Inexactness, Plan
 from mapreg._typing import Array
 
 ERROR = 0.02  # of the noise's variance, and so 1% of its scale
@@ -64,7 +64,7 @@ def coupled_df(
 
 
 def _is_cheap(plan: Plan) -> bool:
-    return plan.factorises or plan.matrix_at is Doubt.SLIGHT
+    return plan.factorises or plan.matrix_at is Inexactness.SLIGHT
 
 
 def effective_df(
@@ -106,7 +106,7 @@ class _Probes:
         self.plan = plan
         self.whole = hessian.plus(coupling)
         # With no factor to turn to, the best estimate so far must do.
-        self.bounded = plan.matrix_at < Doubt.NEVER
+        self.bounded = plan.matrix_at < Inexactness.NEVER
         self.products = plan.max_products if self.bounded else MAX_PRODUCTS
 
     def mean(self, unexplained: float) -> float | None:

@@ -25,9 +25,9 @@ from mapreg._planner.costs import (
     require_few_tied,
     require_memory,
 )
-from mapreg._planner.plan import Doubt
-from mapreg._priors.beliefs import Belief, Beliefs
-from mapreg._priors.penalty import FIRM, Penalty
+from mapreg._planner.plan import Inexactness
+from mapreg._priors.penalty import FIXED_PRECISION, Penalty
+from mapreg._priors.prior_blocks import PriorBlock, PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._progress import Meter
 from mapreg._solvers import Settings, Status, maximise
@@ -59,18 +59,18 @@ class Noise(NamedTuple):
 class Unknowns:
     """The scales to be learned: one for each entry that asks, and one that the tuned ones share."""
 
-    def __init__(self, stated: Beliefs, strength: Strength, weight: float) -> None:
+    def __init__(self, stated: PriorBlocks, strength: Strength, weight: float) -> None:
         scale = strength.prior_scale
         self.stated = stated
         items = list(enumerate(stated.items))
-        self.members = [[k] for k, belief in items if belief.learned]
-        tuned = [k for k, belief in items if belief.tuned]
+        self.members = [[k] for k, block in items if block.learned]
+        tuned = [k for k, block in items if block.tuned]
         if isinstance(scale, str) and tuned:
             self.members.append(tuned)
         self.relative = tuned if scale is None else []
         asking = {k for members in self.members for k in members}
-        for k, belief in items:
-            _require_gaussian(belief, k in asking)
+        for k, block in items:
+            _require_gaussian(block, k in asking)
         if stated.flat:
             raise ValueError(
                 "A flat prior has no scale for the evidence to choose, nor for "
@@ -79,8 +79,8 @@ class Unknowns:
             )
         self.unit = strength.applied(self.filled(np.ones(len(self.members))), 1.0, weight)
 
-    def filled(self, scales: Array) -> Beliefs:
-        """The beliefs with these scales; any other tuned ones are left to the caller."""
+    def filled(self, scales: Array) -> PriorBlocks:
+        """The priors with these scales; any other tuned ones are left to the caller."""
         pairs = zip(self.members, scales, strict=True)
         return self.stated.with_scales({k: float(scale) for group, scale in pairs for k in group})
 
@@ -92,15 +92,15 @@ class Unknowns:
         layout = log_likelihood.layout
         mask = np.zeros(layout.size, dtype=bool)
         couplings = self.unit.couplings(layout)
-        for belief in (self.stated.items[k] for k in members):
-            mask[layout.places(belief.columns)] = belief.prior._separable_scale(1.0) < np.inf
+        for block in (self.stated.items[k] for k in members):
+            mask[layout.places(block.columns)] = block.prior._separable_scale(1.0) < np.inf
         rows = (np.full(len(coupling.weights), k in members) for k, coupling in couplings.items())
         return np.concatenate([mask, *rows])
 
 
-def _require_gaussian(belief: Belief, asking: bool) -> None:
-    prior = belief.prior
-    where = "" if belief.key is None else f" for {belief.key!r}"
+def _require_gaussian(block: PriorBlock, asking: bool) -> None:
+    prior = block.prior
+    where = "" if block.key is None else f" for {block.key!r}"
     if not prior._suits_evidence:
         raise ValueError(
             f"The evidence needs Gaussian or flat priors, but the prior{where} is "
@@ -114,7 +114,7 @@ def _require_gaussian(belief: Belief, asking: bool) -> None:
 
 
 def maximise_evidence(
-    regression: Regression, stated: Beliefs, strength: Strength
+    regression: Regression, stated: PriorBlocks, strength: Strength
 ) -> Hyperparameters:
     """The scales that ask to be learned, and the noise unless it is given."""
     data = regression.data
@@ -133,16 +133,16 @@ def maximise_evidence(
                 regression, penalty, lambda ridge: ridge.over_scale(given)
             )
             scale, variance, known, value, information = peak
-            beliefs = unknowns.filled(np.array([scale]))
+            prior_blocks = unknowns.filled(np.array([scale]))
             learned = unknowns.learned(information)
             return Hyperparameters(
-                regression, beliefs, variance, known, log_evidence=value, learned=learned
+                regression, prior_blocks, variance, known, log_evidence=value, learned=learned
             )
     total = data.total_variance(regression.target)
     noise = Noise(given or total, given is None, data.count)
     found = _by_newton(regression, unknowns, penalty, noise)
     faint = found.dispersion < FAINT * total and data.moments
-    if sharper := faint and regression.by_qr(Doubt.SERIOUS):
+    if sharper := faint and regression.by_qr(Inexactness.SERIOUS):
         return _by_newton(sharper, unknowns, penalty, noise)
     return found
 
@@ -194,19 +194,21 @@ def _by_newton(
         inactive = bounded.inactive(theta)
         penalty = _holding(unbounded, inactive, theta)
     variance = exp(here.place[-1]) if noise.free else noise.variance
-    beliefs = unknowns.filled(np.exp(here.place[:n_free] / 2))
+    prior_blocks = unknowns.filled(np.exp(here.place[:n_free] / 2))
     start = None if log_likelihood.quadratic else log_likelihood.origin.to_raw(here.point.theta)
     free = np.append(np.arange(n_free), np.full(int(noise.free), -1))
     learned = unknowns.learned(information[np.ix_(free, free)])
     return Hyperparameters(
-        regression, beliefs, variance, known, start, status, here.value, learned=learned
+        regression, prior_blocks, variance, known, start, status, here.value, learned=learned
     )
 
 
 def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
     mean = np.where(inactive, theta, penalty.mean)
     mean = mean if penalty.coupling is None else np.where(penalty.precision > 0, mean, penalty.mean)
-    return replace(penalty, mean=mean, precision=np.where(inactive, FIRM, penalty.precision))
+    return replace(
+        penalty, mean=mean, precision=np.where(inactive, FIXED_PRECISION, penalty.precision)
+    )
 
 
 def _search(
@@ -247,7 +249,7 @@ def _search(
     if not log_likelihood.quadratic:
         high[:n_free][seen] = np.log(WIDEST * log_likelihood.null.loss / least[seen])
     free[:n_free] &= seen
-    if seen.any() and log_likelihood.plan.matrix_at is Doubt.SLIGHT:
+    if seen.any() and log_likelihood.plan.matrix_at is Inexactness.SLIGHT:
         span = np.log((groups @ ratios)[seen] / least[seen]).max()
         # The levels of a category share their units, so a scale for them has one peak.
         by_levels = log_likelihood.size.by_levels and n_free > 1

@@ -74,9 +74,9 @@ class EvidenceSurface:
         self.precisions = precisions_of(unit)
         self.held = self.precisions > 0
         self.centre = log_likelihood.at(log_likelihood.start() + unit.mean)
-        self.unanchored = LogPosterior(log_likelihood, unit).unanchored
+        self.unidentified = LogPosterior(log_likelihood, unit).unidentified
         self.first_hessian = log_likelihood.hessian(
-            self.centre, log_likelihood.plan.for_statistics(), self.unanchored
+            self.centre, log_likelihood.plan.for_statistics(), self.unidentified
         )
         self.theta: Array | None = None
 
@@ -136,7 +136,7 @@ class EvidenceSurface:
         point = log_likelihood.at(self.theta)
         hessian = self.first_hessian
         if not log_likelihood.quadratic:
-            hessian = log_likelihood.information(point, self.unanchored)
+            hessian = log_likelihood.information(point, self.unidentified)
             factor = self._factor(hessian, ridge)
         log_determinant, rank = self._volume(factor)
         n_flat = rank - np.count_nonzero(self.held)
@@ -149,7 +149,7 @@ class EvidenceSurface:
         """The log-determinant and rank, leaving out the common shifts that a softmax ignores."""
         log_determinant = factor.log_determinant()
         layout = self.log_likelihood.layout
-        columns = np.flatnonzero([] if self.unanchored is None else self.unanchored)
+        columns = np.flatnonzero([] if self.unidentified is None else self.unidentified)
         for column in columns:
             shift = np.zeros(layout.shape)
             shift[:, column] = layout.n_scores**-0.5
@@ -221,7 +221,7 @@ class EvidenceSurface:
         for sign in 1, -1:
             point = self.log_likelihood.at(here.point.theta + sign * nudge * drift)
             factor = self._factor(
-                self.log_likelihood.information(point, self.unanchored), here.ridge
+                self.log_likelihood.information(point, self.unidentified), here.ridge
             )
             volumes.append(self._volume(factor)[0])
         return (volumes[0] - volumes[1]) / (2 * nudge)

@@ -8,7 +8,7 @@ import numpy as np
 
 from mapreg._caching import cached_property
 from mapreg._fit.degrees_of_freedom import coupled_df, effective_df
-from mapreg._fit.posterior_prior import Earlier
+from mapreg._fit.posterior_prior import PosteriorPrior
 from mapreg._likelihoods import Family
 from mapreg._linalg.factors import triangle
 from mapreg._linalg.hessian import Hessian
@@ -16,9 +16,9 @@ from mapreg._objective.data import Data
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._planner.shortcuts import prior_is_weak
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._solvers.optimality import verified
 from mapreg._solvers.path import saturated_start
@@ -32,31 +32,31 @@ class Regression(NamedTuple):
     data: Data
     target: int
     settings: Settings
-    earlier: Earlier | None = None  # a posterior that serves as the prior
+    earlier: PosteriorPrior | None = None  # a posterior that serves as the prior
 
     @property
     def log_likelihood(self) -> LogLikelihood:
         return self.data.log_likelihoods[self.target]
 
-    def by_qr(self, doubt: Doubt) -> "Regression | None":
-        """The regression with its rows as a QR factor, or None if the doubt is not worth one."""
-        return self._replace(data=self.data.by_qr) if doubt >= self.data.qr_at else None
+    def by_qr(self, inexactness: Inexactness) -> "Regression | None":
+        """The regression with its rows as a QR factor, or None if it is not worth one."""
+        return self._replace(data=self.data.by_qr) if inexactness >= self.data.qr_at else None
 
 
 @blas_held()
 def find_mode(
-    regression: Regression, beliefs: Beliefs, dispersion: float, start: Array | None = None
+    regression: Regression, prior_blocks: PriorBlocks, dispersion: float, start: Array | None = None
 ) -> "Mode":
     """Climb from the raw coefficients `start`, if they are given; and afresh if it is in doubt."""
     while True:
-        objective = _log_posterior(regression, beliefs, dispersion)
+        objective = _log_posterior(regression, prior_blocks, dispersion)
         theta = _first_theta(objective, start, regression.settings)
         result = maximise(objective, theta, regression.settings)
         if regression.earlier is not None:
             break
         # A start may hold a part that no gradient can see.
-        suspect_start = start is not None and result.doubt >= Doubt.SERIOUS
-        if sharper := regression.by_qr(result.doubt):
+        suspect_start = start is not None and result.inexactness >= Inexactness.SERIOUS
+        if sharper := regression.by_qr(result.inexactness):
             regression = sharper
         elif not (suspect_start and objective.penalty.concave and not objective.penalty.has_l1):
             break
@@ -64,13 +64,17 @@ def find_mode(
     return Mode(regression, objective, verified(objective, result, regression.settings))
 
 
-def _log_posterior(regression: Regression, beliefs: Beliefs, dispersion: float) -> LogPosterior:
+def _log_posterior(
+    regression: Regression, prior_blocks: PriorBlocks, dispersion: float
+) -> LogPosterior:
     """It is multiplied by the dispersion, so that the data's part is the same at any dispersion."""
     log_likelihood = regression.log_likelihood
     if regression.earlier is not None:
         known = regression.earlier.density.times(dispersion)
         log_likelihood = SumLogLikelihood(log_likelihood, known)
-    return LogPosterior(log_likelihood, beliefs.penalty(log_likelihood.layout).times(dispersion))
+    return LogPosterior(
+        log_likelihood, prior_blocks.penalty(log_likelihood.layout).times(dispersion)
+    )
 
 
 def _first_theta(objective: LogPosterior, start: Array | None, settings: Settings) -> Array | None:
@@ -107,8 +111,8 @@ class Mode:
 
     @cached_property
     def information(self) -> Hessian:
-        log_likelihood, unanchored = self.objective.log_likelihood, self.objective.unanchored
-        return self.result.hessian or log_likelihood.information(self.point, unanchored)
+        log_likelihood, unidentified = self.objective.log_likelihood, self.objective.unidentified
+        return self.result.hessian or log_likelihood.information(self.point, unidentified)
 
     @cached_property
     def root(self) -> Array | None:
@@ -153,7 +157,7 @@ class Mode:
         """The part of the log-likelihood that does not depend on the coefficients."""
         data, log_likelihood = self.regression.data, self.regression.log_likelihood
         if log_likelihood.quadratic:
-            log_precisions = data.census.log_weights if data.census else 0.0
+            log_precisions = data.precision_sums.log_weights if data.precision_sums else 0.0
             return (log_precisions - data.count * log(2 * pi * dispersion)) / 2
         if likelihood.normalised:
             return 0.0
@@ -198,9 +202,9 @@ class Mode:
         statistic depends on the course of the ascent.
         """
         plan = self.objective.plan(self.point.theta)
-        if plan.factorises or (by_evidence and plan.matrix_at is not Doubt.NEVER):
+        if plan.factorises or (by_evidence and plan.matrix_at is not Inexactness.NEVER):
             return True
-        affordable = plan.matrix_at <= Doubt.SERIOUS
+        affordable = plan.matrix_at <= Inexactness.SERIOUS
         return affordable and prior_is_weak(self.information.rough_diagonal, ridge)
 
     @property
@@ -208,7 +212,7 @@ class Mode:
         """The rank of the centred X under least squares, unless a factor is too dear."""
         log_likelihood, penalty = self.objective
         plan = log_likelihood.plan
-        if not (self._least_squares and (plan.factorises or plan.matrix_at <= Doubt.SERIOUS)):
+        if not (self._least_squares and (plan.factorises or plan.matrix_at <= Inexactness.SERIOUS)):
             return None
         rank = self.information.factor(penalty.hessian(penalty.mean)).rank
         return rank - int(np.count_nonzero(penalty.fixed)) - log_likelihood.origin.intercept

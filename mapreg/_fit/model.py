@@ -8,12 +8,12 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._fit.mode import Regression
 from mapreg._fit.pipeline import fit_regression, with_totals
-from mapreg._fit.posterior_prior import Earlier
+from mapreg._fit.posterior_prior import PosteriorPrior
 from mapreg._fit.result import Fit
 from mapreg._inputs.alerts import changed, warn
 from mapreg._likelihoods import Family
 from mapreg._objective.data import Data
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._solvers import Settings
 from mapreg._typing import Array
@@ -26,13 +26,15 @@ class Model:
     likelihood: Family
     intercept: bool
     # Matching priors to columns costs their number, which a wide stream's chunk cannot afford.
-    match_priors: Callable[[], Beliefs]
+    match_priors: Callable[[], PriorBlocks]
     strengths: list[Strength]  # for each target, that of the priors which have no scale
     settings: Settings
-    earlier: list[Earlier] | None = None  # for each target, a posterior that serves as the prior
+    earlier: list[PosteriorPrior] | None = (
+        None  # for each target, a posterior that serves as the prior
+    )
 
     @cached_property
-    def stated(self) -> Beliefs:
+    def stated(self) -> PriorBlocks:
         return self.match_priors()
 
 

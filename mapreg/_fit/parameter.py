@@ -13,8 +13,8 @@ from mapreg._fit.ridge_evidence import FAINT, LEAST, RidgeEvidence, ridge_peak
 from mapreg._fit.variance_equation import INTERPOLATING, consistent_variance, variance_on_path
 from mapreg._objective.data import Data
 from mapreg._planner.costs import GRAM_COLUMNS
-from mapreg._planner.plan import Doubt
-from mapreg._priors.beliefs import Beliefs
+from mapreg._planner.plan import Inexactness
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._solvers import Settings, Status
 from mapreg._solvers.homotopy import is_piecewise_linear
@@ -25,12 +25,14 @@ TOL = 1e-8  # of the parameter's logarithm
 TOL_WITH_EVIDENCE = 1e-5  # scales that are learned anew at each trial leave no more digits
 
 
-def learns_scales(regression: Regression, stated: Beliefs, strength: Strength) -> bool:
+def learns_scales(regression: Regression, stated: PriorBlocks, strength: Strength) -> bool:
     """Whether the evidence chooses a scale. An earlier posterior as the prior leaves it none."""
     return strength.needs_evidence(stated) and regression.earlier is None
 
 
-def choose_scales(regression: Regression, stated: Beliefs, strength: Strength) -> Hyperparameters:
+def choose_scales(
+    regression: Regression, stated: PriorBlocks, strength: Strength
+) -> Hyperparameters:
     """The priors as stated, or with the scales (and any normal noise) that the evidence learns."""
     if learns_scales(regression, stated, strength):
         return maximise_evidence(regression, stated, strength)
@@ -42,10 +44,10 @@ def choose_scales(regression: Regression, stated: Beliefs, strength: Strength) -
 def mode_under(chosen: Hyperparameters, strength: Strength, start: Array | None) -> Mode:
     """The mode at these hyperparameters. Newton's method starts where their search ended."""
     regression = chosen.regression
-    beliefs = strength.applied(chosen.beliefs, chosen.dispersion, regression.data.weight)
+    prior_blocks = strength.applied(chosen.prior_blocks, chosen.dispersion, regression.data.weight)
     if chosen.start is not None and regression.settings.newton:
         start = chosen.start
-    return find_mode(regression, beliefs, chosen.dispersion, start)
+    return find_mode(regression, prior_blocks, chosen.dispersion, start)
 
 
 def search_range(data: Data) -> tuple[float, float]:
@@ -60,7 +62,7 @@ class ParameterSearch:
     """Fits by Newton's method at trial values of the parameter, each from the mode before."""
 
     def __init__(
-        self, regression: Regression, stated: Beliefs, strength: Strength, start: Array | None
+        self, regression: Regression, stated: PriorBlocks, strength: Strength, start: Array | None
     ) -> None:
         self.settings = regression.settings
         self.regression = regression._replace(
@@ -142,11 +144,15 @@ class ParameterSearch:
         floor = (INTERPOLATING if data.wide else LEAST) * total
         chosen = None
         if not self.strength.is_relative(self.stated):  # so penalty = variance * unit
-            beliefs = self.strength.applied(self.stated, 1.0, data.weight)
-            unit = beliefs.penalty(log_likelihood.layout)
+            prior_blocks = self.strength.applied(self.stated, 1.0, data.weight)
+            unit = prior_blocks.penalty(log_likelihood.layout)
             plan = log_likelihood.plan
             ridge = unit.smooth and unit.separable and not unit.curved
-            if ridge and plan.spectrum and (plan.factorises or plan.matrix_at is Doubt.SLIGHT):
+            if (
+                ridge
+                and plan.spectrum
+                and (plan.factorises or plan.matrix_at is Inexactness.SLIGHT)
+            ):
                 peak, regression = ridge_peak(regression, unit, RidgeEvidence.over_noise)
                 return Hyperparameters(regression, self.stated, peak.variance, peak.noise_known)
             lasso = log_likelihood.size.n_columns <= GRAM_COLUMNS + 1 and is_piecewise_linear(unit)

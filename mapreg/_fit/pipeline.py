@@ -9,14 +9,14 @@ from mapreg._fit.parameter import ParameterSearch, choose_scales, learns_scales,
 from mapreg._fit.result import Fit
 from mapreg._objective.data import Data
 from mapreg._objective.origin import CONSTANT
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._typing import Array
 
 
 def fit_regression(
     regression: Regression,
-    stated: Beliefs,
+    stated: PriorBlocks,
     strength: Strength,
     start: Array | None = None,
     guess: float | None = None,
@@ -38,7 +38,7 @@ def fit_regression(
     return Fit(mode_under(chosen, strength, start), chosen, strength, matters)
 
 
-def with_totals(stated: Beliefs, data: Data) -> Beliefs:
+def with_totals(stated: PriorBlocks, data: Data) -> PriorBlocks:
     """Tell each random walk whether its columns sum to a constant, which the intercept absorbs."""
     log_likelihood = data.log_likelihoods[0]
     totals = {}

@@ -15,7 +15,7 @@ from mapreg._objective.origin import Origin
 from mapreg._typing import Array
 
 
-class Earlier(NamedTuple):
+class PosteriorPrior(NamedTuple):
     """The log-density less its peak, and that fit's dispersion with its degrees of freedom."""
 
     density: Expansion

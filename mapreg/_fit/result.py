@@ -10,14 +10,14 @@ from mapreg._fit.mode import Mode, Regression
 from mapreg._fit.null_model import null_misfit
 from mapreg._likelihoods import Family
 from mapreg._objective.expansion import SumPoint
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._solvers import Status
 from mapreg._typing import Array
 
 
 class Learned(NamedTuple):
-    """The scales that the evidence chose. Priors are numbered by their place among the beliefs."""
+    """The scales that the evidence chose. Priors are numbered by their place among the blocks."""
 
     members: list[list[int]]  # the priors that share each scale
     relative: list[int]  # those whose scale follows the noise
@@ -29,7 +29,7 @@ class Hyperparameters(NamedTuple):
     """The scales and the dispersion that a mode is found at, and what their search leaves."""
 
     regression: Regression  # its data may since have become a QR factor
-    beliefs: Beliefs  # with the learned scales filled in
+    prior_blocks: PriorBlocks  # with the learned scales filled in
     dispersion: float
     known: bool = True  # False if the data cannot tell the dispersion
     start: Array | None = None
@@ -110,10 +110,10 @@ class Fit:
         )
 
     @cached_property
-    def beliefs(self) -> Beliefs:
+    def prior_blocks(self) -> PriorBlocks:
         """The priors, with every scale filled in."""
         weight = self.mode.regression.data.weight
-        return self.strength.applied(self.chosen.beliefs, self.dispersion.value, weight)
+        return self.strength.applied(self.chosen.prior_blocks, self.dispersion.value, weight)
 
     @cached_property
     def null_misfit(self) -> float:
@@ -134,7 +134,9 @@ class Fit:
         if self.chosen.log_evidence is None:
             return None
         if data.likelihood.quadratic:
-            return self.chosen.log_evidence + (data.census.log_weights / 2 if data.census else 0)
+            return self.chosen.log_evidence + (
+                data.precision_sums.log_weights / 2 if data.precision_sums else 0
+            )
         return self.chosen.log_evidence + self._peak
 
     @property
@@ -143,7 +145,7 @@ class Fit:
         log_likelihood, penalty = self.mode.objective
         point = self.mode.point
         log_prior = penalty.value(point.theta)
-        normaliser = self.beliefs.normaliser(log_likelihood.layout)
+        normaliser = self.prior_blocks.normaliser(log_likelihood.layout)
         if (earlier := self.mode.regression.earlier) is not None:
             assert isinstance(point, SumPoint)
             log_prior = point.known_value

@@ -15,7 +15,7 @@ from mapreg._fit.spectrum import Spectrum
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.quadratic import GramLogLikelihood, QRLogLikelihood
 from mapreg._planner.costs import MANY_COLUMNS
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._priors.penalty import Penalty
 from mapreg._typing import Array
 
@@ -172,7 +172,9 @@ def ridge_peak(
     data = regression.data
     total = regression.data.total_variance(regression.target)
     peak = find(RidgeEvidence(regression.log_likelihood, penalty, data.count, total))
-    sharper = peak.variance < FAINT * total and data.moments and regression.by_qr(Doubt.SERIOUS)
+    sharper = (
+        peak.variance < FAINT * total and data.moments and regression.by_qr(Inexactness.SERIOUS)
+    )
     return ridge_peak(sharper, penalty, find) if sharper else (peak, regression)
 
 

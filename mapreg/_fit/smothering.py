@@ -18,7 +18,7 @@ from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Hessian
 from mapreg._matrix import scores
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._solvers import Status
 from mapreg._typing import Array
 
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     n_tried: int  # the steps of which it was the best
 
 
-def suitable_scale(fit: Fit, stated: Beliefs) -> float | None:
+def suitable_scale(fit: Fit, stated: PriorBlocks) -> float | None:
     """A `prior_scale` that lets a clear signal through, if the fit's own smothers one."""
     mode = fit.mode
     scale = fit.strength.prior_scale
@@ -62,14 +62,14 @@ def suitable_scale(fit: Fit, stated: Beliefs) -> float | None:
     away = mode.objective.log_likelihood.origin.table(mode.objective.penalty.away(found.theta))
     away = abs(away[:, mode.objective.log_likelihood.origin.intercept :]).max(axis=0)
     sizes = [
-        (away[applied.columns] / fit.beliefs.scales(applied)).max(initial=0)
-        for belief, applied in zip(stated.items, fit.beliefs.items, strict=True)
-        if belief.tuned
+        (away[applied.columns] / fit.prior_blocks.scales(applied)).max(initial=0)
+        for block, applied in zip(stated.items, fit.prior_blocks.items, strict=True)
+        if block.tuned
     ]
     return float(scale * max(*sizes, 10))
 
 
-def _may_be_smothered(fit: Fit, stated: Beliefs) -> bool:
+def _may_be_smothered(fit: Fit, stated: PriorBlocks) -> bool:
     """Rule out nearly every fit, from what it has already worked out."""
     mode = fit.mode
     gains = _pulls(mode, stated) ** 2 @ reciprocal(_hessian(mode).rough_diagonal)
@@ -91,7 +91,7 @@ def _may_be_smothered(fit: Fit, stated: Beliefs) -> bool:
     )
 
 
-def signal(fit: Fit, stated: Beliefs) -> Signal:
+def signal(fit: Fit, stated: PriorBlocks) -> Signal:
     """The better of what all the tuned coefficients attain together, and the best of them alone."""
     explained, found = fit.null_misfit - fit.mode.misfit, []
     for change, n_directions, n_tried in _steps(fit.mode, stated):
@@ -106,10 +106,10 @@ def signal(fit: Fit, stated: Beliefs) -> Signal:
     return max(found, key=lambda each: (each.p_value <= CHANCE, each.attainable))
 
 
-def _steps(mode: Mode, stated: Beliefs) -> tuple[Step, Step]:
+def _steps(mode: Mode, stated: PriorBlocks) -> tuple[Step, Step]:
     """Newton's step in the best tuned coefficient, and that in them all, with no prior on them."""
     log_likelihood, penalty = mode.objective
-    free = _tuned(mode, stated) | penalty.loose
+    free = _tuned(mode, stated) | penalty.unconstrained
     pulls = _pulls(mode, stated)
     hessian = _hessian(mode)
     inverse = free * reciprocal(hessian.diagonal)
@@ -117,7 +117,7 @@ def _steps(mode: Mode, stated: Beliefs) -> tuple[Step, Step]:
     layout = log_likelihood.layout
     n_free = int(np.count_nonzero(inverse))
     n_directions = max(n_free * (1 - layout.shift_invariant / layout.n_scores), 1)
-    alone = _newton_step(hessian, pulls * best, inverse * (best | penalty.loose))
+    alone = _newton_step(hessian, pulls * best, inverse * (best | penalty.unconstrained))
     together = _newton_step(hessian, pulls, inverse)
     return Step(alone, 1, max(n_free, 2)), Step(together, n_directions, 1)
 
@@ -147,13 +147,13 @@ def _noise(fit: Fit, theta: Array, gain: float, n_directions: float) -> tuple[fl
     return max(given, total / max(df, 1), TINY), df
 
 
-def _tuned(mode: Mode, stated: Beliefs) -> Array:
+def _tuned(mode: Mode, stated: PriorBlocks) -> Array:
     """A mask of the coefficients whose prior takes its scale from the estimator."""
     log_likelihood, penalty = mode.objective
     return np.asarray(stated.tuned_mask(log_likelihood.layout) & ~penalty.fixed)
 
 
-def _pulls(mode: Mode, stated: Beliefs) -> Array:
+def _pulls(mode: Mode, stated: PriorBlocks) -> Array:
     """The data's gradient in the tuned coefficients, where no bound blocks it."""
     penalty = mode.objective.penalty
     theta = mode.point.theta

@@ -12,7 +12,7 @@ from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.origin import Origin
 from mapreg._objective.quadratic import QRLogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
-from mapreg._planner.plan import Doubt, spectrum_by_svd
+from mapreg._planner.plan import Inexactness, spectrum_by_svd
 from mapreg._priors.penalty import Penalty
 from mapreg._threads import blas_released
 from mapreg._typing import Array
@@ -112,14 +112,14 @@ class Spectrum:
         design = self.design
         size = others.size
         svd_at = spectrum_by_svd(design.size)
-        if size and svd_at > Doubt.NONE:
+        if size and svd_at > Inexactness.NONE:
             kernel = design.kernel(self.spread**2, keep=False)
             kernel *= self.roots
             kernel *= self.roots[:, None]
             floor = rank_tolerance(size) * kernel.diagonal().max()
             kernel = others.reduced(others.reduced(kernel).T)
             values, vectors = np.linalg.eigh(kernel)
-            if values[0] > 1e-8 * values[-1] or svd_at is Doubt.NEVER:
+            if values[0] > 1e-8 * values[-1] or svd_at is Inexactness.NEVER:
                 return values * (values > floor), vectors
             del kernel, vectors
         projected = design.written_out(weights)

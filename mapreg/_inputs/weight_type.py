@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._objective.data import Census
+from mapreg._objective.data import PrecisionSums
 from mapreg._typing import Array
 
 
@@ -56,8 +56,8 @@ class Weighting(NamedTuple):
         )
 
     @property
-    def census(self) -> Census:
-        return Census(self.n_rows, self.log_weights)
+    def precision_sums(self) -> PrecisionSums:
+        return PrecisionSums(self.n_rows, self.log_weights)
 
     def automatic_type(self, negative_binomial: bool) -> str:
         """Fractions cannot be copies, but R's `glm.nb` takes them so for counts, and so does this.

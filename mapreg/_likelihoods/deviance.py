@@ -156,8 +156,8 @@ class DevianceFamily(BuiltIn):
         with np.errstate(all="ignore"):
             most = np.fmax(*(family._expected_information(score + way * std) for way in (-2, 2)))
             spread = np.sqrt(family._divisor / most).clip(max=np.inf if identity else 1)
-            doubt = std if identity else np.nan_to_num(std * self.mean(score), posinf=0)
-            search = Search(self.mean(score), np.hypot(doubt, family._divisor**0.5), False)
+            uncertainty = std if identity else np.nan_to_num(std * self.mean(score), posinf=0)
+            search = Search(self.mean(score), np.hypot(uncertainty, family._divisor**0.5), False)
             if self.positive:
                 search = Search(score, np.hypot(std, spread), True)
             ends = smooth_quantiles(family._smooth_cdf, score, std, spread, quantile, search)

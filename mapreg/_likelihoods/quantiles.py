@@ -1,4 +1,4 @@
-"""Quantiles of a new y, whose distribution is averaged over a normal doubt about its score."""
+"""Quantiles of a new y, whose distribution is averaged over a normal posterior of its score."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ from mapreg._typing import Array
 Cdf: TypeAlias = Callable[[Array, Array], Array]
 
 FURTHEST = 7.0  # standard deviations; a probability nearer to one has too few digits
-SLIGHT = 0.15  # a doubt, over y's own spread, that four nodes integrate to nine digits
+SLIGHT = 0.15  # a score's deviation, over y's own spread, that four nodes integrate to nine digits
 MOST_NODES = 1024
 
 
@@ -61,10 +61,10 @@ def smooth_quantiles(
     """
     quantile = min(quantile, FURTHEST)
     ends = np.empty((2, len(score)))
-    doubt = np.nan_to_num(std / spread)
+    inexactness = np.nan_to_num(std / spread)
     # The trapezoid rule needs a node for each standard deviation of its integrand.
-    needed = (2 * (quantile + 4) * np.hypot(1, doubt)).clip(max=MOST_NODES)
-    counts = np.where(doubt < SLIGHT, 4, 2 ** np.ceil(np.log2(needed))).astype(int)
+    needed = (2 * (quantile + 4) * np.hypot(1, inexactness)).clip(max=MOST_NODES)
+    counts = np.where(inexactness < SLIGHT, 4, 2 ** np.ceil(np.log2(needed))).astype(int)
     for count in np.unique(counts):
         nodes, weights = roots_hermitenorm(4)
         if count > 4:

@@ -53,7 +53,7 @@ class Contrasts(DenseHessian):
             super().__init__(root=self._root_of_whole())
         else:
             super().__init__(_both_sides(self.basis, whole.matrix))
-        self.blur = self.blur if whole.wide else whole.blur
+        self.column_rounding = self.column_rounding if whole.wide else whole.column_rounding
         self.has_root = whole.has_root or whole.wide
 
     def _root_of_whole(self) -> Array:

@@ -195,10 +195,14 @@ class Cholesky(TriangularFactor):
     """A factor of the matrix scaled to a unit diagonal; raises LinAlgError if it is singular."""
 
     def __init__(
-        self, matrix: Array, ridge: Array, damping: Array | float = 0.0, blur: float = 0.0
+        self,
+        matrix: Array,
+        ridge: Array,
+        damping: Array | float = 0.0,
+        column_rounding: float = 0.0,
     ) -> None:
-        """`blur` is the rounding of the stored columns, as a share of their spread."""
-        self.well_conditioned = max(WELL_CONDITIONED, (100 * blur) ** 2)
+        """`column_rounding` is the rounding of the stored columns, as a share of their spread."""
+        self.well_conditioned = max(WELL_CONDITIONED, (100 * column_rounding) ** 2)
         scale = inverse_root(matrix.diagonal() + ridge)
         scaled = np.multiply(matrix, scale, order="C")
         scaled *= scale[:, None]

@@ -89,7 +89,9 @@ class Hessian(ABC):
     n_scores = 1  # the number of linear predictors, if it is known to be a softmax's
     has_root = False  # whether a factor may go back to the rows where the matrix has lost digits
     wide = False  # whether the root has so few rows that it is cheaper to factor than the matrix
-    blur: Array = np.zeros(1)  # the rounding of each stored column, as a share of its spread
+    column_rounding: Array = np.zeros(
+        1
+    )  # the rounding of each stored column, as a share of its spread
     _factored: tuple[Array, Factor] | None = None
 
     @property
@@ -167,7 +169,7 @@ class Hessian(ABC):
         if self.wide:
             return self._root_factor(ridge)
         with suppress(np.linalg.LinAlgError):
-            factor = Cholesky(self.matrix, ridge, blur=self.blur.max())
+            factor = Cholesky(self.matrix, ridge, column_rounding=self.column_rounding.max())
             if factor.precise or (not self.has_root and factor.reciprocal_condition >= USABLE):
                 return factor
         if self.has_root:
@@ -185,9 +187,12 @@ class DenseHessian(Hessian):
     """A Hessian given as a matrix, as a root of one, or as both."""
 
     def __init__(
-        self, matrix: Array | None = None, root: Array | None = None, blur: Array = Hessian.blur
+        self,
+        matrix: Array | None = None,
+        root: Array | None = None,
+        column_rounding: Array = Hessian.column_rounding,
     ) -> None:
-        self.blur = blur
+        self.column_rounding = column_rounding
         self._matrix = matrix
         self._root = root
         self.has_root = root is not None
@@ -217,7 +222,7 @@ class CoupledHessian(Hessian):
     def __init__(self, data: Hessian, coupling: Coupling) -> None:
         self.data = data
         self.coupling = coupling
-        self.blur = data.blur
+        self.column_rounding = data.column_rounding
         rooted = bool((coupling.weights >= 0).all())
         self.has_root = data.has_root and rooted
         self.wide = data.wide and rooted

@@ -82,14 +82,14 @@ class PseudoInverse(DenseFactor):
         return 2 * self._log_volume
 
 
-def resolved_directions(unit: Array, blur: Array) -> Array:
-    """A basis for the span of unit columns, less the directions that their `blur` accounts for.
+def resolved_directions(unit: Array, column_rounding: Array) -> Array:
+    """A basis for the span of unit columns, less the directions that are only their rounding.
 
     Left in, such a direction would fit the residual with a huge coefficient.
     """
     basis, singular, axes = np.linalg.svd(unit, full_matrices=False)
     rounding = rank_tolerance(min(unit.shape)) * singular.max(initial=0)
-    return np.asarray(basis[:, singular > rounding + np.sqrt(axes**2 @ blur**2)])
+    return np.asarray(basis[:, singular > rounding + np.sqrt(axes**2 @ column_rounding**2)])
 
 
 def graded_svd(matrix: Array) -> tuple[Array, Array, Array]:

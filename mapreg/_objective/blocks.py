@@ -112,9 +112,9 @@ class BlocksLogLikelihood(LogLikelihood):
 
         return Line(at, score_change)
 
-    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unidentified: Array | None = None) -> Hessian:
         assert isinstance(point, BlocksPoint)
-        return anchored(point.matrix, self.origin, unanchored)
+        return anchored(point.matrix, self.origin, unidentified)
 
     def information_matrix(self, point: Point) -> Array:
         if self.likelihood.self_concordant:

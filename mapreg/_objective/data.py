@@ -15,7 +15,7 @@ from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._objective.spread import Spread
 from mapreg._planner.costs import Form
-from mapreg._planner.plan import Doubt, Plan
+from mapreg._planner.plan import Inexactness, Plan
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -29,20 +29,20 @@ class Rows(NamedTuple):
     design: DesignMatrix
 
 
-class Census(NamedTuple):
+class PrecisionSums(NamedTuple):
     """What precision weights do not tell by their total: the rows that have any, and their logs."""
 
     n_rows: float
     log_weights: float
 
     @classmethod
-    def of(cls, X: Any, y: Array, weights: Array | None) -> "Census":
+    def of(cls, X: Any, y: Array, weights: Array | None) -> "PrecisionSums":
         if weights is None:
             return cls(float(len(y)), 0.0)
         return cls(float(np.count_nonzero(weights)), float(np.log(weights[weights > 0]).sum()))
 
-    def plus(self, other: "Census") -> "Census":
-        return Census(self.n_rows + other.n_rows, self.log_weights + other.log_weights)
+    def plus(self, other: "PrecisionSums") -> "PrecisionSums":
+        return PrecisionSums(self.n_rows + other.n_rows, self.log_weights + other.log_weights)
 
 
 class RunningSums(NamedTuple):
@@ -62,8 +62,8 @@ class Data:
     rows: Rows | None = None
     moments: Moments | None = None
     spread: Spread | None = None
-    qr_at: Doubt = Doubt.NEVER  # the least doubt that is worth `by_qr`
-    census: Census | None = None  # under precision weights
+    qr_at: Inexactness = Inexactness.NEVER  # the least that is worth `by_qr`
+    precision_sums: PrecisionSums | None = None  # under precision weights
     sums: RunningSums | None = None
     make_qr: Callable[[], "Data"] | None = None  # for `by_qr`, where the `rows` are not at hand
 
@@ -87,19 +87,27 @@ class Data:
         design = design if form else quickest_layout(design, weights, quadratic)
         plan = Plan.of(design.size._replace(form=form), quadratic, smooth, flat)
         y = y.reshape(len(y), -1)
-        qr_at = Doubt.NEVER if form else plan.qr_at
-        census = Census.of(X, y, weights) if likelihood.precision_weights else None
+        qr_at = Inexactness.NEVER if form else plan.qr_at
+        precision_sums = PrecisionSums.of(X, y, weights) if likelihood.precision_weights else None
         if plan.form != "rows":
             moments = Moments.of(design, y, weights, rooted=plan.form == "qr")
             return cls.of_moments(
-                likelihood, moments, Rows(X, y, weights, design), qr_at, census=census
+                likelihood,
+                moments,
+                Rows(X, y, weights, design),
+                qr_at,
+                precision_sums=precision_sums,
             )
         # In the space of a few rows, the ones must be orthogonal to the other columns.
         if quadratic or design.n_columns > design.n_rows:
             design = design.centred(weights)
         rows = Rows(X, y, weights, design)
         levels = np.zeros(y.shape[1])
-        if plan.merges_rows and likelihood.sum_over_rows and not (form or census or y.dtype.names):
+        if (
+            plan.merges_rows
+            and likelihood.sum_over_rows
+            and not (form or precision_sums or y.dtype.names)
+        ):
             design, y, weights = merged(design, y[:, 0], weights)
             y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
@@ -109,7 +117,7 @@ class Data:
             response = likelihood.bind(target - level if level else target, weights)
             parts.append(RowsLogLikelihood(likelihood, design, response, level))
         weight = float(len(y) if weights is None else weights.sum())
-        return cls(parts, weight, rows, qr_at=qr_at, census=census)
+        return cls(parts, weight, rows, qr_at=qr_at, precision_sums=precision_sums)
 
     @classmethod
     def of_moments(
@@ -117,12 +125,12 @@ class Data:
         likelihood: Family,
         moments: Moments,
         rows: Rows | None = None,
-        qr_at: Doubt = Doubt.NEVER,
+        qr_at: Inexactness = Inexactness.NEVER,
         spread: Spread | None = None,
-        census: Census | None = None,
+        precision_sums: PrecisionSums | None = None,
     ) -> Self:
         parts = moments.log_likelihoods(likelihood)
-        return cls(parts, moments.weight, rows, moments, spread, qr_at, census)
+        return cls(parts, moments.weight, rows, moments, spread, qr_at, precision_sums)
 
     @property
     def likelihood(self) -> Family:
@@ -131,7 +139,7 @@ class Data:
     @property
     def count(self) -> float:
         """The number of observations, from which degrees of freedom are spent."""
-        return self.weight if self.census is None else self.census.n_rows
+        return self.weight if self.precision_sums is None else self.precision_sums.n_rows
 
     def under(self, likelihood: Family) -> Self:
         return replace(
@@ -147,12 +155,14 @@ class Data:
 
     @cached_property
     def by_qr(self) -> "Data":
-        """The data with its rows as a QR factor, which is the top of the ladder."""
+        """The data with its rows as a QR factor, which is the most exact form."""
         if self.make_qr is not None:
             return self.make_qr().under(self.likelihood)
         assert self.rows is not None
         moments = Moments.of(self.rows.design, self.rows.y, self.rows.weights, rooted=True)
-        return Data.of_moments(self.likelihood, moments, self.rows, census=self.census)
+        return Data.of_moments(
+            self.likelihood, moments, self.rows, precision_sums=self.precision_sums
+        )
 
     @cached_property
     def column_spread(self) -> Spread | None:

@@ -83,42 +83,44 @@ class Expansion:
         return replace(self, matrix=by_score.reshape(self.matrix.shape))
 
 
-def anchored(matrix: Array, origin: Origin, unanchored: Array | None) -> DenseHessian:
-    """The matrix, plus a curvature of their own for a softmax's `unanchored` columns."""
-    if unanchored is not None:
-        shape = (len(matrix) // len(unanchored), len(unanchored))
-        columns = unanchored.nonzero()[0]
+def anchored(matrix: Array, origin: Origin, unidentified: Array | None) -> DenseHessian:
+    """The matrix, plus a curvature of their own for a softmax's `unidentified` columns."""
+    if unidentified is not None:
+        shape = (len(matrix) // len(unidentified), len(unidentified))
+        columns = unidentified.nonzero()[0]
         anchors = matrix.diagonal().reshape(shape).mean(axis=0)[columns] / shape[0]
         matrix = matrix.copy()
         matrix.reshape(shape * 2)[:, columns, :, columns] += anchors[:, None, None]
-    return DenseHessian(matrix, blur=origin.blur(matrix.diagonal()))
+    return DenseHessian(matrix, column_rounding=origin.column_rounding(matrix.diagonal()))
 
 
 class SumHessian(Hessian):
     """The rows' Hessian plus that of what was known. Its products need no matrix of the rows."""
 
-    def __init__(self, of_rows: Hessian, known: Expansion, unanchored: Array | None) -> None:
-        self.of_rows, self.known, self.unanchored = of_rows, known, unanchored
+    def __init__(self, of_rows: Hessian, known: Expansion, unidentified: Array | None) -> None:
+        self.of_rows, self.known, self.unidentified = of_rows, known, unidentified
 
     def dense(self) -> DenseHessian:
-        return anchored(self.of_rows.matrix + self.known.matrix, self.known.origin, self.unanchored)
+        return anchored(
+            self.of_rows.matrix + self.known.matrix, self.known.origin, self.unidentified
+        )
 
     @cached_property
     def matrix(self) -> Array:
         return self.dense().matrix
 
     @cached_property
-    def blur(self) -> Array:  # type: ignore[override]
-        return self.known.origin.blur(self.diagonal)
+    def column_rounding(self) -> Array:  # type: ignore[override]
+        return self.known.origin.column_rounding(self.diagonal)
 
     @cached_property
     def diagonal(self) -> Array:
-        if self.formed or self.unanchored is not None:
+        if self.formed or self.unidentified is not None:
             return self.matrix.diagonal().copy()
         return np.asarray(self.of_rows.diagonal + self.known.matrix.diagonal())
 
     def times(self, vector: Array) -> Array:
-        if self.formed or self.unanchored is not None:
+        if self.formed or self.unidentified is not None:
             return super().times(vector)
         return np.asarray(self.of_rows.times(vector) + self.known.matrix @ vector)
 
@@ -190,10 +192,10 @@ class SumLogLikelihood(LogLikelihood):
         line = self.inner.line(point.inner, target)
         return Line(lambda length: SumPoint(line.at(length), self.known), line.score_change)
 
-    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unidentified: Array | None = None) -> Hessian:
         assert isinstance(point, SumPoint)
         of_rows = self.inner.hessian(point.inner, self.inner.plan.for_statistics())
-        total = SumHessian(of_rows, self.known, unanchored)
+        total = SumHessian(of_rows, self.known, unidentified)
         return total if self.size.form == "sum" else total.dense()
 
     def information_matrix(self, point: Point) -> Array:

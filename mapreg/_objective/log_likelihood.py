@@ -65,7 +65,7 @@ class LogLikelihood(ABC):
     """The value, gradient and Hessian of a log-likelihood at theta. It never changes.
 
     `theta` is flat, as its `layout` says. Where only differences between the scores matter,
-    `unanchored` marks the columns whose coefficients could all move together, prior and all.
+    `unidentified` marks the columns whose coefficients could all move together, prior and all.
     """
 
     def __init__(self, likelihood: Family, size: Size, origin: Origin) -> None:
@@ -81,19 +81,19 @@ class LogLikelihood(ABC):
     def at(self, theta: Array) -> Point: ...
 
     @abstractmethod
-    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unidentified: Array | None = None) -> Hessian:
         """Minus the Hessian, from the likelihood's `curvature`. It steers the ascent."""
 
     def hessian_by(
-        self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
+        self, rule: RowRule, point: Point, plan: Plan, unidentified: Array | None
     ) -> Hessian:
         """Minus the Hessian, with `rule` for each row's curvature if the rows are at hand."""
-        return self.hessian(point, plan, unanchored)
+        return self.hessian(point, plan, unidentified)
 
-    def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
+    def information(self, point: Point, unidentified: Array | None = None) -> Hessian:
         """Minus the Hessian, from the likelihood's `information`. It gives the statistics."""
         if self.likelihood.self_concordant:
-            return self.hessian(point, self.plan.for_statistics(), unanchored)
+            return self.hessian(point, self.plan.for_statistics(), unidentified)
         return DenseHessian(semidefinite(self.information_matrix(point)))
 
     def information_matrix(self, point: Point) -> Array:

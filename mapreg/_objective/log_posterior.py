@@ -26,12 +26,12 @@ class LogPosterior(NamedTuple):
         return self.log_likelihood.quadratic and not self.penalty.curved
 
     @property
-    def unanchored(self) -> Array | None:
+    def unidentified(self) -> Array | None:
         """Under a softmax, the columns whose coefficients could all move together."""
         layout = self.log_likelihood.layout
         if not layout.shift_invariant:
             return None
-        return np.asarray(layout.table(self.penalty.loose).all(axis=0))
+        return np.asarray(layout.table(self.penalty.unconstrained).all(axis=0))
 
     @property
     def size(self) -> Size:
@@ -42,8 +42,8 @@ class LogPosterior(NamedTuple):
     def to_raw(self, theta: Array) -> Array:
         """A row for each score: the intercept if there is one, then the coefficients."""
         raw = self.log_likelihood.origin.to_raw(theta)
-        if (unanchored := self.unanchored) is not None:
-            raw[:, unanchored] -= raw[:, unanchored].mean(axis=0)
+        if (unidentified := self.unidentified) is not None:
+            raw[:, unidentified] -= raw[:, unidentified].mean(axis=0)
         return raw
 
     def value(self, point: Point) -> float:
@@ -70,7 +70,7 @@ class LogPosterior(NamedTuple):
         """Minus the Hessian, less the prior's diagonal. A `rule` replaces the rows' curvature."""
         log_likelihood = self.log_likelihood
         make = partial(log_likelihood.hessian_by, rule) if rule else log_likelihood.hessian
-        return make(point, plan, self.unanchored).plus(self.penalty.coupling)
+        return make(point, plan, self.unidentified).plus(self.penalty.coupling)
 
     def loss_scale(self, value: float) -> float:
         """What `tol` is a share of: the null model's loss, or less if the fit leaves under 1%."""

@@ -225,7 +225,9 @@ class Moments:
             return [QRLogLikelihood(likelihood, gram, *part) for part in parts]
         whole = np.zeros((first + len(self.products), first + width))
         whole[:first, :first], whole[first:, first:] = self.weight, self.products[:, :width]
-        gram = DenseHessian(whole[: first + width], blur=origins[0].blur(whole.diagonal()))
+        gram = DenseHessian(
+            whole[: first + width], column_rounding=origins[0].column_rounding(whole.diagonal())
+        )
         parts = zip(whole[first + width :], self.squares()[width:] / 2, origins, strict=True)
         return [GramLogLikelihood(likelihood, gram, *part) for part in parts]
 
@@ -241,9 +243,9 @@ class Moments:
         unit = rows[:, :width][:, varies] / np.sqrt(squares[varies])
         tolerance = rank_tolerance(min(unit.shape))
         if varies.all() and len(rows) >= width:
-            doubt = width * (tolerance + EPS * coarseness.max())
+            inexactness = width * (tolerance + EPS * coarseness.max())
             triangle = unit[:width]  # it is its own LU factor
-            if lapack.dgecon(triangle, lapack.dlange("1", triangle))[0] > 100 * doubt:
+            if lapack.dgecon(triangle, lapack.dlange("1", triangle))[0] > 100 * inexactness:
                 return rows[:width], (rows[width:, width:] ** 2).sum(axis=0)
         if 0 < len(rows) < unit.shape[1] and coarseness.max() < 1e6:
             lengths = np.einsum("ij,ij->i", unit, unit)

@@ -96,7 +96,7 @@ class Origin(NamedTuple):
         origin = self._replace(layout=layout, shift=scattered(self.shift, places, width))
         return origin, scattered(values, self.layout.flat(index), layout.size)
 
-    def blur(self, diagonal: Array) -> Array:
+    def column_rounding(self, diagonal: Array) -> Array:
         """The rounding of each stored column over its spread, from the diagonal of a Hessian."""
         if not self.intercept:
             return np.full(len(diagonal), EPS)

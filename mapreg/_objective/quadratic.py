@@ -43,10 +43,10 @@ class GramLogLikelihood(LogLikelihood):
         value = float((self.slope + gradient) @ theta) / 2 - self.null.loss
         return Point(theta, min(value, 0.0), lambda: gradient)
 
-    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unidentified: Array | None = None) -> Hessian:
         return self.gram
 
-    def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
+    def information(self, point: Point, unidentified: Array | None = None) -> Hessian:
         return self.gram
 
 

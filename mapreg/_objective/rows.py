@@ -27,7 +27,7 @@ from mapreg._objective.log_likelihood import (
 from mapreg._objective.origin import Origin
 from mapreg._objective.quadratic import GramLogLikelihood
 from mapreg._planner.costs import LIKELIHOOD_ENTRY
-from mapreg._planner.plan import Plan, Rung
+from mapreg._planner.plan import HessianForm, Plan
 from mapreg._terms.layout import Layout
 from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
@@ -201,23 +201,23 @@ class RowsLogLikelihood(LogLikelihood):
         change = change if counted is True else change * counted
         return float(max(change.max(), -change.min()))
 
-    def hessian(self, point: Point, plan: Plan, unanchored: Array | None = None) -> Hessian:
+    def hessian(self, point: Point, plan: Plan, unidentified: Array | None = None) -> Hessian:
         if self.quadratic:
             constant = self._constant_hessian
-            return constant.with_root() if plan.hessian is Rung.ROOT else constant
-        return self.hessian_by(self.likelihood.row_curvature, point, plan, unanchored)
+            return constant.with_root() if plan.hessian is HessianForm.ROOT else constant
+        return self.hessian_by(self.likelihood.row_curvature, point, plan, unidentified)
 
     def hessian_by(
-        self, rule: RowRule, point: Point, plan: Plan, unanchored: Array | None
+        self, rule: RowRule, point: Point, plan: Plan, unidentified: Array | None
     ) -> Hessian:
-        return self._hessian(self._curvature(point, rule, "curvature"), plan, unanchored)
+        return self._hessian(self._curvature(point, rule, "curvature"), plan, unidentified)
 
-    def information(self, point: Point, unanchored: Array | None = None) -> Hessian:
+    def information(self, point: Point, unidentified: Array | None = None) -> Hessian:
         if self.likelihood.self_concordant:
-            return super().information(point, unanchored)
+            return super().information(point, unidentified)
         curvature = self._curvature(point, self.likelihood.row_information, "information")
         if isinstance(curvature, Diagonal) and curvature.diagonal.min() >= 0:
-            return self._hessian(curvature, self.plan.for_statistics(), unanchored)
+            return self._hessian(curvature, self.plan.for_statistics(), unidentified)
         return DenseHessian(
             semidefinite(GeneralHessian(self.design, self.layout, curvature).matrix)
         )
@@ -235,10 +235,10 @@ class RowsLogLikelihood(LogLikelihood):
             return SparseGramHessian(self.design, self.weights, gram)
         return RowsHessian(self.design, self.weights)
 
-    def _hessian(self, curvature: Curvature, plan: Plan, unanchored: Array | None) -> Hessian:
-        has_root = plan.hessian is Rung.ROOT
+    def _hessian(self, curvature: Curvature, plan: Plan, unidentified: Array | None) -> Hessian:
+        has_root = plan.hessian is HessianForm.ROOT
         if isinstance(curvature, Softmax):
-            return SoftmaxHessian(self.design, curvature, unanchored, has_root)
+            return SoftmaxHessian(self.design, curvature, unidentified, has_root)
         if isinstance(curvature, Diagonal) and self.layout.is_glm:
             return RowsHessian(self.design, curvature.diagonal[0], has_root)
         return GeneralHessian(self.design, self.layout, curvature)

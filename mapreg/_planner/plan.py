@@ -1,13 +1,13 @@
 """The plan of one fit.
 
-Where only the run can tell, a fit climbs this ladder, and never comes down:
+A fit starts with its Hessian in one of three forms, and may fall back on a later, more exact one:
 
     PRODUCTS  conjugate gradients or quasi-Newton steps, which need only products with the Hessian
     MATRIX    a Cholesky factor or an active set, on the Hessian formed as a matrix
     ROOT      the same from a QR factor or an SVD of the rows, which keeps twice the digits
 
-Each solve reports its `Doubt`, and the plan says what doubt is worth the next rung. A quadratic
-likelihood has one rung more: its rows are summarised again, by QR, and the fit starts afresh.
+Each solve reports its `Inexactness`, and the plan says how much of it is worth the next form. A
+quadratic likelihood has one more: its rows are summarised again, by QR, and the fit starts afresh.
 """
 
 from dataclasses import dataclass, replace
@@ -43,7 +43,7 @@ from mapreg._planner.costs import (
 from mapreg._typing import Array
 
 
-class Rung(IntEnum):
+class HessianForm(IntEnum):
     """How the Hessian is held."""
 
     PRODUCTS = 0
@@ -51,17 +51,17 @@ class Rung(IntEnum):
     ROOT = 2
 
 
-class Doubt(IntEnum):
+class Inexactness(IntEnum):
     """How far a solve distrusts its answer."""
 
     NONE = 0
     SLIGHT = 1  # it crept along a direction of low curvature, or found the matrix singular
     SERIOUS = 2  # the prior is too weak for products to see, or the matrix is ill-conditioned
     FAILED = 3  # the answer is known to fall short
-    NEVER = 4  # as a threshold: no doubt is worth that rung
+    NEVER = 4  # as a threshold: nothing is worth that form
 
 
-BUDGETS = {Doubt.SLIGHT: 1e10, Doubt.SERIOUS: 1.2e11, Doubt.FAILED: 2.4e12}
+BUDGETS = {Inexactness.SLIGHT: 1e10, Inexactness.SERIOUS: 1.2e11, Inexactness.FAILED: 2.4e12}
 SECANT_STEPS = 12  # any more would cost what Newton's three or four Hessians do
 
 
@@ -70,11 +70,11 @@ class Plan:
     """How one fit is computed."""
 
     form: Form
-    hessian: Rung  # where on the ladder it starts
+    hessian: HessianForm  # with which it starts
     max_products: int  # of an iterative solve, by when a factor would have been as cheap
-    matrix_at: Doubt  # the least doubt that is worth each higher rung
-    root_at: Doubt
-    qr_at: Doubt
+    matrix_at: Inexactness  # the least that is worth each more exact form
+    root_at: Inexactness
+    qr_at: Inexactness
     working_set: int  # the columns in the first, or 0 for none
     sparse_gram: bool  # whether products may come from X'X, if that is sparse too
     merges_rows: bool  # whether to look for equal rows, and give each once with their weight
@@ -120,7 +120,7 @@ class Plan:
             direct = factor < TYPICAL_PRODUCTS / 2 * product
         form = size.form or (_form(size, direct, smooth, flat) if quadratic else "rows")
         unformed = form == "rows" or (size.sparse and size.form == "gram")
-        rung = Rung.PRODUCTS if unformed and not direct else Rung.MATRIX
+        hessian_form = HessianForm.PRODUCTS if unformed and not direct else HessianForm.MATRIX
         # An active set needs the matrix itself, and several factors of it.
         solve = factor if smooth else factor + 5 * cholesky_cost(n_active)
         if not smooth and side > MAX_MATRIX_SIDE:
@@ -136,13 +136,13 @@ class Plan:
         tall = direct and not size.sparse and n_rows >= 8 * side
         return cls(
             form=form,
-            hessian=Rung.ROOT if form == "qr" else rung,
+            hessian=HessianForm.ROOT if form == "qr" else hessian_form,
             max_products=int(min(solve / product, MAX_PRODUCTS * (1 if smooth else 3))) + 1,
-            matrix_at=least_doubt_worth(
-                solve, solve <= max(BUDGETS[Doubt.FAILED], MAX_PRODUCTS * product)
+            matrix_at=least_inexactness_worth(
+                solve, solve <= max(BUDGETS[Inexactness.FAILED], MAX_PRODUCTS * product)
             ),
-            root_at=_worth_a_root(root, Doubt.FAILED),
-            qr_at=_worth_a_qr(size, form) if quadratic else Doubt.NEVER,
+            root_at=_worth_a_root(root, Inexactness.FAILED),
+            qr_at=_worth_a_qr(size, form) if quadratic else Inexactness.NEVER,
             working_set=_working_set(size) if narrows else 0,
             sparse_gram=quadratic and size.sparse and few_pairs and n_rows > 4 * n_columns,
             merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
@@ -163,18 +163,22 @@ class Plan:
     @property
     def factorises(self) -> bool:
         """Whether Newton's equations are solved by a factor, and not by products alone."""
-        return self.hessian is not Rung.PRODUCTS
+        return self.hessian is not HessianForm.PRODUCTS
 
-    def above(self, rung: Rung, doubt: Doubt) -> Rung | None:
-        """The next rung of the ladder, if this doubt is worth it."""
-        if rung is Rung.PRODUCTS and doubt >= self.matrix_at:
-            return max(self.hessian, Rung.MATRIX)
-        return Rung.ROOT if rung is Rung.MATRIX and doubt >= self.root_at else None
+    def above(self, hessian_form: HessianForm, inexactness: Inexactness) -> HessianForm | None:
+        """The next form of the Hessian, if this inexactness is worth it."""
+        if hessian_form is HessianForm.PRODUCTS and inexactness >= self.matrix_at:
+            return max(self.hessian, HessianForm.MATRIX)
+        return (
+            HessianForm.ROOT
+            if hessian_form is HessianForm.MATRIX and inexactness >= self.root_at
+            else None
+        )
 
     def for_statistics(self) -> Self:
         """The plan for a Hessian that is reported: with its root if that is cheap."""
-        rung = Rung.ROOT if self.root_at is Doubt.SLIGHT else self.hessian
-        return replace(self, hessian=rung)
+        hessian_form = HessianForm.ROOT if self.root_at is Inexactness.SLIGHT else self.hessian
+        return replace(self, hessian=hessian_form)
 
     def __str__(self) -> str:
         held = {
@@ -200,31 +204,31 @@ def _form(size: Size, direct: bool, smooth: bool, flat: bool) -> Form:
     if size.by_levels:
         return "rows"
     # With no prior to steady it, only a factor can tell the rank.
-    needs_rank = flat and smooth and factor_cost(size) < BUDGETS[Doubt.SERIOUS]
+    needs_rank = flat and smooth and factor_cost(size) < BUDGETS[Inexactness.SERIOUS]
     quicker = smooth and direct and not size.wide
     if not (size.n_columns <= GRAM_COLUMNS + 1 or needs_rank or quicker):
         return "rows"
     return "qr" if size.wide or (flat and root_cost(size) < 10 * NEGLIGIBLE) else "gram"
 
 
-def least_doubt_worth(cost: float, possible: bool) -> Doubt:
-    """The least doubt whose budget covers this cost."""
-    covering = (doubt for doubt, budget in BUDGETS.items() if cost <= budget)
-    return next(covering, Doubt.FAILED) if possible else Doubt.NEVER
+def least_inexactness_worth(cost: float, possible: bool) -> Inexactness:
+    """The least inexactness whose budget covers this cost."""
+    covering = (inexactness for inexactness, budget in BUDGETS.items() if cost <= budget)
+    return next(covering, Inexactness.FAILED) if possible else Inexactness.NEVER
 
 
-def _worth_a_root(cost: float, if_dear: Doubt) -> Doubt:
+def _worth_a_root(cost: float, if_dear: Inexactness) -> Inexactness:
     if cost <= CHEAP:
-        return Doubt.SLIGHT
-    return if_dear if cost <= BUDGETS[Doubt.FAILED] else Doubt.NEVER
+        return Inexactness.SLIGHT
+    return if_dear if cost <= BUDGETS[Inexactness.FAILED] else Inexactness.NEVER
 
 
-def _worth_a_qr(size: Size, form: Form) -> Doubt:
-    """The least doubt that is worth a QR factor of the rows, which serves every step."""
+def _worth_a_qr(size: Size, form: Form) -> Inexactness:
+    """The least inexactness that is worth a QR factor of the rows, which serves every step."""
     if form not in ("rows", "gram"):
-        return Doubt.NEVER
-    doubt = _worth_a_root(qr_cost(size.n_rows, size.n_columns), Doubt.SERIOUS)
-    return doubt if form == "gram" else max(doubt, Doubt.SERIOUS)
+        return Inexactness.NEVER
+    inexactness = _worth_a_root(qr_cost(size.n_rows, size.n_columns), Inexactness.SERIOUS)
+    return inexactness if form == "gram" else max(inexactness, Inexactness.SERIOUS)
 
 
 def _working_set(size: Size) -> int:
@@ -279,16 +283,18 @@ def sums_by_products(n_coefficients: int) -> bool:
 
 def stream_keeps_qr(size: Size) -> bool:
     """Whether rows that will not be seen again are worth a QR factor, if they need one."""
-    return qr_cost(size.n_rows, size.n_columns) <= max(BUDGETS[Doubt.SLIGHT], 20 * gram_cost(size))
+    return qr_cost(size.n_rows, size.n_columns) <= max(
+        BUDGETS[Inexactness.SLIGHT], 20 * gram_cost(size)
+    )
 
 
-def spectrum_by_svd(size: Size) -> Doubt:
-    """The least doubt of a kernel's eigenvalues that is worth singular values instead."""
+def spectrum_by_svd(size: Size) -> Inexactness:
+    """The least inexactness of a kernel's eigenvalues that is worth singular values instead."""
     cost = qr_cost(size.n_rows, size.n_columns)
     return (
-        Doubt.NONE
+        Inexactness.NONE
         if cost <= 10 * NEGLIGIBLE
-        else least_doubt_worth(cost, cost <= BUDGETS[Doubt.SERIOUS])
+        else least_inexactness_worth(cost, cost <= BUDGETS[Inexactness.SERIOUS])
     )
 
 
@@ -303,4 +309,4 @@ def leave_one_out_pays(size: Size, from_rows: bool, active_columns: Array) -> bo
     refits = steps.clip(max=50 * pass_cost(size) * n_scores).sum()
     if not from_rows:
         refits = len(steps) * (pass_cost(size) / 10 + 2 * NEGLIGIBLE)
-    return bool(steps.sum() <= max(5 * refits, BUDGETS[Doubt.SLIGHT]))
+    return bool(steps.sum() <= max(5 * refits, BUDGETS[Inexactness.SLIGHT]))

@@ -7,7 +7,7 @@ from scipy import sparse
 from scipy.special import ndtri, stdtrit
 
 from mapreg._caching import cached_property
-from mapreg._fit.posterior_prior import Earlier, gaussian
+from mapreg._fit.posterior_prior import PosteriorPrior, gaussian
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
@@ -25,8 +25,8 @@ from mapreg._posterior.state import (
     PosteriorState,
 )
 from mapreg._posterior.tilted import Factors, Tilted
-from mapreg._priors.beliefs import Belief, Beliefs
 from mapreg._priors.groups import Groups
+from mapreg._priors.prior_blocks import PriorBlock, PriorBlocks
 from mapreg._typing import Array
 
 
@@ -42,15 +42,15 @@ class Marginals:
         self.origin = state.origin
         self.layout = layout = state.origin.layout
         self.shape = layout.shape
-        items = [Belief(None, *parts) for parts in state.priors]
-        self.beliefs = Beliefs(
+        items = [PriorBlock(None, *parts) for parts in state.priors]
+        self.prior_blocks = PriorBlocks(
             items, len(self.origin.shift), True, state.column_scales, {}, state.walk_totals
         )
-        self.penalty = penalty = self.beliefs.penalty(layout)
+        self.penalty = penalty = self.prior_blocks.penalty(layout)
         self.separated = state.flaw == "separated"
         self.fixed = penalty.lower == penalty.upper
         # Under a softmax these columns' coefficients can all move together, so they sum to zero.
-        self.unanchored = layout.table(penalty.loose)[0] & layout.shift_invariant
+        self.unidentified = layout.table(penalty.unconstrained)[0] & layout.shift_invariant
 
     @cached_property
     def information(self) -> Hessian:
@@ -88,15 +88,15 @@ class Marginals:
     def _factors(self, chosen: Array) -> list[Factors]:
         """The priors of the chosen coefficients, family by family."""
         penalty, factors = self.penalty, []
-        for belief in self.beliefs.items:
-            index = self.layout.places(belief.columns)
+        for block in self.prior_blocks.items:
+            index = self.layout.places(block.columns)
             scales = np.zeros(self.shape[1])
-            scales[belief.columns + self.layout.intercept] = self.beliefs.scales(belief)
+            scales[block.columns + self.layout.intercept] = self.prior_blocks.scales(block)
             scale = scales[self.layout.columns_of(index[chosen[index]])]
             if len(index := index[chosen[index]]):
                 mean, lower, upper = penalty.mean[index], penalty.lower[index], penalty.upper[index]
-                scale = belief.prior._separable_scale(scale)
-                factors.append(Factors(belief.prior, index, mean, scale, lower, upper))
+                scale = block.prior._separable_scale(scale)
+                factors.append(Factors(block.prior, index, mean, scale, lower, upper))
         return factors
 
     @cached_property
@@ -124,15 +124,15 @@ class Marginals:
 
     def centred(self, covariance: Covariance) -> Covariance:
         """The covariance after each walk's level, which no data sees, moves to the intercept."""
-        return covariance.centred(*self.walk_levels) if self.beliefs.totals else covariance
+        return covariance.centred(*self.walk_levels) if self.prior_blocks.totals else covariance
 
     @cached_property
     def walk_levels(self) -> Array:
         """For each walk and score: the move of theta that raises its level, and its mean."""
         layout = self.layout
         moves, means = [], []
-        for number, total in self.beliefs.totals.items():
-            columns = self.beliefs.items[number].columns
+        for number, total in self.prior_blocks.totals.items():
+            columns = self.prior_blocks.items[number].columns
             for places in layout.places(columns).reshape(-1, len(columns)):
                 walk = np.zeros(layout.size)
                 walk[places] = 1
@@ -193,7 +193,7 @@ class Marginals:
             * bool(self.state.flaw)
         )
 
-    def as_prior(self) -> Earlier:
+    def as_prior(self) -> PosteriorPrior:
         """The Gaussian with this posterior's mean and precision, which may be singular."""
         self._require_weight_type()
         if self.factors or self.groups or self.state.flaw:
@@ -209,7 +209,9 @@ class Marginals:
         density = gaussian(
             self.origin, mean.copy(), matrix + np.diag(np.where(self.fixed, firm, sites))
         )
-        return Earlier(density, self.state.dispersion, self.state.df, self.state.parameter or 0.0)
+        return PosteriorPrior(
+            density, self.state.dispersion, self.state.df, self.state.parameter or 0.0
+        )
 
     @cached_property
     def centring(self) -> Any:
@@ -218,7 +220,7 @@ class Marginals:
         centring = sparse.eye_array(self.fixed.size, format="csr")
         if self.layout.shift_invariant:
             common = np.full((n_scores, n_scores), 1 / n_scores)
-            centring = centring - sparse.kron(common, sparse.diags_array(1.0 * self.unanchored))
+            centring = centring - sparse.kron(common, sparse.diags_array(1.0 * self.unidentified))
         return sparse.csr_array(centring)
 
     @cached_property
@@ -303,12 +305,12 @@ class Marginals:
                 priors, priors.mean.clip(priors.lower, priors.upper), zeros, zeros, priors.scale
             )
             ends[:, priors.places] = alone.quantiles(np.outer([-1, 1], zeros + quantile))
-        for belief in self.beliefs.items:
-            variances = belief.prior._joint_variances(belief.kept)
+        for block in self.prior_blocks.items:
+            variances = block.prior._joint_variances(block.kept)
             if variances is not None and np.isfinite(variances).all():
                 reach = quantile * variances**0.5
-                places = self.layout.places(belief.columns).reshape(-1, len(reach) or 1)
-                ends[:, places] = belief.values("mean") + np.outer([-1, 1], reach)[:, None]
+                places = self.layout.places(block.columns).reshape(-1, len(reach) or 1)
+                ends[:, places] = block.values("mean") + np.outer([-1, 1], reach)[:, None]
         return ends
 
     def draws(self, n: int, random: Any) -> Array:

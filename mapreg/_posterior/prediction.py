@@ -40,7 +40,7 @@ def score_roots(covariance: Covariance, block: Any, layout: Layout) -> Array:
     """A root of the covariance of each row's scores, of shape (n_scores, n_rows, rank)."""
     if sparse.issparse(block):  # there is one score, or they are independent
         alone = np.eye(layout.n_scores)
-        widths = [covariance.widths_of(sparse.kron(own[None], block, "csr")) for own in alone]
+        widths = [covariance.widths_of(sparse.kron(unit[None], block, "csr")) for unit in alone]
         return np.asarray(np.array(widths)[:, :, None] * alone[:, None])
     roots = []
     start = 0  # of the score's coefficients in theta
@@ -67,8 +67,8 @@ def _scores(part: Marginals, X: Any, extra: Array) -> Iterator[tuple[Array, Arra
 
 def predictive_std(part: Marginals, X: Any, extra: Array) -> Array:
     """The standard deviation of a new target at each row, under a normal likelihood."""
-    doubt = np.concatenate([(root[0] ** 2).sum(axis=1) for _, root in _scores(part, X, extra)])
-    return np.asarray(np.sqrt(doubt + part.solution.variance))
+    variance = np.concatenate([(root[0] ** 2).sum(axis=1) for _, root in _scores(part, X, extra)])
+    return np.asarray(np.sqrt(variance + part.solution.variance))
 
 
 def interval(part: Marginals, X: Any, extra: Array, likelihood: Family, level: float) -> Array:

@@ -85,7 +85,7 @@ class RowSites:
         root = (roots[..., None] * self.design[:, None, None]).reshape(-1, len(gradient))
         # A shift common to all classes has no curvature under a flat prior, so it is lent some.
         sizes = np.linalg.norm(root, axis=0).reshape(self.part.shape).mean(axis=0)
-        columns = np.flatnonzero(self.part.unanchored)
+        columns = np.flatnonzero(self.part.unidentified)
         anchors = (np.arange(len(sizes)) == columns[:, None]) * sizes
         root = np.vstack([root, np.tile(anchors, self.part.shape[0])])
         return gradient, DenseHessian(None, root)

@@ -77,7 +77,7 @@ class PosteriorState:
 
     priors: list[AppliedPrior]
     column_scales: Array | None = None  # the standard deviations that `autoscale` divides by
-    walk_totals: dict[int, float] = field(default_factory=dict)  # as `Beliefs.totals`
+    walk_totals: dict[int, float] = field(default_factory=dict)  # as `PriorBlocks.totals`
     learned: Learned | None = None
 
     flaw: Flaw | None = None  # why there is no posterior
@@ -127,9 +127,11 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         matrix=hessian.matrix if root is None and levels is None else None,
         root=root,
         levels=levels,
-        priors=[AppliedPrior(item.prior, item.columns, item.kept) for item in fit.beliefs.items],
-        column_scales=fit.beliefs.spread,
-        walk_totals=fit.beliefs.totals,
+        priors=[
+            AppliedPrior(item.prior, item.columns, item.kept) for item in fit.prior_blocks.items
+        ],
+        column_scales=fit.prior_blocks.spread,
+        walk_totals=fit.prior_blocks.totals,
         learned=fit.chosen.learned,
         flaw=_flaw_of(fit),
         converged=fit.status is Status.CONVERGED,

@@ -10,7 +10,7 @@ from mapreg._priors.base import Prior
 from mapreg._typing import Array
 
 _STEPS = np.array([0.5, 1, 1.5, 2, 3, 4, 6, 8, 12, 16, 24, 36])
-LADDER = np.concatenate([-_STEPS[::-1], [0], _STEPS])  # panels' edges, in widths from a centre
+EDGES = np.concatenate([-_STEPS[::-1], [0], _STEPS])  # panels' edges, in widths from a centre
 TAILS = np.outer([-1, 1], 4.0 ** np.arange(3, 11)).ravel()  # panels' edges in a prior's tails
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(5)
 FAINTEST = 1e-12  # a Gaussian factor a million scales wide keeps a Cauchy's variance finite
@@ -72,9 +72,9 @@ class Tilted:
     def _edges(self) -> Array:
         _, _, mean, scale, lower, upper = self.factors
         ladders = [
-            (self.offset, self.width, LADDER),
-            (self.slope / self.precision, self.precision**-0.5, LADDER),
-            (mean - self.centre, np.where(np.isinf(scale), 0, scale), np.append(LADDER, TAILS)),
+            (self.offset, self.width, EDGES),
+            (self.slope / self.precision, self.precision**-0.5, EDGES),
+            (mean - self.centre, np.where(np.isinf(scale), 0, scale), np.append(EDGES, TAILS)),
         ]
         edges = np.hstack([at[:, None] + np.outer(width, steps) for at, width, steps in ladders])
         edges.sort(axis=1)

@@ -4,14 +4,16 @@ import numpy as np
 
 from mapreg._posterior.tilted import Factors, Tilted
 from mapreg._priors.base import Prior
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 
 
-def new_level(beliefs: Beliefs, column: int) -> tuple[float, float] | None:
+def new_level(prior_blocks: PriorBlocks, column: int) -> tuple[float, float] | None:
     """The mean and the variance of its coefficient; None where the prior gives it none."""
-    if column not in beliefs.whole_columns:
+    if column not in prior_blocks.whole_columns:
         return None
-    return beliefs.items[beliefs.whole_columns[column]].prior._new_level_moments(_by_quadrature)
+    return prior_blocks.items[prior_blocks.whole_columns[column]].prior._new_level_moments(
+        _by_quadrature
+    )
 
 
 def _by_quadrature(prior: Prior, *parameters: float) -> tuple[float, float]:

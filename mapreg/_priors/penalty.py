@@ -11,7 +11,9 @@ from mapreg._priors.base import Prior
 from mapreg._priors.groups import Groups
 from mapreg._typing import Array
 
-FIRM = 1e250  # the curvature that holds a fixed coefficient: beyond any data's, and yet finite
+FIXED_PRECISION = (
+    1e250  # the curvature that holds a fixed coefficient: beyond any data's, and yet finite
+)
 
 
 class Curved(NamedTuple):
@@ -91,7 +93,7 @@ class Penalty:
         return flat
 
     @cached_property
-    def loose(self) -> Array:
+    def unconstrained(self) -> Array:
         """The flat coefficients that have no bound either."""
         return np.asarray(self.flat & np.isinf(self.lower) & np.isinf(self.upper))
 
@@ -142,7 +144,11 @@ class Penalty:
         for family, index, scale in self.curved:
             z = (theta[index] - self.mean[index]) / scale
             curvature[index] = self.strength * family.curvature(z) / scale**2
-        return np.where(self.fixed, FIRM, curvature) if self.bounded and self.smooth else curvature
+        return (
+            np.where(self.fixed, FIXED_PRECISION, curvature)
+            if self.bounded and self.smooth
+            else curvature
+        )
 
     def hessian_bound(self, theta: Array) -> Array:
         """A diagonal that is no less than diag(`hessian`) + the coupling (Gershgorin 1931)."""

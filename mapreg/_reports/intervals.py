@@ -16,7 +16,7 @@ MOST_SKEW = 1.5  # the largest skewness at which the gamma approximation is trus
 JOIN = 1.0  # the normal quantile past which a skewed distribution's short tail is normal
 
 
-class Rows(NamedTuple):
+class SummaryRows(NamedTuple):
     std_error: Array
     lower: Array
     upper: Array
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
 
 def posterior_rows(
     part: Marginals, rows: Combinations, level: float, sandwich: Sandwich | None = None
-) -> Rows:
+) -> SummaryRows:
     """The table's rows. One of a single free coefficient has its marginal; any other is Gaussian.
 
     If expectation propagation has run over the data's rows, both take the skewness that it found.
@@ -66,7 +66,7 @@ def posterior_rows(
             errors[j] = abs(weight) * tilted.width[k] * inflation[j]
     z_at_zero[~rows.testable] = np.nan
     lower, upper = ends.clip(*rows.limits)
-    return Rows(errors, lower, upper, two_tails(_unskewed(z_at_zero, skew), df), df)
+    return SummaryRows(errors, lower, upper, two_tails(_unskewed(z_at_zero, skew), df), df)
 
 
 def _skewed(normal: Array, skew: Array) -> Array:

@@ -44,9 +44,9 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
         widths = part.std_error
         precision = reciprocal(earlier[1] ** 2)
         pull = (earlier[0] - mean) * precision
-    for belief in part.beliefs.items:
-        if (variances := belief.prior._joint_variances(belief.kept)) is not None:
-            places = part.layout.places(belief.columns).reshape(-1, len(variances) or 1)
+    for block in part.prior_blocks.items:
+        if (variances := block.prior._joint_variances(block.kept)) is not None:
+            places = part.layout.places(block.columns).reshape(-1, len(variances) or 1)
             precision[places] = 1 / variances
             pull[places] = (part.penalty.mean - mean)[places] / variances
     remainder = reciprocal(widths**2) - precision
@@ -83,15 +83,15 @@ def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
     """A prior predictive check of each joint Gaussian prior as a whole."""
     if (coupling := part.penalty.coupling) is None:
         return
-    for belief in part.beliefs.items:
-        terms = np.flatnonzero(abs(coupling.rows[:, part.layout.places(belief.columns)]).sum(1))
+    for block in part.prior_blocks.items:
+        terms = np.flatnonzero(abs(coupling.rows[:, part.layout.places(block.columns)]).sum(1))
         if 0 < len(terms) <= MAX_JOINT:
             rows = coupling.rows[terms].toarray() * np.sqrt(coupling.weights[terms])[:, None]
             root = part.anchored.covariance.whitened(rows)
             if _surprising(rows @ (part.solution.mean - part.penalty.mean), root @ root.T):
                 yield (
                     "The data conflicts with the joint prior of "
-                    f"{listing(inputs_of(columns, belief.columns))}, which ties those coefficients "
+                    f"{listing(inputs_of(columns, block.columns))}, which ties those coefficients "
                     "too closely. Widen it, or weaken its correlations."
                 )
 
@@ -160,12 +160,12 @@ def unlike_units(
     shares = layout.table(shares).sum(axis=0) / np.maximum(n_scores, 1)
     learned = [k for members in (part.state.learned or [[]])[0] for k in members]
     sharing: dict[float, list[int]] = {}
-    for k, belief in enumerate(part.beliefs.items):
-        scale = belief.prior._separable_scale(belief.values("scale"))
-        if not (belief.prior.autoscale or np.ndim(scale)):
+    for k, block in enumerate(part.prior_blocks.items):
+        scale = block.prior._separable_scale(block.values("scale"))
+        if not (block.prior.autoscale or np.ndim(scale)):
             sharing.setdefault(float(scale), []).append(k)
     for scale, members in sharing.items():
-        covered = np.concatenate([part.beliefs.items[k].columns for k in members])
+        covered = np.concatenate([part.prior_blocks.items[k].columns for k in members])
         if scale == np.inf or not len(covered := covered[units[covered] > 0]):
             continue
         widest = covered[units[covered].argmax()]
@@ -193,13 +193,15 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
         return
     sharing, _, information = part.state.learned
     for members, curvature in zip(sharing, information.diagonal(), strict=False):
-        coefficients = np.concatenate([part.beliefs.items[k].columns for k in members])
+        coefficients = np.concatenate([part.prior_blocks.items[k].columns for k in members])
         if not (abs(curvature) < VANISHED and len(coefficients)):
             continue
         subject = f"The scale learned for {listing(inputs_of(columns, coefficients))}"
         # At zero, the priors would hold these columns fast even if no others were there.
         mean, variance = part.state.column_moments or np.zeros((2, columns.width))
-        scales = np.concatenate([part.beliefs.scales(part.beliefs.items[k]) for k in members])
+        scales = np.concatenate(
+            [part.prior_blocks.scales(part.prior_blocks.items[k]) for k in members]
+        )
         spread = np.where(variance > 1e-12 * mean**2, variance, mean**2)[coefficients] * scales**2
         if spread.max() * part.state.goodness["n_rows"] < 0.01 * part.state.dispersion:
             yield (

@@ -20,7 +20,7 @@ from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._posterior.marginals import Marginals, t_quantile
 from mapreg._reports.contrasts import Combinations
-from mapreg._reports.intervals import Rows, posterior_rows, two_tails
+from mapreg._reports.intervals import SummaryRows, posterior_rows, two_tails
 from mapreg._solvers import Settings, maximise
 from mapreg._typing import Array
 
@@ -53,7 +53,7 @@ class Profile:
         changes = origin._replace(level=0.0).moved(np.eye(len(raw))).reshape(len(raw), -1)
         self.axes = rows.weights @ centring @ changes.T
 
-    def table(self, level: float) -> Rows:
+    def table(self, level: float) -> SummaryRows:
         """The profile intervals, with the p-values of the likelihood-ratio test."""
         if self.part.separated:
             start = self.log_likelihood.at(self.log_likelihood.start())
@@ -76,7 +76,7 @@ class Profile:
                 ends[side, j] = self._end(rest, bound, abs(estimate / width), quantile)
                 if self.rows.testable[j] and estimate * width <= 0:
                     roots[j] = self._root_at_zero(rest, estimate, abs(estimate / width))
-        return Rows(errors, ends[0], ends[1], two_tails(roots, df), df)
+        return SummaryRows(errors, ends[0], ends[1], two_tails(roots, df), df)
 
     def _end(self, rest: Rest, bound: float, reach: float, quantile: float) -> float:
         """The value at which sqrt(2 * drop) = `quantile`. Zero is `reach` widths from the mode."""

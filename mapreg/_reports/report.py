@@ -17,7 +17,7 @@ from mapreg._posterior.row_sites import RowSites, within_reach
 from mapreg._posterior.training import Training, reproduces
 from mapreg._reports import notes
 from mapreg._reports.contrasts import Combinations, against, contrast_weights
-from mapreg._reports.intervals import Rows, method_of, posterior_rows
+from mapreg._reports.intervals import SummaryRows, method_of, posterior_rows
 from mapreg._reports.profile import Profile
 from mapreg._reports.sandwich import Sandwich
 from mapreg._reports.statistics import statistics_of
@@ -34,7 +34,7 @@ VERY_RARE = 1.5  # as ROUGH
 FEW_CLUSTERS = 20
 
 
-class Model(NamedTuple):
+class ReportedModel(NamedTuple):
     """What a report needs of an estimator."""
 
     posterior: Posterior
@@ -45,7 +45,7 @@ class Model(NamedTuple):
     reweighted: bool  # whether the classes had weights
 
 
-class Given(NamedTuple):
+class GivenRows(NamedTuple):
     """The rows that came with the request."""
 
     X: Any
@@ -54,11 +54,16 @@ class Given(NamedTuple):
     copies: Array  # the observations that each row repeats
 
 
-Reader: TypeAlias = Callable[[], Given]
+Reader: TypeAlias = Callable[[], GivenRows]
 
 
 def report(
-    model: Model, read: Reader | None, method: str, level: float, contrasts: Any, reference: Any
+    model: ReportedModel,
+    read: Reader | None,
+    method: str,
+    level: float,
+    contrasts: Any,
+    reference: Any,
 ) -> Summary:
     posterior = model.posterior
     names, weights, reference = against(posterior, reference)
@@ -74,7 +79,7 @@ def report(
             "stay within one target, because the targets are fitted apart."
         )
     targets = [_Target(model, k, read, method) for k in range(len(by_target))]
-    table = np.empty((len(Rows._fields), len(names)))
+    table = np.empty((len(SummaryRows._fields), len(names)))
     for target, each, mask in zip(targets, by_target, involved, strict=True):
         if len(rows := np.flatnonzero(mask)):
             table[:, rows] = target.rows(Combinations.of(target.part, each[rows]), level)
@@ -107,7 +112,7 @@ def report(
 class _Target:
     """The part of a report that is about one target, or about a classifier."""
 
-    def __init__(self, model: Model, k: int, read: Reader | None, method: str) -> None:
+    def __init__(self, model: ReportedModel, k: int, read: Reader | None, method: str) -> None:
         self.model = model
         self.method = method
         self.part = model.posterior._parts[k]
@@ -173,7 +178,7 @@ class _Target:
         """Whether to propagate over the rows. Under flat priors the table stays classical."""
         return not self.part.penalty.flat.all() and within_reach(self.part, self.n_rows)
 
-    def rows(self, combinations: Combinations, level: float) -> Rows:
+    def rows(self, combinations: Combinations, level: float) -> SummaryRows:
         if self.method == "profile":
             return Profile(self.part, self.log_likelihood, combinations).table(level)
         return posterior_rows(self.part, combinations, level, self.sandwich)

@@ -38,8 +38,8 @@ def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
 def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
     """The covariance with these priors slightly wider, and the dispersion times `noise`."""
     solution = part.solution
-    scales = {k: part.beliefs.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
-    penalty = part.beliefs.with_scales(scales).penalty(part.layout)
+    scales = {k: part.prior_blocks.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
+    penalty = part.prior_blocks.with_scales(scales).penalty(part.layout)
     precision = solution.precision + (penalty.precision - part.penalty.precision)
     variance = solution.variance * noise
     hessian = solution.information.plus(penalty.coupling and penalty.coupling.scaled(variance))

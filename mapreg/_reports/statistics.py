@@ -17,10 +17,10 @@ def spent_df(part: Marginals) -> float:
     active = np.flatnonzero(~penalty.inactive(theta))
     ridge, coupling = penalty.whole_hessian(theta)
     if not (ridge[active].any() or coupling):
-        return float(len(active) - part.unanchored.sum())
+        return float(len(active) - part.unidentified.sum())
     hessian = part.information if len(active) == len(theta) else part.information.restricted(active)
     spent = exact_df(hessian, ridge[active], coupling and coupling.restricted(active))
-    return float(spent - part.unanchored.sum())
+    return float(spent - part.unidentified.sum())
 
 
 def statistics_of(part: Marginals, likelihood: Family) -> dict[str, float]:

@@ -41,8 +41,8 @@ def upgraded(state: Plain, version: int, parameters: Collection[str]) -> Plain:
     if "_stream_" in state:
         # In format 1, a classifier did not note the shape of y.
         stream = {"y_ndim": 1} | unpacked(state["_stream_"], {})
-        if census := stream.get("census"):
-            n_rows, log_weights = census
+        if precision_sums := stream.get("census"):
+            n_rows, log_weights = precision_sums
             state["_weighting_"] = {"n_rows": n_rows, "total": n_rows, "log_weights": log_weights}
         diagonal: Any = state.pop("_diagonal_", None)
         state["_stream_"] = _diagonal_stream(stream, diagonal) if diagonal else _full_stream(stream)

@@ -13,7 +13,7 @@ import numpy as np
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._planner.plan import HessianForm, Inexactness, Plan
 from mapreg._solvers.convergence import FRESH
 from mapreg._solvers.driver import Status, Step, ascend
 from mapreg._solvers.line_search import line_search
@@ -56,7 +56,7 @@ def _secant_steps(
 ) -> Iterator[Step]:
     """BFGS on the log-likelihood, with the prior as it is (Lee, Sun and Saunders 2014)."""
     log_likelihood, penalty = objective
-    direct = replace(plan, hessian=Rung.MATRIX, root_at=Doubt.NEVER)
+    direct = replace(plan, hessian=HessianForm.MATRIX, root_at=Inexactness.NEVER)
     value = objective.value(point)
     change_per_root = np.inf
     for _ in range(plan.secant_steps):
@@ -66,7 +66,7 @@ def _secant_steps(
         gradient = point.gradient
         # Once the scores all but stand still, one Hessian serves Newton and the statistics.
         moving = decrement > 0 and change_per_root * decrement**0.5 > FRESH / MARGIN
-        if direction.doubt > Doubt.SLIGHT or not moving:
+        if direction.inexactness > Inexactness.SLIGHT or not moving:
             return
         line = log_likelihood.line(point, direction.target)
         if (found := line_search(objective, line, value, decrement)) is None:
@@ -76,7 +76,9 @@ def _secant_steps(
         del line, found
         yield Step(point, value)
         matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
-        hessian = DenseHessian(matrix, blur=hessian.blur).plus(penalty.coupling)
+        hessian = DenseHessian(matrix, column_rounding=hessian.column_rounding).plus(
+            penalty.coupling
+        )
 
 
 def _updated(matrix: Array, step: Array, fall: Array) -> Array:

@@ -24,8 +24,8 @@ class ConvergenceMonitor:
     def __init__(self, objective: LogPosterior, tol: float) -> None:
         self.objective = objective
         self.tol = tol
-        self.loose = _may_diverge(objective)
-        self.may_lengthen = objective.penalty.smooth and self.loose is None
+        self.unconstrained = _may_diverge(objective)
+        self.may_lengthen = objective.penalty.smooth and self.unconstrained is None
         self.drift = 0.0  # the change of score since the Hessian was made
         self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
         self.last_size = self.last_decrement = self.least_decrement = np.inf
@@ -65,10 +65,10 @@ class ConvergenceMonitor:
         if found is None or self.idle >= PATIENCE:
             self.stalled = True
             left = max(direction.left, decrement / 100)
-            return Step(point, value, left, change, doubt=direction.doubt)
+            return Step(point, value, left, change, inexactness=direction.inexactness)
 
         diverges = change > TRUSTED_CHANGE and _diverges(
-            self.objective, point, direction, self.loose
+            self.objective, point, direction, self.unconstrained
         )
         self.diverging = self.diverging + 1 if diverges else 0
         left, size = _still_to_go(subproblem, direction, self.drift, change)
@@ -89,18 +89,25 @@ class ConvergenceMonitor:
             else None
         )
         unbounded = self.diverging >= patience
-        if self.loose is None and tol >= ROUGHEST:
+        if self.unconstrained is None and tol >= ROUGHEST:
             # A mode exists, and even in the flat tail of an exponential it is only a few steps
             # higher. So after a long step, count 2 * decrement as left. The driver compares `left`
             # with tol * loss_scale, and `wider` turns that into tol * loss, which is stricter.
             wider = self.objective.loss_scale(value) / (log_likelihood.loss(found.value) or np.inf)
             left = max(left, 2 * decrement * wider * (change > TRUSTED_CHANGE))
             change = 0.0
-        if self.loose is None and self.circling >= 3 * PATIENCE:
+        if self.unconstrained is None and self.circling >= 3 * PATIENCE:
             # There is a mode, and only saturated rows move, to and fro where an L1 prior is level.
             change = 0.0
         return Step(
-            found.point, found.value, left, change, settled, direction.doubt, unbounded, hessian
+            found.point,
+            found.value,
+            left,
+            change,
+            settled,
+            direction.inexactness,
+            unbounded,
+            hessian,
         )
 
     def may_keep(self, hessian: Hessian, plan: Plan) -> bool:
@@ -136,22 +143,24 @@ def _may_diverge(objective: LogPosterior) -> Array | None:
     log_likelihood, penalty = objective
     if log_likelihood.quadratic:
         return None
-    loose: Array = penalty.flat & (np.isinf(penalty.lower) | np.isinf(penalty.upper))
+    unconstrained: Array = penalty.flat & (np.isinf(penalty.lower) | np.isinf(penalty.upper))
     first = log_likelihood.origin.intercept and log_likelihood.null.exists
-    return loose if log_likelihood.layout.table(loose)[:, int(first) :].any() else None
+    return (
+        unconstrained if log_likelihood.layout.table(unconstrained)[:, int(first) :].any() else None
+    )
 
 
 def _diverges(
-    objective: LogPosterior, point: Point, direction: Direction, loose: Array | None
+    objective: LogPosterior, point: Point, direction: Direction, unconstrained: Array | None
 ) -> bool:
-    """Whether a long step gains nothing, and only `loose` coefficients make it long.
+    """Whether a long step gains nothing, and only `unconstrained` coefficients make it long.
 
     A weak prior lets scores move far too, but not for ever.
     """
     log_likelihood, null = objective.log_likelihood, objective.log_likelihood.null
-    if loose is None or direction.decrement >= 1e-9 * min(null.loss, null.ceiling):
+    if unconstrained is None or direction.decrement >= 1e-9 * min(null.loss, null.ceiling):
         return False
-    held = np.where(loose, point.theta, direction.target)
+    held = np.where(unconstrained, point.theta, direction.target)
     if log_likelihood.line(point, held).score_change >= TRUSTED_CHANGE / 3:
         return False
     # A row whose score moves by one promises half its slope, so the rows that move are left out.

@@ -11,7 +11,7 @@ import numpy as np
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._progress import Meter
 
 TOL = 1e-10
@@ -53,7 +53,7 @@ class Step(NamedTuple):
     left: float = np.inf  # the increase still to be had; infinite if the solver cannot tell
     score_change: float = 0.0  # the largest in this step
     settled: bool = True  # False while another cheap step would still change the coefficients
-    doubt: Doubt = Doubt.NONE  # what the ladder within a step could not remove
+    inexactness: Inexactness = Inexactness.NONE  # that no form of the Hessian removed
     unbounded: bool = False
     hessian: Hessian | None = None  # the last that was used, if it is as good as one made here
 
@@ -62,7 +62,7 @@ class Result(NamedTuple):
     point: Point
     status: Status
     history: list[float]
-    doubt: Doubt = Doubt.NONE
+    inexactness: Inexactness = Inexactness.NONE
     hessian: Hessian | None = None
 
 
@@ -93,7 +93,7 @@ def ascend(
             meter(_described(step, scale, tol, status), last=status is not Status.STALLED)
         if status is not Status.STALLED:
             break
-    return Result(step.point, status, history, step.doubt, step.hessian)
+    return Result(step.point, status, history, step.inexactness, step.hessian)
 
 
 def _described(step: Step, scale: float, tol: float, status: Status) -> str:

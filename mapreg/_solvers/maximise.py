@@ -7,7 +7,7 @@ import numpy as np
 from mapreg._likelihoods.density import refuse_start
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._progress import say
 from mapreg._solvers.cold_start import from_a_cold_start
 from mapreg._solvers.convergence import ROUGHEST
@@ -104,7 +104,7 @@ def _least_norm_start(objective: LogPosterior, start: Array | None, tol: float) 
     log_likelihood, penalty = objective
     if not (log_likelihood.quadratic and not penalty.smooth and penalty.flat.all()):
         return start
-    if log_likelihood.plan.matrix_at > Doubt.SLIGHT:
+    if log_likelihood.plan.matrix_at > Inexactness.SLIGHT:
         return start
     point = log_likelihood.at(penalty.clip(log_likelihood.start()))
     hessian = log_likelihood.information(point)

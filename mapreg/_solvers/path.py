@@ -90,8 +90,8 @@ class _Corrector:
         # Where the chosen coefficients lie in the whole, and in the part.
         self.index = chosen.nonzero()[0]
         self.places = chosen[self.working.places].nonzero()[0]
-        unanchored = LogPosterior(whole, penalty).unanchored
-        self.unanchored = None if unanchored is None else unanchored[columns]
+        unidentified = LogPosterior(whole, penalty).unidentified
+        self.unidentified = None if unidentified is None else unidentified[columns]
         self.renews = not whole.quadratic and path_renews(self.part.size, len(self.index))
         self.plan = whole.plan
         self.search: ActiveSet | None = None
@@ -167,7 +167,7 @@ class _Corrector:
         part = self.part
         search = self.search
         if renew or search is None:
-            hessian = part.hessian(point, self.plan, self.unanchored)
+            hessian = part.hessian(point, self.plan, self.unidentified)
             if len(self.places) < len(point.theta):
                 hessian = hessian.restricted(self.places)
         elif penalty.only_l1 or penalty.precision is search.ridge:

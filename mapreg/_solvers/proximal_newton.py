@@ -39,7 +39,7 @@ def proximal_newton(
         point = step.point
         value = step.value
         preconditioner = direction.preconditioner
-        hessian, plan = subproblem.hessian, subproblem.plan  # perhaps from a higher rung
+        hessian, plan = subproblem.hessian, subproblem.plan  # perhaps in a more exact form
         del line, subproblem, found  # each holds vectors as long as X
         yield step
         if monitor.stalled:

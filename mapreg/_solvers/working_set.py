@@ -11,7 +11,7 @@ import numpy as np
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import TYPICAL_PRODUCTS
-from mapreg._planner.plan import Doubt, Plan
+from mapreg._planner.plan import Inexactness, Plan
 from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.subproblem.active_set import FUTILE
@@ -58,7 +58,7 @@ def working_set_steps(
     log_likelihood, penalty = objective
     layout = log_likelihood.layout
     value = objective.value(point)
-    doubt = Doubt.NONE
+    inexactness = Inexactness.NONE
     settled = False
     stuck = False
     increase = np.inf
@@ -66,7 +66,7 @@ def working_set_steps(
     while True:
         chosen, waiting, complete = _choose(objective, point, plan.working_set)
         if not len(waiting) and (settled or not layout.by_column(chosen).any()):
-            yield Step(point, value, 0.0, doubt=doubt)
+            yield Step(point, value, 0.0, inexactness=inexactness)
             return
         count = np.count_nonzero(chosen)
         # The last set serves again if no other column wants to enter, and few have left.
@@ -91,12 +91,14 @@ def working_set_steps(
         del steps  # it holds vectors as long as X
         increase = result.history[-1] - narrow.value(start)
         start = result.point
-        doubt = result.doubt
+        inexactness = result.inexactness
         point = working.extended(start, point.theta)
         value = value + increase
         settled = result.status is Status.CONVERGED and inner_tol == tol
         left = abs(increase) if complete and settled else np.inf
-        yield Step(point, value, left, doubt=doubt, unbounded=result.status is Status.UNBOUNDED)
+        yield Step(
+            point, value, left, inexactness=inexactness, unbounded=result.status is Status.UNBOUNDED
+        )
         if inner_tol == tol and not settled and increase <= 0:
             return
         stuck = increase <= tol * objective.loss_scale(value)

@@ -12,12 +12,19 @@ from mapreg._inputs.blocks import MAX_COEFFICIENTS
 from mapreg._inputs.weight_type import Weighting
 from mapreg._likelihoods import Family
 from mapreg._likelihoods.density import require_sum_over_rows
-from mapreg._objective.data import Census
+from mapreg._objective.data import PrecisionSums
 from mapreg._posterior.state import PosteriorState
-from mapreg._priors.beliefs import Belief, Beliefs
+from mapreg._priors.prior_blocks import PriorBlock, PriorBlocks
 from mapreg._priors.strength import Strength
-from mapreg._streams.diagonal_past import DiagonalPast, Places, Runs
-from mapreg._streams.filtering import FIRST_ROWS, Chunk, FirstRows, Update, filtered, with_estimate
+from mapreg._streams.diagonal_past import DiagonalSummary, Places, PriorRuns
+from mapreg._streams.filtering import (
+    FIRST_ROWS,
+    FirstRows,
+    SparseChunk,
+    Update,
+    filtered,
+    with_estimate,
+)
 from mapreg._streams.stream import UNSETTLED_BY, Stream
 from mapreg._typing import Array
 
@@ -33,7 +40,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DiagonalStream(Stream):
-    pasts: list[DiagonalPast] = field(default_factory=list)  # for each target
+    pasts: list[DiagonalSummary] = field(default_factory=list)  # for each target
     estimates: list[Estimate] = field(default_factory=list)
     row_weight: float | None = None  # of the first rows, whose noise a default scale follows
     coef_ndim: int = 1
@@ -44,8 +51,8 @@ class DiagonalStream(Stream):
     @classmethod
     def of_fits(cls, fits: list[Fit], model: Model, y_ndim: int, coef_ndim: int) -> Self:
         data = fits[0].mode.regression.data
-        priors = (Runs.of(model.stated, fit.strength, model.intercept) for fit in fits)
-        pasts = list(map(DiagonalPast.of_fit, fits, priors))
+        priors = (PriorRuns.of(model.stated, fit.strength, model.intercept) for fit in fits)
+        pasts = list(map(DiagonalSummary.of_fit, fits, priors))
         return cls(
             intercept=model.intercept,
             y_ndim=y_ndim,
@@ -95,12 +102,12 @@ class DiagonalStream(Stream):
             X, y, weights = self.first_rows.before(X, y, weights)
             pasts = [past.emptied() for past in pasts]
         weight = len(y) if weights is None else weights.sum()
-        count = Census.of(X, y, weights).n_rows if likelihood.precision_weights else weight
+        count = PrecisionSums.of(X, y, weights).n_rows if likelihood.precision_weights else weight
         row_weight = self.row_weight or weight / count
         priors_key = f"{priors_key} {row_weight}"
         if priors_key != self.priors_key:
             pasts = _under_priors(pasts, model, row_weight)
-        chunk = Chunk.of(X, self.intercept)
+        chunk = SparseChunk.of(X, self.intercept)
         updates = [
             filtered(past, likelihood, chunk, target, weights, count, model.settings.verbose)
             for past, target in zip(pasts, y.T, strict=True)
@@ -128,11 +135,11 @@ class DiagonalStream(Stream):
         return [past.posterior_state(self.intercept, *estimate) for past, estimate in pairs]
 
 
-def require_given_gaussians(stated: Beliefs, strengths: list[Strength]) -> None:
+def require_given_gaussians(stated: PriorBlocks, strengths: list[Strength]) -> None:
     """Every prior must be Fixed, or Gaussian with a finite scale and nothing to be found."""
-    beliefs = (b for strength in strengths for b in strength.applied(stated, 1.0, 1.0).items)
+    prior_blocks = (b for strength in strengths for b in strength.applied(stated, 1.0, 1.0).items)
     is_learned = any(strength.needs_evidence(stated) for strength in strengths)
-    if is_learned or not all(map(_is_given_gaussian, beliefs)):
+    if is_learned or not all(map(_is_given_gaussian, prior_blocks)):
         raise ValueError(
             "A diagonal posterior serves Gaussian priors of a given, finite scale, without "
             "bounds or autoscale, and Fixed ones. It is kept if store_posterior='diagonal', "
@@ -141,13 +148,15 @@ def require_given_gaussians(stated: Beliefs, strengths: list[Strength]) -> None:
         )
 
 
-def _is_given_gaussian(belief: Belief) -> bool:
-    scale = belief.prior._normal_scale(belief.values("scale"))
+def _is_given_gaussian(block: PriorBlock) -> bool:
+    scale = block.prior._normal_scale(block.values("scale"))
     is_normal = scale is not None and np.isfinite(scale).all()
-    return bool(is_normal and belief.smooth and not belief.prior.autoscale)
+    return bool(is_normal and block.smooth and not block.prior.autoscale)
 
 
-def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) -> list[DiagonalPast]:
+def _under_priors(
+    pasts: list[DiagonalSummary], model: Model, row_weight: float
+) -> list[DiagonalSummary]:
     stated = model.stated
     n_scores = model.likelihood.n_scores
     strengths = [strength._replace(precision=row_weight) for strength in model.strengths]
@@ -160,14 +169,14 @@ def _under_priors(pasts: list[DiagonalPast], model: Model, row_weight: float) ->
         )
     stated.require_effect(model.likelihood.shift_invariant)
     require_given_gaussians(stated, strengths)
-    priors = [Runs.of(stated, strength, model.intercept) for strength in strengths]
+    priors = [PriorRuns.of(stated, strength, model.intercept) for strength in strengths]
     if not pasts:
         size = stated.n_features + model.intercept
-        return [DiagonalPast.empty(size, n_scores, runs) for runs in priors]
+        return [DiagonalSummary.empty(size, n_scores, runs) for runs in priors]
     return [past.under(runs) for past, runs in zip(pasts, priors, strict=True)]
 
 
-def _estimates(pasts: list[DiagonalPast], likelihood: Family) -> list[Estimate]:
+def _estimates(pasts: list[DiagonalSummary], likelihood: Family) -> list[Estimate]:
     has_df = likelihood.parameter.variance is None and not likelihood.parameter.joint
     return [
         Estimate(

@@ -8,8 +8,8 @@ import numpy as np
 from mapreg._fit.result import Fit
 from mapreg._objective.origin import Origin
 from mapreg._posterior.state import AppliedPrior, LevelsMatrix, PosteriorState
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.families import Fixed, Gaussian
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._streams.table import Table
 from mapreg._terms.layout import Layout
@@ -20,7 +20,7 @@ Pair = tuple[Array, Array]
 EVERY = slice(None)
 
 
-class Runs(NamedTuple):
+class PriorRuns(NamedTuple):
     """Gaussian priors over theta, with one entry for each run of equal ones."""
 
     starts: Array
@@ -29,17 +29,17 @@ class Runs(NamedTuple):
     relative: Array  # that of one whose scale follows the dispersion, in its units
 
     @classmethod
-    def of(cls, stated: Beliefs, strength: Strength, intercept: bool) -> Self:
-        """From the beliefs, since a `Penalty` would hold five numbers for every column."""
+    def of(cls, stated: PriorBlocks, strength: Strength, intercept: bool) -> Self:
+        """From the blocks, since a `Penalty` would hold five numbers for every column."""
         applied = strength.applied(stated, 1.0, 1.0)
         relative = strength.is_relative(stated)
         runs = [np.zeros((4, int(intercept)))]  # the intercept's, which is flat
-        for given, belief in zip(stated.items, applied.items, strict=True):
-            columns = belief.columns
-            scale = belief.values("scale")
-            precision = np.inf if belief.known else 1 / scale / scale
+        for given, block in zip(stated.items, applied.items, strict=True):
+            columns = block.columns
+            scale = block.values("scale")
+            precision = np.inf if block.known else 1 / scale / scale
             parts = (0.0, precision) if relative and given.tuned else (precision, 0.0)
-            values = belief.values("mean"), *parts
+            values = block.values("mean"), *parts
             is_start = np.zeros(len(columns), dtype=bool)
             is_start[:1] = True
             if not stated.lone:
@@ -54,7 +54,7 @@ class Runs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class DiagonalPast:
+class DiagonalSummary:
     """The rows' part of one target's posterior, at unit dispersion. The priors join it when read.
 
     `terms` has a column for each coefficient: the information about each score, each score's pull
@@ -63,17 +63,17 @@ class DiagonalPast:
     """
 
     terms: Table
-    priors: Runs
+    priors: PriorRuns
     dispersion: float = 1.0
     sums: tuple[float, float] = (0.0, 0.0)  # whose ratio estimates the likelihood's parameter
     age: float = 0.0
 
     @classmethod
-    def empty(cls, size: int, n_scores: int, priors: Runs) -> Self:
+    def empty(cls, size: int, n_scores: int, priors: PriorRuns) -> Self:
         return cls(Table(2 * n_scores + 1, size), priors)
 
     @classmethod
-    def of_fit(cls, fit: Fit, priors: Runs) -> Self:
+    def of_fit(cls, fit: Fit, priors: PriorRuns) -> Self:
         mode = fit.mode
         dispersion, df, known = fit.dispersion
         weight = mode.estimating_sums[1] if fit.likelihood.parameter.joint else max(df * known, 0.5)
@@ -109,7 +109,7 @@ class DiagonalPast:
         seen, rows = self.terms.entries()
         return replace(self, terms=Table.of(size, places[seen], rows))
 
-    def under(self, priors: Runs) -> Self:
+    def under(self, priors: PriorRuns) -> Self:
         """The past under other priors: pull += information * (old mean - new mean)."""
         other = replace(self, priors=priors)
         n_scores = self.terms.height // 2

@@ -22,7 +22,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers import Result, Settings, maximise
-from mapreg._streams.diagonal_past import DiagonalPast
+from mapreg._streams.diagonal_past import DiagonalSummary
 from mapreg._streams.passes import stacked
 from mapreg._threads import blas_held
 from mapreg._typing import Array
@@ -58,7 +58,7 @@ class FirstRows(NamedTuple):
         return stacked((top, self.y, self.weights), (X, y, weights))
 
 
-class Chunk(NamedTuple):
+class SparseChunk(NamedTuple):
     """Rows, with only the columns of theta at `places`. An intercept's ones are among them."""
 
     places: Array
@@ -66,7 +66,7 @@ class Chunk(NamedTuple):
     intercept: bool
 
     @classmethod
-    def of(cls, X: Any, intercept: bool) -> "Chunk":
+    def of(cls, X: Any, intercept: bool) -> "SparseChunk":
         X = X.tocsr() if sparse.issparse(X) else sparse.csr_array(X)
         require_finite(X.data)
         if not X.has_canonical_format:
@@ -100,7 +100,7 @@ def _renumbered(values: Array) -> tuple[Array, Array]:
 class Update(NamedTuple):
     """The past after a chunk, but for the `terms` that are still to be written at its places."""
 
-    past: DiagonalPast
+    past: DiagonalSummary
     terms: Array
     result: Result
     inflated: bool  # whether the chunk has made the estimated parameter far too large
@@ -122,9 +122,9 @@ def with_estimate(likelihood: Family, sums: Array | tuple[float, float]) -> Fami
 
 
 def filtered(
-    past: DiagonalPast,
+    past: DiagonalSummary,
     likelihood: Family,
-    chunk: Chunk,
+    chunk: SparseChunk,
     y: Array,
     weights: Array | None,
     count: float,
@@ -182,7 +182,7 @@ def filtered(
     return found._replace(past=_with_sums(past, likelihood, np.array([middle * weight, weight])))
 
 
-def _with_sums(past: DiagonalPast, likelihood: Family, sums: Array) -> DiagonalPast:
+def _with_sums(past: DiagonalSummary, likelihood: Family, sums: Array) -> DiagonalSummary:
     pair = float(sums[0]), float(sums[1])
     return replace(
         past, sums=pair, dispersion=with_estimate(likelihood, pair).parameter.dispersion or 1.0
@@ -190,7 +190,7 @@ def _with_sums(past: DiagonalPast, likelihood: Family, sums: Array) -> DiagonalP
 
 
 def _fit(
-    past: DiagonalPast, chunk: Chunk, rows: RowsLogLikelihood, verbose: bool
+    past: DiagonalSummary, chunk: SparseChunk, rows: RowsLogLikelihood, verbose: bool
 ) -> tuple[Array, float, Result]:
     """The new terms, the degrees of freedom that the chunk spends, and its fit."""
     prior = past.prior(chunk.places)
@@ -222,7 +222,7 @@ def _fit(
 
 
 def _information(X: Any, curvature: Array, precision: Array) -> Array:
-    """What the rows say of each coefficient, allowing for doubt about the others in each row.
+    """What the rows say of each coefficient, allowing for the variance of the others in each row.
 
     Entry (i, j) adds h_i x_ij**2 / (1 + h_i sum over k != j of x_ik**2 v_ik), where h_i is the
     row's curvature, and v_ik is coefficient k's variance without that row.

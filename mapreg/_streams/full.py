@@ -11,10 +11,10 @@ from mapreg._inputs.alerts import warn
 from mapreg._inputs.weight_type import Weighting
 from mapreg._likelihoods import Family
 from mapreg._objective.blocks import Blocks
-from mapreg._objective.data import Census
+from mapreg._objective.data import PrecisionSums
 from mapreg._streams.kept_rows import KeptRows, enough_rows
-from mapreg._streams.passes import Extended, Survey, stacked
-from mapreg._streams.past import Past
+from mapreg._streams.passes import Extended, FirstPass, stacked
+from mapreg._streams.past import RowSummary
 from mapreg._streams.stream import UNSETTLED_BY, Stream
 from mapreg._typing import Array
 
@@ -32,20 +32,22 @@ class Chunk(NamedTuple):
     """New rows, and what is already known of them."""
 
     blocks: Blocks
-    survey: Survey | None = None
-    census: Census | None = None  # under precision weights, that of these and all earlier rows
+    first_pass: FirstPass | None = None
+    precision_sums: PrecisionSums | None = (
+        None  # under precision weights, that of these and all earlier rows
+    )
     start: Array | None = None  # raw coefficients for a least-squares fit to start from
 
 
 class Step(NamedTuple):
     fits: list[Fit]
-    past: Past
+    past: RowSummary
     error: float  # roughly how many standard deviations the order of the rows has put it off
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FullStream(Stream):
-    past: Past = field(default_factory=Past)
+    past: RowSummary = field(default_factory=RowSummary)
     kept: KeptRows | None = None  # while it is young
     unsettled: bool = False  # whether the past alone may leave it a standard deviation off
     inflated: bool = False  # whether its last fit's dispersion was too large; it warns once
@@ -112,7 +114,7 @@ class FullStream(Stream):
         if kept is not None and refits:
             if kept.blocks:
                 all_rows = Extended(blocks, [stacked(*kept.blocks)])
-                chunk = chunk._replace(blocks=all_rows, survey=None)
+                chunk = chunk._replace(blocks=all_rows, first_pass=None)
             step = _fit_beside(kept.before, model, chunk)
         if step.error > TOLERABLE and not forgets:
             warn(DISAGREES)
@@ -170,10 +172,15 @@ def _weakest_column(step: Step, ranges: Array, mean_weight: float) -> float:
     return float((precision[varies] / ranges[varies] ** 2).min(initial=np.inf) / LEAST_PRECISION)
 
 
-def _fit_beside(before: Past, model: Model, chunk: Chunk) -> Step:
+def _fit_beside(before: RowSummary, model: Model, chunk: Chunk) -> Step:
     may_wait = model.earlier is None  # or else the intercept has a prior, and so a mode
     data, past = before.joined(
-        model.likelihood, chunk.blocks, model.intercept, chunk.census, chunk.survey, may_wait
+        model.likelihood,
+        chunk.blocks,
+        model.intercept,
+        chunk.precision_sums,
+        chunk.first_pass,
+        may_wait,
     )
     fits = fit(model, data, chunk.start if data.moments else None)  # an expansion has its own start
     return Step(fits, *past.updated(fits[-1], before, chunk.blocks.n_rows))

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from mapreg._objective.blocks import Blocks
 from mapreg._streams.passes import Block, stacked
-from mapreg._streams.past import Past
+from mapreg._streams.past import RowSummary
 from mapreg._typing import Array
 
 MAX_BYTES = 64 * 2**20
@@ -27,7 +27,7 @@ EARLY_GROWTH = 1.1  # that factor under FEW_BYTES
 class KeptRows:
     """The `blocks` of rows that came after the past `before` them."""
 
-    before: Past
+    before: RowSummary
     blocks: tuple[Block, ...] = ()
     n_rows: int = 0
     n_bytes: int = 0

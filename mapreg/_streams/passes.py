@@ -20,7 +20,7 @@ Merge: TypeAlias = Callable[[Summary, Summary], Summary]
 Sums: TypeAlias = tuple[Moments, Spread | None]
 
 
-class Survey(NamedTuple):
+class FirstPass(NamedTuple):
     """What a first pass finds: a tally of y, and the columns' spread."""
 
     values: Array
@@ -29,22 +29,24 @@ class Survey(NamedTuple):
     centre: Array  # a typical row, which one wild entry does not move as it does the mean
 
     @classmethod
-    def of(cls, blocks: Blocks, tally: Tally) -> "Survey":
-        found: Survey = blocks.reduce(partial(_survey, tally), partial(_merge_surveys, tally))
+    def of(cls, blocks: Blocks, tally: Tally) -> "FirstPass":
+        found: FirstPass = blocks.reduce(
+            partial(_first_pass, tally), partial(_merge_first_passes, tally)
+        )
         return found
 
 
-def _survey(tally: Tally, X: Any, y: Array, weights: Array | None) -> Survey:
+def _first_pass(tally: Tally, X: Any, y: Array, weights: Array | None) -> FirstPass:
     design = design_matrix(X, weights, True)
     spread = Spread.of(X, weights)
     spread.require_tame(design.rough_variance())
-    return Survey(*tally(y, weights), spread, design.shift)
+    return FirstPass(*tally(y, weights), spread, design.shift)
 
 
-def _merge_surveys(tally: Tally, one: Survey, other: Survey) -> Survey:
+def _merge_first_passes(tally: Tally, one: FirstPass, other: FirstPass) -> FirstPass:
     merged = tally(np.append(one.values, other.values), np.append(one.mass, other.mass))
     heavier = one if one.spread.weight >= other.spread.weight else other
-    return Survey(*merged, one.spread.merged(other.spread), heavier.centre)
+    return FirstPass(*merged, one.spread.merged(other.spread), heavier.centre)
 
 
 def stacked(*blocks: Block) -> Block:

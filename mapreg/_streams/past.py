@@ -11,7 +11,7 @@ from mapreg._fit.result import Fit
 from mapreg._likelihoods import Family
 from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.blocks import Blocks, of_blocks
-from mapreg._objective.data import Census, Data, RunningSums
+from mapreg._objective.data import Data, PrecisionSums, RunningSums
 from mapreg._objective.expansion import Expansion, SumLogLikelihood
 from mapreg._objective.log_likelihood import NullModel
 from mapreg._objective.moments import Moments
@@ -21,7 +21,7 @@ from mapreg._objective.spread import Spread
 from mapreg._solvers import Status
 from mapreg._solvers.driver import TRUSTED_CHANGE
 from mapreg._streams import passes
-from mapreg._streams.passes import Extended, Survey
+from mapreg._streams.passes import Extended, FirstPass
 from mapreg._typing import Array
 
 IMAGINED = 0.5  # rows of a class not yet seen, which keep its intercept finite (Jeffreys's count)
@@ -30,7 +30,7 @@ EVENTS_PER_COEFFICIENT = 5  # with fewer, early modes are too far from the last
 
 
 @dataclass(frozen=True)
-class Past:
+class RowSummary:
     """The rows that a stream has seen.
 
     A quadratic likelihood keeps their `moments`, which lose nothing. Any other keeps its
@@ -122,13 +122,13 @@ class Past:
         likelihood: Family,
         blocks: Blocks,
         intercept: bool,
-        census: Census | None,
-        survey: Survey | None = None,
+        precision_sums: PrecisionSums | None,
+        first_pass: FirstPass | None = None,
         may_wait: bool = False,
     ) -> tuple[Data, Self]:
         """The data of the past and these blocks, and the past as far as it can yet be updated.
 
-        Under precision weights, the `census` is that of them all.
+        Under precision weights, the `precision_sums` is that of them all.
         """
         require_sum_over_rows(likelihood, "partial_fit, like Dask,", "Use fit, on rows in memory.")
         if likelihood.quadratic:
@@ -136,8 +136,10 @@ class Past:
             if self.moments is not None:
                 sums = passes.merge_moments((self.moments, self.spread), sums)
             data = Data.of_moments(likelihood, sums[0], spread=sums[1])
-            return replace(data, census=census, sums=self.sums), type(self)(sums[0], spread=sums[1])
-        values, mass, spread, centre = survey or Survey.of(blocks, likelihood.tally)
+            return replace(data, precision_sums=precision_sums, sums=self.sums), type(self)(
+                sums[0], spread=sums[1]
+            )
+        values, mass, spread, centre = first_pass or FirstPass.of(blocks, likelihood.tally)
         spread = spread if self.spread is None else self.spread.merged(spread)
         origin = Origin(likelihood.layout(intercept, len(centre)), centre * intercept)
         classes = likelihood.histogram(*likelihood.tally(values, mass))
@@ -160,7 +162,9 @@ class Past:
                 mass = np.where(mass > 0, mass, IMAGINED)
             blocks = Extended(blocks, more) if more else blocks
             rows = of_blocks(likelihood, blocks, origin, (values, mass))
-        return Data([rows], spread.weight, spread=past.spread, census=census, sums=self.sums), past
+        return Data(
+            [rows], spread.weight, spread=past.spread, precision_sums=precision_sums, sums=self.sums
+        ), past
 
     def after(self, fit: Fit) -> Self:
         """The past with the rows of this fit in it."""
@@ -233,7 +237,7 @@ class Past:
             new = new.plus(correction)
             skew = skew.plus(self.skew)
             error *= min(change, 1)
-        copies = 1 if fit.mode.regression.data.census else self._row_weight(before, n_rows)
+        copies = 1 if fit.mode.regression.data.precision_sums else self._row_weight(before, n_rows)
         moved = fall > chdtri(len(move), CHANCE) * dispersion * copies
         # Under a log link, rows that are sorted by y do their harm in many small moves.
         if unlike and (change > TRUSTED_CHANGE or (moved and fit.likelihood.positive)):

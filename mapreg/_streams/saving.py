@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._fit.model import Model
-from mapreg._objective.data import Census
+from mapreg._objective.data import PrecisionSums
 from mapreg._posterior.public import Posterior
 from mapreg._saving.packing import less_block, packed, unpacked, with_block
 from mapreg._saving.schema import plain, typed
@@ -14,7 +14,7 @@ from mapreg._streams.diagonal import DiagonalStream
 from mapreg._streams.full import Chunk, FullStream
 from mapreg._streams.kept_rows import KeptRows
 from mapreg._streams.passes import InMemory
-from mapreg._streams.past import Past
+from mapreg._streams.past import RowSummary
 from mapreg._streams.stream import Stream
 from mapreg._typing import Array
 
@@ -39,11 +39,13 @@ def opened_stream(saved: dict[str, Any], posterior: Posterior | None) -> Stream:
     return typed(FullStream, state)
 
 
-def summed_old_rows(stream: FullStream, model: Model, census: Census | None) -> FullStream:
+def summed_old_rows(
+    stream: FullStream, model: Model, precision_sums: PrecisionSums | None
+) -> FullStream:
     """A young stream of format 3 had only its rows. It needs their sums to be saved again."""
     assert stream.kept is not None
-    chunk = Chunk(InMemory(*stream.kept.blocks[0]), census=census)
-    return replace(stream, kept=KeptRows(Past())).updated(model, chunk, forgets=False)[0]
+    chunk = Chunk(InMemory(*stream.kept.blocks[0]), precision_sums=precision_sums)
+    return replace(stream, kept=KeptRows(RowSummary())).updated(model, chunk, forgets=False)[0]
 
 
 def _matrix_of(posterior: Posterior | None) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from mapreg._fit.evidence_surface import centred_diagonal
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.penalty import Penalty
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._solvers import Settings, maximise
 from mapreg._typing import Array
 
@@ -16,7 +16,7 @@ from mapreg._typing import Array
 def useful_factors(
     log_likelihood: LogLikelihood,
     unit: Penalty,
-    stated: Beliefs,
+    stated: PriorBlocks,
     weight: float,
     depth: float | None,
     reach: float,
@@ -29,7 +29,7 @@ def useful_factors(
     """
     layout = log_likelihood.layout
     tuned = stated.tuned_mask(layout)
-    tuned_beliefs = [belief for belief in stated.items if belief.tuned]
+    tuned_beliefs = [block for block in stated.items if block.tuned]
     point = log_likelihood.at(unit.clip(log_likelihood.start() + unit.mean))
     diagonal = centred_diagonal(log_likelihood, log_likelihood.hessian(point, log_likelihood.plan))
     ends = []

@@ -179,8 +179,8 @@ def _step(
         return 0 * score, 0 * weights
     point = log_likelihood.at(log_likelihood.origin.from_raw(raw))
     index = np.flatnonzero(active)
-    unanchored = LogPosterior(log_likelihood, problem.penalty_at_one(1.0)).unanchored
-    hessian = log_likelihood.information(point, unanchored)
+    unidentified = LogPosterior(log_likelihood, problem.penalty_at_one(1.0)).unidentified
+    hessian = log_likelihood.information(point, unidentified)
     hessian = hessian if active.all() else hessian.restricted(index)
     kept = active[:, columns].ravel()
     inverse = np.zeros((len(kept), len(kept)))
@@ -189,9 +189,9 @@ def _step(
     if problem.by_alpha:
         # Lasso's alpha is per row, so without a row the L1 terms pull that much less.
         has_l1 = np.zeros(len(point.theta), dtype=bool)
-        for belief in problem.stated.items:
-            has_l1[belief.columns + log_likelihood.origin.intercept] = (
-                belief.tuned and belief.prior.kink > 0
+        for prior_block in problem.stated.items:
+            has_l1[prior_block.columns + log_likelihood.origin.intercept] = (
+                prior_block.tuned and prior_block.prior.kink > 0
             )
         release = inverse @ (point.gradient * has_l1)[columns] / problem.data.weight
     spreads, drift = _spreads(problem.rows.design, log_likelihood, columns, inverse, release)

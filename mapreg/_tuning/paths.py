@@ -14,14 +14,14 @@ from mapreg._fit.spectrum import Spectrum
 from mapreg._likelihoods import Family, Response
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix import scores, without_tails
-from mapreg._objective.data import Census, Data, Rows
+from mapreg._objective.data import Data, PrecisionSums, Rows
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.moments import Moments
 from mapreg._planner.costs import Form
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._planner.shortcuts import gram_is_large
-from mapreg._priors.beliefs import Beliefs
 from mapreg._priors.penalty import Penalty
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._progress import Meter
 from mapreg._solvers import Settings, Status
@@ -45,7 +45,7 @@ class Problem:
     """Data and priors: all but the strength. A grid holds alphas if `by_alpha`, and else scales."""
 
     data: Data
-    stated: Beliefs
+    stated: PriorBlocks
     settings: Settings
     by_alpha: bool
     keeps_ridge: bool = True  # whether its path has a `ridge`, which only leave-one-out needs
@@ -64,7 +64,7 @@ class Problem:
         return self.data.rows
 
     @cached_property
-    def beliefs(self) -> Beliefs:
+    def prior_blocks(self) -> PriorBlocks:
         stated = with_totals(self.stated, self.data)
         if not stated.autoscaled:
             return stated
@@ -77,19 +77,19 @@ class Problem:
     def penalty_at_one(self, dispersion: float) -> Penalty:
         """The penalty at a grid value of one. A prior whose scale is to be learned is flat here."""
         items = [
-            belief._replace(prior=belief.prior._with(scale=np.inf)) if belief.learned else belief
-            for belief in self.beliefs.items
+            block._replace(prior=block.prior._with(scale=np.inf)) if block.learned else block
+            for block in self.prior_blocks.items
         ]
-        stated = replace(self.beliefs, items=items)
+        stated = replace(self.prior_blocks, items=items)
         first = self.data.log_likelihoods[0]
-        beliefs = self.strength(1).applied(stated, dispersion, self.data.weight)
-        return beliefs.penalty(first.layout).times(dispersion)
+        prior_blocks = self.strength(1).applied(stated, dispersion, self.data.weight)
+        return prior_blocks.penalty(first.layout).times(dispersion)
 
     @cached_property
     def unit(self) -> Penalty | None:
         """The penalty at an alpha of one, if the objective is a quadratic plus alpha times it."""
         linear = self.by_alpha and self.data.likelihood.quadratic
-        if not linear or self.strength(1).dispersion_matters(self.beliefs):
+        if not linear or self.strength(1).dispersion_matters(self.prior_blocks):
             return None
         return penalty if (penalty := self.penalty_at_one(1.0)).separable else None
 
@@ -106,7 +106,7 @@ class Problem:
         assert self.unit is not None
         spectrum = Spectrum.of(self.data.log_likelihoods, self.unit)
         uneven = spectrum.values.min(initial=np.inf) < 1e-9 * spectrum.values.max(initial=0)
-        if uneven and self.data.qr_at is Doubt.SLIGHT:
+        if uneven and self.data.qr_at is Inexactness.SLIGHT:
             return Spectrum.of(self.data.by_qr.log_likelihoods, self.unit)
         return spectrum
 
@@ -178,10 +178,10 @@ class Problem:
                 raws.append(objective.to_raw(theta))
                 status = Status.CONVERGED
             else:
-                start = _next_start(raws, guess, self.beliefs)
+                start = _next_start(raws, guess, self.prior_blocks)
                 estimate = filled[-1].parameter.variance if filled else None
                 fit = fit_regression(
-                    regression, self.beliefs, self.strength(value), start, estimate
+                    regression, self.prior_blocks, self.strength(value), start, estimate
                 )
                 objective = fit.mode.objective
                 result = fit.mode.result
@@ -220,7 +220,7 @@ class Problem:
         if not (self.follows and 0 < value < np.inf) or self._first_followed is None:
             return None
         if not (
-            self._first_followed.only_l1 and all(belief.tuned for belief in self.beliefs.items)
+            self._first_followed.only_l1 and all(block.tuned for block in self.prior_blocks.items)
         ):
             return self.penalty(value)
         return self._first_followed.times(value if self.by_alpha else 1 / value)
@@ -230,10 +230,14 @@ class Problem:
         strength = self.strength(1)
         limit = self.settings.max_iter or MAX_STEPS
         likelihood = self.data.likelihood
-        if strength.needs_evidence(self.beliefs) or self.beliefs.smooth or limit < MAX_STEPS:
+        if (
+            strength.needs_evidence(self.prior_blocks)
+            or self.prior_blocks.smooth
+            or limit < MAX_STEPS
+        ):
             return None
         if likelihood.parameter.variance is None and (
-            likelihood.parameter.joint or strength.dispersion_matters(self.beliefs)
+            likelihood.parameter.joint or strength.dispersion_matters(self.prior_blocks)
         ):
             return None
         return None if (penalty := self.penalty(1)).curved or not penalty.separable else penalty
@@ -242,8 +246,8 @@ class Problem:
         """The log-prior times the dispersion at a point of the grid, if no fit must choose it."""
         dispersion = self.data.likelihood.parameter.dispersion or 1.0
         first = self.data.log_likelihoods[0]
-        beliefs = self.strength(value).applied(self.beliefs, dispersion, self.data.weight)
-        return beliefs.penalty(first.layout).times(dispersion)
+        prior_blocks = self.strength(value).applied(self.prior_blocks, dispersion, self.data.weight)
+        return prior_blocks.penalty(first.layout).times(dispersion)
 
     def fold(self, train: Array, test: Array, label: str = "a fold") -> "Problem | None":
         """The problem of the training rows; None if they have no weight, or lack a class."""
@@ -254,14 +258,14 @@ class Problem:
         fold = replace(self, keeps_ridge=False, label=label)
         if (parts := self._by_subtraction(train, test)) is not None:
             kept = None if weights is None else weights[train]
-            census = self.data.census and Census.of(None, train, kept)
+            precision_sums = self.data.precision_sums and PrecisionSums.of(None, train, kept)
             rest, held_out = parts
             subtracted = Data(
                 rest.log_likelihoods(likelihood),
                 rest.weight,
                 moments=rest,
                 qr_at=self.data.qr_at,
-                census=census,
+                precision_sums=precision_sums,
                 make_qr=lambda: self._data_of(train, "qr"),
             )
             return replace(fold, data=subtracted, held_out=held_out)
@@ -342,9 +346,9 @@ class Problem:
         return total
 
 
-def _next_start(raws: list[Array], guide: Array | None, beliefs: Beliefs) -> Array | None:
+def _next_start(raws: list[Array], guide: Array | None, prior_blocks: PriorBlocks) -> Array | None:
     """The last mode. A smooth path is extrapolated, or else its distance from the guide's is."""
-    if not beliefs.smooth:
+    if not prior_blocks.smooth:
         return raws[-1] if raws else None
     if guide is None:
         return _extrapolated(raws) if raws else None

@@ -24,7 +24,7 @@ def scale_range(problem: Problem) -> tuple[float, float]:
 
 def _range_of(problem: Problem, target: int) -> tuple[float, float]:
     regression = Regression(problem.data, target, problem.settings)
-    stated = problem.beliefs
+    stated = problem.prior_blocks
 
     @cache
     def at(scale: float) -> Signal:
@@ -46,7 +46,7 @@ def _range_of(problem: Problem, target: int) -> tuple[float, float]:
             low, high = (low, middle) if enough else (middle, high)
         return float(high)
 
-    has_l1 = any(belief.tuned and belief.prior.kink for belief in stated.items)
+    has_l1 = any(block.tuned and block.prior.kink for block in stated.items)
     strong, moderate = least_scale(STRONG), least_scale(MODERATE)
     first = strong * FOLDS ** (1 if has_l1 else 0.5)
     # Where the fit leaps, as it does when the noise falls with it, there is no moderate prior.

@@ -237,7 +237,8 @@ def _encoder(
 def _predictor(model: MAPEstimator | DropIn, coef: Array, intercept: Any) -> Any:
     if not is_classifier(model):
         is_general = isinstance(model, DevianceRegressor)
-        plain = _regressor(model._fitted_likelihood() if is_general else Normal())
+        likelihood = model._fitted_likelihood() if is_general else Normal()
+        plain = _regressor(vars(model).get("likelihood_") or likelihood)
     elif hasattr(model, "predict_proba"):
         plain = linear_model.LogisticRegression()
         plain.classes_ = model.classes_.copy()

@@ -267,7 +267,7 @@ class ElasticNetCV(LeastSquares, DropInSelection):
             share(ratio, "l1_ratio")
             for ratio in values_of(np.ravel(self.l1_ratio), "l1_ratio", True)
         ]
-        problems = [replace(problem, stated=setup.beliefs(GaussianLaplace(r))) for r in ratios]
+        problems = [replace(problem, stated=setup.prior_blocks(GaussianLaplace(r))) for r in ratios]
         grids = np.array([self._grid(*pair) for pair in zip(problems, ratios, strict=True)])
         splits = folds.splits(given)
         found = [

@@ -229,10 +229,12 @@ class ElasticNet(LeastSquares, PlainDropIn):
             )
         if is_count(grid) and self.l1_ratio == 0:
             raise ValueError("No alpha gives exact zeros at l1_ratio=0, so give alphas.")
-        beliefs = setup.stated()
+        prior_blocks = setup.stated()
         with finite_features(setup.columns, X):
-            data = Data.of(setup.likelihood, X, y, weights, False, smooth=beliefs.smooth)
-            problem = Problem(data, beliefs, setup.spec.settings, by_alpha=True, keeps_ridge=False)
+            data = Data.of(setup.likelihood, X, y, weights, False, smooth=prior_blocks.smooth)
+            problem = Problem(
+                data, prior_blocks, setup.spec.settings, by_alpha=True, keeps_ridge=False
+            )
             if is_count(grid):
                 grid = problem.grid(whole_number(grid, "alphas"), eps)
             grid = -np.sort(-values_of(grid, "alphas", zero=True))

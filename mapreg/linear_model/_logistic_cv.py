@@ -209,7 +209,7 @@ class LogisticRegressionCV(Logistic, DropInSelection):
         problems = [
             _InverseC(
                 problem.data,
-                setup.beliefs(GaussianLaplace(ratio)),
+                setup.prior_blocks(GaussianLaplace(ratio)),
                 problem.settings,
                 by_alpha=True,
                 score_weights=weights,

@@ -107,8 +107,10 @@ def test_an_interval_is_the_quantile_of_the_mixture(likelihood, peer, n_rows):
     nodes = np.linspace(-6, 6, 601)
     shares = stats.norm.pdf(nodes) / stats.norm.pdf(nodes).sum()
     ends = np.transpose(predict_interval(model, Z[:, 1:], 0.9))
-    for score, doubt, both in zip(Z @ np.r_[model.intercept_, model.coef_], std, ends, strict=True):
-        known = peer(np.exp(score + doubt * nodes))
+    for score, inexactness, both in zip(
+        Z @ np.r_[model.intercept_, model.coef_], std, ends, strict=True
+    ):
+        known = peer(np.exp(score + inexactness * nodes))
         for end, tail in zip(both, (0.05, 0.95), strict=True):
             reached = known.cdf(end) @ shares
             if likelihood.support == "counts":

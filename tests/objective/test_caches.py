@@ -17,7 +17,7 @@ from mapreg._objective.expansion import Expansion, SumHessian
 from mapreg._objective.hessians.rows import RowsHessian
 from mapreg._objective.log_likelihood import Origin
 from mapreg._objective.rows import RowsLogLikelihood
-from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._planner.plan import HessianForm, Inexactness, Plan
 from mapreg._terms.layout import Layout
 
 
@@ -46,11 +46,18 @@ def test_a_weak_or_a_learned_prior_has_exact_degrees_of_freedom(table, options, 
     MAPLinearRegression(**options, store_posterior=False).fit(*table)
 
 
-@pytest.mark.parametrize(("matrix_at", "expected"), [(Doubt.SERIOUS, 5), (Doubt.NEVER, None)])
+@pytest.mark.parametrize(
+    ("matrix_at", "expected"), [(Inexactness.SERIOUS, 5), (Inexactness.NEVER, None)]
+)
 @pytest.mark.parametrize("filled", [False, True])
 def test_a_matrix_at_hand_does_not_change_the_rank(matrix_at, expected, filled, monkeypatch):
     planned, rank = Plan.of, Mode.rank.fget
-    changes = {"form": "rows", "hessian": Rung.PRODUCTS, "matrix_at": matrix_at, "max_products": 99}
+    changes = {
+        "form": "rows",
+        "hessian": HessianForm.PRODUCTS,
+        "matrix_at": matrix_at,
+        "max_products": 99,
+    }
 
     def rank_after_the_matrix(mode):
         assert mode.information.matrix.shape == (6, 6)
@@ -88,4 +95,4 @@ def test_the_matrix_of_a_sum_does_not_change_its_blur():
     known = Expansion(origin, zeros, 0.0, zeros, np.eye(3))
     fresh, filled = (SumHessian(DenseHessian(np.eye(3)), known, None) for _ in range(2))
     assert_array_equal(filled.matrix, 2 * np.eye(3))
-    assert_array_equal(fresh.blur, filled.blur)
+    assert_array_equal(fresh.column_rounding, filled.column_rounding)

@@ -9,7 +9,7 @@ from mapreg._likelihoods import Binomial, Categorical, Normal, Response
 from mapreg._matrix import design_matrix
 from mapreg._objective.moments import Moments
 from mapreg._objective.rows import RowsLogLikelihood
-from mapreg._priors.beliefs import Beliefs
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._terms.columns import Columns
 from mapreg._terms.layout import Layout
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
@@ -107,7 +107,7 @@ def test_prior_densities(prior, density):
     ids=repr,
 )
 def test_priors(prior):
-    penalty = Beliefs.of(prior, Columns(3)).at_scale(2.0).penalty(Layout(True, 3))
+    penalty = PriorBlocks.of(prior, Columns(3)).at_scale(2.0).penalty(Layout(True, 3))
     theta = np.array([5.0, 0.2, 1.3, 2.1])  # near the mean, where even heavy tails are concave
     kinks = penalty.l1 * np.sign(theta - penalty.mean)
     hessian = -differences(penalty.gradient, theta)

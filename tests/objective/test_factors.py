@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from mapreg._likelihoods import RowHessians
+from mapreg._likelihoods.curvature import Softmax
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.hessian import Coupling, DenseHessian
 from mapreg._linalg.root_factor import root_factor
@@ -13,6 +13,7 @@ from mapreg._linalg.schur import LevelsGram
 from mapreg._linalg.woodbury import SpectralWoodbury
 from mapreg._matrix import design_matrix
 from mapreg._objective.hessians.rows import RowsHessian
+from mapreg._objective.hessians.softmax import SoftmaxHessian
 
 N_LEVELS = 12
 
@@ -49,7 +50,7 @@ def walk():
 def softmax(n_rows, n_columns):
     shares = np.random.default_rng(1).dirichlet(np.ones(3), n_rows).T
     design = design_matrix(normal(n_rows, n_columns), None, True)
-    hessian = RowsHessian(design, RowHessians(shares * (1 - shares), shares))
+    hessian = SoftmaxHessian(design, Softmax(shares * (1 - shares), shares), None, False)
     return of_hessian(hessian, np.tile(ridge_of(n_columns + 1, 0), 3))
 
 

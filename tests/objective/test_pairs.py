@@ -12,7 +12,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold
 
 from mapreg import MAPLinearRegressionCV, MAPLogisticRegressionCV, MAPRegressionCV
-from mapreg._planner.plan import Doubt, Plan, Rung
+from mapreg._planner.plan import HessianForm, Inexactness, Plan
 from mapreg.priors import GaussianLaplace
 
 N_ROWS = 120
@@ -50,11 +50,11 @@ RULES = {
     ),
     "eigenvalues": (
         "_fit.spectrum.spectrum_by_svd",
-        lambda _: Doubt.NONE,
-        lambda _: Doubt.SLIGHT,
+        lambda _: Inexactness.NONE,
+        lambda _: Inexactness.SLIGHT,
     ),
 }
-BY_PRODUCTS = {"form": "rows", "hessian": Rung.PRODUCTS, "max_products": 200}
+BY_PRODUCTS = {"form": "rows", "hessian": HessianForm.PRODUCTS, "max_products": 200}
 PLANS = {
     "rows": {"form": "rows"},
     "spectrum": {"spectrum": True},

@@ -80,7 +80,7 @@ def test_a_loose_tolerance_takes_fewer_steps_and_is_still_met():
     rng = np.random.default_rng(0)
     y = rng.integers(12, size=1500)
     X = rng.normal(size=(12, 100))[y] + rng.normal(size=(1500, 100))
-    loose, tight = (MAPLogisticRegression(tol=tol).fit(X, y) for tol in (1e-2, 1e-10))
+    unconstrained, tight = (MAPLogisticRegression(tol=tol).fit(X, y) for tol in (1e-2, 1e-10))
     loss = (tight.coef_**2).sum() / 2 - tight.log_likelihood_
-    assert loose.n_iter_ < tight.n_iter_
-    assert tight.log_posterior_ - loose.log_posterior_ < 1e-2 * loss
+    assert unconstrained.n_iter_ < tight.n_iter_
+    assert tight.log_posterior_ - unconstrained.log_posterior_ < 1e-2 * loss

@@ -129,7 +129,7 @@ def test_the_check_of_optimality_catches_a_solver_that_stops_short(estimator, mo
         return Direction(subproblem.centre, 0.0, 0.0)
 
     weak = {"alpha": 0.01} if estimator is MAPLinearRegression else {}
-    monkeypatch.setattr("mapreg._solvers.subproblem.ladder.by_active_set", idle)
+    monkeypatch.setattr("mapreg._solvers.subproblem.fallback.by_active_set", idle)
     with pytest.warns(ConvergenceWarning, match="short of the optimum"):
         model = estimator(GaussianLaplace(), **weak).fit(*labelled(100, 3))
     assert not model.converged_

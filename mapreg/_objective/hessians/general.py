@@ -38,8 +38,8 @@ class GeneralHessian(Hessian):
         return self.layout.flat(self.design.squares(self.curvature.diagonal))
 
     @cached_property
-    def blur(self) -> Array:  # type: ignore[override]
-        return Origin(self.layout, self.design.shift).blur(self.diagonal)
+    def column_rounding(self) -> Array:  # type: ignore[override]
+        return Origin(self.layout, self.design.shift).column_rounding(self.diagonal)
 
     @cached_property
     def matrix(self) -> Array:

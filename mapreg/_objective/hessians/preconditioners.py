@@ -7,7 +7,7 @@ import numpy as np
 from mapreg._linalg.factors import Cholesky, reciprocal
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.costs import BLOCK_COLUMNS
-from mapreg._priors.penalty import FIRM
+from mapreg._priors.penalty import FIXED_PRECISION
 from mapreg._typing import Array
 
 
@@ -25,9 +25,9 @@ def by_heavy_block(
     block that its sample may miss.
     """
     inverse = reciprocal(diagonal + ridge)
-    lightness = (ridge + 1e-12 * ridge.max(initial=0, where=ridge < FIRM) + 1e-300) * inverse + (
-        diagonal == 0
-    )
+    lightness = (
+        ridge + 1e-12 * ridge.max(initial=0, where=ridge < FIXED_PRECISION) + 1e-300
+    ) * inverse + (diagonal == 0)
     lightness[:intercept] = -1
     heavy = np.argsort(lightness)[:BLOCK_COLUMNS]
     if len(ridge) > BLOCK_COLUMNS:  # part of a set of like columns is worse than none of it

@@ -52,17 +52,17 @@ class DesignHessian(Hessian):
         return np.ravel(self.curvatures.sum(axis=1, keepdims=True) * variance)
 
     @cached_property
-    def blur(self) -> Array:  # type: ignore[override]
+    def column_rounding(self) -> Array:  # type: ignore[override]
         design = self.design
         layout = Layout(design.intercept, len(design.shift), self.n_scores)
-        return Origin(layout, design.shift).blur(self.diagonal)
+        return Origin(layout, design.shift).column_rounding(self.diagonal)
 
     def _resolved(self, root: Array) -> Array:
         """The root without the directions that are only the rounding of X."""
-        if self.blur.max() < rank_tolerance(0) / 10:
+        if self.column_rounding.max() < rank_tolerance(0) / 10:
             return root
         unit = root * inverse_root(np.einsum("ij,ij->j", root, root))
-        basis = resolved_directions(unit, self.blur)
+        basis = resolved_directions(unit, self.column_rounding)
         return root if basis.shape[1] == len(root) else np.asarray(basis @ (basis.T @ root))
 
 

@@ -20,16 +20,16 @@ from mapreg._typing import Array
 class SoftmaxHessian(DesignHessian):
     """The sum over rows of kron(diag(p) - outer(p, p), outer(x, x)).
 
-    Moving an `unanchored` column's coefficients together changes nothing. That direction is given
+    Moving an `unidentified` column's coefficients together changes nothing. That direction is given
     a curvature of its own; its gradient is zero, so no step takes it.
     """
 
     def __init__(
-        self, design: DesignMatrix, curvature: Softmax, unanchored: Array | None, has_root: bool
+        self, design: DesignMatrix, curvature: Softmax, unidentified: Array | None, has_root: bool
     ) -> None:
         super().__init__(design, curvature.diagonal, has_root)
         self.curvature = curvature
-        self.unanchored = np.arange(0) if unanchored is None else unanchored.nonzero()[0]
+        self.unidentified = np.arange(0) if unidentified is None else unidentified.nonzero()[0]
 
     def restricted(self, index: Array) -> Hessian:
         if self.has_root or "matrix" in vars(self):
@@ -87,18 +87,18 @@ class SoftmaxHessian(DesignHessian):
 
     def _anchored(self, matrix: Array, columns: Array) -> Array:
         """Add the anchors, in place. `columns` has the column of each of the matrix's rows."""
-        for column, anchor in zip(self.unanchored, self.anchors, strict=True):
+        for column, anchor in zip(self.unidentified, self.anchors, strict=True):
             places = np.flatnonzero(columns == column)
             matrix[places[:, None], places] += anchor
         return matrix
 
     @cached_property
     def anchors(self) -> Array:
-        """The curvature given to each unanchored column, of the same order as its own."""
+        """The curvature given to each unidentified column, of the same order as its own."""
         weights = self.curvature.diagonal.mean(axis=0, keepdims=True)
-        plain = (self.unanchored < self.design.intercept).all()  # the ones need no pass over X
+        plain = (self.unidentified < self.design.intercept).all()  # the ones need no pass over X
         squares = weights.sum(axis=1, keepdims=True) if plain else self.design.squares(weights)
-        anchors: Array = squares[0, self.unanchored] / self.n_scores
+        anchors: Array = squares[0, self.unidentified] / self.n_scores
         return anchors
 
     def _factor(self, ridge: Array) -> Factor:
@@ -106,7 +106,7 @@ class SoftmaxHessian(DesignHessian):
         if (table != table[0]).any():
             return super()._factor(ridge)
         common = table[0].copy()
-        common[self.unanchored] += self.n_scores * self.anchors
+        common[self.unidentified] += self.n_scores * self.anchors
         return ContrastFactor(Contrasts(self, self.n_scores), self.n_scores, table[0], common)
 
     def root(self) -> Array:
@@ -123,8 +123,8 @@ class SoftmaxHessian(DesignHessian):
             uncoupled = np.eye(self.n_scores)[:, :, None] * np.sqrt(total[:, rows])
             factor = uncoupled - lean[:, None] * probability[:, rows]
             yield np.einsum("kli,ij->iklj", factor, block).reshape(-1, side)
-        anchors = np.zeros((len(self.unanchored), self.n_scores, self.design.n_columns))
-        anchors[np.arange(len(anchors)), :, self.unanchored] = np.sqrt(self.anchors)[:, None]
+        anchors = np.zeros((len(self.unidentified), self.n_scores, self.design.n_columns))
+        anchors[np.arange(len(anchors)), :, self.unidentified] = np.sqrt(self.anchors)[:, None]
         yield anchors.reshape(-1, side)
 
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:

@@ -15,7 +15,7 @@ from mapreg._linalg.conjugate_gradients import ROUNDING
 from mapreg._linalg.factors import EPS, WELL_CONDITIONED, inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.updated_cholesky import UpdatedCholesky
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton
@@ -40,7 +40,7 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
     before = subproblem.increase(theta, gradient)
     theta, increase, finished = search.maximum(penalty, theta, gradient, batch)
     increase = before + increase
-    doubt = Doubt.NONE
+    inexactness = Inexactness.NONE
     pivot = search.factor.least_pivot
     if finished and pivot < SMALL_PIVOT:
         move = theta - subproblem.centre
@@ -49,10 +49,16 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
         held_back = 100 * withheld > increase > futile
         harmless = not held_back and search.only_copies(np.flatnonzero(~penalty.inactive(theta)))
         if not hessian.has_root:
-            doubt = Doubt.FAILED if held_back else Doubt.SLIGHT if harmless else Doubt.SERIOUS
+            inexactness = (
+                Inexactness.FAILED
+                if held_back
+                else Inexactness.SLIGHT
+                if harmless
+                else Inexactness.SERIOUS
+            )
             finished = not held_back
         else:
-            doubt = Doubt.NONE if harmless else Doubt.SERIOUS
+            inexactness = Inexactness.NONE if harmless else Inexactness.SERIOUS
             rooted = subproblem.using(DenseHessian(root=hessian.root()), subproblem.plan)
             careful = RootActiveSet(rooted.hessian, ridge, subproblem.null_loss)
             gradient = rooted.gradient_at(theta)
@@ -60,9 +66,9 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
             theta, increase, finished = careful.maximum(penalty, theta, gradient, 1)
             increase += before
     if not finished:
-        return Direction(theta, increase, np.inf, doubt)
+        return Direction(theta, increase, np.inf, inexactness)
     decrement = max(increase, 0.0)
-    return Direction(theta, decrement, EXACT * decrement, doubt, 1000 * EPS / pivot)
+    return Direction(theta, decrement, EXACT * decrement, inexactness, 1000 * EPS / pivot)
 
 
 def _first_face(subproblem: Subproblem, start: Array | None) -> tuple[Array, Array, int]:

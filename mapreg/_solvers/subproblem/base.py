@@ -11,7 +11,7 @@ from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Doubt, Plan
+from mapreg._planner.plan import Inexactness, Plan
 from mapreg._typing import Array
 
 EXACT = 1e-6  # the share of its decrement that an exact solve may leave, through rounding
@@ -24,7 +24,7 @@ class Direction(NamedTuple):
     target: Array
     decrement: float  # the increase that the subproblem promises there
     left: float  # what more it may hold
-    doubt: Doubt = Doubt.NONE
+    inexactness: Inexactness = Inexactness.NONE
     error: float = 1.0  # relative, in the step; at most
     preconditioner: Preconditioner | None = None  # one that may serve the next step
 
@@ -67,7 +67,7 @@ class Subproblem:
         """Multiply by `units`, but solve for the coefficients that a joint prior couples."""
         if self.penalty.coupling is None:
             return units.__mul__
-        tied = self.penalty.loose.copy()  # the intercept moves with a walk's level
+        tied = self.penalty.unconstrained.copy()  # the intercept moves with a walk's level
         tied[self.penalty.coupling.tied] = True
         solve = self.hessian.preconditioner(self.ridge).apply
         return lambda vector: np.where(tied, solve(vector * tied), vector * units)

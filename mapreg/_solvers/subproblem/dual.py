@@ -7,7 +7,7 @@ K a = A D g. The dual a has an entry for each row, and norm(residual)**2 / 2 is 
 import numpy as np
 
 from mapreg._objective.hessians.rows import RowsHessian
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._typing import Array
 
@@ -61,5 +61,7 @@ def by_dual_products(subproblem: Subproblem) -> Direction | None:
             if direction.left <= wanted:
                 return direction
         if count >= subproblem.plan.max_products:
-            return direction_at(dual, residual)._replace(left=np.inf, doubt=Doubt.FAILED)
+            return direction_at(dual, residual)._replace(
+                left=np.inf, inexactness=Inexactness.FAILED
+            )
     return direction_at(dual, residual)

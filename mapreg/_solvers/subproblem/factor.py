@@ -7,7 +7,7 @@ import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import Factor, inverse_root
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._solvers.subproblem.base import EXACT, Direction, Subproblem
 from mapreg._typing import Array
 
@@ -21,17 +21,17 @@ def by_factor(subproblem: Subproblem) -> Direction:
         step = _with_true_curvature(subproblem, factor, step)
     target = subproblem.centre + step
     decrement = abs(float(subproblem.gradient @ step)) / 2
-    doubt = Doubt.NONE
+    inexactness = Inexactness.NONE
     if factor.truncated:
         # A slope along a direction that the matrix calls null shows that only rounding hid it.
         residual = subproblem.optimality_residual(target, subproblem.gradient_at(target))
-        rounding = UNSOLVED + (10 * subproblem.hessian.blur.max()) ** 2
+        rounding = UNSOLVED + (10 * subproblem.hessian.column_rounding.max()) ** 2
         if residual > rounding * subproblem.magnitude(target):
-            return Direction(target, decrement, np.inf, Doubt.FAILED)
-        doubt = Doubt.SLIGHT
+            return Direction(target, decrement, np.inf, Inexactness.FAILED)
+        inexactness = Inexactness.SLIGHT
     if not factor.precise:
-        return Direction(target, decrement, EXACT * decrement, Doubt.SERIOUS, factor.error)
-    return Direction(target, decrement, EXACT * decrement, doubt, factor.error)
+        return Direction(target, decrement, EXACT * decrement, Inexactness.SERIOUS, factor.error)
+    return Direction(target, decrement, EXACT * decrement, inexactness, factor.error)
 
 
 def _with_true_curvature(subproblem: Subproblem, factor: Factor, step: Array) -> Array:

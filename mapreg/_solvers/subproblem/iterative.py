@@ -11,7 +11,7 @@ from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Preconditioner
 from mapreg._planner.costs import MAX_PRODUCTS
-from mapreg._planner.plan import Doubt
+from mapreg._planner.plan import Inexactness
 from mapreg._planner.shortcuts import prior_is_weak
 from mapreg._solvers.subproblem.base import SLACK, Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
@@ -127,10 +127,10 @@ def _far_enough(subproblem: Subproblem, iterates: Iterates, budget: int) -> tupl
             soft = 2 * (increase - marks[0][1]) < SOFT * subproblem.norm(theta - marks[0][0]) ** 2
             moving = sum(moves[-3 - window :]) if soft else sum(moves[-window:]) * decay
             if 2 * moving <= tol * subproblem.norm(theta) ** 2 or count >= MAX_PRODUCTS:
-                doubt = Doubt.SLIGHT if soft else Doubt.NONE
-                return Direction(theta, decrement, left, doubt, tol**0.5), count
+                inexactness = Inexactness.SLIGHT if soft else Inexactness.NONE
+                return Direction(theta, decrement, left, inexactness, tol**0.5), count
     if count == budget:
-        return Direction(last, max(increases[-1], 0), np.inf, Doubt.FAILED), count
+        return Direction(last, max(increases[-1], 0), np.inf, Inexactness.FAILED), count
     return Direction(last, max(increases[-1], 0), 0.0), count
 
 
@@ -143,19 +143,19 @@ def _most_left(subproblem: Subproblem, slope: Array) -> float:
 
 
 def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
-    """The direction, with the doubt that a claim of the end deserves on ill-conditioned data."""
+    """The direction, with its inexactness if it claims the end on ill-conditioned data."""
     hessian = subproblem.hessian
     penalty = subproblem.penalty
     ridge = subproblem.ridge
-    if direction.error == 1 or subproblem.plan.matrix_at is Doubt.NEVER:
+    if direction.error == 1 or subproblem.plan.matrix_at is Inexactness.NEVER:
         return direction
     if penalty.smooth:
         # Products cannot see the directions that only a very weak prior decides.
         weak = prior_is_weak(hessian.rough_diagonal, ridge)
-        return direction._replace(doubt=Doubt.SERIOUS) if weak else direction
+        return direction._replace(inexactness=Inexactness.SERIOUS) if weak else direction
     # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior
     # hardly holds. Conjugate gradients can, through their preconditioner.
     pull = penalty.l1 * subproblem.scale / subproblem.null_loss**0.5
-    loose = (pull < 1e-5) & (ridge * subproblem.scale**2 < 1e-6)
-    blind = hessian.collinear(loose & ~penalty.inactive(direction.target))
-    return direction._replace(doubt=Doubt.FAILED) if blind else direction
+    unconstrained = (pull < 1e-5) & (ridge * subproblem.scale**2 < 1e-6)
+    blind = hessian.collinear(unconstrained & ~penalty.inactive(direction.target))
+    return direction._replace(inexactness=Inexactness.FAILED) if blind else direction

@@ -20,7 +20,7 @@ from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 
-class Belief(NamedTuple):
+class PriorBlock(NamedTuple):
     """One prior and its columns.
 
     `key` is the dict's key, or None for a lone prior and for the columns that a dict leaves out.
@@ -67,15 +67,15 @@ class Belief(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Beliefs:
-    """A belief for every coefficient.
+class PriorBlocks:
+    """A prior for every coefficient.
 
     `spread` holds the standard deviations that `autoscale` needs. `whole_columns` gives each
     category the item that covers its levels alike. `totals` gives each random walk whose columns
     sum to a constant, which the intercept can absorb, that constant.
     """
 
-    items: list[Belief]
+    items: list[PriorBlock]
     n_features: int
     by_key: bool = False
     spread: Array | None = None
@@ -87,18 +87,18 @@ class Beliefs:
         if not isinstance(prior, Mapping):
             every = np.arange(columns.width)
             checked = _checked(prior, "The prior", every, columns, positive)
-            items = [Belief(None, checked, every, every)]
+            items = [PriorBlock(None, checked, every, every)]
             return cls(items, columns.width, whole_columns=dict.fromkeys(columns.levels, 0))
         matches, unnamed = assign_columns(list(prior), columns)
         items = []
         whole = {}
         for (key, stated), (_, matched, kept) in zip(prior.items(), matches, strict=True):
             checked = _checked(stated, f"The prior for {key!r}", matched, columns, positive)
-            items.append(Belief(key, checked, matched[kept], kept))
+            items.append(PriorBlock(key, checked, matched[kept], kept))
         _require_whole_walks(items, matches)
         if len(unnamed):
             rest = Gaussian(lower=0 if positive else None)
-            items.append(Belief(None, rest, unnamed, np.arange(len(unnamed))))
+            items.append(PriorBlock(None, rest, unnamed, np.arange(len(unnamed))))
         for column in columns.levels:
             span = columns.coefficients([column])
             covering = [(m.kind, k) for k, m in enumerate(matches) if m.covers(span)]
@@ -112,24 +112,28 @@ class Beliefs:
         Without an intercept, the first such category stands in for one and keeps all its levels.
         """
         flat, shiftable = np.zeros((2, self.n_features), dtype=bool)
-        for belief in self.items:
+        for prior_block in self.items:
             default = np.inf if tuned_is_flat else 1
-            scale = np.nan if belief.learned else belief.values("scale", default)
-            has_room = belief.values("lower", -np.inf) < belief.values("upper", np.inf)
-            flat[belief.columns] = (scale == np.inf) & has_room
-            shiftable[belief.columns] = belief.prior._ignores_shift(len(belief.columns))
+            scale = np.nan if prior_block.learned else prior_block.values("scale", default)
+            has_room = prior_block.values("lower", -np.inf) < prior_block.values("upper", np.inf)
+            flat[prior_block.columns] = (scale == np.inf) & has_room
+            shiftable[prior_block.columns] = prior_block.prior._ignores_shift(
+                len(prior_block.columns)
+            )
         spans = [columns.coefficients([column]) for column in sorted(columns.levels)]
         has_constant = intercept or any(shiftable[s].all() and not flat[s].all() for s in spans)
         first_levels = [span[0] for span in spans if flat[span].all()]
         first = np.array(first_levels[0 if has_constant else 1 :], dtype=int)
         if not len(first):
             return self
-        items = [belief.without(first) for belief in self.items]
-        return replace(self, items=[*items, Belief(None, Fixed(0), first, np.arange(len(first)))])
+        items = [prior_block.without(first) for prior_block in self.items]
+        return replace(
+            self, items=[*items, PriorBlock(None, Fixed(0), first, np.arange(len(first)))]
+        )
 
     def require_effect(self, shift_invariant: bool) -> None:
         stated = (b for b in self.items if b.key is not None or b is self.items[0])
-        if shift_invariant and any(belief.known for belief in stated):
+        if shift_invariant and any(prior_block.known for prior_block in stated):
             raise ValueError(
                 "A Fixed prior has no effect with three classes or more: it adds the same to every "
                 "class's score, which cancels. Drop the column, or give it another prior."
@@ -142,24 +146,24 @@ class Beliefs:
 
     @property
     def autoscaled(self) -> bool:
-        return any(belief.prior.autoscale for belief in self.items)
+        return any(prior_block.prior.autoscale for prior_block in self.items)
 
     @property
     def smooth(self) -> bool:
-        return all(belief.smooth for belief in self.items)
+        return all(prior_block.smooth for prior_block in self.items)
 
     @property
     def flat(self) -> bool:
         """Whether every prior is flat by its family, and not just by an infinite scale."""
         return all(not b.prior._takes_scale and b.prior.scale == np.inf for b in self.items)
 
-    def leader(self, stated: "Beliefs") -> Prior | None:
+    def leader(self, stated: "PriorBlocks") -> Prior | None:
         """The prior whose scale stands for all: the only one, or the first that was tuned."""
         if not self.by_key:
             prior = self.items[0].prior
             return prior if prior._takes_scale or prior.scale == np.inf else None
         pairs = zip(self.items, stated.items, strict=True)
-        return next((belief.prior for belief, given in pairs if given.tuned), None)
+        return next((prior_block.prior for prior_block, given in pairs if given.tuned), None)
 
     def with_variance(self, variance: Array) -> Self:
         """Record the columns' variances; a constant column counts as having unit spread."""
@@ -183,35 +187,41 @@ class Beliefs:
     def stated(self) -> Any:
         """The priors in the form in which they were given."""
         if self.by_key:
-            return {belief.key: belief.prior for belief in self.items if belief.key is not None}
+            return {
+                prior_block.key: prior_block.prior
+                for prior_block in self.items
+                if prior_block.key is not None
+            }
         return self.items[0].prior
 
-    def scales(self, belief: Belief) -> Array:
-        """The scale of each of a belief's coefficients, in their own units."""
-        return np.full(len(belief.columns), self._scale(belief))
+    def scales(self, prior_block: PriorBlock) -> Array:
+        """The scale of each of a block's coefficients, in their own units."""
+        return np.full(len(prior_block.columns), self._scale(prior_block))
 
-    def _scale(self, belief: Belief) -> Any:
-        """A belief's scale in its coefficients' units: one number if they share it, or an array."""
-        if not belief.prior.autoscale:
-            return belief.values("scale")
+    def _scale(self, prior_block: PriorBlock) -> Any:
+        """A block's scale in its coefficients' units: one number if they share it, or an array."""
+        if not prior_block.prior.autoscale:
+            return prior_block.values("scale")
         assert self.spread is not None
-        return belief.values("scale") / self.spread[belief.columns]
+        return prior_block.values("scale") / self.spread[prior_block.columns]
 
     def tuned_mask(self, layout: Layout) -> Array:
         """A mask of the coefficients whose prior takes its scale from the estimator."""
         tuned = np.zeros(layout.shape[1], dtype=bool)
-        for belief in self.items:
-            tuned[belief.columns + layout.intercept] = belief.tuned
+        for prior_block in self.items:
+            tuned[prior_block.columns + layout.intercept] = prior_block.tuned
         return layout.by_column(tuned)
 
     def normaliser(self, layout: Layout) -> float:
         """The log-density at the means, leaving out flat priors and the mass that bounds remove."""
         total = 0.0
-        for belief in self.items:
-            scale = self._scale(belief)
-            for mask, n_scores in layout.patterns(belief.columns):
+        for prior_block in self.items:
+            scale = self._scale(prior_block)
+            for mask, n_scores in layout.patterns(prior_block.columns):
                 scales = scale[mask] if scale.ndim else scale
-                total += n_scores * belief.prior._log_peak(scales, belief.kept[mask], n_scores)
+                total += n_scores * prior_block.prior._log_peak(
+                    scales, prior_block.kept[mask], n_scores
+                )
         return total
 
     def penalty(self, layout: Layout) -> Penalty:
@@ -223,22 +233,25 @@ class Beliefs:
         labels = np.zeros(width, dtype=int)
         weights = [0.0]
         couplings = []
-        for belief, block in zip(self.items, self._blocks(layout), strict=True):
-            index = slice(int(intercept), None) if self.lone else belief.columns + intercept
-            mean[index] = belief.values("mean")
-            lower[index] = belief.values("lower", -np.inf)
-            upper[index] = belief.values("upper", np.inf)
+        for prior_block, block in zip(self.items, self._blocks(layout), strict=True):
+            index = slice(int(intercept), None) if self.lone else prior_block.columns + intercept
+            mean[index] = prior_block.values("mean")
+            lower[index] = prior_block.values("lower", -np.inf)
+            upper[index] = prior_block.values("upper", np.inf)
             l1[index] = block.l1
             precision[index] = block.precision
             couplings += [block.coupling] if block.coupling else []
             if block.groups:
                 labels[index] = len(weights) + block.groups.labels
                 weights += list(block.groups.weights)
-            if not belief.prior.quadratic and (proper := self.scales(belief) < np.inf).any():
+            if (
+                not prior_block.prior.quadratic
+                and (proper := self.scales(prior_block) < np.inf).any()
+            ):
                 scales = np.zeros(width)
-                scales[index] = self.scales(belief)
-                places = layout.places(belief.columns[proper])
-                curved.append(Curved(belief.prior, places, scales[layout.columns_of(places)]))
+                scales[index] = self.scales(prior_block)
+                places = layout.places(prior_block.columns[proper])
+                curved.append(Curved(prior_block.prior, places, scales[layout.columns_of(places)]))
         if not layout.is_glm:
             mean, l1, precision, lower, upper = map(layout.by_column, arrays)
         groups = Groups(layout.by_column(labels), np.array(weights)) if len(weights) > 1 else None
@@ -252,17 +265,19 @@ class Beliefs:
     def _blocks(self, layout: Layout) -> Iterator[BlockPenalty]:
         """Each prior's part of the penalty, with its coupling's rows laid over all of theta."""
         n_shared = layout.n_scores if layout.shift_invariant else 1  # scores that a block spans
-        for k, belief in enumerate(self.items):
-            scale = self._scale(belief)
-            block = belief.prior._block_penalty(scale, belief.kept, n_shared, k in self.totals)
+        for k, prior_block in enumerate(self.items):
+            scale = self._scale(prior_block)
+            block = prior_block.prior._block_penalty(
+                scale, prior_block.kept, n_shared, k in self.totals
+            )
             is_joint = block.coupling or block.groups
-            if is_joint and not all(mask.all() for mask, _ in layout.patterns(belief.columns)):
+            if is_joint and not all(mask.all() for mask, _ in layout.patterns(prior_block.columns)):
                 raise ValueError(
-                    f"{type(belief.prior).__name__} is a prior on its columns together, but one of "
-                    "the likelihood's predictors has only some of them. Give it all, or none."
+                    f"{type(prior_block.prior).__name__} is a prior on its columns together, but "
+                    "one of the likelihood's predictors has only some. Give it all, or none."
                 )
             if block.coupling:
-                places = layout.places(belief.columns)
+                places = layout.places(prior_block.columns)
                 block = block._replace(coupling=_laid_over(block.coupling, places, layout.size))
             yield block
 
@@ -296,7 +311,7 @@ def _checked(prior: Any, subject: str, places: Array, columns: Columns, positive
     return prior._covering(Coverage(subject, columns.inputs[places], names, positive))
 
 
-def _require_whole_walks(items: list[Belief], matches: list[Match]) -> None:
+def _require_whole_walks(items: list[PriorBlock], matches: list[Match]) -> None:
     """A level that another key takes is left out of a walk, which is no way to set a reference."""
     pairs = list(zip(items, matches, strict=True))
     fixed = [(b.key, match.places[0]) for b, match in pairs if match.kind == LEVEL and b.known]
