@@ -119,8 +119,8 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     ----------
     rank_ : int or None
         The rank of X, centred if there is an intercept. Where it is below the number of columns,
-        `coef_` is the solution of least norm. None if the fit formed no factor: with
-        `positive=True`, or on a problem so large that it ran on products alone.
+        `coef_` is the solution of least norm. None with `positive=True`, or on a problem too
+        large to factorise.
 
     Notes
     -----

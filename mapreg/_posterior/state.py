@@ -44,6 +44,7 @@ class AppliedPrior(NamedTuple):
     prior: Prior
     columns: Array
     kept: Array
+    grouping: int | None = None  # the input column, if they are its random effect
 
 
 class LevelsMatrix(NamedTuple):
@@ -127,9 +128,7 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         matrix=hessian.matrix if root is None and levels is None else None,
         root=root,
         levels=levels,
-        priors=[
-            AppliedPrior(item.prior, item.columns, item.kept) for item in fit.prior_blocks.items
-        ],
+        priors=[AppliedPrior(*item[1:]) for item in fit.prior_blocks.items],
         column_scales=fit.prior_blocks.spread,
         walk_totals=fit.prior_blocks.totals,
         learned=fit.chosen.learned,

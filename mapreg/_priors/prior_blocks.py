@@ -32,6 +32,7 @@ class PriorBlock(NamedTuple):
     prior: Prior
     columns: Array
     kept: Array
+    grouping: int | None = None  # the input column, if the block is its random effect
 
     @property
     def tuned(self) -> bool:
@@ -94,7 +95,8 @@ class PriorBlocks:
         whole = {}
         for (key, stated), (_, matched, kept) in zip(prior.items(), matches, strict=True):
             checked = _checked(stated, f"The prior for {key!r}", matched, columns, positive)
-            items.append(PriorBlock(key, checked, matched[kept], kept))
+            grouping = _grouping_column(key, checked, columns) if len(kept) else None
+            items.append(PriorBlock(key, checked, matched[kept], kept, grouping))
         _require_whole_walks(items, matches)
         if len(unnamed):
             rest = Gaussian(lower=0 if positive else None)
@@ -138,6 +140,11 @@ class PriorBlocks:
                 "A Fixed prior has no effect with three classes or more: it adds the same to every "
                 "class's score, which cancels. Drop the column, or give it another prior."
             )
+
+    @property
+    def random_effects(self) -> list[int]:
+        """The places in `items` of the random effects."""
+        return [k for k, item in enumerate(self.items) if item.grouping is not None]
 
     @property
     def lone(self) -> bool:
@@ -289,6 +296,13 @@ def _laid_over(coupling: Coupling, places: Array, size: int) -> Coupling | None:
     rows = sparse.coo_array(sparse.block_diag([coupling.rows] * n_copies))
     rows = sparse.csr_array((rows.data, (rows.row, places[rows.col])), (rows.shape[0], size))
     return Coupling(rows, np.tile(coupling.weights, n_copies))
+
+
+def _grouping_column(key: Any, prior: Prior, columns: Columns) -> int | None:
+    """A random effect is a category whose own key has `Gaussian(scale="evidence")`."""
+    if not (isinstance(prior.scale, str) and prior._normal_scale(1.0) is not None):
+        return None
+    return next((j for j in columns.levels if key in (columns.name(j), j, j - columns.count)), None)
 
 
 def _checked(prior: Any, subject: str, places: Array, columns: Columns, positive: bool) -> Prior:

@@ -37,8 +37,8 @@ class LinearRegression(LeastSquares, PlainDropIn):
     intercept_ : float or ndarray of shape (n_targets,)
         The intercept.
     rank_ : int or None
-        The rank of the centred X, judged on scaled columns. None if the fit formed no factor:
-        with `positive=True`, or on a problem so large that it ran on products alone.
+        The rank of the centred X, judged on scaled columns. None with `positive=True`, or on a
+        problem too large to factorise.
     singular_ : ndarray of shape (min(n_samples, n_features),) or None
         The singular values of the centred, weighted X. None where `rank_` is.
     converged_ : bool
