@@ -70,7 +70,7 @@ class Unknowns:
         self.relative = tuned if scale is None else []
         asking = {k for members in self.members for k in members}
         for k, block in items:
-            _require_gaussian(block, k in asking)
+            require_gaussian(block, k in asking)
         if stated.flat:
             raise ValueError(
                 "A flat prior has no scale for the evidence to choose, nor for "
@@ -98,7 +98,7 @@ class Unknowns:
         return np.concatenate([mask, *rows])
 
 
-def _require_gaussian(block: PriorBlock, asking: bool) -> None:
+def require_gaussian(block: PriorBlock, asking: bool) -> None:
     prior = block.prior
     where = "" if block.key is None else f" for {block.key!r}"
     if not prior._suits_evidence:
@@ -123,7 +123,7 @@ def maximise_evidence(
     given = data.likelihood.parameter.dispersion
     penalty = unknowns.unit.penalty(log_likelihood.layout)
     if not log_likelihood.quadratic:
-        return _by_newton(regression, unknowns, penalty, Noise(given or 1.0))
+        return by_newton(regression, unknowns, penalty, Noise(given or 1.0))
     if len(unknowns.members) == 1 and penalty.smooth and penalty.separable:
         alone = not penalty.precision[~unknowns.mask(unknowns.members[0], log_likelihood)].any()
         # A few factors of a large square matrix cost less than its eigenvectors.
@@ -140,14 +140,14 @@ def maximise_evidence(
             )
     total = data.total_variance(regression.target)
     noise = Noise(given or total, given is None, data.count)
-    found = _by_newton(regression, unknowns, penalty, noise)
+    found = by_newton(regression, unknowns, penalty, noise)
     faint = found.dispersion < FAINT * total and data.moments
     if sharper := faint and regression.by_qr(Inexactness.SERIOUS):
-        return _by_newton(sharper, unknowns, penalty, noise)
+        return by_newton(sharper, unknowns, penalty, noise)
     return found
 
 
-def _by_newton(
+def by_newton(
     regression: Regression, unknowns: Unknowns, bounded: Penalty, noise: Noise
 ) -> Hyperparameters:
     """Maximise the evidence by Newton's method in the log-variances.

@@ -33,6 +33,7 @@ class Regression(NamedTuple):
     target: int
     settings: Settings
     earlier: PosteriorPrior | None = None  # a posterior that serves as the prior
+    revisits: bool = True  # whether its rows can be read again, as a stream's cannot
 
     @property
     def log_likelihood(self) -> LogLikelihood:

@@ -38,7 +38,7 @@ class Model:
         return self.match_priors()
 
 
-def fit(model: Model, data: Data, start: Array | None = None) -> list[Fit]:
+def fit(model: Model, data: Data, start: Array | None = None, revisits: bool = True) -> list[Fit]:
     """Fit each target, perhaps from the raw coefficients `start`, which have a row for each score.
 
     A fit may hold the data in a more exact form than it got, so each hands its data on to the next.
@@ -52,7 +52,7 @@ def fit(model: Model, data: Data, start: Array | None = None) -> list[Fit]:
     fits = []
     for target, strength in enumerate(model.strengths):
         earlier = model.earlier[target] if model.earlier else None
-        regression = Regression(data, target, model.settings, earlier)
+        regression = Regression(data, target, model.settings, earlier, revisits)
         fits.append(fit_regression(regression, stated, strength, starts[target]))
         data = fits[-1].mode.regression.data
     return fits

@@ -7,6 +7,8 @@ shape or a scale maximises the likelihood at the mode. Each is a ratio of two su
 from math import inf
 
 from mapreg._fit.evidence import maximise_evidence
+from mapreg._fit.mixed.effects import integrates
+from mapreg._fit.mixed.fit import fit_mixed
 from mapreg._fit.mode import Mode, Regression, find_mode
 from mapreg._fit.result import Hyperparameters
 from mapreg._fit.ridge_evidence import FAINT, LEAST, RidgeEvidence, ridge_peak
@@ -34,6 +36,8 @@ def choose_scales(
     regression: Regression, stated: PriorBlocks, strength: Strength
 ) -> Hyperparameters:
     """The priors as stated, or with the scales (and any normal noise) that the evidence learns."""
+    if integrates(regression, stated):
+        return fit_mixed(regression, stated, strength)
     if learns_scales(regression, stated, strength):
         return maximise_evidence(regression, stated, strength)
     return Hyperparameters(
@@ -43,6 +47,8 @@ def choose_scales(
 
 def mode_under(chosen: Hyperparameters, strength: Strength, start: Array | None) -> Mode:
     """The mode at these hyperparameters. Newton's method starts where their search ended."""
+    if chosen.mode is not None:
+        return chosen.mode
     regression = chosen.regression
     prior_blocks = strength.applied(chosen.prior_blocks, chosen.dispersion, regression.data.weight)
     if chosen.start is not None and regression.settings.newton:
@@ -168,7 +174,8 @@ class ParameterSearch:
 
     def _noise_after_earlier_fit(self) -> Hyperparameters:
         """The new rows' noise variance if they can tell it, and otherwise the earlier fit's."""
-        data, _, _, earlier = self.regression
+        data = self.regression.data
+        earlier = self.regression.earlier
         assert earlier is not None
         variance = earlier.dispersion
         df: float | None = earlier.df

@@ -4,8 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from mapreg._fit.mixed.effects import integrates
+from mapreg._fit.mixed.fit import fit_mixed
 from mapreg._fit.mode import Regression
-from mapreg._fit.parameter import ParameterSearch, choose_scales, learns_scales, mode_under
+from mapreg._fit.parameter import (
+    ParameterSearch,
+    choose_scales,
+    learns_scales,
+    mode_under,
+    search_range,
+)
 from mapreg._fit.result import Fit
 from mapreg._objective.data import Data
 from mapreg._objective.origin import CONSTANT
@@ -31,7 +39,10 @@ def fit_regression(
     informed = regression.earlier is not None
     matters = informed or likelihood.parameter.joint or strength.dispersion_matters(stated)
     by_evidence = likelihood.quadratic and learns_scales(regression, stated, strength)
-    if likelihood.parameter.variance is None and matters and not by_evidence:
+    unknown = likelihood.parameter.variance is None
+    if unknown and not likelihood.is_quasi and integrates(regression, stated):
+        chosen = fit_mixed(regression, stated, strength, search_range(data))
+    elif unknown and matters and not by_evidence:
         chosen = ParameterSearch(regression, stated, strength, start).estimate(guess)
     else:
         chosen = choose_scales(regression, stated, strength)

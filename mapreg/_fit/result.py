@@ -38,6 +38,7 @@ class Hyperparameters(NamedTuple):
     df: float | None = None  # of the dispersion, if that is not the mode's residual count
     estimated: bool = False  # whether the likelihood's parameter was filled in by a search
     learned: Learned | None = None
+    mode: Mode | None = None  # if their search found it too
 
 
 class Dispersion(NamedTuple):

@@ -40,17 +40,13 @@ class Binomial(BuiltIn):
     support = "shares"
     nonpositive = self_concordant = True
 
-    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
+    def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
         """The density and its gradient share one exponential: the odds of the rarer outcome."""
-        y, weights, score = response.y, response.weights, scores[0]
+        y, score = response.y, scores[0]
         odds = np.exp(-abs(score))
         wrong_side = np.subtract(y, ~np.signbit(score), dtype=float)
         slopes = np.copysign(odds / (1 + odds), score) + wrong_side
-        values = wrong_side * score - np.log1p(odds)
-        if weights is not None:
-            values *= weights
-            slopes *= weights
-        return float(values.sum()), slopes[None]
+        return wrong_side * score - np.log1p(odds), slopes[None]
 
     def row_curvature(self, response: Response, scores: Array) -> Curvature:
         return Diagonal(self.curvature(response.y, scores))

@@ -25,12 +25,8 @@ class Categorical(Family):
     def predictors(self) -> list[Predictor]:
         return [Predictor()] * self.n_classes
 
-    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
-        values, slopes = _log_density_and_gradient(response.y, scores)
-        if response.weights is not None:
-            values *= response.weights
-            slopes *= response.weights
-        return float(values.sum()), slopes
+    def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        return _log_density_and_gradient(response.y, scores)
 
     def row_curvature(self, response: Response, scores: Array) -> Softmax:
         probability = np.exp(scores - scores.max(axis=0))

@@ -95,3 +95,9 @@ class Operator(NamedTuple):
 
 RowCurvature: TypeAlias = Diagonal | ByRow | Softmax
 Curvature: TypeAlias = RowCurvature | Operator
+
+
+def row_matrices(curvature: Curvature) -> Array:
+    """Those of a sum over rows, shaped (n_rows, n_scores, n_scores)."""
+    assert not isinstance(curvature, Operator)
+    return curvature.matrices()

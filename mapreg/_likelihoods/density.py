@@ -130,11 +130,14 @@ class Custom(DensityFamily):
     def _density(self) -> Likelihood:
         return self.density
 
+    def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        values = called(self.density, "log_density", response.y, scores[0])
+        return values, called(self.density, "gradient", response.y, scores[0])[None]
+
     def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
         """The value is NaN if it or the gradient is out of range."""
-        y, weights = response.y, response.weights
-        values = called(self.density, "log_density", y, scores[0])
-        slopes = called(self.density, "gradient", y, scores[0])
+        weights = response.weights
+        values, (slopes,) = self.row_terms(response, scores)
         if weights is not None:  # a row without weight may overflow freely
             values, slopes = np.where(weights > 0, [values, slopes], 0) * weights
         total = float(values.sum())

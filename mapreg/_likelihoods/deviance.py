@@ -91,17 +91,9 @@ class DevianceFamily(BuiltIn):
     normalised = False
     _log_concave = False
 
-    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
-        weights = response.weights
-        with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
-            losses, slopes = self._for_rows(response)._loss(response.y, scores[0])
-            if weights is not None:
-                losses, slopes = losses * weights, slopes * weights
-            total = float(losses.sum())
-            if weights is not None and np.isnan(total):  # a row without weight may overflow freely
-                total = float(losses[weights > 0].sum())
-                slopes = np.where(weights > 0, slopes, 0)
-        return -total if np.isfinite(total) else -np.inf, slopes[None]
+    def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        losses, slopes = self._for_rows(response)._loss(response.y, scores[0])
+        return -losses, slopes[None]
 
     def row_curvature(self, response: Response, scores: Array) -> Curvature:
         with np.errstate(all="ignore"):

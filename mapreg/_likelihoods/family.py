@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, NoReturn, Self, TypeAlias
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from mapreg._likelihoods.curvature import Curvature, Operator
+from mapreg._likelihoods.curvature import Curvature
 from mapreg._likelihoods.numerics import tally
 from mapreg._likelihoods.response import Response
 from mapreg._saving.saved import Saved
@@ -31,7 +31,8 @@ class Family(Saved, BaseEstimator, ABC):
     """The log-likelihood of a `Response`, as a function of its scores. It never sees X.
 
     Scores are the linear predictors, shaped (n_scores, n_rows). A family must write
-    `value_and_gradient`, `row_curvature`, `start` and `expected_value`. All else has a default.
+    `row_terms`, `row_curvature`, `start` and `expected_value`; or, if it is not a sum over rows,
+    `value_and_gradient` in place of the first. All else has a default.
     """
 
     # What it declares.
@@ -103,9 +104,23 @@ class Family(Saved, BaseEstimator, ABC):
 
     # The ascent.
 
-    @abstractmethod
+    def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        """Each row's log-density and its gradient, at a weight of one, in new arrays."""
+        self._lacks("log-density for each row")
+
     def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
         """The weighted log-likelihood and its gradient; minus infinity if it is out of range."""
+        weights = response.weights
+        with np.errstate(all="ignore"):  # a trial step may overflow, and is then shortened
+            values, slopes = self.row_terms(response, scores)
+            if weights is not None:
+                values *= weights
+                slopes *= weights
+            total = float(values.sum())
+            if weights is not None and np.isnan(total):  # a row without weight may overflow freely
+                total = float(values[weights > 0].sum())
+                slopes = np.where(weights > 0, slopes, 0)
+        return total if np.isfinite(total) else -np.inf, slopes
 
     @abstractmethod
     def row_curvature(self, response: Response, scores: Array) -> Curvature:
@@ -138,6 +153,11 @@ class Family(Saved, BaseEstimator, ABC):
     @property
     def parameter(self) -> Parameter:
         return Parameter()
+
+    @property
+    def is_quasi(self) -> bool:
+        """Whether its dispersion has no true likelihood, as that of counts has not."""
+        return self.support == "counts" and not self.parameter.joint
 
     def with_variance(self, variance: float) -> Self:
         """A copy whose parameter has this value."""
@@ -195,10 +215,3 @@ class Family(Saved, BaseEstimator, ABC):
 
     def _lacks(self, what: str) -> NoReturn:
         raise ValueError(f"{type(self).__name__} has no {what}.")
-
-
-def information_matrices(family: Family, response: Response, scores: Array) -> Array:
-    """Each row's information at a weight of one, shaped (n_rows, n_scores, n_scores)."""
-    information = family.row_information(response, scores)
-    assert not isinstance(information, Operator)
-    return information.matrices()

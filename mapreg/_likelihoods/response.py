@@ -28,6 +28,11 @@ class Response:
         precisions = None if self.precisions is None else self.precisions[rows]
         return type(self)(self.y[rows], weights, precisions)
 
+    def repeated(self, count: int) -> Self:
+        """Each row that many times in a row, at a weight of one."""
+        precisions = None if self.precisions is None else self.precisions.repeat(count)
+        return type(self)(self.y if count == 1 else self.y.repeat(count), None, precisions)
+
     def reweighted(self, weights: Array | None) -> Self:
         return type(self)(self.y, weights, self.precisions)
 

@@ -308,8 +308,8 @@ class CoupledHessian(Hessian):
         return whole.factor(ridge) if whole else super()._factor(ridge)
 
 
-def semidefinite(matrix: Array) -> Array:
-    """The symmetric matrix with any negative eigenvalues, in its columns' units, set to zero."""
+def semidefinite(matrix: Array, reverse: bool = False) -> Array:
+    """The matrix with any negative eigenvalues, in its columns' units, zeroed or reversed."""
     with suppress(np.linalg.LinAlgError):
         if (matrix.diagonal() >= 0).all():
             Cholesky(matrix, np.zeros(len(matrix)), damping=USABLE * len(matrix))
@@ -317,8 +317,18 @@ def semidefinite(matrix: Array) -> Array:
     units = np.sqrt(abs(matrix.diagonal()))
     scale = inverse_root(units**2)
     values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
-    root = vectors * np.sqrt(values.clip(0)) * units[:, None]
+    root = vectors * np.sqrt(abs(values) if reverse else values.clip(0)) * units[:, None]
     return np.asarray(root @ root.T)
+
+
+def bfgs_updated(matrix: Array, step: Array, fall: Array) -> Array:
+    """The BFGS update, after which matrix @ step = fall (Nocedal and Wright 2006, eq. 6.19)."""
+    expected = matrix @ step
+    seen, modelled = fall @ step, expected @ step
+    if not (seen > 0 and modelled > 0):  # where the likelihood is not concave
+        return matrix
+    gained, lost = fall / seen**0.5, expected / modelled**0.5
+    return np.asarray(matrix + gained[:, None] * gained - lost[:, None] * lost)
 
 
 def _equal_to_rounding(one: Array, other: Array) -> bool:

@@ -68,10 +68,14 @@ class LogLikelihood(ABC):
     `unidentified` marks the columns whose coefficients could all move together, prior and all.
     """
 
+    value_error = 0.0  # beyond rounding, as that of a numerical integral
+
     def __init__(self, likelihood: Family, size: Size, origin: Origin) -> None:
         self.likelihood, self.size, self.origin = likelihood, size, origin
         self.layout = origin.layout
         self.quadratic = likelihood.quadratic
+        self.self_concordant = likelihood.self_concordant
+        self.nonpositive = likelihood.nonpositive
 
     @property
     @abstractmethod
@@ -92,7 +96,7 @@ class LogLikelihood(ABC):
 
     def information(self, point: Point, unidentified: Array | None = None) -> Hessian:
         """Minus the Hessian, from the likelihood's `information`. It gives the statistics."""
-        if self.likelihood.self_concordant:
+        if self.self_concordant:
             return self.hessian(point, self.plan.for_statistics(), unidentified)
         return DenseHessian(semidefinite(self.information_matrix(point)))
 
@@ -132,7 +136,7 @@ class LogLikelihood(ABC):
 
     def loss(self, value: float) -> float:
         """How far this value is from a perfect fit, or a stand-in of the same order."""
-        return -value if self.likelihood.nonpositive else self.null.loss
+        return -value if self.nonpositive else self.null.loss
 
     def line(self, point: Point, target: Array) -> Line:
         return Line(lambda length: self.at(between(point.theta, target, length)), 0.0)

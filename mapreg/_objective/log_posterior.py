@@ -80,4 +80,5 @@ class LogPosterior(NamedTuple):
 
     def rounding(self, value: float) -> float:
         """A change of this value that may be only rounding."""
-        return 1e-14 * (self.log_likelihood.null.loss + abs(value))
+        log_likelihood = self.log_likelihood
+        return 1e-14 * (log_likelihood.null.loss + abs(value)) + log_likelihood.value_error

@@ -22,6 +22,7 @@ CHEAP = 8e8  # what a fit spends to be exact as a matter of course
 
 MAX_MATRIX_SIDE = 10_000  # 800 MB, and a factor needs as much again
 MAX_TIED_ENTRIES = 25_000_000  # a joint prior's coefficients, times those that are held densely
+MAX_FIXED = 2000  # coefficients beside random effects, for those to be integrated out
 COPIES = 9  # of the dense Hessian, that the evidence or a summary holds at its peak
 MAX_SPECTRUM_SIDE = 5000  # its eigenvectors take about twenty seconds
 MAX_PRODUCTS = 3000  # in one solve

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods.family import information_matrices
+from mapreg._likelihoods.curvature import row_matrices
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._posterior.state import PosteriorState
@@ -38,5 +38,7 @@ class Training:
 
     def information(self, rows: slice) -> Array:
         """Of shape (n_rows, n_scores, n_scores)."""
-        matrices = information_matrices(self.likelihood, self.response[rows], self.score[:, rows])
+        matrices = row_matrices(
+            self.likelihood.row_information(self.response[rows], self.score[:, rows])
+        )
         return np.asarray(matrices * self.weights[rows, None, None])

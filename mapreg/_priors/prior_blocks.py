@@ -11,7 +11,7 @@ from scipy import sparse
 from mapreg._linalg.hessian import Coupling, joined
 from mapreg._priors.base import BlockPenalty, Prior
 from mapreg._priors.checks import Coverage
-from mapreg._priors.families import BY_NAME, Fixed, Gaussian
+from mapreg._priors.families import BY_NAME, Fixed, Flat, Gaussian
 from mapreg._priors.groups import Groups
 from mapreg._priors.keys import LEVEL, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
@@ -180,6 +180,17 @@ class PriorBlocks:
         """Apply `fill` to each prior that takes its scale from the estimator."""
         items = [b._replace(prior=fill(b.prior)) if b.tuned else b for b in self.items]
         return replace(self, items=items)
+
+    def of_columns(self, columns: Array) -> Self:
+        """The priors of these sorted columns, in the same places. Other blocks are left empty."""
+        items = []
+        for item in self.items:
+            if np.isin(item.columns, columns).all() and item.grouping is None:
+                items.append(item._replace(columns=columns.searchsorted(item.columns)))
+            else:
+                items.append(PriorBlock(item.key, Flat(), item.columns[:0], item.kept[:0]))
+        spread = None if self.spread is None else self.spread[columns]
+        return replace(self, items=items, n_features=len(columns), spread=spread, whole_columns={})
 
     def with_scales(self, scales: Mapping[int, Any]) -> Self:
         """With these scales for the priors at these places in `items`."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mapreg._linalg.hessian import DenseHessian, Hessian
+from mapreg._linalg.hessian import DenseHessian, Hessian, bfgs_updated
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import HessianForm, Inexactness, Plan
@@ -75,20 +75,12 @@ def _secant_steps(
         change_per_root = line.score_change / decrement**0.5
         del line, found
         yield Step(point, value)
-        matrix = _updated(hessian.of_data.matrix, point.theta - theta, gradient - point.gradient)
+        matrix = bfgs_updated(
+            hessian.of_data.matrix, point.theta - theta, gradient - point.gradient
+        )
         hessian = DenseHessian(matrix, column_rounding=hessian.column_rounding).plus(
             penalty.coupling
         )
-
-
-def _updated(matrix: Array, step: Array, fall: Array) -> Array:
-    """The BFGS update, after which matrix @ step = fall (Nocedal and Wright 2006, eq. 6.19)."""
-    expected = matrix @ step
-    seen, modelled = fall @ step, expected @ step
-    if not (seen > 0 and modelled > 0):  # where the likelihood is not concave
-        return matrix
-    gained, lost = fall / seen**0.5, expected / modelled**0.5
-    return np.asarray(matrix + gained[:, None] * gained - lost[:, None] * lost)
 
 
 def _rough_fit(objective: LogPosterior, start: Array, plan: Plan) -> tuple[Array, Hessian] | None:

@@ -83,11 +83,7 @@ class ConvergenceMonitor:
         # A long step that had to be cut came from so far out that the curvature had vanished.
         self.overshot = found.length < 0.1 and change > 10
         fresh = self.drift <= FRESH * subproblem.plan.keeps_hessian
-        hessian = (
-            subproblem.hessian.of_data
-            if fresh and log_likelihood.likelihood.self_concordant
-            else None
-        )
+        hessian = subproblem.hessian.of_data if fresh and log_likelihood.self_concordant else None
         unbounded = self.diverging >= patience
         if self.unconstrained is None and tol >= ROUGHEST:
             # A mode exists, and even in the flat tail of an exponential it is only a few steps
@@ -129,7 +125,7 @@ def _still_to_go(
     if objective.quadratic and direction.error < 1e-9:  # a second step would change nothing
         return 0.0, 0.0
     # Newton's error is second order in the change of the Hessian, where that has a bound.
-    bounded = log_likelihood.likelihood.self_concordant and not penalty.curved
+    bounded = log_likelihood.self_concordant and not penalty.curved
     error = drift + (min(change / 2, 1) if bounded else 1)
     left = max(direction.left, direction.decrement * error**2) if error < np.inf else error
     if not (subproblem.plan.polish and subproblem.plan.factorises):

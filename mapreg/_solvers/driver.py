@@ -25,6 +25,7 @@ class Status(Enum):
     STALLED = "stalled"  # the quadratic model promises an increase that no step delivers
     UNBOUNDED = "unbounded"  # the log-posterior rises for ever, by less and less
     COLLAPSED = "collapsed"  # the likelihood rises for ever as its scale shrinks
+    ROUGH_INTEGRAL = "rough integral"  # the most nodes still leave a random effect's in doubt
     STOPPED_EARLY = "stopped early"  # on purpose, where held-out rows were fitted best
 
 

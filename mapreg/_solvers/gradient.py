@@ -37,7 +37,7 @@ class Lookout:
         if direction.decrement + direction.left <= slack * small:
             return direction
         log_likelihood = self.objective.log_likelihood
-        if not log_likelihood.likelihood.nonpositive:  # which raises if NaN is what holds them up
+        if not log_likelihood.nonpositive:  # which raises if NaN is what holds them up
             line = log_likelihood.line(point, direction.target)
             line_search(self.objective, line, value, direction.decrement)
         return None

@@ -70,7 +70,7 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
     point = log_likelihood.at(penalty.clip(null + penalty.mean if start is None else start))
     if log_likelihood.quadratic:
         return point, cold
-    sane = log_likelihood.likelihood.nonpositive and -point.value <= 2 * log_likelihood.null.loss
+    sane = log_likelihood.nonpositive and -point.value <= 2 * log_likelihood.null.loss
     if (penalty.off_centre or not cold) and not sane:
         plain = log_likelihood.at(penalty.clip(null))
         if np.isfinite(plain.value) and not objective.value(point) > objective.value(plain):
@@ -85,7 +85,8 @@ def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, b
 def _graduated_start(objective: LogPosterior) -> Array | None:
     """The mode at a wider scale, if most rows are far in a tail (Blake and Zisserman 1987)."""
     log_likelihood, likelihood = objective.log_likelihood, objective.log_likelihood.likelihood
-    if not (likelihood.redescending and (variance := likelihood.parameter.variance)):
+    variance = likelihood.parameter.variance
+    if not (likelihood.redescending and variance and log_likelihood.nonpositive):
         return None
     point = log_likelihood.at(objective.penalty.clip(log_likelihood.start()))
     squares, weight = log_likelihood.over_rows(likelihood.estimating_sums, point)

@@ -182,5 +182,6 @@ def _fit_beside(before: RowSummary, model: Model, chunk: Chunk) -> Step:
         chunk.first_pass,
         may_wait,
     )
-    fits = fit(model, data, chunk.start if data.moments else None)  # an expansion has its own start
+    start = chunk.start if data.moments else None  # an expansion has its own
+    fits = fit(model, data, start, revisits=False)
     return Step(fits, *past.updated(fits[-1], before, chunk.blocks.n_rows))

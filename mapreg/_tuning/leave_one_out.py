@@ -10,7 +10,7 @@ import numpy as np
 
 from mapreg._fit.spectrum import Spectrum
 from mapreg._likelihoods import Response
-from mapreg._likelihoods.family import information_matrices
+from mapreg._likelihoods.curvature import row_matrices
 from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._matrix import DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood
@@ -198,7 +198,7 @@ def _step(
     likelihood = log_likelihood.likelihood
     gradients = likelihood.value_and_gradient(response.reweighted(None), score)[1]
     pull = drift - np.einsum("ikl,li->ik", spreads, gradients)
-    curvatures = information_matrices(likelihood, response, score)
+    curvatures = row_matrices(likelihood.row_information(response, score))
     hats = spreads @ curvatures * weights[:, None, None]
     pull *= weights[:, None]
     if n_scores == 1:

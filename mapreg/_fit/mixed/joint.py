@@ -1,0 +1,77 @@
+"""From the mode of the integrated likelihood back to all the coefficients, levels included."""
+
+from copy import copy
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._linalg.hessian import Hessian
+from mapreg._linalg.schur import LevelsGram
+from mapreg._objective.expansion import anchored
+from mapreg._objective.log_likelihood import Point
+from mapreg._objective.log_posterior import LogPosterior
+from mapreg._objective.mixed import laplace
+from mapreg._objective.mixed.integrated import Integrated, IntegratedPoint
+from mapreg._objective.mixed.modes import conditional_modes
+from mapreg._objective.origin import Origin
+from mapreg._typing import Array
+
+
+def with_levels(
+    integrated: Integrated,
+    point: IntegratedPoint,
+    theta: Array,
+    profiled: Array,
+    objective: LogPosterior,
+    dispersion: float,
+) -> tuple[Point, Hessian]:
+    """The `objective`'s point at the conditional modes, and its information, times the dispersion.
+
+    The information is the joint one, but for its block of the fixed coefficients. That is set so
+    that eliminating the levels leaves the `profiled` information of the integrated likelihood.
+    """
+    joint, penalty = objective
+    layout = joint.layout
+    design = integrated.panel.design
+    at = integrated.parameters(theta)
+    modes = conditional_modes(integrated.panel, at, integrated.modes(point), laplace.MODE_TOL**2)
+    assert modes is not None
+    _, between, solved = laplace.Laplace(integrated.panel, at, modes).joint_information
+    fixed = slice(integrated.n_fixed)
+    border = sparse.csr_array(between[:, fixed])
+    corner = sparse.csr_array(profiled + between[:, fixed].T @ solved[:, fixed])
+    matrix = sparse.block_array([[corner, border.T], [border, modes.factor.without_identity()]])
+
+    # From (fixed, v) to the coefficients, in theta's order.
+    table = layout.table(np.arange(layout.size), fill=-1)
+    places = [integrated.fixed_origin.layout.flat(table[:, integrated.columns])]
+    units = [np.ones(integrated.n_fixed)]
+    for effect, scale in zip(design.effects, at.scales, strict=True):
+        places.append(table[np.ix_(effect.scores, effect.columns + layout.intercept)].T.ravel())
+        units.append(np.repeat(scale * effect.unit, len(effect.scores)))
+    index, unit = np.concatenate(places), np.concatenate(units)
+    levels = index[integrated.n_fixed :]
+    coefficients = np.empty(layout.size)
+    coefficients[index] = np.append(theta[fixed], modes.v) * unit
+    coefficients[levels] += penalty.mean[levels]
+    gradient = np.empty(layout.size)
+    gradient[index] = np.append(point.gradient[fixed], modes.v) / unit * dispersion
+    spread = sparse.csr_array((1 / unit, (index, np.arange(len(index)))), (len(index),) * 2)
+    matrix = sparse.csr_array(spread @ matrix @ spread.T * dispersion)
+
+    gap = joint.origin.shift.copy()
+    gap[design.fixed] = 0
+    move = Origin(layout, -gap)  # to the joint origin, which may shift the levels' columns too
+    found = copy(joint.at(move.moved(coefficients)))
+    found.gradient = move.raw_gradient(gradient)
+    if joint.size.by_levels:
+        shift = np.append(np.zeros(int(layout.intercept)), gap)
+        return found, LevelsGram(matrix, shift, _longest_run(places[1]))
+    dense = move.raw_gradient(np.ascontiguousarray(move.raw_gradient(matrix.toarray()).T))
+    return found, anchored(dense, joint.origin, objective.unidentified)
+
+
+def _longest_run(places: Array) -> slice:
+    runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+    longest = max(runs, key=len)
+    return slice(int(longest[0]), int(longest[-1]) + 1)

@@ -1,0 +1,137 @@
+"""Several effects or scores, by Laplace's approximation over the effects (Kristensen et al. 2016).
+
+    log p(y) = log p(y | v) - v @ v / 2 - log det(I + Z' W Z) / 2      at the conditional modes v
+
+Z holds the scales, and W the rows' curvatures. The determinant depends on theta directly, through
+W, and through the modes. One more solve gives that last part for all of theta at once.
+"""
+
+from functools import partial
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._caching import cached_property
+from mapreg._objective.mixed.modes import Modes
+from mapreg._objective.mixed.panel import GroupedRows, Panel, Sums
+from mapreg._objective.mixed.parameters import NUDGE, Parameters, curvatures, log_densities
+from mapreg._typing import Array
+
+MODE_TOL = 1e-8
+
+
+class Laplace:
+    """The approximation at one value of theta."""
+
+    def __init__(self, panel: Panel, at: Parameters, modes: Modes) -> None:
+        self.panel = panel
+        self.at = at
+        self.modes = modes
+        self.value = modes.value + (modes.gradient @ modes.step - modes.factor.log_determinant) / 2
+
+    @cached_property
+    def _direct(self) -> tuple[Array, Array]:
+        """The gradient with v held, and the solve that carries the gradient in v over to theta."""
+        gradient, pulls = self.panel.sum(partial(_direct_sums, self.at, self.modes))
+        return gradient, self.modes.factor.solve(pulls - self.modes.v)
+
+    @cached_property
+    def gradient(self) -> Array:
+        direct, adjoint = self._direct
+        (indirect,) = self.panel.sum(partial(_indirect_sums, self.at, self.modes.v, adjoint))
+        return np.asarray(direct + indirect)
+
+    def row_gradients(self, rows: GroupedRows) -> Array:
+        """Each row's part of the gradient, in all the layout's scores."""
+        indirect = _indirect(self.at, self.modes.v, self._direct[1], rows)
+        return np.asarray(_direct(self.at, self.modes, rows) + indirect)
+
+    @cached_property
+    def joint_information(self) -> tuple[Array, Array, Array]:
+        """Given v: the information in theta, that between v and theta, and the latter solved."""
+        of_theta, between = self.panel.sum(partial(_information_sums, self.at, self.modes.v))
+        return of_theta, between, self.modes.factor.solve(between)
+
+    def average_information(self) -> Array:
+        """The Schur complement, which for the scales is as in Gilmour et al. (1995)."""
+        of_theta, between, solved = self.joint_information
+        return np.asarray(of_theta - between.T @ solved)
+
+    def predicted_modes(self, change: Array, scales: Array) -> Array:
+        """To first order, after a `change` of theta that leads to these `scales`."""
+        v = self.modes.v
+        growth = (scales - self.at.scales) / np.where(self.at.scales, self.at.scales, np.inf)
+        pulls = v * np.repeat(growth, np.diff(self.at.design.starts))
+        return np.asarray(v + self.modes.factor.solve(pulls) - self.joint_information[2] @ change)
+
+
+def _direct(at: Parameters, modes: Modes, rows: GroupedRows) -> Array:
+    """By score and row, the derivatives of the log-likelihood and the determinant with v held."""
+    terms = at.design.terms
+    values = modes.v[rows.places, None]
+    scores = at.scores(rows, values)
+    found = at.derivatives(rows, values)[1][..., 0]
+    curvature = curvatures(at.likelihood, rows.response, scores)[..., 0]
+    covariance = np.zeros_like(curvature)  # of each row's scores
+    for one, other in combinations_with_replacement(range(len(terms)), 2):
+        entries = modes.factor.covariances(rows.places[one], rows.places[other])
+        entries *= rows.loadings[one] * rows.loadings[other]
+        for (e, k), (f, m) in {(terms[one], terms[other]), (terms[other], terms[one])}:
+            covariance[k, m] += at.scales[e] * at.scales[f] * entries
+            found[len(scores) + e] -= at.scales[f] * entries * curvature[k, m]
+
+    def trace(likelihood: Any, moved: Array) -> Array:
+        nudged = curvatures(likelihood, rows.response, moved)[..., 0]
+        return np.asarray(np.einsum("kli,kli->i", covariance, nudged))
+
+    step = NUDGE * at.unit
+    moves = step * np.eye(len(scores))[:, :, None, None]
+    rises = [trace(at.likelihood, scores + m) - trace(at.likelihood, scores - m) for m in moves]
+    by_score = np.array(rises)[..., None] / (4 * step)
+    through_curvature = np.concatenate([by_score, at.by_scale(rows, values, by_score)])
+    found[: len(through_curvature)] -= through_curvature[..., 0]
+    if at.nudged:
+        found[-1] -= (trace(at.nudged[1], scores) - trace(at.nudged[0], scores)) / (4 * NUDGE)
+    return np.asarray(found * rows.response.mass)
+
+
+def _direct_sums(at: Parameters, modes: Modes, rows: GroupedRows) -> Sums:
+    found = _direct(at, modes, rows)
+    effects, scores = np.transpose(at.design.terms)
+    pulls = at.scales[effects, None] * rows.loadings * found[scores]
+    in_v = np.bincount(rows.places.ravel(), pulls.ravel(), len(modes.v))
+    return rows.transpose_times(at.layout, found), in_v
+
+
+def _indirect(at: Parameters, v: Array, adjoint: Array, rows: GroupedRows) -> Array:
+    """By score and row, the derivatives of `adjoint` @ the log-likelihood's gradient in v."""
+    values, moves = v[rows.places, None], adjoint[rows.places, None]
+    scores = at.scores(rows, values)
+    change = at.scores(rows, values + moves) - scores
+    slopes = log_densities(at.likelihood, rows.response, scores)[1]
+    falls = -np.einsum("kliq,liq->kiq", curvatures(at.likelihood, rows.response, scores), change)
+    parts = [falls, at.by_scale(rows, values, falls) + at.by_scale(rows, moves, slopes)]
+    if at.nudged:
+        lower, higher = (log_densities(each, rows.response, scores)[1] for each in at.nudged)
+        parts.append((change * (higher - lower)).sum(axis=0, keepdims=True) / (2 * NUDGE))
+    return np.asarray(np.concatenate(parts)[..., 0] * rows.response.mass)
+
+
+def _indirect_sums(at: Parameters, v: Array, adjoint: Array, rows: GroupedRows) -> Sums:
+    return (rows.transpose_times(at.layout, _indirect(at, v, adjoint, rows)),)
+
+
+def _information_sums(at: Parameters, v: Array, rows: GroupedRows) -> Sums:
+    entries = at.information(rows, v[rows.places, None], rows.response.mass[:, None], False)
+    effects, scores = np.transpose(at.design.terms)
+    loadings = at.scales[effects, None] * rows.loadings
+    starts = np.arange(0, loadings.size + 1, len(loadings))
+    shape = len(v), len(rows.response)
+
+    def members(k: int) -> sparse.csc_array:
+        values = loadings * entries[scores, k]
+        return sparse.csc_array((values.T.ravel(), rows.places.T.ravel(), starts), shape)
+
+    return rows.gram(at.layout, entries), rows.level_sums(at.layout, members)

@@ -1,0 +1,85 @@
+"""The conditional modes of the random effects, and the factor of their precision there."""
+
+from contextlib import suppress
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mapreg._linalg.block_schur import BlockSchur
+from mapreg._objective.mixed.panel import GroupedRows, Panel, Sums
+from mapreg._objective.mixed.parameters import Parameters, curvatures, log_densities
+from mapreg._typing import Array
+
+MAX_STEPS = 200
+STRIDE = 3.0  # the most that one step moves a score, in the score's units
+
+
+class Modes(NamedTuple):
+    v: Array
+    value: float  # log p(y | v) - v @ v / 2
+    gradient: Array
+    step: Array  # Newton's, from here
+    factor: BlockSchur  # of minus the Hessian
+
+
+def conditional_modes(panel: Panel, at: Parameters, start: Array, tol: float) -> Modes | None:
+    """Newton's method, until twice the increase that is left is under `tol`. None on overflow."""
+    sizes = np.diff(np.minimum(at.design.starts, [0, *[panel.size] * len(at.scales)]))
+    with np.errstate(divide="ignore"):
+        stride = STRIDE * at.unit / abs(np.repeat(at.scales, sizes))
+    best = _expanded(panel, at, start) or _expanded(panel, at, 0 * start)
+    length = 1.0
+    for _ in range(MAX_STEPS):
+        if best is None or best.gradient @ best.step < tol or length < 1e-10:
+            break
+        step = best.step.clip(-stride, stride)
+        step = step if best.gradient @ step > 0 else best.step
+        trial = _expanded(panel, at, best.v + length * step)
+        if trial and trial.value >= best.value - 1e-13 * abs(best.value):
+            best = trial
+            length = min(2 * length, 1)
+        else:
+            length /= 4
+    return best
+
+
+def _expanded(panel: Panel, at: Parameters, v: Array) -> Modes | None:
+    value, gradient, *parts = panel.sum(partial(_sums, at, panel.n_levels, v))
+    if np.isfinite(value):
+        with suppress(np.linalg.LinAlgError):  # which only a wild trial step brings about
+            factor = BlockSchur(*parts)
+            return Modes(v, value - v @ v / 2, gradient - v, factor.solve(gradient - v), factor)
+    return None
+
+
+def _sums(at: Parameters, n_levels: int, v: Array, rows: GroupedRows) -> Sums:
+    """The log-likelihood, its gradient in v, and the parts of a `BlockSchur` for its Hessian."""
+    terms = at.design.terms
+    scores = at.scores(rows, v[rows.places, None])
+    weights = rows.response.mass
+    values, slopes = log_densities(at.likelihood, rows.response, scores)
+    curvature = curvatures(at.likelihood, rows.response, scores)[..., 0] * weights
+    loadings = rows.loadings * at.scales[[e for e, _ in terms], None]
+    pulls = loadings * slopes[[k for _, k in terms], :, 0] * weights
+    gradient = np.bincount(rows.places.ravel(), pulls.ravel(), len(v))
+
+    width = len(at.design.effects[0].scores)
+    n_first = n_levels * width
+    n_rest = len(v) - n_first
+    blocks = np.zeros((n_levels, width, width))
+    border: list[Any] = []
+    corner = np.zeros(n_rest**2)
+    for one, other in product(range(len(terms)), repeat=2):
+        entries = loadings[one] * loadings[other] * curvature[terms[one][1], terms[other][1]]
+        left, right = rows.places[one], rows.places[other]
+        if max(one, other) < width:
+            blocks[:, one, other] = np.bincount(left // width, entries, n_levels)
+        elif one < width:
+            border.append(sparse.csr_array((entries, (left, right - n_first)), (n_first, n_rest)))
+        elif other >= width:
+            np.add.at(corner, (left - n_first) * n_rest + right - n_first, entries)
+    between = sum(border[1:], border[0]) if border else np.zeros((n_first, 0))
+    return values[:, 0] @ weights, gradient, blocks, between, corner.reshape(n_rest, n_rest)

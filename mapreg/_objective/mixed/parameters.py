@@ -1,0 +1,112 @@
+"""The rows' log-likelihood and its derivatives, given the random effects.
+
+Beside the likelihood's own scores, each effect's scale and the logarithm of any dispersion or shape
+count as further scores: free parameters of the layout, with a derivative for each row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mapreg._likelihoods import Family, Response
+from mapreg._likelihoods.curvature import row_matrices
+from mapreg._objective.mixed.panel import Design, GroupedRows
+from mapreg._terms.layout import Layout
+from mapreg._typing import Array
+
+NUDGE = 1e-3  # of a central difference, whose first and second derivatives then keep seven digits
+
+
+class Parameters(NamedTuple):
+    """One value of theta, taken apart."""
+
+    design: Design
+    layout: Layout
+    coefficients: Array  # of [1, X - shift], by score
+    scales: Array  # by effect
+    likelihood: Family
+    nudged: tuple[Family, ...]  # with its log-variance lower and higher, if that is free
+    unit: float  # of the scores
+
+    def scores(self, rows: GroupedRows, values: Array) -> Array:
+        """By score, row and node, given each term's `values` of v by row and node."""
+        fixed = np.asarray(rows.fixed @ self.coefficients.T).T + rows.offsets
+        scores = np.repeat(fixed[:, :, None], values.shape[2], axis=2)
+        for (e, k), loading, value in zip(self.design.terms, rows.loadings, values, strict=True):
+            scores[k] += (self.scales[e] * loading)[:, None] * value
+        return scores
+
+    def by_scale(self, rows: GroupedRows, values: Array, slopes: Array) -> Array:
+        """The chain rule: derivatives in each scale, from `slopes` in the scores."""
+        found = np.zeros((len(self.scales), *slopes.shape[1:]))
+        for (e, k), loading, value in zip(self.design.terms, rows.loadings, values, strict=True):
+            found[e] += loading[:, None] * value * slopes[k]
+        return found
+
+    def derivatives(self, rows: GroupedRows, values: Array) -> tuple[Array, Array]:
+        """The log-densities by row and node, and their gradient in all the layout's scores."""
+        scores = self.scores(rows, values)
+        densities, slopes = log_densities(self.likelihood, rows.response, scores)
+        parts = [slopes, self.by_scale(rows, values, slopes)]
+        if self.nudged:
+            lower, higher = (log_densities(each, rows.response, scores)[0] for each in self.nudged)
+            parts.append(_finite((higher - lower)[None] / (2 * NUDGE)))
+        return densities, np.concatenate(parts)
+
+    def information(self, rows: GroupedRows, values: Array, mass: Array, observed: bool) -> Array:
+        """Minus the Hessian in all the layout's scores, by row, summed over nodes with a `mass`."""
+        scores = self.scores(rows, values)
+        n_scores = len(scores)
+        of_scores = self._observed if observed else curvatures
+        found = np.zeros((self.layout.n_scores, self.layout.n_scores, *mass.shape))
+        found[:n_scores, :n_scores] = of_scores(self.likelihood, rows.response, scores)
+        if self.nudged:
+            middle = log_densities(self.likelihood, rows.response, scores)[0]
+            lower, higher = (log_densities(each, rows.response, scores) for each in self.nudged)
+            found[-1, :n_scores] = found[:n_scores, -1] = (lower[1] - higher[1]) / (2 * NUDGE)
+            found[-1, -1] = (2 * middle - lower[0] - higher[0]) / NUDGE**2
+        scales = slice(n_scores, n_scores + len(self.scales))
+        found[scales] = self.by_scale(rows, values, found[:n_scores])
+        transposed = found.swapaxes(0, 1)
+        transposed[scales] = self.by_scale(rows, values, transposed[:n_scores])
+        return np.asarray(np.einsum("kliq,iq->kli", _finite(found), mass))
+
+    def _observed(self, likelihood: Family, response: Response, scores: Array) -> Array:
+        """The observed information, which a family's own need not be."""
+        if likelihood.self_concordant:
+            return curvatures(likelihood, response, scores)
+        steps = NUDGE * self.unit * np.eye(len(scores))[:, :, None, None]
+        falls = [
+            log_densities(likelihood, response, scores - step)[1]
+            - log_densities(likelihood, response, scores + step)[1]
+            for step in steps
+        ]
+        return np.asarray(np.array(falls) / (2 * NUDGE * self.unit))
+
+
+def log_densities(likelihood: Family, response: Response, scores: Array) -> tuple[Array, Array]:
+    """By row and node, at weights of one and without the family's peak; and their gradient."""
+    n_scores, _, n_nodes = scores.shape
+    values, slopes = likelihood.row_terms(response.repeated(n_nodes), scores.reshape(n_scores, -1))
+    if not np.isfinite(values.sum() + slopes.sum()):  # a far node may overflow
+        valid = np.isfinite(values) & np.isfinite(slopes).all(axis=0)
+        values, slopes = np.where(valid, values, -np.inf), np.where(valid, slopes, 0)
+    if (dispersion := likelihood.parameter.dispersion or 1.0) != 1:
+        values, slopes = values / dispersion, slopes / dispersion
+    return values.reshape(scores.shape[1:]), slopes.reshape(scores.shape)
+
+
+def curvatures(likelihood: Family, response: Response, scores: Array) -> Array:
+    """A positive semi-definite information, shaped (n_scores, n_scores, n_rows, n_nodes)."""
+    n_scores, _, n_nodes = scores.shape
+    response, flat = response.repeated(n_nodes), scores.reshape(n_scores, -1)
+    if n_scores == 1:
+        found = likelihood.row_information(response, flat).diagonal.clip(0)
+    else:
+        found = row_matrices(likelihood.row_curvature(response, flat)).T
+    return _finite(found / (likelihood.parameter.dispersion or 1.0)).reshape(-1, *scores.shape)
+
+
+def _finite(values: Array) -> Array:
+    """With zero for what has overflowed, at a node that then has no mass."""
+    return values if np.isfinite(values.sum()) else np.where(np.isfinite(values), values, 0)
