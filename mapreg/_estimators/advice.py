@@ -54,7 +54,7 @@ def warn_of_unknown_noise(fits: list[Fit], cure: str) -> None:
         )
 
 
-def warn_of_smothering(fits: list[Fit], stated: PriorBlocks) -> None:
+def warn_if_prior_dominates(fits: list[Fit], stated: PriorBlocks) -> None:
     if scales := [scale for fit in fits if (scale := suitable_scale(fit, stated))]:
         warn(
             f"prior_scale={fits[0].strength.prior_scale:.3g} is so small that the fit explains "

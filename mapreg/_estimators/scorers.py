@@ -66,7 +66,7 @@ class PathScorer(NamedTuple):
             y = np.searchsorted(model.classes_, np.asarray(y))
             model.classes_ = np.arange(len(model.classes_))
         scores = []
-        for each in raw if np.ndim(y) > 1 or classifies else raw[:, 0]:
+        for each in raw if np.ndim(y) > 1 or classifies or raw.shape[1] > 1 else raw[:, 0]:
             model.coef_ = each[..., first:]
             model.intercept_ = each[..., 0] * first
             scores.append(self._score(model, X, y, params))

@@ -86,7 +86,7 @@ class Setup:
 
     @property
     def likelihood(self) -> Family:
-        return self.outcome.likelihood.weighted_by(self.weight_type)
+        return self.outcome.likelihood.weighted_by(self.weight_type).over(self.columns)
 
     def weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:
         """What the weights of a y or of blocks show; None if they are stated to be copies."""

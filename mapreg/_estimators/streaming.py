@@ -15,7 +15,7 @@ from sklearn.exceptions import NotFittedError
 
 from mapreg._caching import cached_property
 from mapreg._estimators import updates
-from mapreg._estimators.advice import warn_of_smothering
+from mapreg._estimators.advice import warn_if_prior_dominates
 from mapreg._estimators.attributes import last_coefficients, publish
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.outcomes import Outcome
@@ -79,7 +79,7 @@ class StreamingEstimator(MAPEstimator):
         with fitting(spec, X, y, sample_weight, last) as fitted:
             attributes = self._attributes(fitted)
             fitted.warn_of_dispersion()
-            warn_of_smothering(fitted.fits, fitted.model.stated)
+            warn_if_prior_dominates(fitted.fits, fitted.model.stated)
             attributes = updates.with_stream(fitted, attributes)
         publish(self, attributes)
         return self

@@ -57,9 +57,17 @@ def given_rows(
     copies = None if setup.likelihood.averages(y) else row_weights(sample_weight, len(y))
     if copies is None or (copies % 1).any():  # fractions are sampling weights, not copies
         copies = np.ones(len(y))
-    form: Form | None = None if method == "profile" else "rows"
+    form: Form | None = None if method == "profile" and likelihood.quadratic else "rows"
     with finite_features(setup.columns, X):
-        data = Data.of(likelihood, X, y, weights, setup.spec.intercept, flat=True, form=form)
+        data = Data.of(
+            likelihood.over(setup.columns),
+            X,
+            y,
+            weights,
+            setup.spec.intercept,
+            flat=True,
+            form=form,
+        )
         if moments := data.column_moments():  # the means show any NaN
             require_finite(moments[0])
     return GivenRows(X, data, None if groups is None else cluster_codes(groups, len(y)), copies)

@@ -145,7 +145,7 @@ def update_diagonal(
     found["converged_"] = converged([result.status for result in results], setup)
     warn_of_dispersion(updates[0].inflated, updates[0].dominant)
     if setup.columns.levels:
-        strengths = [each._replace(precision=stream.row_weight or 1) for each in model.strengths]
+        strengths = [each._replace(mean_weight=stream.row_weight or 1) for each in model.strengths]
         pairs = zip(strengths, stream.pasts, strict=True)
         prior_blocks = [
             strength.applied(model.stated, past.dispersion, 1.0) for strength, past in pairs

@@ -68,7 +68,9 @@ def _pearson(likelihood: Family, response: Response, scores: Array) -> Array:
     if averages:
         precision = precision * response.mass
         weights = None
-    residual, variance, kurtosis = likelihood.pearson_terms(y, scores[0])
+    if (terms := likelihood.pearson_terms(y, scores)) is None:
+        return np.zeros(4)
+    residual, variance, kurtosis = terms
     unit = 1 / np.maximum(variance := variance * precision, 1)
     expected = variance * unit
     residual *= precision

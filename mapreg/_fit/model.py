@@ -35,6 +35,7 @@ class Model:
 
     @cached_property
     def stated(self) -> PriorBlocks:
+        """The priors as the user stated them, before any scale is filled in."""
         return self.match_priors()
 
 

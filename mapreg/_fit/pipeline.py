@@ -35,18 +35,18 @@ def fit_regression(
     """
     data = regression.data
     likelihood = data.likelihood
-    strength = strength._replace(precision=data.weight / data.count)
+    strength = strength._replace(mean_weight=data.weight / data.count)
     informed = regression.earlier is not None
-    matters = informed or likelihood.parameter.joint or strength.dispersion_matters(stated)
+    needs_dispersion = informed or likelihood.parameter.joint or strength.dispersion_matters(stated)
     by_evidence = likelihood.quadratic and learns_scales(regression, stated, strength)
     unknown = likelihood.parameter.variance is None
     if unknown and not likelihood.is_quasi and integrates(regression, stated):
         chosen = fit_mixed(regression, stated, strength, search_range(data))
-    elif unknown and matters and not by_evidence:
+    elif unknown and needs_dispersion and not by_evidence:
         chosen = ParameterSearch(regression, stated, strength, start).estimate(guess)
     else:
         chosen = choose_scales(regression, stated, strength)
-    return Fit(mode_under(chosen, strength, start), chosen, strength, matters)
+    return Fit(mode_under(chosen, strength, start), chosen, strength, needs_dispersion)
 
 
 def with_totals(stated: PriorBlocks, data: Data) -> PriorBlocks:

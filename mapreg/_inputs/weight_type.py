@@ -21,7 +21,7 @@ class Weighting(NamedTuple):
     @classmethod
     def of(cls, X: Any, y: Array, weights: Array | None) -> "Weighting":
         if weights is None:
-            return cls.unweighted(len(y))._replace(rates=bool((y != np.floor(y)).any()))
+            return cls.unweighted(len(y))._replace(rates=_has_fractions(y))
         y = y[weights > 0]
         weights = weights[weights > 0]
         return cls(
@@ -30,7 +30,7 @@ class Weighting(NamedTuple):
             log_weights=float(np.log(weights).sum()),
             fractional=bool((weights != np.floor(weights)).any()),
             repeated=bool((weights != 1).any()),
-            rates=bool((y != np.floor(y)).any()),
+            rates=_has_fractions(y),
         )
 
     @classmethod
@@ -67,3 +67,7 @@ class Weighting(NamedTuple):
         if self.fractional:
             return "frequency" if negative_binomial and not self.rates else "precision"
         return "unstated" if self.repeated else "frequency"
+
+
+def _has_fractions(y: Array) -> bool:
+    return y.dtype.names is None and bool((y != np.floor(y)).any())

@@ -84,8 +84,8 @@ class Binomial(BuiltIn):
         chance = self.mean(scores[0])
         return _cdf(successes - 1, trials, chance), _cdf(successes, trials, chance)
 
-    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
-        mean = self.mean(score)
+    def pearson_terms(self, y: Array, scores: Array) -> tuple[Array, Array, float]:
+        mean = self.mean(scores[0])
         return y - mean, mean * (1 - mean), 0.0
 
 

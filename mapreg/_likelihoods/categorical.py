@@ -39,9 +39,6 @@ class Categorical(Family):
         shrink = shrinkage(scores)
         return self.row_curvature(response, scores * shrink).weighted(shrink)
 
-    def held_out_loss(self, response: Response, scores: Array) -> Array:
-        return -2 * _log_density_and_gradient(response.y, scores)[0]
-
     def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         return np.arange(self.n_classes), np.bincount(y, weights, self.n_classes).astype(float)
 

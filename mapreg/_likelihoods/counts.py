@@ -120,9 +120,9 @@ class NegativeBinomial(LogLink):
         information = (mean / inflation) * mean / (inflation + 1 / (shape * precision)) / 2
         return np.array([information / shape - shape**2 * precision * by_shape, information])
 
-    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
+    def pearson_terms(self, y: Array, scores: Array) -> tuple[Array, Array, float]:
         """The residual is the gradient, so that large means do not swamp the rest."""
-        mean = self.mean(score)
+        mean = self.mean(scores[0])
         excess = self.parameter.variance or 0.0
         return (y - mean) / (1 + excess * mean), mean / (1 + excess * mean), 6 * excess
 

@@ -199,6 +199,8 @@ def name_of(family: Family) -> str:
 
 
 def refuse_nan(likelihood: Family) -> NoReturn:
+    if not isinstance(likelihood, Custom):
+        raise ValueError(f"The log-likelihood of {name_of(likelihood)} is not finite at its start.")
     raise ValueError(
         f"{name_of(likelihood)}.log_density or its gradient returned NaN or infinity at "
         "scores that the fit has to pass. They must be finite for every score; if y has values "
@@ -220,9 +222,12 @@ def refuse_start(likelihood: Family) -> None:
 def require_finite_curvature(
     family: Family, method: str, diagonal: Array, y: Array, scores: Array
 ) -> None:
-    density = family.density if isinstance(family, Custom) else family
-    for values, score in zip(diagonal, scores, strict=True):
-        require_finite_rows(density, method, values, None if family.fields else y, score)
+    if isinstance(family, Custom):
+        require_finite_rows(family.density, method, diagonal[0], y, scores[0])
+    elif not np.isfinite(diagonal).all():
+        raise ValueError(
+            f"The {method} of {name_of(family)} is not finite where the fit must pass."
+        )
 
 
 def require_sum_over_rows(family: Family, subject: str, advice: str) -> None:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -121,21 +122,21 @@ class DevianceFamily(BuiltIn):
         loss = min(loss, super().null_loss(y, weights, score[None])[0])
         return max(loss, float(weights @ least)), np.inf
 
-    def peak_sum(self, response: Response, scores: Array) -> Array:
-        return self._summed(lambda y, _, precision: self._peak(y, precision), response, scores)
+    def row_peaks(self, response: Response) -> Array:
+        return self._weighted(lambda precision: self._peak(response.y, precision), response)
 
     def estimating_sums(self, response: Response, scores: Array) -> Array:
-        return self._summed(self._estimating_terms, response, scores)
-
-    def _summed(self, terms: Callable[..., Array], response: Response, scores: Array) -> Array:
-        """A precision enters its row's term, and any other weight multiplies it."""
         response, scores = response.counted(scores)
-        y, weights = response.y, response.weights
+        terms = self._weighted(partial(self._estimating_terms, response.y, scores[0]), response)
+        return np.asarray(terms.sum(axis=1))
+
+    def _weighted(self, terms: Callable[[Any], Array], response: Response) -> Array:
+        """A precision enters its row's terms, and any other weight multiplies them."""
+        weights = response.weights
         with np.errstate(all="ignore"):
             if weights is None or self.precision_weights:
-                precision = 1.0 if weights is None else weights
-                return np.asarray(terms(y, scores[0], precision).sum(axis=-1))
-            return np.asarray(terms(y, scores[0], 1.0) @ weights)
+                return terms(1.0 if weights is None else weights)
+            return np.asarray(terms(1.0) * weights)
 
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
         # Student's t for the dispersion is taken as a further normal tail, as far as that has
@@ -241,8 +242,8 @@ class PowerVariance(LogLink):
         allowed = self.search_range(y, weights, count)[0] + misfit / count
         return self._log_concave and self._divisor > INFLATED * allowed
 
-    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
-        mean = self.mean(score)
+    def pearson_terms(self, y: Array, scores: Array) -> tuple[Array, Array, float]:
+        mean = self.mean(scores[0])
         return y - mean, mean**self.power, 0.0
 
     def squared_residuals(self, y: Array, score: Array) -> Array:

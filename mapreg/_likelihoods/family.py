@@ -12,6 +12,7 @@ from mapreg._likelihoods.curvature import Curvature
 from mapreg._likelihoods.numerics import tally
 from mapreg._likelihoods.response import Response
 from mapreg._saving.saved import Saved
+from mapreg._terms.columns import Columns
 from mapreg._terms.layout import Layout, Predictor
 from mapreg._typing import Array
 
@@ -49,6 +50,7 @@ class Family(Saved, BaseEstimator, ABC):
     support: Support = "real"
     fields: tuple[str, ...] = ()  # of y, if it is a structured array
     precision_weights = False  # a weight divides its row's variance, and does not count copies
+    _columns: Columns | None = None
 
     @property
     def predictors(self) -> Sequence[Predictor]:
@@ -65,7 +67,16 @@ class Family(Saved, BaseEstimator, ABC):
         return self.support in ("positive", "counts")
 
     def layout(self, intercept: bool, n_features: int) -> Layout:
-        return Layout.of(self.predictors, intercept, n_features, self.shift_invariant)
+        predictors = [each.encoded(self._columns) for each in self.predictors]
+        return Layout.of(predictors, intercept, n_features, self.shift_invariant)
+
+    def over(self, columns: Columns) -> Self:
+        """A copy that knows the input's columns, if some predictor lists any."""
+        if not any(each.columns for each in self.predictors):
+            return self
+        told = copy(self)
+        told._columns = columns
+        return told
 
     # What it makes of y.
 
@@ -92,7 +103,9 @@ class Family(Saved, BaseEstimator, ABC):
 
     def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """A few values of y, with weights, that stand for these rows when X is ignored."""
-        return tally(y, weights) if self.sum_over_rows else (y, Response(y, weights).mass)
+        if self.fields or not self.sum_over_rows:  # merging neighbours could lose rare events
+            return y, Response(y, weights).mass
+        return tally(y, weights)
 
     def strata(self, y: Array) -> Array:
         """A small whole number for each row. A sample of rows takes some with each."""
@@ -106,7 +119,7 @@ class Family(Saved, BaseEstimator, ABC):
 
     def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
         """Each row's log-density and its gradient, at a weight of one, in new arrays."""
-        self._lacks("log-density for each row")
+        self._lacks("log-density for each row. Cross-validation then needs a scoring")
 
     def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
         """The weighted log-likelihood and its gradient; minus infinity if it is out of range."""
@@ -127,7 +140,10 @@ class Family(Saved, BaseEstimator, ABC):
         """Minus the Hessian at weights of one, or a positive semi-definite stand-in."""
 
     def row_information(self, response: Response, scores: Array) -> Curvature:
-        """The observed or expected information at weights of one, for the statistics."""
+        """The observed or expected information at weights of one, from which errors come.
+
+        A family whose `row_curvature` is neither of those must write this too.
+        """
         return self.row_curvature(response, scores)
 
     def damped_curvature(self, response: Response, scores: Array) -> Curvature:
@@ -140,7 +156,10 @@ class Family(Saved, BaseEstimator, ABC):
 
     @abstractmethod
     def start(self, y: Array, weights: Array) -> Array:
-        """The best scores if every row of a tally must have the same; infinite if none are."""
+        """Scores to start from, the same for every row, given a `tally` of y.
+
+        They need only be near the best. They are infinite if no scores are best.
+        """
 
     def null_loss(self, y: Array, weights: Array, scores: Array) -> tuple[float, float]:
         """The `loss` and `ceiling` of the `NullModel` that gives a tally these scores."""
@@ -171,9 +190,12 @@ class Family(Saved, BaseEstimator, ABC):
         """Two sums over rows, whose ratio is a better variance than the present one."""
         raise NotImplementedError
 
-    def peak_sum(self, response: Response, scores: Array) -> Array:
-        """The log-likelihood of a perfect fit, if the value leaves it out."""
+    def row_peaks(self, response: Response) -> Array:
+        """Each row's weighted log-density at a perfect fit, if the value leaves it out."""
         raise NotImplementedError
+
+    def peak_sum(self, response: Response, scores: Array) -> Array:
+        return np.asarray(self.row_peaks(response.counted(scores)[0]).sum())
 
     def is_inflated(self, y: Array, weights: Array, count: float, misfit: float) -> bool:
         """Whether the variance is far more than a tally of y and the fit's `misfit` allow."""
@@ -199,7 +221,9 @@ class Family(Saved, BaseEstimator, ABC):
 
     def held_out_loss(self, response: Response, scores: Array) -> Array:
         """Each row's deviance or, for want of one, what differs from it by a constant."""
-        self._lacks("loss for each row, so cross-validation needs a scoring")
+        with np.errstate(all="ignore"):
+            losses = -2 * self.row_terms(response, scores)[0]
+        return np.where(np.isnan(losses), np.inf, losses)
 
     def deviance_explained(self, response: Response, scores: Array) -> float:
         """One less the deviance over that of a constant score."""
@@ -209,9 +233,9 @@ class Family(Saved, BaseEstimator, ABC):
         """The weighted deviance; NaN if there is none."""
         return np.array(np.nan)
 
-    def pearson_terms(self, y: Array, score: Array) -> tuple[Array, Array, float]:
-        """Of counts or shares: residuals, their variances, and their kurtosis beyond Poisson's."""
-        raise NotImplementedError
+    def pearson_terms(self, y: Array, scores: Array) -> tuple[Array, Array, float] | None:
+        """To test for overdispersion: residuals, variances, and the kurtosis beyond Poisson's."""
+        return None
 
     def _lacks(self, what: str) -> NoReturn:
         raise ValueError(f"{type(self).__name__} has no {what}.")

@@ -102,7 +102,7 @@ class Data:
         if quadratic or design.n_columns > design.n_rows:
             design = design.centred(weights)
         rows = Rows(X, y, weights, design)
-        levels = np.zeros(y.shape[1])
+        y_means = np.zeros(y.shape[1])
         if (
             plan.merges_rows
             and likelihood.sum_over_rows
@@ -111,11 +111,11 @@ class Data:
             design, y, weights = merged(design, y[:, 0], weights)
             y = y[:, None]
         if quadratic and intercept:  # only the residual counts, so y can be centred too
-            levels = np.average(y, axis=0, weights=weights)
+            y_means = np.average(y, axis=0, weights=weights)
         parts: list[LogLikelihood] = []
-        for target, level in zip(y.T, levels.tolist(), strict=True):
-            response = likelihood.bind(target - level if level else target, weights)
-            parts.append(RowsLogLikelihood(likelihood, design, response, level))
+        for target, y_mean in zip(y.T, y_means.tolist(), strict=True):
+            response = likelihood.bind(target - y_mean if y_mean else target, weights)
+            parts.append(RowsLogLikelihood(likelihood, design, response, y_mean))
         weight = float(len(y) if weights is None else weights.sum())
         return cls(parts, weight, rows, qr_at=qr_at, precision_sums=precision_sums)
 

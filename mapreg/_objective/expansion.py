@@ -147,6 +147,9 @@ class SumLogLikelihood(LogLikelihood):
         ):
             size = size._replace(form="sum", sparse=False)
         super().__init__(inner.likelihood, size, inner.origin)
+        self.self_concordant = inner.self_concordant
+        self.nonpositive = inner.nonpositive
+        self.value_error = inner.value_error
         self.inner = inner
         self.known = known.about(inner.origin)
         self._null = null

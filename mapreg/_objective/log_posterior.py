@@ -67,7 +67,7 @@ class LogPosterior(NamedTuple):
         return plan if penalty.separable else replace(plan, working_set=0)
 
     def hessian(self, point: Point, plan: Plan, rule: RowRule | None = None) -> Hessian:
-        """Minus the Hessian, less the prior's diagonal. A `rule` replaces the rows' curvature."""
+        """Minus the Hessian; the solver adds the `ridge`. A `rule` replaces the rows' curvature."""
         log_likelihood = self.log_likelihood
         make = partial(log_likelihood.hessian_by, rule) if rule else log_likelihood.hessian
         return make(point, plan, self.unidentified).plus(self.penalty.coupling)

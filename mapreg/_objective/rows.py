@@ -33,9 +33,9 @@ from mapreg._threads import Answer, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 CHUNK = 2**15  # scores at a time, so that the likelihood's temporaries stay in the cache
-LEAST_CURVATURE = 1e-30  # of a row, over its slope; below this a step would overflow
+LEAST_CURVATURE = 1e-30  # of a row, over its gradient; below this a step would overflow
 UNDERFLOW = 745  # a score whose exponential is zero
-SATURATED = 1e-6  # a row's slope, over a typical one's
+SATURATED = 1e-6  # a row's gradient, over a typical one's
 LIGHT = 1e-6  # a row's weight, over the greatest
 PER_COLUMN = 100  # the rows that a subsample should have of each column
 
@@ -49,8 +49,8 @@ class RowsPoint(Point):
         self.score = score
         # Each row's weighted gradient in its scores comes free with the value. It is as large as
         # the scores, so it is kept only until `gradient` has used it.
-        self.value, slopes = rows.value_and_slopes(score)
-        self._slopes: Array | None = slopes
+        self.value, row_gradients = rows.value_and_row_gradients(score)
+        self._row_gradients: Array | None = row_gradients
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
         """A point with these scores in `rows`, whose other columns give them at this `theta`."""
@@ -64,10 +64,14 @@ class RowsPoint(Point):
 
     @cached_property
     def gradient(self) -> Array:
-        """X' times the rows' slopes."""
-        slopes = self.rows.value_and_slopes(self.score)[1] if self._slopes is None else self._slopes
-        self._slopes = None
-        gradient = self.rows.design.transpose_times(slopes)
+        """X' times the rows' gradients."""
+        row_gradients = (
+            self.rows.value_and_row_gradients(self.score)[1]
+            if self._row_gradients is None
+            else self._row_gradients
+        )
+        self._row_gradients = None
+        gradient = self.rows.design.transpose_times(row_gradients)
         require_finite(gradient)
         if (
             self.rows.layout.shift_invariant
@@ -118,18 +122,18 @@ class RowsLogLikelihood(LogLikelihood):
 
         return list(chain(*side_by_side(work_on_span, even_spans(n_rows, count))))
 
-    def value_and_slopes(self, score: Array) -> tuple[float, Array]:
+    def value_and_row_gradients(self, score: Array) -> tuple[float, Array]:
         """The log-likelihood at these scores, and each row's weighted gradient in its scores."""
         if self.in_one_piece:
             return self.likelihood.value_and_gradient(self.response, score)
-        slopes = np.empty_like(score)
+        row_gradients = np.empty_like(score)
 
         def evaluate(chunk: slice) -> float:
             value, part = self.likelihood.value_and_gradient(self.response[chunk], score[:, chunk])
-            slopes[:, chunk] = part
+            row_gradients[:, chunk] = part
             return value
 
-        return sum(self.by_chunks(evaluate)), slopes
+        return sum(self.by_chunks(evaluate)), row_gradients
 
     @cached_property
     def tally(self) -> tuple[Array, Array]:
@@ -310,12 +314,14 @@ class RowsLogLikelihood(LogLikelihood):
         if self.quadratic or not self.likelihood.sum_over_rows:
             return None
         alike = self.response.reweighted(None)
-        slopes = self.likelihood.value_and_gradient(alike, self.scored(point).score)[1]
-        slopes = abs(slopes).max(axis=0)
+        row_gradients = self.likelihood.value_and_gradient(alike, self.scored(point).score)[1]
+        row_gradients = abs(row_gradients).max(axis=0)
         weights = self.response.mass
-        slopes = np.where(weights > 0, slopes, 0)
-        typical = 1 if self.likelihood.link == "logit" else np.average(slopes, weights=weights)
-        kept = weights * (slopes > max(SATURATED * typical, negligible / weights.mean()))
+        row_gradients = np.where(weights > 0, row_gradients, 0)
+        typical = (
+            1 if self.likelihood.link == "logit" else np.average(row_gradients, weights=weights)
+        )
+        kept = weights * (row_gradients > max(SATURATED * typical, negligible / weights.mean()))
         if np.array_equal(kept, weights):
             return None
         return self._with_rows(self.design, self.response.reweighted(kept), self.offset)
@@ -369,9 +375,9 @@ def _weighted(
     if not exact:
         require_finite_curvature(likelihood, method, diagonal, response.y, scores)
     if method == "curvature" and diagonal.min() < LEAST_CURVATURE:
-        slope = abs(likelihood.value_and_gradient(response.reweighted(None), scores)[1])
-        # Where there is none, as in Huber's tails, a share of the squared slope stands in.
-        floor = LEAST_CURVATURE * slope if exact else np.nan_to_num(1e-6 * slope**2)
+        gradient = abs(likelihood.value_and_gradient(response.reweighted(None), scores)[1])
+        # Where there is none, as in Huber's tails, a share of the squared gradient stands in.
+        floor = LEAST_CURVATURE * gradient if exact else np.nan_to_num(1e-6 * gradient**2)
         diagonal = np.where(diagonal < LEAST_CURVATURE, np.maximum(diagonal, floor), diagonal)
         diagonal = np.where(weights, diagonal, 0)
     curvature = curvature._replace(diagonal=diagonal)

@@ -69,7 +69,7 @@ SECANT_STEPS = 12  # any more would cost what Newton's three or four Hessians do
 class Plan:
     """How one fit is computed."""
 
-    form: Form
+    form: Form  # in which the data is held: as rows, or as their moments
     hessian: HessianForm  # with which it starts
     max_products: int  # of an iterative solve, by when a factor would have been as cheap
     matrix_at: Inexactness  # the least that is worth each more exact form

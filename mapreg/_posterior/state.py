@@ -80,6 +80,7 @@ class PosteriorState:
     column_scales: Array | None = None  # the standard deviations that `autoscale` divides by
     walk_totals: dict[int, float] = field(default_factory=dict)  # as `PriorBlocks.totals`
     learned: Learned | None = None
+    integrated: bool = False  # whether it maximises the integrated likelihood, and not the joint
 
     flaw: Flaw | None = None  # why there is no posterior
     weights_need_type: bool = False  # whether the dispersion rests on weights of unknown meaning
@@ -132,6 +133,7 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         column_scales=fit.prior_blocks.spread,
         walk_totals=fit.prior_blocks.totals,
         learned=fit.chosen.learned,
+        integrated=fit.chosen.mode is not None,
         flaw=_flaw_of(fit),
         converged=fit.status is Status.CONVERGED,
         dispersion=dispersion,

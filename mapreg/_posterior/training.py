@@ -25,6 +25,7 @@ class Training:
     def __init__(self, state: PosteriorState, X: Any, log_likelihood: LogLikelihood) -> None:
         assert isinstance(log_likelihood, RowsLogLikelihood)
         self.X = X
+        self.log_likelihood = log_likelihood
         self.likelihood = log_likelihood.likelihood
         self.response = log_likelihood.response
         self.weights = self.response.mass

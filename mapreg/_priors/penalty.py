@@ -29,7 +29,7 @@ class Penalty:
     """The log-prior -l1 * abs(d) - precision * d**2 / 2 + the `curved` parts; d is theta - mean.
 
     Priors over several coefficients add a quadratic `coupling` of d, and the norms of `groups`.
-    It is zero at the mean. All of it is multiplied by `strength`, which all but `curved` hold.
+    It is zero at the mean. Every field but `curved` has already been multiplied by `strength`.
     """
 
     mean: Array

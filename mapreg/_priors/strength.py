@@ -12,7 +12,7 @@ class Strength(NamedTuple):
 
     prior_scale: float | str | None = None
     alpha: float | None = None
-    precision: float = 1.0  # of a typical row, whose noise that is
+    mean_weight: float = 1.0  # the precision of a typical row, whose noise that is
 
     def applied(self, stated: PriorBlocks, dispersion: float, weight: float) -> PriorBlocks:
         """The priors with every scale filled in, but for those that the evidence is to choose."""
@@ -20,7 +20,7 @@ class Strength(NamedTuple):
             return stated.filled(lambda prior: prior._at_alpha(alpha, dispersion, weight))
         if isinstance(self.prior_scale, str):
             return stated
-        return stated.at_scale(self.prior_scale or (dispersion / self.precision) ** 0.5)
+        return stated.at_scale(self.prior_scale or (dispersion / self.mean_weight) ** 0.5)
 
     def needs_evidence(self, stated: PriorBlocks) -> bool:
         return isinstance(self.prior_scale, str) or any(block.learned for block in stated.items)

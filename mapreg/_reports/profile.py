@@ -8,7 +8,7 @@ serves the intercept and a softmax's contrasts, which are not coordinates of the
 
 from collections.abc import Callable
 from functools import cache
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.optimize import brentq
@@ -18,6 +18,7 @@ from mapreg._linalg.factors import inverse_root
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
+from mapreg._posterior.integrated import IntegratedMode
 from mapreg._posterior.marginals import Marginals, t_quantile
 from mapreg._reports.contrasts import Combinations
 from mapreg._reports.intervals import SummaryRows, posterior_rows, two_tails
@@ -35,23 +36,33 @@ Rest: TypeAlias = Callable[[float], tuple[float, float]]
 class Profile:
     """The profiles of some combinations of a state's coefficients, given its rows."""
 
-    def __init__(self, part: Marginals, log_likelihood: LogLikelihood, rows: Combinations) -> None:
+    def __init__(
+        self, part: Marginals, X: Any, log_likelihood: LogLikelihood, rows: Combinations
+    ) -> None:
         self.part = part
-        self.log_likelihood = log_likelihood
         self.rows = rows
-        self.penalty = part.penalty.times(part.state.dispersion)
+        self.dispersion = part.state.dispersion
+        self.weights = rows.weights  # of theta's entries, which a bound holds exactly
+        moves, means = part.walk_levels
+        on_raw = rows.weights @ (part.centring - part.axes @ moves.T @ means)
+        self.profiled = np.ones(rows.weights.shape[0], dtype=bool)
         origin = log_likelihood.origin
-        objective = LogPosterior(log_likelihood, self.penalty)
-        mode = maximise(objective, origin.from_raw(part.state.raw), Settings()).point
+        objective = LogPosterior(log_likelihood, part.penalty.times(self.dispersion))
+        start = origin.from_raw(part.state.raw)
+        if part.state.integrated:  # its levels are no parameters, and keep their posterior rows
+            integrated, point, penalty, places = IntegratedMode.of(part, X, log_likelihood)
+            objective, start, self.dispersion = LogPosterior(integrated, penalty), point.theta, 1.0
+            origin = integrated.fixed_origin
+            self.profiled = ~np.delete(rows.weights.toarray(), places, axis=1).any(axis=1)
+            self.weights, on_raw = rows.weights[:, places], on_raw[:, places]
+        self.log_likelihood, self.penalty = objective
+        mode = maximise(objective, start, Settings()).point
         self.theta = mode.theta
         self.peak = objective.value(mode)
-        moves, means = part.walk_levels
-        centring = part.centring - part.axes @ moves.T @ means
-        raw = centring @ origin.moved(self.theta)
-        self.estimate = rows.weights @ self.penalty.clip(raw)
+        size = origin.layout.size
+        self.estimate = (on_raw @ origin.moved(self.theta[:size])).clip(*rows.limits)
         # Row j turns a change of theta into the change of combination j.
-        changes = origin._replace(level=0.0).moved(np.eye(len(raw))).reshape(len(raw), -1)
-        self.axes = rows.weights @ centring @ changes.T
+        self.axes = np.pad(on_raw @ origin.jacobian().toarray(), ((0, 0), (0, len(start) - size)))
 
     def table(self, level: float) -> SummaryRows:
         """The profile intervals, with the p-values of the likelihood-ratio test."""
@@ -60,13 +71,16 @@ class Profile:
             hessian = self.log_likelihood.hessian(start, self.log_likelihood.plan)
             units = inverse_root(hessian.diagonal)
             widths = np.linalg.norm(self.axes * np.where(units > 0, units, 1), axis=1)
-            errors, df = np.full((2, len(widths)), [[np.nan], [np.inf]])
+            errors, p_values, df = np.full((3, len(widths)), [[np.nan], [np.nan], [np.inf]])
+            ends = self.rows.limits.copy()
         else:
-            widths, *_, df = posterior_rows(self.part, self.rows, level)
+            widths, lower, upper, p_values, df = posterior_rows(self.part, self.rows, level)
             errors = widths
-        ends = self.rows.limits.copy()
+            ends = np.where(self.profiled, self.rows.limits, [lower, upper])
+        if self.part.state.integrated:  # the profile allows for the scales by itself
+            df = np.where(self.profiled, np.inf, df)
         roots = np.full(len(widths), np.nan)
-        for j in np.flatnonzero(ends[0] < ends[1]).tolist():
+        for j in np.flatnonzero(self.profiled & (ends[0] < ends[1])).tolist():
             quantile = t_quantile(df[j], level)
             estimate = self.estimate[j]
             for side, width in enumerate([-widths[j], widths[j]]):
@@ -76,7 +90,8 @@ class Profile:
                 ends[side, j] = self._end(rest, bound, abs(estimate / width), quantile)
                 if self.rows.testable[j] and estimate * width <= 0:
                     roots[j] = self._root_at_zero(rest, estimate, abs(estimate / width))
-        return SummaryRows(errors, ends[0], ends[1], two_tails(roots, df), df)
+        p_values = np.where(self.profiled, two_tails(roots, df), p_values)
+        return SummaryRows(errors, ends[0], ends[1], p_values, df)
 
     def _end(self, rest: Rest, bound: float, reach: float, quantile: float) -> float:
         """The value at which sqrt(2 * drop) = `quantile`. Zero is `reach` widths from the mode."""
@@ -101,7 +116,7 @@ class Profile:
 
     def _spring(self, j: int, width: float, bound: float) -> Rest:
         """The profile on the side of `width`'s sign."""
-        variance = self.part.state.dispersion
+        variance = self.dispersion
         axis = self.axes[j] / width
         solved = {0.0: self.theta}
         spring = STIFFNESS * variance * np.outer(axis, axis)
@@ -122,7 +137,7 @@ class Profile:
             drop = self.peak - point.inner.value - self.penalty.value(point.theta)
             solved[target] = point.theta
             value = self.estimate[j] + self.axes[j] @ (point.theta - self.theta)
-            at_bound = (self.rows.weights @ point.theta)[j] == bound
+            at_bound = (self.weights @ point.theta[: self.weights.shape[1]])[j] == bound
             return (2 * max(drop, 0) / variance) ** 0.5, bound if at_bound else value
 
         return rest

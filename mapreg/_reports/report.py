@@ -124,7 +124,9 @@ class _Target:
         if read is None:
             return
         if method != "auto":
-            self.log_likelihood = self._checked((given := read()).data.log_likelihoods[k])
+            given = read()
+            self.X = given.X
+            self.log_likelihood = self._checked(given.data.log_likelihoods[k])
         if method == "sandwich":
             require_sum_over_rows(model.likelihood, "method='sandwich'", "Use method='auto'.")
             training = Training(self.part.state, given.X, self.log_likelihood)
@@ -180,7 +182,7 @@ class _Target:
 
     def rows(self, combinations: Combinations, level: float) -> SummaryRows:
         if self.method == "profile":
-            return Profile(self.part, self.log_likelihood, combinations).table(level)
+            return Profile(self.part, self.X, self.log_likelihood, combinations).table(level)
         return posterior_rows(self.part, combinations, level, self.sandwich)
 
     @property

@@ -3,6 +3,8 @@
 With S the posterior covariance, they come from S @ (M + P) @ S. M is the covariance of the rows'
 gradients, or of the clusters' (Liang and Zeger 1986). P is the priors' precision: zero if they are
 flat, which leaves the classical sandwich. If the model holds, the whole is near S.
+
+Random effects that lie within a cluster are integrated out of its gradient.
 """
 
 from typing import Any
@@ -12,6 +14,7 @@ from scipy import sparse
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
+from mapreg._posterior.integrated import IntegratedMode
 from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.prediction import design_blocks, score_roots
 from mapreg._posterior.training import Training
@@ -45,13 +48,22 @@ class Sandwich:
         return f"{errors}, and Student's t with {self.n_groups - 1:,} degrees of freedom"
 
     @cached_property
+    def _integrated(self) -> IntegratedMode | None:
+        """Under a normal likelihood, the gradient at the levels' modes is the integrated one."""
+        if self.groups is None or not self.part.state.integrated:
+            return None
+        return IntegratedMode.of(self.part, self.training.X, self.training.log_likelihood)
+
+    @cached_property
     def _gradients(self) -> Array:
-        """Each row's gradient in its scores, corrected for a small sample: CR1, or else HC3."""
+        """Each row's in its scores and any scales, corrected for a small sample: CR1, or HC3."""
         part = self.part
         training = self.training
         dispersion = part.solution.variance
         if self.groups is not None:
             factor = self.n_groups / (self.n_groups - 1)
+            if self._integrated:
+                return np.asarray(self._integrated.row_gradients(len(self.groups)) * factor**0.5)
             if training.likelihood.quadratic:
                 count = self.copies[training.weights > 0].sum()
                 factor *= (count - 1) / max(count - self._spent_df, 1)
@@ -89,21 +101,22 @@ class Sandwich:
 
     @cached_property
     def _cluster_effects(self) -> Array:
-        """The columns that are their cluster's only one, as a random intercept's levels are."""
+        """The places in theta of a cluster's random effects, or of its only column."""
         part = self.part
         codes = self.sole_clusters + 1
-        alone = (codes > 0) & (np.bincount(codes)[codes] == 1)
-        if not (part.layout.is_glm and part.penalty.separable):
-            return np.arange(0)
-        return np.flatnonzero(alone & ~part.fixed[part.origin.intercept :])
+        chosen = (np.bincount(codes)[codes] == 1) & part.layout.is_glm & part.penalty.separable
+        for k in part.prior_blocks.random_effects:
+            chosen[part.prior_blocks.items[k].columns] = True
+        places = part.layout.places(np.flatnonzero(chosen & (codes > 0)))
+        return np.asarray(places[~part.fixed[places]])
 
     @cached_property
     def _effect_precisions(self) -> Array:
         """The cluster effects' precisions: from the rows, and from the priors."""
         part = self.part
-        places = self._cluster_effects + part.origin.intercept
-        information = part.origin.raw_diagonal(part.information)[0] / part.solution.variance
-        return np.array([information[places], part.solution.precision[places]])
+        information = part.layout.flat(part.origin.raw_diagonal(part.information))
+        precisions = np.array([information / part.solution.variance, part.solution.precision])
+        return precisions[:, self._cluster_effects]
 
     @property
     def _spent_df(self) -> float:
@@ -116,14 +129,14 @@ class Sandwich:
 
         They are fitted to their cluster's residuals, so the score that is left is the marginal one.
         """
-        if not len(columns := self._cluster_effects):
+        if not len(places := self._cluster_effects):
             return 0.0
-        places = columns + self.part.origin.intercept
-        shift = self.part.origin.shift[columns] * self.part.origin.intercept
-        moves[:, 0] -= moves[:, places] @ shift
-        moves[:, places] = 0
-        raw = axes[:, places] + axes[:, :1] * shift
-        return np.asarray(raw**2 @ (1 / self._effect_precisions.sum(axis=0)))
+        origin = self.part.origin._replace(level=0.0)
+        raw = origin.moved(moves).reshape(moves.shape)
+        raw[:, places] = 0
+        moves[:] = origin.from_raw(origin.table(raw)).reshape(moves.shape)
+        weights = origin.raw_gradient(axes)[:, places]
+        return np.asarray(weights**2 @ (1 / self._effect_precisions.sum(axis=0)))
 
     def errors(self, axes: Any) -> Array:
         """The standard errors of these sparse combinations of theta."""
@@ -147,9 +160,15 @@ class Sandwich:
             variances += coupling.weights @ (coupling.rows @ moves.T) ** 2
         sums = np.zeros((0 if groups is None else groups.max() + 1, len(axes)))
         by_score = part.layout.table(moves).reshape(len(axes), *part.shape).transpose(1, 2, 0)
+        of_scores, of_scales = np.split(self._gradients, [len(by_score)], axis=1)
+        scale_moves = np.zeros((len(axes), 0))
+        if self._integrated:
+            raw_moves = part.origin.moved(moves).reshape(moves.shape)
+            scale_moves = self._integrated.scale_moves(raw_moves)
         for rows, block in design_blocks(part, self.training.X):
-            pairs = zip(self._gradients[rows].T, by_score, strict=True)
-            influence = np.asarray(sum(slope[:, None] * (block @ move) for slope, move in pairs))
+            influence = of_scales[rows] @ scale_moves.T
+            for slope, move in zip(of_scores[rows].T, by_score, strict=True):
+                influence += slope[:, None] * (block @ move)
             if groups is None:
                 variances += np.einsum("ij,ij->j", influence, influence)
                 continue

@@ -83,6 +83,7 @@ def ascend(
     meter = Meter(verbose, "iteration")
     for step in islice(steps, max_iter):
         history.append(step.value)
+        # STALLED stands only if the solver yields nothing more.
         status = Status.OUT_OF_ITERATIONS if len(history) == max_iter else Status.STALLED
         scale = objective.loss_scale(step.value)
         settled = step.settled or len(history) == max_iter

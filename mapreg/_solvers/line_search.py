@@ -23,7 +23,10 @@ class Accepted(NamedTuple):
 def line_search(
     objective: LogPosterior, line: Line, value: float, decrement: float, may_lengthen: bool = False
 ) -> Accepted | None:
-    """Halve the step until it delivers; lengthen it if it beats its promise. None if none does."""
+    """Halve the step until it gains enough, or lengthen it; None if no length does.
+
+    `decrement` is the predicted increase, which is half the squared Newton decrement.
+    """
 
     def at(length: float) -> Accepted:
         point = line.at(length)

@@ -5,7 +5,8 @@
         target = argmax of  g @ (t - theta) - (t - theta) @ H @ (t - theta) / 2 + log-prior(t)
         theta  = theta + length * (target - theta), with the length from a line search
 
-Under a Gaussian prior the target is Newton's, `theta + solve(H + ridge, g)`.
+g is the log-likelihood's gradient. Under a Gaussian prior the target is Newton's:
+`theta + solve(H + ridge, g - ridge * (theta - mean))`.
 """
 
 from collections.abc import Iterator

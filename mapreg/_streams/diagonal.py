@@ -159,7 +159,7 @@ def _under_priors(
 ) -> list[DiagonalSummary]:
     stated = model.stated
     n_scores = model.likelihood.n_scores
-    strengths = [strength._replace(precision=row_weight) for strength in model.strengths]
+    strengths = [strength._replace(mean_weight=row_weight) for strength in model.strengths]
     require_sum_over_rows(model.likelihood, "A diagonal posterior", "Use store_posterior='auto'.")
     layout = model.likelihood.layout(model.intercept, stated.n_features)
     if not (layout.is_glm or layout.shift_invariant):

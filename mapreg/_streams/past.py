@@ -145,6 +145,11 @@ class RowSummary:
         classes = likelihood.histogram(*likelihood.tally(values, mass))
         classes = classes if self.classes is None else classes + self.classes
         if self.expansion is not None:
+            if len(self.expansion.theta) != origin.layout.size:
+                raise ValueError(
+                    "A level has come late to a column that only some of the likelihood's "
+                    "predictors have. Declare every level in its dtype from the first chunk on."
+                )
             rows = of_blocks(likelihood, blocks, origin, (values, mass))
             rows = SumLogLikelihood(rows, self.expansion.without_anchors())
             past = replace(self, spread=self.spread and spread, classes=classes)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 
@@ -22,13 +23,23 @@ class Predictor(NamedTuple):
     """
 
     name: str = ""
-    columns: Sequence[int] | None = None  # of the encoded X; None for them all
+    columns: Sequence[int | str] | None = None  # of the input, by place or name; None for them all
     intercept: bool = True
 
     @classmethod
     def parameter(cls, name: str) -> Self:
         """A free parameter: the same number for every row, with no prior."""
         return cls(name, ())
+
+    def encoded(self, of_input: Columns | None) -> Self:
+        """With the places of its columns' coefficients, of which a category has several."""
+        if not self.columns or of_input is None:
+            return self
+        known = {key: j for j in range(of_input.count) for key in (j, of_input.name(j))}
+        if unknown := [key for key in self.columns if key not in known]:
+            raise ValueError(f"X has no column {unknown[0]!r}, which {self.name!r} is to have.")
+        inputs = [known[key] for key in self.columns]
+        return self._replace(columns=of_input.coefficients(inputs).tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +69,8 @@ class Layout:
         present = np.zeros((len(predictors), 1 + n_features), dtype=bool)
         for row, predictor in zip(present, predictors, strict=True):
             row[0] = predictor.intercept
-            row[1:][slice(None) if predictor.columns is None else list(predictor.columns)] = True
+            columns = predictor.columns
+            row[1:][slice(None) if columns is None else np.array(columns, dtype=int)] = True
             if not (intercept or row[1:].any()):
                 raise ValueError(
                     f"fit_intercept=False would leave nothing of {predictor.name!r}, which has no "

@@ -25,8 +25,8 @@ def means_and_residuals(
     likelihood = model._fitted_likelihood()
     if likelihood.n_scores > 1:
         raise ValueError(
-            "Three classes or more have no quantiles, and so no such residuals. Nor has any other "
-            "model with several linear predictors."
+            "These residuals need one linear predictor. Three classes or more have no quantiles, "
+            "and so no such residuals."
         )
     if setup.weights_need_type:
         raise ValueError(NO_WEIGHT_TYPE)

@@ -33,12 +33,11 @@ class LocationScale(Family):
     def predictors(self):
         return Predictor(), Predictor("log scale", self.columns)
 
-    def value_and_gradient(self, response, scores):
+    def row_terms(self, response, scores):
         mean, log_scale = scores
-        with np.errstate(all="ignore"):
-            z = (response.y - mean) * np.exp(-log_scale)
-            value = response.mass @ (-(z**2 + np.log(2 * np.pi)) / 2 - log_scale)
-            return value, response.mass * np.array([z * np.exp(-log_scale), z**2 - 1])
+        z = (response.y - mean) * np.exp(-log_scale)
+        values = -(z**2 + np.log(2 * np.pi)) / 2 - log_scale
+        return values, np.array([z * np.exp(-log_scale), z**2 - 1])
 
     def row_curvature(self, response, scores):
         """The expected information, since the observed is not positive semi-definite."""
@@ -78,12 +77,10 @@ class CumulativeLogit(Family):
         slopes[:, 0] = -1
         return expit([edges[y, rows], edges[y + 1, rows]]), slopes[:, :-1]
 
-    def value_and_gradient(self, response, scores):
+    def row_terms(self, response, scores):
         (low, high), (by_low, by_high) = self._ends(response, scores)
-        if not (high > low).all():  # the thresholds have crossed
-            return -np.inf, np.zeros_like(scores)
         gradient = (high * (1 - high) * by_high - low * (1 - low) * by_low) / (high - low)
-        return response.mass @ np.log(high - low), response.mass * gradient
+        return np.log(high - low), gradient  # NaN if the thresholds have crossed
 
     def row_curvature(self, response, scores):
         ends, slopes = self._ends(response, scores)
@@ -223,7 +220,7 @@ def differences(function, at, step=1e-5):
 
 
 def model_of(name, prior="flat", **options):
-    return MAPRegression(case(name).family, prior, weight_type="frequency", **options)
+    return MAPRegression(case(name).family, prior, **options)
 
 
 def estimates(model):
@@ -446,3 +443,29 @@ def test_what_needs_a_sum_over_rows_is_refused(use):
 def test_a_free_parameter_needs_the_intercept():
     with pytest.raises(ValueError, match=r"nothing of 'threshold\[0\]'"):
         model_of("cumulative logit", fit_intercept=False).fit(*case("cumulative logit")[2:4])
+
+
+def test_a_predictor_takes_whole_input_columns_by_name_or_place():
+    pd = pytest.importorskip("pandas")
+    _, _, X, y, *_ = case("location-scale")
+    levels = np.digitize(X[:, 0], [0.1, 1])
+    frame = pd.DataFrame({"g": pd.Categorical(levels), "x": X[:, 1]})
+    dummies = np.column_stack([levels == 1, levels == 2, X[:, 1]])
+    expected = MAPRegression(LocationScale([0, 1]), "flat").fit(dummies, y)
+    for columns in ["g"], [0]:
+        model = MAPRegression(LocationScale(columns), "flat").fit(frame, y)
+        assert_allclose(model.coef_[:, 1:], expected.coef_, atol=1e-4)
+        assert_allclose(
+            model.summary(frame, y, method="sandwich").std_error[[0, 2, 3, 4, 5, 7, 8]],
+            expected.summary(dummies, y, method="sandwich").std_error,
+            rtol=1e-4,
+        )
+    with pytest.raises(ValueError, match="no column 'h'"):
+        MAPRegression(LocationScale(["h"])).fit(frame, y)
+
+
+@pytest.mark.parametrize("scoring", [None, "r2"])
+def test_cross_validation_scores_every_predictor(scoring):
+    family, _, X, y, *_ = case("location-scale")
+    search = MAPRegressionCV(family, prior_scales=[1e-3, 1], cv=3, scoring=scoring).fit(X, y)
+    assert search.prior_scale_ == 1

@@ -42,7 +42,7 @@ def _with_few_columns(monkeypatch):
 @pytest.mark.parametrize("likelihood", TARGETS)
 @pytest.mark.parametrize("name", PRIORS)
 @pytest.mark.parametrize("intercept", [True, False])
-def test_it_equals_the_whole_matrix(likelihood, name, intercept):
+def test_it_equals_the_whole_matrix(likelihood, name, intercept, monkeypatch):
     y, weights, priors = TARGETS[likelihood], np.arange(N) % 3 + 0.5, PRIORS[name]
     model = MAPRegression(likelihood, prior_scale="evidence" if name == "shared" else 1)
     shift = np.array([0, 1e4 * (not intercept), 0, 0, 0])
@@ -54,8 +54,11 @@ def test_it_equals_the_whole_matrix(likelihood, name, intercept):
     found = clone(expected).set_params(
         prior=dict(enumerate(priors)), categorical_features=[0, 2, 4]
     )
-    expected.fit(dummies, y, weights)
     found = pickle.loads(pickle.dumps(found.fit(X - shift, y, weights)))
+    if likelihood != "normal" and LEARNED in priors:  # dummies would be no random effect
+        monkeypatch.undo()
+        expected, dummies = clone(found), X - shift
+    assert not expected.fit(dummies, y, weights).posterior_._states[0].levels
     assert name == "laplace" or found.posterior_._states[0].levels
     assert_allclose(found.coef_, expected.coef_, atol=2e-4)
     assert getattr(found, "log_evidence_", 0) == pytest.approx(

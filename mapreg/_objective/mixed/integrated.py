@@ -24,11 +24,11 @@ from mapreg._planner.plan import Plan
 from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
-LOSS = 1e5  # of which `tol` is a share: by default, a step of 0.005 standard errors ends the ascent
+LOSS = 1e3  # of which `tol` is a share: by default, a step of 0.0005 standard errors is the last
 FIRST_SCALE = 0.8  # in the score's units
 LOG_STRIDE = 2.0  # the longest step in a log-variance
 N_SECANTS = 4  # the earlier steps that correct a stand-in for the Hessian
-ACCURACY = 0.02  # of the quadrature, in standard errors
+ACCURACY = 0.005  # of the quadrature, in standard errors
 PROBE = 0.01  # the step of a forward difference of the gradient, in standard errors
 NODE_ENTRIES = 2**17  # rows times coefficients that are taken through the nodes at once
 
