@@ -34,7 +34,7 @@ def with_levels(
     layout = joint.layout
     design = integrated.panel.design
     at = integrated.parameters(theta)
-    modes = conditional_modes(integrated.panel, at, integrated.modes(point), laplace.MODE_TOL**2)
+    modes = conditional_modes(integrated.panel, at, integrated.modes(point), laplace.MODE_TOL)
     assert modes is not None
     _, between, solved = laplace.Laplace(integrated.panel, at, modes).joint_information
     fixed = slice(integrated.n_fixed)

@@ -29,7 +29,7 @@ FIRST_SCALE = 0.8  # in the score's units
 LOG_STRIDE = 2.0  # the longest step in a log-variance
 N_SECANTS = 4  # the earlier steps that correct a stand-in for the Hessian
 ACCURACY = 0.005  # of the quadrature, in standard errors
-PROBE = 0.01  # the step of a forward difference of the gradient, in standard errors
+PROBE = 1e-3  # the step of a forward difference of the gradient, in standard errors
 NODE_ENTRIES = 2**17  # rows times coefficients that are taken through the nodes at once
 
 

@@ -19,7 +19,7 @@ from mapreg._objective.mixed.panel import GroupedRows, Panel, Sums
 from mapreg._objective.mixed.parameters import NUDGE, Parameters, curvatures, log_densities
 from mapreg._typing import Array
 
-MODE_TOL = 1e-8
+MODE_TOL = 1e-12
 
 
 class Laplace:
