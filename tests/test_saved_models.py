@@ -71,6 +71,13 @@ def models():
             np.column_stack([np.arange(1100) % 1050, np.arange(1100) % 3]),
             np.resize(y, 1100).round(1),
         ),
+        "mixed": (
+            mapreg.MAPLogisticRegression(
+                {0: Gaussian(scale="evidence"), "*": Flat()}, categorical_features=[0]
+            ),
+            np.column_stack([np.arange(len(X)) % 8, X[:, 0]]),
+            y + np.arange(len(X)) % 8 / 2 > 1.75,
+        ),
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:

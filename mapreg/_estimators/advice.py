@@ -9,6 +9,7 @@ from mapreg._fit.smothering import suitable_scale
 from mapreg._inputs.alerts import PriorWarning, warn
 from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._solvers import Status
+from mapreg._terms.columns import listing
 
 INFLATED = (
     "The estimated dispersion is far more than the spread of y accounts for, which widens the "
@@ -63,6 +64,14 @@ def warn_of_smothering(fits: list[Fit], stated: PriorBlocks) -> None:
             "the grid from mapreg.prior_scale_grid(model, X, y).",
             PriorWarning,
         )
+
+
+def warn_of_small_groups(names: list[str]) -> None:
+    warn(
+        f"The groups of {listing(names)} are so far small enough to bias this stream. partial_fit "
+        "cannot revisit rows, so it takes each level at its mode instead of integrating it out. "
+        "Unless the groups will grow much, use fit on all the rows, which takes Dask too."
+    )
 
 
 def warn_of_dispersion(inflated: bool, row: DominantRow | None) -> None:

@@ -23,6 +23,7 @@ OPTIONAL = (
     "_targets_",  # the labels of y's columns
     "_levels_",  # of each category column
     "_unseen_",  # by column, for each target, a new level's mean and variance under its prior
+    "_covariances_",  # by grouping column, for each target, that of its random effect
     "_frame_library_",  # of the frame that the levels came in
     "_weighting_",  # of all the rows so far, unless their weights are stated copies
     "_weight_type_",  # the one that they were fitted under

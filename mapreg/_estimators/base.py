@@ -13,10 +13,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._caching import cached_property
 from mapreg._estimators.advice import warn_of_unknown_noise
-from mapreg._estimators.attributes import Attributes, columns_of, dense_coef
+from mapreg._estimators.attributes import Attributes, by_target, columns_of, dense_coef
 from mapreg._estimators.outcomes import Outcome
 from mapreg._estimators.posteriors import NOT_STORED, posterior_attributes
 from mapreg._estimators.prediction import linear_scores
+from mapreg._estimators.random_effects import mark_random_effects
 from mapreg._estimators.setup import Setup, Spec
 from mapreg._estimators.summaries import check_method, given_rows
 from mapreg._estimators.training import Fitted
@@ -57,6 +58,11 @@ class MAPEstimator(Saved, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if state["_format_version"] < 4:
+            mark_random_effects(self)
 
     def _outcome(self) -> Outcome:
         raise NotImplementedError
@@ -137,16 +143,49 @@ class MAPEstimator(Saved, BaseEstimator):
         squares = (np.atleast_2d(dense_coef(self)) ** 2).sum(axis=0)
         return np.sqrt(np.bincount(columns_of(self).inputs, squares))
 
+    @property
+    @on_snapshot
+    def random_covariance_(self) -> dict[str, Array]:
+        """By the name of each grouping column, the covariance of one level's random effects."""
+        check_is_fitted(self, "intercept_")
+        name = columns_of(self).name
+        return {name(j): by_target(list(each)) for j, each in self._covariances.items()}
+
+    @property
+    def _covariances(self) -> dict[int, Array]:
+        return dict(vars(self).get("_covariances_", {}))
+
     def _scores(self, X: Any) -> Array:
+        """The scores, with each new level at its mean."""
+        return self._score_moments(X)[0]
+
+    def _score_moments(self, X: Any) -> tuple[Array, Array | None]:
+        """The `_scores`, and by score and row any variance over which a prediction is averaged."""
         check_is_fitted(self, "intercept_")
         columns = columns_of(self)
         X, unseen = new_features(X, type(self).__name__, columns)
         with finite_features(columns, X):
             score = linear_scores(*self._operands(X), self.intercept_)
+        shape = score.size // len(score), len(score)
+        if "_doubts_" in vars(self):  # a scorer is being shown a fold's fit
+            return score, np.broadcast_to(X @ vars(self)["_doubts_"], shape)
         if not unseen:
-            return score
-        shifts, _ = self._new_levels(unseen, score.size // len(score), len(score))
-        return np.asarray(score + shifts.T.reshape(score.shape))
+            return score, None
+        shifts, _ = self._new_levels(unseen, *shape)
+        score = np.asarray(score + shifts.T.reshape(score.shape))
+        if not (averaged := [new for new in unseen if self._averages(new.column)]):
+            return score, None
+        layout = self._fitted_likelihood().layout(self.fit_intercept, columns.width)
+        present = layout.table(np.ones(layout.size))[:, int(layout.intercept) :]
+        variances = np.zeros(shape)
+        for new in averaged:
+            enters = present[:, columns.inputs.searchsorted(new.column)]
+            variances[:, new.rows] += (enters * self._new_level(new.column)[1])[:, None]
+        return score, variances
+
+    def _averages(self, column: int) -> bool:
+        """Whether a prediction for a new level of this column is averaged over its prior."""
+        return self.handle_unknown == "auto" and column in self._covariances
 
     def _operands(self, X: Any) -> tuple[Any, Array]:
         """X and `coef_`, or the parts of them that bear on their product."""
@@ -155,7 +194,7 @@ class MAPEstimator(Saved, BaseEstimator):
     def _new_levels(self, unseen: list[Unseen], n_scores: int, n_rows: int) -> Array:
         """The mean and the variance that they add, each by row of `coef_` and by row of X."""
         covered = vars(self).get("_unseen_", {})
-        vet_new_levels(unseen, columns_of(self), self.handle_unknown, self._prior(), covered)
+        vet_new_levels(unseen, columns_of(self), self.handle_unknown, covered, self._covariances)
         moments = np.zeros((2, n_scores, n_rows))
         for new in unseen:
             moments[:, :, new.rows] += self._new_level(new.column)[:, :, None]
@@ -197,7 +236,8 @@ class MAPEstimator(Saved, BaseEstimator):
         ----------
         X, y : array-like, optional
             The data that the model was fitted on. "profile" and "sandwich" need it. "auto" uses it
-            where the posterior is too skewed for the Laplace approximation.
+            where the posterior is too skewed for the Laplace approximation, unless the model has
+            random effects.
         level : float, default=0.95
             The probability that an interval holds its coefficient.
         method : {"auto", "profile", "sandwich"}, default="auto"

@@ -1,6 +1,7 @@
 """Split the rows, and score a grid on each split."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
+from mapreg._estimators.mixed_folds import has_lone_levels, score_mixed_fold
 from mapreg._estimators.scorers import Given
 from mapreg._inputs.alerts import warn
 from mapreg._tuning.paths import Path, Problem
@@ -30,6 +32,7 @@ class Folds:
     stratified: bool
     n_jobs: int | None
     random_state: Any
+    averages: bool = False  # whether a random effect's new levels are averaged over their prior
 
     def splits(self, given: Given) -> list[Split]:
         splitter = check_cv(self.cv, given.y, classifier=self.stratified)
@@ -69,7 +72,7 @@ class Folds:
         keep_paths: bool = False,
     ) -> Validation:
         folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
-            delayed(score_fold)(
+            delayed(score_mixed_fold if self.averages else score_fold)(
                 problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths
             )
             for k, split in enumerate(splits, 1)
@@ -97,9 +100,8 @@ class Folds:
         """Score by the splitter, or else by leaving one out or, failing that, by five folds."""
         if self.cv is not None:
             return self.score(problem, grid, path, self.splits(given), path_scorer)
-        found = by_leaving_one_out(
-            problem, grid, path, path_scorer, lambda: self._dealt(problem, 5) if with_errors else []
-        )
-        if found is not None:
-            return found
+        if not (self.averages and has_lone_levels(problem)):
+            batches = partial(self._dealt, problem, 5) if with_errors else list
+            if found := by_leaving_one_out(problem, grid, path, path_scorer, batches):
+                return found
         return self.score(problem, grid, path, self.five(problem), path_scorer, "five folds")

@@ -97,7 +97,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     likelihood_ : Likelihood
         The likelihood as applied, with its parameters filled in.
     converged_, n_iter_, history_, log_likelihood_, log_posterior_, prior_, prior_scale_, \
-posterior_, log_evidence_, coef_names_, n_features_in_, feature_names_in_
+posterior_, log_evidence_, random_covariance_, coef_names_, n_features_in_, feature_names_in_
         As for `MAPLinearRegression`.
 
     Examples

@@ -191,10 +191,11 @@ class MAPLinearRegression(NormalRegressor, StreamingEstimator):
         frame. A list adds other columns, in arrays too. Each level has a coefficient, and a
         missing value is a level.
     handle_unknown : {"auto", "ignore", "error"}, default="auto"
-        What a level that training did not see gets at prediction. "auto" gives it its prior's
-        mean, with a warning unless the column is a random effect, and refuses it if the prior has
-        no such mean or if most rows hold a known level respelt. "ignore" never warns or refuses:
-        without such a prior it takes the mean of the known levels. "error" refuses any.
+        What a level that training did not see gets at prediction. "auto" averages the prediction
+        over a random effect's prior. Under another prior it gives the prior's mean, with a
+        warning. It refuses the level if the prior has no such mean, or if most rows hold a known
+        level respelt. "ignore" never averages, warns or refuses: it takes the prior's mean, or
+        else that of the known levels. "error" refuses any.
     fit_intercept : bool, default=True
         Whether to fit an intercept.
     positive : bool, default=False
@@ -258,6 +259,10 @@ class MAPLinearRegression(NormalRegressor, StreamingEstimator):
         The distribution of the coefficients, if `store_posterior` keeps it.
     log_evidence_ : float
         The log marginal likelihood, if a scale is "evidence".
+    random_covariance_ : dict of ndarray of shape (k, k) or (n_targets, k, k)
+        By the name of each grouping column, the covariance of one level's k random effects: for an
+        intercept, its squared scale. A grouping column is a category whose own key in `prior` has
+        ``Gaussian(scale="evidence")``. Without one the dict is empty.
     coef_names_ : ndarray of str
         The name of each coefficient. A category's are like "fuel[diesel]", so with categories
         `coef_` is longer than n_features.

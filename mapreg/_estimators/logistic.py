@@ -47,7 +47,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
     n_iter_ : ndarray of shape (1,)
         The number of iterations.
     converged_, history_, log_likelihood_, log_posterior_, prior_, prior_scale_, posterior_, \
-log_evidence_, coef_names_, n_features_in_, feature_names_in_
+log_evidence_, random_covariance_, coef_names_, n_features_in_, feature_names_in_
         As for `MAPLinearRegression`.
 
     Examples

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._estimators.attributes import Attributes, by_target
+from mapreg._estimators.random_effects import random_attributes
 from mapreg._estimators.setup import Setup
 from mapreg._fit.result import Fit
 from mapreg._objective.data import Data
@@ -75,6 +76,7 @@ def posterior_attributes(setup: Setup, fits: list[Fit], stated: PriorBlocks) -> 
     unseen = new_level_priors(setup, [fit.prior_blocks for fit in fits])
     if setup.columns.levels:
         found["_unseen_"] = unseen
+        found |= random_attributes([fit.prior_blocks for fit in fits])
     if keeps_posterior(setup, len(fits), fits[0].mode.regression.data):
         states = [state_of(fit, setup.outcome.classes is not None) for fit in fits]
         found["posterior_"] = labelled_posterior(setup, states, unseen)

@@ -23,6 +23,7 @@ from mapreg._inputs.encoding import one_row
 from mapreg._inputs.frames import is_dask
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Family
+from mapreg._likelihoods.averaging import averaged_log_odds, averaged_mean, matching_scores
 from mapreg._matrix import scores
 from mapreg._snapshot import on_snapshot
 from mapreg._typing import Array
@@ -59,7 +60,7 @@ def lazy_on_dask(method: Method) -> Method:
 class DevianceRegressor(RegressorMixin):
     """For an estimator that predicts its likelihood's mean, and is scored by its deviance."""
 
-    _scores: Callable[[Any], Array]
+    _score_moments: Callable[[Any], tuple[Array, Array | None]]
 
     def _likelihood(self) -> Family:
         raise NotImplementedError
@@ -85,11 +86,24 @@ class DevianceRegressor(RegressorMixin):
         Returns
         -------
         ndarray of shape (n_samples,)
-            The likelihood's mean at the posterior mode.
+            The likelihood's mean at the posterior mode. For a new level of a random effect it is
+            averaged over that level's prior; see `handle_unknown`.
         """
-        score = self._scores(X)
-        means = self._fitted_likelihood().expected_value(np.atleast_2d(score.T))
+        score, variances = self._score_moments(X)
+        likelihood = self._fitted_likelihood()
+        if variances is None:
+            means = likelihood.expected_value(np.atleast_2d(score.T))
+        else:
+            means = averaged_mean(likelihood, np.atleast_2d(score.T), variances)
         return means.astype(score.dtype, copy=False)
+
+    def _matching_scores(self, X: Any) -> Array:
+        """The scores whose means `predict` gives."""
+        score, variances = self._score_moments(X)
+        if variances is None:
+            return score
+        found = matching_scores(self._fitted_likelihood(), np.atleast_2d(score.T), variances)
+        return found.T.reshape(score.shape)
 
     @on_snapshot
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
@@ -106,7 +120,7 @@ class DevianceRegressor(RegressorMixin):
             At most 1. It is 0 for the weighted mean of this y or, under a likelihood of your own,
             for the best constant.
         """
-        score, y, weights = with_predictions(self._scores, X, y, sample_weight)
+        score, y, weights = with_predictions(self._matching_scores, X, y, sample_weight)
         likelihood = self._fitted_likelihood()
         require_targets(y, type(self).__name__)
         y = numeric_targets(y, len(score), likelihood, multi_output=False)
@@ -119,10 +133,17 @@ class Classifier(ClassifierMixin):
 
     class_weight: Any
     classes_: Any
-    _scores: Callable[[Any], Array]
+    _score_moments: Callable[[Any], tuple[Array, Array | None]]
 
     def _outcome(self) -> Outcome:
         return Labels(class_weight=self.class_weight)
+
+    def _log_odds(self, X: Any) -> Array:
+        """The scores of the probabilities that are predicted, with a column for each."""
+        score, variances = self._score_moments(X)
+        if variances is None:
+            return score
+        return averaged_log_odds(Labels(classes=self.classes_).likelihood, score.T, variances).T
 
     @lazy_on_dask
     def decision_function(self, X: ArrayLike) -> Array:
@@ -136,9 +157,10 @@ class Classifier(ClassifierMixin):
         Returns
         -------
         ndarray of shape (n_samples,) or (n_samples, n_classes)
-            The scores at the posterior mode.
+            The scores at the posterior mode. For a new level of a random effect they are those of
+            the averaged probabilities that `predict_proba` gives.
         """
-        score = self._scores(X)
+        score = self._log_odds(X)
         return score[:, 0] if score.shape[1] == 1 else score
 
     @lazy_on_dask
@@ -171,9 +193,10 @@ class Classifier(ClassifierMixin):
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            Probabilities at the posterior mode, in the order of `classes_`.
+            Probabilities at the posterior mode, in the order of `classes_`. For a new level of a
+            random effect they are averaged over that level's prior; see `handle_unknown`.
         """
-        score = self._scores(X)
+        score = self._log_odds(X)
         binary = score.shape[1] == 1
         return np.asarray(expit(np.hstack([-score, score])) if binary else softmax(score, axis=1))
 
@@ -191,7 +214,7 @@ class Classifier(ClassifierMixin):
         ndarray of shape (n_samples, n_classes)
             Log-probabilities at the posterior mode, in the order of `classes_`.
         """
-        score = self._scores(X)
+        score = self._log_odds(X)
         if score.shape[1] == 1:
             return np.asarray(log_expit(np.hstack([-score, score])))
         return np.asarray(log_softmax(score, axis=1))

@@ -16,7 +16,7 @@ from mapreg._estimators.folds import Folds
 from mapreg._estimators.posteriors import keeps_posterior
 from mapreg._estimators.scorers import Given, PathScorer
 from mapreg._estimators.setup import Setup, Spec
-from mapreg._estimators.training import Fitted, read_rows, unchecked_overflow
+from mapreg._estimators.training import Fitted, read_rows, unchecked_overflow, vet_rows_groupings
 from mapreg._fit.model import Model, fit
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.frames import is_frame
@@ -61,11 +61,16 @@ class CrossValidated:
             stated = setup.prior_blocks(spec.prior)
             keeps_posterior(setup, targets.size // len(targets))
             stated.require_effect(setup.likelihood.shift_invariant)
+            vet_rows_groupings(setup, stated, rows, targets, weights)
             y, sample_weight = setup.outcome.for_scorers(y, targets, sample_weight, weights)
             given = self._given(X if is_frame(X) else rows, y, sample_weight, params)
-            folds = Folds(
-                self.cv, setup.outcome.classes is not None, self.n_jobs, self.random_state
+            averages = (
+                bool(stated.random_effects)
+                and vars(self).get("handle_unknown") == "auto"
+                and setup.likelihood.link != "identity"
             )
+            stratified = setup.outcome.classes is not None
+            folds = Folds(self.cv, stratified, self.n_jobs, self.random_state, averages)
             with posed(setup, stated, rows, targets, weights, self._by_alpha) as problem:
                 return self._select(Search(setup, problem, given, folds))
 

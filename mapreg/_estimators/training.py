@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,8 +20,10 @@ from mapreg._inputs.arrays import finite_features, require_in_memory, require_ta
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.encoding import first_features
 from mapreg._inputs.frames import column_labels, is_dask
+from mapreg._inputs.groupings import Census, vet_groupings
 from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Data
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._streams.passes import FirstPass
 from mapreg._streams.past import RowSummary
 from mapreg._threads import blas_held
@@ -71,6 +74,7 @@ def fitting(spec: Spec, X: Any, y: Any, sample_weight: Any, last: Array | None) 
         likelihood = model.likelihood
         stated = model.stated
         keeps_posterior(setup, len(model.strengths))
+        vet_rows_groupings(setup, stated, X, y, weights)
         with (
             blas_held(X.shape[0] * X.shape[1] * likelihood.n_scores),
             finite_features(setup.columns, X),
@@ -104,11 +108,21 @@ def _fit_blocks(
     require_few(setup.columns.width, n_scores)
     setup = setup.weighted(setup.weighting_of(blocks, sample_weight))
     model = setup.model(blocks.n_targets)
+    census = partial(blocks.reduce, Census.of, Census.plus)
+    vet_groupings(model.stated, setup.columns, model.likelihood, blocks.n_rows, census)
     data, past = RowSummary().joined(
         model.likelihood, blocks, model.intercept, setup.precision_sums, first_pass
     )
     fits = fit(model, data, warm_start(last, setup, model))
     return Fitted(setup, model, fits, blocks.y_ndim, blocks, past)
+
+
+def vet_rows_groupings(
+    setup: Setup, stated: PriorBlocks, X: Any, y: Array, weights: Array | None
+) -> None:
+    if stated.random_effects:
+        census = Census.of(X, y, weights)
+        vet_groupings(stated, setup.columns, setup.likelihood, census.n_rows, lambda: census)
 
 
 def read_columns(spec: Spec, X: Any, y: Any, sample_weight: Any) -> tuple[Setup, Any]:

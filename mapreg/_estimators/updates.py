@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mapreg._estimators.advice import converged, warn_of_dispersion
+from mapreg._estimators.advice import converged, warn_of_dispersion, warn_of_small_groups
 from mapreg._estimators.attributes import Attributes
 from mapreg._estimators.posteriors import new_level_priors
 from mapreg._estimators.setup import Setup, Spec
@@ -24,6 +24,7 @@ from mapreg._streams.diagonal import DiagonalStream
 from mapreg._streams.full import Chunk, FullStream
 from mapreg._streams.kept_rows import KeptRows
 from mapreg._streams.past import RowSummary
+from mapreg._streams.small_groups import biased_groupings
 from mapreg._streams.stream import Stream
 from mapreg._typing import Array
 
@@ -112,6 +113,9 @@ def update_full(
     model = setup.model(blocks.n_targets)
     chunk = Chunk(blocks, first_pass, setup.precision_sums, warm_start(last, setup, model))
     after, fits = stream.updated(model, chunk, forgetting != 1)
+    if biased := [j for j in biased_groupings(fits[0]) if j not in after.small_groups]:
+        warn_of_small_groups([setup.columns.name(j) for j in biased])
+        after = replace(after, small_groups=(*after.small_groups, *biased))
     return after, Fitted(setup, model, fits, stream.y_ndim, blocks), stream.inflated
 
 

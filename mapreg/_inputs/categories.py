@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -12,6 +13,7 @@ from mapreg._inputs.factors import Factor, factor_of
 from mapreg._inputs.frames import Frame, column_kinds
 from mapreg._inputs.spelling import NUMBER, plain_spelling
 from mapreg._priors.keys import named_and_walked_levels
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._terms.columns import Columns, listing
 from mapreg._terms.terms import MISSING
 from mapreg._typing import Array
@@ -83,14 +85,20 @@ def require_no_text(X: Array, categories: set[int]) -> None:
             raise ValueError(f"X has strings in the column {j}. List it in categorical_features.")
 
 
-def warn_of_identifiers(factor: Factor, name: str) -> None:
-    n_rows = len(factor.codes)
-    n_levels = np.count_nonzero(factor.counts)
-    if n_rows >= FEW_ROWS and n_levels > IDENTIFIER * n_rows and isinstance(factor.values[0], str):
-        warn(
-            f"The column {name!r} has {n_levels:,} different texts in {n_rows:,} rows, and each "
-            "gets a coefficient. If it is an identifier, drop it."
-        )
+def warn_of_identifiers(factors: dict[int, Factor], columns: Columns, prior: Any) -> None:
+    """A grouping column is meant to be an identifier, and has checks of its own."""
+    for column, factor in factors.items():
+        n_rows = len(factor.codes)
+        n_levels = np.count_nonzero(factor.counts)
+        is_text = isinstance(factor.values[0], str)
+        if n_rows < FEW_ROWS or n_levels <= IDENTIFIER * n_rows or not is_text:
+            continue
+        blocks = PriorBlocks.of(prior, columns).items if isinstance(prior, Mapping) else []
+        if all(block.grouping != column for block in blocks):
+            warn(
+                f"The column {columns.name(column)!r} has {n_levels:,} different texts in "
+                f"{n_rows:,} rows, and each gets a coefficient. If it is an identifier, drop it."
+            )
 
 
 def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Columns:

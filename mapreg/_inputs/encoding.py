@@ -55,12 +55,13 @@ def first_features(X: Any, owner: str, coding: Coding | None, sample_weight: Any
         categories.require_no_text(table, set(factors))
     if not factors:
         return Features(*features(stand_in, owner))
-    for j in sorted(text.keys() - listed - known.keys()):
+    unlisted = {j: factors[j] for j in sorted(text.keys() - listed - known.keys())}
+    for j, factor in unlisted.items():
         if not text[j]:
-            categories.require_words(factors[j], columns.name(j))
-        if not is_dask(X):
-            categories.warn_of_identifiers(factors[j], columns.name(j))
+            categories.require_words(factor, columns.name(j))
     found = _with_levels(table, replace(columns, levels=known), factors, coding, sample_weight)
+    if not is_dask(X):
+        categories.warn_of_identifiers(unlisted, found.columns, coding.prior)
     return found._replace(frame_library=None if frame is None else str(frame.implementation))
 
 

@@ -1,6 +1,6 @@
 """`handle_unknown`: whether a level that training did not see is refused, warned of or let by."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
@@ -9,7 +9,6 @@ import numpy as np
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import HANDLE_UNKNOWN, option
 from mapreg._inputs.spelling import known_spellings
-from mapreg._priors.families import Gaussian
 from mapreg._terms.columns import Columns, listing
 from mapreg._terms.terms import Unseen
 
@@ -20,10 +19,13 @@ def vet_new_levels(
     unseen: list[Unseen],
     columns: Columns,
     handle_unknown: str,
-    prior: Any,
     covered: Collection[int],
+    groupings: Collection[int],
 ) -> None:
-    """Raise or warn as the policy says. The prior of a `covered` column has a new level's mean."""
+    """Raise or warn as the policy says.
+
+    The prior of a `covered` column has a new level's mean. `groupings` have random effects.
+    """
     option(handle_unknown, "handle_unknown", HANDLE_UNKNOWN)
     if handle_unknown == "ignore" or not unseen:
         return
@@ -47,20 +49,18 @@ def vet_new_levels(
                 "as Gaussian(scale='evidence'), or set handle_unknown='ignore' to use the mean of "
                 "the known levels."
             )
-        if found or not is_random_effect(prior, columns, new.column):
-            notices.append(finding)
-    for finding in notices:
-        warn(
-            f"{finding} A new level gets the mean of its prior. handle_unknown='ignore' accepts "
-            "that without this warning, and 'error' refuses it."
-        )
-
-
-def is_random_effect(prior: Any, columns: Columns, column: int) -> bool:
-    """Whether the category's own key has `Gaussian(scale="evidence")`."""
-    keys = columns.name(column), column, column - columns.count
-    stated = [prior[key] for key in keys if key in prior] if isinstance(prior, Mapping) else []
-    return any(type(each) is Gaussian and isinstance(each.scale, str) for each in stated)
+        if new.column not in groupings:
+            notices.append(
+                f"{finding} A new level gets the mean of its prior. handle_unknown='ignore' "
+                "accepts that without this warning, and 'error' refuses it."
+            )
+        elif found:
+            notices.append(
+                f"{finding} A new level is averaged over its prior. handle_unknown='ignore' gives "
+                "it the prior's mean without this warning, and 'error' refuses it."
+            )
+    for notice in notices:
+        warn(notice)
 
 
 def _finding(new: Unseen, columns: Columns, twins: dict[int, Any]) -> str:

@@ -4,16 +4,23 @@ import numpy as np
 
 from mapreg._posterior.tilted import Factors, Tilted
 from mapreg._priors.base import Prior
-from mapreg._priors.prior_blocks import PriorBlocks
+from mapreg._priors.prior_blocks import PriorBlock, PriorBlocks
 
 
 def new_level(prior_blocks: PriorBlocks, column: int) -> tuple[float, float] | None:
     """The mean and the variance of its coefficient; None where the prior gives it none."""
     if column not in prior_blocks.whole_columns:
         return None
-    return prior_blocks.items[prior_blocks.whole_columns[column]].prior._new_level_moments(
-        _by_quadrature
-    )
+    block = prior_blocks.items[prior_blocks.whole_columns[column]]
+    moments = block.prior._new_level_moments(_by_quadrature)
+    if moments is None or block.grouping is None:
+        return moments
+    return moments[0], level_variance(prior_blocks, block)
+
+
+def level_variance(prior_blocks: PriorBlocks, block: PriorBlock) -> float:
+    """A random effect's. Under `autoscale` each level has its own, and this is their mean."""
+    return float(np.mean(prior_blocks.scales(block) ** 2))
 
 
 def _by_quadrature(prior: Prior, *parameters: float) -> tuple[float, float]:

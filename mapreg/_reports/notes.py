@@ -9,6 +9,8 @@ from scipy.special import chdtri, ndtri
 from mapreg._likelihoods import Family
 from mapreg._linalg.factors import inverse_root, reciprocal
 from mapreg._posterior.marginals import Marginals
+from mapreg._priors.prior_blocks import PriorBlock
+from mapreg._reports.mixed import level_mask
 from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
@@ -17,6 +19,7 @@ CHANCE = 0.02  # that a sound prior is found in conflict with the data, over all
 MAX_JOINT = 1000  # coefficients that are checked together, at the cost of their eigenvectors
 UNSEEN = 1e-7  # the data's precision, over the prior's, under which it is lost in rounding
 VANISHED = 1e-4  # the information about a log-variance that has gone to zero
+NEGLIGIBLE = 1e-3  # a random effect's variance, over that of its best-known level's own estimate
 OVERDISPERSED = 1.25  # the counts' variance over the likelihood's
 SIGNIFICANT = 3.5  # standard errors between that ratio and one
 
@@ -55,10 +58,14 @@ def cavities_of(part: Marginals, earlier: Array | None) -> Cavities:
 
 
 def conflicts(part: Marginals, cavities: Cavities, earlier: Array | None) -> Iterator[str]:
-    """A prior predictive check of each coefficient (Box 1980) that its own prior moves much."""
-    count = int(np.count_nonzero(cavities.shift)) or 1
+    """A prior predictive check of each coefficient (Box 1980) that its own prior moves much.
+
+    A random effect's prior was fitted to its levels, and their cavities are far from normal.
+    """
+    shift = np.where(level_mask(part), 0, cavities.shift)
+    count = int(np.count_nonzero(shift)) or 1
     quantile = -ndtri(CHANCE / count / 2)  # with Bonferroni's correction
-    suspects = cavities.shift > 1
+    suspects = shift > 1
     if earlier is None:
         ends = part.prior_interval(1 - CHANCE / count, suspects)
         centre = np.where(part.penalty.flat, cavities.centre, part.penalty.mean).clip(*ends)
@@ -189,12 +196,20 @@ def inputs_of(columns: Columns, coefficients: Array | list[int]) -> list[str]:
 
 
 def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
+    blocks = part.prior_blocks.items
+    at_zero = [k for k in part.prior_blocks.random_effects if _is_negligible(part, blocks[k])]
+    for k in at_zero:
+        yield (
+            f"The scale learned for {listing(inputs_of(columns, blocks[k].columns))} is at zero: "
+            "its levels differ no more than chance would make them. The other estimates are those "
+            "of the model without it, and the levels' own intervals are too narrow."
+        )
     if not part.state.learned:
         return
     sharing, _, information = part.state.learned
     for members, curvature in zip(sharing, information.diagonal(), strict=False):
         coefficients = np.concatenate([part.prior_blocks.items[k].columns for k in members])
-        if not (abs(curvature) < VANISHED and len(coefficients)):
+        if members[0] in at_zero or not (abs(curvature) < VANISHED and len(coefficients)):
             continue
         subject = f"The scale learned for {listing(inputs_of(columns, coefficients))}"
         # At zero, the priors would hold these columns fast even if no others were there.
@@ -213,6 +228,13 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
                 f"{subject} is arbitrary, because the data says nothing of it: those columns may "
                 "be constant, or repeat ones with a flat prior. Drop them, or give the scale."
             )
+
+
+def _is_negligible(part: Marginals, block: PriorBlock) -> bool:
+    """Whether a random effect holds all of its levels at their prior's mean."""
+    information = part.origin.raw_diagonal(part.information)[:, int(part.origin.intercept) :]
+    ratios = information[:, block.columns] * part.prior_blocks.scales(block) ** 2
+    return len(block.columns) > 1 and bool(ratios.max() < NEGLIGIBLE * part.state.dispersion)
 
 
 def overdispersion(part: Marginals, likelihood: Family, spent: float) -> Iterator[str]:

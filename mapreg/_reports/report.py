@@ -15,7 +15,7 @@ from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.public import Posterior
 from mapreg._posterior.row_sites import RowSites, within_reach
 from mapreg._posterior.training import Training, reproduces
-from mapreg._reports import notes
+from mapreg._reports import mixed, notes
 from mapreg._reports.contrasts import Combinations, against, contrast_weights
 from mapreg._reports.intervals import SummaryRows, method_of, posterior_rows
 from mapreg._reports.profile import Profile
@@ -90,6 +90,14 @@ def report(
         for name, value in found[0].items()
         if all(name in each for each in found)
     }
+    terms: list[dict[str, Any]] = []
+    priors: list[str] = []
+    for k, part in enumerate(posterior._parts):
+        if part.prior_blocks.random_effects:
+            prefix = f"y{k}: " * (len(targets) > 1)
+            plain = by_target[k] if contrasts is None else None
+            terms += mixed.random_terms(part, model.columns, prefix, plain)
+            priors += mixed.prior_names(part, model.columns, prefix)
     return Summary(
         names=names,
         estimate=weights @ np.concatenate([state.estimates for state in posterior._states]),
@@ -106,6 +114,8 @@ def report(
         statistics=statistics,
         notes=list(dict.fromkeys(note for target in targets for note in target.notes())),
         reference=reference,
+        random_terms=terms,
+        priors=priors,
     )
 
 
@@ -120,6 +130,8 @@ class _Target:
         if not (method == "profile" and self.part.separated):
             self.part.solution  # noqa: B018  (it raises if there is no posterior)
         self.statistics = statistics_of(self.part, model.likelihood)
+        if self.part.prior_blocks.random_effects:
+            self.statistics = mixed.mixed_statistics(self.statistics, self.part, model.likelihood)
         self.n_rows = self.statistics.get("n_rows", 0)
         if read is None:
             return
@@ -149,6 +161,8 @@ class _Target:
 
     @property
     def _may_skew(self) -> bool:
+        if self.part.prior_blocks.random_effects:  # the fit has integrated the levels out
+            return False
         likelihood = self.model.likelihood
         curved = (
             likelihood.self_concordant and likelihood.sum_over_rows and not likelihood.quadratic

@@ -1,6 +1,6 @@
 """A table of estimates and intervals."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from html import escape
 from textwrap import fill
 from typing import Any
@@ -43,13 +43,21 @@ class Summary:
         Each row's degrees of freedom, infinite where Student's t is not used.
     statistics : dict
         `n_rows`, `effective_df`, `log_likelihood`, `deviance`, `deviance_explained`, `dispersion`
-        and `aic`, each where it exists. With several targets each is an array.
+        and `aic`, each where it exists. With several targets each is an array. A mixed model has
+        its likelihood's `shape` or `scale` too, and no `log_likelihood` or `aic`, which would be
+        conditional on its levels.
     notes : list of str
         Reasons to distrust the table.
     exponentiated : bool
         Whether the numbers are ratios of any kind rather than coefficients.
     reference : str or None
         The class that the others are set against, if one was chosen.
+    random_terms : list of dict
+        For each random term: its `group`, the names of its k `effects`, their k x k `covariance`
+        in the score's units, its `n_levels`, and the `rows` of `names` that hold those levels.
+        The term is printed in place of those rows.
+    priors : list of str
+        Of a mixed model, each prior as it was applied and what it covers.
     """
 
     names: list[str]
@@ -67,12 +75,15 @@ class Summary:
     notes: list[str]
     exponentiated: bool
     reference: str | None
+    random_terms: list[dict[str, Any]] = field(default_factory=list)
+    priors: list[str] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A table that was saved in format 1 has only the fields up to `classes`."""
+        """A table that was saved in format 1 ends at `classes`, and in format 3 at `reference`."""
         unknown = np.full(len(state["names"]), np.nan)
         added = {"p_value": unknown, "df": unknown, "statistics": {}, "notes": []}
         added |= {"exponentiated": state["odds_ratios"], "reference": None}
+        added |= {"random_terms": [], "priors": []}
         vars(self).update(added | state)
 
     def to_frame(self, full: bool = False) -> Any:
@@ -102,6 +113,17 @@ class Summary:
             texts.append(f"{name}=" + "/".join(f"{value:.{digits}g}" for value in np.ravel(values)))
         return texts
 
+    def _priors(self) -> str:
+        return f"Priors: {'; '.join(self.priors)}." if self.priors else ""
+
+    @property
+    def _is_level(self) -> Array:
+        """Which rows hold a random term's levels."""
+        mask = np.zeros(len(self.names), dtype=bool)
+        for term in self.random_terms:
+            mask[term["rows"]] = True
+        return mask
+
     def _caption(self) -> str:
         subject = "Ratios" if self.exponentiated else "Coefficients"
         subject = "Odds ratios" if self.odds_ratios else subject
@@ -124,39 +146,72 @@ class Summary:
         with np.errstate(all="ignore"):
             ratio = abs(self.estimate) / np.subtract(self.upper, self.lower)
         digits = np.log10(np.nan_to_num(ratio, posinf=1).clip(10, 1e9)).astype(int) + 3
-        more = ["p_value"] * bool(np.isfinite(self.p_value).any())
-        more += ["df"] * (len(np.unique(self.df)) > 1)
+        shown = np.flatnonzero(~self._is_level)
+        more = ["p_value"] * bool(np.isfinite(self.p_value[shown]).any())
+        more += ["df"] * (len(np.unique(self.df[shown])) > 1)
         rows = [["", *COLUMNS, *more]]
-        for j, name in enumerate(self.names):
+        for j in shown:
             places = digits[j], 4, digits[j], digits[j]
             numbers = (getattr(self, column)[j] + 0.0 for column in COLUMNS)
             cells = [f"{number:.{n}g}" for number, n in zip(numbers, places, strict=True)]
             cells += [_rounded(column, getattr(self, column)[j]) for column in more]
-            rows.append([name if name.isprintable() else repr(name), *cells])
+            rows.append([_printable(self.names[j]), *cells])
         return rows
 
+    def _random_rows(self) -> list[list[str]]:
+        """The header and each random term as text. A term has a scale for each of its effects."""
+        rows = [["group", "effects", "scale", "levels"]]
+        for term in self.random_terms:
+            effects = ", ".join(map(_printable, term["effects"]))
+            scales = ", ".join(f"{scale:.4g}" for scale in np.sqrt(term["covariance"].diagonal()))
+            rows.append([_printable(term["group"]), effects, scales, str(term["n_levels"])])
+        return rows
+
+    def _tables(self) -> list[tuple[list[list[str]], str]]:
+        """The rows and the caption of each."""
+        tables = [(self._rows(), self._caption())]
+        if self.random_terms:
+            caption = "Random effects, with standard deviations in the linear predictor's units."
+            caption += " to_frame() has each level." * bool(self._is_level.any())
+            tables.append((self._random_rows(), caption))
+        return tables
+
     def __repr__(self) -> str:
-        rows = self._rows()
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-        header = [fill("  ".join(self._header()), WIDTH, break_on_hyphens=False)]
+        texts = "  ".join(self._header()), self._priors()
+        header = [fill(text, WIDTH, break_on_hyphens=False) for text in texts]
+        tables = "\n\n".join(_as_text(*table) for table in self._tables())
         notes = [fill(f"Note: {note}", WIDTH, subsequent_indent="  ") for note in self.notes]
-        return "\n".join(filter(None, [*header, *map(str.rstrip, lines), self._caption(), *notes]))
+        return "\n".join(filter(None, [*header, tables, *notes]))
 
     def _repr_html_(self) -> str:
-        header, *rows = self._rows()
-        head = "".join(f"<th>{cell}</th>" for cell in header)
-        body = "".join(
-            f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-            for name, *cells in (map(escape, row) for row in rows)
-        )
+        texts = ", ".join(self._header()), self._priors()
+        header = "".join(f"<p>{escape(text)}</p>" for text in texts if text)
+        tables = "".join(_as_html(*table) for table in self._tables())
         notes = "".join(f"<p>Note: {escape(note)}</p>" for note in self.notes)
         # The classes stop a notebook from reading a name with dollar signs as a formula.
-        return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(", ".join(self._header()))}</p>'
-            f"<table><caption>{escape(self._caption())}</caption><thead><tr>{head}</tr></thead>"
-            f"<tbody>{body}</tbody></table>{notes}</div>"
-        )
+        return f'<div class="tex2jax_ignore mathjax_ignore">{header}{tables}{notes}</div>'
+
+
+def _as_text(rows: list[list[str]], caption: str) -> str:
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+    return "\n".join([*map(str.rstrip, lines), caption])
+
+
+def _as_html(rows: list[list[str]], caption: str) -> str:
+    head = "".join(f"<th>{cell}</th>" for cell in rows[0])
+    body = "".join(
+        f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+        for name, *cells in (map(escape, row) for row in rows[1:])
+    )
+    return (
+        f"<table><caption>{escape(caption)}</caption><thead><tr>{head}</tr></thead>"
+        f"<tbody>{body}</tbody></table>"
+    )
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
 
 
 def _rounded(column: str, value: float) -> str:

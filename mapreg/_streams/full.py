@@ -51,6 +51,7 @@ class FullStream(Stream):
     kept: KeptRows | None = None  # while it is young
     unsettled: bool = False  # whether the past alone may leave it a standard deviation off
     inflated: bool = False  # whether its last fit's dispersion was too large; it warns once
+    small_groups: tuple[int, ...] = ()  # the grouping columns of which it has warned
     rows_lost_by: Literal["saving", "size"] | None = None  # while it was unsettled
 
     def times(self, factor: float) -> Self:

@@ -59,7 +59,8 @@ def to_sklearn(model: Any) -> Any:
     estimator or Pipeline
         Category columns make it a Pipeline that begins with their encoder. A level that training
         did not see is refused as the model refuses it, or else predicted as the model predicts it,
-        with a warning unless ``handle_unknown="ignore"``.
+        with a warning unless ``handle_unknown="ignore"``. Under a logit link scikit-learn cannot
+        average over a random effect, so its new levels are refused unless they are ignored.
 
     Raises
     ------
@@ -136,7 +137,9 @@ def _exported(model: Any) -> Any:
         coder, places = _coder(model, column)
         levels = coef[..., columns.coefficients([column])[places]]
         if _takes_new_levels(model, column):  # a new level gets no column, so it is the baseline
-            baseline = model._new_level(column)[0]
+            baseline, variance = model._new_level(column)
+            if model._averages(column) and _link(model) == "log":  # the mean of a lognormal
+                baseline = baseline + variance / 2
             levels = levels - (baseline[:, None] if coef.ndim == 2 else baseline)
             intercept = intercept + baseline.squeeze()
         parts.append(levels)
@@ -148,7 +151,25 @@ def _exported(model: Any) -> Any:
 
 def _takes_new_levels(model: MAPEstimator, column: int) -> bool:
     policy = model.handle_unknown
+    if model._averages(column) and _link(model) == "logit":
+        return False
     return policy == "ignore" or (policy == "auto" and column in model._unseen_)
+
+
+def _link(model: MAPEstimator) -> str | None:
+    return "logit" if is_classifier(model) else _link_of(model._fitted_likelihood())
+
+
+def _link_of(likelihood: Any) -> str | None:
+    """The link that its mean shows, if that is one of scikit-learn's."""
+    if (family := family_of(likelihood)).n_scores > 1:
+        return None
+    means = family.expected_value(PROBES[None])
+    if np.allclose(means, PROBES, 1e-13, 0):
+        return "identity"
+    if np.allclose(means, np.exp(PROBES), 1e-13, 0):
+        return "log"
+    return "logit" if np.allclose(means, expit(PROBES), 1e-13, 1e-15) else None
 
 
 def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
@@ -261,17 +282,17 @@ def _regressor(likelihood: Any) -> Any:
     """One with this likelihood's link. Some learn their link by a fit, so they get a token one."""
     if not isinstance(likelihood, Likelihood):
         raise ValueError(f"scikit-learn has no equivalent of {type(likelihood).__name__}.")
-    means = family_of(likelihood).expected_value(PROBES[None])
-    if np.allclose(means, PROBES, 1e-13, 0):
+    link = _link_of(likelihood)
+    if link == "identity":
         return linear_model.LinearRegression()
-    if np.allclose(means, np.exp(PROBES), 1e-13, 0):
+    if link == "log":
         plain = linear_model.PoissonRegressor()
         if isinstance(likelihood, Gamma):
             plain = linear_model.GammaRegressor()
         elif isinstance(likelihood, Tweedie):
             plain = linear_model.TweedieRegressor(power=likelihood.power, link="log")
         return plain.fit([[0.0], [0.0]], [1.0, 1.0])
-    if np.allclose(means, expit(PROBES), 1e-13, 1e-15):
+    if link == "logit":
         # scikit-learn's only regressor with a logistic output is a network, here with no layers.
         plain = MLPRegressor(hidden_layer_sizes=())
         plain.n_layers_ = 2

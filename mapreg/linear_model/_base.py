@@ -113,6 +113,10 @@ class DropIn(Saved, BaseEstimator):
         is_single = is_single_precision(self.coef_) and is_single_precision(X)
         return score.astype(np.float32) if is_single else score
 
+    def _score_moments(self, X: Any) -> tuple[Array, Array | None]:
+        """Numeric columns have no new levels to average over."""
+        return self._scores(X), None
+
 
 class PlainDropIn(DropIn):
     """A drop-in without cross-validation."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from mapreg._posterior.public import Posterior
 from mapreg._reports.intervals import intervals
+from mapreg._reports.mixed import level_mask
 from mapreg._reports.report import places_in
 from mapreg._reports.summary import Summary
 from mapreg._terms.columns import listing
@@ -39,8 +40,9 @@ def coefficients(
         each is drawn against the mean of all. A `Summary` is drawn as it is, at its own level and
         without priors; ratios go on a log axis.
     names : list of str, optional
-        The coefficients to draw, as `summary` names them. By default all but the intercept and
-        offsets are drawn or, of more than 40, the 40 that are most standard errors from zero.
+        The coefficients to draw, as `summary` names them. By default all but the intercept,
+        offsets and the levels of random effects are drawn or, of more than 40, the 40 that are
+        most standard errors from zero. A model that has only levels has those drawn.
     level : float, default=0.95
         The probability inside each interval, the prior's too.
     standardize : bool, default=False
@@ -113,10 +115,15 @@ def _table(model: Any, level: float) -> Summary:
 def _slopes(table: Summary, model: Any) -> Array:
     if model is None:
         slopes = np.array([name.rpartition(": ")[2] != "intercept" for name in table.names])
+        levels = table._is_level
     else:
+        levels = np.concatenate([level_mask(part) for part in model._posterior()._parts])
         width = np.shape(model.coef_)[-1] + model.fit_intercept
         slopes = np.arange(len(table.names)) % width >= model.fit_intercept
     slopes &= (table.lower != table.upper) | (table.estimate == table.exponentiated)  # offsets
+    reference = table.lower == table.upper
+    if (slopes & ~levels & ~reference).any():
+        slopes &= ~levels
     return np.flatnonzero(slopes | ~slopes.any())
 
 

@@ -1,0 +1,79 @@
+"""Score a fold whose test rows hold levels of a random effect that its training rows lack."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mapreg._estimators.scorers import PathScorer
+from mapreg._fit.model import Model, fit
+from mapreg._inputs.groupings import Census
+from mapreg._likelihoods.averaging import averaged_log_odds, matching_scores
+from mapreg._progress import say
+from mapreg._solvers import Status
+from mapreg._threads import blas_held
+from mapreg._tuning.paths import Path, Problem
+from mapreg._tuning.validation import Scorer, Split, score_fold
+from mapreg._typing import Array
+
+
+@blas_held()
+def score_mixed_fold(
+    problem: Problem,
+    grid: Array,
+    guide: Path | None,
+    split: Split,
+    scorer: Scorer | None,
+    label: str,
+    keep_path: bool,
+) -> tuple[Array, list[Status], Path | None]:
+    """As `score_fold`, with each new level averaged over the prior that the fold learns."""
+    train, test = split
+    X, _, weights = problem.take(test)
+    absent = _absent_levels(problem, train)
+    if not any(X[:, levels].sum() for levels in absent.values()):
+        return score_fold(problem, grid, guide, split, scorer, label, keep_path)
+    scores = np.full(len(grid), np.nan)
+    statuses = []
+    likelihood = problem.data.likelihood
+    intercept = problem.rows.design.intercept
+    settings = replace(problem.settings, verbose=False)
+    with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
+        fold = problem.fold(train, test, label)
+        if fold is None or not problem.can_score(test):
+            return scores, [], None
+        raw = None
+        for point, value in enumerate(grid):
+            strengths = [problem.strength(value)]
+            model = Model(likelihood, intercept, lambda: problem.stated, strengths, settings)
+            (found,) = fit(model, fold.data, raw)
+            raw = found.mode.raw
+            statuses.append(found.status)
+            variances = np.zeros(X.shape[1])
+            for k, levels in absent.items():
+                variances[levels] = found.prior_blocks.items[k].values("scale") ** 2
+            if isinstance(scorer, PathScorer):
+                (scores[point],) = scorer._replace(doubts=variances)(X, raw[None], intercept, test)
+                continue
+            score = problem.scores(X, raw[None])[0]
+            average = averaged_log_odds if likelihood.shift_invariant else matching_scores
+            score = average(likelihood, score, np.broadcast_to(X @ variances, score.shape))
+            scores[point] = -np.average(problem.deviances(score[None], test)[0], weights=weights)
+    if problem.settings.verbose:
+        say(f"{label} is fitted")
+    return scores, statuses, None
+
+
+def has_lone_levels(problem: Problem) -> bool:
+    """Whether a random effect has a level of one row, which is new once that row is left out."""
+    X, y, weights, _ = problem.rows
+    counts = Census.of(X, y, weights).by_column
+    blocks = problem.stated.items
+    return any((counts[blocks[k].columns] == 1).any() for k in problem.stated.random_effects)
+
+
+def _absent_levels(problem: Problem, rows: Array) -> dict[int, Array]:
+    """By each random effect's place among the priors, its levels that have no weight in `rows`."""
+    X, _, weights = problem.take(rows)
+    mass = X.T @ (np.ones(len(rows)) if weights is None else weights)
+    columns = {k: problem.stated.items[k].columns for k in problem.stated.random_effects}
+    return {k: levels[mass[levels] == 0] for k, levels in columns.items()}
