@@ -37,6 +37,9 @@ def converged(statuses: list[Status], setup: Setup) -> bool:
         "prior no optimum exists and some coefficients grow without end. "
         + setup.spec.cure_for_separation
         + " No prior helps if y is all zeros." * (not labels),
+        Status.ROUGH_INTEGRAL: "A random effect's scale is so large that it cannot be integrated "
+        f"out accurately, so the estimates are rough. Within most of its levels the {outcomes} "
+        "may be all alike. Fit one row for each level, or give its prior a scale.",
         Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
         "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
         "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",

@@ -6,7 +6,7 @@ import numpy as np
 
 from mapreg._estimators.scorers import PathScorer
 from mapreg._fit.model import Model, fit
-from mapreg._inputs.groupings import Census
+from mapreg._inputs.groupings import LevelCounts
 from mapreg._likelihoods.averaging import averaged_log_odds, matching_scores
 from mapreg._progress import say
 from mapreg._solvers import Status
@@ -52,7 +52,9 @@ def score_mixed_fold(
             for k, levels in absent.items():
                 variances[levels] = found.prior_blocks.items[k].values("scale") ** 2
             if isinstance(scorer, PathScorer):
-                (scores[point],) = scorer._replace(doubts=variances)(X, raw[None], intercept, test)
+                (scores[point],) = scorer._replace(new_level_variances=variances)(
+                    X, raw[None], intercept, test
+                )
                 continue
             score = problem.scores(X, raw[None])[0]
             average = averaged_log_odds if likelihood.shift_invariant else matching_scores
@@ -66,7 +68,7 @@ def score_mixed_fold(
 def has_lone_levels(problem: Problem) -> bool:
     """Whether a random effect has a level of one row, which is new once that row is left out."""
     X, y, weights, _ = problem.rows
-    counts = Census.of(X, y, weights).by_column
+    counts = LevelCounts.of(X, y, weights).by_column
     blocks = problem.stated.items
     return any((counts[blocks[k].columns] == 1).any() for k in problem.stated.random_effects)
 

@@ -42,7 +42,7 @@ class PathScorer(NamedTuple):
     # The metrics for which the second of two classes is positive even if the first is labelled 1.
     second_is_positive: Callable[[Collection[str]], bool]
     # By coefficient, the prior variance of each random effect's level that the fold's fit lacked.
-    doubts: Array | None = None
+    new_level_variances: Array | None = None
 
     def __call__(
         self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
@@ -50,8 +50,8 @@ class PathScorer(NamedTuple):
         given = self.given
         model = self.plain()
         model.n_features_in_ = X.shape[1]
-        if self.doubts is not None:
-            model._doubts_ = self.doubts
+        if self.new_level_variances is not None:
+            model._doubts_ = self.new_level_variances
         first = int(intercept)
         y = take_rows(given.y, rows)
         if features and is_frame(given.X):

@@ -20,7 +20,7 @@ from mapreg._inputs.arrays import finite_features, require_in_memory, require_ta
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.encoding import first_features
 from mapreg._inputs.frames import column_labels, is_dask
-from mapreg._inputs.groupings import Census, vet_groupings
+from mapreg._inputs.groupings import LevelCounts, vet_groupings
 from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Data
 from mapreg._priors.prior_blocks import PriorBlocks
@@ -108,8 +108,8 @@ def _fit_blocks(
     require_few(setup.columns.width, n_scores)
     setup = setup.weighted(setup.weighting_of(blocks, sample_weight))
     model = setup.model(blocks.n_targets)
-    census = partial(blocks.reduce, Census.of, Census.plus)
-    vet_groupings(model.stated, setup.columns, model.likelihood, blocks.n_rows, census)
+    level_counts = partial(blocks.reduce, LevelCounts.of, LevelCounts.plus)
+    vet_groupings(model.stated, setup.columns, model.likelihood, blocks.n_rows, level_counts)
     data, past = RowSummary().joined(
         model.likelihood, blocks, model.intercept, setup.precision_sums, first_pass
     )
@@ -121,8 +121,10 @@ def vet_rows_groupings(
     setup: Setup, stated: PriorBlocks, X: Any, y: Array, weights: Array | None
 ) -> None:
     if stated.random_effects:
-        census = Census.of(X, y, weights)
-        vet_groupings(stated, setup.columns, setup.likelihood, census.n_rows, lambda: census)
+        level_counts = LevelCounts.of(X, y, weights)
+        vet_groupings(
+            stated, setup.columns, setup.likelihood, level_counts.n_rows, lambda: level_counts
+        )
 
 
 def read_columns(spec: Spec, X: Any, y: Any, sample_weight: Any) -> tuple[Setup, Any]:

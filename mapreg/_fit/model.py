@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapreg._caching import cached_property
+from mapreg._fit.mixed.effects import obstacle
 from mapreg._fit.mode import Regression
 from mapreg._fit.pipeline import fit_regression, with_totals
 from mapreg._fit.posterior_prior import PosteriorPrior
@@ -48,6 +49,13 @@ def fit(model: Model, data: Data, start: Array | None = None, revisits: bool = T
     stated = with_totals(model.stated, data)
     if stated.autoscaled:
         stated = stated.with_variance(_column_variances(data))
+    first = data.log_likelihoods[0]
+    needs_integral = revisits and stated.random_effects and not first.quadratic
+    if needs_integral and (reason := obstacle(first, stated)):
+        warn(
+            "The random effects are taken at their joint mode, which biases the fit if their "
+            f"groups are small. They cannot be integrated out, because {reason}."
+        )
     n_targets = len(model.strengths)
     starts = [None] * n_targets if start is None else np.split(start, n_targets)
     fits = []

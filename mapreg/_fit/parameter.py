@@ -108,6 +108,7 @@ class ParameterSearch:
             self.start = first_start if mode.result.status is Status.UNBOUNDED else mode.raw
             numerator, denominator = mode.estimating_sums
             df = inf if likelihood.parameter.joint else mode.residual_df()
+            numerator, df = chosen.pearson or (numerator, df)
             chosen = chosen._replace(regression=mode.regression, start=self.start)
             if likelihood.quadratic:  # the fit may have turned to a QR factor of the rows
                 self.regression = mode.regression

@@ -39,6 +39,7 @@ class Hyperparameters(NamedTuple):
     estimated: bool = False  # whether the likelihood's parameter was filled in by a search
     learned: Learned | None = None
     mode: Mode | None = None  # if their search found it too
+    pearson: tuple[float, float] | None = None  # its statistic and df, if the mode's will not do
 
 
 class Dispersion(NamedTuple):

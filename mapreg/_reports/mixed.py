@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._likelihoods import Family
+from mapreg._linalg.factors import reciprocal
 from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.unseen import level_variance
 from mapreg._priors.base import Prior
@@ -13,6 +14,9 @@ from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
 CONDITIONAL = "log_likelihood", "aic"  # on the levels, so they cannot compare mixed models
+# A level's conditional variance times the prior's share in it. Below this, on simulated binary and
+# count panels, Laplace's approximation was seldom 0.3 standard errors off.
+ROUGH = 1 / 3
 
 
 def level_mask(part: Marginals) -> Array:
@@ -39,6 +43,25 @@ def random_terms(
             "n_levels": len(block.columns),
             "rows": np.flatnonzero(rows),
         }
+
+
+def rough_integrals(part: Marginals, columns: Columns, likelihood: Family) -> Iterator[str]:
+    """Where Laplace's approximation took the place of quadrature, and the levels say little."""
+    blocks = [part.prior_blocks.items[k] for k in part.prior_blocks.random_effects]
+    n_terms = np.count_nonzero(level_mask(part)) / max(sum(len(b.columns) for b in blocks), 1)
+    if not (part.state.integrated and likelihood.self_concordant and len(blocks) * n_terms > 1):
+        return
+    precision = part.penalty.precision
+    variances = reciprocal(part.information.diagonal / part.state.dispersion + precision)
+    places = {block.grouping: part.layout.places(block.columns) for block in blocks}
+    rough = [j for j, at in places.items() if np.mean((variances**2 * precision)[at]) > ROUGH]
+    if names := [columns.name(j) for j in rough if j is not None]:
+        yield (
+            f"The rows say little of each level of {listing(names)}, and with several random "
+            "effects or classes the fit uses Laplace's approximation, as lme4 does. Its scale may "
+            "be off by a quarter or more, and the coefficients by a standard error. One grouping "
+            "column, with two classes or a numeric y, is integrated exactly."
+        )
 
 
 def prior_names(part: Marginals, columns: Columns, prefix: str) -> Iterator[str]:

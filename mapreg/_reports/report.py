@@ -228,6 +228,7 @@ class _Target:
         before = None if earlier is None else moments_under(earlier, part.names)
         cavities = notes.cavities_of(part, before)
         yield from notes.vanished_scales(part, columns)
+        yield from mixed.rough_integrals(part, columns, likelihood)
         yield from notes.unlike_units(part, cavities, columns, searched)
         yield from [*notes.conflicts(part, cavities, before)] or self._joint_conflicts()
         if self.sandwich is not None:

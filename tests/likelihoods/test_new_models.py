@@ -469,3 +469,26 @@ def test_cross_validation_scores_every_predictor(scoring):
     family, _, X, y, *_ = case("location-scale")
     search = MAPRegressionCV(family, prior_scales=[1e-3, 1], cv=3, scoring=scoring).fit(X, y)
     assert search.prior_scale_ == 1
+
+
+def test_thresholds_go_with_a_random_intercept():
+    family, _, X, y, *_ = case("cumulative logit", 600)
+    groups = np.argsort(np.argsort(y + np.random.default_rng(0).normal(0, 2, 600))) // 6
+    prior = {4: Gaussian(scale="evidence"), "*": Flat()}
+    model = MAPRegression(family, prior, categorical_features=[4])
+    table = model.fit(np.column_stack([X + 1e3, groups]), y).summary()
+    fixed = np.r_[:4, -3:0]
+    found = np.append(table.estimate[fixed], model.prior_[4].scale)
+    found[4:7] -= 1e3 * found[:4].sum()
+    grid = np.linspace(-6, 6, 61)
+
+    def integrated(b):
+        edges = np.r_[-np.inf, b[4:7], np.inf][[y.astype(int), y.astype(int) + 1]]
+        low, high = expit((edges - X @ b[:4])[:, :, None] - b[7] * grid)
+        sums = np.eye(100)[groups].T @ np.log(high - low)
+        return np.log(np.exp(sums) @ stats.norm.pdf(grid)).sum()
+
+    covariance = np.linalg.inv(-differences(lambda b: differences(integrated, b), found, 1e-3))
+    errors = np.sqrt(covariance.diagonal())
+    assert_allclose(covariance @ differences(integrated, found) / errors, 0, atol=0.02)
+    assert_allclose(table.std_error[:4], errors[:4], rtol=0.01)

@@ -184,14 +184,6 @@ def test_counts_without_overdispersion_have_an_infinite_shape():
     assert_allclose(model.coef_, fitted("poisson", X, y + 2).coef_, atol=1e-3)
 
 
-def test_quasi_poisson_keeps_pearsons_dispersion():
-    X, y = panel("poisson", 300, 6, 0.5)
-    prior = {2: RANDOM, "*": Flat()}
-    model = MAPRegression(Poisson(None), prior, categorical_features=[2]).fit(X, 4 * y)
-    assert model.likelihood_.dispersion == pytest.approx(4, rel=0.15)
-    assert_allclose(model.coef_[:2], fitted("poisson", X, y).coef_[:2], atol=0.01)
-
-
 def test_a_separated_fixed_column_is_reported():
     X, y = panel("binary")
     with pytest.warns(ConvergenceWarning, match="separated"):
@@ -316,3 +308,38 @@ def test_dask_gives_the_same_fit(name, groups):
     found = MAPRegression(FAMILIES[name][0], prior).fit(lazy[list(frame)], lazy["y"]).summary()
     assert_allclose(found.estimate[1:], expected.estimate[1:], atol=1e-4)
     assert_allclose(found.std_error, expected.std_error, rtol=1e-3)
+
+
+@pytest.mark.parametrize("columns", [[2], [2, 3]], ids=["quadrature", "laplace"])
+def test_quasi_poisson_finds_its_dispersion_in_pairs(columns):
+    rng = np.random.default_rng(0)
+    X = panel("poisson", 1000, 2)[0]
+    mean = np.exp(0.5 * X[:, 0] + rng.normal(size=1000)[X[:, 2].astype(int)])
+    X = np.column_stack([X, np.arange(len(X)) % 7])
+    prior = dict.fromkeys(columns, RANDOM) | {"*": Flat()}
+    model = MAPRegression(Poisson(None), prior, categorical_features=columns)
+    model.fit(X, 2 * rng.poisson(mean / 2))
+    assert model.likelihood_.dispersion == pytest.approx(2, rel=0.15)
+    assert model.prior_[2].scale == pytest.approx(1, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("size", "columns", "rough"), [(2, [2], 0), (2, [2, 3], 1), (20, [2, 3], 0)]
+)
+def test_a_note_says_where_laplaces_approximation_is_rough(size, columns, rough):
+    X, y = panel("binary", 300, size, 2.0)
+    model = MAPLogisticRegression(dict.fromkeys(columns, RANDOM), categorical_features=columns)
+    notes = model.fit(np.column_stack([X, np.arange(len(y)) % 7]), y).summary().notes
+    assert sum("Laplace's approximation" in note for note in notes) == rough
+
+
+def test_groups_that_are_all_alike_within_warn():
+    X, _ = panel("binary", 60, 6)
+    with pytest.warns(ConvergenceWarning, match="cannot be integrated out accurately|separated"):
+        fitted("binary", X, X[:, 2] % 2)
+
+
+def test_too_many_other_coefficients_leave_the_joint_mode_with_a_warning(monkeypatch):
+    monkeypatch.setattr("mapreg._fit.mixed.effects.MAX_FIXED", 2)
+    with pytest.warns(UserWarning, match="joint mode.*limited to 2 other"):
+        fitted("binary", *panel("binary"))

@@ -3,15 +3,14 @@
 import numpy as np
 
 from mapreg._fit.mode import Regression
-from mapreg._likelihoods import Family
 from mapreg._objective.blocks import Blocks, BlocksLogLikelihood
 from mapreg._objective.data import Data
+from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.mixed.integrated import ByLaplace, ByQuadrature, Integrated
 from mapreg._objective.mixed.panel import Design, Effect, GroupedRows, Panel
 from mapreg._planner.costs import MAX_FIXED, MAX_MATRIX_SIDE, require_memory
 from mapreg._priors.prior_blocks import PriorBlocks
-from mapreg._terms.layout import Layout
 
 FEWER_LEVELS = "Use fewer grouping columns or levels."
 
@@ -21,15 +20,23 @@ def integrates(regression: Regression, stated: PriorBlocks) -> bool:
     log_likelihood = regression.log_likelihood
     if not (stated.random_effects and regression.revisits) or log_likelihood.quadratic:
         return False
-    return (
-        can_integrate(log_likelihood.likelihood, log_likelihood.layout, stated)
-        and log_likelihood.null.exists
-    )
+    return not obstacle(log_likelihood, stated) and log_likelihood.null.exists
 
 
-def can_integrate(likelihood: Family, layout: Layout, priors: PriorBlocks) -> bool:
-    n_levels = sum(len(layout.places(priors.items[k].columns)) for k in priors.random_effects)
-    return likelihood.sum_over_rows and n_levels > 0 and layout.size - n_levels <= MAX_FIXED
+def obstacle(log_likelihood: LogLikelihood, stated: PriorBlocks) -> str | None:
+    """Why these random effects cannot be integrated out, if they cannot."""
+    layout = log_likelihood.layout
+    n_levels = sum(len(layout.places(stated.items[k].columns)) for k in stated.random_effects)
+    if not n_levels:
+        return "no predictor has their columns"
+    if not log_likelihood.likelihood.sum_over_rows:
+        return "the log-likelihood is not a sum over rows"
+    if layout.size - n_levels > MAX_FIXED:
+        return (
+            f"that is limited to {MAX_FIXED:,} other coefficients, and this model has "
+            f"{layout.size - n_levels:,}. Make any other large category a random effect too"
+        )
+    return None
 
 
 def integrated_likelihood(

@@ -77,6 +77,9 @@ def fit_mixed(
     point, hessian = with_levels(integrated, peak.point, theta, of_fixed, objective, dispersion)
     history = [value * dispersion for value in peak.result.history]
 
+    pearson = None
+    if likelihood.is_quasi and likelihood.parameter.name:
+        pearson = integrated.pearson(peak.point), max(data.count - integrated.n_fixed, 0)
     fixed_priors = strength.applied(peak.priors, dispersion, data.weight)
     sharing = [[k] for k in members] + peak.learned.members
     return Hyperparameters(
@@ -89,6 +92,7 @@ def fit_mixed(
         estimated=bool(variances),
         learned=Learned(sharing, [], block_diag(of_scales, peak.learned.information)),
         mode=Mode(regression, objective, Result(point, status, history, hessian=hessian)),
+        pearson=pearson,
     )
 
 

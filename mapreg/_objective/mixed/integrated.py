@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from math import exp, log
 from typing import Any
@@ -26,6 +27,7 @@ from mapreg._typing import Array
 
 LOSS = 1e3  # of which `tol` is a share: by default, a step of 0.0005 standard errors is the last
 FIRST_SCALE = 0.8  # in the score's units
+LARGEST_SCALE = 10  # in the score's units, past which Laplace's approximation has broken down
 LOG_STRIDE = 2.0  # the longest step in a log-variance
 N_SECANTS = 4  # the earlier steps that correct a stand-in for the Hessian
 ACCURACY = 0.005  # of the quadrature, in standard errors
@@ -146,8 +148,13 @@ class Integrated(LogLikelihood):
     def row_gradients(self, point: IntegratedPoint) -> list[tuple[GroupedRows, Array]]:
         """Rows in memory, with their parts of the gradient in the layout's scores."""
 
+    @abstractmethod
+    def pearson(self, point: IntegratedPoint) -> float:
+        """The posterior mean of Pearson's statistic, which the levels' modes would understate."""
+
+    @abstractmethod
     def is_accurate(self, point: IntegratedPoint) -> bool:
-        return True
+        """False if the scales are too large for this method."""
 
     def line(self, point: Point, target: Array) -> Line:
         assert isinstance(point, IntegratedPoint)
@@ -241,6 +248,13 @@ class ByQuadrature(Integrated):
     def is_accurate(self, point: IntegratedPoint) -> bool:
         return bool(point.integral[2])
 
+    def pearson(self, point: IntegratedPoint) -> float:
+        at = self.parameters(point.theta)
+        pairs = zip(self.panels, point.integral[0], strict=True)
+        return float(
+            sum(panel.sum(partial(quadrature.pearson, at, rule))[0] for panel, rule in pairs)
+        )
+
     def modes(self, point: IntegratedPoint) -> Array:
         return np.concatenate([rule.centres for rule in point.integral[0]])
 
@@ -299,6 +313,12 @@ class ByLaplace(Integrated):
 
     def modes(self, point: IntegratedPoint) -> Array:
         return np.asarray(point.integral.modes.v)
+
+    def is_accurate(self, point: IntegratedPoint) -> bool:
+        return bool((abs(point.theta * self._reach)[self.scales] < LARGEST_SCALE).all())
+
+    def pearson(self, point: IntegratedPoint) -> float:
+        return float(point.integral.pearson())
 
     def row_gradients(self, point: IntegratedPoint) -> list[tuple[GroupedRows, Array]]:
         return [(rows, point.integral.row_gradients(rows)) for rows in self.panel.in_memory]

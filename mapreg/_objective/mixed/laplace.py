@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import roots_hermitenorm
 
 from mapreg._caching import cached_property
 from mapreg._objective.mixed.modes import Modes
@@ -54,6 +55,11 @@ class Laplace:
         of_theta, between = self.panel.sum(partial(_information_sums, self.at, self.modes.v))
         return of_theta, between, self.modes.factor.solve(between)
 
+    def pearson(self) -> float:
+        """The posterior mean of Pearson's statistic. The solve moves v to its own mean."""
+        means = self.modes.v + self._direct[1]
+        return float(self.panel.sum(partial(_pearson_sums, self.at, self.modes, means))[0])
+
     def average_information(self) -> Array:
         """The Schur complement, which for the scales is as in Gilmour et al. (1995)."""
         of_theta, between, solved = self.joint_information
@@ -67,20 +73,29 @@ class Laplace:
         return np.asarray(v + self.modes.factor.solve(pulls) - self.joint_information[2] @ change)
 
 
-def _direct(at: Parameters, modes: Modes, rows: GroupedRows) -> Array:
-    """By score and row, the derivatives of the log-likelihood and the determinant with v held."""
+def _score_covariance(at: Parameters, modes: Modes, rows: GroupedRows) -> tuple[Array, Array]:
+    """Each row's Z C Z', for the covariance C of v; and half its derivative in each scale."""
     terms = at.design.terms
-    values = modes.v[rows.places, None]
-    scores = at.scores(rows, values)
-    found = at.derivatives(rows, values)[1][..., 0]
-    curvature = curvatures(at.likelihood, rows.response, scores)[..., 0]
-    covariance = np.zeros_like(curvature)  # of each row's scores
+    n_scores = len(at.coefficients)
+    by_scale = np.zeros((len(at.scales), n_scores, n_scores, len(rows.response)))
     for one, other in combinations_with_replacement(range(len(terms)), 2):
         entries = modes.factor.covariances(rows.places[one], rows.places[other])
         entries *= rows.loadings[one] * rows.loadings[other]
         for (e, k), (f, m) in {(terms[one], terms[other]), (terms[other], terms[one])}:
-            covariance[k, m] += at.scales[e] * at.scales[f] * entries
-            found[len(scores) + e] -= at.scales[f] * entries * curvature[k, m]
+            by_scale[e, k, m] += at.scales[f] * entries
+    return np.tensordot(at.scales, by_scale, 1), by_scale
+
+
+def _direct(at: Parameters, modes: Modes, rows: GroupedRows) -> Array:
+    """By score and row, the derivatives of the log-likelihood and the determinant with v held."""
+    values = modes.v[rows.places, None]
+    scores = at.scores(rows, values)
+    found = at.derivatives(rows, values)[1][..., 0]
+    curvature = curvatures(at.likelihood, rows.response, scores)[..., 0]
+    covariance, by_scale = _score_covariance(at, modes, rows)
+    found[len(scores) : len(scores) + len(by_scale)] -= np.einsum(
+        "ekli,kli->ei", by_scale, curvature
+    )
 
     def trace(likelihood: Any, moved: Array) -> Array:
         nudged = curvatures(likelihood, rows.response, moved)[..., 0]
@@ -135,3 +150,10 @@ def _information_sums(at: Parameters, v: Array, rows: GroupedRows) -> Sums:
         return sparse.csc_array((values.T.ravel(), rows.places.T.ravel(), starts), shape)
 
     return rows.gram(at.layout, entries), rows.level_sums(at.layout, members)
+
+
+def _pearson_sums(at: Parameters, modes: Modes, means: Array, rows: GroupedRows) -> Sums:
+    nodes, mass = roots_hermitenorm(5)
+    deviations = np.sqrt(_score_covariance(at, modes, rows)[0][0, 0].clip(0))
+    scores = at.scores(rows, means[rows.places, None]) + deviations[:, None] * nodes
+    return (at.pearson(rows, scores, mass / mass.sum()),)

@@ -71,6 +71,12 @@ class Parameters(NamedTuple):
         transposed[scales] = self.by_scale(rows, values, transposed[:n_scores])
         return np.asarray(np.einsum("kliq,iq->kli", _finite(found), mass))
 
+    def pearson(self, rows: GroupedRows, scores: Array, mass: Array) -> float:
+        """Pearson's statistic, averaged over nodes with this `mass`."""
+        weights = (rows.response.mass[:, None] * mass).ravel()
+        response = rows.response.repeated(scores.shape[2]).reweighted(weights)
+        return float(self.likelihood.estimating_sums(response, scores.reshape(1, -1))[0])
+
     def _observed(self, likelihood: Family, response: Response, scores: Array) -> Array:
         """The observed information, which a family's own need not be."""
         if likelihood.self_concordant:

@@ -76,6 +76,11 @@ def row_gradients(at: Parameters, rule: Rule, rows: GroupedRows) -> Array:
     return np.asarray(np.einsum("kiq,iq->ki", slopes, mass))
 
 
+def pearson(at: Parameters, rule: Rule, rows: GroupedRows) -> Sums:
+    """The posterior mean of Pearson's statistic."""
+    return (at.pearson(rows, at.scores(rows, rule.nodes[rows.places]), rule.mass[rows.places[0]]),)
+
+
 @cache
 def _hermite(n_nodes: int) -> tuple[Array, Array]:
     """Nodes z, and the logarithms of weights for the integral of f(z) dz / sqrt(2 pi)."""
