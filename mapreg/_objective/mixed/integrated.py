@@ -31,6 +31,7 @@ LARGEST_SCALE = 10  # in the score's units, past which Laplace's approximation h
 LOG_STRIDE = 2.0  # the longest step in a log-variance
 N_SECANTS = 4  # the earlier steps that correct a stand-in for the Hessian
 ACCURACY = 0.005  # of the quadrature, in standard errors
+LEVEL_ACCURACY = 1e-4  # and of each level's moments, however few the levels
 PROBE = 1e-3  # the step of a forward difference of the gradient, in standard errors
 NODE_ENTRIES = 2**17  # rows times coefficients that are taken through the nodes at once
 
@@ -228,7 +229,7 @@ class ByQuadrature(Integrated):
         self, theta: Array, at: Parameters, near: IntegratedPoint | None
     ) -> tuple[float, Callable[[], Array], Any] | None:
         # The levels' errors add up in step, and their noise only as its root.
-        tol = ACCURACY / self.panel.n_levels**0.5
+        tol = min(ACCURACY / self.panel.n_levels**0.5, LEVEL_ACCURACY)
         rules = [None] * len(self.panels) if near is None else near.integral[0]
         value, gradient, information, accurate = 0.0, np.zeros(len(theta)), np.zeros(1), True
         found = []
