@@ -22,6 +22,14 @@ LEVEL, BAND = 0.9, (0.87, 0.93)
 REPEATS, NEW_ROWS = 1000, 20
 FIXED = np.array([0.5, -0.3, 0.2, 0.0, 0.0])
 LEARNED = Gaussian(scale="evidence")
+PANELS = [  # the likelihood, the groups, their size and their scale
+    ("binomial", 600, 3, 2.0),
+    ("binomial", 300, 2, 1.5),
+    ("binomial", 60, 4, 1.5),
+    ("poisson", 300, 2, 1.0),
+    ("negative_binomial", 100, 3, 1.0),
+    ("gamma", 100, 3, 1.0),
+]
 
 
 def tweedie(rng, mean):
@@ -105,6 +113,16 @@ def between(family, n_groups, rng):
     return inside(0.5, table.lower[1], table.upper[1]), np.nan, bool(table.notes)
 
 
+def panel(family, n_groups, size, scale, rng):
+    """Small groups with random intercepts: the intercept, and slopes within and between them."""
+    groups, truth = np.arange(n_groups * size) // size, np.array([-1, 0.5, 0.5])
+    X = np.column_stack([rng.normal(size=len(groups)), groups % 2, groups])
+    score = truth[0] + X[:, :2] @ truth[1:] + scale * rng.normal(size=n_groups)[groups]
+    model = MAPRegression(family, {2: LEARNED, "*": Flat()}, categorical_features=[2])
+    table = model.fit(X, FAMILIES[family](rng, score)).summary(level=LEVEL)
+    return inside(truth, table.lower[:3], table.upper[:3]), np.nan, bool(table.notes)
+
+
 def fixed(prior, coef, rng):
     return prior, coef
 
@@ -135,6 +153,9 @@ def settings():
     for family, count in ("normal", 6), ("normal", 20), ("poisson", 6), ("binomial", 20):
         trial = partial(between, family, count)
         yield f"{family}, between {count} groups | learned | fixed", trial, True
+    for family, count, size, scale in PANELS:
+        trial = partial(panel, family, count, size, scale)
+        yield f"{family}, {count} groups of {size} | learned | fixed", trial, True
     for family, count in ("normal", 0), ("normal", 40), ("binomial", 40), ("normal", 10):
         rows = f"{count} clusters" if count else "unequal noise"
         trial = partial(robust, family, count, "sandwich")
