@@ -23,6 +23,8 @@ class Learned(NamedTuple):
     relative: list[int]  # those whose scale follows the noise
     # Minus the log-evidence's Hessian in their log-variances, and last in a free noise's.
     information: Array
+    # Where they maximise the likelihood, and not REML's: the df that fixed effects take from each.
+    spent: Array | None = None
 
 
 class Hyperparameters(NamedTuple):

@@ -206,7 +206,7 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
         )
     if not part.state.learned:
         return
-    sharing, _, information = part.state.learned
+    sharing, _, information, _ = part.state.learned
     for members, curvature in zip(sharing, information.diagonal(), strict=False):
         coefficients = np.concatenate([part.prior_blocks.items[k].columns for k in members])
         if members[0] in at_zero or not (abs(curvature) < VANISHED and len(coefficients)):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
+from scipy.special import stdtridf, stdtrit
 
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import reciprocal
@@ -15,13 +16,15 @@ from mapreg._posterior.marginals import Marginals
 from mapreg._typing import Array
 
 NUDGE = 1e-5  # of a log-variance, in a forward difference
+MOST_BIAS = 0.8  # of a variance, beyond which hardly any groups are left to tell it
+MANY = 1e4  # degrees of freedom, at which Student's t is the normal
 LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and moves no other row
 
 
 def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
     """The degrees of freedom, at least 1, of combinations `axes` with deviations `widths`."""
     assert part.state.learned is not None
-    members, relative, information = part.state.learned
+    members, relative, information, spent = part.state.learned
     nudges = [(sharing, 1.0) for sharing in members]
     if len(information) == len(members) and part.df < np.inf:  # Pearson's dispersion
         information = block_diag(information, part.df / 2)
@@ -30,9 +33,26 @@ def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
     nudged = np.array([_nudged(part, *nudge).widths_of(axes) for nudge in nudges])
     slopes = (nudged**2 - widths**2) * reciprocal(widths**2) / NUDGE
     values, vectors = np.linalg.eigh(information)
-    variance = 1 / np.maximum(values, LEAST_INFORMATION) @ (vectors.T @ slopes) ** 2
+    solved = vectors @ (vectors.T @ slopes / np.maximum(values, LEAST_INFORMATION)[:, None])
     with np.errstate(divide="ignore"):
-        return np.asarray(np.maximum(2 / variance, 1))
+        df = 2 / np.einsum("kj,kj->j", slopes, solved)
+    if spent is not None:
+        df = _for_maximum_likelihood(df, spent @ solved[: len(spent)] / 2)
+    return np.asarray(np.maximum(df, 1))
+
+
+def _for_maximum_likelihood(df: Array, bias: Array) -> Array:
+    """The df that give a 95% interval its width under REML, where the variance is too small.
+
+    `bias` is the share that it lacks. For g balanced groups and k coefficients between them, df is
+    g and the bias k / g, while REML has a variance g / (g - k) times as large, with g - k df.
+    """
+    kept = 1 - bias.clip(0, MOST_BIAS)
+    few = df < MANY
+    quantile = stdtrit(np.maximum(df * kept, 1)[few], 0.975) / np.sqrt(kept[few])
+    matched = df.copy()
+    matched[few] = stdtridf(0.975, quantile)
+    return matched
 
 
 def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:

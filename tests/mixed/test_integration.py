@@ -343,3 +343,14 @@ def test_too_many_other_coefficients_leave_the_joint_mode_with_a_warning(monkeyp
     monkeypatch.setattr("mapreg._fit.mixed.effects.MAX_FIXED", 2)
     with pytest.warns(UserWarning, match="joint mode.*limited to 2 other"):
         fitted("binary", *panel("binary"))
+
+
+def test_a_few_large_groups_get_the_interval_of_a_t_test_on_their_means():
+    rng = np.random.default_rng(0)
+    group = np.arange(6).repeat(200)
+    y = rng.poisson(np.exp(5 + rng.normal(size=6)[group]))
+    model = MAPRegression("poisson", {0: Flat(), 1: RANDOM}, categorical_features=[1])
+    table = model.fit(np.column_stack([group % 2, group]), y).summary()
+    means = np.log(np.bincount(group, y))
+    expected = stats.ttest_ind(means[1::2], means[::2]).confidence_interval()
+    assert_allclose([table.lower[1], table.upper[1]], expected, atol=0.005)

@@ -74,23 +74,29 @@ def fit_mixed(
     penalty = strength.applied(priors, dispersion, data.weight).penalty(joint.layout)
     objective = LogPosterior(joint, penalty.times(dispersion))
     of_fixed = profiled(peak.information, integrated.n_fixed)
-    point, hessian = with_levels(integrated, peak.point, theta, of_fixed, objective, dispersion)
+    point, hessian, slopes = with_levels(
+        integrated, peak.point, theta, of_fixed, objective, dispersion
+    )
     history = [value * dispersion for value in peak.result.history]
 
     pearson = None
     if likelihood.is_quasi and likelihood.parameter.name:
         pearson = integrated.pearson(peak.point), max(data.count - integrated.n_fixed, 0)
     fixed_priors = strength.applied(peak.priors, dispersion, data.weight)
+    log_evidence, covariance = _over_fixed(integrated, peak.point, fixed_priors, of_fixed)
+    spent = [np.vdot(each @ covariance, each) for each in slopes] + [0] * len(peak.learned.members)
     sharing = [[k] for k in members] + peak.learned.members
     return Hyperparameters(
         regression,
         priors,
         dispersion,
         status=status,
-        log_evidence=_log_evidence(integrated, peak.point, fixed_priors, of_fixed),
+        log_evidence=log_evidence,
         df=inf if variances else None,
         estimated=bool(variances),
-        learned=Learned(sharing, [], block_diag(of_scales, peak.learned.information)),
+        learned=Learned(
+            sharing, [], block_diag(of_scales, peak.learned.information), np.array(spent)
+        ),
         mode=Mode(regression, objective, Result(point, status, history, hessian=hessian)),
         pearson=pearson,
     )
@@ -191,19 +197,21 @@ def profiled(information: Array, count: int) -> Array:
     return semidefinite(schur) if count else schur
 
 
-def _log_evidence(
+def _over_fixed(
     integrated: Integrated, point: IntegratedPoint, priors: PriorBlocks, information: Array
-) -> float:
-    """Laplace's approximation over the fixed coefficients, without the family's peak."""
+) -> tuple[float, Array]:
+    """By Laplace's approximation: the log-evidence, less the peak; and the fixed covariance."""
     layout = integrated.fixed_origin.layout
     theta = point.theta[: integrated.n_fixed]
     penalty = priors.penalty(layout)
     free = np.flatnonzero(~penalty.inactive(theta))
     value = point.value + penalty.value(theta) + priors.normaliser(layout)
+    covariance = np.zeros_like(information)
     if len(free):
         ridge, coupling = penalty.whole_hessian(theta)
         factor = DenseHessian(information).plus(coupling).restricted(free).factor(ridge[free])
         value += (factor.rank * log(2 * pi) - factor.log_determinant()) / 2
+        covariance[np.ix_(free, free)] = factor.inverse()
     if integrated.variances:
         value -= integrated.peak(integrated.parameters(point.theta).likelihood)
-    return float(value)
+    return float(value), covariance

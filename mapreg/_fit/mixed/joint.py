@@ -24,11 +24,12 @@ def with_levels(
     profiled: Array,
     objective: LogPosterior,
     dispersion: float,
-) -> tuple[Point, Hessian]:
+) -> tuple[Point, Hessian, list[Array]]:
     """The `objective`'s point at the conditional modes, and its information, times the dispersion.
 
     The information is the joint one, but for its block of the fixed coefficients. That is set so
     that eliminating the levels leaves the `profiled` information of the integrated likelihood.
+    Last come the derivatives of each effect's v in the fixed coefficients, up to their sign.
     """
     joint, penalty = objective
     layout = joint.layout
@@ -59,6 +60,7 @@ def with_levels(
     spread = sparse.csr_array((1 / unit, (index, np.arange(len(index)))), (len(index),) * 2)
     matrix = sparse.csr_array(spread @ matrix @ spread.T * dispersion)
 
+    slopes = np.split(solved[:, fixed], design.starts[1:-1])
     gap = joint.origin.shift.copy()
     gap[design.fixed] = 0
     move = Origin(layout, -gap)  # to the joint origin, which may shift the levels' columns too
@@ -66,9 +68,9 @@ def with_levels(
     found.gradient = move.raw_gradient(gradient)
     if joint.size.by_levels:
         shift = np.append(np.zeros(int(layout.intercept)), gap)
-        return found, LevelsGram(matrix, shift, _longest_run(places[1]))
+        return found, LevelsGram(matrix, shift, _longest_run(places[1])), slopes
     dense = move.raw_gradient(np.ascontiguousarray(move.raw_gradient(matrix.toarray()).T))
-    return found, anchored(dense, joint.origin, objective.unidentified)
+    return found, anchored(dense, joint.origin, objective.unidentified), slopes
 
 
 def _longest_run(places: Array) -> slice:
