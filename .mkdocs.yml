@@ -36,6 +36,7 @@ nav:
       - likelihoods.md
       - own-likelihood.md
       - categories.md
+      - mixed-models.md
       - intervals.md
       - separation.md
       - streaming.md
