@@ -8,11 +8,15 @@ from dataclasses import fields, is_dataclass
 from types import NoneType, UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
+import numpy as np
+
 State = TypeVar("State")
 
 
 def plain(value: Any) -> Any:
     """Write typed state in dicts and lists. Arrays and public classes stay as they are."""
+    if isinstance(value, np.bool_):  # whose name differs between numpy's versions
+        return bool(value)
     if hasattr(value, "to_plain"):
         return value.to_plain()
     if is_dataclass(value):

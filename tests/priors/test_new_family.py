@@ -1,7 +1,6 @@
 """A family over several coefficients needs one class, and no change to the package."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import linalg, optimize, sparse, stats
@@ -9,6 +8,8 @@ from scipy import linalg, optimize, sparse, stats
 from mapreg import MAPLinearRegression, MAPRegression
 from mapreg._priors.joint import JointGaussian
 from mapreg.likelihoods import Normal
+
+pd = pytest.importorskip("pandas")
 
 NOISE = 0.7
 
