@@ -47,6 +47,11 @@ class BlockSchur:
         rest = cho_solve(self.cholesky, rest - self.solved.T @ first, check_finite=False)
         return np.concatenate([found - self.solved @ rest, rest])
 
+    @property
+    def diagonal(self) -> Array:
+        """That of A and D."""
+        return np.append(self.blocks.diagonal(axis1=1, axis2=2), self.corner.diagonal())
+
     def without_identity(self) -> Any:
         """[[A, B], [B', D]] as a sparse matrix."""
         border = sparse.csr_array(self.border)

@@ -354,3 +354,36 @@ def test_a_few_large_groups_get_the_interval_of_a_t_test_on_their_means():
     means = np.log(np.bincount(group, y))
     expected = stats.ttest_ind(means[1::2], means[::2]).confidence_interval()
     assert_allclose([table.lower[1], table.upper[1]], expected, atol=0.005)
+
+
+def test_binary_pairs_have_about_a_degree_of_freedom_each():
+    df = fitted("binary", *panel("binary", 100, 2, 2.5)).summary().df[2]
+    assert 60 < df < 200
+
+
+def test_a_small_table_has_the_exact_integrals_errors_and_a_stream_can_follow():
+    X, y = panel("binary", 35, 2, 2.0)
+    model = fitted("binary", X, y)
+    found = parameters("binary", model)
+    errors = newton_step_and_errors(lambda b: by_group("binary", b, X, y).sum(), found)[1]
+    assert_allclose(model.summary().std_error[:3], errors[:3], rtol=0.01)
+    with pytest.warns(UserWarning, match="bias this stream"):
+        model.partial_fit(X[:3], y[:3])
+    assert model.prior_[2].scale == pytest.approx(found[3], rel=0.3)
+
+
+@pytest.mark.parametrize(("name", "factor"), [("poisson", 1e9), ("student", 1e3)])
+def test_groups_that_are_all_but_known_give_the_errors_of_their_means(name, factor):
+    rng = np.random.default_rng(0)
+    X = panel(name, 30, 10)[0]
+    effects = rng.normal(size=30)
+    score = effects[X[:, 2].astype(int)]
+    y = (
+        rng.poisson(factor * np.exp(score))
+        if name == "poisson"
+        else factor * score + rng.standard_t(5, 300)
+    )
+    model = fitted(name, X, y, priors={1: Fixed(0)})
+    unit = 1 if name == "poisson" else factor
+    assert model.prior_[2].scale == pytest.approx(unit * effects.std(), rel=1e-3)
+    assert model.summary().std_error[0] == pytest.approx(unit * effects.std() / 30**0.5, rel=1e-3)

@@ -63,7 +63,7 @@ def fit_mixed(
         integrated, stated.of_columns(integrated.panel.design.fixed), strength, regression
     )
 
-    theta, of_scales = _scales(integrated, peak, strength, data.weight)
+    theta = _with_zeros(integrated, peak)
     likelihood, status = _likelihood(integrated, peak)
     dispersion = likelihood.parameter.dispersion or 1.0
     scales = dict(zip(members, abs(theta[integrated.scales]).tolist(), strict=True))
@@ -74,7 +74,7 @@ def fit_mixed(
     penalty = strength.applied(priors, dispersion, data.weight).penalty(joint.layout)
     objective = LogPosterior(joint, penalty.times(dispersion))
     of_fixed = profiled(peak.information, integrated.n_fixed)
-    point, hessian, slopes = with_levels(
+    point, hessian, slopes, of_scales = with_levels(
         integrated, peak.point, theta, of_fixed, objective, dispersion
     )
     history = [value * dispersion for value in peak.result.history]
@@ -107,9 +107,8 @@ def _climb(
 ) -> Peak:
     """A prior's scale may follow the dispersion, or be learned. Then the two are found in turn."""
     weight = regression.data.weight
-    settings = regression.settings
-    if not settings.newton:  # a first-order method needs the rows to be independent
-        settings = Settings(tol=settings.tol, verbose=settings.verbose)
+    given = regression.settings  # but for its solver, since the others need independent rows
+    settings = Settings(max_iter=given.max_iter, tol=given.tol, verbose=given.verbose)
     inner = Regression(Data([integrated], weight), 0, settings)
     shares_one = strength.prior_scale == "evidence" and any(block.tuned for block in stated.items)
     learns = shares_one or any(block.learned for block in stated.items)
@@ -155,22 +154,13 @@ def _by_evidence(
     return found.prior_blocks, found.learned
 
 
-def _scales(
-    integrated: Integrated, peak: Peak, strength: Strength, weight: float
-) -> tuple[Array, Array]:
-    """Theta with any negligible scale at `ZERO`, and the information in each log(scale**2)."""
-    dispersion = integrated.parameters(peak.point.theta).likelihood.parameter.dispersion or 1.0
-    penalty = strength.applied(peak.priors, dispersion, weight).penalty(integrated.layout)
+def _with_zeros(integrated: Integrated, peak: Peak) -> Array:
+    """Theta, with `ZERO` for each scale that is within a hundredth of its error of zero."""
     theta = peak.point.theta.copy()
-    free = ~penalty.inactive(theta)
-    free[integrated.scales] = False
-    order = np.r_[integrated.scales, free.nonzero()[0]]
-    precision = (peak.information + np.diag(penalty.hessian_bound(theta)))[np.ix_(order, order)]
     scales = theta[integrated.scales]
-    information = profiled(precision, len(scales)) * np.outer(scales, scales) / 4
-    at_zero = (information.diagonal() < 1e-5) & (abs(scales) < 0.01 * integrated.unit)
-    scales[at_zero] = ZERO * integrated.unit
-    return theta, information * np.outer(~at_zero, ~at_zero)
+    squares = scales**2 * peak.information.diagonal()[integrated.scales]
+    scales[(squares < 1e-4) & (abs(scales) < 0.01 * integrated.unit)] = ZERO * integrated.unit
+    return theta
 
 
 def _likelihood(integrated: Integrated, peak: Peak) -> tuple[Family, Status]:
@@ -189,8 +179,6 @@ def _likelihood(integrated: Integrated, peak: Peak) -> tuple[Family, Status]:
 
 def profiled(information: Array, count: int) -> Array:
     """The information about the first `count` parameters, with the others unknown."""
-    if count == len(information):
-        return information
     border = information[:count, count:]
     corner = DenseHessian(information[count:, count:]).factor(np.zeros(border.shape[1]))
     schur = information[:count, :count] - border @ corner.inverse() @ border.T

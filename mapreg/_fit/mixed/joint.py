@@ -1,10 +1,12 @@
 """From the mode of the integrated likelihood back to all the coefficients, levels included."""
 
 from copy import copy
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian
 from mapreg._linalg.schur import LevelsGram
 from mapreg._objective.expansion import anchored
@@ -16,6 +18,17 @@ from mapreg._objective.mixed.modes import conditional_modes
 from mapreg._objective.origin import Origin
 from mapreg._typing import Array
 
+NULL = 1e-10  # an eigenvalue of a correlation matrix that is only rounding
+
+
+class Joint(NamedTuple):
+    """All the coefficients, and the linear mixed model that their rows' curvatures define."""
+
+    point: Point
+    information: Hessian  # times the dispersion, as the point's value is
+    slopes: list[Array]  # of each effect's v in the fixed coefficients, up to their sign
+    of_scales: Array  # the average information in each log(scale**2)
+
 
 def with_levels(
     integrated: Integrated,
@@ -24,12 +37,11 @@ def with_levels(
     profiled: Array,
     objective: LogPosterior,
     dispersion: float,
-) -> tuple[Point, Hessian, list[Array]]:
-    """The `objective`'s point at the conditional modes, and its information, times the dispersion.
+) -> Joint:
+    """Add the conditional modes to the fixed coefficients in theta.
 
-    The information is the joint one, but for its block of the fixed coefficients. That is set so
-    that eliminating the levels leaves the `profiled` information of the integrated likelihood.
-    Last come the derivatives of each effect's v in the fixed coefficients, up to their sign.
+    The information is the joint one, with the fixed coefficients stretched so that eliminating the
+    levels leaves the `profiled` information of the integrated likelihood. It stays semi-definite.
     """
     joint, penalty = objective
     layout = joint.layout
@@ -37,10 +49,12 @@ def with_levels(
     at = integrated.parameters(theta)
     modes = conditional_modes(integrated.panel, at, integrated.modes(point), laplace.MODE_TOL)
     assert modes is not None
-    _, between, solved = laplace.Laplace(integrated.panel, at, modes).joint_information
+    of_theta, between, solved = laplace.Laplace(integrated.panel, at, modes).joint_information
     fixed = slice(integrated.n_fixed)
-    border = sparse.csr_array(between[:, fixed])
-    corner = sparse.csr_array(profiled + between[:, fixed].T @ solved[:, fixed])
+    schur = of_theta - between.T @ solved
+    stretch = _stretch(schur[fixed, fixed], profiled)
+    border = sparse.csr_array(between[:, fixed] @ stretch)
+    corner = sparse.csr_array(stretch.T @ of_theta[fixed, fixed] @ stretch)
     matrix = sparse.block_array([[corner, border.T], [border, modes.factor.without_identity()]])
 
     # From (fixed, v) to the coefficients, in theta's order.
@@ -66,11 +80,26 @@ def with_levels(
     move = Origin(layout, -gap)  # to the joint origin, which may shift the levels' columns too
     found = copy(joint.at(move.moved(coefficients)))
     found.gradient = move.raw_gradient(gradient)
+    information: Hessian
     if joint.size.by_levels:
         shift = np.append(np.zeros(int(layout.intercept)), gap)
-        return found, LevelsGram(matrix, shift, _longest_run(places[1])), slopes
-    dense = move.raw_gradient(np.ascontiguousarray(move.raw_gradient(matrix.toarray()).T))
-    return found, anchored(dense, joint.origin, objective.unidentified), slopes
+        information = LevelsGram(matrix, shift, _longest_run(places[1]))
+    else:
+        dense = move.raw_gradient(np.ascontiguousarray(move.raw_gradient(matrix.toarray()).T))
+        information = anchored(dense, joint.origin, objective.unidentified)
+    of_scales = schur[integrated.scales, integrated.scales] * np.outer(at.scales, at.scales) / 2
+    return Joint(found, information, slopes, of_scales)
+
+
+def _stretch(before: Array, after: Array) -> Array:
+    """The M nearest to the identity for which M' before M = after, where `before` is not null."""
+    units = inverse_root(before.diagonal().clip(0))
+    sizes, axes = np.linalg.eigh(before * units * units[:, None])
+    whitening = units[:, None] * axes[:, sizes > NULL] / np.sqrt(sizes[sizes > NULL])
+    ratios, turn = np.linalg.eigh(whitening.T @ after @ whitening)
+    directions = whitening @ turn
+    change = directions * (np.sqrt(ratios.clip(0)) - 1) @ directions.T @ before
+    return np.asarray(np.eye(len(before)) + change)
 
 
 def _longest_run(places: Array) -> slice:

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
+from mapreg._likelihoods import Family
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian, bfgs_updated, semidefinite
 from mapreg._objective.expansion import anchored
 from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Point, between
 from mapreg._objective.mixed import laplace, quadrature
 from mapreg._objective.mixed.laplace import Laplace
-from mapreg._objective.mixed.modes import conditional_modes
+from mapreg._objective.mixed.modes import conditional_modes, rescaled
 from mapreg._objective.mixed.panel import GroupedRows, Panel
 from mapreg._objective.mixed.parameters import NUDGE, Parameters
 from mapreg._objective.origin import Origin
@@ -31,7 +32,8 @@ LARGEST_SCALE = 10  # in the score's units, past which Laplace's approximation h
 LOG_STRIDE = 2.0  # the longest step in a log-variance
 N_SECANTS = 4  # the earlier steps that correct a stand-in for the Hessian
 ACCURACY = 0.005  # of the quadrature, in standard errors
-LEVEL_ACCURACY = 1e-4  # and of each level's moments, however few the levels
+ROUGH = 0.3  # the error that the most nodes may leave
+LEVEL_ACCURACY = 1e-4  # of each level's moments, however few the levels
 PROBE = 1e-3  # the step of a forward difference of the gradient, in standard errors
 NODE_ENTRIES = 2**17  # rows times coefficients that are taken through the nodes at once
 
@@ -79,9 +81,13 @@ class Integrated(LogLikelihood):
         self.quadratic = self.self_concordant = self.nonpositive = False
         self.n_fixed = self.fixed_origin.layout.size
         self.scales = slice(self.n_fixed, self.n_fixed + len(design.effects))
-        values, _ = joint.tally
-        score = np.full(len(values), joint.null.score[0])
-        self.unit = float(np.median(joint.likelihood.score_unit(values, score)))
+        self.unit = self._unit(joint.likelihood)
+
+    def _unit(self, likelihood: Family) -> float:
+        """A change of score over which a row's density changes much."""
+        values, _ = self.joint.tally
+        score = np.full(len(values), self.joint.null.score[0])
+        return float(np.median(likelihood.score_unit(values, score)))
 
     @property
     def null(self) -> NullModel:
@@ -93,18 +99,18 @@ class Integrated(LogLikelihood):
 
     def parameters(self, theta: Array) -> Parameters:
         likelihood = self.joint.likelihood
-        nudged: tuple[Any, ...] = ()
+        nudged: tuple[Family, ...] = ()
+        unit = self.unit
         if self.variances:
             variance = max(exp(min(theta[-1], 500)), self.variances[1])
             nudged = tuple(likelihood.with_variance(variance * exp(way * NUDGE)) for way in (-1, 1))
             likelihood = likelihood.with_variance(variance)
+            unit = self._unit(likelihood)
         table = self.layout.table(theta)[: likelihood.n_scores]
         design = self.panel.design
-        return Parameters(
-            design, self.layout, table, theta[self.scales], likelihood, nudged, self.unit
-        )
+        return Parameters(design, self.layout, table, theta[self.scales], likelihood, nudged, unit)
 
-    def peak(self, likelihood: Any) -> float:
+    def peak(self, likelihood: Family) -> float:
         """What the rows' values leave out."""
         return 0.0 if likelihood.normalised else float(self.joint.over_rows(likelihood.peak_sum))
 
@@ -223,31 +229,41 @@ class ByQuadrature(Integrated):
 
     @cached_property
     def value_error(self) -> float:  # type: ignore[override]
-        return float(ACCURACY * self.panel.n_levels**0.5)
+        return float(ROUGH / 10 * self.panel.n_levels**0.5)
 
     def _integral(
         self, theta: Array, at: Parameters, near: IntegratedPoint | None
     ) -> tuple[float, Callable[[], Array], Any] | None:
         # The levels' errors add up in step, and their noise only as its root.
         tol = min(ACCURACY / self.panel.n_levels**0.5, LEVEL_ACCURACY)
-        rules = [None] * len(self.panels) if near is None else near.integral[0]
-        value, gradient, information, accurate = 0.0, np.zeros(len(theta)), np.zeros(1), True
-        found = []
-        for panel, rule in zip(self.panels, rules, strict=True):
-            if (part := quadrature.integrate(panel, at, rule, tol)) is None:
+        value, gradient, information, error = 0.0, np.zeros(len(theta)), np.zeros(1), 0.0
+        rules = []
+        for k, panel in enumerate(self.panels):
+            start, n_nodes = np.zeros(panel.size), quadrature.FEWEST_NODES
+            if near is not None:
+                start, n_nodes = self._from(near, k, theta), near.integral[0][k].nodes.shape[1]
+            if (part := quadrature.integrate(panel, at, start, n_nodes, tol)) is None:
                 return None
             value += part.value
             gradient += part.gradient
             information = information + part.information
-            accurate &= part.accurate
-            found.append(part.rule)
-        return value, lambda: gradient, (found, information, accurate)
+            error += part.error
+            rules.append(part.rule)
+        return value, lambda: gradient, (rules, information, error)
+
+    def _from(self, near: IntegratedPoint, k: int, theta: Array) -> Array:
+        """Where panel k's modes should be at theta."""
+        rule = near.integral[0][k]
+        change = theta - near.theta
+        change[self.scales] = 0
+        ratio = theta[self.scales] / near.theta[self.scales]
+        return rescaled(rule.centres - rule.slopes @ change, rule.prior_shares, ratio)
 
     def _curvature(self, point: IntegratedPoint) -> Array:
         return np.asarray(point.integral[1])
 
     def is_accurate(self, point: IntegratedPoint) -> bool:
-        return bool(point.integral[2])
+        return bool(point.integral[2] < ROUGH * self.panel.n_levels**0.5)
 
     def pearson(self, point: IntegratedPoint) -> float:
         at = self.parameters(point.theta)

@@ -11,11 +11,10 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from scipy.special import roots_hermitenorm
 
 from mapreg._caching import cached_property
-from mapreg._objective.mixed.modes import Modes
+from mapreg._objective.mixed.modes import Modes, rescaled
 from mapreg._objective.mixed.panel import GroupedRows, Panel, Sums
 from mapreg._objective.mixed.parameters import NUDGE, Parameters, curvatures, log_densities
 from mapreg._typing import Array
@@ -66,11 +65,13 @@ class Laplace:
         return np.asarray(of_theta - between.T @ solved)
 
     def predicted_modes(self, change: Array, scales: Array) -> Array:
-        """To first order, after a `change` of theta that leads to these `scales`."""
-        v = self.modes.v
-        growth = (scales - self.at.scales) / np.where(self.at.scales, self.at.scales, np.inf)
-        pulls = v * np.repeat(growth, np.diff(self.at.design.starts))
-        return np.asarray(v + self.modes.factor.solve(pulls) - self.joint_information[2] @ change)
+        """After a `change` of theta that leads to these `scales`. It is exact to first order."""
+        v, factor = self.modes.v, self.modes.factor
+        ratios = np.repeat(scales / self.at.scales, np.diff(self.at.design.starts))
+        linear = v + factor.solve(v * (ratios - 1)) - self.joint_information[2] @ change
+        shares = 1 / (1 + factor.diagonal)
+        bend = rescaled(v, shares, ratios) - v * (1 + (ratios - 1) * (2 * shares - 1))
+        return np.asarray(np.nan_to_num(linear + bend, posinf=0, neginf=0))
 
 
 def _score_covariance(at: Parameters, modes: Modes, rows: GroupedRows) -> tuple[Array, Array]:
@@ -140,16 +141,7 @@ def _indirect_sums(at: Parameters, v: Array, adjoint: Array, rows: GroupedRows) 
 
 def _information_sums(at: Parameters, v: Array, rows: GroupedRows) -> Sums:
     entries = at.information(rows, v[rows.places, None], rows.response.mass[:, None], False)
-    effects, scores = np.transpose(at.design.terms)
-    loadings = at.scales[effects, None] * rows.loadings
-    starts = np.arange(0, loadings.size + 1, len(loadings))
-    shape = len(v), len(rows.response)
-
-    def members(k: int) -> sparse.csc_array:
-        values = loadings * entries[scores, k]
-        return sparse.csc_array((values.T.ravel(), rows.places.T.ravel(), starts), shape)
-
-    return rows.gram(at.layout, entries), rows.level_sums(at.layout, members)
+    return rows.gram(at.layout, entries), at.between(rows, entries, len(v))
 
 
 def _pearson_sums(at: Parameters, modes: Modes, means: Array, rows: GroupedRows) -> Sums:

@@ -14,7 +14,7 @@ from mapreg._objective.mixed.parameters import Parameters, curvatures, log_densi
 from mapreg._typing import Array
 
 MAX_STEPS = 200
-STRIDE = 3.0  # the most that one step moves a score, in the score's units
+STRIDE = 3.0  # the most that one step moves a score, under a log or a logit link
 
 
 class Modes(NamedTuple):
@@ -28,8 +28,9 @@ class Modes(NamedTuple):
 def conditional_modes(panel: Panel, at: Parameters, start: Array, tol: float) -> Modes | None:
     """Newton's method, until twice the increase that is left is under `tol`. None on overflow."""
     sizes = np.diff(np.minimum(at.design.starts, [0, *[panel.size] * len(at.scales)]))
+    limit = STRIDE if at.likelihood.self_concordant else np.inf
     with np.errstate(divide="ignore"):
-        stride = STRIDE * at.unit / abs(np.repeat(at.scales, sizes))
+        stride = limit / abs(np.repeat(at.scales, sizes))
     best = _expanded(panel, at, start) or _expanded(panel, at, 0 * start)
     length = 1.0
     for _ in range(MAX_STEPS):
@@ -44,6 +45,12 @@ def conditional_modes(panel: Panel, at: Parameters, start: Array, tol: float) ->
         else:
             length /= 4
     return best
+
+
+def rescaled(v: Array, prior_shares: Array, ratios: Array | float) -> Array:
+    """Each level's mode once its scale is `ratios` times as large, were its likelihood normal."""
+    moved = v * ratios / (ratios**2 * (1 - prior_shares) + prior_shares)
+    return np.asarray(np.nan_to_num(moved, posinf=0, neginf=0))
 
 
 def _expanded(panel: Panel, at: Parameters, v: Array) -> Modes | None:

@@ -7,6 +7,7 @@ count as further scores: free parameters of the layout, with a derivative for ea
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._likelihoods import Family, Response
 from mapreg._likelihoods.curvature import row_matrices
@@ -70,6 +71,19 @@ class Parameters(NamedTuple):
         transposed = found.swapaxes(0, 1)
         transposed[scales] = self.by_scale(rows, values, transposed[:n_scores])
         return np.asarray(np.einsum("kliq,iq->kli", _finite(found), mass))
+
+    def between(self, rows: GroupedRows, entries: Array, size: int) -> Array:
+        """The information between a v of this `size` and theta, from the rows' `information`."""
+        effects, scores = np.transpose(self.design.terms)
+        loadings = self.scales[effects, None] * rows.loadings
+        starts = np.arange(0, loadings.size + 1, len(loadings))
+        shape = size, len(rows.response)
+
+        def members(k: int) -> sparse.csc_array:
+            values = loadings * entries[scores, k]
+            return sparse.csc_array((values.T.ravel(), rows.places.T.ravel(), starts), shape)
+
+        return rows.level_sums(self.layout, members)
 
     def pearson(self, rows: GroupedRows, scores: Array, mass: Array) -> float:
         """Pearson's statistic, averaged over nodes with this `mass`."""

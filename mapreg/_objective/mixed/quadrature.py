@@ -1,7 +1,9 @@
 """One effect in one score, by adaptive Gauss-Hermite quadrature (Pinheiro and Bates 1995).
 
 The gradient is the posterior mean of the gradient given v. Minus the Hessian is the posterior mean
-of the information given v, less the posterior variance of that gradient (Louis 1982).
+of the information given v, less the posterior variance of that gradient (Louis 1982). For a group
+of much information those two all but cancel. So v is measured from a centre that follows theta,
+by slopes that take the group's own part out of both.
 """
 
 from functools import cache, partial
@@ -23,9 +25,11 @@ MODE_TOL = 0.1  # nodes need only be near the mode
 class Rule(NamedTuple):
     """A panel's nodes, by level, and their posterior probabilities."""
 
-    centres: Array
     nodes: Array
     mass: Array
+    centres: Array
+    prior_shares: Array  # of each level's precision
+    slopes: Array  # minus the derivatives of each centre in theta
 
 
 class Integral(NamedTuple):
@@ -33,17 +37,17 @@ class Integral(NamedTuple):
     gradient: Array
     information: Array
     rule: Rule
-    accurate: bool
+    error: float  # summed over the levels
 
 
-def integrate(panel: Panel, at: Parameters, last: Rule | None, tol: float) -> Integral | None:
-    """Start from the `last` rule, and add nodes until the mean error of a level is under `tol`."""
-    start = np.zeros(panel.size) if last is None else last.centres
+def integrate(
+    panel: Panel, at: Parameters, start: Array, n_nodes: int, tol: float
+) -> Integral | None:
+    """Find the modes from `start`, and add nodes until the mean error of a level is under `tol`."""
     if (modes := conditional_modes(panel, at, start, MODE_TOL)) is None:
         return None
     centres = modes.v + modes.step
     widths = np.sqrt(modes.factor.inverses[:, 0])
-    n_nodes = FEWEST_NODES if last is None else last.nodes.shape[1]
     while True:
         standard, log_weights = _hermite(n_nodes)
         nodes = centres[:, None] + widths * standard
@@ -53,20 +57,28 @@ def integrate(panel: Panel, at: Parameters, last: Rule | None, tol: float) -> In
         mass = np.exp(logs - peaks)
         totals = mass.sum(axis=1, keepdims=True)
         mass /= totals
+        in_v = at.scales[0] * pulls - nodes
         # For an exact integral, E[h'] = 0 and E[h' z] = -1, where h is the log-integrand in z.
-        slopes = mass * (pulls - nodes) * widths
-        error = np.mean(abs(slopes.sum(axis=1)) + abs(slopes @ standard + 1))
-        if not error > tol or n_nodes == MOST_NODES:
+        in_z = mass * in_v * widths
+        error = float(np.sum(abs(in_z.sum(axis=1)) + abs(in_z @ standard + 1)))
+        if not error > tol * len(nodes) or n_nodes == MOST_NODES:
             break
         n_nodes = min(n_nodes * 3 // 2 + 1, MOST_NODES)
     if not np.isfinite(value := float((peaks + np.log(totals)).sum())):
         return None
-    rule = Rule(centres, nodes, mass)
+
+    of_theta, between, of_v = panel.sum(partial(_mean_information, at, nodes, mass))
+    between[:, -1 - bool(at.nudged)] -= (mass * pulls).sum(axis=1)  # the scale multiplies v
+    shares = 1 / (1 + of_v.clip(0))
+    slopes = between * shares[:, None]
+    gradients -= in_v[:, :, None] * slopes[:, None]
     means = np.einsum("gq,gqj->gj", mass, gradients)
     gradients -= means[:, None]
     spread = (gradients * np.sqrt(mass)[:, :, None]).reshape(mass.size, -1)
-    (complete,) = panel.sum(partial(_mean_information, at, rule))
-    return Integral(value, means.sum(axis=0), complete - spread.T @ spread, rule, error <= tol)
+    information = of_theta - slopes.T @ (2 * between - slopes * (1 + of_v[:, None]))
+    information -= spread.T @ spread
+    rule = Rule(nodes, mass, centres, shares, slopes)
+    return Integral(value, means.sum(axis=0), information, rule, error)
 
 
 def row_gradients(at: Parameters, rule: Rule, rows: GroupedRows) -> Array:
@@ -89,7 +101,7 @@ def _hermite(n_nodes: int) -> tuple[Array, Array]:
 
 
 def _at_nodes(at: Parameters, nodes: Array, rows: GroupedRows) -> Sums:
-    """By level and node: the log-likelihood, and its gradients in v and in theta."""
+    """By level and node: the log-likelihood, and its gradients in scale * v and in theta."""
     values, slopes = at.derivatives(rows, nodes[rows.places])
     weights = rows.response.mass[:, None]
     n_nodes = nodes.shape[1]
@@ -101,13 +113,17 @@ def _at_nodes(at: Parameters, nodes: Array, rows: GroupedRows) -> Sums:
         return sparse.csc_array((entries, cells, starts), (nodes.size, len(weights)))
 
     ((_, score),) = at.design.terms
-    pulls = slopes[score] * (weights * at.scales[0] * rows.loadings.T)
+    pulls = slopes[score] * (weights * rows.loadings.T)
     sums = (np.bincount(cells, each.ravel(), nodes.size) for each in (values * weights, pulls))
     gradients = rows.level_sums(at.layout, members).reshape(*nodes.shape, -1)
     return *(each.reshape(nodes.shape) for each in sums), gradients
 
 
-def _mean_information(at: Parameters, rule: Rule, rows: GroupedRows) -> Sums:
-    mass = rule.mass[rows.places[0]] * rows.response.mass[:, None]
-    entries = at.information(rows, rule.nodes[rows.places], mass, observed=True)
-    return (rows.gram(at.layout, entries),)
+def _mean_information(at: Parameters, nodes: Array, mass: Array, rows: GroupedRows) -> Sums:
+    """The rows' posterior mean information: in theta, between each v and theta, and in each v."""
+    weights = mass[rows.places[0]] * rows.response.mass[:, None]
+    entries = at.information(rows, nodes[rows.places], weights, observed=True)
+    ((_, score),) = at.design.terms
+    of_v = (at.scales[0] * rows.loadings[0]) ** 2 * entries[score, score]
+    between = at.between(rows, entries, len(nodes))
+    return rows.gram(at.layout, entries), between, np.bincount(rows.places[0], of_v, len(nodes))
