@@ -6,6 +6,8 @@ shape or a scale maximises the likelihood at the mode. Each is a ratio of two su
 
 from math import inf
 
+import numpy as np
+
 from mapreg._fit.evidence import maximise_evidence
 from mapreg._fit.mixed.effects import integrates
 from mapreg._fit.mixed.fit import fit_mixed
@@ -129,6 +131,13 @@ class ParameterSearch:
         if earlier is not None and data.count < FEW_ROWS:
             return self._at(earlier.estimate)._replace(df=earlier.df)
         first, floor = search_range(data)
+        if integrates(self.regression, self.stated):
+            # At the null model's dispersion the levels may all vanish, which is a root too.
+            values, mass = self.regression.log_likelihood.tally
+            first = min(
+                first,
+                float(np.exp(np.average(np.log(values[values > 0]), weights=mass[values > 0]))),
+            )
         estimate, chosen = self._solve(max(guess or first, floor), floor)
         if estimate >= 2 * floor:
             return chosen

@@ -356,9 +356,9 @@ def test_a_few_large_groups_get_the_interval_of_a_t_test_on_their_means():
     assert_allclose([table.lower[1], table.upper[1]], expected, atol=0.005)
 
 
-def test_binary_pairs_have_about_a_degree_of_freedom_each():
+def test_a_hundred_binary_pairs_have_nearly_normal_intervals():
     df = fitted("binary", *panel("binary", 100, 2, 2.5)).summary().df[2]
-    assert 60 < df < 200
+    assert stats.t.ppf(0.975, df) < 1.05 * stats.norm.ppf(0.975)
 
 
 def test_a_small_table_has_the_exact_integrals_errors_and_a_stream_can_follow():
@@ -387,3 +387,17 @@ def test_groups_that_are_all_but_known_give_the_errors_of_their_means(name, fact
     unit = 1 if name == "poisson" else factor
     assert model.prior_[2].scale == pytest.approx(unit * effects.std(), rel=1e-3)
     assert model.summary().std_error[0] == pytest.approx(unit * effects.std() / 30**0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize(("likelihood", "unit"), [("poisson", 1), (Poisson(None), 2)], ids=repr)
+def test_crossed_counts_that_span_many_magnitudes(likelihood, unit):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.integers(0, size, 3000) for size in (300, 4, 30)])
+    effects = 3 * rng.normal(size=300)
+    mean = np.exp(2 + effects[X[:, 0]] + 0.7 * rng.normal(size=30)[X[:, 2]])
+    model = MAPRegression(
+        likelihood, dict.fromkeys(range(3), RANDOM), categorical_features=[0, 1, 2]
+    )
+    model.fit(X, unit * rng.poisson(mean / unit))
+    assert model.prior_[0].scale == pytest.approx(effects.std(), rel=0.05)
+    assert model.likelihood_.dispersion == pytest.approx(unit, rel=0.1)

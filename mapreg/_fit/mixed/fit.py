@@ -81,7 +81,13 @@ def fit_mixed(
 
     pearson = None
     if likelihood.is_quasi and likelihood.parameter.name:
-        pearson = integrated.pearson(peak.point), max(data.count - integrated.n_fixed, 0)
+        squares, expected = integrated.pearson(peak.point)
+        df = max(data.count - integrated.n_fixed, 0)
+        # Separated rows say nothing of the dispersion, so its search is told to stop.
+        pearson = (
+            dispersion * df if status is Status.UNBOUNDED else squares / expected * data.count,
+            df,
+        )
     fixed_priors = strength.applied(peak.priors, dispersion, data.weight)
     log_evidence, covariance = _over_fixed(integrated, peak.point, fixed_priors, of_fixed)
     spent = [np.vdot(each @ covariance, each) for each in slopes] + [0] * len(peak.learned.members)

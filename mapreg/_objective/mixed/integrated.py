@@ -156,8 +156,8 @@ class Integrated(LogLikelihood):
         """Rows in memory, with their parts of the gradient in the layout's scores."""
 
     @abstractmethod
-    def pearson(self, point: IntegratedPoint) -> float:
-        """The posterior mean of Pearson's statistic, which the levels' modes would understate."""
+    def pearson(self, point: IntegratedPoint) -> Array:
+        """Two sums whose ratio is a dispersion, which the levels' modes would understate."""
 
     @abstractmethod
     def is_accurate(self, point: IntegratedPoint) -> bool:
@@ -209,7 +209,7 @@ class Integrated(LogLikelihood):
         assert isinstance(point, IntegratedPoint)
         matrix = self._corrected(semidefinite(self._signed_curvature(point), reverse=True), point)
         fixed = slice(self.n_fixed)
-        if self.unidentified is not None:
+        if self.unidentified is not None and self.n_fixed:
             block = anchored(matrix[fixed, fixed], self.fixed_origin, self.unidentified)
             matrix[fixed, fixed] = block.matrix
         return DenseHessian(matrix)
@@ -265,10 +265,10 @@ class ByQuadrature(Integrated):
     def is_accurate(self, point: IntegratedPoint) -> bool:
         return bool(point.integral[2] < ROUGH * self.panel.n_levels**0.5)
 
-    def pearson(self, point: IntegratedPoint) -> float:
+    def pearson(self, point: IntegratedPoint) -> Array:
         at = self.parameters(point.theta)
         pairs = zip(self.panels, point.integral[0], strict=True)
-        return float(
+        return np.asarray(
             sum(panel.sum(partial(quadrature.pearson, at, rule))[0] for panel, rule in pairs)
         )
 
@@ -285,7 +285,10 @@ class ByQuadrature(Integrated):
 
 
 class ByLaplace(Integrated):
-    value_error = 0.01  # where a family's information is not the observed, the gradient is rough
+    @property
+    def value_error(self) -> float:  # type: ignore[override]
+        """Where a family's information is not the observed, the gradient is a little off."""
+        return 1e-9 if self.likelihood.self_concordant else 0.01
 
     def _integral(
         self, theta: Array, at: Parameters, near: IntegratedPoint | None
@@ -309,7 +312,7 @@ class ByLaplace(Integrated):
     def _corrected(self, matrix: Array, point: IntegratedPoint) -> Array:
         for before, after in pairwise([*point.earlier, (point.theta, point.gradient)]):
             matrix = bfgs_updated(matrix, after[0] - before[0], before[1] - after[1])
-        return matrix
+        return semidefinite(matrix)
 
     def information_matrix(self, point: Point) -> Array:
         """By differences of the exact gradient, along directions that the stand-in whitens."""
@@ -334,8 +337,8 @@ class ByLaplace(Integrated):
     def is_accurate(self, point: IntegratedPoint) -> bool:
         return bool((abs(point.theta * self._reach)[self.scales] < LARGEST_SCALE).all())
 
-    def pearson(self, point: IntegratedPoint) -> float:
-        return float(point.integral.pearson())
+    def pearson(self, point: IntegratedPoint) -> Array:
+        return np.asarray(point.integral.pearson())
 
     def row_gradients(self, point: IntegratedPoint) -> list[tuple[GroupedRows, Array]]:
         return [(rows, point.integral.row_gradients(rows)) for rows in self.panel.in_memory]

@@ -54,10 +54,10 @@ class Laplace:
         of_theta, between = self.panel.sum(partial(_information_sums, self.at, self.modes.v))
         return of_theta, between, self.modes.factor.solve(between)
 
-    def pearson(self) -> float:
-        """The posterior mean of Pearson's statistic. The solve moves v to its own mean."""
+    def pearson(self) -> Array:
+        """The posterior mean of `Parameters.pearson`. The solve moves v to its own mean."""
         means = self.modes.v + self._direct[1]
-        return float(self.panel.sum(partial(_pearson_sums, self.at, self.modes, means))[0])
+        return np.asarray(self.panel.sum(partial(_pearson_sums, self.at, self.modes, means))[0])
 
     def average_information(self) -> Array:
         """The Schur complement, which for the scales is as in Gilmour et al. (1995)."""

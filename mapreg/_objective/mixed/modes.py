@@ -14,7 +14,9 @@ from mapreg._objective.mixed.parameters import Parameters, curvatures, log_densi
 from mapreg._typing import Array
 
 MAX_STEPS = 200
-STRIDE = 3.0  # the most that one step moves a score, under a log or a logit link
+STRIDE = 2.0  # the most that an undamped step moves a score, under a log or a logit link
+ROUNDING = 1e-13
+ROUGHEST = 0.1  # twice the increase that may be left when the steps give out
 
 
 class Modes(NamedTuple):
@@ -26,25 +28,31 @@ class Modes(NamedTuple):
 
 
 def conditional_modes(panel: Panel, at: Parameters, start: Array, tol: float) -> Modes | None:
-    """Newton's method, until twice the increase that is left is under `tol`. None on overflow."""
+    """Newton's method, until twice the increase that is left is under `tol`. None if it fails."""
     sizes = np.diff(np.minimum(at.design.starts, [0, *[panel.size] * len(at.scales)]))
-    limit = STRIDE if at.likelihood.self_concordant else np.inf
-    with np.errstate(divide="ignore"):
-        stride = limit / abs(np.repeat(at.scales, sizes))
+    reach = abs(np.repeat(at.scales, sizes)) * at.likelihood.self_concordant
     best = _expanded(panel, at, start) or _expanded(panel, at, 0 * start)
-    length = 1.0
+    if best is None:
+        return None
+    step = None
     for _ in range(MAX_STEPS):
-        if best is None or best.gradient @ best.step < tol or length < 1e-10:
-            break
-        step = best.step.clip(-stride, stride)
-        step = step if best.gradient @ step > 0 else best.step
-        trial = _expanded(panel, at, best.v + length * step)
-        if trial and trial.value >= best.value - 1e-13 * abs(best.value):
-            best = trial
-            length = min(2 * length, 1)
+        if best.gradient @ best.step < tol:
+            return best
+        if step is None:
+            # Far from a row's peak its curvature is a poor guide, and a step could overflow.
+            is_far = (abs(best.step) * reach).max() > STRIDE
+            step = ((is_far and _expanded(panel, at, best.v, damped=True)) or best).step
+        trial = _expanded(panel, at, best.v + step)
+        if trial and trial.value >= best.value - ROUNDING * (abs(best.value) + len(start)):
+            if (
+                trial.value <= best.value
+                and trial.gradient @ trial.step >= best.gradient @ best.step
+            ):
+                break  # rounding hides the rest
+            best, step = trial, None
         else:
-            length /= 4
-    return best
+            step = step / 4
+    return best if best.gradient @ best.step < ROUGHEST else None
 
 
 def rescaled(v: Array, prior_shares: Array, ratios: Array | float) -> Array:
@@ -53,8 +61,8 @@ def rescaled(v: Array, prior_shares: Array, ratios: Array | float) -> Array:
     return np.asarray(np.nan_to_num(moved, posinf=0, neginf=0))
 
 
-def _expanded(panel: Panel, at: Parameters, v: Array) -> Modes | None:
-    value, gradient, *parts = panel.sum(partial(_sums, at, panel.n_levels, v))
+def _expanded(panel: Panel, at: Parameters, v: Array, damped: bool = False) -> Modes | None:
+    value, gradient, *parts = panel.sum(partial(_sums, at, panel.n_levels, v, damped))
     if np.isfinite(value):
         with suppress(np.linalg.LinAlgError):  # which only a wild trial step brings about
             factor = BlockSchur(*parts)
@@ -62,13 +70,13 @@ def _expanded(panel: Panel, at: Parameters, v: Array) -> Modes | None:
     return None
 
 
-def _sums(at: Parameters, n_levels: int, v: Array, rows: GroupedRows) -> Sums:
+def _sums(at: Parameters, n_levels: int, v: Array, damped: bool, rows: GroupedRows) -> Sums:
     """The log-likelihood, its gradient in v, and the parts of a `BlockSchur` for its Hessian."""
     terms = at.design.terms
     scores = at.scores(rows, v[rows.places, None])
     weights = rows.response.mass
     values, slopes = log_densities(at.likelihood, rows.response, scores)
-    curvature = curvatures(at.likelihood, rows.response, scores)[..., 0] * weights
+    curvature = curvatures(at.likelihood, rows.response, scores, damped)[..., 0] * weights
     loadings = rows.loadings * at.scales[[e for e, _ in terms], None]
     pulls = loadings * slopes[[k for _, k in terms], :, 0] * weights
     gradient = np.bincount(rows.places.ravel(), pulls.ravel(), len(v))

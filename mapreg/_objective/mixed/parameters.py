@@ -4,6 +4,7 @@ Beside the likelihood's own scores, each effect's scale and the logarithm of any
 count as further scores: free parameters of the layout, with a derivative for each row.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -58,7 +59,7 @@ class Parameters(NamedTuple):
         """Minus the Hessian in all the layout's scores, by row, summed over nodes with a `mass`."""
         scores = self.scores(rows, values)
         n_scores = len(scores)
-        of_scores = self._observed if observed else curvatures
+        of_scores: Callable[..., Array] = self._observed if observed else curvatures
         found = np.zeros((self.layout.n_scores, self.layout.n_scores, *mass.shape))
         found[:n_scores, :n_scores] = of_scores(self.likelihood, rows.response, scores)
         if self.nudged:
@@ -85,11 +86,20 @@ class Parameters(NamedTuple):
 
         return rows.level_sums(self.layout, members)
 
-    def pearson(self, rows: GroupedRows, scores: Array, mass: Array) -> float:
-        """Pearson's statistic, averaged over nodes with this `mass`."""
+    def pearson(self, rows: GroupedRows, scores: Array, mass: Array) -> Array:
+        """Two sums over rows and nodes with this `mass`, whose ratio estimates a dispersion.
+
+        A squared residual and its expectation are each divided by variance + dispersion. By the
+        variance alone, as in Pearson's statistic, a node with a tiny mean would outweigh the rest.
+        """
+        response = rows.response.repeated(scores.shape[2])
+        terms = self.likelihood.pearson_terms(response.y, scores.reshape(1, -1))
+        assert terms is not None
+        residuals, variances, _ = terms
+        precisions = 1.0 if response.precisions is None else response.precisions
         weights = (rows.response.mass[:, None] * mass).ravel()
-        response = rows.response.repeated(scores.shape[2]).reweighted(weights)
-        return float(self.likelihood.estimating_sums(response, scores.reshape(1, -1))[0])
+        weights /= variances + (self.likelihood.parameter.dispersion or 1.0) / precisions
+        return np.asarray(_finite(weights * [residuals**2, variances / precisions]).sum(axis=1))
 
     def _observed(self, likelihood: Family, response: Response, scores: Array) -> Array:
         """The observed information, which a family's own need not be."""
@@ -116,14 +126,15 @@ def log_densities(likelihood: Family, response: Response, scores: Array) -> tupl
     return values.reshape(scores.shape[1:]), slopes.reshape(scores.shape)
 
 
-def curvatures(likelihood: Family, response: Response, scores: Array) -> Array:
+def curvatures(
+    likelihood: Family, response: Response, scores: Array, damped: bool = False
+) -> Array:
     """A positive semi-definite information, shaped (n_scores, n_scores, n_rows, n_nodes)."""
     n_scores, _, n_nodes = scores.shape
     response, flat = response.repeated(n_nodes), scores.reshape(n_scores, -1)
-    if n_scores == 1:
-        found = likelihood.row_information(response, flat).diagonal.clip(0)
-    else:
-        found = row_matrices(likelihood.row_curvature(response, flat)).T
+    rule = likelihood.row_information if n_scores == 1 else likelihood.row_curvature
+    curvature = (likelihood.damped_curvature if damped else rule)(response, flat)
+    found = curvature.diagonal.clip(0) if n_scores == 1 else row_matrices(curvature).T
     return _finite(found / (likelihood.parameter.dispersion or 1.0)).reshape(-1, *scores.shape)
 
 

@@ -89,7 +89,7 @@ def row_gradients(at: Parameters, rule: Rule, rows: GroupedRows) -> Array:
 
 
 def pearson(at: Parameters, rule: Rule, rows: GroupedRows) -> Sums:
-    """The posterior mean of Pearson's statistic."""
+    """The posterior mean of `Parameters.pearson`."""
     return (at.pearson(rows, at.scores(rows, rule.nodes[rows.places]), rule.mass[rows.places[0]]),)
 
 
