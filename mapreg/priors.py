@@ -10,11 +10,12 @@ from mapreg._priors.families import (
     Laplace,
     StudentT,
 )
-from mapreg._priors.joint import GroupLaplace, MultivariateGaussian, RandomWalk
+from mapreg._priors.joint import CorrelatedEffects, GroupLaplace, MultivariateGaussian, RandomWalk
 from mapreg._saving.saved import claim as _claim
 
 __all__ = [
     "Cauchy",
+    "CorrelatedEffects",
     "Fixed",
     "Flat",
     "Gaussian",

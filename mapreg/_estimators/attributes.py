@@ -23,7 +23,9 @@ OPTIONAL = (
     "_targets_",  # the labels of y's columns
     "_levels_",  # of each category column
     "_unseen_",  # by column, for each target, a new level's mean and variance under its prior
-    "_covariances_",  # by grouping column, for each target, that of its random effect
+    "_formula_",  # whose terms are then the columns that these attributes go by
+    "_covariances_",  # by grouping column, for each target, that of its random effects
+    "_effects_",  # by grouping column, the columns of those effects
     "_frame_library_",  # of the frame that the levels came in
     "_weighting_",  # of all the rows so far, unless their weights are stated copies
     "_weight_type_",  # the one that they were fitted under
@@ -40,9 +42,27 @@ def publish(estimator: object, attributes: Attributes, stale: Iterable[str] = ()
 
 def columns_of(estimator: object) -> Columns:
     state = vars(estimator)
+    if "_formula_" in state:
+        return Columns.of(state["_formula_"], state.get("_levels_", {}))
     return Columns(
         state.get("n_features_in_", 0), state.get("feature_names_in_"), state.get("_levels_", {})
     )
+
+
+def column_attributes(columns: Columns) -> Attributes:
+    """What `columns_of` reads."""
+    count, names, formula = columns.count, columns.names, columns.formula
+    if formula:
+        count = len(formula.inputs)
+        names = np.array(formula.inputs, dtype=object) if formula.named else None
+    found = {"feature_names_in_": names, "_levels_": columns.levels or None, "_formula_": formula}
+    return {k: value for k, value in found.items() if value is not None} | {"n_features_in_": count}
+
+
+def has_intercept(estimator: Any) -> bool:
+    """Whether the fit has one, which a formula may have taken away."""
+    formula = vars(estimator).get("_formula_")
+    return bool(estimator.fit_intercept and (formula is None or formula.intercept))
 
 
 def dense_coef(estimator: Any) -> Array:

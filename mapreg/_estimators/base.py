@@ -1,6 +1,7 @@
 """The base of mapreg's own estimators: it states a model, and reads the fit that it holds."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from numbers import Real
 from typing import Any, Literal
@@ -13,10 +14,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._caching import cached_property
 from mapreg._estimators.advice import warn_of_unknown_noise
-from mapreg._estimators.attributes import Attributes, by_target, columns_of, dense_coef
+from mapreg._estimators.attributes import (
+    Attributes,
+    by_target,
+    columns_of,
+    dense_coef,
+    has_intercept,
+)
 from mapreg._estimators.outcomes import Outcome
 from mapreg._estimators.posteriors import NOT_STORED, posterior_attributes
-from mapreg._estimators.prediction import linear_scores
+from mapreg._estimators.prediction import doubts, linear_scores, targets_of
 from mapreg._estimators.random_effects import mark_random_effects
 from mapreg._estimators.setup import Setup, Spec
 from mapreg._estimators.summaries import check_method, given_rows
@@ -32,8 +39,11 @@ from mapreg._priors.strength import Strength
 from mapreg._reports.report import ReportedModel, report
 from mapreg._reports.summary import Summary, exponentiated
 from mapreg._saving.saved import Saved
+from mapreg._saving.schema import plain, typed
 from mapreg._snapshot import on_snapshot
 from mapreg._solvers import Settings
+from mapreg._terms.formula.definitions import Formula
+from mapreg._terms.formula.parser import syntax_of
 from mapreg._terms.terms import Unseen
 from mapreg._typing import Array
 
@@ -45,6 +55,7 @@ class MAPEstimator(Saved, BaseEstimator):
     """
 
     prior: Any
+    formula: Any
     categorical_features: Any
     handle_unknown: str
     fit_intercept: bool
@@ -59,8 +70,14 @@ class MAPEstimator(Saved, BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return state | {"_formula_": plain(state["_formula_"])} if "_formula_" in state else state
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if "_formula_" in state:
+            self._formula_ = typed(Formula, state["_formula_"])
         if state["_format_version"] < 4:
             mark_random_effects(self)
 
@@ -79,24 +96,25 @@ class MAPEstimator(Saved, BaseEstimator):
 
     def _spec(self, settings: Settings) -> Spec:
         prior = self._prior()
-        earlier_levels = prior._levels if isinstance(prior, Posterior) else {}
+        earlier = (prior._levels, prior._knots) if isinstance(prior, Posterior) else ({}, {})
+        is_kept = self.formula is None or syntax_of(self.formula).intercept
         return Spec(
             owner=type(self).__name__,
             outcome=self._outcome(),
             prior=prior,
             strengths=self._strengths,
-            intercept=self.fit_intercept,
+            intercept=self.fit_intercept and is_kept,
             positive=self.positive,
             settings=settings,
             cure_for_separation="Give them a prior, such as prior='gaussian' with prior_scale=2.5.",
-            coding=Coding(self.categorical_features, prior, earlier_levels),
+            coding=Coding(self.categorical_features, prior, *earlier, self.formula),
             has_no_strength=self._has_no_strength(),
             store_posterior=self.store_posterior,
         )
 
     def _setup(self) -> Setup:
         """The setup of the fit that this model holds."""
-        return Setup.recorded(self._spec(Settings()), self)
+        return Setup.recorded(replace(self._spec(Settings()), intercept=has_intercept(self)), self)
 
     def _attributes(self, fitted: Fitted) -> Attributes:
         found = fitted.attributes()
@@ -141,19 +159,28 @@ class MAPEstimator(Saved, BaseEstimator):
         """For each column of X, the Euclidean norm of all its coefficients."""
         check_is_fitted(self, "coef_")
         squares = (np.atleast_2d(dense_coef(self)) ** 2).sum(axis=0)
-        return np.sqrt(np.bincount(columns_of(self).inputs, squares))
+        columns = columns_of(self)
+        squares = np.bincount(columns.inputs, squares, columns.count)
+        if not columns.formula:
+            return np.sqrt(squares)
+        by_input = dict.fromkeys(columns.formula.inputs, 0.0)
+        for term, square in zip(columns.formula.terms, squares, strict=True):
+            for name in set(term.columns):
+                by_input[name] += square
+        return np.sqrt(list(by_input.values()))
 
     @property
     @on_snapshot
     def random_covariance_(self) -> dict[str, Array]:
         """By the name of each grouping column, the covariance of one level's random effects."""
         check_is_fitted(self, "intercept_")
-        name = columns_of(self).name
-        return {name(j): by_target(list(each)) for j, each in self._covariances.items()}
+        term = columns_of(self).definition
+        found = vars(self).get("_covariances_", {})
+        return {term(j).group: by_target(list(each)) for j, each in found.items()}
 
     @property
-    def _covariances(self) -> dict[int, Array]:
-        return dict(vars(self).get("_covariances_", {}))
+    def _random_columns(self) -> set[int]:
+        return {j for effects in vars(self).get("_effects_", {}).values() for j in effects}
 
     def _scores(self, X: Any) -> Array:
         """The scores, with each new level at its mean."""
@@ -168,24 +195,18 @@ class MAPEstimator(Saved, BaseEstimator):
             score = linear_scores(*self._operands(X), self.intercept_)
         shape = score.size // len(score), len(score)
         if "_doubts_" in vars(self):  # a scorer is being shown a fold's fit
-            return score, np.broadcast_to(X @ vars(self)["_doubts_"], shape)
+            return score, np.broadcast_to(doubts(X, vars(self)["_doubts_"]), shape)
         if not unseen:
             return score, None
         shifts, _ = self._new_levels(unseen, *shape)
         score = np.asarray(score + shifts.T.reshape(score.shape))
-        if not (averaged := [new for new in unseen if self._averages(new.column)]):
+        if not any(self._averages(new.column) for new in unseen):
             return score, None
-        layout = self._fitted_likelihood().layout(self.fit_intercept, columns.width)
-        present = layout.table(np.ones(layout.size))[:, int(layout.intercept) :]
-        variances = np.zeros(shape)
-        for new in averaged:
-            enters = present[:, columns.inputs.searchsorted(new.column)]
-            variances[:, new.rows] += (enters * self._new_level(new.column)[1])[:, None]
-        return score, variances
+        return score, self._random_variances(unseen, *shape)
 
     def _averages(self, column: int) -> bool:
         """Whether a prediction for a new level of this column is averaged over its prior."""
-        return self.handle_unknown == "auto" and column in self._covariances
+        return self.handle_unknown == "auto" and column in self._random_columns
 
     def _operands(self, X: Any) -> tuple[Any, Array]:
         """X and `coef_`, or the parts of them that bear on their product."""
@@ -193,18 +214,47 @@ class MAPEstimator(Saved, BaseEstimator):
 
     def _new_levels(self, unseen: list[Unseen], n_scores: int, n_rows: int) -> Array:
         """The mean and the variance that they add, each by row of `coef_` and by row of X."""
-        covered = vars(self).get("_unseen_", {})
-        vet_new_levels(unseen, columns_of(self), self.handle_unknown, covered, self._covariances)
-        moments = np.zeros((2, n_scores, n_rows))
+        random = self._random_columns
+        covered = random | vars(self).get("_unseen_", {}).keys()
+        vet_new_levels(unseen, columns_of(self), self.handle_unknown, covered, random)
+        means = np.zeros((n_scores, n_rows))
+        variances = self._random_variances(unseen, n_scores, n_rows)
         for new in unseen:
-            moments[:, :, new.rows] += self._new_level(new.column)[:, :, None]
-        return moments
+            mean, variance = self._new_level(new.column)
+            means += np.outer(mean, new.loadings)
+            variances += 0 if new.column in random else np.outer(variance, new.loadings**2)
+        return np.array([means, variances])
+
+    def _random_variances(self, unseen: list[Unseen], n_scores: int, n_rows: int) -> Array:
+        """Z' covariance z by score and row, where z is what a new level's effects multiply."""
+        state = vars(self)
+        variances = np.zeros((n_scores, n_rows))
+        loadings = {new.column: new.loadings for new in unseen}
+        for grouping, effects in state.get("_effects_", {}).items():
+            if loadings.keys() & effects:
+                z = np.array([loadings.get(j, np.zeros(n_rows)) for j in effects])
+                enters = self._entering(effects)
+                covariances = state["_covariances_"][grouping] * enters[:, None] * enters[..., None]
+                variances += np.einsum("ki,skl,li->si", z, covariances, z).clip(0)
+        return variances
+
+    def _entering(self, chosen: list[int]) -> Array:
+        """For each score, which of these columns it has."""
+        columns = columns_of(self)
+        layout = self._fitted_likelihood().layout(has_intercept(self), columns.width)
+        present = layout.table(np.ones(layout.size))[:, int(layout.intercept) :]
+        return np.asarray(present[:, columns.inputs.searchsorted(chosen)])
 
     def _new_level(self, column: int) -> Array:
-        """The mean and the variance of a new level's coefficient, by row of `coef_`."""
+        """The mean and the variance of a new level's coefficient, by row of `coef_`.
+
+        The variance of correlated effects is left to `_random_variances`.
+        """
         columns = columns_of(self)
         coef = np.atleast_2d(dense_coef(self))[:, columns.coefficients([column])]
-        return columns.category(column).new_level(coef, vars(self).get("_unseen_", {}).get(column))
+        default = np.zeros((1, 2)) if column in self._random_columns else None
+        from_prior = vars(self).get("_unseen_", {}).get(column, default)
+        return columns.category(column).new_level(coef, from_prior)
 
     def _by_target(self, function: Callable[..., Array], X: Any, *options: Any) -> list[Array]:
         """Call `function` on each target's marginals, X, and the moments of X's new levels."""
@@ -265,6 +315,7 @@ class MAPEstimator(Saved, BaseEstimator):
             raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
         level = checked_level(level)
         posterior = self._posterior()
+        y = y if X is None else targets_of(self, X, y)
         has_rows = not (X is None or y is None or is_dask(X))
         check_method(method, has_rows, groups, np.size(self.coef_))
         setup = self._setup()

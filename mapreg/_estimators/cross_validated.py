@@ -13,7 +13,7 @@ from mapreg._estimators.general import GeneralRegressor, MAPRegression
 from mapreg._estimators.linear import MAPLinearRegression, NormalRegressor
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._estimators.parameters import common_settings, penalty_name, require_prior_object
-from mapreg._estimators.prediction import Classifier
+from mapreg._estimators.prediction import Classifier, targets_of
 from mapreg._estimators.selection import CrossValidated, Search, is_count, require_tuned, values_of
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import option, store_parameters, whole_number
@@ -42,7 +42,11 @@ class PathEstimator(CrossValidated, MAPEstimator):
         return penalty_name(self.prior)
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, **params: Any
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        **params: Any,
     ) -> Self:
         """Score each strength on held-out rows, and fit all the rows at the best.
 
@@ -51,7 +55,7 @@ class PathEstimator(CrossValidated, MAPEstimator):
         X : array, data frame or sparse matrix of shape (n_samples, n_features)
             The columns, in any units.
         y : array of shape (n_samples,) or (n_samples, n_targets)
-            The targets, or a classifier's labels.
+            The targets, or a classifier's labels. By default, the formula's left side.
         sample_weight : array of shape (n_samples,), optional
             Weights for the fits and the scores. A row is held out with all its weight.
         **params
@@ -64,6 +68,7 @@ class PathEstimator(CrossValidated, MAPEstimator):
             The fitted model. If the fit fails, the model is left as it was.
         """
         settings = common_settings(self, self._outcome().weight_type, ("auto", True, False))
+        y = targets_of(self, X, y)
         publish(self, self._cross_validate(self._spec(settings), X, y, sample_weight, params))
         return self
 
@@ -78,7 +83,7 @@ class PathEstimator(CrossValidated, MAPEstimator):
         best = scores.best(self.rule == "1se")
         found = self._refit(setup, problem, grid[best], path.raw[best], given.y.ndim)
         shape = found["coef_"].shape
-        first = int(self.fit_intercept)
+        first = int(setup.spec.intercept)
         intercepts = path.raw[:, :, 0] * first
         moments = problem.data.column_moments()
         return found | {
@@ -151,7 +156,7 @@ class MAPLinearRegressionCV(NormalRegressor, PathEstimator):
         The seed of the five folds that stand in for leave-one-out. None is the same as 0.
     verbose : int, default=0
         If positive, report the progress of the path and the folds.
-    noise_scale, weight_type, categorical_features, handle_unknown, \
+    noise_scale, weight_type, formula, categorical_features, handle_unknown, \
 fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLinearRegression`.
 
@@ -201,6 +206,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         rule: Literal["best", "1se"] = "best",
         noise_scale: float | None = None,
         weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
@@ -237,7 +243,7 @@ class MAPLogisticRegressionCV(Classifier, PathEstimator):
         held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    class_weight, categorical_features, handle_unknown, \
+    class_weight, formula, categorical_features, handle_unknown, \
 fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPLogisticRegression`. "balanced" is worked out once, from all the rows.
 
@@ -268,6 +274,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
@@ -307,7 +314,7 @@ class MAPRegressionCV(GeneralRegressor, PathEstimator):
         all the rows at once, and its X holds their held-out scores.
     rule, n_jobs, random_state, verbose
         As for `MAPLinearRegressionCV`.
-    weight_type, categorical_features, handle_unknown, \
+    weight_type, formula, categorical_features, handle_unknown, \
 fit_intercept, positive, max_iter, tol, store_posterior
         As for `MAPRegression`.
 
@@ -336,6 +343,7 @@ fit_intercept, positive, max_iter, tol, store_posterior
         scoring: Any = None,
         rule: Literal["best", "1se"] = "best",
         weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,

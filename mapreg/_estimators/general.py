@@ -82,7 +82,7 @@ class MAPRegression(GeneralRegressor, StreamingEstimator):
         The scale of each prior that has none of its own, in the score's units per unit of the
         column. By default it is 1 or, for `Normal` and `StudentT`, the noise of a row of mean
         weight, so that it follows the units of y.
-    weight_type, categorical_features, handle_unknown, \
+    weight_type, formula, categorical_features, handle_unknown, \
 fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`. For a likelihood of your own, `tol` is a share of the rows'
@@ -116,6 +116,7 @@ posterior_, log_evidence_, random_covariance_, coef_names_, n_features_in_, feat
         *,
         prior_scale: float | Literal["evidence"] | None = None,
         weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,

@@ -13,7 +13,7 @@ from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.outcomes import Amounts, Outcome
 from mapreg._estimators.parameters import penalty_name, require_prior_object
 from mapreg._estimators.posteriors import leading_priors
-from mapreg._estimators.prediction import lazy_on_dask
+from mapreg._estimators.prediction import lazy_on_dask, targets_of
 from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._estimators.training import Fitted
 from mapreg._inputs.blocks import with_predictions
@@ -88,7 +88,9 @@ class NormalRegressor(MultiOutputMixin, RegressorMixin, MAPEstimator):
         return predictions, deviations.reshape(predictions.shape)
 
     @on_snapshot
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Compute R², the share of y's variance that the predictions explain.
 
         Parameters
@@ -101,6 +103,7 @@ class NormalRegressor(MultiOutputMixin, RegressorMixin, MAPEstimator):
         float
             At most 1.
         """
+        y = targets_of(self, X, y)
         predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
         return float(r2_score(y, predicted, sample_weight=weights))
 
@@ -110,7 +113,7 @@ class MLELinearRegression(NormalRegressor, StreamingEstimator):
 
     Parameters
     ----------
-    weight_type, categorical_features, handle_unknown, \
+    weight_type, formula, categorical_features, handle_unknown, \
 fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
@@ -131,6 +134,7 @@ validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, ran
         self,
         *,
         weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
@@ -186,6 +190,10 @@ class MAPLinearRegression(NormalRegressor, StreamingEstimator):
         the degrees of freedom count the rows that have weight, as R's `lm` and `glm` do. "auto"
         is "precision" if any weight is not a whole number. Whole weights fit as copies, but
         unless all are 0 or 1, what rests on an estimated noise needs the type to be stated.
+    formula : str, optional
+        The terms, as in R: ``"y ~ arm * week + s(age) + (1 + week | patient)"``. It is never
+        evaluated as Python. Its left side names y's column, for calls that give no y, and the
+        columns that it does not use are never read. `prior` takes the terms' labels as keys.
     categorical_features : "auto" or list of names or positions, default="auto"
         "auto" takes as categories the text and category columns of a pandas, polars or Arrow
         frame. A list adds other columns, in arrays too. Each level has a coefficient, and a
@@ -262,7 +270,8 @@ class MAPLinearRegression(NormalRegressor, StreamingEstimator):
     random_covariance_ : dict of ndarray of shape (k, k) or (n_targets, k, k)
         By the name of each grouping column, the covariance of one level's k random effects: for an
         intercept, its squared scale. A grouping column is a category whose own key in `prior` has
-        ``Gaussian(scale="evidence")``. Without one the dict is empty.
+        ``Gaussian(scale="evidence")``, or what follows a bar in the formula. Without one the dict
+        is empty.
     coef_names_ : ndarray of str
         The name of each coefficient. A category's are like "fuel[diesel]", so with categories
         `coef_` is longer than n_features.
@@ -288,6 +297,7 @@ class MAPLinearRegression(NormalRegressor, StreamingEstimator):
         alpha: ArrayLike | None = None,
         noise_scale: float | None = None,
         weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,

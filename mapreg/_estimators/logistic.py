@@ -31,7 +31,7 @@ class MAPLogisticRegression(Classifier, StreamingEstimator):
         scikit-learn's C is its square under a Gaussian prior, and itself under a Laplace one.
     class_weight : dict or "balanced", optional
         A factor on the weight of each class's rows. "balanced" makes the classes weigh the same.
-    categorical_features, handle_unknown, \
+    formula, categorical_features, handle_unknown, \
 fit_intercept, positive, solver, learning_rate, batch_size, early_stopping, \
 validation_fraction, max_iter, tol, warm_start, forgetting, store_posterior, random_state, verbose
         As for `MAPLinearRegression`.
@@ -63,6 +63,7 @@ log_evidence_, random_covariance_, coef_names_, n_features_in_, feature_names_in
         *,
         prior_scale: float | Literal["evidence"] = 1.0,
         class_weight: dict[Any, float] | Literal["balanced"] | None = None,
+        formula: str | None = None,
         categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
         handle_unknown: Literal["auto", "ignore", "error"] = "auto",
         fit_intercept: bool = True,
@@ -101,7 +102,7 @@ log_evidence_, random_covariance_, coef_names_, n_features_in_, feature_names_in
     def partial_fit(  # type: ignore[override]
         self,
         X: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | None = None,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mapreg._estimators.prediction import doubts
 from mapreg._estimators.scorers import PathScorer
 from mapreg._fit.model import Model, fit
 from mapreg._inputs.groupings import LevelCounts
@@ -30,7 +31,7 @@ def score_mixed_fold(
     train, test = split
     X, _, weights = problem.take(test)
     absent = _absent_levels(problem, train)
-    if not any(X[:, levels].sum() for levels in absent.values()):
+    if not any(abs(X[:, levels.ravel()]).sum() for levels in absent.values()):
         return score_fold(problem, grid, guide, split, scorer, label, keep_path)
     scores = np.full(len(grid), np.nan)
     statuses = []
@@ -48,17 +49,15 @@ def score_mixed_fold(
             (found,) = fit(model, fold.data, raw)
             raw = found.mode.raw
             statuses.append(found.status)
-            variances = np.zeros(X.shape[1])
-            for k, levels in absent.items():
-                variances[levels] = found.prior_blocks.items[k].values("scale") ** 2
+            root = found.prior_blocks.covariance_root(absent)
             if isinstance(scorer, PathScorer):
-                (scores[point],) = scorer._replace(new_level_variances=variances)(
+                (scores[point],) = scorer._replace(new_level_root=root)(
                     X, raw[None], intercept, test
                 )
                 continue
             score = problem.scores(X, raw[None])[0]
             average = averaged_log_odds if likelihood.shift_invariant else matching_scores
-            score = average(likelihood, score, np.broadcast_to(X @ variances, score.shape))
+            score = average(likelihood, score, np.broadcast_to(doubts(X, root), score.shape))
             scores[point] = -np.average(problem.deviances(score[None], test)[0], weights=weights)
     if problem.settings.verbose:
         say(f"{label} is fitted")
@@ -70,12 +69,15 @@ def has_lone_levels(problem: Problem) -> bool:
     X, y, weights, _ = problem.rows
     counts = LevelCounts.of(X, y, weights).by_column
     blocks = problem.stated.items
-    return any((counts[blocks[k].columns] == 1).any() for k in problem.stated.random_effects)
+    levels = (blocks[k].by_effect for k in problem.stated.random_effects)
+    return any((counts[each].max(axis=0) == 1).any() for each in levels)
 
 
 def _absent_levels(problem: Problem, rows: Array) -> dict[int, Array]:
-    """By each random effect's place among the priors, its levels that have no weight in `rows`."""
-    X, _, weights = problem.take(rows)
-    mass = X.T @ (np.ones(len(rows)) if weights is None else weights)
-    columns = {k: problem.stated.items[k].columns for k in problem.stated.random_effects}
-    return {k: levels[mass[levels] == 0] for k, levels in columns.items()}
+    """By each random effect's place among the priors, its levels that have no weight in `rows`.
+
+    They have a row for each of a level's effects.
+    """
+    counts = LevelCounts.of(*problem.take(rows)).by_column
+    columns = {k: problem.stated.items[k].by_effect for k in problem.stated.random_effects}
+    return {k: levels[:, ~counts[levels].any(axis=0)] for k, levels in columns.items()}

@@ -1,5 +1,6 @@
 """The attributes that tell of a fit's prior and posterior."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -38,12 +39,15 @@ def keeps_posterior(setup: Setup, n_targets: int, data: Data | None = None) -> b
         return False
     columns = setup.columns
     layout = setup.likelihood.layout(setup.spec.intercept, columns.width)
-    sizes = [len(levels) for levels in columns.levels.values()]
+    sizes = Counter[int]()  # by grouping, since all of a level's effects are eliminated together
+    for j, levels in columns.levels.items():
+        is_random = columns.definition(j).role == "random"
+        sizes[-1 - columns.grouping(j) if is_random else j] += len(levels)
     by_levels = layout.is_glm and (data is None or data.log_likelihoods[0].size.by_levels)
-    n_coefficients = n_targets * (layout.n_slopes - by_levels * max(sizes, default=0))
+    n_coefficients = n_targets * (layout.n_slopes - by_levels * max(sizes.values(), default=0))
     if choice == "auto":
         if by_levels and sizes:  # the other categories' block is stored sparsely too
-            numbers = columns.width - sum(sizes)
+            numbers = columns.width - sizes.total()
             return n_targets * numbers <= AUTO_LIMIT and n_coefficients < MAX_MATRIX_SIDE
         return n_coefficients <= AUTO_LIMIT
     if choice and n_coefficients > MAX_MATRIX_SIDE:
@@ -69,14 +73,14 @@ def posterior_attributes(setup: Setup, fits: list[Fit], stated: PriorBlocks) -> 
         "prior_": priors if len(fits) > 1 else priors[0],
         "prior_scale_": by_target([np.nan if prior is None else prior.scale for prior in leaders]),
     }
-    if fits[0].chosen.log_evidence is not None:
+    if fits[0].chosen.log_evidence is not None and not np.isnan(fits[0].chosen.log_evidence):
         found["log_evidence_"] = sum(fit.log_evidence or 0.0 for fit in fits)
     if isinstance(setup.spec.prior, Posterior):
         found["prior_"] = setup.spec.prior
     unseen = new_level_priors(setup, [fit.prior_blocks for fit in fits])
     if setup.columns.levels:
         found["_unseen_"] = unseen
-        found |= random_attributes([fit.prior_blocks for fit in fits])
+        found |= random_attributes([fit.prior_blocks for fit in fits], setup.columns)
     if keeps_posterior(setup, len(fits), fits[0].mode.regression.data):
         states = [state_of(fit, setup.outcome.classes is not None) for fit in fits]
         found["posterior_"] = labelled_posterior(setup, states, unseen)
@@ -111,6 +115,8 @@ def labelled_posterior(
     if columns.levels:
         posterior._levels = {columns.name(j): levels for j, levels in columns.levels.items()}
         posterior._unseen = {columns.name(j): moments for j, moments in unseen.items()}
+    if smooths := columns.with_role("smooth"):
+        posterior._knots = {columns.name(j): list(columns.definition(j).span) for j in smooths}
     if setup.target_labels:
         posterior._targets = setup.target_labels
     return posterior

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score
@@ -17,9 +18,10 @@ from sklearn.utils.validation import check_is_fitted
 from mapreg._estimators.attributes import columns_of
 from mapreg._estimators.outcomes import Labels, Outcome
 from mapreg._inputs import dask_blocks
-from mapreg._inputs.arrays import numeric_targets, require_targets
+from mapreg._inputs.arrays import numeric_targets
 from mapreg._inputs.blocks import with_predictions
 from mapreg._inputs.encoding import one_row
+from mapreg._inputs.formulas import response_in
 from mapreg._inputs.frames import is_dask
 from mapreg._inputs.weights import row_weights
 from mapreg._likelihoods import Family
@@ -37,6 +39,17 @@ def linear_scores(X: Any, coef: Array, intercept: Any) -> Array:
     return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 
+def doubts(X: Any, root: Any) -> Array:
+    """The variance of each row's product with coefficients of covariance `root @ root.T`."""
+    return np.ravel((sparse.csr_array(X) @ root).power(2).sum(axis=1))
+
+
+def targets_of(estimator: Any, X: Any, y: Any) -> Any:
+    """Y if it is given, or else the column of X that a formula's left side names."""
+    formula = vars(estimator).get("formula")
+    return response_in(X, formula) if y is None and formula is not None else y
+
+
 def lazy_on_dask(method: Method) -> Method:
     """Make a method that predicts see one fit, and give a lazy array for a Dask collection."""
 
@@ -51,7 +64,7 @@ def lazy_on_dask(method: Method) -> Method:
         return dask_blocks.mapped(
             lambda rows: method(model, rows, *options, **named),
             X,
-            one_row(X, columns_of(model).levels),
+            one_row(X, columns_of(model)),
         )
 
     return cast(Method, predict)
@@ -106,7 +119,9 @@ class DevianceRegressor(RegressorMixin):
         return found.T.reshape(score.shape)
 
     @on_snapshot
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Compute the share of the deviance that the model explains; R² for a normal likelihood.
 
         Parameters
@@ -120,9 +135,9 @@ class DevianceRegressor(RegressorMixin):
             At most 1. It is 0 for the weighted mean of this y or, under a likelihood of your own,
             for the best constant.
         """
+        y = targets_of(self, X, y)
         score, y, weights = with_predictions(self._matching_scores, X, y, sample_weight)
         likelihood = self._fitted_likelihood()
-        require_targets(y, type(self).__name__)
         y = numeric_targets(y, len(score), likelihood, multi_output=False)
         response = likelihood.bind(y, row_weights(weights, len(y)))
         return likelihood.deviance_explained(response, np.atleast_2d(score.T).astype(float))
@@ -220,7 +235,9 @@ class Classifier(ClassifierMixin):
         return np.asarray(log_softmax(score, axis=1))
 
     @on_snapshot
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Compute the accuracy of the predictions.
 
         Parameters
@@ -233,5 +250,6 @@ class Classifier(ClassifierMixin):
         float
             At most 1.
         """
+        y = targets_of(self, X, y)
         predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
         return float(accuracy_score(y, predicted, sample_weight=weights))

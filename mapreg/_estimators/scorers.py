@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import metrics
 
+from mapreg._estimators.attributes import column_attributes
 from mapreg._inputs.alerts import warn
-from mapreg._inputs.frames import as_frame, is_frame, take_rows
+from mapreg._inputs.frames import is_frame, take_rows
+from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 # Metrics of probabilities, which are defined on a fold that lacks a class, and their signs.
@@ -38,11 +40,11 @@ class PathScorer(NamedTuple):
     scorer: Any
     plain: Callable[[], Any]
     given: Given
-    levels: dict[int, list[Any]]
+    columns: Columns
     # The metrics for which the second of two classes is positive even if the first is labelled 1.
     second_is_positive: Callable[[Collection[str]], bool]
-    # By coefficient, the prior variance of each random effect's level that the fold's fit lacked.
-    new_level_variances: Array | None = None
+    # A sparse root of the prior covariance of the random effects whose levels the fold lacked.
+    new_level_root: Any = None
 
     def __call__(
         self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
@@ -50,17 +52,13 @@ class PathScorer(NamedTuple):
         given = self.given
         model = self.plain()
         model.n_features_in_ = X.shape[1]
-        if self.new_level_variances is not None:
-            model._doubts_ = self.new_level_variances
+        if self.new_level_root is not None:
+            model._doubts_ = self.new_level_root
         first = int(intercept)
         y = take_rows(given.y, rows)
-        if features and is_frame(given.X):
+        if features and (is_frame(given.X) or self.columns.formula):
             X = take_rows(given.X, rows)
-            model.n_features_in_ = X.shape[1]
-            if self.levels:
-                model._levels_ = self.levels
-            if all(isinstance(name, str) for name in as_frame(X).columns):
-                model.feature_names_in_ = np.array(as_frame(X).columns, dtype=object)
+            vars(model).update(column_attributes(self.columns))
         params = {
             name: take_rows(value, rows) if np.shape(value)[:1] == (len(given.y),) else value
             for name, value in given.score_params.items()

@@ -63,7 +63,9 @@ class CrossValidated:
             stated.require_effect(setup.likelihood.shift_invariant)
             vet_rows_groupings(setup, stated, rows, targets, weights)
             y, sample_weight = setup.outcome.for_scorers(y, targets, sample_weight, weights)
-            given = self._given(X if is_frame(X) else rows, y, sample_weight, params)
+            given = self._given(
+                X if is_frame(X) or setup.columns.formula else rows, y, sample_weight, params
+            )
             averages = (
                 bool(stated.random_effects)
                 and vars(self).get("handle_unknown") == "auto"
@@ -143,9 +145,9 @@ class CrossValidated:
         if (scorer := self._scorer()) is None:
             return None
         plain = partial(self._plain, search)
-        levels = search.setup.columns.levels
+        columns = search.setup.columns
         return PathScorer(
-            self.scoring, scorer, plain, search.given, levels, self._second_is_positive
+            self.scoring, scorer, plain, search.given, columns, self._second_is_positive
         )
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from mapreg._estimators.attributes import Attributes, columns_of
+from mapreg._estimators.attributes import Attributes, column_attributes, columns_of
 from mapreg._estimators.outcomes import Outcome
 from mapreg._estimators.posterior_prior import matched, require_same_model
 from mapreg._fit.model import Model
@@ -69,14 +69,9 @@ class Setup:
 
     def attributes(self, raw: Array, n_iter: int, y_ndim: int) -> Attributes:
         """The attributes of every fit. `raw` has a row for each score, led by any intercept."""
-        optional = {
-            "feature_names_in_": self.columns.names,
-            "_levels_": self.columns.levels or None,
-            "_targets_": self.target_labels,
-            "_frame_library_": self.frame_library,
-        }
+        optional = {"_targets_": self.target_labels, "_frame_library_": self.frame_library}
         found: Attributes = {name: value for name, value in optional.items() if value is not None}
-        found["n_features_in_"] = self.columns.count
+        found |= column_attributes(self.columns)
         if self.weighting is not None:
             found["_weighting_"] = self.weighting._asdict()
             found["_weight_type_"] = self.weight_type
@@ -121,7 +116,7 @@ class Setup:
     def stated(self) -> PriorBlocks:
         """The prior on each column, which is flat where a posterior stands in for them all."""
         if isinstance(self.spec.prior, Posterior):
-            return PriorBlocks.of("flat", self.columns, self.spec.positive)
+            return PriorBlocks.of_flat(self.columns, self.spec.positive)
         return self.prior_blocks(self.spec.prior)
 
     def prior_blocks(self, prior: Any) -> PriorBlocks:
@@ -135,7 +130,7 @@ class Setup:
                     "read as numbers. For a random intercept on its codes, list it in "
                     "categorical_features."
                 )
-        if not columns.levels:
+        if len(columns.levels) + len(prior_blocks.splines) == 0:
             return prior_blocks
         return prior_blocks.with_references(columns, self.spec.intercept, self.spec.has_no_strength)
 

@@ -16,11 +16,12 @@ from sklearn.exceptions import NotFittedError
 from mapreg._caching import cached_property
 from mapreg._estimators import updates
 from mapreg._estimators.advice import warn_if_prior_dominates
-from mapreg._estimators.attributes import last_coefficients, publish
+from mapreg._estimators.attributes import has_intercept, last_coefficients, publish
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.outcomes import Outcome
 from mapreg._estimators.parameters import common_settings, with_solver
 from mapreg._estimators.posteriors import labelled_posterior
+from mapreg._estimators.prediction import targets_of
 from mapreg._estimators.setup import Setup
 from mapreg._estimators.training import fitting, unchecked_overflow
 from mapreg._inputs.alerts import changed
@@ -56,7 +57,9 @@ class StreamingEstimator(MAPEstimator):
         posteriors = "auto", True, False, "diagonal"
         return with_solver(common_settings(self, self._outcome().weight_type, posteriors), self)
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Find the coefficients that maximise the log-posterior.
 
         Parameters
@@ -65,7 +68,7 @@ class StreamingEstimator(MAPEstimator):
             The columns, in any units. A `numpy.memmap` is read in blocks.
         y : array of shape (n_samples,) or (n_samples, n_targets)
             The targets, or a classifier's labels. A linear regression takes several targets, and
-            fits each on its own.
+            fits each on its own. By default, the column on the formula's left side.
         sample_weight : array of shape (n_samples,), optional
             Each row's copies or, as a regression's `weight_type` decides, its precision.
 
@@ -76,7 +79,7 @@ class StreamingEstimator(MAPEstimator):
         """
         spec = self._spec(self._settings())
         last = last_coefficients(snapshot(self)) if self.warm_start else None
-        with fitting(spec, X, y, sample_weight, last) as fitted:
+        with fitting(spec, X, targets_of(self, X, y), sample_weight, last) as fitted:
             attributes = self._attributes(fitted)
             fitted.warn_of_dispersion()
             warn_if_prior_dominates(fitted.fits, fitted.model.stated)
@@ -85,7 +88,7 @@ class StreamingEstimator(MAPEstimator):
         return self
 
     def partial_fit(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> Self:
         """Add rows to those seen so far.
 
@@ -120,7 +123,7 @@ class StreamingEstimator(MAPEstimator):
             if settings.solver == "sgd":  # which would have to shuffle the earlier rows too
                 settings = Settings(tol=settings.tol, verbose=settings.verbose)
             forgetting = fraction(self.forgetting, "forgetting", one=True)
-            y = with_targets_in_order(y, vars(before).get("_targets_"))
+            y = with_targets_in_order(targets_of(self, X, y), vars(before).get("_targets_"))
             spec = self._spec(settings)
             spec = replace(spec, outcome=before._declared(spec.outcome, stream, classes))
             so_far = updates.SoFar(stream, Setup.recorded(spec, before)) if stream else None
@@ -150,7 +153,7 @@ class StreamingEstimator(MAPEstimator):
                 "Past that, a MAP estimator with a Gaussian prior of a given scale can take "
                 "store_posterior='diagonal'."
             )
-        if stream and stream.intercept != self.fit_intercept:
+        if stream and stream.intercept != has_intercept(self):
             raise ValueError(changed("fit_intercept"))
         is_stated = stream and self.store_posterior != "auto"
         if is_stated and isinstance(stream, DiagonalStream) != (self.store_posterior == "diagonal"):

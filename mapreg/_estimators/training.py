@@ -63,7 +63,8 @@ def fitting(spec: Spec, X: Any, y: Any, sample_weight: Any, last: Array | None) 
 
     What the caller then works out from the fit runs under the fit's own threads and checks.
     """
-    listed = spec.coding is not None and not isinstance(spec.coding.categorical_features, str)
+    coding = spec.coding
+    listed = bool(coding and (coding.formula or not isinstance(coding.categorical_features, str)))
     with unchecked_overflow():
         in_blocks = by_blocks(X, spec.settings.solver, listed) and spec.outcome.reads_blocks
         if in_blocks and (fitted := _fit_blocks(spec, X, y, sample_weight, last)):

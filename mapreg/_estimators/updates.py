@@ -114,7 +114,7 @@ def update_full(
     chunk = Chunk(blocks, first_pass, setup.precision_sums, warm_start(last, setup, model))
     after, fits = stream.updated(model, chunk, forgetting != 1)
     if biased := [j for j in biased_groupings(fits[0]) if j not in after.small_groups]:
-        warn_of_small_groups([setup.columns.name(j) for j in biased])
+        warn_of_small_groups([setup.columns.definition(j).group for j in biased])
         after = replace(after, small_groups=(*after.small_groups, *biased))
     return after, Fitted(setup, model, fits, stream.y_ndim, blocks), stream.inflated
 

@@ -11,7 +11,6 @@ from itertools import islice
 
 import numpy as np
 
-from mapreg._linalg.banded import is_banded
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.hessian import Coupling, Hessian, Preconditioner
@@ -51,8 +50,10 @@ def coupled_df(
     )
     if isinstance(gram := hessian.by_levels, LevelsGram):
         gram = gram if whole else gram.restricted(active)
-        banded = size._replace(n_levels=len(active) - len(gram.others))
-        if is_banded(*coupling.within(gram.levels)) and _is_cheap(Plan.of(banded, quadratic=True)):
+        eliminated = size._replace(
+            n_levels=len(active) - len(gram.others), n_tied=coupling.n_spread
+        )
+        if gram.block_factor(coupling) and _is_cheap(Plan.of(eliminated, quadratic=True)):
             return exact_df(gram, ridge, coupling)
     hessian = hessian if whole else hessian.restricted(active)
     plan = Plan.of(size, quadratic=True)

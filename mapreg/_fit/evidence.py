@@ -6,18 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mapreg._fit.covariances import learned_covariance
 from mapreg._fit.evidence_surface import (
+    STRIDE,
     Evaluation,
     EvidenceSurface,
     centred_diagonal,
     precisions_of,
-    with_precisions,
 )
 from mapreg._fit.mode import Regression
 from mapreg._fit.result import Hyperparameters, Learned
 from mapreg._fit.ridge_evidence import FAINT, SPENT, least_noise, ridge_peak
+from mapreg._fit.unknowns import ADVICE, Unknowns
 from mapreg._linalg.factors import inverse_root
-from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import (
     MAX_MATRIX_SIDE,
@@ -27,14 +28,13 @@ from mapreg._planner.costs import (
 )
 from mapreg._planner.plan import Inexactness
 from mapreg._priors.penalty import FIXED_PRECISION, Penalty
-from mapreg._priors.prior_blocks import PriorBlock, PriorBlocks
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._progress import Meter
 from mapreg._solvers import Settings, Status, maximise
 from mapreg._typing import Array
 
 MAX_STEPS = 100
-STRIDE = 4.0  # the longest step in a log-variance
 LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts as zero
 # Separated classes can raise the evidence for ever, so a prior's variance stops at WIDEST times the
 # null loss over a column's curvature. If the classes overlap, the limit is FURTHER times that.
@@ -42,10 +42,9 @@ WIDEST = 1e2
 FURTHER = 1e4
 STIFFEST = 1e20  # a walk's precision over the data's, past which its steps are lost in rounding
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
-ADVICE = (
-    "Choose the scale with MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV "
-    "instead."
-)
+FADED = 12.0  # a log-variance this far under its first guess is as good as zero
+MAX_ROUNDS = 30  # of bounds that are met, and of stand-ins for priors that are not Gaussian
+SETTLED = 1e-8  # a rise of the log-evidence that is not worth a further round
 
 
 class Noise(NamedTuple):
@@ -56,75 +55,24 @@ class Noise(NamedTuple):
     weight: float = 0.0
 
 
-class Unknowns:
-    """The scales to be learned: one for each entry that asks, and one that the tuned ones share."""
-
-    def __init__(self, stated: PriorBlocks, strength: Strength, weight: float) -> None:
-        scale = strength.prior_scale
-        self.stated = stated
-        items = list(enumerate(stated.items))
-        self.members = [[k] for k, block in items if block.learned]
-        tuned = [k for k, block in items if block.tuned]
-        if isinstance(scale, str) and tuned:
-            self.members.append(tuned)
-        self.relative = tuned if scale is None else []
-        asking = {k for members in self.members for k in members}
-        for k, block in items:
-            require_gaussian(block, k in asking)
-        if stated.flat:
-            raise ValueError(
-                "A flat prior has no scale for the evidence to choose, nor for "
-                "MAPLinearRegressionCV, MAPLogisticRegressionCV or MAPRegressionCV; and Fixed is "
-                "flat. Use a Gaussian prior."
-            )
-        self.unit = strength.applied(self.filled(np.ones(len(self.members))), 1.0, weight)
-
-    def filled(self, scales: Array) -> PriorBlocks:
-        """The priors with these scales; any other tuned ones are left to the caller."""
-        pairs = zip(self.members, scales, strict=True)
-        return self.stated.with_scales({k: float(scale) for group, scale in pairs for k in group})
-
-    def learned(self, information: Array) -> Learned:
-        return Learned(self.members, self.relative, information)
-
-    def mask(self, members: list[int], log_likelihood: LogLikelihood) -> Array:
-        """A mask of these priors' terms: the coefficients, and then the rows of the coupling."""
-        layout = log_likelihood.layout
-        mask = np.zeros(layout.size, dtype=bool)
-        couplings = self.unit.couplings(layout)
-        for block in (self.stated.items[k] for k in members):
-            mask[layout.places(block.columns)] = block.prior._separable_scale(1.0) < np.inf
-        rows = (np.full(len(coupling.weights), k in members) for k, coupling in couplings.items())
-        return np.concatenate([mask, *rows])
-
-
-def require_gaussian(block: PriorBlock, asking: bool) -> None:
-    prior = block.prior
-    where = "" if block.key is None else f" for {block.key!r}"
-    if not prior._suits_evidence:
-        raise ValueError(
-            f"The evidence needs Gaussian or flat priors, but the prior{where} is "
-            f"{type(prior).__name__}. {ADVICE}"
-        )
-    if asking and (prior.lower is not None or prior.upper is not None):
-        raise ValueError(
-            f"The evidence cannot choose the scale of the prior{where}, because it has bounds "
-            f"(positive=True sets one). {ADVICE}"
-        )
-
-
 def maximise_evidence(
     regression: Regression, stated: PriorBlocks, strength: Strength
 ) -> Hyperparameters:
     """The scales that ask to be learned, and the noise unless it is given."""
     data = regression.data
     log_likelihood = regression.log_likelihood
-    unknowns = Unknowns(stated, strength, regression.data.weight)
     given = data.likelihood.parameter.dispersion
+    total = data.total_variance(regression.target) if log_likelihood.quadratic else 1.0
+    unknowns = Unknowns(stated, strength, data.weight, given or total)
     penalty = unknowns.unit.penalty(log_likelihood.layout)
     if not log_likelihood.quadratic:
         return by_newton(regression, unknowns, penalty, Noise(given or 1.0))
-    if len(unknowns.members) == 1 and penalty.smooth and penalty.separable:
+    if (
+        len(unknowns.members) == 1
+        and penalty.smooth
+        and penalty.separable
+        and not unknowns.approximated
+    ):
         alone = not penalty.precision[~unknowns.mask(unknowns.members[0], log_likelihood)].any()
         # A few factors of a large square matrix cost less than its eigenvectors.
         few_rows = data.wide and log_likelihood.size.n_rows <= MAX_SPECTRUM_SIDE
@@ -133,12 +81,11 @@ def maximise_evidence(
                 regression, penalty, lambda ridge: ridge.over_scale(given)
             )
             scale, variance, known, value, information = peak
-            prior_blocks = unknowns.filled(np.array([scale]))
-            learned = unknowns.learned(information)
+            prior_blocks = unknowns.filled(np.array([scale]), [])
+            learned = Learned(unknowns.members, unknowns.relative, information)
             return Hyperparameters(
                 regression, prior_blocks, variance, known, log_evidence=value, learned=learned
             )
-    total = data.total_variance(regression.target)
     noise = Noise(given or total, given is None, data.count)
     found = by_newton(regression, unknowns, penalty, noise)
     faint = found.dispersion < FAINT * total and data.moments
@@ -153,7 +100,8 @@ def by_newton(
     """Maximise the evidence by Newton's method in the log-variances.
 
     `bounded` is the penalty with every unknown scale at one. A coefficient that ends on a bound is
-    held there, and the scales are learned again.
+    held there, and the scales are learned again. So they are once each prior that is not Gaussian
+    has become the Gaussian with its gradient at the mode (Fan and Li 2001).
     """
     log_likelihood = regression.log_likelihood
     settings = regression.settings
@@ -172,35 +120,73 @@ def by_newton(
     if not size.wide:
         require_memory("The evidence", n_dense, ADVICE)
     masks = [unknowns.mask(members, log_likelihood) for members in unknowns.members]
-    relative = unknowns.mask(unknowns.relative, log_likelihood)
+    relative = unknowns.mask(unknowns.relative + unknowns.correlated, log_likelihood)
+    approximated = unknowns.mask(unknowns.approximated, log_likelihood)[: len(bounded.mean)]
     given = (precisions_of(bounded) > 0) & ~np.any([*masks, relative], axis=0)
     endless = np.full(len(bounded.mean), np.inf)
     inactive = bounded.fixed
     unbounded = replace(bounded, lower=-endless, upper=endless)
     penalty = _holding(unbounded, inactive, bounded.mean)
-    for _ in range(5):
+    last: Evaluation | None = None
+    for _ in range(MAX_ROUNDS if unknowns.approximated else 5):
         held = np.pad(inactive, (0, len(given) - len(inactive)))
         groups = np.array([*masks, *[given & ~held] * bool(given.any())], dtype=float)
         groups = groups.reshape(-1, len(given))
-        surface = EvidenceSurface(log_likelihood, penalty, groups, noise.weight)
-        here, status, known, information = _search(surface, n_free, noise, settings)
-        if bounded.smooth:
+        surface = EvidenceSurface(log_likelihood, penalty, groups, noise.weight, unknowns)
+        start = last.place if last and unknowns.approximated else None
+        here, status, known, information = _search(surface, n_free, noise, settings, start)
+        variance = exp(here.place[-1]) if noise.free else noise.variance
+        pairs = zip(surface.covariances, surface.spans, strict=True)
+        roots = [each.root(here.place[span]) * variance**0.5 for each, span in pairs]
+        prior_blocks = unknowns.filled(np.exp(here.place[:n_free] / 2), roots)
+        if bounded.smooth and not unknowns.approximated:
             break
-        ridge = np.where(held, precisions_of(bounded) * np.exp(here.place[-1] * given), here.ridge)
-        objective = LogPosterior(log_likelihood, with_precisions(bounded, ridge))
-        theta = maximise(objective, here.point.theta, Settings()).point.theta
-        if np.array_equal(bounded.inactive(theta), inactive):
+        applied = unknowns.strength.applied(prior_blocks, variance, unknowns.weight)
+        exact = applied.penalty(log_likelihood.layout).times(variance)
+        theta = maximise(
+            LogPosterior(log_likelihood, exact), here.point.theta, Settings()
+        ).point.theta
+        change = here.place - last.place if last else None
+        is_settled = change is not None and abs(change @ information @ change) < SETTLED
+        if np.array_equal(exact.inactive(theta), inactive) and (
+            is_settled or not unknowns.approximated
+        ):
             break
-        inactive = bounded.inactive(theta)
-        penalty = _holding(unbounded, inactive, theta)
-    variance = exp(here.place[-1]) if noise.free else noise.variance
-    prior_blocks = unknowns.filled(np.exp(here.place[:n_free] / 2))
+        last = here
+        inactive = exact.inactive(theta)
+        stand_ins = np.where(approximated, exact.secant(theta) / variance, bounded.precision)
+        penalty = _holding(replace(unbounded, precision=stand_ins), inactive, theta)
     start = None if log_likelihood.quadratic else log_likelihood.origin.to_raw(here.point.theta)
-    free = np.append(np.arange(n_free), np.full(int(noise.free), -1))
-    learned = unknowns.learned(information[np.ix_(free, free)])
+    value = np.nan if unknowns.approximated else here.value  # that of the stand-ins is no use
+    learned = _learned(surface, unknowns, here, information, noise, variance)
     return Hyperparameters(
-        regression, prior_blocks, variance, known, start, status, here.value, learned=learned
+        regression, prior_blocks, variance, known, start, status, value, learned=learned
     )
+
+
+def _learned(
+    surface: EvidenceSurface,
+    unknowns: Unknowns,
+    here: Evaluation,
+    information: Array,
+    noise: Noise,
+    variance: float,
+) -> Learned:
+    free = ~surface.is_log
+    free[: len(unknowns.members)] = True
+    free[-1] = noise.free
+    units = np.ones(len(free))
+    covariances = []
+    if surface.covariances:
+        information = surface.observed_information(here, information, free)
+    for each, span in zip(surface.covariances, surface.spans, strict=True):
+        found, units[span] = learned_covariance(
+            each.block, here.place[span], information.diagonal()[span], each.root
+        )
+        covariances.append(found._replace(nudged=found.nudged * variance**0.5))
+    information = (information * units * units[:, None])[np.ix_(free, free)]
+    relative = unknowns.relative + unknowns.correlated
+    return Learned(unknowns.members, relative, information, None, covariances or None)
 
 
 def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
@@ -212,9 +198,9 @@ def _holding(penalty: Penalty, inactive: Array, theta: Array) -> Penalty:
 
 
 def _search(
-    surface: EvidenceSurface, n_free: int, noise: Noise, settings: Settings
+    surface: EvidenceSurface, n_free: int, noise: Noise, settings: Settings, start: Array | None
 ) -> tuple[Evaluation, Status, bool, Array]:
-    """Climb over the first `n_free` variances and a free noise.
+    """Climb over the first `n_free` variances, any covariances and a free noise.
 
     Also say if the noise can be told, and give the information about them all.
     """
@@ -222,8 +208,9 @@ def _search(
     groups = surface.groups[:n_free]
     held = surface.held
     count = noise.weight - (len(surface.unit.mean) - np.count_nonzero(held))
-    size = len(surface.groups) + 1
-    free = np.append(np.arange(size - 1) < n_free, noise.free and count > SPENT)
+    size = len(surface.is_log)
+    free = (np.arange(size) < n_free) | ~surface.is_log
+    free[-1] = noise.free and count > SPENT
     # What the data knows of each coefficient, against what its unit prior does.
     diagonal = centred_diagonal(log_likelihood, surface.first_hessian)
     pulls = surface.centre.gradient
@@ -249,17 +236,24 @@ def _search(
     if not log_likelihood.quadratic:
         high[:n_free][seen] = np.log(WIDEST * log_likelihood.null.loss / least[seen])
     free[:n_free] &= seen
-    if seen.any() and log_likelihood.plan.matrix_at is Inexactness.SLIGHT:
-        span = np.log((groups @ ratios)[seen] / least[seen]).max()
+    for each, entries in zip(surface.covariances, surface.spans, strict=True):
+        place[entries] = each.start(surface.centre.gradient, noise.variance)
+    logs = free & surface.is_log
+    if start is not None:  # a variance that had faded must be able to return
+        place = np.where(logs & (np.arange(size) < n_free), np.maximum(start, place - FADED), start)
+    elif surface.covariances or (
+        seen.any() and log_likelihood.plan.matrix_at is Inexactness.SLIGHT
+    ):
+        span = np.log((groups @ ratios)[seen] / least[seen]).max(initial=0)
         # The levels of a category share their units, so a scale for them has one peak.
-        by_levels = log_likelihood.size.by_levels and n_free > 1
-        shifts = np.outer([0] if by_levels else np.arange(-6, span + 7, 2), np.append(free[:-1], 0))
+        one_peak = (log_likelihood.size.by_levels and n_free > 1) or not seen.any()
+        shifts = np.outer([0] if one_peak else np.arange(-6, span + 7, 2), np.append(logs[:-1], 0))
         if log_likelihood.quadratic or span < UNEVEN + log(len(held)):
             rough = np.array([surface.rough(place + shift, count * free[-1]) for shift in shifts])
         else:  # peaks far apart are too much for one quadratic model to rank
             rough = np.array([(surface.at(np.minimum(place + s, high)).value, 0) for s in shifts])
         best = rough[:, 0].argmax()
-        place += shifts[best] + rough[best, 1] * free
+        place += shifts[best] + rough[best, 1] * logs
     here, status, information = _newton(surface, np.minimum(place, high), free, low, high, settings)
     separated = log_likelihood.loss(here.point.value) <= log(2) * noise.variance
     if (here.place >= high).any() and not separated:
@@ -277,7 +271,7 @@ def _newton(
     surface: EvidenceSurface, place: Array, free: Array, low: Array, high: Array, settings: Settings
 ) -> tuple[Evaluation, Status, Array]:
     here = surface.at(place)
-    exact = surface.log_likelihood.quadratic
+    exact = surface.log_likelihood.quadratic and not surface.covariances
     last_length = np.inf
     last = None
     information = np.zeros((len(place),) * 2)
@@ -293,18 +287,22 @@ def _newton(
         bends = abs(hessian.diagonal())
         fading = abs(hessian.diagonal() - gradient) < -gradient / 50
         fading |= (bends < 1e-5) & (bends < -10 * gradient)  # too faint for a finer test
+        fading &= surface.is_log
         stuck = np.where(gradient < 0, place <= low, place >= high)
         moving = free & ~stuck & ((abs(gradient) > LEVEL) | (bends > 10 * LEVEL))
         if not exact and last is not None and last_length < 0.5:
             hessian = _with_secant(hessian, place - last[0], gradient - last[1])
         step = np.where(moving & fading, -STRIDE, 0)
         moving &= ~fading
-        step[moving] = _uphill(gradient[moving], hessian[np.ix_(moving, moving)])
-        length = float(abs(step).max())
+        strides = surface.strides(place)
+        step[moving] = _uphill(gradient[moving], hessian[np.ix_(moving, moving)], strides[moving])
+        length = float(abs(step * STRIDE / strides).max())
         last = (place, gradient)
         increase = float(gradient @ step)
         meter(f"unnormalised log-evidence {value:.12g}, log-variances move by {length:.1e}")
         if length < 1e-10 or (length > last_length and increase < 1e-12):  # the rest is rounding
+            return here, Status.CONVERGED, information
+        if surface.covariances and increase < 1e-11:  # the average information gains digits slowly
             return here, Status.CONVERGED, information
         rounding = 1e-12 * (abs(value) + surface.weight + 1)
         for halving in range(12):
@@ -330,12 +328,12 @@ def _with_secant(hessian: Array, step: Array, change: Array) -> Array:
     return np.asarray(hessian + half + half.T)
 
 
-def _uphill(gradient: Array, hessian: Array) -> Array:
+def _uphill(gradient: Array, hessian: Array, strides: Array) -> Array:
     """Newton's step, turned uphill where the surface is not concave, and at most a stride."""
-    units = np.maximum(np.maximum(abs(hessian.diagonal()), abs(gradient) / STRIDE), 1e-300) ** -0.5
+    units = np.maximum(np.maximum(abs(hessian.diagonal()), abs(gradient) / strides), 1e-300) ** -0.5
     values, vectors = np.linalg.eigh(hessian * units * units[:, None])
     along = (gradient * units) @ vectors
     # A direction without curvature or slope, such as two groups with equal columns, is left alone.
     along[(abs(values) < 1e-7) & (abs(along) < 1e-7)] = 0
     step: Array = units * (vectors @ (along / np.maximum(abs(values), 1e-7)))
-    return step * min(STRIDE / abs(step).max(initial=1e-300), 1)
+    return step / max(abs(step / strides).max(initial=0), 1)

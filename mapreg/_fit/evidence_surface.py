@@ -4,13 +4,17 @@ It is exact for a quadratic likelihood, and Laplace's approximation for any othe
 """
 
 from dataclasses import replace
+from itertools import pairwise
 from math import exp, log, pi
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
-from mapreg._linalg.factors import Factor, reciprocal
-from mapreg._linalg.hessian import Hessian
+from mapreg._fit.covariances import UnknownCovariance
+from mapreg._fit.unknowns import Unknowns
+from mapreg._linalg.factors import Factor, inverse_root, reciprocal
+from mapreg._linalg.hessian import Hessian, joined
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
@@ -21,6 +25,8 @@ from mapreg._typing import Array
 # The determinant is not stationary at the mode, so the mode must be found to many digits.
 TIGHT = Settings(tol=1e-18, max_iter=60)
 NUDGE = 1e-4  # of a central difference, whose error is then about 1e-9
+PROBE = 3e-3  # of a forward difference of the gradient, in standard errors
+STRIDE = 4.0  # the longest step in a log-variance
 
 
 def centred_diagonal(log_likelihood: LogLikelihood, hessian: Hessian) -> Array:
@@ -47,12 +53,12 @@ def with_precisions(penalty: Penalty, precisions: Array) -> Penalty:
 
 
 class Evaluation(NamedTuple):
-    """The mode at one `place`: each group's log-variance, then the noise's."""
+    """The mode at one `place`: each group's log-variance, any covariances, and then the noise's."""
 
     place: Array
     value: float
     point: Point
-    ridge: Array  # the precision of each term
+    penalty: Penalty  # times the noise's variance
     hessian: Hessian  # the data's
     factor: Factor
 
@@ -65,7 +71,12 @@ class EvidenceSurface:
     """
 
     def __init__(
-        self, log_likelihood: LogLikelihood, unit: Penalty, groups: Array, weight: float
+        self,
+        log_likelihood: LogLikelihood,
+        unit: Penalty,
+        groups: Array,
+        weight: float,
+        unknowns: Unknowns,
     ) -> None:
         self.log_likelihood = log_likelihood
         self.unit = unit
@@ -79,9 +90,35 @@ class EvidenceSurface:
             self.centre, log_likelihood.plan.for_statistics(), self.unidentified
         )
         self.theta: Array | None = None
+        self.couplings = (
+            unknowns.unit.couplings(log_likelihood.layout) if unknowns.correlated else {}
+        )
+        self.covariances = [
+            UnknownCovariance.of(
+                k, unknowns.unit.items[k], log_likelihood.origin, self.first_hessian
+            )
+            for k in unknowns.correlated
+        ]
+        edges = np.cumsum([len(groups), *(each.size for each in self.covariances)]).tolist()
+        self.spans = [slice(*pair) for pair in pairwise(edges)]  # of each covariance in a place
+        self.is_log = np.ones(edges[-1] + 1, dtype=bool)
+        self.is_log[edges[0] : -1] = False
 
-    def ridge(self, place: Array) -> Array:
-        return np.asarray(self.precisions * np.exp((place[-1] - place[:-1]) @ self.groups))
+    def penalty(self, place: Array) -> Penalty:
+        unit = self.unit
+        if self.covariances:
+            pairs = zip(self.covariances, self.spans, strict=True)
+            moved = {each.block: each.coupling(place[span], len(unit.mean)) for each, span in pairs}
+            unit = replace(unit, coupling=joined(list((self.couplings | moved).values())))
+        factors = np.exp((place[-1] - place[: len(self.groups)]) @ self.groups)
+        return with_precisions(unit, precisions_of(unit) * factors)
+
+    def strides(self, place: Array) -> Array:
+        """The longest step in each parameter."""
+        strides = np.full(len(place), STRIDE)
+        for span in self.spans:
+            strides[span] = max(abs(place[span]).max(), 1)
+        return strides
 
     def by_term(self, values: Array) -> Array:
         """A value for each coefficient, followed by their mean over each row of the coupling."""
@@ -90,21 +127,12 @@ class EvidenceSurface:
         shares = self.unit.coupling.rows.power(2)
         return np.append(values, shares @ values / shares.sum(axis=1))
 
-    def _factor(self, hessian: Hessian, ridge: Array) -> Factor:
-        if self.unit.coupling is None:
-            return hessian.factor(ridge)
-        penalty = with_precisions(self.unit, ridge)
-        return hessian.plus(penalty.coupling).factor(penalty.precision)
-
     def shrinkage(self, here: Evaluation) -> Array:
         """The prior's share in each term: its precision times its posterior variance."""
-        coupling = with_precisions(self.unit, here.ridge).coupling
         by_coefficient = here.factor.shrinkage()
-        return (
-            by_coefficient
-            if coupling is None
-            else np.append(by_coefficient, coupling.shrinkage(here.factor))
-        )
+        if (coupling := here.penalty.coupling) is None:
+            return by_coefficient
+        return np.append(by_coefficient, coupling.shrinkage(here.factor))
 
     def rough(self, place: Array, count: float) -> tuple[float, float]:
         """The log-evidence of the first quadratic model, up to a constant.
@@ -112,10 +140,11 @@ class EvidenceSurface:
         If the noise has a `count` of degrees of freedom, every variance is first moved by the
         best common amount, which is returned too.
         """
-        ridge = self.ridge(place)
+        penalty = self.penalty(place)
+        ridge = precisions_of(penalty)
         gradient = self.centre.gradient
         variance = exp(place[-1])
-        factor = self._factor(self.first_hessian, ridge)
+        factor = _factor(self.first_hessian, penalty)
         misfit = -(2 * self.centre.value + float(gradient @ factor.solve(gradient))) / variance
         move = log(max(misfit / count, 1e-6)) if count else 0.0
         volume = float(np.log(ridge[self.held]).sum()) - factor.log_determinant()
@@ -123,11 +152,11 @@ class EvidenceSurface:
 
     def at(self, place: Array) -> Evaluation:
         log_likelihood = self.log_likelihood
-        ridge = self.ridge(place)
+        penalty = self.penalty(place)
         variance = exp(place[-1])
-        objective = LogPosterior(log_likelihood, with_precisions(self.unit, ridge))
+        objective = LogPosterior(log_likelihood, penalty)
         if log_likelihood.quadratic:
-            factor = self._factor(self.first_hessian, ridge)
+            factor = _factor(self.first_hessian, penalty)
             self.theta = self.centre.theta + factor.solve(self.centre.gradient)
             if not factor.precise:  # one step of iterative refinement
                 self.theta += factor.solve(objective.gradient(log_likelihood.at(self.theta)))
@@ -137,13 +166,13 @@ class EvidenceSurface:
         hessian = self.first_hessian
         if not log_likelihood.quadratic:
             hessian = log_likelihood.information(point, self.unidentified)
-            factor = self._factor(hessian, ridge)
+            factor = _factor(hessian, penalty)
         log_determinant, rank = self._volume(factor)
         n_flat = rank - np.count_nonzero(self.held)
-        value = np.log(ridge[self.held]).sum() - log_determinant
+        value = np.log(precisions_of(penalty)[self.held]).sum() - log_determinant
         value += (n_flat - self.weight) * log(2 * pi * variance)
         value = value / 2 + objective.value(point) / variance
-        return Evaluation(place, float(value), point, ridge, hessian, factor)
+        return Evaluation(place, float(value), point, penalty, hessian, factor)
 
     def _volume(self, factor: Factor) -> tuple[float, int]:
         """The log-determinant and rank, leaving out the common shifts that a softmax ignores."""
@@ -160,22 +189,35 @@ class EvidenceSurface:
     def derivatives(self, here: Evaluation) -> tuple[Array, Array]:
         """The log-evidence's gradient and Hessian in `place`.
 
-        The Hessian treats the data's curvature as constant, which is exact for a quadratic.
+        The Hessian treats the data's curvature as constant, which is exact for a quadratic. With
+        covariances it is minus the average information (Gilmour, Thompson and Cullis 1995).
         """
-        place, _, point, ridge, _, factor = here
+        place, _, point, penalty, _, factor = here
+        ridge = precisions_of(penalty)
         away = point.theta - self.unit.mean
         variance = exp(place[-1])
-        rows = self.unit.coupling and self.unit.coupling.rows
+        rows = penalty.coupling and penalty.coupling.rows
         size = len(away)
         terms = away if rows is None else np.append(away, rows @ away)
         pulls = self.groups * (ridge * terms)
         pulls = pulls if rows is None else pulls[:, :size] + pulls[:, size:] @ rows
+        dfs = self.groups @ (1 - self.shrinkage(here)) if len(self.groups) else np.zeros(0)
+        pairs = zip(self.covariances, self.spans, strict=True)
+        found = [each.derivatives(place[span], away, factor, variance) for each, span in pairs]
+        pulls = np.vstack([pulls, *(each.pulls for each in found)])
         drifts = np.array([factor.solve(pull) for pull in pulls]).reshape(pulls.shape)
         sizes = pulls @ away / variance
-        dfs = self.groups @ (1 - self.shrinkage(here))
-        gradient = (sizes - dfs) / 2
-        second = self._overlaps(here, dfs) / 2 + pulls @ drifts.T / variance
-        second -= np.diag(sizes + dfs) / 2
+        gradient = (sizes - np.concatenate([dfs, *(each.dfs for each in found)])) / 2
+        second = pulls @ drifts.T / variance
+        if found:
+            of_groups = np.diag(sizes[: len(dfs)])
+            squares = block_diag(
+                of_groups, *(each.moves @ each.moves.T / variance for each in found)
+            )
+            bends = block_diag(np.diag(gradient[: len(dfs)]), *(each.bends for each in found))
+            second = (second - squares) / 2 + bends
+        else:
+            second += (self._overlaps(here, dfs) - np.diag(sizes + dfs)) / 2
         if not self.log_likelihood.quadratic:
             gradient -= [self._volume_slope(here, drift) / 2 for drift in drifts]
         # So far each variance is relative to the noise's.
@@ -184,21 +226,37 @@ class EvidenceSurface:
         gradient = np.append(gradient, (misfit - count) / 2)
         second = np.block([[second, -sizes[:, None] / 2], [-sizes / 2, -misfit / 2]])
         chain = np.eye(len(place))
-        chain[:-1, -1] = -1
+        chain[: len(dfs), -1] = -1
         return gradient @ chain, chain.T @ second @ chain
+
+    def observed_information(self, here: Evaluation, average: Array, free: Array) -> Array:
+        """By differences of the gradient, in steps that the `average` information sets."""
+        gradient = self.derivatives(here)[0]
+        errors = np.minimum(inverse_root(average.diagonal().clip(1e-300)), self.strides(here.place))
+        falls = np.zeros_like(average)
+        for j in np.flatnonzero(free[:-1]):
+            place = here.place.copy()
+            place[j] += PROBE * errors[j]
+            falls[j] = (gradient - self.derivatives(self.at(place))[0]) / (PROBE * errors[j])
+        falls[:-1, :-1] = (falls[:-1, :-1] + falls[:-1, :-1].T) / 2
+        falls[-1, :-1] = falls[:-1, -1]
+        # Raising every log-variance together only rescales the misfit, so that much is known.
+        falls[-1, -1] = average[-1] @ self.is_log - falls[-1, :-1] @ self.is_log[:-1]
+        return falls
 
     def _overlaps(self, here: Evaluation, dfs: Array) -> Array:
         """The sum of squares of each block of the hat matrix, in units of the priors' scales."""
-        tied = self.unit.coupling is not None and self.log_likelihood.size.n_levels > 0
+        penalty = here.penalty
+        has_levels = self.log_likelihood.size.n_levels > 0
+        tied = has_levels and (penalty.coupling is not None or not here.factor.has_overlaps)
         if here.hessian.wide or tied:  # its inverse would be far larger than the data
             slopes = []
             nudge = NUDGE if tied else 1e-5  # a sum over many levels has fewer digits
             for group in self.groups:
-                ridge = here.ridge * np.exp(-nudge * group)
-                nudged = here._replace(ridge=ridge, factor=self._factor(here.hessian, ridge))
+                moved = with_precisions(penalty, precisions_of(penalty) * np.exp(-nudge * group))
+                nudged = here._replace(penalty=moved, factor=_factor(here.hessian, moved))
                 slopes.append((self.groups @ (1 - self.shrinkage(nudged)) - dfs) / nudge)
             return np.asarray(np.diag(dfs) - (np.array(slopes) + np.transpose(slopes)) / 2)
-        penalty = with_precisions(self.unit, here.ridge)
         by_coefficient, rest = np.split(self.groups, [len(penalty.mean)], axis=1)
         overlaps = here.factor.overlaps(penalty.precision, by_coefficient)
         if penalty.coupling is not None:
@@ -220,8 +278,12 @@ class EvidenceSurface:
         volumes = []
         for sign in 1, -1:
             point = self.log_likelihood.at(here.point.theta + sign * nudge * drift)
-            factor = self._factor(
-                self.log_likelihood.information(point, self.unidentified), here.ridge
+            factor = _factor(
+                self.log_likelihood.information(point, self.unidentified), here.penalty
             )
             volumes.append(self._volume(factor)[0])
         return (volumes[0] - volumes[1]) / (2 * nudge)
+
+
+def _factor(hessian: Hessian, penalty: Penalty) -> Factor:
+    return hessian.plus(penalty.coupling).factor(penalty.precision)

@@ -53,7 +53,7 @@ def with_totals(stated: PriorBlocks, data: Data) -> PriorBlocks:
     """Tell each random walk whether its columns sum to a constant, which the intercept absorbs."""
     log_likelihood = data.log_likelihoods[0]
     totals = {}
-    walks = [k for k, b in enumerate(stated.items) if b.prior._ignores_shift(len(b.columns))]
+    walks = [k for k, b in enumerate(stated.items) if b.prior._n_flat_directions(len(b.columns))]
     if not (walks and log_likelihood.origin.intercept):
         return stated
     hessian = log_likelihood.hessian(log_likelihood.at(log_likelihood.start()), log_likelihood.plan)

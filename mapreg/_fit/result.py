@@ -1,5 +1,6 @@
 """What the pipeline hands to an estimator: a mode, and what was chosen around it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,16 +16,41 @@ from mapreg._priors.strength import Strength
 from mapreg._solvers import Status
 from mapreg._typing import Array
 
+COVARIANCE_NUDGE = 0.01  # of a parameter's standard error, in a forward difference
+
+
+class LearnedCovariance(NamedTuple):
+    """That of correlated random effects."""
+
+    block: int
+    nudged: Array  # its Cholesky factor with each parameter in turn moved by `COVARIANCE_NUDGE`
+    singular: bool
+
 
 class Learned(NamedTuple):
     """The scales that the evidence chose. Priors are numbered by their place among the blocks."""
 
     members: list[list[int]]  # the priors that share each scale
     relative: list[int]  # those whose scale follows the noise
-    # Minus the log-evidence's Hessian in their log-variances, and last in a free noise's.
+    # Minus the log-evidence's Hessian: in their log-variances, in the parameters of the
+    # `covariances`, and last in the logarithm of a free noise.
     information: Array
     # Where they maximise the likelihood, and not REML's: the df that fixed effects take from each.
     spent: Array | None = None
+    covariances: list[LearnedCovariance] | None = None
+
+    def without(self, known: Collection[int]) -> "Learned | None":
+        """As if the scales of these priors had been given. None if no other was learned."""
+        dropped = [j for j, group in enumerate(self.members) if set(group) <= set(known)]
+        if not dropped:
+            return self
+        kept = np.delete(np.arange(len(self.information)), dropped)
+        found = self._replace(
+            members=[group for j, group in enumerate(self.members) if j not in dropped],
+            information=self.information[np.ix_(kept, kept)],
+            spent=None if self.spent is None else np.delete(self.spent, dropped),
+        )
+        return found if found.members or found.covariances else None
 
 
 class Hyperparameters(NamedTuple):

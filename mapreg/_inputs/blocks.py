@@ -9,7 +9,6 @@ from numbers import Real
 from typing import Any, Self, cast
 
 import numpy as np
-from scipy import sparse
 
 from mapreg._inputs import dask_blocks
 from mapreg._inputs.arrays import (
@@ -19,6 +18,7 @@ from mapreg._inputs.arrays import (
     numeric_targets,
     require_labels,
     require_length,
+    require_targets,
 )
 from mapreg._inputs.design import encoded
 from mapreg._inputs.frames import as_frame, frame_values, in_memory, is_dask, is_frame, rows_of
@@ -37,10 +37,10 @@ THINNING = 16  # a rough fit on one block in this many saves about half of the p
 LARGE_FILE = 2**25  # bytes
 
 
-def by_blocks(X: Any, solver: str, lists_categories: bool) -> bool:
-    """Whether a fit sees only summaries of X's blocks. A file's categories are coded in memory."""
+def by_blocks(X: Any, solver: str, encodes: bool) -> bool:
+    """Whether a fit sees only summaries of X's blocks. A file that it `encodes` is read whole."""
     if solver != "sgd":
-        return is_dask(X) or (is_large_file(X) and not lists_categories)
+        return is_dask(X) or (is_large_file(X) and not encodes)
     if is_dask(X):
         raise ValueError(
             "solver='sgd' shuffles rows, so it needs them in memory or in a numpy.memmap. On "
@@ -77,13 +77,15 @@ class Reader:
     classes: Array | None = None  # once these are known, each label becomes its place among them
     factors: Array | None = None  # on each class's weights
     floors: Array | None = None  # the least weight of each class's rows
+    lazy: bool = False  # whether blocks come as the user has them, and not yet as numbers
 
     def __call__(
         self, summarise: Callable[..., Summary], start: int, X: Any, y: Any, weights: Any
     ) -> Summary | None:
-        if self.columns.levels and not sparse.issparse(X):
+        if not self.columns.encodes:
+            X = matrix(frame_values(as_frame(X)) if is_frame(X) else X)
+        elif self.lazy:
             X = encoded(X, self.columns)[0]
-        X = matrix(frame_values(as_frame(X)) if is_frame(X) else X)
         try:
             y, weights = self._targets(y, some_weights(weights, X.shape[0]), X.shape[0])
         except ValueError as error:
@@ -112,8 +114,8 @@ class CheckedBlocks(Blocks):
     """The user's y and weights, with X as numbers or as a Dask collection."""
 
     def __init__(self, reader: Reader, X: Any, y: Any, weights: Any, verbose: bool) -> None:
-        self.reader = reader
         self.lazy = is_dask(X)
+        self.reader = replace(reader, lazy=self.lazy)
         y_shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
         self.y_ndim = len(y_shape)
         self.n_targets = int(y_shape[1]) if reader.multi_output and self.y_ndim == 2 else 1
@@ -194,6 +196,7 @@ def _cut(X: Any, y: Any, weights: Any) -> tuple[int, list[tuple[Any, ...]]]:
 
 def with_predictions(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[Any]:
     """The predictions for X, with y and the weights, all in memory and row for row."""
+    require_targets(y, "This call")
     if is_dask(X):
         predicted, y, weights = dask_blocks.paired(predict, X, y, weights)
     else:

@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -75,11 +76,11 @@ def require_words(factor: Factor, name: str) -> None:
         )
 
 
-def require_no_text(X: Array, categories: set[int]) -> None:
+def require_no_text(X: Array, numeric: Iterable[int]) -> None:
     """An array's text is a category only if it is listed as one, and is never read as numbers."""
     if X.ndim != 2 or X.dtype.kind not in "OSUT":
         return
-    for j in sorted(set(range(X.shape[1])) - categories):
+    for j in numeric:
         if any(isinstance(value, str | bytes) for value in X[:, j].tolist()):
             require_words(factor_of(X, j), f"x{j}")
             raise ValueError(f"X has strings in the column {j}. List it in categorical_features.")
@@ -104,11 +105,13 @@ def warn_of_identifiers(factors: dict[int, Factor], columns: Columns, prior: Any
 def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Columns:
     """Add the levels that are seen, and the declared ones that the prior has a use for."""
     possible = {j: _possible_levels(columns.levels.get(j, []), factors[j]) for j in factors}
-    named, walked = named_and_walked_levels(prior, Columns(columns.count, columns.names, possible))
-    levels = {}
+    named, walked = named_and_walked_levels(
+        prior, replace(columns, levels=columns.levels | possible)
+    )
+    levels = dict(columns.levels)
     for j, factor in sorted(factors.items()):
         known = columns.levels.get(j, [])
-        name = columns.name(j)
+        name = columns.definition(j).group or columns.name(j)
         new = [value for value, count in zip(factor.values, factor.counts, strict=True) if count]
         new += [level for level in possible[j] if (j, level) in named] if named else []
         if factor.ordered:
@@ -121,15 +124,15 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
                 f"RandomWalk takes the text of {name!r} in alphabetical order: "
                 f"{listing(levels[j])}. Give the column an ordered dtype."
             )
-    found = Columns(columns.count, columns.names, levels)
+    found = replace(columns, levels=dict(sorted(levels.items())))
     if twins := [name for name, count in Counter(found.coef_names.tolist()).items() if count > 1]:
         raise ValueError(
             f"Two coefficients would share the name {listing(twins)}. A category may hold the same "
             "code as a number and as text: give it one type. Or rename the other column."
         )
-    for j in levels:
+    for name, j in {found.definition(j).group: j for j in factors}.items():
         if len(levels[j]) > len(known := columns.levels.get(j, [])):
-            _warn_of_near_twins(levels[j], set(known), columns.name(j))
+            _warn_of_near_twins(levels[j], set(known), name)
     return found
 
 

@@ -8,9 +8,10 @@ from scipy import sparse
 from mapreg._inputs.arrays import matrix
 from mapreg._inputs.factors import Factor, factor_of
 from mapreg._inputs.frames import as_frame, frame_values, is_frame
+from mapreg._inputs.model_frame import ModelFrame
 from mapreg._matrix.coded import with_codes
 from mapreg._terms.columns import Columns
-from mapreg._terms.terms import Entries, Unseen
+from mapreg._terms.terms import Entries, Table, Unseen
 from mapreg._typing import Array
 
 
@@ -19,6 +20,7 @@ class InputTable:
 
     def __init__(self, X: Any, columns: Columns, factors: dict[int, Factor]) -> None:
         self.X = X
+        self.n_rows = X.shape[0]
         self.factors = factors
         self.numeric = np.delete(np.arange(columns.count), list(columns.levels))
         if len(self.numeric):
@@ -37,17 +39,25 @@ class InputTable:
 def encoded(
     X: Any, columns: Columns, factors: dict[int, Factor] | None = None
 ) -> tuple[Any, list[Unseen]]:
-    """The design, and the levels that it lacks. Any `factors` of X's columns are used up.
-
-    Its memory is an index and a value for each cell of X, however many levels there are.
-    """
+    """The design, and the levels that it lacks. Any `factors` of X's columns are used up."""
     X = as_frame(X) if is_frame(X) else X
-    n_rows = X.shape[0]
-    if not n_rows:
+    if not X.shape[0]:
         raise ValueError("X has no rows.")
+    if columns.formula:
+        return design_of(ModelFrame.of(X, columns.formula), columns)
     table = InputTable(X, columns, factors or {})
     if len(table.numeric) and sparse.issparse(table.values):
-        return _sparse_design(table, columns, n_rows)
+        return _sparse_design(table, columns, table.n_rows)
+    return design_of(table, columns)
+
+
+def design_of(table: Table, columns: Columns) -> tuple[Any, list[Unseen]]:
+    """Its memory is an index and a value for each row of a term, however many levels that has."""
+    n_rows = table.n_rows
+    _require_room(n_rows, columns)
+    if not columns.levels:
+        parts = [term.entries(table).values for term in columns.terms]
+        return parts[0] if len(parts) == 1 else np.hstack([np.empty((n_rows, 0)), *parts]), []
     n_entries = sum(term.n_entries for term in columns.terms)
     places = np.empty((n_rows, n_entries), np.int32 if n_rows * n_entries < 2**31 else np.int64)
     values = np.empty(places.shape)
@@ -62,6 +72,19 @@ def encoded(
         first_slot += term.n_entries
         first_place += term.width
     return with_codes(places, values, columns.width), unseen
+
+
+def _require_room(n_rows: int, columns: Columns) -> None:
+    """Refuse a formula whose design cannot be held. Reserving it touches no page."""
+    n_entries = sum(term.n_entries for term in columns.terms) if columns.formula else 0
+    try:
+        np.empty((2, n_rows, n_entries))
+    except MemoryError:
+        raise ValueError(
+            f"The formula gives {n_entries:,} numbers for each of {n_rows:,} rows, which needs "
+            f"about {16e-9 * n_rows * n_entries:,.1f} GB, which this process cannot have. "
+            "Use fewer terms, or give the rows to partial_fit in chunks."
+        ) from None
 
 
 def _sparse_design(table: InputTable, columns: Columns, n_rows: int) -> tuple[Any, list[Unseen]]:

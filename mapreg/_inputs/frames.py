@@ -8,6 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import is_dask_dataframe, is_into_dataframe, is_pandas_dataframe
 from narwhals.exceptions import DuplicateError
+from scipy import sparse
 
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
@@ -44,6 +45,16 @@ def as_frame(X: Any, subject: str = "X") -> Frame:
         raise ValueError(
             f"{subject} has duplicated column names: {repeats}. Rename or drop the copies."
         ) from None
+
+
+def as_table(X: Any) -> Any:
+    """Something with columns to pick, in which text and numbers keep their own types."""
+    if is_dask(X) or isinstance(X, np.ndarray):
+        return X
+    if is_frame(X):
+        return as_frame(X)
+    require_collected(X)
+    return X.tocsc() if sparse.issparse(X) else np.asarray(X, dtype=object)
 
 
 def series_as_frame(values: Any) -> Any:

@@ -1,5 +1,6 @@
 """Warn of a random effect whose scale the rows cannot tell."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -23,7 +24,7 @@ class LevelCounts(NamedTuple):
     def of(cls, X: Any, y: Array, weights: Array | None) -> Self:
         counted = np.ones(len(y), dtype=bool) if weights is None else weights > 0
         binary = not y.dtype.names and np.isin(y[counted], [0, 1]).all()
-        return cls(int(counted.sum()), np.ravel(X.T @ counted.astype(float)), bool(binary))
+        return cls(int(counted.sum()), np.ravel((X != 0).T @ counted.astype(float)), bool(binary))
 
     def plus(self, other: "LevelCounts") -> "LevelCounts":
         return LevelCounts(
@@ -41,28 +42,34 @@ def vet_groupings(
     level_counts: Callable[[], LevelCounts],
 ) -> None:
     """The counts may cost a pass over the rows, so only a column of many levels asks for them."""
-    for column in (block.grouping for block in stated.items):
-        if column is None:
-            continue
-        subject = f"The grouping column {columns.name(column)!r}"
+    by_grouping: dict[int, list[Array]] = defaultdict(list)
+    for k in stated.random_effects:
+        by_grouping[stated.items[k].grouping or 0] += list(stated.items[k].by_effect)
+    for column, effects in by_grouping.items():
+        subject = f"The grouping column {columns.definition(column).group!r}"
         n_levels = len(columns.levels[column])
         if n_levels == 1:
             warn(
                 f"{subject} has only one level, so the scale of its random effect cannot be "
                 "estimated. Drop the column, or give its prior a scale."
             )
-        elif n_levels >= n_rows and (rival := _rival(likelihood, level_counts(), columns, column)):
+        elif n_levels * len(effects) >= n_rows and (
+            rival := _rival(likelihood, level_counts(), effects)
+        ):
+            size = (
+                "a level for every row"
+                if len(effects) == 1
+                else "no more rows in a level than effects"
+            )
             warn(
-                f"{subject} has a level for every row, so the scale of its random effect can "
+                f"{subject} has {size}, so the scale of its random effect can "
                 f"hardly be told from {rival}."
             )
 
 
-def _rival(
-    likelihood: Family, level_counts: LevelCounts, columns: Columns, column: int
-) -> str | None:
-    """What a level for every row is confounded with, and the cure; None if it is a sound model."""
-    if level_counts.by_column[columns.coefficients([column])].max() > 1:
+def _rival(likelihood: Family, level_counts: LevelCounts, effects: list[Array]) -> str | None:
+    """What an effect for every row is confounded with, and the cure; None if the model is sound."""
+    if level_counts.by_column[np.concatenate(effects)].max() > len(effects):
         return None
     name, variance, *_ = likelihood.parameter
     if variance is None:

@@ -59,7 +59,7 @@ def vet_new_levels(
                 f"{finding} A new level is averaged over its prior. handle_unknown='ignore' gives "
                 "it the prior's mean without this warning, and 'error' refuses it."
             )
-    for notice in notices:
+    for notice in dict.fromkeys(notices):
         warn(notice)
 
 
@@ -74,13 +74,18 @@ def _finding(new: Unseen, columns: Columns, twins: dict[int, Any]) -> str:
     named = [listing(level for level in others if level is not None)]
     if unknown := " and ".join(filter(None, named + [_shown(None)] * (None in others))):
         parts.append(f"{unknown}, which training did not see")
-    return f"The column {columns.name(new.column)!r} holds {'; '.join(parts)}."
+    return f"The {_subject(columns, new.column)} holds {'; '.join(parts)}."
+
+
+def _subject(columns: Columns, column: int) -> str:
+    term = columns.definition(column)
+    return f"{'column' if len(term.categories) == 1 else 'interaction'} {term.group!r}"
 
 
 def _shown(level: Any) -> str:
     if level is None:
         return "a missing value"
-    if isinstance(level, str | Real):
+    if isinstance(level, str | Real | tuple):
         return repr(level)
     return f"the {type(level).__name__} {level}"
 
@@ -91,6 +96,6 @@ def _require_comparable(new: Unseen, columns: Columns, twins: dict[int, Any]) ->
     numbers = [level for level in new.levels if isinstance(level, Real)]
     if numbers and known and not (twins or any(isinstance(level, str | Real) for level in known)):
         raise ValueError(
-            f"The column {columns.name(new.column)!r} holds {numbers[0]!r}, but its levels in "
+            f"The {_subject(columns, new.column)} holds {numbers[0]!r}, but its levels in "
             f"training were like {_shown(known[0])}. Give it the same type."
         )

@@ -20,6 +20,8 @@ SINGLE_RANGE = 1e4
 
 def plain_spelling(level: Any) -> str:
     """The level without its type, case, outer spaces, leading zeros or time of midnight."""
+    if isinstance(level, tuple):
+        return "\n".join(map(plain_spelling, level))
     if level is None:  # text is stripped, so none can match a space
         return " "
     text = label(level).strip()

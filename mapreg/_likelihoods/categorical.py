@@ -53,6 +53,9 @@ class Categorical(Family):
         return np.asarray(softmax(scores, axis=0))
 
     def interval(self, scores: Array, roots: Array, quantile: float, dispersion: float) -> Array:
+        return self.mean_interval(scores, roots, quantile)
+
+    def mean_interval(self, scores: Array, roots: Array, quantile: float) -> Array:
         """For each probability, by the delta method on the class's log-odds against the rest."""
         ends = []
         for k, (score, root) in enumerate(zip(scores, roots, strict=True)):

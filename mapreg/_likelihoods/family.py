@@ -215,6 +215,26 @@ class Family(Saved, BaseEstimator, ABC):
         """
         self._lacks("prediction intervals")
 
+    def mean_interval(self, scores: Array, roots: Array, quantile: float) -> Array:
+        """As `interval`, for the `expected_value`.
+
+        Each end is its value where the scores have moved in the direction that changes it most.
+        With one score that is exact, and with several it is the delta method.
+        """
+        widths = np.linalg.norm(roots, axis=2)
+        reach = quantile * widths
+        if len(scores) > 1:
+            nudges = 1e-3 * widths * np.eye(len(scores))[:, :, None]
+            rises = [
+                self.expected_value(scores + n) - self.expected_value(scores - n) for n in nudges
+            ]
+            axis = np.einsum("ki,kir->ir", np.divide(rises, widths.clip(1e-300)), roots)
+            axis /= np.linalg.norm(axis, axis=1, keepdims=True).clip(1e-300)
+            reach = quantile * np.einsum("kir,ir->ki", roots, axis)
+        with np.errstate(over="ignore"):
+            ends = [self.expected_value(scores - reach), self.expected_value(scores + reach)]
+        return np.sort(ends, axis=0)[:, :, None]
+
     def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
         """The distribution function just below each y, and at it."""
         self._lacks("quantile residuals")

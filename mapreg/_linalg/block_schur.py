@@ -12,6 +12,7 @@ from scipy.linalg import cho_factor, cho_solve, lapack
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
+from mapreg._linalg.block_diagonal import block_diagonal
 from mapreg._threads import blas_released
 from mapreg._typing import Array
 
@@ -31,7 +32,7 @@ class BlockSchur:
         determinants = whole if self.width == 1 else np.linalg.det(whole)
         self.log_determinant = float(np.log(determinants).sum())
         if len(corner):
-            self.solved = _block_diagonal(self.inverses) @ border
+            self.solved = block_diagonal(self.inverses) @ border
             schur = corner + np.eye(len(corner)) - (border.T @ self.solved).toarray()
             with blas_released(len(corner) ** 3 / 3):
                 self.cholesky = cho_factor(schur, overwrite_a=True, check_finite=False)
@@ -55,7 +56,7 @@ class BlockSchur:
     def without_identity(self) -> Any:
         """[[A, B], [B', D]] as a sparse matrix."""
         border = sparse.csr_array(self.border)
-        parts = [[_block_diagonal(self.blocks), border], [border.T, sparse.csr_array(self.corner)]]
+        parts = [[block_diagonal(self.blocks), border], [border.T, sparse.csr_array(self.corner)]]
         return sparse.block_array(parts, format="csr")
 
     def covariances(self, left: Array, right: Array) -> Array:
@@ -90,10 +91,3 @@ class BlockSchur:
             products = border[one :: self.width] * solved[other :: self.width]
             blocks[:, one, other] -= products.sum(axis=1)
         return blocks, border, corner
-
-
-def _block_diagonal(blocks: Array) -> Any:
-    n_levels, width, _ = blocks.shape
-    columns = np.repeat(np.arange(n_levels * width).reshape(n_levels, width), width, axis=0)
-    starts = np.arange(0, blocks.size + 1, width)
-    return sparse.csr_array((blocks.ravel(), columns.ravel(), starts), (n_levels * width,) * 2)

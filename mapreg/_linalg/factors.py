@@ -35,6 +35,7 @@ class Factor(ABC):
     rank: int
     truncated = False  # whether it drops directions that only a Gram matrix shows to be null
     precise = True  # False when rounding in the Gram matrix or the gradient can move a solution
+    has_overlaps = True  # False if `overlaps` would need far more memory than the factor
     error = 1.0  # a bound on the relative error of a solution
 
     @property

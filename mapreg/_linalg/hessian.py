@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from mapreg._caching import cached_property
 from mapreg._linalg.anchors import Anchors
 from mapreg._linalg.banded import BandedFactor, is_banded
+from mapreg._linalg.block_diagonal import MAX_BLOCK
 from mapreg._linalg.factors import (
     Cholesky,
     Factor,
@@ -46,6 +48,16 @@ class Coupling(NamedTuple):
     def tied(self) -> Array:
         """The coefficients that it covers."""
         return np.flatnonzero(np.bincount(self.rows.indices))
+
+    @property
+    def n_spread(self) -> int:
+        """The number of those, but for any that it ties only to a few others."""
+        is_short = np.diff(self.rows.indptr) <= MAX_BLOCK
+        short = abs(self.rows[is_short])
+        labels = connected_components(short.T @ short, directed=False)[1]
+        spread = np.bincount(labels)[labels] > MAX_BLOCK
+        spread[self.rows[~is_short].indices] = True
+        return int(np.count_nonzero(spread))
 
     def times(self, vector: Array) -> Array:
         return np.asarray(self.weights * (self.rows @ vector) @ self.rows)

@@ -1,12 +1,14 @@
 """A Gram matrix with a large diagonal block, as the levels of one category give it.
 
 Eliminating that block leaves its Schur complement, which is only as large as the other columns
-(Henderson 1950). A prior may make the block banded. Nothing here has the square of the levels.
+(Henderson 1950). Slopes make it block diagonal, and a prior may make it banded. Nothing here has
+the square of the levels.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +16,7 @@ from scipy import sparse
 from mapreg._caching import cached_property
 from mapreg._linalg.anchors import AnchoredFactor, Anchors
 from mapreg._linalg.banded import HELD, BandedFactor, is_banded
+from mapreg._linalg.block_diagonal import MAX_BLOCK, BlockDiagonalFactor, blocks_of
 from mapreg._linalg.factors import (
     EPS,
     Cholesky,
@@ -26,18 +29,20 @@ from mapreg._linalg.factors import (
 from mapreg._linalg.hessian import CoupledHessian, Coupling, DenseHessian, Hessian
 from mapreg._linalg.partitioned import PartitionedFactor
 from mapreg._linalg.sparse_gram import SparseGram
-from mapreg._planner.costs import require_few_tied
+from mapreg._planner.costs import MAX_TIED_ENTRIES, require_few_tied
 from mapreg._threads import blas_released, count_threads, even_spans, side_by_side
 from mapreg._typing import Array
 
 ABSORBED = 1e-12  # the share of a column that the levels leave, under which it is rounding
 FEWER_TIES = "Merge levels, or use Gaussian priors in place of some walks or groups."
 
+BlockFactor: TypeAlias = DiagonalFactor | BandedFactor | BlockDiagonalFactor
+
 
 class LevelsGram(SparseGram):
     """The Gram matrix `raw`, after `shift` times the first column is taken from each column.
 
-    The block of the `levels` in `raw` is diagonal.
+    The block of the `levels` in `raw` is diagonal, or has a small block for each level.
     """
 
     def __init__(self, raw: Any, shift: Array, levels: slice) -> None:
@@ -49,10 +54,31 @@ class LevelsGram(SparseGram):
         self.others = np.r_[: levels.start, levels.stop : len(shift)]
 
     @cached_property
-    def parts(self) -> tuple[Array, Any, Array]:
-        """The levels' diagonal, their border with the other columns, and the others' corner."""
+    def parts(self) -> tuple[Any, Any, Array]:
+        """The levels' block, their border with the other columns, and the others' corner."""
         beside = self.raw[:, self.others]
-        return self.raw.diagonal()[self.levels], beside[self.levels], beside[self.others].toarray()
+        block = self.raw[self.levels, self.levels]
+        return block, beside[self.levels], beside[self.others].toarray()
+
+    @cached_property
+    def is_diagonal(self) -> bool:
+        entries = self.parts[0].tocoo()
+        return not entries.data[entries.row != entries.col].any()
+
+    def block_factor(self, coupling: Coupling | None) -> Callable[[Array], BlockFactor] | None:
+        """What factors the levels' block with the coupling and a ridge; None if that is dense."""
+        block = self.parts[0]
+        among = coupling and coupling.within(self.levels)
+        if among is not None and len(among.weights):
+            if self.is_diagonal and is_banded(*among):
+                return lambda ridge: BandedFactor(block.diagonal(), ridge, *among)
+            if np.diff(among.rows.indptr).max() > MAX_BLOCK:
+                return None
+            block = block + among.rows.T @ (sparse.diags_array(among.weights) @ among.rows)
+        elif self.is_diagonal:
+            return partial(DiagonalFactor, block.diagonal())
+        labels = blocks_of(block)
+        return None if labels is None else partial(BlockDiagonalFactor, block, labels=labels)
 
     @property
     def by_levels(self) -> "LevelsGram":
@@ -61,11 +87,16 @@ class LevelsGram(SparseGram):
     def plus(self, coupling: Coupling | None) -> Hessian:
         if coupling is None:
             return self
-        banded = is_banded(*coupling.within(self.levels))
-        side = len(self.shift)
-        counts = (len(coupling.tied), len(self.others)) if banded else (side, side)
-        require_few_tied("A factor of the Hessian", *counts, FEWER_TIES)
-        return (CoupledLevels if banded else CoupledHessian)(self, coupling)
+        if (block_factor := self.block_factor(coupling)) is None:
+            require_few_tied(
+                "A factor of the Hessian", len(self.shift), len(self.shift), FEWER_TIES
+            )
+            return CoupledHessian(self, coupling)
+        if len(coupling.tied) * len(self.others) > MAX_TIED_ENTRIES:
+            require_few_tied(
+                "A factor of the Hessian", coupling.n_spread, len(self.others), FEWER_TIES
+            )
+        return CoupledLevels(self, coupling, block_factor)
 
     def restricted(self, index: Array) -> "LevelsGram":
         """The Gram matrix of these columns. If there is a shift, they must include the first."""
@@ -77,9 +108,15 @@ class LevelsGram(SparseGram):
 
 
 class CoupledLevels(CoupledHessian):
-    """A `LevelsGram` plus a coupling that is banded among the levels."""
+    """A `LevelsGram` plus a coupling that leaves the levels' block quick to factor."""
 
     data: LevelsGram
+
+    def __init__(
+        self, data: LevelsGram, coupling: Coupling, block_factor: Callable[[Array], BlockFactor]
+    ) -> None:
+        super().__init__(data, coupling)
+        self.block_factor = block_factor
 
     @property
     def by_levels(self) -> "CoupledLevels":
@@ -90,6 +127,8 @@ class CoupledLevels(CoupledHessian):
 
         None if there is no such walk, or no intercept.
         """
+        if not self.data.is_diagonal:
+            return None
         numbers, anchors = self.anchors(ridge)
         covered = anchors.means[:, self.data.levels].sum(axis=1) * (0 in self.data.others)
         if not covered.any():
@@ -100,7 +139,7 @@ class CoupledLevels(CoupledHessian):
     def _factor(self, ridge: Array) -> Factor:
         if anchor := self.anchor(ridge):
             return _WalkFactor(self.data, ridge, *anchor)
-        return levels_factor(self.data, ridge, self.coupling)
+        return levels_factor(self.data, ridge, self.coupling, block_factor=self.block_factor)
 
 
 class _Complement(DenseHessian):
@@ -126,19 +165,17 @@ def levels_factor(
     ridge: Array,
     coupling: Coupling | None,
     factor_of: Callable[[Hessian, Array], Factor] = Hessian.factor,
+    block_factor: Callable[[Array], BlockFactor] | None = None,
 ) -> Factor:
     """A factor that eliminates the levels, and gives their Schur complement to `factor_of`."""
-    diagonal, border, corner = gram.parts
-    among = coupling and coupling.within(gram.levels)
-    block: DiagonalFactor | BandedFactor
-    if among is None or not len(among.weights):
-        block = DiagonalFactor(diagonal, ridge[gram.levels])
-    else:
-        block = BandedFactor(diagonal, ridge[gram.levels], *among)
+    _, border, corner = gram.parts
+    block_factor = block_factor or gram.block_factor(coupling)
+    assert block_factor is not None
+    block = block_factor(ridge[gram.levels])
     if not len(gram.others):
         return block
     # The relative rounding of a sum over L levels can grow to L * eps / 4.
-    rounding = max(ABSORBED, EPS * len(diagonal) / 4) * corner.diagonal()
+    rounding = max(ABSORBED, EPS * border.shape[0] / 4) * corner.diagonal()
     if coupling is not None:
         beside = sparse.diags_array(coupling.weights) @ coupling.rows[:, gram.others]
         border = border + coupling.rows[:, gram.levels].T @ beside
@@ -148,6 +185,7 @@ def levels_factor(
     complement = factor_of(_Complement(matrix, rounding), ridge[gram.others])
     factor = _LevelsFactor(ridge, gram.levels, gram.others, block, loadings, complement)
     factor.shift = gram.shift
+    factor.has_overlaps = isinstance(block, DiagonalFactor)
     return factor
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
+from mapreg._linalg.block_diagonal import MAX_BLOCK
 from mapreg._linalg.schur import LevelsGram
 from mapreg._matrix.compressed import view
 from mapreg._matrix.sparse import SparseMatrix
@@ -17,7 +18,7 @@ from mapreg._typing import Array
 
 
 class Codes(sparse.csr_array):
-    """A matrix with an entry in each row for each input column: a number, or a 1 at a level.
+    """A matrix with an entry in each row for each input column: a number, or a value at a level.
 
     So its `indices`, taken as rows by input columns, are the category codes. It is a CSR matrix as
     well, because scipy's products with one are quicker than numpy's gathers and counts.
@@ -42,15 +43,28 @@ class CodedMatrix(SparseMatrix):
         super().__init__(X, shift, intercept, lazy, variance)
         self.places = X.indices.reshape(self.n_rows, -1)
         self.ranges = [range(places.min(), places.max() + 1) for places in self.places.T]
-        # The levels that no row has, on either side, belong to the diagonal block too.
-        stops = [0, *(levels.stop for levels in self.ranges[:-1])]
-        starts = [*(levels.start for levels in self.ranges[1:]), X.shape[1]]
-        pairs = zip(map(range, stops, starts), self.ranges, strict=True)
-        self.largest = max(
-            (room for room, seen in pairs if len(seen) > 1), key=len, default=range(0)
-        )
         if self.n_columns > GRAM_COLUMNS + 1:
             self.size = self.size._replace(n_levels=len(self.largest))
+
+    @cached_property
+    def largest(self) -> range:
+        """The columns of the largest category, with those of any adjacent slopes on its levels."""
+        # The levels that no row has, on either side, belong to the block too.
+        stops = [0, *(levels.stop for levels in self.ranges[:-1])]
+        starts = [*(levels.start for levels in self.ranges[1:]), self.X.shape[1]]
+        rooms = [range(0)]
+        first = 0
+        for slot, levels in enumerate(self.ranges):
+            if len(levels) > 1:
+                is_slope = 0 < slot - first < MAX_BLOCK and self._same_codes(slot - 1, slot)
+                first = first if is_slope else slot
+                rooms.append(range(stops[first], starts[slot]))
+        return max(rooms, key=len)
+
+    def _same_codes(self, slot: int, other: int) -> bool:
+        if len(self.ranges[slot]) != len(self.ranges[other]):
+            return False
+        return not np.ptp(self.places[:, other] - self.places[:, slot])
 
     @staticmethod
     def _stored_in_full(X: Any, columns: Array) -> Any:
@@ -58,10 +72,14 @@ class CodedMatrix(SparseMatrix):
         return X
 
     @cached_property
-    def _factors(self) -> list[tuple[range, Array]]:
-        """The columns and the codes of each input column that has several levels here."""
-        pairs = zip(self.ranges, self.places.T, strict=True)
-        return [(levels, places - levels.start) for levels, places in pairs if len(levels) > 1]
+    def _factors(self) -> list[tuple[range, Array, Any]]:
+        """The columns, codes and values of each input column that has several levels here."""
+        slots = zip(self.ranges, self.places.T, self.X.data.reshape(self.n_rows, -1).T, strict=True)
+        return [
+            (levels, places - levels.start, 1.0 if (values == 1).all() else values)
+            for levels, places, values in slots
+            if len(levels) > 1
+        ]
 
     def _tables(self, weights: Array, extra: Array) -> Iterator[tuple[Array, Array, Any]]:
         """The blocks of the Gram matrix of [1, X, extra], each with its rows and columns.
@@ -74,7 +92,7 @@ class CodedMatrix(SparseMatrix):
         numbers = [1 + self.ranges[slot].start for slot in slots]
         sides = np.array([0, *numbers, *range(last, last + extra.shape[1])])
         corner = np.zeros((len(sides),) * 2)
-        borders = [np.zeros((len(levels), len(sides))) for levels, _ in self._factors]
+        borders = [np.zeros((len(levels), len(sides))) for levels, *_ in self._factors]
         for rows in self.spans(SMALL_COPY // 8 // len(sides) + 1):
             block = np.column_stack(
                 [np.ones(len(values[rows])), values[rows][:, slots], extra[rows]]
@@ -82,16 +100,17 @@ class CodedMatrix(SparseMatrix):
             weighted = block * weights[rows, None]
             corner += block.T @ weighted
             each = np.arange(len(block) + 1, dtype=self.places.dtype)
-            for border, (levels, codes) in zip(borders, self._factors, strict=True):
-                border += (
-                    view("csc", (len(levels), len(block)), weights[rows], codes[rows], each) @ block
-                )
+            for border, (levels, codes, slope) in zip(borders, self._factors, strict=True):
+                entries = weights[rows] * slope[rows] if np.ndim(slope) else weights[rows]
+                border += view("csc", (len(levels), len(block)), entries, codes[rows], each) @ block
         yield sides, sides, corner / 2
-        for border, (levels, _) in zip(borders, self._factors, strict=True):
+        for border, (levels, codes, slope) in zip(borders, self._factors, strict=True):
+            squares = np.bincount(codes, weights * slope**2) if np.ndim(slope) else border[:, 0]
             yield np.add(levels, 1), sides, border
-            yield np.add(levels, 1), np.add(levels, 1), sparse.diags_array(border[:, 0] / 2)
-        for (one, first), (other, second) in combinations(self._factors, 2):
-            table = sparse.coo_array((weights, (first, second)), (len(one), len(other)))
+            yield np.add(levels, 1), np.add(levels, 1), sparse.diags_array(squares / 2)
+        for (one, first, left), (other, second, right) in combinations(self._factors, 2):
+            entries = weights * (left * right)
+            table = sparse.coo_array((entries, (first, second)), (len(one), len(other)))
             small = len(one) * len(other) <= 4 * self.n_rows
             yield np.add(one, 1), np.add(other, 1), table.toarray() if small else table.tocsr()
 

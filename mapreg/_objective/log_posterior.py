@@ -37,7 +37,9 @@ class LogPosterior(NamedTuple):
     def size(self) -> Size:
         """The data's size, with the number of coefficients that a joint prior couples."""
         size, coupling = self.log_likelihood.size, self.penalty.coupling
-        return size if coupling is None else size._replace(n_tied=len(coupling.tied))
+        if coupling is None:
+            return size
+        return size._replace(n_tied=coupling.n_spread if size.by_levels else len(coupling.tied))
 
     def to_raw(self, theta: Array) -> Array:
         """A row for each score: the intercept if there is one, then the coefficients."""

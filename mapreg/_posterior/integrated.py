@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mapreg._fit.mixed.effects import integrated_likelihood
+from mapreg._fit.mixed.effects import integrated_likelihood, scales_under
 from mapreg._objective.data import Data, Rows
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.mixed.integrated import Integrated, IntegratedPoint
@@ -33,7 +33,7 @@ class IntegratedMode(NamedTuple):
         variances = (variance, FLOOR * variance) if is_free and variance else None
         integrated, members = integrated_likelihood(Data([joint], 0.0, rows), priors, variances)
         fixed = integrated.fixed_origin.from_raw(part.state.raw[:, integrated.columns])
-        scales = [priors.items[k].prior.scale for k in members]
+        scales = scales_under(integrated, priors, members)
         free = [np.log(variances[0])] if variances else []
         point = integrated.at(np.concatenate([fixed, scales, free]))
         penalty = priors.of_columns(integrated.panel.design.fixed).penalty(integrated.layout)

@@ -67,11 +67,13 @@ class Marginals:
         """The information, plus the dispersion times the coupling of any joint Gaussian prior."""
         coupling = self.penalty.coupling
         information = self.information
+        by_levels = isinstance(information, LevelsGram)
         n_dense = (
             len(information.others) if isinstance(information, LevelsGram) else self.fixed.size
         )
         if coupling:
-            require_few_tied("The posterior", len(coupling.tied), n_dense, FEWER_TIES)
+            n_tied = coupling.n_spread if by_levels else len(coupling.tied)
+            require_few_tied("The posterior", n_tied, n_dense, FEWER_TIES)
         if not information.wide:
             require_memory("The posterior", n_dense, "Use fewer columns or levels.")
         return information.plus(coupling and coupling.scaled(self.state.dispersion))

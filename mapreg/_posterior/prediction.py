@@ -1,6 +1,7 @@
 """Predictions, and how sure a posterior is of them."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,9 +72,13 @@ def predictive_std(part: Marginals, X: Any, extra: Array) -> Array:
     return np.asarray(np.sqrt(variance + part.solution.variance))
 
 
-def interval(part: Marginals, X: Any, extra: Array, likelihood: Family, level: float) -> Array:
+def interval(
+    part: Marginals, X: Any, extra: Array, likelihood: Family, level: float, of_mean: bool
+) -> Array:
     """The lower and the upper ends at each row, with a column for each score."""
     dispersion, quantile = part.solution.variance, t_quantile(part.df, level)
     scores = _scores(part, X, extra)
-    blocks = [likelihood.interval(mean, root, quantile, dispersion) for mean, root in scores]
-    return np.concatenate(blocks, axis=1)
+    ends = (
+        likelihood.mean_interval if of_mean else partial(likelihood.interval, dispersion=dispersion)
+    )
+    return np.concatenate([ends(mean, root, quantile) for mean, root in scores], axis=1)

@@ -44,11 +44,11 @@ class AppliedPrior(NamedTuple):
     prior: Prior
     columns: Array
     kept: Array
-    grouping: int | None = None  # the input column, if they are its random effect
+    grouping: int | None = None  # as in `PriorBlock`
 
 
 class LevelsMatrix(NamedTuple):
-    """The arrays of a CSR matrix whose block from `start` to `stop` is diagonal."""
+    """The arrays of a CSR matrix whose block from `start` to `stop` is block diagonal."""
 
     data: Array
     indices: Array
@@ -132,7 +132,7 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         priors=[AppliedPrior(*item[1:]) for item in fit.prior_blocks.items],
         column_scales=fit.prior_blocks.spread,
         walk_totals=fit.prior_blocks.totals,
-        learned=fit.chosen.learned,
+        learned=fit.chosen.learned and fit.chosen.learned.without(fit.prior_blocks.splines),
         integrated=fit.chosen.mode is not None,
         flaw=_flaw_of(fit),
         converged=fit.status is Status.CONVERGED,

@@ -4,7 +4,7 @@ import numpy as np
 
 from mapreg._posterior.tilted import Factors, Tilted
 from mapreg._priors.base import Prior
-from mapreg._priors.prior_blocks import PriorBlock, PriorBlocks
+from mapreg._priors.prior_blocks import PriorBlocks
 
 
 def new_level(prior_blocks: PriorBlocks, column: int) -> tuple[float, float] | None:
@@ -15,12 +15,7 @@ def new_level(prior_blocks: PriorBlocks, column: int) -> tuple[float, float] | N
     moments = block.prior._new_level_moments(_by_quadrature)
     if moments is None or block.grouping is None:
         return moments
-    return moments[0], level_variance(prior_blocks, block)
-
-
-def level_variance(prior_blocks: PriorBlocks, block: PriorBlock) -> float:
-    """A random effect's. Under `autoscale` each level has its own, and this is their mean."""
-    return float(np.mean(prior_blocks.scales(block) ** 2))
+    return moments[0], prior_blocks.level_covariance(block).item()
 
 
 def _by_quadrature(prior: Prior, *parameters: float) -> tuple[float, float]:

@@ -193,9 +193,13 @@ class Prior(Saved, BaseEstimator, ABC):
         """The marginal variances, if the block is jointly normal and not separable."""
         return None
 
-    def _ignores_shift(self, size: int) -> bool:
-        """Whether it ties a block of this size together, but leaves its common level free."""
-        return False
+    def _n_flat_directions(self, size: int) -> int:
+        """Those that it leaves in a block that it ties together; the first is the common level."""
+        return 0
+
+    def _level_root(self) -> Array | None:
+        """A root of the covariance of one level's effects, if it gives each level several."""
+        return None
 
     def _condition_number(self, size: int) -> float:
         """Roughly how much more firmly it holds one coefficient than its slackest direction."""
@@ -205,6 +209,10 @@ class Prior(Saved, BaseEstimator, ABC):
         changed = object.__new__(type(self))  # copy() would take the slow road of pickling
         changed.__dict__.update(vars(self), **changes)
         return changed
+
+    def _with_scale(self, scale: Any) -> Self:
+        """The member with a scale that was learned."""
+        return self._with(scale=scale)
 
     def _at_alpha(self, alpha: float, variance: float, weight: float) -> Self:
         """The member that Lasso's alpha stands for if there is a kink, and Ridge's if not."""

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 from scipy.special import gammaln
 
+from mapreg._linalg.block_diagonal import within_levels
 from mapreg._linalg.hessian import Coupling
 from mapreg._priors.base import BlockPenalty, NewLevel, Prior
 from mapreg._priors.checks import Coverage, has_labels
@@ -130,8 +131,8 @@ class JointGaussian(Joint, Gaussian):
         """Infinite, as under a flat direction, unless the subclass knows them."""
         return np.full(len(kept), np.inf)
 
-    def _ignores_shift(self, size: int) -> bool:
-        return len(self._flat_directions(size)) > 0
+    def _n_flat_directions(self, size: int) -> int:
+        return len(self._flat_directions(size))
 
 
 class RandomWalk(JointGaussian):
@@ -217,13 +218,71 @@ class MultivariateGaussian(JointGaussian):
         return super()._covering(covered)._with(covariance=matrix)
 
     def _combinations(self, kept: Array) -> tuple[Any, Array]:
-        """Each coefficient less its regression on those before it."""
         lower = np.linalg.cholesky(np.asarray(self.covariance)[np.ix_(kept, kept)])
-        rows = solve_triangular(lower / lower.diagonal(), np.eye(len(kept)), lower=True)
-        return sparse.csr_array(rows), lower.diagonal()
+        return sparse.csr_array(_innovations(lower)), lower.diagonal()
 
     def _joint_variances(self, kept: Array) -> Array:
         return np.diagonal(self.covariance)[kept]
+
+
+class CorrelatedEffects(JointGaussian):
+    """A level's k random effects are jointly normal, and independent of other levels' effects.
+
+    A formula's ``(x | g)`` learns this prior, and `prior_` shows it under the key ``"1+x|g"``. It
+    covers each effect's levels in turn.
+
+    Parameters
+    ----------
+    cholesky : array of shape (k, k)
+        The lower Cholesky factor of one level's covariance, with a positive diagonal.
+    """
+
+    mean, scale = 0.0, 1.0
+    _takes_scale = False
+
+    def __init__(self, cholesky: ArrayLike) -> None:
+        self.cholesky = cholesky
+
+    def _covering(self, covered: Coverage) -> Self:
+        lower = np.array(self.cholesky, dtype=float, ndmin=2)
+        sizes = np.unique(covered.inputs, return_counts=True)[1]
+        if lower.shape != (len(sizes),) * 2 or np.ptp(sizes):
+            raise covered.error(
+                f"has a cholesky of shape {lower.shape}, and needs a row and a column for each of "
+                f"its {len(sizes)} terms, which must have the same levels."
+            )
+        if not (np.isfinite(lower).all() and lower.diagonal().min() > 0) or np.triu(lower, 1).any():
+            raise covered.error("needs a lower triangular cholesky with a positive diagonal.")
+        return self._with(cholesky=lower)
+
+    def _level_root(self) -> Array:
+        return np.asarray(np.multiply(self.cholesky, self.scale))
+
+    def _with_scale(self, scale: Any) -> Self:
+        """The scale is a number that multiplies the factor, or a factor that replaces it."""
+        return self._with(scale=1.0, cholesky=scale) if np.ndim(scale) else self._with(scale=scale)
+
+    def _combinations(self, kept: Array) -> tuple[Any, Array]:
+        lower = np.asarray(self.cholesky)
+        places = np.arange(len(kept)).reshape(len(lower), -1)
+        return within_levels(_innovations(lower), places, len(kept)), lower.diagonal().repeat(
+            places.shape[1]
+        )
+
+    def _block_penalty(self, scale: Any, kept: Array, n_scores: int, centred: bool) -> BlockPenalty:
+        if scale == np.inf:
+            return BlockPenalty()
+        rows, scales = self._combinations(kept)
+        return BlockPenalty(coupling=Coupling(rows, (scales * scale) ** -2.0))
+
+    def _joint_variances(self, kept: Array) -> Array:
+        variances = np.square(self._level_root()).sum(axis=1)
+        return np.repeat(variances, len(kept) // len(variances))
+
+
+def _innovations(lower: Array) -> Array:
+    """Rows that give each coefficient less its regression on those before it."""
+    return np.asarray(solve_triangular(lower / lower.diagonal(), np.eye(len(lower)), lower=True))
 
 
 def _is_positive_definite(matrix: Array) -> bool:

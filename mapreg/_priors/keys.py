@@ -13,8 +13,9 @@ from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
 LEVEL, COLUMN, RANGE, PATTERN = range(4)  # in order of precedence
+OWN_PRIOR = "offset", "smooth", "random"  # terms that only their own key covers
 Level = tuple[int, Any]  # a column's position, and one of its levels
-Places = dict[str, int]  # by name
+Places = dict[str, list[int]]  # by name
 
 
 class Match(NamedTuple):
@@ -30,8 +31,11 @@ class Match(NamedTuple):
 def assign_columns(keys: list[Any], columns: Columns) -> tuple[list[Match], Array]:
     """The coefficients of each key; then those that none matches."""
     by_name = _places(() if columns.names is None else columns.names)
-    by_level = _places(columns.coef_names if columns.levels else ())
-    found = [_match(key, columns, by_name, by_level) for key in keys]
+    for j, term in enumerate(columns.formula.terms if columns.formula else ()):
+        for alias in set(term.aliases) - {term.name}:
+            by_name.setdefault(alias, []).append(j)
+    plain = np.flatnonzero(~np.isin(columns.inputs, columns.with_role(*OWN_PRIOR)))
+    found = [_match(key, columns, by_name, plain) for key in keys]
     owner = np.full(columns.width, -1)
     for number in sorted(range(len(keys)), key=lambda number: found[number][0]):
         kind, places = found[number]
@@ -51,25 +55,33 @@ def assign_columns(keys: list[Any], columns: Columns) -> tuple[list[Match], Arra
 def named_and_walked_levels(prior: Any, columns: Columns) -> tuple[set[Level], set[Level]]:
     """The levels that a key names, and those that a random walk covers."""
     stated = prior if isinstance(prior, Mapping) else {"*": prior}
-    every = [(j, level) for j in range(columns.count) for level in columns.levels.get(j, [None])]
     named: set[Level] = set()
     walked: set[Level] = set()
     for each, match in zip(stated.values(), assign_columns(list(stated), columns)[0], strict=True):
         if match.kind == LEVEL or (isinstance(each, Prior) and each._orders_levels):
+            places = match.places[match.kept]
+            inputs = columns.inputs[places]
+            pairs = zip(inputs.tolist(), places - columns.inputs.searchsorted(inputs), strict=True)
             found = named if match.kind == LEVEL else walked
-            found.update(every[place] for place in match.places[match.kept])
+            found.update((j, columns.levels[j][k]) for j, k in pairs if j in columns.levels)
     return named, walked
 
 
 def _places(names: Any) -> Places:
-    return {name: place for place, name in enumerate(names)}
+    places: Places = {}
+    for place, name in enumerate(names):
+        places.setdefault(name, []).append(place)
+    return places
 
 
-def _match(key: Any, columns: Columns, by_name: Places, by_level: Places) -> tuple[int, Array]:
+def _match(key: Any, columns: Columns, by_name: Places, plain: Array) -> tuple[int, Array]:
+    """A pattern matches only among the `plain` coefficients."""
     if isinstance(key, str):
-        if key == "*":
-            return PATTERN, np.arange(columns.width)
-        return _match_name(key, columns, by_name, by_level)
+        return (PATTERN, plain) if key == "*" else _match_name(key, columns, by_name, plain)
+    if columns.formula:
+        raise ValueError(
+            f"Under a formula, a key of prior is a term's label or a pattern with *; got {key!r}."
+        )
     if isinstance(key, bool) or not isinstance(key, Integral | range):
         raise ValueError(
             f"A key of prior must be a column name, a pattern with *, an index or a range; "
@@ -86,24 +98,42 @@ def _match(key: Any, columns: Columns, by_name: Places, by_level: Places) -> tup
     return RANGE if isinstance(key, range) else COLUMN, places
 
 
-def _match_name(key: str, columns: Columns, by_name: Places, by_level: Places) -> tuple[int, Array]:
+def _match_name(key: str, columns: Columns, by_name: Places, plain: Array) -> tuple[int, Array]:
     if key in by_name:
-        return COLUMN, columns.coefficients([by_name[key]])
+        return COLUMN, columns.coefficients(by_name[key])
+    by_level = columns.coef_names.tolist() if columns.encodes else []
     if key in by_level:
-        return LEVEL, np.array([by_level[key]])
-    if not by_name:
+        if (place := by_level.index(key)) not in plain:
+            raise ValueError(
+                f"{key!r} cannot have a prior apart from the rest of its term. Give one to "
+                f"{columns.name(columns.inputs[place])!r}."
+            )
+        return LEVEL, np.array([place])
+    if not (by_name or columns.formula):
         raise ValueError(
             f"The prior names the column {key!r}, but X has no column names. Pass a data frame; "
             'in a Pipeline, call set_output(transform="pandas") so that names reach the last step.'
         )
+    if columns.formula and (same := [name for name in by_name if _alike(name, key)]):
+        return COLUMN, columns.coefficients(by_name[same[0]])
     # Only * is special: real names are full of brackets and question marks.
     pattern = re.compile(".*".join(map(re.escape, key.split("*"))), re.DOTALL)
-    matched = np.array([bool(pattern.fullmatch(name)) for name in by_name])[columns.inputs]
-    matched[[place for name, place in by_level.items() if pattern.fullmatch(name)]] = True
-    if matched.any():
-        return PATTERN, np.flatnonzero(matched)
-    hint = _hint(key, [*by_name | by_level])
-    raise ValueError(f"No column matches the prior for {key!r}. {hint}")
+    matched = np.isin(
+        columns.inputs, [j for n in filter(pattern.fullmatch, by_name) for j in by_name[n]]
+    )
+    matched[[place for place, name in enumerate(by_level) if pattern.fullmatch(name)]] = True
+    if matched[plain].any():
+        return PATTERN, plain[matched[plain]]
+    hint = _hint(key, [*dict.fromkeys([*by_name, *by_level])])
+    raise ValueError(
+        f"No {'term' if columns.formula else 'column'} matches the prior for {key!r}. {hint}"
+    )
+
+
+def _alike(label: str, key: str) -> bool:
+    """Whether they differ only in their spaces, and in the order of an interaction."""
+    one, other = (sorted(text.replace(" ", "").split(":")) for text in (label, key))
+    return one == other
 
 
 def _hint(key: str, names: list[str]) -> str:

@@ -150,6 +150,13 @@ class Penalty:
             else curvature
         )
 
+    def secant(self, theta: Array) -> Array:
+        """The precision of the Gaussian with the same gradient, for a coefficient off its mean."""
+        away = theta - self.mean
+        pulls = self.l1 * np.sign(away) - self.gradient(theta)
+        found = np.divide(pulls, away, out=self.hessian(theta).copy(), where=away != 0)
+        return np.asarray(found + (self.groups.stiffness(theta) if self.groups else 0))
+
     def hessian_bound(self, theta: Array) -> Array:
         """A diagonal that is no less than diag(`hessian`) + the coupling (Gershgorin 1931)."""
         if self.coupling is None:

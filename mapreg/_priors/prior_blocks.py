@@ -8,13 +8,16 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from mapreg._linalg.block_diagonal import within_levels
 from mapreg._linalg.hessian import Coupling, joined
 from mapreg._priors.base import BlockPenalty, Prior
 from mapreg._priors.checks import Coverage
+from mapreg._priors.defaults import default_priors
 from mapreg._priors.families import BY_NAME, Fixed, Flat, Gaussian
 from mapreg._priors.groups import Groups
-from mapreg._priors.keys import LEVEL, Match, assign_columns
+from mapreg._priors.keys import COLUMN, LEVEL, OWN_PRIOR, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
+from mapreg._priors.reference_levels import reference_places
 from mapreg._terms.columns import Columns
 from mapreg._terms.layout import Layout
 from mapreg._typing import Array
@@ -32,7 +35,7 @@ class PriorBlock(NamedTuple):
     prior: Prior
     columns: Array
     kept: Array
-    grouping: int | None = None  # the input column, if the block is its random effect
+    grouping: int | None = None  # the first column with its categories, if it is a random effect
 
     @property
     def tuned(self) -> bool:
@@ -55,6 +58,12 @@ class PriorBlock(NamedTuple):
         prior = self.prior
         return self.known or (not prior.kink and prior.lower is None and prior.upper is None)
 
+    @property
+    def by_effect(self) -> Array:
+        """A random effect's `columns`, with a row for each of a level's effects."""
+        root = self.prior._with_scale(1.0)._level_root()
+        return self.columns.reshape(1 if root is None else len(root), -1)
+
     def without(self, columns: Array) -> Self:
         left = ~np.isin(self.columns, columns)
         return self._replace(columns=self.columns[left], kept=self.kept[left])
@@ -73,7 +82,8 @@ class PriorBlocks:
 
     `spread` holds the standard deviations that `autoscale` needs. `whole_columns` gives each
     category the item that covers its levels alike. `totals` gives each random walk whose columns
-    sum to a constant, which the intercept can absorb, that constant.
+    sum to a constant, which the intercept can absorb, that constant. `splines` are the items that
+    cover a formula's smooths.
     """
 
     items: list[PriorBlock]
@@ -82,51 +92,67 @@ class PriorBlocks:
     spread: Array | None = None
     whole_columns: dict[int, int] = field(default_factory=dict)
     totals: dict[int, float] = field(default_factory=dict)
+    splines: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, prior: Any, columns: Columns, positive: bool = False) -> Self:
-        if not isinstance(prior, Mapping):
+        if not (isinstance(prior, Mapping) or columns.with_role(*OWN_PRIOR)):
             every = np.arange(columns.width)
             checked = _checked(prior, "The prior", every, columns, positive)
             items = [PriorBlock(None, checked, every, every)]
             return cls(items, columns.width, whole_columns=dict.fromkeys(columns.levels, 0))
-        matches, unnamed = assign_columns(list(prior), columns)
+        by_key = prior if isinstance(prior, Mapping) else {"*": prior}
+        matches, unnamed = assign_columns(list(by_key), columns)
         items = []
-        whole = {}
-        for (key, stated), (_, matched, kept) in zip(prior.items(), matches, strict=True):
-            checked = _checked(stated, f"The prior for {key!r}", matched, columns, positive)
-            grouping = _grouping_column(key, checked, columns) if len(kept) else None
+        for (key, stated), (kind, matched, kept) in zip(by_key.items(), matches, strict=True):
+            subject = f"The prior for {key!r}" if by_key is prior else "The prior"
+            checked = _checked(stated, subject, matched, columns, positive)
+            is_own = kind == COLUMN and len(kept) and not np.ptp(columns.inputs[matched])
+            grouping = _grouping_column(checked, columns, matched[0]) if is_own else None
             items.append(PriorBlock(key, checked, matched[kept], kept, grouping))
         _require_whole_walks(items, matches)
-        if len(unnamed):
-            rest = Gaussian(lower=0 if positive else None)
-            items.append(PriorBlock(None, rest, unnamed, np.arange(len(unnamed))))
+        whole = {}
         for column in columns.levels:
             span = columns.coefficients([column])
-            covering = [(m.kind, k) for k, m in enumerate(matches) if m.covers(span)]
-            if covering or np.isin(span, unnamed).any():
-                whole[column] = min(covering)[1] if covering else len(matches)
-        return cls(items, columns.width, by_key=True, whole_columns=whole)
+            if covering := [(m.kind, k) for k, m in enumerate(matches) if m.covers(span)]:
+                whole[column] = min(covering)[1]
+        left = set(columns.inputs[unnamed].tolist())
+        special = [j for j in columns.with_role(*OWN_PRIOR) if j in left]
+        for key, default, members in default_priors(columns, special):
+            places = columns.coefficients(members)
+            is_random = columns.definition(members[0]).role == "random"
+            grouping = columns.grouping(members[0]) if is_random else None
+            whole |= dict.fromkeys(columns.levels.keys() & members, len(items))
+            items.append(PriorBlock(key, default, places, np.arange(len(places)), grouping))
+        if len(unnamed := unnamed[~np.isin(columns.inputs[unnamed], special)]):
+            whole = dict.fromkeys(columns.levels.keys() & left, len(items)) | whole
+            rest = Gaussian(lower=0 if positive else None)
+            items.append(PriorBlock(None, rest, unnamed, np.arange(len(unnamed))))
+        of_smooths = np.isin(columns.inputs, columns.with_role("smooth"))
+        splines = tuple(k for k, item in enumerate(items) if of_smooths[item.columns].any())
+        return cls(items, columns.width, by_key=True, whole_columns=whole, splines=splines)
+
+    @classmethod
+    def of_flat(cls, columns: Columns, positive: bool) -> Self:
+        """A flat prior on every coefficient, a formula's smooths and random effects included."""
+        every = np.arange(columns.width)
+        flat = PriorBlock(None, Flat(lower=0 if positive else None), every, every)
+        return cls([flat], columns.width, whole_columns=dict.fromkeys(columns.levels, 0))
 
     def with_references(self, columns: Columns, intercept: bool, tuned_is_flat: bool) -> Self:
-        """Fix at zero the first level of each category that has a flat prior, as R does.
+        """Fix at zero the levels that R's treatment coding drops, where the priors are flat.
 
         Without an intercept, the first such category stands in for one and keeps all its levels.
         """
-        flat, shiftable = np.zeros((2, self.n_features), dtype=bool)
-        for prior_block in self.items:
+        flat = np.zeros(self.n_features, dtype=bool)
+        degrees = np.zeros(self.n_features, dtype=int)
+        for block in self.items:
             default = np.inf if tuned_is_flat else 1
-            scale = np.nan if prior_block.learned else prior_block.values("scale", default)
-            has_room = prior_block.values("lower", -np.inf) < prior_block.values("upper", np.inf)
-            flat[prior_block.columns] = (scale == np.inf) & has_room
-            shiftable[prior_block.columns] = prior_block.prior._ignores_shift(
-                len(prior_block.columns)
-            )
-        spans = [columns.coefficients([column]) for column in sorted(columns.levels)]
-        has_constant = intercept or any(shiftable[s].all() and not flat[s].all() for s in spans)
-        first_levels = [span[0] for span in spans if flat[span].all()]
-        first = np.array(first_levels[0 if has_constant else 1 :], dtype=int)
-        if not len(first):
+            scale = np.nan if block.learned else block.values("scale", default)
+            has_room = block.values("lower", -np.inf) < block.values("upper", np.inf)
+            flat[block.columns] = (scale == np.inf) & has_room
+            degrees[block.columns] = block.prior._n_flat_directions(len(block.columns))
+        if not len(first := reference_places(columns, intercept, flat, degrees)):
             return self
         items = [prior_block.without(first) for prior_block in self.items]
         return replace(
@@ -196,7 +222,7 @@ class PriorBlocks:
         """With these scales for the priors at these places in `items`."""
         items = list(self.items)
         for k, scale in scales.items():
-            items[k] = items[k]._replace(prior=items[k].prior._with(scale=scale))
+            items[k] = items[k]._replace(prior=items[k].prior._with_scale(scale))
         return replace(self, items=items)
 
     def at_scale(self, scale: float) -> Self:
@@ -215,6 +241,23 @@ class PriorBlocks:
     def scales(self, prior_block: PriorBlock) -> Array:
         """The scale of each of a block's coefficients, in their own units."""
         return np.full(len(prior_block.columns), self._scale(prior_block))
+
+    def level_covariance(self, block: PriorBlock) -> Array:
+        """That of one level's random effects. Under `autoscale` it is the mean over the levels."""
+        root = block.prior._level_root()
+        return np.mean(self.scales(block) ** 2).reshape(1, 1) if root is None else root @ root.T
+
+    def covariance_root(self, levels: Mapping[int, Array]) -> Any:
+        """A sparse root of the prior covariance of some random effects' levels, and zero elsewhere.
+
+        By their places in `items`, `levels` has their columns, with a row for each effect.
+        """
+        parts = []
+        for k, columns in levels.items():
+            root = self.items[k].prior._level_root()
+            root = np.sqrt(self.level_covariance(self.items[k])) if root is None else root
+            parts.append(within_levels(root.T, columns, self.n_features))
+        return sparse.vstack(parts).T
 
     def _scale(self, prior_block: PriorBlock) -> Any:
         """A block's scale in its coefficients' units: one number if they share it, or an array."""
@@ -304,16 +347,19 @@ def _laid_over(coupling: Coupling, places: Array, size: int) -> Coupling | None:
     """A block's coupling at these `places` of theta, which may hold several copies of the block."""
     if not (n_copies := len(places) // coupling.rows.shape[1]):
         return None
-    rows = sparse.coo_array(sparse.block_diag([coupling.rows] * n_copies))
-    rows = sparse.csr_array((rows.data, (rows.row, places[rows.col])), (rows.shape[0], size))
+    rows = coupling.rows.tocsr()
+    indices = places.reshape(n_copies, -1)[:, rows.indices].ravel()
+    starts = np.append(0, np.tile(np.diff(rows.indptr), n_copies).cumsum())
+    laid = np.tile(rows.data, n_copies), indices, starts
+    rows = sparse.csr_array(laid, (len(starts) - 1, size))
     return Coupling(rows, np.tile(coupling.weights, n_copies))
 
 
-def _grouping_column(key: Any, prior: Prior, columns: Columns) -> int | None:
+def _grouping_column(prior: Prior, columns: Columns, place: int) -> int | None:
     """A random effect is a category whose own key has `Gaussian(scale="evidence")`."""
-    if not (isinstance(prior.scale, str) and prior._normal_scale(1.0) is not None):
-        return None
-    return next((j for j in columns.levels if key in (columns.name(j), j, j - columns.count)), None)
+    column = int(columns.inputs[place])
+    is_random = isinstance(prior.scale, str) and prior._normal_scale(1.0) is not None
+    return columns.grouping(column) if is_random and column in columns.levels else None
 
 
 def _checked(prior: Any, subject: str, places: Array, columns: Columns, positive: bool) -> Prior:

@@ -7,8 +7,8 @@ import numpy as np
 
 from mapreg._likelihoods import Family
 from mapreg._linalg.factors import reciprocal
+from mapreg._objective.mixed.quadrature import MOST_DIMENSIONS
 from mapreg._posterior.marginals import Marginals
-from mapreg._posterior.unseen import level_variance
 from mapreg._priors.base import Prior
 from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
@@ -34,33 +34,45 @@ def random_terms(
     for block in part.prior_blocks.items:
         if block.grouping is None:
             continue
-        places = part.layout.places(block.columns)
-        rows = np.zeros(0) if weights is None else abs(weights[:, places]).sum(axis=1)
+        terms = [columns.definition(j) for j in columns.inputs[block.by_effect[:, 0]]]
         yield {
-            "group": prefix + columns.name(block.grouping),
-            "effects": ["intercept"],
-            "covariance": np.array([[level_variance(part.prior_blocks, block)]]),
-            "n_levels": len(block.columns),
-            "rows": np.flatnonzero(rows),
+            "group": prefix + terms[0].group,
+            "effects": [term.effect for term in terms],
+            "covariance": part.prior_blocks.level_covariance(block),
+            "n_levels": block.by_effect.shape[1],
+            "rows": rows_of(part, block.columns, weights),
         }
+
+
+def rows_of(part: Marginals, coefficients: Array, weights: Any) -> Array:
+    """The rows of a table that show these coefficients; none if `weights` is None."""
+    places = part.layout.places(coefficients)
+    return np.flatnonzero([] if weights is None else abs(weights[:, places]).sum(axis=1))
 
 
 def rough_integrals(part: Marginals, columns: Columns, likelihood: Family) -> Iterator[str]:
     """Where Laplace's approximation took the place of quadrature, and the levels say little."""
     blocks = [part.prior_blocks.items[k] for k in part.prior_blocks.random_effects]
-    n_terms = np.count_nonzero(level_mask(part)) / max(sum(len(b.columns) for b in blocks), 1)
-    if not (part.state.integrated and likelihood.self_concordant and len(blocks) * n_terms > 1):
+    n_terms = sum(len(part.layout.places(block.by_effect[:, 0])) for block in blocks)
+    is_exact = len({block.grouping for block in blocks}) == 1 and n_terms <= MOST_DIMENSIONS
+    is_exact &= n_terms == sum(len(block.by_effect) for block in blocks)
+    if is_exact or not (part.state.integrated and likelihood.self_concordant):
         return
-    precision = part.penalty.precision
+    precision = part.penalty.precision.copy()
+    for block in blocks:  # of each effect on its own, which is exact for a lone intercept
+        variances = part.prior_blocks.level_covariance(block).diagonal()
+        for effect, variance in zip(block.by_effect, variances, strict=True):
+            precision[part.layout.places(effect)] = 1 / variance
     variances = reciprocal(part.information.diagonal / part.state.dispersion + precision)
-    places = {block.grouping: part.layout.places(block.columns) for block in blocks}
+    places = {block.grouping: part.layout.places(block.by_effect[0]) for block in blocks[::-1]}
     rough = [j for j, at in places.items() if np.mean((variances**2 * precision)[at]) > ROUGH]
-    if names := [columns.name(j) for j in rough if j is not None]:
+    if names := [columns.definition(j).group for j in rough[::-1] if j is not None]:
         yield (
             f"The rows say little of each level of {listing(names)}, and with several random "
             "effects or classes the fit uses Laplace's approximation, as lme4 does. Its scale may "
             "be off by a quarter or more, and the coefficients by a standard error. One grouping "
-            "column, with two classes or a numeric y, is integrated exactly."
+            f"column with up to {MOST_DIMENSIONS} effects, and two classes or a numeric y, is "
+            "integrated exactly."
         )
 
 

@@ -90,7 +90,7 @@ def joint_conflicts(part: Marginals, columns: Columns) -> Iterator[str]:
     """A prior predictive check of each joint Gaussian prior as a whole."""
     if (coupling := part.penalty.coupling) is None:
         return
-    for block in part.prior_blocks.items:
+    for block in (block for block in part.prior_blocks.items if block.grouping is None):
         terms = np.flatnonzero(abs(coupling.rows[:, part.layout.places(block.columns)]).sum(1))
         if 0 < len(terms) <= MAX_JOINT:
             rows = coupling.rows[terms].toarray() * np.sqrt(coupling.weights[terms])[:, None]
@@ -169,7 +169,7 @@ def unlike_units(
     sharing: dict[float, list[int]] = {}
     for k, block in enumerate(part.prior_blocks.items):
         scale = block.prior._separable_scale(block.values("scale"))
-        if not (block.prior.autoscale or np.ndim(scale)):
+        if not (block.prior.autoscale or np.ndim(scale)) and block.grouping is None:
             sharing.setdefault(float(scale), []).append(k)
     for scale, members in sharing.items():
         covered = np.concatenate([part.prior_blocks.items[k].columns for k in members])
@@ -206,7 +206,13 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
         )
     if not part.state.learned:
         return
-    sharing, _, information, _ = part.state.learned
+    sharing, _, information, _, covariances = part.state.learned
+    for block in (blocks[each.block] for each in covariances or [] if each.singular):
+        yield (
+            f"The covariance learned for {listing(inputs_of(columns, block.columns))} is singular: "
+            "a correlation is 1 or -1, or a variance is zero. The levels vary in fewer ways than "
+            "the formula allows, as far as the data shows, and their own intervals are too narrow."
+        )
     for members, curvature in zip(sharing, information.diagonal(), strict=False):
         coefficients = np.concatenate([part.prior_blocks.items[k].columns for k in members])
         if members[0] in at_zero or not (abs(curvature) < VANISHED and len(coefficients)):
@@ -232,6 +238,8 @@ def vanished_scales(part: Marginals, columns: Columns) -> Iterator[str]:
 
 def _is_negligible(part: Marginals, block: PriorBlock) -> bool:
     """Whether a random effect holds all of its levels at their prior's mean."""
+    if len(block.by_effect) > 1:  # its own note tells of that
+        return False
     information = part.origin.raw_diagonal(part.information)[:, int(part.origin.intercept) :]
     ratios = information[:, block.columns] * part.prior_blocks.scales(block) ** 2
     return len(block.columns) > 1 and bool(ratios.max() < NEGLIGIBLE * part.state.dispersion)

@@ -20,6 +20,7 @@ from mapreg._reports.contrasts import Combinations, against, contrast_weights
 from mapreg._reports.intervals import SummaryRows, method_of, posterior_rows
 from mapreg._reports.profile import Profile
 from mapreg._reports.sandwich import Sandwich
+from mapreg._reports.smooths import smooth_terms
 from mapreg._reports.statistics import statistics_of
 from mapreg._reports.summary import Summary
 from mapreg._terms.columns import Columns, listing
@@ -92,10 +93,18 @@ def report(
     }
     terms: list[dict[str, Any]] = []
     priors: list[str] = []
+    smooths: list[dict[str, Any]] = []
+    offset_rows: list[int] = []
+    offsets = model.columns.coefficients(model.columns.with_role("offset"))
     for k, part in enumerate(posterior._parts):
+        prefix = f"y{k}: " * (len(targets) > 1)
+        plain = by_target[k] if contrasts is None else None
+        smooths += smooth_terms(part, model.columns, prefix, plain)
+        if len(offsets):
+            offset_rows += [
+                j for j in mixed.rows_of(part, offsets, plain).tolist() if not errors[j]
+            ]
         if part.prior_blocks.random_effects:
-            prefix = f"y{k}: " * (len(targets) > 1)
-            plain = by_target[k] if contrasts is None else None
             terms += mixed.random_terms(part, model.columns, prefix, plain)
             priors += mixed.prior_names(part, model.columns, prefix)
     return Summary(
@@ -116,6 +125,8 @@ def report(
         reference=reference,
         random_terms=terms,
         priors=priors,
+        smooth_terms=smooths,
+        offset_rows=offset_rows,
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import stdtridf, stdtrit
 
+from mapreg._fit.result import COVARIANCE_NUDGE
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import reciprocal
 from mapreg._posterior.marginals import Marginals
@@ -24,14 +25,19 @@ LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and move
 def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
     """The degrees of freedom, at least 1, of combinations `axes` with deviations `widths`."""
     assert part.state.learned is not None
-    members, relative, information, spent = part.state.learned
-    nudges = [(sharing, 1.0) for sharing in members]
-    if len(information) == len(members) and part.df < np.inf:  # Pearson's dispersion
+    members, relative, information, spent, covariances = part.state.learned
+    nudges = [(_wider(part, sharing), 1.0, NUDGE) for sharing in members]
+    for each in covariances or []:
+        nudges += [({each.block: root}, 1.0, COVARIANCE_NUDGE) for root in each.nudged]
+    if len(information) == len(nudges) and part.df < np.inf:  # Pearson's dispersion
         information = block_diag(information, part.df / 2)
-    if len(information) > len(members):
-        nudges.append((relative, np.exp(NUDGE)))
-    nudged = np.array([_nudged(part, *nudge).widths_of(axes) for nudge in nudges])
-    slopes = (nudged**2 - widths**2) * reciprocal(widths**2) / NUDGE
+    if len(information) > len(nudges):
+        nudges.append((_wider(part, relative), np.exp(NUDGE), NUDGE))
+    rises = [
+        (_nudged(part, scales, noise).widths_of(axes) ** 2 - widths**2) / step
+        for scales, noise, step in nudges
+    ]
+    slopes = np.array(rises) * reciprocal(widths**2)
     values, vectors = np.linalg.eigh(information)
     solved = vectors @ (vectors.T @ slopes / np.maximum(values, LEAST_INFORMATION)[:, None])
     with np.errstate(divide="ignore"):
@@ -55,10 +61,13 @@ def _for_maximum_likelihood(df: Array, bias: Array) -> Array:
     return matched
 
 
-def _nudged(part: Marginals, members: list[int], noise: float) -> Covariance:
-    """The covariance with these priors slightly wider, and the dispersion times `noise`."""
+def _wider(part: Marginals, members: list[int]) -> dict[int, Any]:
+    return {k: part.prior_blocks.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
+
+
+def _nudged(part: Marginals, scales: dict[int, Any], noise: float) -> Covariance:
+    """The covariance with these priors at other scales, and the dispersion times `noise`."""
     solution = part.solution
-    scales = {k: part.prior_blocks.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
     penalty = part.prior_blocks.with_scales(scales).penalty(part.layout)
     precision = solution.precision + (penalty.precision - part.penalty.precision)
     variance = solution.variance * noise

@@ -58,6 +58,11 @@ class Summary:
         The term is printed in place of those rows.
     priors : list of str
         Of a mixed model, each prior as it was applied and what it covers.
+    smooth_terms : list of dict
+        For each of a formula's smooths: the `term`, its `size`, its `effective_df`, which is 1 for
+        a straight line, and the `rows` of `names` in whose place it is printed.
+    offset_rows : list of int
+        The rows of a formula's offsets, which are not printed.
     """
 
     names: list[str]
@@ -77,13 +82,15 @@ class Summary:
     reference: str | None
     random_terms: list[dict[str, Any]] = field(default_factory=list)
     priors: list[str] = field(default_factory=list)
+    smooth_terms: list[dict[str, Any]] = field(default_factory=list)
+    offset_rows: list[int] = field(default_factory=list)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A table that was saved in format 1 ends at `classes`, and in format 3 at `reference`."""
         unknown = np.full(len(state["names"]), np.nan)
         added = {"p_value": unknown, "df": unknown, "statistics": {}, "notes": []}
         added |= {"exponentiated": state["odds_ratios"], "reference": None}
-        added |= {"random_terms": [], "priors": []}
+        added |= {"random_terms": [], "priors": [], "smooth_terms": [], "offset_rows": []}
         vars(self).update(added | state)
 
     def to_frame(self, full: bool = False) -> Any:
@@ -118,9 +125,9 @@ class Summary:
 
     @property
     def _is_level(self) -> Array:
-        """Which rows hold a random term's levels."""
+        """Which rows hold a random term's levels, or a smooth's coefficients."""
         mask = np.zeros(len(self.names), dtype=bool)
-        for term in self.random_terms:
+        for term in *self.random_terms, *self.smooth_terms:
             mask[term["rows"]] = True
         return mask
 
@@ -146,7 +153,7 @@ class Summary:
         with np.errstate(all="ignore"):
             ratio = abs(self.estimate) / np.subtract(self.upper, self.lower)
         digits = np.log10(np.nan_to_num(ratio, posinf=1).clip(10, 1e9)).astype(int) + 3
-        shown = np.flatnonzero(~self._is_level)
+        shown = np.setdiff1d(np.flatnonzero(~self._is_level), self.offset_rows)
         more = ["p_value"] * bool(np.isfinite(self.p_value[shown]).any())
         more += ["df"] * (len(np.unique(self.df[shown])) > 1)
         rows = [["", *COLUMNS, *more]]
@@ -160,16 +167,39 @@ class Summary:
 
     def _random_rows(self) -> list[list[str]]:
         """The header and each random term as text. A term has a scale for each of its effects."""
-        rows = [["group", "effects", "scale", "levels"]]
+        correlated = any(len(term["effects"]) > 1 for term in self.random_terms)
+        rows = [["group", "effects", "scale", *["correlation"] * correlated, "levels"]]
         for term in self.random_terms:
-            effects = ", ".join(map(_printable, term["effects"]))
-            scales = ", ".join(f"{scale:.4g}" for scale in np.sqrt(term["covariance"].diagonal()))
-            rows.append([_printable(term["group"]), effects, scales, str(term["n_levels"])])
+            scales = np.sqrt(term["covariance"].diagonal())
+            correlations = (term["covariance"] / np.outer(scales, scales))[
+                np.tril_indices(len(scales), -1)
+            ]
+            rows.append(
+                [
+                    _printable(term["group"]),
+                    ", ".join(map(_printable, term["effects"])),
+                    ", ".join(f"{scale:.4g}" for scale in scales),
+                    *[", ".join(f"{each:.2f}" for each in correlations)] * correlated,
+                    str(term["n_levels"]),
+                ]
+            )
+        return rows
+
+    def _smooth_rows(self) -> list[list[str]]:
+        rows = [["smooth", "effective_df", "coefficients"]]
+        for term in self.smooth_terms:
+            rows.append(
+                [_printable(term["term"]), f"{term['effective_df']:.2f}", str(term["size"])]
+            )
         return rows
 
     def _tables(self) -> list[tuple[list[list[str]], str]]:
         """The rows and the caption of each."""
         tables = [(self._rows(), self._caption())]
+        if self.smooth_terms:
+            tables.append(
+                (self._smooth_rows(), "Smooths. A straight line has an effective_df of 1.")
+            )
         if self.random_terms:
             caption = "Random effects, with standard deviations in the linear predictor's units."
             caption += " to_frame() has each level." * bool(self._is_level.any())

@@ -1,36 +1,77 @@
 """The terms of a model, and where each column of X has its coefficients."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._terms.terms import Category, Numbers, Term
+from mapreg._terms.formula.definitions import Definition, Formula
+from mapreg._terms.terms import Category, Numbers, Smooth, Term
 from mapreg._typing import Array
 
 
 @dataclass(frozen=True)
 class Columns:
-    """X has `count` columns, perhaps with `names`. `levels` holds the categories', by position."""
+    """X has `count` columns, perhaps with `names`. `levels` holds the categories', by position.
+
+    Under a `formula` the columns are its terms, as in R's model frame, and their names its labels.
+    """
 
     count: int
     names: Array | None = None
     levels: dict[int, list[Any]] = field(default_factory=dict)
+    formula: Formula | None = None
+
+    @classmethod
+    def of(cls, formula: Formula, levels: dict[int, list[Any]]) -> Self:
+        names = np.array([term.name for term in formula.terms], dtype=object)
+        return cls(len(names), names, levels, formula)
+
+    @property
+    def encodes(self) -> bool:
+        """Whether the design is made from X, and is not X itself."""
+        return bool(self.levels) or self.formula is not None
+
+    def definition(self, column: int) -> Definition:
+        if self.formula:
+            return self.formula.terms[column]
+        name = self.name(column)
+        if column in self.levels:
+            return Definition(pieces=(name, ""), categories=(name,))
+        return Definition(pieces=(name,), numbers=(name,))
+
+    def grouping(self, column: int) -> int:
+        """The first column that has the same categories as this one."""
+        if self.formula is None:
+            return column
+        categories = self.definition(column).categories
+        return min(j for j in self.levels if self.definition(j).categories == categories)
+
+    def with_role(self, *roles: str) -> list[int]:
+        """A formula's "offset", "smooth" or "random" terms."""
+        terms = self.formula.terms if self.formula else []
+        return [j for j, term in enumerate(terms) if term.role in roles]
 
     @cached_property
     def terms(self) -> list[Term]:
-        """In the order of their coefficients: each category, and the runs of numbers between."""
+        """In the order of their coefficients: categories, smooths, and runs of numbers between."""
         terms: list[Term] = []
         start = 0
-        for column in sorted(self.levels):
-            terms += [Numbers(range(start, column)), self.category(column)]
+        for column in sorted([*self.levels, *self.with_role("smooth")]):
+            terms += [Numbers(range(start, column)), self._several(column)]
             start = column + 1
         terms.append(Numbers(range(start, self.count)))
         return [term for term in terms if term.width]
 
+    def _several(self, column: int) -> Term:
+        if column in self.levels:
+            return self.category(column)
+        return Smooth(column, self.definition(column).size, *self.definition(column).span)
+
     def category(self, column: int) -> Category:
-        return Category(column, self.levels[column])
+        definition = self.definition(column)
+        return Category(column, self.levels[column], definition.pieces, bool(definition.steps))
 
     @cached_property
     def width(self) -> int:
@@ -44,10 +85,10 @@ class Columns:
 
     def coefficients(self, columns: Any) -> Array:
         """The places of these columns' coefficients, in the same order."""
-        if not self.levels:
-            return np.asarray(columns)
+        if self.width == self.count:
+            return np.asarray(columns, dtype=int)
         ends = (self.inputs.searchsorted(columns, side) for side in ("left", "right"))
-        return np.concatenate([np.arange(*pair) for pair in zip(*ends, strict=True)])
+        return np.concatenate([np.arange(0), *map(np.arange, *ends)])
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else str(self.names[column])
@@ -65,7 +106,7 @@ class Columns:
     @property
     def known_names(self) -> Array | None:
         """The coefficients' names, or None if X has neither column names nor categories."""
-        return self.coef_names if self.levels else self.names
+        return self.coef_names if self.encodes else self.names
 
 
 def listing(names: Any) -> str:

@@ -1,19 +1,22 @@
 """The terms of a linear predictor. A term never sees y."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from mapreg._terms.splines import cubic_basis
 from mapreg._typing import Array
 
 MISSING = "missing"  # the label of the level None, which stands for any missing value
 
 
 class Table(Protocol):
-    """The rows of X, whatever holds them."""
+    """The rows of X, whatever holds them. Under a formula, it has a column for each term."""
+
+    n_rows: int
 
     def numbers(self, columns: range) -> Any:
         """These numeric columns, as an array or a sparse matrix."""
@@ -28,6 +31,7 @@ class Unseen(NamedTuple):
     column: int
     levels: list[Any]
     places: Array  # for each row, its level's place among these, or -1
+    loadings: Array  # for each row, what such a level's coefficient would multiply, or 0
 
     @property
     def rows(self) -> Array:
@@ -99,10 +103,15 @@ class Numbers(Term):
 
 @dataclass(frozen=True)
 class Category(Term):
-    """One column of X. Each row has a 1 at its level, or nothing if that level is new."""
+    """Each row has a 1 at its level, or a number if it is a `slope`; nothing if that level is new.
+
+    A level of several categories is a tuple. The `pieces` of a name go around its parts.
+    """
 
     column: int
     levels: list[Any]
+    pieces: tuple[str, ...]
+    slope: bool = False
 
     @property
     def width(self) -> int:
@@ -117,21 +126,24 @@ class Category(Term):
         return np.full(self.width, self.column)
 
     def coef_names(self, column_name: Callable[[int], str]) -> list[str]:
-        name = column_name(self.column)
-        return [f"{name}[{label(level)}]" for level in self.levels]
+        cells = self.levels if len(self.pieces) > 2 else zip(self.levels)
+        return level_names(self.pieces, cells)
 
     def entries(self, table: Table) -> Entries:
         codes, values = table.codes(self.column)
         place_of = {level: place for place, level in enumerate(self.levels)}
         places = np.array([place_of.get(value, -1) for value in values], dtype=np.int32)[codes]
         is_new = places < 0
+        column = range(self.column, self.column + 1)
+        numbers = table.numbers(column) if self.slope else np.ones((1, 1))
         if not is_new.any():
-            return Entries(places[:, None], np.ones((1, 1)))
+            return Entries(places[:, None], numbers)
         new_codes, among_new = np.unique(codes[is_new], return_inverse=True)
         by_row = np.full(len(codes), -1)
         by_row[is_new] = among_new
-        unseen = Unseen(self.column, [values[code] for code in new_codes], by_row)
-        return Entries(places.clip(0)[:, None], ~is_new[:, None], unseen)
+        levels = [values[code] for code in new_codes]
+        unseen = Unseen(self.column, levels, by_row, is_new * numbers[:, 0])
+        return Entries(places.clip(0)[:, None], ~is_new[:, None] * numbers, unseen)
 
     def new_level(self, coef: Array, from_prior: Array | None) -> Array:
         """A new level's mean and variance, as two rows with an entry for each row of `coef`.
@@ -141,6 +153,41 @@ class Category(Term):
         if from_prior is not None:
             return from_prior.T
         return np.array([coef.mean(axis=1), coef.var(axis=1)])
+
+
+@dataclass(frozen=True)
+class Smooth(Term):
+    """A cubic spline in one number, with `size` coefficients and knots from `low` to `high`."""
+
+    column: int
+    size: int
+    low: float
+    high: float
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    @property
+    def n_entries(self) -> int:
+        return self.size
+
+    @property
+    def inputs(self) -> Array:
+        return np.full(self.size, self.column)
+
+    def coef_names(self, column_name: Callable[[int], str]) -> list[str]:
+        return [f"{column_name(self.column)}[{k}]" for k in range(self.size)]
+
+    def entries(self, table: Table) -> Entries:
+        x = table.numbers(range(self.column, self.column + 1))[:, 0]
+        return Entries(np.arange(self.size)[None], cubic_basis(x, self.size, self.low, self.high))
+
+
+def level_names(pieces: Sequence[str], cells: Iterable[tuple[Any, ...]]) -> list[str]:
+    """For each cell, the pieces with one of its levels in brackets between each two."""
+    template = "[%s]".join(piece.replace("%", "%%") for piece in pieces)
+    return [template % tuple(map(label, cell)) for cell in cells]
 
 
 def label(level: Any) -> str:

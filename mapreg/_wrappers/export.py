@@ -4,7 +4,6 @@ import io
 import pickle
 from contextlib import suppress
 from copy import copy, deepcopy
-from itertools import cycle, islice
 from typing import Any, Literal
 
 import narwhals.stable.v2 as nw
@@ -29,6 +28,7 @@ from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie, family_of
 from mapreg._snapshot import snapshot
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
+from mapreg._wrappers.exported_terms import number_coder, probe_table, require_lone_category
 from mapreg._wrappers.intervals import inner_model
 from mapreg.linear_model._base import DropIn
 
@@ -57,15 +57,18 @@ def to_sklearn(model: Any) -> Any:
     Returns
     -------
     estimator or Pipeline
-        Category columns make it a Pipeline that begins with their encoder. A level that training
-        did not see is refused as the model refuses it, or else predicted as the model predicts it,
-        with a warning unless ``handle_unknown="ignore"``. Under a logit link scikit-learn cannot
-        average over a random effect, so its new levels are refused unless they are ignored.
+        Category columns or a formula make it a Pipeline that begins with an encoder. A level that
+        training did not see is refused as the model refuses it, or else predicted as the model
+        predicts it, with a warning unless ``handle_unknown="ignore"``. Under a logit link
+        scikit-learn cannot average over a random effect, so its new levels are refused unless they
+        are ignored.
 
     Raises
     ------
     ValueError
-        If scikit-learn has no equivalent, as for a likelihood with a link of its own.
+        If scikit-learn has no equivalent, as for a likelihood with a link of its own. Of a
+        formula's terms, it exports columns, categories, random intercepts, and a smooth, an offset
+        or one function of a column.
 
     Examples
     --------
@@ -125,15 +128,23 @@ def _exported(model: Any) -> Any:
     coef = dense_coef(model).copy()
     intercept = np.copy(model.intercept_)
     columns = columns_of(model)
-    if not columns.levels:
+    if not columns.encodes:
         plain = _predictor(model, coef, intercept[()])
         if columns.names is not None:
             plain.feature_names_in_ = columns.names.copy()
         return plain
-    numbers = [j for j in range(columns.count) if j not in columns.levels]
-    parts = [coef[..., columns.inputs.searchsorted(numbers)]]
+    if not columns.count:
+        raise ValueError("A model with only an intercept has no equivalent in scikit-learn.")
+    others = [j for j in range(columns.count) if j not in columns.levels]
+    coders = {j: number_coder(columns.definition(j)) for j in others}
+    numbers = [j for j in others if coders[j] is None]
+    parts = [coef[..., columns.coefficients(numbers)]]
     steps = [("numbers", "passthrough", numbers)]
+    for column in (j for j in others if coders[j] is not None):
+        parts.append(coef[..., columns.coefficients([column])])
+        steps.append((f"term_{column}", coders[column], [column]))
     for column in columns.levels:
+        require_lone_category(columns.definition(column))
         coder, places = _coder(model, column)
         levels = coef[..., columns.coefficients([column])[places]]
         if _takes_new_levels(model, column):  # a new level gets no column, so it is the baseline
@@ -221,28 +232,27 @@ def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
 
 def _library(model: MAPEstimator) -> Literal["pandas", "polars"] | None:
     """The library of the frames that the export takes. scikit-learn takes no Arrow tables."""
-    if columns_of(model).names is None:
+    if not hasattr(model, "feature_names_in_"):
         return None
     return "polars" if vars(model).get("_frame_library_") == "polars" else "pandas"
 
 
 def _encoder(
-    model: MAPEstimator, steps: list[tuple[str, Any, list[int]]], coef: Array, intercept: Array
+    model: MAPEstimator, steps: list[tuple[str, Any, list[Any]]], coef: Array, intercept: Array
 ) -> ColumnTransformer:
     """Fitted to a table that has every level, on which it must give the model's scores."""
     columns = columns_of(model)
-    n_rows = max(map(len, columns.levels.values()))
-    values = [
-        list(islice(cycle(columns.levels.get(j, [0.0])), n_rows)) for j in range(columns.count)
-    ]
+    values, places = probe_table(columns)
+    steps = [(name, step, [places[j] for j in chosen]) for name, step, chosen in steps]
     table: Any
-    if columns.names is None:
-        numeric = all(step.categories[0].dtype != object for _, step, _ in steps[1:])
-        table = np.array(values, dtype=float if numeric else object).T
+    if (library := _library(model)) is None:
+        coders = (step for _, step, _ in steps if isinstance(step, OneHotEncoder))
+        numeric = all(coder.categories[0].dtype != object for coder in coders)
+        table = np.array([*values.values()], dtype=float if numeric else object).T
     else:
-        named = dict(zip(columns.names, values, strict=True))
-        table = nw.from_dict(named, backend=_library(model)).to_native()
-        steps = [(name, step, columns.names[chosen].tolist()) for name, step, chosen in steps]
+        table = nw.from_dict(values, backend=library).to_native()
+        names = list(values)
+        steps = [(name, step, [names[j] for j in chosen]) for name, step, chosen in steps]
     encoder = ColumnTransformer([step for step in steps if step[2]])
     encoder.set_output(transform="default")  # a frame cannot be sparse
     with suppress(ValueError, TypeError):

@@ -1,6 +1,6 @@
 """Intervals for predictions, through whatever wraps the model."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -8,12 +8,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.prediction import lazy_on_dask
-from mapreg._inputs.parameters import checked_level
+from mapreg._inputs.parameters import checked_level, option
 from mapreg._posterior.prediction import interval
 from mapreg._typing import Array
 
 
-def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+def predict_interval(
+    model: Any, X: Any, level: float = 0.95, *, kind: Literal["prediction", "mean"] = "prediction"
+) -> tuple[Array, Array]:
     """Bound a new target at each row or, for classes and shares, the probability.
 
     Parameters
@@ -24,13 +26,16 @@ def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Ar
         Rows as `model.predict` takes them.
     level : float, default=0.95
         The probability that an interval holds its value.
+    kind : {"prediction", "mean"}, default="prediction"
+        "mean" bounds the mean of y and leaves out the noise, as the band around a curve does. For
+        a new level it bounds that level's own mean.
 
     Returns
     -------
     lower, upper : ndarray
-        For a regression they have the shape of `predict`'s result, and include the noise. For
-        two classes they have the shape (n_samples,) and bound the probability of `classes_[1]`.
-        For more they have the shape of `predict_proba`'s result.
+        For a regression they have the shape of `predict`'s result, and by default include the
+        noise. For two classes they have the shape (n_samples,) and bound the probability of
+        `classes_[1]`. For more they have the shape of `predict_proba`'s result.
 
     Examples
     --------
@@ -40,12 +45,15 @@ def predict_interval(model: Any, X: Any, level: float = 0.95) -> tuple[Array, Ar
     [array([-0.03]), array([2.03])]
     """
     level = checked_level(level)
-    return _interval(*through_transformers(model, X), level)
+    option(kind, "kind", ("prediction", "mean"))
+    return _interval(*through_transformers(model, X), level, kind == "mean")
 
 
 @lazy_on_dask
-def _interval(model: MAPEstimator, X: Any, level: float) -> tuple[Array, Array]:
-    ends = np.concatenate(model._by_target(interval, X, model._fitted_likelihood(), level), axis=2)
+def _interval(model: MAPEstimator, X: Any, level: float, of_mean: bool) -> tuple[Array, Array]:
+    ends = np.concatenate(
+        model._by_target(interval, X, model._fitted_likelihood(), level, of_mean), axis=2
+    )
     has_columns = ends.shape[2] > 1 or (model.coef_.ndim == 2 and not is_classifier(model))
     lower, upper = ends if has_columns else ends[:, :, 0]
     return lower, upper

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from mapreg._estimators.prediction import targets_of
 from mapreg._estimators.training import read_targets
 from mapreg._inputs.blocks import with_predictions
 from mapreg._inputs.parameters import checked_output
@@ -21,6 +22,7 @@ def means_and_residuals(
     """The fitted mean and the residual of each row that has weight."""
     model, X = through_transformers(model, X)
     model = snapshot(model)
+    y = targets_of(model, X, y)
     setup = model._setup()
     likelihood = model._fitted_likelihood()
     if likelihood.n_scores > 1:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
+from mapreg._estimators.prediction import targets_of
 from mapreg._estimators.selection import posed, require_tuned
 from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._estimators.training import read_rows
@@ -18,7 +19,12 @@ from mapreg._typing import Array
 
 
 def prior_scale_grid(
-    model: Any, X: Any, y: ArrayLike, n: int = 20, *, sample_weight: ArrayLike | None = None
+    model: Any,
+    X: Any,
+    y: ArrayLike | None = None,
+    n: int = 20,
+    *,
+    sample_weight: ArrayLike | None = None,
 ) -> Array:
     """Find a grid for `prior_scale` that runs from a strong prior to one that is all but flat.
 
@@ -65,7 +71,7 @@ def prior_scale_grid(
         )
     model._settings()  # which checks the parameters
     spec = replace(model._spec(Settings()), has_no_strength=False)
-    setup, X, targets, weights = read_rows(spec, X, y, sample_weight)
+    setup, X, targets, weights = read_rows(spec, X, targets_of(model, X, y), sample_weight)
     stated = setup.stated()
     stated.require_effect(setup.likelihood.shift_invariant)
     require_tuned(stated, "prior_scale")

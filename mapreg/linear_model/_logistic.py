@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar, Literal, Self
 
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from mapreg._estimators.attributes import dense_coef
@@ -23,6 +24,10 @@ class Logistic(Classifier, DropIn):
         "solver": ("auto", "lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
     }
     _default_max_iter = 100
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:  # type: ignore[override]
+        """Compute the accuracy of the predictions, as `MAPLogisticRegression.score` does."""
+        return super().score(X, y, sample_weight)
 
     def sparsify(self) -> Self:
         """Hold `coef_` as a sparse matrix, which is smaller when most of it is zero.

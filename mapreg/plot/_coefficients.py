@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mapreg._estimators.attributes import has_intercept
 from mapreg._posterior.public import Posterior
 from mapreg._reports.intervals import intervals
 from mapreg._reports.mixed import level_mask
@@ -70,7 +71,7 @@ def coefficients(
             numbers = np.log(numbers)
     units = np.ones(len(table.names))
     if standardize:
-        units = np.resize(np.append([1] * model.fit_intercept, deviations(model)), len(units))
+        units = np.resize(np.append([1] * has_intercept(model), deviations(model)), len(units))
     slopes = _slopes(table, model)
     if names is not None:
         shown = _named(table, names)
@@ -118,8 +119,9 @@ def _slopes(table: Summary, model: Any) -> Array:
         levels = table._is_level
     else:
         levels = np.concatenate([level_mask(part) for part in model._posterior()._parts])
-        width = np.shape(model.coef_)[-1] + model.fit_intercept
-        slopes = np.arange(len(table.names)) % width >= model.fit_intercept
+        levels |= table._is_level
+        width = np.shape(model.coef_)[-1] + has_intercept(model)
+        slopes = np.arange(len(table.names)) % width >= has_intercept(model)
     slopes &= (table.lower != table.upper) | (table.estimate == table.exponentiated)  # offsets
     reference = table.lower == table.upper
     if (slopes & ~levels & ~reference).any():

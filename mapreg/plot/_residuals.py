@@ -19,7 +19,7 @@ BINS = 20
 def residuals(
     model: Any,
     X: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | None = None,
     *,
     sample_weight: ArrayLike | None = None,
     output: int | None = None,

@@ -14,9 +14,9 @@ from mapreg._terms.terms import Category, Numbers
 def test_a_run_of_numeric_columns_is_one_term():
     columns = Columns(10**6, levels={0: ["a", "b"], 7: [1, 2, None]})
     assert columns.terms == [
-        Category(0, ["a", "b"]),
+        Category(0, ["a", "b"], ("x0", "")),
         Numbers(range(1, 7)),
-        Category(7, [1, 2, None]),
+        Category(7, [1, 2, None], ("x7", "")),
         Numbers(range(8, 10**6)),
     ]
     assert columns.width == 10**6 + 3
@@ -25,7 +25,7 @@ def test_a_run_of_numeric_columns_is_one_term():
 
 def test_numbers_alone_are_not_copied():
     X = sparse.csr_array(([1.0], ([0], [5])), shape=(3, 10**6))
-    found = first_features(X, "Model", Coding("auto", "gaussian", {}), None)
+    found = first_features(X, "Model", Coding("auto", "gaussian", {}, {}, None), None)
     assert found.X is X
     assert found.columns.terms == [Numbers(range(10**6))]
 

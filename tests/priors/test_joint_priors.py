@@ -193,7 +193,7 @@ def test_paths_agree_with_a_grid_search(prior, linear):
         (GroupLaplace(groups=[0, 1]), r"groups of shape \(2,\), but covers 3"),
         (GroupLaplace(groups=[0, None, 1]), "missing label in groups"),
         (GroupLaplace([1, 2, 3]), "one scale for all"),
-        (GroupLaplace("evidence"), "needs Gaussian"),
+        (GroupLaplace("evidence"), "needs a Gaussian"),
         (RandomWalk(order=0), "order must be"),
         (MultivariateGaussian(0, np.ones((3, 3))), "covariance that is not symmetric and positive"),
         (MultivariateGaussian(0, np.triu(DOUBT)), "covariance that is not symmetric and positive"),

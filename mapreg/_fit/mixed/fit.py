@@ -5,16 +5,17 @@ their conditional modes. The result is an ordinary `Mode` over all the coefficie
 """
 
 from math import inf, log, pi
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from mapreg._fit.evidence import Noise, Unknowns, by_newton, require_gaussian
+from mapreg._fit.evidence import Noise, by_newton
 from mapreg._fit.mixed.effects import integrated_likelihood
 from mapreg._fit.mixed.joint import with_levels
+from mapreg._fit.mixed.scales import learned_with, settled
 from mapreg._fit.mode import Mode, Regression, find_mode
 from mapreg._fit.result import Hyperparameters, Learned
+from mapreg._fit.unknowns import Unknowns, require_gaussian
 from mapreg._likelihoods import Family, Normal
 from mapreg._linalg.hessian import DenseHessian, semidefinite
 from mapreg._objective.data import Data
@@ -29,7 +30,6 @@ from mapreg._typing import Array
 
 MAX_ROUNDS = 50  # of priors that depend on the fit
 SETTLED = 1e-7  # a rise of the log-posterior that is not worth a further round
-ZERO = 1e-8  # stands for a scale of zero, in the score's units
 FADED = 1e-3  # the information about a log-variance, under which the variance is as good as zero
 
 
@@ -53,7 +53,7 @@ def fit_mixed(
     """With `variances`, a first value and a floor, the likelihood's parameter is estimated too."""
     data = regression.data
     for k in stated.random_effects:
-        require_gaussian(stated.items[k], asking=True)
+        require_gaussian(stated.items[k])
     if variances:
         data = data.under(data.likelihood.with_variance(variances[0]))
     learnt = {k: 1.0 for k, block in enumerate(stated.items) if block.learned}
@@ -63,10 +63,10 @@ def fit_mixed(
         integrated, stated.of_columns(integrated.panel.design.fixed), strength, regression
     )
 
-    theta = _with_zeros(integrated, peak)
+    theta, blocks = settled(integrated, peak.point, peak.information, members)
     likelihood, status = _likelihood(integrated, peak)
     dispersion = likelihood.parameter.dispersion or 1.0
-    scales = dict(zip(members, abs(theta[integrated.scales]).tolist(), strict=True))
+    scales: dict[int, Any] = {block.number: block.scale for block in blocks}
     scales |= {k: peak.priors.items[k].prior.scale for group in peak.learned.members for k in group}
     priors = stated.with_scales(learnt | scales)
     regression = regression._replace(data=data.under(likelihood))
@@ -74,9 +74,7 @@ def fit_mixed(
     penalty = strength.applied(priors, dispersion, data.weight).penalty(joint.layout)
     objective = LogPosterior(joint, penalty.times(dispersion))
     of_fixed = profiled(peak.information, integrated.n_fixed)
-    point, hessian, slopes, of_scales = with_levels(
-        integrated, peak.point, theta, of_fixed, objective, dispersion
-    )
+    whole = with_levels(integrated, peak.point, theta, of_fixed, objective, dispersion)
     history = [value * dispersion for value in peak.result.history]
 
     pearson = None
@@ -90,8 +88,6 @@ def fit_mixed(
         )
     fixed_priors = strength.applied(peak.priors, dispersion, data.weight)
     log_evidence, covariance = _over_fixed(integrated, peak.point, fixed_priors, of_fixed)
-    spent = [np.vdot(each @ covariance, each) for each in slopes] + [0] * len(peak.learned.members)
-    sharing = [[k] for k in members] + peak.learned.members
     return Hyperparameters(
         regression,
         priors,
@@ -100,10 +96,10 @@ def fit_mixed(
         log_evidence=log_evidence,
         df=inf if variances else None,
         estimated=bool(variances),
-        learned=Learned(
-            sharing, [], block_diag(of_scales, peak.learned.information), np.array(spent)
+        learned=learned_with(integrated, theta, blocks, whole, covariance, peak.learned),
+        mode=Mode(
+            regression, objective, Result(whole.point, status, history, hessian=whole.information)
         ),
-        mode=Mode(regression, objective, Result(point, status, history, hessian=hessian)),
         pearson=pearson,
     )
 
@@ -123,11 +119,10 @@ def _climb(
     point = None
     theta = integrated.start()
     for _ in range(MAX_ROUNDS):
-        if learns:
-            priors, learned = _by_evidence(
-                integrated, point or integrated.at(theta), stated, strength, weight
-            )
         dispersion = integrated.parameters(theta).likelihood.parameter.dispersion or 1.0
+        if learns:
+            unknowns = Unknowns(strength.applied(stated, dispersion, weight), strength, weight)
+            priors, learned = _by_evidence(integrated, point or integrated.at(theta), unknowns)
         start = None if point is None else integrated.origin.to_raw(theta)
         mode = find_mode(inner, strength.applied(priors, dispersion, weight), 1.0, start)
         rise = inf if point is None else mode.result.history[-1] - mode.objective.value(point)
@@ -141,11 +136,7 @@ def _climb(
 
 
 def _by_evidence(
-    integrated: Integrated,
-    point: IntegratedPoint,
-    stated: PriorBlocks,
-    strength: Strength,
-    weight: float,
+    integrated: Integrated, point: IntegratedPoint, unknowns: Unknowns
 ) -> tuple[PriorBlocks, Learned]:
     """The scales that suit the quadratic expansion in the fixed coefficients (Gu 1992)."""
     fixed = slice(integrated.n_fixed)
@@ -153,20 +144,10 @@ def _by_evidence(
     slope = point.gradient[fixed] + gram.times(point.theta[fixed])
     loss = slope @ gram.factor(np.zeros(len(slope))).solve(slope) / 2 + len(slope)
     quadratic = GramLogLikelihood(Normal(1.0), gram, slope, loss, integrated.fixed_origin)
-    regression = Regression(Data([quadratic], weight), 0, Settings())
-    unknowns = Unknowns(stated, strength, weight)
+    regression = Regression(Data([quadratic], unknowns.weight), 0, Settings())
     found = by_newton(regression, unknowns, unknowns.unit.penalty(quadratic.layout), Noise())
     assert found.learned is not None
     return found.prior_blocks, found.learned
-
-
-def _with_zeros(integrated: Integrated, peak: Peak) -> Array:
-    """Theta, with `ZERO` for each scale that is within a hundredth of its error of zero."""
-    theta = peak.point.theta.copy()
-    scales = theta[integrated.scales]
-    squares = scales**2 * peak.information.diagonal()[integrated.scales]
-    scales[(squares < 1e-4) & (abs(scales) < 0.01 * integrated.unit)] = ZERO * integrated.unit
-    return theta
 
 
 def _likelihood(integrated: Integrated, peak: Peak) -> tuple[Family, Status]:

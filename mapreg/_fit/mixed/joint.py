@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from mapreg._linalg.block_diagonal import block_diagonal
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import Hessian
 from mapreg._linalg.schur import LevelsGram
@@ -26,8 +27,8 @@ class Joint(NamedTuple):
 
     point: Point
     information: Hessian  # times the dispersion, as the point's value is
-    slopes: list[Array]  # of each effect's v in the fixed coefficients, up to their sign
-    of_scales: Array  # the average information in each log(scale**2)
+    slopes: Array  # of v in the fixed coefficients, up to their sign
+    of_scales: Array  # their average information
 
 
 def with_levels(
@@ -60,21 +61,22 @@ def with_levels(
     # From (fixed, v) to the coefficients, in theta's order.
     table = layout.table(np.arange(layout.size), fill=-1)
     places = [integrated.fixed_origin.layout.flat(table[:, integrated.columns])]
-    units = [np.ones(integrated.n_fixed)]
-    for effect, scale in zip(design.effects, at.scales, strict=True):
-        places.append(table[np.ix_(effect.scores, effect.columns + layout.intercept)].T.ravel())
-        units.append(np.repeat(scale * effect.unit, len(effect.scores)))
-    index, unit = np.concatenate(places), np.concatenate(units)
+    maps, inverses = [sparse.eye_array(integrated.n_fixed)], [sparse.eye_array(integrated.n_fixed)]
+    for effect, factor in zip(design.effects, design.factors(at.scales), strict=True):
+        places.append(table[effect.scores][:, effect.columns + layout.intercept].T.ravel())
+        block = np.kron(effect.whitening @ factor, np.eye(len(effect.scores)))
+        units = np.repeat(effect.unit.T, len(effect.scores), axis=1)[:, :, None]
+        maps.append(block_diagonal(units * block))
+        inverses.append(block_diagonal(np.linalg.inv(block).T / units))
+    index = np.concatenate(places)
+    order = index.argsort()
     levels = index[integrated.n_fixed :]
-    coefficients = np.empty(layout.size)
-    coefficients[index] = np.append(theta[fixed], modes.v) * unit
+    coefficients = (sparse.block_diag(maps, "csr") @ np.append(theta[fixed], modes.v))[order]
     coefficients[levels] += penalty.mean[levels]
-    gradient = np.empty(layout.size)
-    gradient[index] = np.append(point.gradient[fixed], modes.v) / unit * dispersion
-    spread = sparse.csr_array((1 / unit, (index, np.arange(len(index)))), (len(index),) * 2)
+    spread = sparse.csr_array(sparse.block_diag(inverses, "csr"))[order]
+    gradient = spread @ np.append(point.gradient[fixed], modes.v) * dispersion
     matrix = sparse.csr_array(spread @ matrix @ spread.T * dispersion)
 
-    slopes = np.split(solved[:, fixed], design.starts[1:-1])
     gap = joint.origin.shift.copy()
     gap[design.fixed] = 0
     move = Origin(layout, -gap)  # to the joint origin, which may shift the levels' columns too
@@ -83,12 +85,13 @@ def with_levels(
     information: Hessian
     if joint.size.by_levels:
         shift = np.append(np.zeros(int(layout.intercept)), gap)
-        information = LevelsGram(matrix, shift, _longest_run(places[1]))
+        information = LevelsGram(matrix, shift, _longest_run(np.sort(places[1])))
     else:
         dense = move.raw_gradient(np.ascontiguousarray(move.raw_gradient(matrix.toarray()).T))
         information = anchored(dense, joint.origin, objective.unidentified)
-    of_scales = schur[integrated.scales, integrated.scales] * np.outer(at.scales, at.scales) / 2
-    return Joint(found, information, slopes, of_scales)
+    return Joint(
+        found, information, solved[:, fixed], 2 * schur[integrated.scales, integrated.scales]
+    )
 
 
 def _stretch(before: Array, after: Array) -> Array:

@@ -50,7 +50,7 @@ class IntegratedPoint(Point):
 
 
 class Integrated(LogLikelihood):
-    """Theta has the fixed coefficients, each effect's scale, and then any free log-variance.
+    """Theta has the fixed coefficients, the effects' scales, and then any free log-variance.
 
     The value is that of the log-likelihood itself, and is not multiplied by a dispersion.
     """
@@ -75,12 +75,14 @@ class Integrated(LogLikelihood):
         )
         self.fixed_origin = Origin(joint.layout.of_columns(self.columns), design.shift)
         self.unidentified = None if unidentified is None else unidentified[self.columns]
-        layout = _with_parameters(self.fixed_origin.layout, len(design.effects) + bool(variances))
+        layout = _with_parameters(
+            self.fixed_origin.layout, len(design.is_diagonal) + bool(variances)
+        )
         size = Size(joint.size.n_rows, layout.shape[1], form="summaries").under(layout, True)
         super().__init__(joint.likelihood, size, Origin(layout, np.zeros(len(design.fixed))))
         self.quadratic = self.self_concordant = self.nonpositive = False
         self.n_fixed = self.fixed_origin.layout.size
-        self.scales = slice(self.n_fixed, self.n_fixed + len(design.effects))
+        self.scales = slice(self.n_fixed, self.n_fixed + len(design.is_diagonal))
         self.unit = self._unit(joint.likelihood)
 
     def _unit(self, likelihood: Family) -> float:
@@ -91,9 +93,9 @@ class Integrated(LogLikelihood):
 
     @property
     def null(self) -> NullModel:
-        scales = [
-            FIRST_SCALE * self.unit / effect.unit.mean() for effect in self.panel.design.effects
-        ]
+        design = self.panel.design
+        counts = [len(effect.columns) for effect in design.effects for _ in effect.entries[0]]
+        scales = FIRST_SCALE * self.unit * design.is_diagonal / np.sqrt(counts)
         free = [log(self.variances[0])] if self.variances else []
         return NullModel(np.concatenate([self.joint.null.score, scales, free]), LOSS)
 
@@ -188,7 +190,6 @@ class Integrated(LogLikelihood):
             return (entries if isinstance(entries, np.ndarray) else entries.toarray().ravel(),)
 
         reach = self.layout.by_column(self.panel.sum(largest, np.maximum)[0]) / self.unit
-        reach[self.scales] *= [effect.unit.mean() for effect in self.panel.design.effects]
         reach[self.scales.stop :] = 0
         return reach
 
@@ -225,7 +226,10 @@ class Integrated(LogLikelihood):
 class ByQuadrature(Integrated):
     @cached_property
     def panels(self) -> list[Panel]:
-        return self.panel.split(int(np.clip(NODE_ENTRIES // self.layout.size, 256, 4096)))
+        more_nodes = 4 ** (len(self.panel.design.scores) - 1)
+        return self.panel.split(
+            int(np.clip(NODE_ENTRIES // self.layout.size, 256, 4096)) // more_nodes
+        )
 
     @cached_property
     def value_error(self) -> float:  # type: ignore[override]
@@ -241,7 +245,7 @@ class ByQuadrature(Integrated):
         for k, panel in enumerate(self.panels):
             start, n_nodes = np.zeros(panel.size), quadrature.FEWEST_NODES
             if near is not None:
-                start, n_nodes = self._from(near, k, theta), near.integral[0][k].nodes.shape[1]
+                start, n_nodes = self._from(near, k, theta), near.integral[0][k].n_nodes
             if (part := quadrature.integrate(panel, at, start, n_nodes, tol)) is None:
                 return None
             value += part.value
@@ -255,8 +259,9 @@ class ByQuadrature(Integrated):
         """Where panel k's modes should be at theta."""
         rule = near.integral[0][k]
         change = theta - near.theta
-        change[self.scales] = 0
-        ratio = theta[self.scales] / near.theta[self.scales]
+        design = self.panel.design
+        change[self.scales] *= ~design.is_alone
+        ratio = design.ratios(near.theta[self.scales], theta[self.scales], len(rule.mass))
         return rescaled(rule.centres - rule.slopes @ change, rule.prior_shares, ratio)
 
     def _curvature(self, point: IntegratedPoint) -> Array:
@@ -306,6 +311,7 @@ class ByLaplace(Integrated):
         matrix = point.integral.average_information()
         scales = point.theta[self.scales]
         near_zero = (-point.gradient[self.scales] / np.where(scales, scales, 1)).clip(0)
+        near_zero *= self.panel.design.is_diagonal
         matrix[self.scales, self.scales] += matrix[self.scales, self.scales] + np.diag(near_zero)
         return np.asarray(matrix)
 

@@ -1,4 +1,4 @@
-"""Several effects or scores, by Laplace's approximation over the effects (Kristensen et al. 2016).
+"""Several groupings or scores, by Laplace's approximation over the levels (Kristensen et al. 2016).
 
     log p(y) = log p(y | v) - v @ v / 2 - log det(I + Z' W Z) / 2      at the conditional modes v
 
@@ -65,9 +65,12 @@ class Laplace:
         return np.asarray(of_theta - between.T @ solved)
 
     def predicted_modes(self, change: Array, scales: Array) -> Array:
-        """After a `change` of theta that leads to these `scales`. It is exact to first order."""
+        """After a `change` of theta that leads to these `scales`.
+
+        It is exact to first order, unless effects are correlated.
+        """
         v, factor = self.modes.v, self.modes.factor
-        ratios = np.repeat(scales / self.at.scales, np.diff(self.at.design.starts))
+        ratios = self.at.design.ratios(self.at.scales, scales, self.panel.n_levels)
         linear = v + factor.solve(v * (ratios - 1)) - self.joint_information[2] @ change
         shares = 1 / (1 + factor.diagonal)
         bend = rescaled(v, shares, ratios) - v * (1 + (ratios - 1) * (2 * shares - 1))
@@ -76,14 +79,17 @@ class Laplace:
 
 def _score_covariance(at: Parameters, modes: Modes, rows: GroupedRows) -> tuple[Array, Array]:
     """Each row's Z C Z', for the covariance C of v; and half its derivative in each scale."""
-    terms = at.design.terms
+    design = at.design
     n_scores = len(at.coefficients)
+    loadings = at.loadings(rows)
     by_scale = np.zeros((len(at.scales), n_scores, n_scores, len(rows.response)))
-    for one, other in combinations_with_replacement(range(len(terms)), 2):
-        entries = modes.factor.covariances(rows.places[one], rows.places[other])
-        entries *= rows.loadings[one] * rows.loadings[other]
-        for (e, k), (f, m) in {(terms[one], terms[other]), (terms[other], terms[one])}:
-            by_scale[e, k, m] += at.scales[f] * entries
+    for pair in combinations_with_replacement(range(len(loadings)), 2):
+        entries = modes.factor.covariances(*rows.places[list(pair)])
+        for one, other in {pair, pair[::-1]}:
+            for scale, loading, _, k in (link for link in design.links if link.term == one):
+                by_scale[scale, k, design.scores[other]] += (
+                    entries * rows.loadings[loading] * loadings[other]
+                )
     return np.tensordot(at.scales, by_scale, 1), by_scale
 
 
@@ -115,8 +121,7 @@ def _direct(at: Parameters, modes: Modes, rows: GroupedRows) -> Array:
 
 def _direct_sums(at: Parameters, modes: Modes, rows: GroupedRows) -> Sums:
     found = _direct(at, modes, rows)
-    effects, scores = np.transpose(at.design.terms)
-    pulls = at.scales[effects, None] * rows.loadings * found[scores]
+    pulls = at.loadings(rows) * found[at.design.scores]
     in_v = np.bincount(rows.places.ravel(), pulls.ravel(), len(modes.v))
     return rows.transpose_times(at.layout, found), in_v
 

@@ -29,8 +29,10 @@ class Modes(NamedTuple):
 
 def conditional_modes(panel: Panel, at: Parameters, start: Array, tol: float) -> Modes | None:
     """Newton's method, until twice the increase that is left is under `tol`. None if it fails."""
-    sizes = np.diff(np.minimum(at.design.starts, [0, *[panel.size] * len(at.scales)]))
-    reach = abs(np.repeat(at.scales, sizes)) * at.likelihood.self_concordant
+    by_term = np.zeros(len(at.design.scores))
+    for scale, _, term, _ in at.design.links:
+        by_term[term] += abs(at.scales[scale]) * at.likelihood.self_concordant
+    reach = at.design.repeated(by_term, panel.n_levels)
     best = _expanded(panel, at, start) or _expanded(panel, at, 0 * start)
     if best is None:
         return None
@@ -72,23 +74,23 @@ def _expanded(panel: Panel, at: Parameters, v: Array, damped: bool = False) -> M
 
 def _sums(at: Parameters, n_levels: int, v: Array, damped: bool, rows: GroupedRows) -> Sums:
     """The log-likelihood, its gradient in v, and the parts of a `BlockSchur` for its Hessian."""
-    terms = at.design.terms
+    terms = at.design.scores
     scores = at.scores(rows, v[rows.places, None])
     weights = rows.response.mass
     values, slopes = log_densities(at.likelihood, rows.response, scores)
     curvature = curvatures(at.likelihood, rows.response, scores, damped)[..., 0] * weights
-    loadings = rows.loadings * at.scales[[e for e, _ in terms], None]
-    pulls = loadings * slopes[[k for _, k in terms], :, 0] * weights
+    loadings = at.loadings(rows)
+    pulls = loadings * slopes[terms, :, 0] * weights
     gradient = np.bincount(rows.places.ravel(), pulls.ravel(), len(v))
 
-    width = len(at.design.effects[0].scores)
+    width = at.design.effects[0].width
     n_first = n_levels * width
     n_rest = len(v) - n_first
     blocks = np.zeros((n_levels, width, width))
     border: list[Any] = []
     corner = np.zeros(n_rest**2)
     for one, other in product(range(len(terms)), repeat=2):
-        entries = loadings[one] * loadings[other] * curvature[terms[one][1], terms[other][1]]
+        entries = loadings[one] * loadings[other] * curvature[terms[one], terms[other]]
         left, right = rows.places[one], rows.places[other]
         if max(one, other) < width:
             blocks[:, one, other] = np.bincount(left // width, entries, n_levels)

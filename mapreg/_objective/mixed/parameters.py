@@ -1,6 +1,6 @@
 """The rows' log-likelihood and its derivatives, given the random effects.
 
-Beside the likelihood's own scores, each effect's scale and the logarithm of any dispersion or shape
+Beside the likelihood's own scores, the effects' scales and the logarithm of any dispersion or shape
 count as further scores: free parameters of the layout, with a derivative for each row.
 """
 
@@ -25,58 +25,80 @@ class Parameters(NamedTuple):
     design: Design
     layout: Layout
     coefficients: Array  # of [1, X - shift], by score
-    scales: Array  # by effect
+    scales: Array
     likelihood: Family
     nudged: tuple[Family, ...]  # with its log-variance lower and higher, if that is free
     unit: float  # of the scores
+
+    def loadings(self, rows: GroupedRows) -> Array:
+        """By term and row: what a unit of v adds to its score."""
+        found = np.zeros(rows.places.shape)
+        for scale, loading, term, _ in self.design.links:
+            found[term] += self.scales[scale] * rows.loadings[loading]
+        return found
 
     def scores(self, rows: GroupedRows, values: Array) -> Array:
         """By score, row and node, given each term's `values` of v by row and node."""
         fixed = np.asarray(rows.fixed @ self.coefficients.T).T + rows.offsets
         scores = np.repeat(fixed[:, :, None], values.shape[2], axis=2)
-        for (e, k), loading, value in zip(self.design.terms, rows.loadings, values, strict=True):
-            scores[k] += (self.scales[e] * loading)[:, None] * value
+        for k, loading, value in zip(self.design.scores, self.loadings(rows), values, strict=True):
+            scores[k] += loading[:, None] * value
         return scores
 
     def by_scale(self, rows: GroupedRows, values: Array, slopes: Array) -> Array:
         """The chain rule: derivatives in each scale, from `slopes` in the scores."""
         found = np.zeros((len(self.scales), *slopes.shape[1:]))
-        for (e, k), loading, value in zip(self.design.terms, rows.loadings, values, strict=True):
-            found[e] += loading[:, None] * value * slopes[k]
+        for scale, loading, term, k in self.design.links:
+            found[scale] += rows.loadings[loading, :, None] * values[term] * slopes[k]
         return found
 
-    def derivatives(self, rows: GroupedRows, values: Array) -> tuple[Array, Array]:
-        """The log-densities by row and node, and their gradient in all the layout's scores."""
+    def derivatives(
+        self, rows: GroupedRows, values: Array, of_scales: bool = True
+    ) -> tuple[Array, Array]:
+        """The log-densities by row and node, and their gradient in the layout's scores."""
         scores = self.scores(rows, values)
         densities, slopes = log_densities(self.likelihood, rows.response, scores)
-        parts = [slopes, self.by_scale(rows, values, slopes)]
+        parts = [slopes, self.by_scale(rows, values, slopes)] if of_scales else [slopes]
         if self.nudged:
             lower, higher = (log_densities(each, rows.response, scores)[0] for each in self.nudged)
             parts.append(_finite((higher - lower)[None] / (2 * NUDGE)))
-        return densities, np.concatenate(parts)
+        return densities, np.concatenate(parts) if len(parts) > 1 else slopes
 
     def information(self, rows: GroupedRows, values: Array, mass: Array, observed: bool) -> Array:
         """Minus the Hessian in all the layout's scores, by row, summed over nodes with a `mass`."""
         scores = self.scores(rows, values)
         n_scores = len(scores)
         of_scores: Callable[..., Array] = self._observed if observed else curvatures
-        found = np.zeros((self.layout.n_scores, self.layout.n_scores, *mass.shape))
-        found[:n_scores, :n_scores] = of_scores(self.likelihood, rows.response, scores)
+        # First in the scores and any log-variance, which are the `direct` ones.
+        direct = [*range(n_scores), *[-1] * bool(self.nudged)]
+        by_node = np.empty((len(direct), len(direct), *scores.shape[1:]))
+        by_node[:n_scores, :n_scores] = of_scores(self.likelihood, rows.response, scores)
         if self.nudged:
             middle = log_densities(self.likelihood, rows.response, scores)[0]
             lower, higher = (log_densities(each, rows.response, scores) for each in self.nudged)
-            found[-1, :n_scores] = found[:n_scores, -1] = (lower[1] - higher[1]) / (2 * NUDGE)
-            found[-1, -1] = (2 * middle - lower[0] - higher[0]) / NUDGE**2
+            by_node[-1, :n_scores] = by_node[:n_scores, -1] = (lower[1] - higher[1]) / (2 * NUDGE)
+            by_node[-1, -1] = (2 * middle - lower[0] - higher[0]) / NUDGE**2
+        by_node = _finite(by_node) * mass
+        found = np.zeros((self.layout.n_scores, self.layout.n_scores, len(mass)))
+        found[np.ix_(direct, direct)] = by_node.sum(axis=3)
+        for term, k in enumerate(self.design.scores):
+            once = by_node[k] * values[term]
+            pairs = zip(self.design.scores, values, strict=True)
+            twice = [np.einsum("iq,iq->i", once[other], value) for other, value in pairs]
+            for scale, loading, *_ in (link for link in self.design.links if link.term == term):
+                row = found[n_scores + scale]
+                row[direct] += rows.loadings[loading] * once.sum(axis=2)
+                for other in self.design.links:
+                    both = rows.loadings[loading] * rows.loadings[other.loading]
+                    row[n_scores + other.scale] += both * twice[other.term]
         scales = slice(n_scores, n_scores + len(self.scales))
-        found[scales] = self.by_scale(rows, values, found[:n_scores])
-        transposed = found.swapaxes(0, 1)
-        transposed[scales] = self.by_scale(rows, values, transposed[:n_scores])
-        return np.asarray(np.einsum("kliq,iq->kli", _finite(found), mass))
+        found[direct, scales] = found[scales, direct].swapaxes(0, 1)
+        return found
 
     def between(self, rows: GroupedRows, entries: Array, size: int) -> Array:
         """The information between a v of this `size` and theta, from the rows' `information`."""
-        effects, scores = np.transpose(self.design.terms)
-        loadings = self.scales[effects, None] * rows.loadings
+        scores = self.design.scores
+        loadings = self.loadings(rows)
         starts = np.arange(0, loadings.size + 1, len(loadings))
         shape = size, len(rows.response)
 
