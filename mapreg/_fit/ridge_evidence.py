@@ -66,7 +66,7 @@ def _coordinates(log_likelihood: LogLikelihood, penalty: Penalty) -> Coordinates
         matrix = log_likelihood.gram.matrix
         if len(matrix) < MANY_COLUMNS and not matrix[:first, first:].any():
             values, axes = np.linalg.eigh(matrix[first:, first:] * spread * spread[:, None])
-            if values[0] > 1e-6 * values[-1]:
+            if values.min(initial=np.inf) > 1e-6 * values.max(initial=0):
                 squares = (point.gradient[first:] * spread @ axes) ** 2 / values
                 rest = max(-2 * point.value - squares.sum(), 0)
                 return Coordinates(values, squares, rest, first, log(matrix[0, 0]) * first)

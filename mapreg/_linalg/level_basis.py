@@ -25,6 +25,7 @@ class LevelBasis(NamedTuple):
 
     whitening: Array
     floor: float
+    seen: Array  # the whitening, without any direction that the rows do not show
     is_collinear: bool
 
     @classmethod
@@ -37,7 +38,8 @@ class LevelBasis(NamedTuple):
         stretches = np.where(seen, inverse_root(values), UNSEEN)
         floor = max(30 * (EPS / values[seen].min(initial=1)) ** 0.5, LEAST_FLOOR)
         whitening = units[:, None] * (vectors * stretches @ vectors.T)
-        return cls(whitening, min(floor, 0.01), not seen.all())
+        shown = units[:, None] * (vectors * (stretches * seen) @ vectors.T)
+        return cls(whitening, min(floor, 0.01), shown, not seen.all())
 
     def floored(self, factor: Array, sampling_variance: float = 1.0) -> Array:
         """The Cholesky factor of `factor @ factor.T` plus the floor."""

@@ -38,7 +38,7 @@ def centre_of(
     few[few == 0] = np.inf
     smallest = few.min(axis=0)
     # A column that is mostly zero has only the other columns to be compared with.
-    smallest[smallest >= largest] = smallest.min()
+    smallest[smallest >= largest] = smallest.min(initial=np.inf)
     if (uneven := largest > WILD**1.5 * smallest).any():
         sample[:, uneven] = _without_wild_entries(sample[:, uneven])
     if intercept:

@@ -70,7 +70,7 @@ class DenseMatrix(DesignMatrix):
 
     def equal_rows(self, others: Array) -> Array:
         equal = np.ones(self.n_rows, dtype=bool)
-        length = CACHED_ENTRIES // self.X.shape[1] + 1
+        length = CACHED_ENTRIES // max(self.X.shape[1], 1) + 1
 
         def compare(span: slice) -> None:
             for rows in self.spans(length, span):

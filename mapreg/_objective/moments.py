@@ -243,9 +243,12 @@ class Moments:
         unit = rows[:, :width][:, varies] / np.sqrt(squares[varies])
         tolerance = rank_tolerance(min(unit.shape))
         if varies.all() and len(rows) >= width:
-            inexactness = width * (tolerance + EPS * coarseness.max())
+            inexactness = width * (tolerance + EPS * coarseness.max(initial=0))
             triangle = unit[:width]  # it is its own LU factor
-            if lapack.dgecon(triangle, lapack.dlange("1", triangle))[0] > 100 * inexactness:
+            if (
+                not width
+                or lapack.dgecon(triangle, lapack.dlange("1", triangle))[0] > 100 * inexactness
+            ):
                 return rows[:width], (rows[width:, width:] ** 2).sum(axis=0)
         if 0 < len(rows) < unit.shape[1] and coarseness.max() < 1e6:
             lengths = np.einsum("ij,ij->i", unit, unit)

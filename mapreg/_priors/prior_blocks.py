@@ -325,11 +325,10 @@ class PriorBlocks:
 
     def _blocks(self, layout: Layout) -> Iterator[BlockPenalty]:
         """Each prior's part of the penalty, with its coupling's rows laid over all of theta."""
-        n_shared = layout.n_scores if layout.shift_invariant else 1  # scores that a block spans
         for k, prior_block in enumerate(self.items):
             scale = self._scale(prior_block)
             block = prior_block.prior._block_penalty(
-                scale, prior_block.kept, n_shared, k in self.totals
+                scale, prior_block.kept, layout.n_shared, k in self.totals
             )
             is_joint = block.coupling or block.groups
             if is_joint and not all(mask.all() for mask, _ in layout.patterns(prior_block.columns)):

@@ -19,6 +19,7 @@ from mapreg._typing import Array
 NUDGE = 1e-5  # of a log-variance, in a forward difference
 MOST_BIAS = 0.8  # of a variance, beyond which hardly any groups are left to tell it
 MANY = 1e4  # degrees of freedom, at which Student's t is the normal
+ENDLESS = 1e8  # degrees of freedom, beyond which their digits are only rounding
 LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and moves no other row
 
 
@@ -44,7 +45,7 @@ def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
         df = 2 / np.einsum("kj,kj->j", slopes, solved)
     if spent is not None:
         df = _for_maximum_likelihood(df, spent @ solved[: len(spent)] / 2)
-    return np.asarray(np.maximum(df, 1))
+    return np.where(df < ENDLESS, np.maximum(df, 1), np.inf)
 
 
 def _for_maximum_likelihood(df: Array, bias: Array) -> Array:

@@ -51,6 +51,7 @@ class Layout:
     # Whether only differences between a row's scores matter, as under a softmax.
     shift_invariant: bool = False
     names: list[str] = field(default_factory=list)  # of the scores, if they have any
+    n_softmax: int = 1  # the first scores, if they alone are shift invariant
 
     @classmethod
     def of(
@@ -101,6 +102,11 @@ class Layout:
     def is_glm(self) -> bool:
         """Whether there is one score, with every column."""
         return self.n_scores == 1 and self.present is None
+
+    @property
+    def n_shared(self) -> int:
+        """The scores that can all move together unseen, and so have a joint prior in common."""
+        return self.n_scores if self.shift_invariant else self.n_softmax
 
     @property
     def anchor(self) -> int | None:

@@ -108,7 +108,7 @@ class LogisticRegressionCV(Logistic, DropInSelection):
     ) -> None:
         store_parameters(self, locals())
 
-    def score(
+    def score(  # type: ignore[override]
         self,
         X: ArrayLike,
         y: ArrayLike,

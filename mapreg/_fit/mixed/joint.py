@@ -89,9 +89,9 @@ def with_levels(
     else:
         dense = move.raw_gradient(np.ascontiguousarray(move.raw_gradient(matrix.toarray()).T))
         information = anchored(dense, joint.origin, objective.unidentified)
-    return Joint(
-        found, information, solved[:, fixed], 2 * schur[integrated.scales, integrated.scales]
-    )
+    of_scales = 2 * schur[integrated.scales, integrated.scales]
+    of_scales += integrated.bends(point) * ~design.is_alone
+    return Joint(found, information, solved[:, fixed], of_scales)
 
 
 def _stretch(before: Array, after: Array) -> Array:

@@ -8,11 +8,13 @@ from math import exp, log
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from mapreg._caching import cached_property
 from mapreg._likelihoods import Family
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian, bfgs_updated, semidefinite
+from mapreg._linalg.level_basis import factor_from
 from mapreg._objective.expansion import anchored
 from mapreg._objective.log_likelihood import Line, LogLikelihood, NullModel, Point, between
 from mapreg._objective.mixed import laplace, quadrature
@@ -31,6 +33,7 @@ FIRST_SCALE = 0.8  # in the score's units
 LARGEST_SCALE = 10  # in the score's units, past which Laplace's approximation has broken down
 LOG_STRIDE = 2.0  # the longest step in a log-variance
 N_SECANTS = 4  # the earlier steps that correct a stand-in for the Hessian
+MOST_SECANT_STEPS = 15  # after which the stand-in has failed, and the Hessian is worth its cost
 ACCURACY = 0.005  # of the quadrature, in standard errors
 ROUGH = 0.3  # the error that the most nodes may leave
 LEVEL_ACCURACY = 1e-4  # of each level's moments, however few the levels
@@ -47,6 +50,7 @@ class IntegratedPoint(Point):
         super().__init__(theta, value, gradient)
         self.integral = integral
         self.earlier: list[tuple[Array, Array]] = []  # theta and the gradient, on the way here
+        self.n_steps = 0
 
 
 class Integrated(LogLikelihood):
@@ -137,6 +141,7 @@ class Integrated(LogLikelihood):
         point = IntegratedPoint(theta, value + (lower + higher) / 2, gradient, integral)
         if near is not None:
             point.earlier = [*near.earlier, (near.theta, near.gradient)][-N_SECANTS:]
+            point.n_steps = near.n_steps + 1
         return point
 
     @abstractmethod
@@ -192,6 +197,12 @@ class Integrated(LogLikelihood):
         reach = self.layout.by_column(self.panel.sum(largest, np.maximum)[0]) / self.unit
         reach[self.scales.stop :] = 0
         return reach
+
+    def bends(self, point: IntegratedPoint) -> Array:
+        """The scales' curvature that the average information leaves out."""
+        scales, slopes = point.theta[self.scales], point.gradient[self.scales]
+        spans = self.panel.design.spans
+        return np.asarray(block_diag(*(_bend(scales[span], slopes[span]) for span in spans)))
 
     def _signed_curvature(self, point: IntegratedPoint) -> Array:
         with np.errstate(all="ignore"):
@@ -307,15 +318,14 @@ class ByLaplace(Integrated):
         return integral.value, lambda: integral.gradient, integral
 
     def _curvature(self, point: IntegratedPoint) -> Array:
-        """The determinant doubles a scale's curvature, which near zero is that of scale**2."""
+        """The determinant doubles the scales' curvature, to which that of F F' itself is added."""
         matrix = point.integral.average_information()
-        scales = point.theta[self.scales]
-        near_zero = (-point.gradient[self.scales] / np.where(scales, scales, 1)).clip(0)
-        near_zero *= self.panel.design.is_diagonal
-        matrix[self.scales, self.scales] += matrix[self.scales, self.scales] + np.diag(near_zero)
+        matrix[self.scales, self.scales] += matrix[self.scales, self.scales] + self.bends(point)
         return np.asarray(matrix)
 
     def _corrected(self, matrix: Array, point: IntegratedPoint) -> Array:
+        if point.n_steps >= MOST_SECANT_STEPS:
+            return semidefinite(self.information_matrix(point), reverse=True)
         for before, after in pairwise([*point.earlier, (point.theta, point.gradient)]):
             matrix = bfgs_updated(matrix, after[0] - before[0], before[1] - after[1])
         return semidefinite(matrix)
@@ -350,6 +360,19 @@ class ByLaplace(Integrated):
         return [(rows, point.integral.row_gradients(rows)) for rows in self.panel.in_memory]
 
 
+def _bend(entries: Array, gradient: Array) -> Array:
+    """The curvature in F's entries that is due to F F', which is all that is left where F is small.
+
+    For a gradient G in F F', that in F is 2 G F, and each column of F has the Hessian 2 G.
+    """
+    factor = factor_from(entries)
+    inverse = np.linalg.pinv(factor, rcond=1e-12)
+    lower = np.tril(factor.T @ factor_from(gradient))
+    falls = semidefinite(-inverse.T @ (lower + np.tril(lower, -1).T) @ inverse)
+    rows, columns = np.tril_indices(len(factor))
+    return np.asarray(falls[np.ix_(rows, rows)] * (columns == columns[:, None]))
+
+
 def _impossible(theta: Array) -> IntegratedPoint:
     return IntegratedPoint(theta, -np.inf, lambda: np.zeros(len(theta)), None)
 
@@ -361,4 +384,4 @@ def _with_parameters(fixed: Layout, n_parameters: int) -> Layout:
         True if fixed.present is None else fixed.present
     )
     present[fixed.n_scores :, 0] = True
-    return Layout(True, fixed.n_features, len(present), present)
+    return Layout(True, fixed.n_features, len(present), present, n_softmax=fixed.n_shared)

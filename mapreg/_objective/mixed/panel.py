@@ -205,7 +205,8 @@ class Design:
         for effect, start in zip(self.effects, self.starts, strict=False):
             codes, values = effect.read(X)
             places += [start + codes * effect.width + j for j in range(effect.width)]
-            loadings += list(effect.whitening.T @ (values * effect.unit[:, codes]))
+            seen = block_diag(*(basis.seen for basis in effect.bases))
+            loadings += list(seen.T @ (values * effect.unit[:, codes]))
             offsets[effect.scores] += (values * effect.mean[:, codes]).sum(axis=0)
         fixed = self._centred(X[:, self.fixed])
         rows = GroupedRows(
