@@ -78,6 +78,11 @@ def models():
             np.column_stack([np.arange(len(X)) % 8, X[:, 0]]),
             y + np.arange(len(X)) % 8 / 2 > 1.75,
         ),
+        "formula_stream": (
+            mapreg.MLELinearRegression(formula="C(x0):log(x3) + s(x2, k=5) + (x2 | x1)"),
+            np.column_stack([pairs[:, 1] % 2, np.arange(len(X)) % 8, X[:, 0], np.exp(X[:, 1])]),
+            y + np.arange(len(X)) % 8 * (1 + X[:, 0] / 4) + np.arange(len(X)) % 2 * X[:, 0],
+        ),
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:

@@ -31,6 +31,7 @@ class Derivatives(NamedTuple):
     moves: Array  # E z
     pulls: Array  # W' E z, laid over theta
     dfs: Array  # trace(E H)
+    slopes: Array  # twice the evidence's gradient in F F'
     bends: Array  # the part of the evidence's Hessian that comes from V's second derivatives
 
 
@@ -60,6 +61,19 @@ class UnknownCovariance(NamedTuple):
         """From what each level would explain on its own, beyond what chance does."""
         excess = np.mean((self.basis.whitening.T @ gradient[self.places]) ** 2, axis=1) / variance
         return np.diag(np.maximum(excess - 1, 0.5) ** 0.5)[np.tril_indices(len(excess))]
+
+    def turned(self, entries: Array, slopes: Array) -> tuple[Self, Array]:
+        """The basis turned to the covariance's axes, widest first, and the entries in that.
+
+        F has no gradient along an axis that it lacks, so any that the evidence wants is added.
+        """
+        factor = factor_from(entries)
+        rates, wanted = np.linalg.eigh(slopes)
+        covariance = factor @ factor.T + wanted * rates.clip(0) @ wanted.T / self.places.shape[1]
+        variances, axes = np.linalg.eigh(covariance)
+        basis = self.basis._replace(whitening=self.basis.whitening @ axes[:, ::-1])
+        diagonal = np.diag(np.sqrt(variances[::-1].clip(0)))
+        return self._replace(basis=basis), diagonal[np.tril_indices(len(factor))]
 
     def root(self, entries: Array) -> Array:
         return self.basis.root(self.basis.floored(factor_from(entries)))
@@ -91,7 +105,9 @@ class UnknownCovariance(NamedTuple):
         pulls[:, self.places] = whitener.T @ moves
         slopes = axes.T @ (z @ z.T / variance - hat) @ axes
         bends = slopes[np.ix_(rows, rows)] * (columns == columns[:, None])
-        return Derivatives(moves.reshape(len(moves), -1), pulls, np.tensordot(changes, hat), bends)
+        return Derivatives(
+            moves.reshape(len(moves), -1), pulls, np.tensordot(changes, hat), slopes, bends
+        )
 
 
 def warn_if_collinear(basis: LevelBasis, block: PriorBlock) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mapreg._fit.covariances import learned_covariance
+from mapreg._fit.covariances import is_singular, learned_covariance
 from mapreg._fit.evidence_surface import (
     STRIDE,
     Evaluation,
@@ -42,6 +42,8 @@ WIDEST = 1e2
 FURTHER = 1e4
 STIFFEST = 1e20  # a walk's precision over the data's, past which its steps are lost in rounding
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
+MAX_TURNS = 5  # of the bases of singular covariances
+WEAK = 100.0  # times the variance that counts as zero, under which a basis is worth turning
 FADED = 12.0  # a log-variance this far under its first guess is as good as zero
 MAX_ROUNDS = 30  # of bounds that are met, and of stand-ins for priors that are not Gaussian
 SETTLED = 1e-8  # a rise of the log-evidence that is not worth a further round
@@ -254,7 +256,19 @@ def _search(
             rough = np.array([(surface.at(np.minimum(place + s, high)).value, 0) for s in shifts])
         best = rough[:, 0].argmax()
         place += shifts[best] + rough[best, 1] * logs
+        place = (
+            _with_less_noise(surface, place, count, logs, low)
+            if surface.covariances and free[-1]
+            else place
+        )
     here, status, information = _newton(surface, np.minimum(place, high), free, low, high, settings)
+    for _ in range(MAX_TURNS):
+        if not any(is_singular(here.place[span], WEAK) for span in surface.spans):
+            break
+        before = here.value
+        here, status, information = _newton(surface, surface.turn(here), free, low, high, settings)
+        if here.value - before < 1e-6:
+            break
     separated = log_likelihood.loss(here.point.value) <= log(2) * noise.variance
     if (here.place >= high).any() and not separated:
         # A user's own likelihood has scores in unknown units.
@@ -265,6 +279,20 @@ def _search(
         bool(free[-1]) and noise.weight - here.factor.rank + surface.shrinkage(here).sum() > SPENT
     )
     return here, status, known, information
+
+
+def _with_less_noise(
+    surface: EvidenceSurface, place: Array, count: float, logs: Array, low: Array
+) -> Array:
+    """Widen the covariances fourfold while that pays. Newton's steps would take far longer."""
+    value = surface.rough(place, count)[0]
+    while place[-1] > low[-1]:
+        wider = np.where(surface.is_log, place, 4 * place)
+        found, move = surface.rough(wider, count)
+        if not found > value:
+            break
+        place, value = wider + move * logs, found
+    return place
 
 
 def _newton(
@@ -302,7 +330,8 @@ def _newton(
         meter(f"unnormalised log-evidence {value:.12g}, log-variances move by {length:.1e}")
         if length < 1e-10 or (length > last_length and increase < 1e-12):  # the rest is rounding
             return here, Status.CONVERGED, information
-        if surface.covariances and increase < 1e-11:  # the average information gains digits slowly
+        # The average information gains digits slowly, and hardly at all near a singular F.
+        if surface.covariances and increase < (1e-7 if length > last_length else 1e-11):
             return here, Status.CONVERGED, information
         rounding = 1e-12 * (abs(value) + surface.weight + 1)
         for halving in range(12):

@@ -229,6 +229,15 @@ class EvidenceSurface:
         chain[: len(dfs), -1] = -1
         return gradient @ chain, chain.T @ second @ chain
 
+    def turn(self, here: Evaluation) -> Array:
+        """Turn each covariance's basis to its axes, and give the place to go on from."""
+        place = here.place.copy()
+        away = here.point.theta - self.unit.mean
+        for k, (each, span) in enumerate(zip(self.covariances, self.spans, strict=True)):
+            slopes = each.derivatives(place[span], away, here.factor, exp(place[-1])).slopes
+            self.covariances[k], place[span] = each.turned(place[span], slopes)
+        return place
+
     def observed_information(self, here: Evaluation, average: Array, free: Array) -> Array:
         """By differences of the gradient, in steps that the `average` information sets."""
         gradient = self.derivatives(here)[0]

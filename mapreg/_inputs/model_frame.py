@@ -167,7 +167,9 @@ class ModelFrame:
     def numbers(self, columns: range) -> Array:
         terms = self.terms[columns.start : columns.stop]
         steps = [step for term in terms for step in term.steps]
-        if len(steps) == len(terms) > 0 and columns_in(steps) == list(self.inputs.numeric):
+        if len(steps) == len(terms) and steps == [
+            Step("column", name) for name in self.inputs.numeric
+        ]:
             return self.inputs.values  # which saves a copy
         values = np.empty((self.n_rows, len(terms)), order="F")
         for k, term in enumerate(terms):

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
+from numpy.polynomial import chebyshev
 from scipy.interpolate import CubicSpline
 from scipy.special import log_softmax, logsumexp
 from sklearn.utils import gen_batches
@@ -23,6 +24,7 @@ MOST_TILT = 30.0  # standard deviations by which that peak moves; further weight
 MOST_NODES = 2**12  # on each side of zero
 FAR = 600.0  # log-odds past which a probability is their exponential, and would soon underflow
 HALVINGS = 60  # of a bracket, which leave only its rounding
+N_SCALES = 5  # at which a softmax is averaged, for each doubling of the variance
 GUMBEL_RANGE = -5.0, 25.0  # outside which a standard Gumbel variable has 1e-11 of its mass
 
 
@@ -32,15 +34,15 @@ def averaged_mean(family: Family, scores: Array, variances: Array) -> Array:
     if family.link == "identity":
         return means
     for scales, rows in _rows_by_scale(variances):
-        *others, (shifts, log_weights) = map(_normal_nodes, scales)
+        *others, (points, log_weights) = map(_normal_nodes, scales.max(axis=1))
         means[..., rows] = 0
-        for run in gen_batches(len(rows), max(BLOCK // len(shifts), 1)):
+        for run in gen_batches(len(rows), max(BLOCK // len(points), 1)):
             for nodes in product(*(zip(*each, strict=True) for each in others)):
-                moves = np.array([*(np.full(len(shifts), shift) for shift, _ in nodes), shifts])
+                moves = np.array([*(np.full(len(points), point) for point, _ in nodes), points])
                 weights = np.exp(log_weights + sum(log_weight for _, log_weight in nodes))
-                moved = scores[:, rows[run], None] + moves[:, None]
+                moved = scores[:, rows[run], None] + scales[:, run, None] * moves[:, None]
                 values = family.expected_value(moved.reshape(len(scores), -1))
-                values = values.reshape(*values.shape[:-1], -1, len(shifts))
+                values = values.reshape(*values.shape[:-1], -1, len(points))
                 means[..., rows[run]] += values @ weights
     return means
 
@@ -69,7 +71,7 @@ def averaged_log_odds(family: Family, scores: Array, variances: Array) -> Array:
     for scales, rows in _rows_by_scale(variances):
         given = found[:, rows]
         if family.shift_invariant:
-            logs = _log_averaged_softmax(given, scales[0])
+            logs = _interpolated_softmax(given, scales[0])
             found[:, rows] = logs + (given - logs).mean(axis=0)
         else:
             near = given.clip(-FAR, FAR)
@@ -79,13 +81,16 @@ def averaged_log_odds(family: Family, scores: Array, variances: Array) -> Array:
 
 
 def _rows_by_scale(variances: Array) -> Iterator[tuple[Array, Array]]:
-    """Each distinct set of standard deviations that are not all zero, and the rows that have it."""
-    left = np.flatnonzero(variances.any(axis=0))
-    while len(left):
-        alike = (variances[:, left] == variances[:, left[:1]]).all(axis=0)
-        alike[0] = True  # even if it is NaN
-        yield np.sqrt(variances[:, left[0]]), left[alike]
-        left = left[~alike]
+    """The standard deviations of rows that can share nodes, and those rows. None has all zeros.
+
+    Their variances are within a factor of two, or all small.
+    """
+    rows = np.flatnonzero(variances.any(axis=0))
+    octaves = np.where(variances[:, rows], np.frexp(variances[:, rows])[1].clip(-1), -2)
+    _, kinds = np.unique(octaves, axis=1, return_inverse=True)
+    for kind in range(kinds.max(initial=-1) + 1):
+        alike = rows[kinds.ravel() == kind]
+        yield np.sqrt(variances[:, alike]), alike
 
 
 def _reach(scale: Array | float) -> Array:
@@ -94,12 +99,27 @@ def _reach(scale: Array | float) -> Array:
 
 
 def _normal_nodes(scale: float) -> tuple[Array, Array]:
-    """The nodes of N(0, scale**2), and the logarithms of their weights."""
+    """Standard normal nodes that are fine enough for this scale, and their log-weights."""
     if not scale:
         return np.zeros(1), np.zeros(1)
     count = min(int(np.ceil(_reach(scale) * max(scale, 1) / STEP)), MOST_NODES)
     z = np.arange(-count, count + 1) * _reach(scale) / count
-    return scale * z, log_softmax(-(z**2) / 2)
+    return z, log_softmax(-(z**2) / 2)
+
+
+def _interpolated_softmax(scores: Array, scales: Array) -> Array:
+    """`_log_averaged_softmax` at each row's own scale, by a polynomial in the variance."""
+    if not np.ptp(scales):
+        return _log_averaged_softmax(scores, scales[0])
+    variances = scales**2
+    position = 2 * (variances - variances.min()) / np.ptp(variances) - 1
+    points = chebyshev.chebpts1(N_SCALES)
+    knots = np.sqrt(variances.min() + np.ptp(variances) * (points + 1) / 2)
+    logs = np.array([_log_averaged_softmax(scores, knot) for knot in knots])
+    series = chebyshev.chebfit(points, logs.reshape(N_SCALES, -1), N_SCALES - 1)
+    return np.asarray(
+        log_softmax(chebyshev.chebval(position, series.reshape(logs.shape), False), 0)
+    )
 
 
 def _log_averaged_softmax(scores: Array, scale: float) -> Array:
@@ -112,7 +132,8 @@ def _log_averaged_softmax(scores: Array, scale: float) -> Array:
     lowest, highest = np.array(GUMBEL_RANGE) + np.array([-scale, scale]) * _reach(scale)
     step = np.hypot(1, scale) * STEP / 2
     knots = np.arange(lowest, highest + step, step / 2)
-    shifts, log_weights = _normal_nodes(scale)
+    points, log_weights = _normal_nodes(scale)
+    shifts = scale * points
     table = np.empty((2, len(knots)))
     for run in gen_batches(len(knots), max(BLOCK // len(shifts), 1)):
         terms = log_weights - np.exp((shifts - knots[run, None]).clip(max=FAR))

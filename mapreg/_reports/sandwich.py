@@ -11,9 +11,12 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
+from mapreg._linalg.block_diagonal import BlockDiagonalFactor
+from mapreg._linalg.factors import row_squares
 from mapreg._posterior.integrated import IntegratedMode
 from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.prediction import design_blocks, score_roots
@@ -105,24 +108,57 @@ class Sandwich:
         part = self.part
         codes = self.sole_clusters + 1
         chosen = (np.bincount(codes)[codes] == 1) & part.layout.is_glm & part.penalty.separable
+        chosen &= codes > 0
         for k in part.prior_blocks.random_effects:
-            chosen[part.prior_blocks.items[k].columns] = True
-        places = part.layout.places(np.flatnonzero(chosen & (codes > 0)))
+            effects = part.prior_blocks.items[k].by_effect
+            is_zero = ~self._has_rows[effects]  # as a slope is, where its number is
+            chosen[effects] = ((codes[effects] > 0) | is_zero).all(axis=0) & ~is_zero.all(axis=0)
+        places = part.layout.places(np.flatnonzero(chosen))
         return np.asarray(places[~part.fixed[places]])
 
     @cached_property
-    def _effect_precisions(self) -> Array:
-        """The cluster effects' precisions: from the rows, and from the priors."""
-        part = self.part
-        information = part.layout.flat(part.origin.raw_diagonal(part.information))
-        precisions = np.array([information / part.solution.variance, part.solution.precision])
-        return precisions[:, self._cluster_effects]
+    def _has_rows(self) -> Array:
+        return np.ravel((self.training.X != 0).T @ self.training.weights) > 0
+
+    @cached_property
+    def _effects_prior(self) -> Any:
+        """The precision that the priors give the cluster effects."""
+        places, coupling = self._cluster_effects, self.part.penalty.coupling
+        prior = sparse.diags_array(self.part.solution.precision[places])
+        if coupling is None:
+            return sparse.csr_array(prior)
+        rows = coupling.rows[:, places]
+        return prior + rows.T @ (sparse.diags_array(coupling.weights) @ rows)
+
+    @cached_property
+    def _effects_factor(self) -> BlockDiagonalFactor:
+        """That of the precision of each level's effects, given all the other coefficients."""
+        part, layout, places = self.part, self.part.layout, self._cluster_effects
+        columns = layout.columns_of(places) - layout.intercept
+        scores = layout.flat(np.indices(layout.shape)[0])[places]
+        owners = np.arange(layout.n_features) + layout.n_features
+        for block in (part.prior_blocks.items[k] for k in part.prior_blocks.random_effects):
+            owners[block.columns] = block.grouping or 0
+        X = sparse.csr_array(self.training.X[:, columns])
+        weights = self.training.information(slice(None)).diagonal(axis1=1, axis2=2)
+        weighted = X.copy()
+        weighted.data = X.data * weights[X.tocoo().row, scores[X.indices]] / part.solution.variance
+        gram = (X.T @ weighted).tocoo()
+        keys = owners[columns] * layout.n_scores + scores
+        gram.data *= keys[gram.row] == keys[gram.col]
+        matrix = sparse.csr_array(gram + self._effects_prior)
+        matrix.eliminate_zeros()
+        labels = connected_components(matrix, directed=False)[1]
+        return BlockDiagonalFactor(matrix, np.zeros(len(places)), labels)
 
     @property
     def _spent_df(self) -> float:
-        """The fit's degrees of freedom, less a random intercept's, which is integrated out."""
-        rows, prior = self._effect_precisions
-        return max(spent_df(self.part) - float((rows / (rows + prior))[prior > 0].sum()), 1)
+        """The fit's degrees of freedom, less those of random effects, which are integrated out."""
+        if not len(self._cluster_effects):
+            return max(spent_df(self.part), 1)
+        prior, root = self._effects_prior, self._effects_factor.root
+        of_effects = np.count_nonzero(prior.diagonal()) - (root * (prior @ root)).sum()
+        return max(spent_df(self.part) - float(of_effects), 1)
 
     def _profiled(self, axes: Array, moves: Array) -> Array | float:
         """Take the cluster effects out of `moves`, in place, and return the variance they add.
@@ -136,7 +172,7 @@ class Sandwich:
         raw[:, places] = 0
         moves[:] = origin.from_raw(origin.table(raw)).reshape(moves.shape)
         weights = origin.raw_gradient(axes)[:, places]
-        return np.asarray(weights**2 @ (1 / self._effect_precisions.sum(axis=0)))
+        return row_squares(self._effects_factor.whitened(weights))
 
     def errors(self, axes: Any) -> Array:
         """The standard errors of these sparse combinations of theta."""
