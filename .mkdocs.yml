@@ -35,6 +35,7 @@ nav:
       - choosing-the-scale.md
       - likelihoods.md
       - own-likelihood.md
+      - formulas.md
       - categories.md
       - mixed-models.md
       - intervals.md

@@ -123,6 +123,26 @@ def panel(family, n_groups, size, scale, rng):
     return inside(truth, table.lower[:3], table.upper[:3]), np.nan, bool(table.notes)
 
 
+def slopes(family, n_groups, size, rng):
+    """Groups with a correlated intercept and slope: the mean intercept, and the mean slope."""
+    groups, truth = np.arange(n_groups * size) // size, np.array([-0.5, 0.5])
+    x = rng.normal(size=len(groups))
+    effects = truth + rng.multivariate_normal([0, 0], [[1, 0.3], [0.3, 0.5]], n_groups)[groups]
+    y = FAMILIES[family](rng, effects[:, 0] + effects[:, 1] * x)
+    model = MAPRegression(family, "flat", formula="x0 + (x0 | x1)")
+    table = model.fit(np.column_stack([x, groups]), y).summary(level=LEVEL)
+    return inside(truth, table.lower[:2], table.upper[:2]), np.nan, bool(table.notes)
+
+
+def curve(family, rng):
+    """The band of a smooth, across its rows."""
+    X = rng.uniform(size=(300, 1))
+    score = 1.5 * np.sin(2 * np.pi * X[:, 0])
+    model = MAPRegression(family, formula="s(x0)").fit(X, FAMILIES[family](rng, score))
+    band = predict_interval(model, X, LEVEL, kind="mean")
+    return np.nan, inside(model.likelihood_.mean(score), *band), bool(model.summary().notes)
+
+
 def fixed(prior, coef, rng):
     return prior, coef
 
@@ -156,6 +176,11 @@ def settings():
     for family, count, size, scale in PANELS:
         trial = partial(panel, family, count, size, scale)
         yield f"{family}, {count} groups of {size} | learned | fixed", trial, True
+    for family, count, size in ("normal", 18, 10), ("binomial", 150, 5), ("poisson", 20, 8):
+        trial = partial(slopes, family, count, size)
+        yield f"{family}, {count} groups of {size}, with slopes | learned | fixed", trial, True
+    for family in "normal", "binomial":  # a band is a little wide where the truth is smooth
+        yield f"{family}, the band of a smooth | learned | fixed", partial(curve, family), False
     for family, count in ("normal", 0), ("normal", 40), ("binomial", 40), ("normal", 10):
         rows = f"{count} clusters" if count else "unequal noise"
         trial = partial(robust, family, count, "sandwich")

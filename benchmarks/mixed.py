@@ -30,6 +30,7 @@ class Table(NamedTuple):
     target: str  # an expression in the columns
     fixed: str
     groups: str
+    slope: str = ""  # a column with a random slope in every grouping
     rows: str = ""  # a query
     quadrature: bool = False  # Laplace is too rough here, so nAGQ = 25 judges, off the clock
 
@@ -55,6 +56,13 @@ TABLES = {
         "hour origin",
         "tailnum dest",
         rows="month == 1",
+    ),
+    "exams": Table("mlmRev", "Exam", "gaussian", "normexam", "standLRT sex", "school", "standLRT"),
+    "growth": Table(
+        "mlmRev", "egsingle", "gaussian", "math", "year black", "childid schoolid", "year"
+    ),
+    "births": Table(
+        "mlmRev", "Contraception", "binomial", "use == 'Y'", "age urban livch", "district", "urban"
     ),
 }
 
@@ -94,18 +102,22 @@ def load(table):
     return frame.drop(columns="y"), frame["y"].to_numpy()
 
 
+def formula_of(table):
+    random = [f"({table.slope or 1} | {name})" for name in table.groups.split()]
+    return " + ".join(table.fixed.split() + random)
+
+
 def fit_mapreg(table, X, y):
     classes = {"gaussian": mapreg.MAPLinearRegression, "binomial": mapreg.MAPLogisticRegression}
     estimator = classes.get(table.family, partial(mapreg.MAPRegression, table.family))
-    random = {name: mapreg.priors.Gaussian(scale="evidence") for name in table.groups.split()}
-    return estimator(random | {"*": mapreg.priors.Flat()}).fit(X, y)
+    return estimator("flat", formula=formula_of(table)).fit(X, y)
 
 
 def fit_r(table, X, y):
     """The faster peer and its time; the fixed effects' names, estimates and errors; the scales."""
     groups = table.groups.split()
     script = SCRIPT.format(
-        formula=" + ".join(table.fixed.split() + [f"(1 | {name})" for name in groups]),
+        formula=formula_of(table),
         family=table.family,
         groups=json.dumps(groups)[1:-1],
         quadrature=int(table.quadrature),

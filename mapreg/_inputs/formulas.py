@@ -11,7 +11,15 @@ import numpy as np
 from mapreg._inputs import categories
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.factors import Factor
-from mapreg._inputs.frames import as_frame, as_table, is_dask, is_frame, sample_of, take_rows
+from mapreg._inputs.frames import (
+    as_frame,
+    as_table,
+    columns_at,
+    is_dask,
+    is_frame,
+    sample_of,
+    take_rows,
+)
 from mapreg._inputs.model_frame import ModelFrame, NamedColumns, absent, input_names, positions_in
 from mapreg._terms.columns import Columns, listing
 from mapreg._terms.expressions import columns_in
@@ -135,7 +143,7 @@ def _expansion(
     declared = {}
     if used and hasattr(X, "columns"):
         places = [positions[name] for name in used]
-        frame = sample_of(X.iloc[:, places]) if is_dask(X) else X[:, places]
+        frame = sample_of(X.iloc[:, places]) if is_dask(X) else columns_at(X, places)
         declared = {used[k]: found for k, found in categories.text_columns(frame).items()}
     chosen = categories.listed_columns(listed, Columns(len(names)), names if named else [])
     stated = {names[j] for j in chosen}

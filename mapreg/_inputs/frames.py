@@ -108,6 +108,14 @@ def column_at(frame: Frame, position: int) -> Series:
     return frame.get_column(frame.columns[position])
 
 
+def columns_at(frame: Frame, positions: list[int]) -> Frame:
+    """Narwhals would take longer to pick a hundred of pandas' columns than their fit takes."""
+    native = frame.to_native()
+    return (
+        as_frame(native.iloc[:, positions]) if is_pandas_dataframe(native) else frame[:, positions]
+    )
+
+
 def column_kinds(frame: Frame) -> list[str]:
     native = frame.to_native()
     if not is_pandas_dataframe(native):

@@ -12,7 +12,7 @@ from mapreg._caching import cached_property
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.arrays import matrix
 from mapreg._inputs.factors import Factor, factor_of
-from mapreg._inputs.frames import as_frame, column_kinds, frame_values, is_frame
+from mapreg._inputs.frames import column_kinds, columns_at, frame_values
 from mapreg._terms.columns import listing
 from mapreg._terms.expressions import Step, columns_in, evaluate
 from mapreg._terms.formula.definitions import Formula
@@ -112,9 +112,11 @@ class NamedColumns:
     @cached_property
     def values(self) -> Array:
         names = list(self.numeric)
-        chosen = self.X[:, [self.positions[name] for name in names]]
-        if is_frame(chosen):
-            chosen = self._of_frame(as_frame(chosen), names)
+        places = [self.positions[name] for name in names]
+        is_array = isinstance(self.X, np.ndarray)
+        chosen = (
+            self.X[:, places] if is_array else self._of_frame(columns_at(self.X, places), names)
+        )
         values: Array = matrix(chosen).astype(float, copy=False)
         if not np.isfinite(values).all():
             row, k = np.argwhere(~np.isfinite(values))[0]
