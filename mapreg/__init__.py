@@ -10,6 +10,7 @@ from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
 from mapreg._inputs.alerts import PriorWarning
 from mapreg._posterior.public import Posterior
+from mapreg._reports.comparison import Comparison
 from mapreg._reports.summary import Summary
 from mapreg._saving.saved import claim as _claim
 from mapreg._wrappers.intervals import predict_interval
@@ -21,12 +22,15 @@ if _TYPE_CHECKING:
         MAPRegressionCV,
     )
     from mapreg._peer_grading.estimator import PeerGrading
+    from mapreg._wrappers.compare import compare
+    from mapreg._wrappers.effects import marginal_effects, marginal_means
     from mapreg._wrappers.export import to_sklearn
     from mapreg._wrappers.scale_grid import prior_scale_grid
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Comparison",
     "MAPLinearRegression",
     "MAPLinearRegressionCV",
     "MAPLogisticRegression",
@@ -38,7 +42,10 @@ __all__ = [
     "Posterior",
     "PriorWarning",
     "Summary",
+    "compare",
     "likelihoods",
+    "marginal_effects",
+    "marginal_means",
     "predict_interval",
     "prior_scale_grid",
     "priors",
@@ -52,6 +59,9 @@ _ON_DEMAND = {
     "MAPLogisticRegressionCV": "_estimators.cross_validated",
     "MAPRegressionCV": "_estimators.cross_validated",
     "PeerGrading": "_peer_grading.estimator",
+    "compare": "_wrappers.compare",
+    "marginal_effects": "_wrappers.effects",
+    "marginal_means": "_wrappers.effects",
     "prior_scale_grid": "_wrappers.scale_grid",
     "to_sklearn": "_wrappers.export",
 }

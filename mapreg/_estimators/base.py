@@ -313,9 +313,26 @@ class MAPEstimator(Saved, BaseEstimator):
         """
         if isinstance(X, Real):
             raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
+        y = y if X is None else targets_of(self, X, y)
+        table = self._report(X, y, level, method, sample_weight, groups, contrasts, reference)
+        likelihood = self._fitted_likelihood()
+        mean = getattr(type(vars(self).get("likelihood_", likelihood)), "mean", None)
+        has_odds = likelihood.shift_invariant or mean is Binomial.mean
+        return exponentiated(table, has_odds) if exponentiate else table
+
+    def _report(
+        self,
+        X: Any,
+        y: Any,
+        level: float,
+        method: str,
+        sample_weight: Any,
+        groups: Any,
+        contrasts: Any,
+        reference: Any = None,
+    ) -> Summary:
         level = checked_level(level)
         posterior = self._posterior()
-        y = y if X is None else targets_of(self, X, y)
         has_rows = not (X is None or y is None or is_dask(X))
         check_method(method, has_rows, groups, np.size(self.coef_))
         setup = self._setup()
@@ -328,9 +345,4 @@ class MAPEstimator(Saved, BaseEstimator):
         read = partial(
             given_rows, setup, likelihood, n_targets, method, X, y, sample_weight, groups
         )
-        table = report(
-            model, cache(read) if has_rows else None, method, level, contrasts, reference
-        )
-        mean = getattr(type(vars(self).get("likelihood_", likelihood)), "mean", None)
-        has_odds = likelihood.shift_invariant or mean is Binomial.mean
-        return exponentiated(table, has_odds) if exponentiate else table
+        return report(model, cache(read) if has_rows else None, method, level, contrasts, reference)

@@ -48,10 +48,15 @@ def _averaged(likelihood: Family, response: Response, scores: Array) -> Array:
     y, weights = response.y, response.weights
     if weights is None:
         return np.array([0, len(y), 0])
-    ways = 0.0
-    if likelihood.support == "shares":
-        ways = -(np.log1p(weights) + betaln(weights * y + 1, weights * (1 - y) + 1)).sum()
+    ways = log_combinations(likelihood, y, weights).sum()
     return np.array([likelihood.averages(y), np.count_nonzero(weights), ways])
+
+
+def log_combinations(likelihood: Family, y: Array, weights: Array) -> Array:
+    """The logarithm of each row's binomial coefficient, if y holds shares of trials."""
+    if likelihood.support != "shares":
+        return np.zeros(len(y))
+    return np.asarray(-np.log1p(weights) - betaln(weights * y + 1, weights * (1 - y) + 1))
 
 
 def _pearson(likelihood: Family, response: Response, scores: Array) -> Array:

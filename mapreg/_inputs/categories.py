@@ -136,6 +136,12 @@ def with_levels(columns: Columns, factors: dict[int, Factor], prior: Any) -> Col
     return found
 
 
+def levels_in(factor: Factor) -> list[Any]:
+    """The values that a column has, in the order that its levels would."""
+    seen = [value for value, count in zip(factor.values, factor.counts, strict=True) if count]
+    return _merged([], factor, seen)
+
+
 def _possible_levels(known: list[Any], factor: Factor) -> list[Any]:
     """Those that a key may name. No dtype declares a missing value, so every column may have it."""
     levels = dict.fromkeys([*known, *factor.values])

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import betainc, digamma, gammainc, gammaincc
 
 from mapreg._likelihoods.deviance import LINEAR, LogLink, PowerVariance
-from mapreg._likelihoods.family import Parameter
+from mapreg._likelihoods.family import Family, Parameter
 from mapreg._likelihoods.numerics import small_counts, stirling_error
 from mapreg._typing import Array
 
@@ -79,6 +79,10 @@ class NegativeBinomial(LogLink):
         filled = copy(self)
         filled.shape = 1 / float(variance) if variance else np.inf
         return filled
+
+    def contains(self, other: Family) -> bool:
+        is_poisson = type(other) is Poisson and other.parameter.variance == 1
+        return (is_poisson and self.shape is None) or super().contains(other)
 
     def search_range(self, y: Array, weights: Array, count: float) -> tuple[float, float]:
         mean = np.average(y, weights=weights) or 1.0

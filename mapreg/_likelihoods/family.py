@@ -178,6 +178,15 @@ class Family(Saved, BaseEstimator, ABC):
         """Whether its dispersion has no true likelihood, as that of counts has not."""
         return self.support == "counts" and not self.parameter.joint
 
+    def contains(self, other: "Family") -> bool:
+        """Whether it is the other family, or can become it by a parameter that it estimates."""
+        name, variance, *_ = self.parameter
+        ours, theirs = (
+            each.get_params() | {name: None} if variance is None else each.get_params()
+            for each in (self, other)
+        )
+        return type(self) is type(other) and repr(ours) == repr(theirs)
+
     def with_variance(self, variance: float) -> Self:
         """A copy whose parameter has this value."""
         return self

@@ -61,6 +61,10 @@ class Covariance:
         """The standard deviation of each sparse row's product with the coefficients."""
         return np.sqrt(self.factor.variances_of(rows)) * self.deviation
 
+    def of_rows(self, rows: Any) -> Array:
+        """The covariance matrix of those products."""
+        return self.factor.covariance_of(rows) * self.deviation**2
+
     def whitened(self, rows: Array, start: int = 0) -> Array:
         """`rows @ root`, for rows that cover the coefficients from `start` on."""
         stop = start + rows.shape[1]

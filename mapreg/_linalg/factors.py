@@ -72,6 +72,11 @@ class Factor(ABC):
             variances[run] = row_squares(self.whitened(self._readable(rows[run])))
         return variances
 
+    def covariance_of(self, rows: Any) -> Array:
+        """`rows @ inverse(M) @ rows.T`."""
+        whitened = self.whitened(self._readable(rows))
+        return np.asarray(whitened @ whitened.T)
+
     def _readable(self, rows: Any) -> Any:
         """The rows in a form that `whitened` takes."""
         return rows.toarray() if sparse.issparse(rows) else rows

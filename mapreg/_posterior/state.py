@@ -80,6 +80,7 @@ class PosteriorState:
     column_scales: Array | None = None  # the standard deviations that `autoscale` divides by
     walk_totals: dict[int, float] = field(default_factory=dict)  # as `PriorBlocks.totals`
     learned: Learned | None = None
+    learned_smooths: tuple[int, ...] = ()  # priors whose scales were learned, but count as known
     integrated: bool = False  # whether it maximises the integrated likelihood, and not the joint
 
     flaw: Flaw | None = None  # why there is no posterior
@@ -120,6 +121,7 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
     else:
         root = mode.root
     misfit, moments = -2 * mode.point.value, data.column_moments()
+    learned_groups = fit.chosen.learned.members if fit.chosen.learned else []
     by_pearson = df < np.inf and not log_likelihood.quadratic
     return PosteriorState(
         origin=origin,
@@ -133,6 +135,7 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         column_scales=fit.prior_blocks.spread,
         walk_totals=fit.prior_blocks.totals,
         learned=fit.chosen.learned and fit.chosen.learned.without(fit.prior_blocks.splines),
+        learned_smooths=tuple(k for k in fit.prior_blocks.splines if [k] in learned_groups),
         integrated=fit.chosen.mode is not None,
         flaw=_flaw_of(fit),
         converged=fit.status is Status.CONVERGED,

@@ -16,21 +16,42 @@ from mapreg._typing import Array
 EXAMPLE = "{'label': {'name': 1, 'other name': -1}}"
 
 
+class Derived(NamedTuple):
+    """Functions of the coefficients, to first order about the mode."""
+
+    names: list[str]
+    gradients: Any  # sparse, in the order of the posterior's names
+    values: Array
+    deviations: Array  # of any part that is independent of the coefficients
+
+
 class Combinations(NamedTuple):
-    """Sparse `weights` on one state's coefficients, and the limits that their bounds imply."""
+    """Sparse `weights` on one state's coefficients, and the limits that their bounds imply.
+
+    To each is added an independent normal term, with a mean and a deviation.
+    """
 
     weights: Any
     limits: Array
+    constants: Array | float
+    deviations: Array | float
 
     @classmethod
-    def of(cls, part: Marginals, weights: Any) -> Self:
+    def of(
+        cls,
+        part: Marginals,
+        weights: Any,
+        constants: Array | float = 0,
+        deviations: Array | float = 0,
+    ) -> Self:
         weights = sparse.csr_array(weights)
         weights.eliminate_zeros()  # or an infinite bound would give NaN
         bounds = np.array([part.penalty.lower, part.penalty.upper])[:, weights.indices]
         terms = weights.data * np.where(weights.data > 0, bounds, bounds[::-1])
         rows = np.repeat(np.arange(weights.shape[0]), np.diff(weights.indptr))
         limits = [np.bincount(rows, side, weights.shape[0]) for side in terms]
-        return cls(weights, np.array(limits, dtype=float))
+        ends = np.where(np.greater(deviations, 0), [[-np.inf], [np.inf]], np.add(limits, constants))
+        return cls(weights, ends, constants, deviations)
 
     @property
     def testable(self) -> Array:

@@ -34,9 +34,9 @@ def posterior_rows(
     free = sparse.csr_array(rows.weights @ sparse.diags_array(1.0 * ~part.fixed))
     free.eliminate_zeros()
     axes = sparse.csr_array(free @ part.axes)
-    mean = rows.weights @ part.mean
+    mean = rows.weights @ part.mean + rows.constants
     widths = part.solution.covariance.widths_of(axes)
-    errors = widths.copy() if sandwich is None else sandwich.errors(axes)
+    errors = np.hypot(widths if sandwich is None else sandwich.errors(axes), rows.deviations)
     df = np.full(len(mean), part.df)
     if sandwich is not None and sandwich.groups is not None:
         df[:] = sandwich.n_groups - 1

@@ -11,6 +11,8 @@ from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
+from scipy import sparse
+from scipy.linalg import pinvh
 from scipy.optimize import brentq
 
 from mapreg._fit.posterior_prior import gaussian
@@ -27,6 +29,7 @@ from mapreg._typing import Array
 
 MAX_COEFFICIENTS = 300  # each end takes several fits
 STIFFNESS = 100.0  # of the spring, against the posterior's own
+RIGID = 1e6  # the same, of one that holds its combinations in place
 LEVEL = 1e-3  # the drop, as a share of the one sought, under which a profile has not begun to fall
 
 # From the spring's target, in widths: sqrt(2 * drop in log-posterior), and the combination's value.
@@ -63,6 +66,18 @@ class Profile:
         self.estimate = (on_raw @ origin.moved(self.theta[:size])).clip(*rows.limits)
         # Row j turns a change of theta into the change of combination j.
         self.axes = np.pad(on_raw @ origin.jacobian().toarray(), ((0, 0), (0, len(start) - size)))
+
+    def drop_at_zero(self) -> float:
+        """Twice the fall of the log-posterior when all the combinations are held at zero."""
+        free = sparse.csr_array(self.rows.weights @ sparse.diags_array(1.0 * ~self.part.fixed))
+        covariance = self.part.solution.covariance.of_rows(sparse.csr_array(free @ self.part.axes))
+        spring = RIGID * self.dispersion * self.axes.T @ pinvh(covariance) @ self.axes
+        anchor = self.theta - np.linalg.lstsq(self.axes, self.estimate)[0]
+        pull = gaussian(self.log_likelihood.origin, anchor, spring)
+        pulled = SumLogLikelihood(self.log_likelihood, pull, self.log_likelihood.null)
+        objective = LogPosterior(pulled, self.penalty)
+        point = maximise(objective, self.theta, Settings()).point
+        return 2 * max(self.peak - objective.value(point), 0) / self.dispersion
 
     def table(self, level: float) -> SummaryRows:
         """The profile intervals, with the p-values of the likelihood-ratio test."""

@@ -1,7 +1,9 @@
 """A summary, put together from a posterior and what the user asked for."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,18 +13,20 @@ from mapreg._likelihoods import Family
 from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._posterior.marginals import Marginals
+from mapreg._posterior.marginals import Marginals, t_quantile
 from mapreg._posterior.public import Posterior
 from mapreg._posterior.row_sites import RowSites, within_reach
 from mapreg._posterior.training import Training, reproduces
 from mapreg._reports import mixed, notes
-from mapreg._reports.contrasts import Combinations, against, contrast_weights
+from mapreg._reports.contrasts import Combinations, Derived, against, contrast_weights
+from mapreg._reports.hypotheses import Structure
 from mapreg._reports.intervals import SummaryRows, method_of, posterior_rows
 from mapreg._reports.profile import Profile
 from mapreg._reports.sandwich import Sandwich
 from mapreg._reports.smooths import smooth_terms
 from mapreg._reports.statistics import statistics_of
 from mapreg._reports.summary import Summary
+from mapreg._reports.term_tests import Test, joint_tests
 from mapreg._terms.columns import Columns, listing
 from mapreg._typing import Array
 
@@ -66,14 +70,23 @@ def report(
     contrasts: Any,
     reference: Any,
 ) -> Summary:
+    """`contrasts` are None for the coefficients, the user's argument, or `Derived` quantities."""
     posterior = model.posterior
+    estimates = np.concatenate([state.estimates for state in posterior._states])
     names, weights, reference = against(posterior, reference)
-    if contrasts is not None:
+    if derived := contrasts if isinstance(contrasts, Derived) else None:
+        names, weights = derived.names, derived.gradients
+    elif contrasts is not None:
         names, combined = contrast_weights(contrasts, names)
         weights = sparse.csr_array(combined @ weights)
+    values = derived.values if derived else weights @ estimates
+    constants = values - weights @ estimates
+    constants[abs(constants) < 1e-11 * (abs(weights) @ abs(estimates))] = 0  # as if it were linear
+    deviations = derived.deviations if derived else np.zeros(len(names))
     size = posterior._parts[0].fixed.size
     by_target = [weights[:, k * size : (k + 1) * size] for k in range(len(posterior._parts))]
     involved = np.array([abs(each) @ np.ones(size) > 0 for each in by_target])
+    involved[0] |= bool(derived) & ~involved.any(axis=0)
     if (faulty := involved.sum(axis=0) != 1).any():
         raise ValueError(
             f"The contrast {names[faulty.argmax()]!r} must have a weight that is not zero, and "
@@ -83,33 +96,32 @@ def report(
     table = np.empty((len(SummaryRows._fields), len(names)))
     for target, each, mask in zip(targets, by_target, involved, strict=True):
         if len(rows := np.flatnonzero(mask)):
-            table[:, rows] = target.rows(Combinations.of(target.part, each[rows]), level)
+            combinations = Combinations.of(
+                target.part, each[rows], constants[rows], deviations[rows]
+            )
+            table[:, rows] = target.rows(combinations, level)
     errors, lower, upper, p_value, df = table
-    found = [target.statistics for target in targets]
+    by_name = [target.statistics for target in targets]
     statistics = {
-        name: np.array([each[name] for each in found]) if len(found) > 1 else value
-        for name, value in found[0].items()
-        if all(name in each for each in found)
+        name: np.array([each[name] for each in by_name]) if len(by_name) > 1 else value
+        for name, value in by_name[0].items()
+        if all(name in each for each in by_name)
     }
-    terms: list[dict[str, Any]] = []
-    priors: list[str] = []
-    smooths: list[dict[str, Any]] = []
-    offset_rows: list[int] = []
-    offsets = model.columns.coefficients(model.columns.with_role("offset"))
-    for k, part in enumerate(posterior._parts):
+    of_terms: dict[str, Any] = defaultdict(list, terms={})
+    for k, target in enumerate([] if derived else targets):
         prefix = f"y{k}: " * (len(targets) > 1)
-        plain = by_target[k] if contrasts is None else None
-        smooths += smooth_terms(part, model.columns, prefix, plain)
-        if len(offsets):
-            offset_rows += [
-                j for j in mixed.rows_of(part, offsets, plain).tolist() if not errors[j]
-            ]
-        if part.prior_blocks.random_effects:
-            terms += mixed.random_terms(part, model.columns, prefix, plain)
-            priors += mixed.prior_names(part, model.columns, prefix)
+        shown = by_target[k] if contrasts is None else None
+        for name, found in target.described_terms(prefix, shown, errors).items():
+            of_terms[name] += found
+        if shown is not None:
+            structure = Structure(target.part, model.columns)
+            tests, joint = target.tests(structure, shown, SummaryRows(*table))
+            of_terms["terms"] |= {prefix + name: test for name, test in tests.items()}
+            of_terms["joint_terms"] += [prefix + name for name in joint]
+            p_value[mixed.rows_of(target.part, structure.undetermined(), shown)] = np.nan
     return Summary(
         names=names,
-        estimate=weights @ np.concatenate([state.estimates for state in posterior._states]),
+        estimate=values,
         std_error=errors,
         lower=lower,
         upper=upper,
@@ -120,13 +132,11 @@ def report(
         classes=None if posterior._classes is None else [str(each) for each in posterior._classes],
         p_value=p_value,
         df=df,
-        statistics=statistics,
+        statistics={} if derived else statistics,
         notes=list(dict.fromkeys(note for target in targets for note in target.notes())),
         reference=reference,
-        random_terms=terms,
-        priors=priors,
-        smooth_terms=smooths,
-        offset_rows=offset_rows,
+        by_f=not targets[0].part.separated and targets[0].part.df < np.inf,
+        **of_terms,
     )
 
 
@@ -210,6 +220,45 @@ class _Target:
             return Profile(self.part, self.X, self.log_likelihood, combinations).table(level)
         return posterior_rows(self.part, combinations, level, self.sandwich)
 
+    def described_terms(self, prefix: str, shown: Any, errors: Array) -> dict[str, list[Any]]:
+        """`Summary`'s fields on special terms. `shown` gives the rows, or None for contrasts."""
+        part, columns = self.part, self.model.columns
+        offsets = mixed.rows_of(part, columns.coefficients(columns.with_role("offset")), shown)
+        is_mixed = bool(part.prior_blocks.random_effects)
+        return {
+            "smooth_terms": list(smooth_terms(part, columns, prefix, shown)),
+            "offset_rows": offsets[errors[offsets] == 0].tolist(),
+            "random_terms": list(mixed.random_terms(part, columns, prefix, shown)),
+            "priors": list(mixed.prior_names(part, columns, prefix)) if is_mixed else [],
+        }
+
+    def tests(
+        self, structure: Structure, shown: Any, table: SummaryRows
+    ) -> tuple[dict[str, Test], list[str]]:
+        """Each term's test, and the labels of those of several coefficients.
+
+        A term of one coefficient has the p-value of its row.
+        """
+        part = self.part
+        hypotheses = list(structure.hypotheses())
+        several = [each for each in hypotheses if len(each.places) > 1]
+        drop = self._drop if self.method == "profile" else None
+        joint = joint_tests(part, several, self.sandwich, drop)
+        places = np.array([h.places[0] for h in hypotheses if h.label not in joint], dtype=int)
+        rows = sparse.csc_array(shown[:, places]).indices
+        p_values = table.p_value[rows]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if drop:  # the statistic that has that p-value
+                roots = t_quantile(table.df[rows], 1 - p_values)
+            else:
+                roots = part.mean[places] / table.std_error[rows]
+        single = zip((roots**2).tolist(), repeat(1.0), p_values.tolist(), strict=False)
+        return {h.label: joint.get(h.label) or next(single) for h in hypotheses}, list(joint)
+
+    def _drop(self, weights: Any) -> float:
+        combinations = Combinations.of(self.part, weights)
+        return Profile(self.part, self.X, self.log_likelihood, combinations).drop_at_zero()
+
     @property
     def description(self) -> str:
         if self.method == "profile":
@@ -266,8 +315,7 @@ class _Target:
         cure += "Gaussian(scale='evidence')."
         if 0 < sandwich.n_groups < FEW_CLUSTERS:
             yield f"Errors from only {sandwich.n_groups} clusters tend to be too small. {cure}"
-        layout = self.part.layout
-        flat = layout.table(self.part.penalty.flat)[:, layout.intercept :].any(axis=0)
+        flat = self.part.layout.in_any_score(self.part.penalty.flat)
         if len(confined := np.flatnonzero(flat & (sandwich.sole_clusters >= 0))):
             names = listing(notes.inputs_of(self.model.columns, confined))
             yield (

@@ -7,6 +7,7 @@ flat, which leaves the classical sandwich. If the model holds, the whole is near
 Random effects that lie within a cluster are integrated out of its gradient.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,12 @@ from mapreg._posterior.integrated import IntegratedMode
 from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.prediction import design_blocks, score_roots
 from mapreg._posterior.training import Training
+from mapreg._reports.held_out import INTERPOLATED
 from mapreg._reports.statistics import spent_df
 from mapreg._typing import Array
 
 MAX_ROWS = 10_000  # of the summary's table, since each takes a product with X
 ENTRIES = 2**23  # of a temporary array
-INTERPOLATED = 1e-8  # 1 - leverage, under which a row decides its own fit
 
 
 class Sandwich:
@@ -160,19 +161,19 @@ class Sandwich:
         of_effects = np.count_nonzero(prior.diagonal()) - (root * (prior @ root)).sum()
         return max(spent_df(self.part) - float(of_effects), 1)
 
-    def _profiled(self, axes: Array, moves: Array) -> Array | float:
-        """Take the cluster effects out of `moves`, in place, and return the variance they add.
+    def _profiled(self, axes: Array, moves: Array) -> Array:
+        """Take the cluster effects out of `moves`, in place; return a root of what they add.
 
         They are fitted to their cluster's residuals, so the score that is left is the marginal one.
         """
         if not len(places := self._cluster_effects):
-            return 0.0
+            return np.zeros((0, len(axes)))
         origin = self.part.origin._replace(level=0.0)
         raw = origin.moved(moves).reshape(moves.shape)
         raw[:, places] = 0
         moves[:] = origin.from_raw(origin.table(raw)).reshape(moves.shape)
         weights = origin.raw_gradient(axes)[:, places]
-        return row_squares(self._effects_factor.whitened(weights))
+        return self._effects_factor.whitened(weights).T
 
     def errors(self, axes: Any) -> Array:
         """The standard errors of these sparse combinations of theta."""
@@ -183,17 +184,24 @@ class Sandwich:
             )
         width = max(axes.shape[1], self.n_groups, 2**14 if self.part.state.levels else 0)
         runs = gen_batches(axes.shape[0], ENTRIES // width + 1)
-        return np.concatenate([np.sqrt(self._variances(axes[run].toarray())) for run in runs])
+        squares = (
+            sum(row_squares(root.T) for root in self._roots(axes[run].toarray())) for run in runs
+        )
+        return np.concatenate([np.sqrt(each) for each in squares])
 
-    def _variances(self, axes: Array) -> Array:
-        """The diagonal of axes @ S @ (M + P) @ S @ axes.T."""
+    def covariance(self, axes: Any) -> Array:
+        """The covariance matrix of a few such combinations."""
+        return np.asarray(sum(root.T @ root for root in self._roots(axes.toarray())))
+
+    def _roots(self, axes: Array) -> Iterator[Array]:
+        """Matrices R, whose R.T @ R sum to axes @ S @ (M + P) @ S @ axes.T."""
         part = self.part
         groups = self.groups
         moves = part.solution.covariance.times(axes)
-        variances = self._profiled(axes, moves)
-        variances += moves**2 @ np.where(part.fixed, 0, part.solution.precision)
+        yield self._profiled(axes, moves)
+        yield (moves * np.sqrt(np.where(part.fixed, 0, part.solution.precision).clip(0))).T
         if coupling := part.penalty.coupling:
-            variances += coupling.weights @ (coupling.rows @ moves.T) ** 2
+            yield np.sqrt(coupling.weights)[:, None] * (coupling.rows @ moves.T)
         sums = np.zeros((0 if groups is None else groups.max() + 1, len(axes)))
         by_score = part.layout.table(moves).reshape(len(axes), *part.shape).transpose(1, 2, 0)
         of_scores, of_scales = np.split(self._gradients, [len(by_score)], axis=1)
@@ -206,9 +214,9 @@ class Sandwich:
             for slope, move in zip(of_scores[rows].T, by_score, strict=True):
                 influence += slope[:, None] * (block @ move)
             if groups is None:
-                variances += np.einsum("ij,ij->j", influence, influence)
+                yield influence
                 continue
             present, codes = np.unique(groups[rows], return_inverse=True)
             members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
             sums[present] += members @ influence
-        return np.asarray(variances + np.einsum("ij,ij->j", sums, sums))
+        yield sums

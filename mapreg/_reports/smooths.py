@@ -7,6 +7,7 @@ import numpy as np
 
 from mapreg._posterior.marginals import Marginals
 from mapreg._reports.mixed import rows_of
+from mapreg._reports.statistics import partial_df
 from mapreg._terms.columns import Columns
 
 
@@ -19,18 +20,8 @@ def smooth_terms(
         yield {
             "term": prefix + columns.name(j),
             "size": len(coefficients),
-            "effective_df": np.nan if part.separated else _effective_df(part, coefficients),
+            "effective_df": np.nan
+            if part.separated
+            else partial_df(part, part.layout.places(coefficients)),
             "rows": rows_of(part, coefficients, weights),
         }
-
-
-def _effective_df(part: Marginals, coefficients: Any) -> float:
-    """Their number, less the trace of their prior's precision times their covariance."""
-    places = part.layout.places(coefficients)
-    places = places[~part.fixed[places]]
-    _, covariance, precision, *_ = part.anchored
-    shrinkage = precision[places] @ covariance.widths[places] ** 2
-    if coupling := part.penalty.coupling:
-        rows = np.flatnonzero(abs(coupling.rows[:, places]).sum(axis=1))
-        shrinkage += coupling.weights[rows] @ covariance.widths_of(coupling.rows[rows]) ** 2
-    return max(float(len(places) - shrinkage), 0.0)

@@ -5,6 +5,7 @@ import numpy as np
 from mapreg._fit.degrees_of_freedom import exact_df
 from mapreg._likelihoods import Family, Gamma, Normal, Tweedie
 from mapreg._posterior.marginals import Marginals
+from mapreg._typing import Array
 
 
 def spent_df(part: Marginals) -> float:
@@ -21,6 +22,17 @@ def spent_df(part: Marginals) -> float:
     hessian = part.information if len(active) == len(theta) else part.information.restricted(active)
     spent = exact_df(hessian, ridge[active], coupling and coupling.restricted(active))
     return float(spent - part.unidentified.sum())
+
+
+def partial_df(part: Marginals, places: Array) -> float:
+    """These coefficients' number, less the trace of their priors' precision times covariance."""
+    places = places[~part.fixed[places]]
+    covariance, precision = part.anchored.covariance, part.penalty.precision[places]
+    shrinkage = precision @ covariance.widths[places] ** 2 if precision.any() else 0.0
+    if coupling := part.penalty.coupling:
+        rows = np.flatnonzero(abs(coupling.rows[:, places]).sum(axis=1))
+        shrinkage += coupling.weights[rows] @ covariance.widths_of(coupling.rows[rows]) ** 2
+    return max(float(len(places) - shrinkage), 0.0)
 
 
 def statistics_of(part: Marginals, likelihood: Family) -> dict[str, float]:

@@ -1,21 +1,28 @@
 """A table of estimates and intervals."""
 
 from dataclasses import dataclass, field, replace
-from html import escape
-from textwrap import fill
 from typing import Any
 
 import numpy as np
 
+from mapreg._reports.tables import (
+    Table,
+    as_html,
+    as_text,
+    df_text,
+    number_text,
+    p_value_text,
+    printable,
+)
 from mapreg._typing import Array
 
 COLUMNS = "estimate", "std_error", "lower", "upper"
-WIDTH = 100  # of the printed text around the table
+TEXTS = {"p_value": p_value_text, "df": df_text}
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Summary:
-    """What a model's `summary` returns. It prints as a table, in a terminal and in a notebook.
+    """What `summary` and `marginal_effects` return. It prints in a terminal and in a notebook.
 
     Attributes
     ----------
@@ -38,7 +45,8 @@ class Summary:
         A classifier's classes. Of two, the table gives the odds of the second by default.
     p_value : ndarray
         Twice the smaller posterior tail at a coefficient of zero: the classical p-value under a
-        flat prior. NaN where a bound rules out one side, and for fixed and reference rows.
+        flat prior. NaN where a bound rules out one side, for fixed and reference rows, and for the
+        levels of a category whose prior keeps them all; see `terms` for those.
     df : ndarray
         Each row's degrees of freedom, infinite where Student's t is not used.
     statistics : dict
@@ -63,6 +71,17 @@ class Summary:
         a straight line, and the `rows` of `names` in whose place it is printed.
     offset_rows : list of int
         The rows of a formula's offsets, which are not printed.
+    terms : dict
+        By the label of each term that no other contains, random ones aside, the test that it has
+        no effect: ``(statistic, df, p_value)``. It is a Wald test, or under "profile" a
+        likelihood-ratio test, and `df` is the numerator's. It is NaN for a term with bounds or with
+        over 1,000 coefficients. A table of contrasts, effects or means has none.
+    joint_terms : list of str
+        Those of several coefficients, which are printed.
+    by_f : bool
+        Whether the statistics are F's, as they are if a dispersion is estimated, or chi-squared.
+    subject : str or None
+        What the rows are, if they are not coefficients or their contrasts.
     """
 
     names: list[str]
@@ -84,6 +103,10 @@ class Summary:
     priors: list[str] = field(default_factory=list)
     smooth_terms: list[dict[str, Any]] = field(default_factory=list)
     offset_rows: list[int] = field(default_factory=list)
+    terms: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    joint_terms: list[str] = field(default_factory=list)
+    by_f: bool = False
+    subject: str | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A table that was saved in format 1 ends at `classes`, and in format 3 at `reference`."""
@@ -91,6 +114,7 @@ class Summary:
         added = {"p_value": unknown, "df": unknown, "statistics": {}, "notes": []}
         added |= {"exponentiated": state["odds_ratios"], "reference": None}
         added |= {"random_terms": [], "priors": [], "smooth_terms": [], "offset_rows": []}
+        added |= {"terms": {}, "joint_terms": [], "by_f": False, "subject": None}
         vars(self).update(added | state)
 
     def to_frame(self, full: bool = False) -> Any:
@@ -134,8 +158,9 @@ class Summary:
     def _caption(self) -> str:
         subject = "Ratios" if self.exponentiated else "Coefficients"
         subject = "Odds ratios" if self.odds_ratios else subject
+        subject = f"{self.subject}," if self.subject else subject
         caption = f"{subject} with {100 * self.level:.10g}% intervals. Method: {self.method}."
-        if self.classes is None:
+        if self.classes is None or self.subject:
             return caption
         if len(self.classes) == 2:
             against, event = self.classes[:: -1 if self.reference == self.classes[1] else 1]
@@ -161,8 +186,8 @@ class Summary:
             places = digits[j], 4, digits[j], digits[j]
             numbers = (getattr(self, column)[j] + 0.0 for column in COLUMNS)
             cells = [f"{number:.{n}g}" for number, n in zip(numbers, places, strict=True)]
-            cells += [_rounded(column, getattr(self, column)[j]) for column in more]
-            rows.append([_printable(self.names[j]), *cells])
+            cells += [TEXTS[column](getattr(self, column)[j]) for column in more]
+            rows.append([printable(self.names[j]), *cells])
         return rows
 
     def _random_rows(self) -> list[list[str]]:
@@ -176,8 +201,8 @@ class Summary:
             ]
             rows.append(
                 [
-                    _printable(term["group"]),
-                    ", ".join(map(_printable, term["effects"])),
+                    printable(term["group"]),
+                    ", ".join(map(printable, term["effects"])),
                     ", ".join(f"{scale:.4g}" for scale in scales),
                     *[", ".join(f"{each:.2f}" for each in correlations)] * correlated,
                     str(term["n_levels"]),
@@ -188,68 +213,32 @@ class Summary:
     def _smooth_rows(self) -> list[list[str]]:
         rows = [["smooth", "effective_df", "coefficients"]]
         for term in self.smooth_terms:
-            rows.append(
-                [_printable(term["term"]), f"{term['effective_df']:.2f}", str(term["size"])]
-            )
+            rows.append([printable(term["term"]), f"{term['effective_df']:.2f}", str(term["size"])])
         return rows
 
-    def _tables(self) -> list[tuple[list[list[str]], str]]:
-        """The rows and the caption of each."""
-        tables = [(self._rows(), self._caption())]
-        if self.smooth_terms:
-            tables.append(
-                (self._smooth_rows(), "Smooths. A straight line has an effective_df of 1.")
-            )
-        if self.random_terms:
-            caption = "Random effects, with standard deviations in the linear predictor's units."
-            caption += " to_frame() has each level." * bool(self._is_level.any())
-            tables.append((self._random_rows(), caption))
-        return tables
+    def _term_rows(self) -> list[list[str]]:
+        rows = [["term", "F" if self.by_f else "chi_squared", "df", "p_value"]]
+        for name in self.joint_terms:
+            statistic, df, p_value = self.terms[name]
+            cells = number_text(statistic, ".4g"), number_text(df, ".3g"), p_value_text(p_value)
+            rows.append([printable(name), *cells])
+        return rows
+
+    def _tables(self) -> list[Table]:
+        random = "Random effects, with standard deviations in the linear predictor's units."
+        random += " to_frame() has each level." * any(len(t["rows"]) for t in self.random_terms)
+        tables = [
+            Table(self._term_rows(), "Tests that a whole term has no effect."),
+            Table(self._smooth_rows(), "Smooths. A straight line has an effective_df of 1."),
+            Table(self._random_rows(), random),
+        ]
+        return [Table(self._rows(), self._caption()), *(t for t in tables if len(t.rows) > 1)]
 
     def __repr__(self) -> str:
-        texts = "  ".join(self._header()), self._priors()
-        header = [fill(text, WIDTH, break_on_hyphens=False) for text in texts]
-        tables = "\n\n".join(_as_text(*table) for table in self._tables())
-        notes = [fill(f"Note: {note}", WIDTH, subsequent_indent="  ") for note in self.notes]
-        return "\n".join(filter(None, [*header, tables, *notes]))
+        return as_text(["  ".join(self._header()), self._priors()], self._tables(), self.notes)
 
     def _repr_html_(self) -> str:
-        texts = ", ".join(self._header()), self._priors()
-        header = "".join(f"<p>{escape(text)}</p>" for text in texts if text)
-        tables = "".join(_as_html(*table) for table in self._tables())
-        notes = "".join(f"<p>Note: {escape(note)}</p>" for note in self.notes)
-        # The classes stop a notebook from reading a name with dollar signs as a formula.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{header}{tables}{notes}</div>'
-
-
-def _as_text(rows: list[list[str]], caption: str) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
-    return "\n".join([*map(str.rstrip, lines), caption])
-
-
-def _as_html(rows: list[list[str]], caption: str) -> str:
-    head = "".join(f"<th>{cell}</th>" for cell in rows[0])
-    body = "".join(
-        f"<tr><th>{name}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-        for name, *cells in (map(escape, row) for row in rows[1:])
-    )
-    return (
-        f"<table><caption>{escape(caption)}</caption><thead><tr>{head}</tr></thead>"
-        f"<tbody>{body}</tbody></table>"
-    )
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)
-
-
-def _rounded(column: str, value: float) -> str:
-    if np.isnan(value):
-        return ""
-    if column == "df":
-        return f"{value:.1f}" if value < 100 else f"{value:.0f}" if value < 1e6 else f"{value:.1g}"
-    return "<1e-16" if value < 1e-16 else f"{value:.2g}"
+        return as_html([", ".join(self._header()), self._priors()], self._tables(), self.notes)
 
 
 def exponentiated(table: Summary, odds: bool) -> Summary:

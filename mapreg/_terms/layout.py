@@ -134,6 +134,10 @@ class Layout:
         """For each coefficient, the value of its column in the design."""
         return self.flat(np.tile(values, (self.n_scores, 1)))
 
+    def in_any_score(self, mask: Array) -> Array:
+        """Which columns of X have a coefficient in this mask of theta."""
+        return np.asarray(self.table(mask)[:, self.intercept :].any(axis=0))
+
     def columns_of(self, places: Array) -> Array:
         """The columns in the design of the coefficients at these places of theta."""
         return places % self.shape[1] if self.present is None else self.present.nonzero()[1][places]

@@ -36,6 +36,20 @@ def labels(names: Any) -> list[str]:
     ]
 
 
+def legend_beside(
+    ax: "Axes", handles: list[Any], texts: list[str], title: str | None = None
+) -> None:
+    """Put it outside the Axes, where it covers nothing."""
+    # The texts are set afterwards, or a name that starts with an underscore would be left out.
+    place: dict[str, Any] = {"loc": "center left", "bbox_to_anchor": (1, 0.5)}
+    legend = ax.legend(handles, [""] * len(handles), frameon=False, **place)
+    for shown, text in zip(legend.get_texts(), texts, strict=True):
+        shown.set(text=text, parse_math=False)
+    if title:
+        legend.set_title(labels([title])[0])
+        legend.get_title().set_parse_math(False)
+
+
 def room_for(texts: list[str]) -> float:
     """Return about the width of the longest, in inches."""
     return CHARACTER * max(map(len, texts), default=0)

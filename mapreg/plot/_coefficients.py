@@ -88,8 +88,9 @@ def coefficients(
     subject = (
         "odds ratio" if table.odds_ratios else "ratio" if table.exponentiated else "coefficient"
     )
+    subject = table.subject[0].lower() + table.subject[1:] if table.subject else subject
     subject += PER_DEVIATION * standardize
-    if len(table.classes or ()) > 2:
+    if len(table.classes or ()) > 2 and not table.subject:
         subject += f"\nagainst {table.reference or 'the mean of the classes'}"
     if names is None and len(shown) < len(slopes):
         subject += (
@@ -168,7 +169,7 @@ def _draw(ax: "Axes", table: Summary, numbers: Array, prior: Array) -> None:
     shown = np.exp if table.exponentiated else np.asarray
     estimate, lower, upper = shown(numbers.clip(*limits))
     percent = f"{100 * table.level:.10g}%"
-    if (stated := np.isfinite(prior).any(axis=0)).any():
+    if (stated := np.isfinite(prior).any(axis=0) & (np.ptp(prior.clip(*limits), axis=0) > 0)).any():
         start, end = prior[:, stated].clip(*limits)
         ax.barh(rows[stated], end - start, 0.6, start, color="0.87", label=f"prior, {percent}")
     ax.axvline(float(table.exponentiated), color="0.4", linewidth=0.8)

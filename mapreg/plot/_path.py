@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mapreg._inputs.parameters import checked_output
 from mapreg._typing import Array
-from mapreg.plot._axes import axes, labels, room_for
+from mapreg.plot._axes import axes, labels, legend_beside, room_for
 from mapreg.plot._units import PER_DEVIATION, deviations
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ def path(
     order = np.lexsort([-abs(coefs).max(axis=0), -abs(coefs[model.best_index_])])
     names = labels(model.coef_names_[order[:NAMED]])
     rest = coefs[:, order[NAMED:]]
-    new = ax is None
     ax = axes(ax, 6.6 + max(room_for(names), 1.6))
     ax.plot(grid, rest[:, rest.any(axis=0)], color="0.8", linewidth=0.7)
     named = zip(order, names, strict=False)
@@ -55,12 +54,7 @@ def path(
     if abs(coefs).max() > 2 * (reach := abs(coefs[:, order[:NAMED]]).max()) > 0:
         ax.set_ylim(*np.clip(ax.get_ylim(), -1.5 * reach, 1.5 * reach))
     lines.append(ax.lines[-1])
-    # Only a new figure is known to have room beside the Axes.
-    place = {"loc": "center left", "bbox_to_anchor": (1, 0.5)} if new else {"fontsize": "x-small"}
-    # The texts are set afterwards, or a name that starts with an underscore would be left out.
-    legend = ax.legend(lines, [""] * len(lines), frameon=not new, **place)
-    for text, line in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=line.get_label(), parse_math=False)
+    legend_beside(ax, lines, [str(line.get_label()) for line in lines])
     return ax
 
 
