@@ -39,6 +39,7 @@ nav:
       - categories.md
       - mixed-models.md
       - intervals.md
+      - effects.md
       - separation.md
       - streaming.md
       - large-data.md

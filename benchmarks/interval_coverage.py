@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit, log_ndtr
 from sklearn.utils.parallel import Parallel, delayed
 
-from mapreg import MAPRegression, predict_interval
+from mapreg import MAPRegression, marginal_effects, predict_interval
 from mapreg.likelihoods import Normal, Poisson
 from mapreg.priors import Flat, Gaussian, GroupLaplace, Laplace
 
@@ -143,6 +143,22 @@ def curve(family, rng):
     return np.nan, inside(model.likelihood_.mean(score), *band), bool(model.summary().notes)
 
 
+def effects(family, rng):
+    """The average slope of a number, and the average difference of a 0/1 column beside it."""
+    X = np.column_stack([rng.normal(size=200), rng.integers(2, size=200)])
+    link = {"normal": lambda score: score, "binomial": expit, "poisson": np.exp}[family]
+
+    def score(x, arm):
+        return 0.2 + 0.5 * x + 0.6 * arm - 0.4 * x * arm - 0.2 * x**2
+
+    x, arm = X.T
+    rises = link(score(x + 1e-5, arm)) - link(score(x - 1e-5, arm))
+    truth = [rises.mean() / 2e-5, np.mean(link(score(x, 1)) - link(score(x, 0)))]
+    model = MAPRegression(family, "flat", formula="x0 * x1 + I(x0**2)")
+    table = marginal_effects(model.fit(X, FAMILIES[family](rng, score(x, arm))), X, level=LEVEL)
+    return inside(np.array(truth), table.lower, table.upper), np.nan, bool(table.notes)
+
+
 def fixed(prior, coef, rng):
     return prior, coef
 
@@ -179,8 +195,10 @@ def settings():
     for family, count, size in ("normal", 18, 10), ("binomial", 150, 5), ("poisson", 20, 8):
         trial = partial(slopes, family, count, size)
         yield f"{family}, {count} groups of {size}, with slopes | learned | fixed", trial, True
-    for family in "normal", "binomial":  # a band is a little wide where the truth is smooth
-        yield f"{family}, the band of a smooth | learned | fixed", partial(curve, family), False
+    for family in "normal", "binomial":
+        yield f"{family}, the band of a smooth | learned | fixed", partial(curve, family), True
+    for family in "normal", "binomial", "poisson":
+        yield f"{family}, 200 rows, marginal effects | flat | fixed", partial(effects, family), True
     for family, count in ("normal", 0), ("normal", 40), ("binomial", 40), ("normal", 10):
         rows = f"{count} clusters" if count else "unequal noise"
         trial = partial(robust, family, count, "sandwich")
@@ -213,7 +231,7 @@ def main(words):
     missed, worst = False, 0.0
     for (row, _, meant), (shares, error) in zip(chosen, results, strict=True):
         missed |= meant and bool(((shares[:2] < BAND[0]) | (shares[:2] > BAND[1])).any())
-        worst = max(worst, error)
+        worst = np.fmax(worst, error)
         cells = ("" if np.isnan(share) else f"{share:.1%}" for share in shares)
         print("|", " | ".join([row, *cells]), "|", flush=True)
     print(f"\n{REPEATS} data sets a row; no standard error is above {100 * worst:.1f} points.")

@@ -131,7 +131,7 @@ def learned_covariance(
 
     `information` has a diagonal entry for each.
     """
-    largest = max(abs(entries).max(), sampling_variance**0.5)
+    largest = max(abs(entries).max(), sampling_variance**0.5) / 10  # or F F' would bend within it
     units = np.where(information > largest**-2, inverse_root(information), largest)
     nudged = [root_at(entries + step) for step in np.diag(COVARIANCE_NUDGE * units)]
     return LearnedCovariance(

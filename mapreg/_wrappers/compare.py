@@ -16,6 +16,7 @@ from mapreg._reports.comparison import Comparison
 from mapreg._reports.held_out import held_out_log_densities
 from mapreg._reports.maximum_likelihood import log_likelihood_and_df
 from mapreg._reports.nesting import Candidate, is_nested
+from mapreg._reports.smooths import smooth_terms
 from mapreg._reports.statistics import statistics_of
 from mapreg._snapshot import snapshot
 from mapreg._terms.columns import listing
@@ -32,6 +33,7 @@ class Figures(NamedTuple):
     loo_se: float
     is_discrete: bool
     converged: bool
+    smooth_df: float
     candidates: list[Candidate]
 
 
@@ -88,6 +90,7 @@ def _figures(model: Any, X: Any, y: Any, sample_weight: Any) -> Figures:
     model, X = through_transformers(model, X)
     model = snapshot(model)
     parts, setup, likelihood = model._posterior()._parts, model._setup(), model._fitted_likelihood()
+    likelihood = likelihood.weighted_by(setup.weight_type)
     if setup.outcome.class_weight is not None:
         raise ValueError("Its class_weight makes its likelihood that of other rows than these.")
     given = given_rows(setup, likelihood, len(parts), "auto", X, y, sample_weight, None)
@@ -123,13 +126,17 @@ def _figures(model: Any, X: Any, y: Any, sample_weight: Any) -> Figures:
         loo_se,
         setup.outcome.classes is not None or likelihood.support in ("counts", "shares"),
         all(part.state.converged for part in parts),
+        sum(
+            t["effective_df"] for part in parts for t in smooth_terms(part, setup.columns, "", None)
+        ),
         [Candidate(part, setup.likelihood, setup.columns, given.X) for part in parts],
     )
 
 
 def _p_value(small: Figures, large: Figures) -> float:
-    """Smooths may differ by under one effective parameter, which still counts as one."""
+    """A smooth that bends less in the larger model does not offset its further parameters."""
     gain, df = large.log_likelihood - small.log_likelihood, large.df - small.df
+    df += max(small.smooth_df - large.smooth_df, 0)
     pairs = zip(small.candidates, large.candidates, strict=True)
     if df < 1e-6 or np.isnan(gain) or not all(is_nested(*pair) for pair in pairs):
         return np.nan

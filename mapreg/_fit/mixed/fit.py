@@ -128,11 +128,31 @@ def _climb(
         rise = inf if point is None else mode.result.history[-1] - mode.objective.value(point)
         assert isinstance(mode.point, IntegratedPoint)
         point, theta = mode.point, mode.point.theta
-        if not (learns or follows) or rise < SETTLED or mode.result.status is not Status.CONVERGED:
+        converged = mode.result.status is Status.CONVERGED
+        if (learns or follows) and rise >= SETTLED and converged:
+            continue
+        information = integrated.information_matrix(point)
+        if not converged or (higher := _off_saddle(integrated, point, information)) is None:
             break
+        theta = higher.theta
+    else:
+        information = integrated.information_matrix(mode.point)
     assert point is not None
-    information = semidefinite(integrated.information_matrix(point))
-    return Peak(point, mode.result, information, priors, learned)
+    return Peak(point, mode.result, semidefinite(information, reverse=True), priors, learned)
+
+
+def _off_saddle(
+    integrated: Integrated, point: IntegratedPoint, information: Array
+) -> IntegratedPoint | None:
+    """A higher point, if there is one nearby. A scale at zero has no gradient, right or wrong."""
+    scales = integrated.scales
+    values, vectors = np.linalg.eigh(information[scales, scales])
+    for length in [] if values[0] >= 0 else 0.3 * integrated.unit / 4.0 ** np.arange(4):
+        theta = point.theta.copy()
+        theta[scales] += length * vectors[:, 0]
+        if (trial := integrated.at(theta, point)).value > point.value + 100 * SETTLED:
+            return trial
+    return None
 
 
 def _by_evidence(
