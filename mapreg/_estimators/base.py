@@ -229,7 +229,7 @@ class MAPEstimator(Saved, BaseEstimator):
         """Z' covariance z by score and row, where z is what a new level's effects multiply."""
         state = vars(self)
         variances = np.zeros((n_scores, n_rows))
-        loadings = {new.column: new.loadings for new in unseen}
+        loadings = {new.column: new.loadings for new in unseen if not new.slope_on}
         for grouping, effects in state.get("_effects_", {}).items():
             if loadings.keys() & effects:
                 z = np.array([loadings.get(j, np.zeros(n_rows)) for j in effects])

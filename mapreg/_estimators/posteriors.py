@@ -116,7 +116,7 @@ def labelled_posterior(
         posterior._levels = {columns.name(j): levels for j, levels in columns.levels.items()}
         posterior._unseen = {columns.name(j): moments for j, moments in unseen.items()}
     if smooths := columns.with_role("smooth"):
-        posterior._knots = {columns.name(j): list(columns.definition(j).span) for j in smooths}
+        posterior._knots = {t.name: [*t.span, *t.centre] for t in map(columns.definition, smooths)}
     if setup.target_labels:
         posterior._targets = setup.target_labels
     return posterior

@@ -41,6 +41,10 @@ LEVEL = 1e-8  # a slope of the log-evidence at which a shrinking variance counts
 WIDEST = 1e2
 FURTHER = 1e4
 STIFFEST = 1e20  # a walk's precision over the data's, past which its steps are lost in rounding
+# A smooth counts as a straight line when its first bend keeps STRAIGHT of a degree of freedom. With
+# k coefficients that bend's squared differences sum to (SMOOTHEST / k)**4. At the other end, its
+# precision stops at UNPENALISED times the data's. Beyond these its equations only lose digits.
+STRAIGHT, SMOOTHEST, UNPENALISED = 1e-3, 4.73, 1e-6
 UNEVEN = 10.0  # the log of a ratio of columns' variances at which the evidence has several peaks
 MAX_TURNS = 5  # of the bases of singular covariances
 WEAK = 100.0  # times the variance that counts as zero, under which a basis is worth turning
@@ -55,6 +59,24 @@ class Noise(NamedTuple):
     variance: float = 1.0  # where a search starts, if it is `free`
     free: bool = False
     weight: float = 0.0
+
+
+class Bounds(NamedTuple):
+    """On a place of the evidence. Those that are `relative` bound a variance over the noise's."""
+
+    low: Array
+    high: Array
+    relative: Array
+
+    def clip(self, place: Array) -> Array:
+        shift = self.relative * place[-1]
+        return np.asarray(np.clip(place, self.low + shift, self.high + shift))
+
+    def blocks(self, place: Array, gradient: Array) -> Array:
+        """Whether each is at its bound, or was before the noise last moved a little."""
+        place, slack = place - self.relative * place[-1], 0.01 * self.relative
+        at_low, at_high = place <= self.low + slack, place >= self.high - slack
+        return np.asarray(np.where(gradient < 0, at_low, at_high))
 
 
 def maximise_evidence(
@@ -237,6 +259,12 @@ def _search(
         low[:n_free][seen] = np.log(noise.variance / STIFFEST / most[seen])
     if not log_likelihood.quadratic:
         high[:n_free][seen] = np.log(WIDEST * log_likelihood.null.loss / least[seen])
+    bounds = Bounds(low, high, np.zeros(size, dtype=bool))
+    for k, n_coefficients in surface.splines.items():
+        if seen[k]:
+            level = -log(ratios[groups[k] > 0].mean())
+            low[k] = level + log(STRAIGHT * (SMOOTHEST / n_coefficients) ** 4)
+            high[k], bounds.relative[k] = level - log(UNPENALISED), True
     free[:n_free] &= seen
     for each, entries in zip(surface.covariances, surface.spans, strict=True):
         place[entries] = each.start(surface.centre.gradient, noise.variance)
@@ -251,30 +279,32 @@ def _search(
         one_peak = (log_likelihood.size.by_levels and n_free > 1) or not seen.any()
         shifts = np.outer([0] if one_peak else np.arange(-6, span + 7, 2), np.append(logs[:-1], 0))
         if log_likelihood.quadratic or span < UNEVEN + log(len(held)):
-            rough = np.array([surface.rough(place + shift, count * free[-1]) for shift in shifts])
+            rough = np.array(
+                [surface.rough(bounds.clip(place + s), count * free[-1]) for s in shifts]
+            )
         else:  # peaks far apart are too much for one quadratic model to rank
-            rough = np.array([(surface.at(np.minimum(place + s, high)).value, 0) for s in shifts])
+            rough = np.array([(surface.at(bounds.clip(place + s)).value, 0) for s in shifts])
         best = rough[:, 0].argmax()
-        place += shifts[best] + rough[best, 1] * logs
+        place = bounds.clip(place + shifts[best]) + rough[best, 1] * logs
         place = (
             _with_less_noise(surface, place, count, logs, low)
             if surface.covariances and free[-1]
             else place
         )
-    here, status, information = _newton(surface, np.minimum(place, high), free, low, high, settings)
+    here, status, information = _newton(surface, bounds.clip(place), free, bounds, settings)
     for _ in range(MAX_TURNS):
         if not any(is_singular(here.place[span], WEAK) for span in surface.spans):
             break
         before = here.value
-        here, status, information = _newton(surface, surface.turn(here), free, low, high, settings)
+        here, status, information = _newton(surface, surface.turn(here), free, bounds, settings)
         if here.value - before < 1e-6:
             break
     separated = log_likelihood.loss(here.point.value) <= log(2) * noise.variance
-    if (here.place >= high).any() and not separated:
+    if ((here.place >= high) & ~bounds.relative).any() and not separated:
         # A user's own likelihood has scores in unknown units.
         further = log(FURTHER) * (1 if log_likelihood.likelihood.nonpositive else 4)
-        high += further
-        here, status, information = _newton(surface, here.place, free, low, high, settings)
+        high += further * ~bounds.relative
+        here, status, information = _newton(surface, here.place, free, bounds, settings)
     known = not noise.free or (
         bool(free[-1]) and noise.weight - here.factor.rank + surface.shrinkage(here).sum() > SPENT
     )
@@ -296,7 +326,7 @@ def _with_less_noise(
 
 
 def _newton(
-    surface: EvidenceSurface, place: Array, free: Array, low: Array, high: Array, settings: Settings
+    surface: EvidenceSurface, place: Array, free: Array, bounds: Bounds, settings: Settings
 ) -> tuple[Evaluation, Status, Array]:
     here = surface.at(place)
     exact = surface.log_likelihood.quadratic and not surface.covariances
@@ -316,7 +346,7 @@ def _newton(
         fading = abs(hessian.diagonal() - gradient) < -gradient / 50
         fading |= (bends < 1e-5) & (bends < -10 * gradient)  # too faint for a finer test
         fading &= surface.is_log
-        stuck = np.where(gradient < 0, place <= low, place >= high)
+        stuck = bounds.blocks(place, gradient)
         moving = free & ~stuck & ((abs(gradient) > LEVEL) | (bends > 10 * LEVEL))
         if not exact and last is not None and last_length < 0.5:
             hessian = _with_secant(hessian, place - last[0], gradient - last[1])
@@ -336,7 +366,7 @@ def _newton(
         rounding = 1e-12 * (abs(value) + surface.weight + 1)
         for halving in range(12):
             del here  # it holds a factor
-            here = surface.at(np.clip(place + step / 2**halving, low, high))
+            here = surface.at(bounds.clip(place + step / 2**halving))
             if here.value >= value - rounding or length < 1e-4:
                 break
         else:

@@ -90,6 +90,12 @@ class EvidenceSurface:
             self.centre, log_likelihood.plan.for_statistics(), self.unidentified
         )
         self.theta: Array | None = None
+        stated = unknowns.stated
+        self.splines = {  # by the group of each smooth, its number of coefficients
+            group: len(stated.items[members[0]].columns)
+            for group, members in enumerate(unknowns.members)
+            if len(members) == 1 and members[0] in stated.splines
+        }
         self.couplings = (
             unknowns.unit.couplings(log_likelihood.layout) if unknowns.correlated else {}
         )

@@ -52,8 +52,9 @@ def fit_regression(
 def with_totals(stated: PriorBlocks, data: Data) -> PriorBlocks:
     """Tell each random walk whether its columns sum to a constant, which the intercept absorbs."""
     log_likelihood = data.log_likelihoods[0]
-    totals = {}
+    totals = dict(stated.totals)  # a smooth is known to be centred
     walks = [k for k, b in enumerate(stated.items) if b.prior._n_flat_directions(len(b.columns))]
+    walks = [k for k in walks if k not in totals]
     if not (walks and log_likelihood.origin.intercept):
         return stated
     hessian = log_likelihood.hessian(log_likelihood.at(log_likelihood.start()), log_likelihood.plan)

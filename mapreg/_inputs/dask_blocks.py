@@ -113,6 +113,14 @@ def reduce(
     return total
 
 
+def on_each(function: Callable[[Any], Any], X: Any, count: int | None = None) -> list[Any]:
+    """The function of each block of X's rows, or of the first `count`, in one pass."""
+    import dask
+
+    task = dask.delayed(function)
+    return list(dask.compute(*map(task, _blocks(X)[0][:count])))
+
+
 def paired(predict: Callable[[Any], Any], X: Any, y: Any, weights: Any) -> list[Any]:
     """The predictions, y and the weights in memory.
 

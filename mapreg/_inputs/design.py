@@ -1,5 +1,6 @@
 """Set the terms' columns side by side, in a sparse matrix with a column for each coefficient."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from mapreg._inputs.frames import as_frame, frame_values, is_frame
 from mapreg._inputs.model_frame import ModelFrame
 from mapreg._matrix.coded import with_codes
 from mapreg._terms.columns import Columns
+from mapreg._terms.expressions import columns_in
+from mapreg._terms.formula.definitions import Formula
 from mapreg._terms.terms import Entries, Table, Unseen
 from mapreg._typing import Array
 
@@ -44,7 +47,9 @@ def encoded(
     if not X.shape[0]:
         raise ValueError("X has no rows.")
     if columns.formula:
-        return design_of(ModelFrame.of(X, columns.formula), columns)
+        frame = ModelFrame.of(X, columns.formula)
+        design, unseen = design_of(frame, columns)
+        return design, [*unseen, *_new_to_slopes(frame, columns.formula)]
     table = InputTable(X, columns, factors or {})
     if len(table.numeric) and sparse.issparse(table.values):
         return _sparse_design(table, columns, table.n_rows)
@@ -72,6 +77,22 @@ def design_of(table: Table, columns: Columns) -> tuple[Any, list[Unseen]]:
         first_slot += term.n_entries
         first_place += term.width
     return with_codes(places, values, columns.width), unseen
+
+
+def _new_to_slopes(frame: ModelFrame, formula: Formula) -> Iterator[Unseen]:
+    """The new levels of a category that has a random slope, and no term of its own to find them."""
+    slopes = {
+        n: j for j, term in enumerate(formula.terms) for n in columns_in(term.steps, "indicator")
+    }
+    for name in slopes.keys() - {name for term in formula.terms for name in term.categories}:
+        factor = frame.inputs.factor(name)
+        is_new = [value not in formula.levels[name] for value in factor.values] & (
+            factor.counts > 0
+        )
+        if is_new.any():
+            places = np.where(is_new, is_new.cumsum() - 1, -1)[factor.codes]
+            levels = [factor.values[code] for code in np.flatnonzero(is_new)]
+            yield Unseen(slopes[name], levels, places, np.zeros(len(places)), name)
 
 
 def _require_room(n_rows: int, columns: Columns) -> None:

@@ -25,7 +25,7 @@ class Coding(NamedTuple):
     categorical_features: Any
     prior: Any  # whose keys may name levels that the rows lack
     earlier_levels: Mapping[str, list[Any]]  # by name, those of a posterior that is the prior
-    earlier_knots: Mapping[str, list[float]]  # likewise, the ends of each smooth
+    earlier_knots: Mapping[str, list[float]]  # likewise, each smooth's span and centre
     formula: Any
 
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from mapreg._inputs import categories
-from mapreg._inputs.alerts import warn
+from mapreg._inputs import categories, dask_blocks, smooths
 from mapreg._inputs.factors import Factor
 from mapreg._inputs.frames import (
     as_frame,
     as_table,
+    boolean_columns,
     columns_at,
     is_dask,
     is_frame,
@@ -30,7 +30,6 @@ from mapreg._terms.formula.tokens import fault
 from mapreg._typing import Array
 
 MAX_COEFFICIENTS = 10_000_000
-FAR = 0.25  # beyond a smooth's knots, as a share of their span
 
 
 class Applied(NamedTuple):
@@ -94,7 +93,7 @@ def first_columns(
     formula = _with_orders(formula, inputs, [*crossed, *slopes])
     first_levels = {name: levels[0] for name, levels in formula.levels.items()}
     cells = partial(_cells, inputs, formula.levels, [])
-    terms = [_with_knots(term, inputs, earlier.get(term.name)) for term in fixed]
+    terms = [smooths.with_knots(term, inputs, X, earlier.get(term.name)) for term in fixed]
     formula = replace(formula, terms=terms + random_terms(expansion.random, cells, first_levels))
     known = {j: earlier.get(term.name, []) for j, term in enumerate(formula.terms)}
     known = {j: levels for j, levels in known.items() if formula.terms[j].categories}
@@ -118,14 +117,7 @@ def further_columns(X: Any, fitted: Columns, prior: Any, weights: Array | None) 
                 f"lacked {listing(new)}. Start afresh, with first rows that have every level."
             )
     for term in (term for term in formula.terms if term.span):
-        low, high = term.span
-        least, most = _span(term, inputs)
-        if max(low - least, most - high) > FAR * (high - low):
-            warn(
-                f"The first rows fixed the knots of {term.name} from {low:g} to {high:g}, and "
-                f"these run from {least:g} to {most:g}. Beyond its knots a smooth is straight. "
-                "Start afresh, with first rows that cover the whole range."
-            )
+        smooths.warn_if_far(term, inputs)
     columns = _with_levels(replace(fitted, formula=formula), inputs, prior)
     return Applied(columns, ModelFrame(formula, inputs))
 
@@ -140,21 +132,40 @@ def _expansion(
             raise fault(syntax.text, place, absent(name, names, named))
     others = [name for name in names if name != syntax.response] if syntax.has_dot else []
     used = list(dict.fromkeys([*syntax.columns, *others]))
-    declared = {}
+    declared, flags = {}, set()
     if used and hasattr(X, "columns"):
         places = [positions[name] for name in used]
         frame = sample_of(X.iloc[:, places]) if is_dask(X) else columns_at(X, places)
         declared = {used[k]: found for k, found in categories.text_columns(frame).items()}
+        flags = {used[k] for k in boolean_columns(frame)}
     chosen = categories.listed_columns(listed, Columns(len(names)), names if named else [])
     stated = {names[j] for j in chosen}
     text = {name for name, found in declared.items() if not found}
-    return expanded(syntax, others, declared.keys() | stated), text - stated - syntax.codes
+    expansion = expanded(syntax, others, declared.keys() | stated)
+    if flags and (flags := flags & _without_margins(expansion, syntax.intercept)):
+        expansion = expanded(syntax, others, declared.keys() | stated | flags)
+    return expansion, text - stated - syntax.codes
+
+
+def _without_margins(expansion: Expanded, intercept: bool) -> set[str]:
+    """The columns that are in a term whose other variables are not a term too.
+
+    There R gives a boolean two coefficients. Elsewhere its one is that of a 0/1 number.
+    """
+    found = set()
+    for products in [[()] * intercept + expansion.products, *(p.effects for p in expansion.random)]:
+        terms = set(map(frozenset, products))
+        found |= {v.label for term in terms for v in term if term - {v} not in terms}
+    return found
 
 
 def _require_sound(formula: Formula, syntax: Syntax) -> None:
     if (name := formula.response) in formula.columns:
         message = f"{name!r} is on both sides of the formula, and would predict itself."
         raise fault(syntax.text, syntax.columns[name], message)
+    labels = [term.name for term in formula.terms if term.size]
+    if len(set(labels)) < len(labels):
+        raise ValueError("The formula has two smooths of the same number. Keep one.")
     if not (formula.terms or formula.intercept):
         raise fault(syntax.text, syntax.right.place, "The formula has nothing to estimate.")
 
@@ -171,13 +182,9 @@ def _read(X: Any, formula: Formula, weights: Array | None) -> NamedColumns:
 
 def _telling_rows(X: Any, formula: Formula, positions: dict[str, int]) -> Any:
     """In one pass: a row of each block for each level, combination and end of a smooth."""
-    import dask
-
-    blocks = X.to_delayed() if hasattr(X, "columns") else X.rechunk({1: -1}).to_delayed().ravel()
-    if not any(term.columns and (term.categories or term.size) for term in formula.terms):
-        blocks = blocks[:1]
-    task = dask.delayed(partial(_telling_rows_of_block, formula, positions))
-    parts = dask.compute(*map(task, blocks))
+    has_levels = any(term.categories or term.size for term in formula.terms)
+    tell = partial(_telling_rows_of_block, formula, positions)
+    parts = dask_blocks.on_each(tell, X, None if has_levels else 1)
     if not hasattr(X, "columns"):
         return np.concatenate(parts)
     return nw.concat([as_frame(part) for part in parts]).to_native()
@@ -193,7 +200,7 @@ def _telling_rows_of_block(formula: Formula, positions: dict[str, int], block: A
             rows.append(np.unique(inputs.cells(names)[0], return_index=True)[1])
         elif term.size:
             values = inputs.computed(term.steps, term.name)
-            rows.append(np.array([values.argmin(), values.argmax()]))
+            rows.append(np.append(np.unique(values, return_index=True)[1][:2], values.argmax()))
     return take_rows(block, np.unique(np.concatenate(rows)))
 
 
@@ -241,21 +248,3 @@ def _with_levels(columns: Columns, inputs: NamedColumns, prior: Any) -> Columns:
                 f"that at the term {columns.name(j)!r}. Use fewer interactions of large categories."
             )
     return categories.with_levels(replace(columns, levels=levels), factors, prior)
-
-
-def _with_knots(term: Definition, inputs: NamedColumns, earlier: Any) -> Definition:
-    if not term.size:
-        return term
-    low, high = earlier or _span(term, inputs)
-    if not 0 < high - low < np.inf:
-        raise ValueError(
-            f"The smooth {term.name} needs a range for its knots, but in these rows its number "
-            f"runs from {low:g} to {high:g}."
-        )
-    return replace(term, span=(low, high))
-
-
-def _span(term: Definition, inputs: NamedColumns) -> tuple[float, float]:
-    values = inputs.computed(term.steps, term.name)
-    values = values if inputs.weights is None else values[inputs.weights > 0]
-    return float(values.min()), float(values.max())

@@ -127,6 +127,13 @@ def column_kinds(frame: Frame) -> list[str]:
     ]
 
 
+def boolean_columns(frame: Frame) -> list[int]:
+    native = frame.to_native()
+    if is_pandas_dataframe(native):
+        return [j for j, dtype in enumerate(native.dtypes) if dtype.kind == "b"]
+    return [j for j, dtype in enumerate(frame.schema.dtypes()) if dtype == nw.Boolean]
+
+
 def _kind(series: Series) -> str:
     dtype = series.dtype
     native = getattr(series.to_native(), "dtype", None)

@@ -29,7 +29,7 @@ def input_names(X: Any) -> tuple[list[str], bool]:
     labels = list(getattr(X, "columns", ()))
     if not labels and len(X.shape) != 2:
         raise ValueError(
-            f"Expected 2D array, got {len(X.shape)}D array instead. Reshape your data."
+            f"A formula needs a data frame or a 2D array, and X has {len(X.shape)} dimensions."
         )
     if any(isinstance(label, str) for label in labels):
         return [str(label) for label in labels], True
@@ -136,7 +136,7 @@ class NamedColumns:
             name, kind = next(pair for pair in kinds if pair[1] not in ("number", "digits"))
             raise ValueError(
                 f"The formula needs numbers in the column {name!r}, which is a {kind} column. "
-                "Convert it to numbers, or use it as a category, in C()."
+                "Convert it to numbers. Only a term of its own can be a category, as in C(g)."
             ) from None
         return values.toarray() if sparse.issparse(values) else values
 

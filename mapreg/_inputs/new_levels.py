@@ -29,7 +29,7 @@ def vet_new_levels(
     option(handle_unknown, "handle_unknown", HANDLE_UNKNOWN)
     if handle_unknown == "ignore" or not unseen:
         return
-    twins = [known_spellings(new.levels, columns.levels[new.column]) for new in unseen]
+    twins = [known_spellings(new.levels, _known(new, columns)) for new in unseen]
     respelt = [np.isin(new.places, list(found)) for new, found in zip(unseen, twins, strict=True)]
     mostly_respelt = np.any(respelt, axis=0).mean() > 0.5
     notices = []
@@ -43,6 +43,11 @@ def vet_new_levels(
             )
         if handle_unknown == "error":
             raise ValueError(f"{finding} handle_unknown='error' refuses new levels.")
+        if new.slope_on:
+            raise ValueError(
+                f"{finding} Only the known levels have random slopes. To give these rows none, set "
+                "handle_unknown='ignore'."
+            )
         if new.column not in covered:
             raise ValueError(
                 f"{finding} Its prior says nothing of a new level. Give the whole column one such "
@@ -74,12 +79,16 @@ def _finding(new: Unseen, columns: Columns, twins: dict[int, Any]) -> str:
     named = [listing(level for level in others if level is not None)]
     if unknown := " and ".join(filter(None, named + [_shown(None)] * (None in others))):
         parts.append(f"{unknown}, which training did not see")
-    return f"The {_subject(columns, new.column)} holds {'; '.join(parts)}."
+    return f"The {_subject(new, columns)} holds {'; '.join(parts)}."
 
 
-def _subject(columns: Columns, column: int) -> str:
-    term = columns.definition(column)
-    return f"{'column' if len(term.categories) == 1 else 'interaction'} {term.group!r}"
+def _known(new: Unseen, columns: Columns) -> list[Any]:
+    return columns.crossed_levels[new.slope_on] if new.slope_on else columns.levels[new.column]
+
+
+def _subject(new: Unseen, columns: Columns) -> str:
+    names = (new.slope_on,) if new.slope_on else columns.definition(new.column).categories
+    return f"{'column' if len(names) == 1 else 'interaction'} {':'.join(names)!r}"
 
 
 def _shown(level: Any) -> str:
@@ -92,10 +101,10 @@ def _shown(level: Any) -> str:
 
 def _require_comparable(new: Unseen, columns: Columns, twins: dict[int, Any]) -> None:
     """Numbers are no new levels of a column of dates or bins, but a step that was left out."""
-    known = [level for level in columns.levels[new.column] if level is not None]
+    known = [level for level in _known(new, columns) if level is not None]
     numbers = [level for level in new.levels if isinstance(level, Real)]
     if numbers and known and not (twins or any(isinstance(level, str | Real) for level in known)):
         raise ValueError(
-            f"The {_subject(columns, new.column)} holds {numbers[0]!r}, but its levels in "
+            f"The {_subject(new, columns)} holds {numbers[0]!r}, but its levels in "
             f"training were like {_shown(known[0])}. Give it the same type."
         )

@@ -139,7 +139,7 @@ class Marginals:
                 walk = np.zeros(layout.size)
                 walk[places] = 1
                 raw = self.origin.table(walk)
-                raw[raw.any(axis=1), 0] = -total
+                raw[raw.any(axis=1), 0] -= total
                 moves.append(self.origin._replace(level=0.0).from_raw(raw))
                 means.append(walk / len(columns))
         return np.reshape([moves, means], (2, len(moves), layout.size))

@@ -41,7 +41,7 @@ class Posterior(Saved):
     # variance, if the prior gives it any.
     _levels: Mapping[str, list[Any]] = MappingProxyType({})
     _unseen: Mapping[str, Array] = MappingProxyType({})
-    _knots: Mapping[str, list[float]] = MappingProxyType({})  # the ends of each smooth
+    _knots: Mapping[str, list[float]] = MappingProxyType({})  # each smooth's span and centre
 
     def __init__(
         self, states: list[PosteriorState], columns: Array | None, classes: Array | None

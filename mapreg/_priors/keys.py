@@ -131,8 +131,11 @@ def _match_name(key: str, columns: Columns, by_name: Places, plain: Array) -> tu
 
 
 def _alike(label: str, key: str) -> bool:
-    """Whether they differ only in their spaces, and in the order of an interaction."""
-    one, other = (sorted(text.replace(" ", "").split(":")) for text in (label, key))
+    """Whether they differ only in spaces, in C(), and in the order of an interaction."""
+    one, other = (
+        sorted(re.sub(r"\bC\((.*?)\)", r"\1", text).replace(" ", "").split(":"))
+        for text in (label, key)
+    )
     return one == other
 
 

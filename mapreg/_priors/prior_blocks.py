@@ -17,7 +17,7 @@ from mapreg._priors.families import BY_NAME, Fixed, Flat, Gaussian
 from mapreg._priors.groups import Groups
 from mapreg._priors.keys import COLUMN, LEVEL, OWN_PRIOR, Match, assign_columns
 from mapreg._priors.penalty import Curved, Penalty
-from mapreg._priors.reference_levels import reference_places
+from mapreg._priors.reference_levels import Freedom, reference_places
 from mapreg._terms.columns import Columns
 from mapreg._terms.layout import Layout
 from mapreg._typing import Array
@@ -130,7 +130,8 @@ class PriorBlocks:
             items.append(PriorBlock(None, rest, unnamed, np.arange(len(unnamed))))
         of_smooths = np.isin(columns.inputs, columns.with_role("smooth"))
         splines = tuple(k for k, item in enumerate(items) if of_smooths[item.columns].any())
-        return cls(items, columns.width, by_key=True, whole_columns=whole, splines=splines)
+        walks = (k for k in splines if items[k].prior._n_flat_directions(len(items[k].columns)))
+        return cls(items, columns.width, True, None, whole, dict.fromkeys(walks, 0.0), splines)
 
     @classmethod
     def of_flat(cls, columns: Columns, positive: bool) -> Self:
@@ -144,15 +145,16 @@ class PriorBlocks:
 
         Without an intercept, the first such category stands in for one and keeps all its levels.
         """
-        flat = np.zeros(self.n_features, dtype=bool)
+        flat, known = np.zeros((2, self.n_features), dtype=bool)
         degrees = np.zeros(self.n_features, dtype=int)
         for block in self.items:
             default = np.inf if tuned_is_flat else 1
             scale = np.nan if block.learned else block.values("scale", default)
             has_room = block.values("lower", -np.inf) < block.values("upper", np.inf)
             flat[block.columns] = (scale == np.inf) & has_room
+            known[block.columns] = np.logical_not(has_room)
             degrees[block.columns] = block.prior._n_flat_directions(len(block.columns))
-        if not len(first := reference_places(columns, intercept, flat, degrees)):
+        if not len(first := reference_places(columns, intercept, Freedom(flat, known, degrees))):
             return self
         items = [prior_block.without(first) for prior_block in self.items]
         return replace(
@@ -163,8 +165,9 @@ class PriorBlocks:
         stated = (b for b in self.items if b.key is not None or b is self.items[0])
         if shift_invariant and any(prior_block.known for prior_block in stated):
             raise ValueError(
-                "A Fixed prior has no effect with three classes or more: it adds the same to every "
-                "class's score, which cancels. Drop the column, or give it another prior."
+                "A Fixed prior has no effect with three classes or more, nor has an offset: it "
+                "adds the same to every class's score, which cancels. Drop the column, or give it "
+                "another prior."
             )
 
     @property

@@ -41,6 +41,11 @@ class Columns:
             return Definition(pieces=(name, ""), categories=(name,))
         return Definition(pieces=(name,), numbers=(name,))
 
+    @property
+    def crossed_levels(self) -> dict[str, list[Any]]:
+        """By name, those of each category that is crossed with another, or has a random slope."""
+        return self.formula.levels if self.formula else {}
+
     def grouping(self, column: int) -> int:
         """The first column that has the same categories as this one."""
         if self.formula is None:
@@ -67,7 +72,8 @@ class Columns:
     def _several(self, column: int) -> Term:
         if column in self.levels:
             return self.category(column)
-        return Smooth(column, self.definition(column).size, *self.definition(column).span)
+        definition = self.definition(column)
+        return Smooth(column, definition.size, definition.span, definition.centre)
 
     def category(self, column: int) -> Category:
         definition = self.definition(column)

@@ -27,9 +27,10 @@ def reference_cells(
         return list(range(len(cells))) if margins else []
     every = frozenset(range(len(categories)))
     contrasted = [k for k in every if every - {k} in shared]
-    if margins == [[]]:
-        return [0 if contrasted else len(cells) - 1]
     firsts = [(k, first_levels[categories[k]]) for k in contrasted]
+    if margins == [[]]:
+        first = tuple(level for _, level in firsts)
+        return [cells.index(first) if first in cells else 0 if firsts else len(cells) - 1]
     is_first = [any(cell[k] == level for k, level in firsts) for cell in cells]
     order = sorted(range(len(cells)), key=lambda place: (not is_first[place], -place))
     columns: dict[tuple[int, tuple[Any, ...]], int] = {}

@@ -32,6 +32,7 @@ class Unseen(NamedTuple):
     levels: list[Any]
     places: Array  # for each row, its level's place among these, or -1
     loadings: Array  # for each row, what such a level's coefficient would multiply, or 0
+    slope_on: str | None = None  # the column of X, if they are new to a random slope on it
 
     @property
     def rows(self) -> Array:
@@ -157,12 +158,15 @@ class Category(Term):
 
 @dataclass(frozen=True)
 class Smooth(Term):
-    """A cubic spline in one number, with `size` coefficients and knots from `low` to `high`."""
+    """A cubic spline in one number, with `size` coefficients and knots across a `span`.
+
+    Each function is less its `centre`, so the training rows' mean is the intercept's, as in mgcv.
+    """
 
     column: int
     size: int
-    low: float
-    high: float
+    span: tuple[float, ...]
+    centre: tuple[float, ...]
 
     @property
     def width(self) -> int:
@@ -181,7 +185,9 @@ class Smooth(Term):
 
     def entries(self, table: Table) -> Entries:
         x = table.numbers(range(self.column, self.column + 1))[:, 0]
-        return Entries(np.arange(self.size)[None], cubic_basis(x, self.size, self.low, self.high))
+        basis = cubic_basis(x, self.size, *self.span)
+        basis -= self.centre
+        return Entries(np.arange(self.size)[None], basis)
 
 
 def level_names(pieces: Sequence[str], cells: Iterable[tuple[Any, ...]]) -> list[str]:

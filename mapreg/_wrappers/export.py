@@ -143,6 +143,8 @@ def _exported(model: Any) -> Any:
     for column in (j for j in others if coders[j] is not None):
         parts.append(coef[..., columns.coefficients([column])])
         steps.append((f"term_{column}", coders[column], [column]))
+        if centre := columns.definition(column).centre:
+            intercept = intercept - parts[-1] @ centre
     for column in columns.levels:
         require_lone_category(columns.definition(column))
         coder, places = _coder(model, column)
@@ -259,6 +261,8 @@ def _encoder(
         found = (encoder.fit_transform(table) @ coef.T + intercept).astype(float)
         if np.allclose(found, model._scores(table), 1e-9, 1e-9 * abs(coef).max()):
             return encoder
+    if not columns.levels:
+        raise ValueError("scikit-learn's transformers do not reproduce this formula's terms.")
     raise ValueError(
         f"The levels of {listing(map(columns.name, columns.levels))} have no equivalent in "
         "scikit-learn, whose encoder does not know them all again. Make them text."

@@ -15,12 +15,13 @@ def number_coder(term: Definition) -> Any:
     """The transformer of a term without categories; None if it is a column as it stands."""
     kinds = [step.kind for step in term.steps if step.kind != "I"]
     if kinds in ([], ["column"]) and not term.size:
-        return None
+        is_bare = len(term.steps) < 2 and term.role == "fixed"
+        return None if is_bare else "passthrough"  # the column may be there twice
     if kinds == ["column"]:
         knots = np.linspace(term.span[0], term.span[1], term.size - 2)[:, None]
         return SplineTransformer(knots=knots, extrapolation="linear")
     if len(kinds) == 2 and kinds[0] == "column" and not term.size:
-        return FunctionTransformer(FUNCTIONS[kinds[1]])
+        return FunctionTransformer(FUNCTIONS[kinds[1]], validate=True, kw_args={"dtype": float})
     raise _refusal(term)
 
 

@@ -11,7 +11,7 @@ from sklearn.preprocessing import SplineTransformer
 
 import mapreg
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression, MLELinearRegression
-from mapreg.priors import Flat, Gaussian, Laplace, RandomWalk
+from mapreg.priors import Fixed, Flat, Gaussian, Laplace, RandomWalk
 
 
 def indicators(table, names, terms):
@@ -101,6 +101,7 @@ def test_a_smooth_is_the_p_spline_that_maximises_the_restricted_likelihood():
     spent = np.trace(inverse @ basis.T @ basis)
     assert summary.smooth_terms[0]["effective_df"] == pytest.approx(spent - 1, rel=1e-4)
     assert_allclose(summary.df, len(y) - spent, rtol=1e-4)
+    assert model.intercept_ == pytest.approx(y.mean())
     assert "s(age)[0]" not in str(summary)
     lower, upper = mapreg.predict_interval(model, new, kind="mean")
     errors = model.noise_scale_ * np.sqrt(np.diag(rows @ inverse @ rows.T))
@@ -175,16 +176,17 @@ def test_scales_are_learned_beside_a_prior_that_is_not_gaussian(prior):
 
 
 def test_unusable_columns_are_named():
-    table = trial().assign(day=pd.Timestamp("2020-01-01"), code="007", one=1.0)
+    table = trial().assign(day=pd.Timestamp("2020-01-01"), code="007")
     for terms, message in [
         ("log(arm)", "numbers in the column 'arm'"),
         ("day", "'day', which is a date"),
         ("code", "mostly numbers in the column 'code'"),
-        ("s(one)", r"s\(one\) needs a range"),
+        ("s(cured)", r"s\(cured\) needs three different"),
         ("sqrt(week)", r"sqrt\(week\) is not finite in row \d+, where 'week' is -"),
         ("(1 | patient) + (week | patient)", "twice"),
         ("(C(patient) | clinic)", "limited to 20"),
-        ("0 + s(age) + s(week)", "Keep the intercept"),
+        ("s(age) + s(age, k=5)", "two smooths"),
+        ("(1 | " + " * ".join(table.columns[:7]) + ")", "100 groupings"),
     ]:
         with pytest.raises(ValueError, match=message):
             MLELinearRegression(formula=f"y ~ {terms}").fit(table)
@@ -210,3 +212,57 @@ def test_the_left_side_serves_a_classifier_and_is_left_out_of_a_dot():
     )
     with pytest.raises(ValueError, match=r"no column 'grade'.* pass y"):
         model.fit(table.drop(columns="grade"))
+
+
+@pytest.mark.parametrize(
+    "terms", ["flag / week", "0 + flag", "flag:dose", "flag + flag:dose", "flag * dose"]
+)
+def test_a_boolean_gives_the_model_of_a_category(terms):
+    table = trial().eval("flag = arm == 'B'")
+    model, peer = (
+        MLELinearRegression(formula=f"y ~ {text}").fit(table)
+        for text in (terms, terms.replace("flag", "arm"))
+    )
+    assert_allclose(model.predict(table), peer.predict(table))
+    assert ("flag" in model.coef_names_) == (terms == "flag * dose")
+
+
+def test_a_fixed_level_is_the_reference_of_its_interactions_too():
+    table, formula = trial(), "y ~ arm * dose * week"
+    model = MAPLinearRegression({"dose[L]": Fixed(0), "*": Flat()}, formula=formula).fit(table)
+    table["dose"] = pd.Categorical(table["dose"], [*"LHM"])
+    expected = MLELinearRegression(formula=formula).fit(table).summary().to_frame()
+    assert_allclose(model.summary().to_frame().loc[expected.index], expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("key", "rest"), [("week", "arm + I(week * b)"), ("arm[B]", "arm:week + week")]
+)
+def test_no_flat_coefficient_undoes_a_prior_on_another(key, rest):
+    table = trial().eval("b = 1 * (arm == 'B')")
+    model = MAPLinearRegression({key: Gaussian(0, 1e-7), "*": Flat()}, formula="y ~ arm * week")
+    peer = MLELinearRegression(formula=f"y ~ {rest}").fit(table)
+    assert_allclose(model.fit(table).predict(table), peer.predict(table), atol=1e-6)
+
+
+def test_straight_smooths_beside_many_groups_keep_the_posterior():
+    table = trial(1100, 4)
+    table["noise"], table["straight"] = (
+        np.roll(table["age"], 1),
+        table["y"] - 0.6 * np.sin(2 * table["age"]),
+    )
+    model = MLELinearRegression(formula="straight ~ s(age) + s(noise) + (1 | patient)").fit(table)
+    assert model.posterior_._states[0].levels is not None
+    assert min(term["effective_df"] for term in model.summary().smooth_terms) == pytest.approx(
+        1, abs=0.01
+    )
+
+
+@pytest.mark.parametrize("intercept", ["", "0 + arm + "])
+def test_smooths_with_more_coefficients_than_rows_stay_tame(intercept):
+    table = trial()[:30].assign(few=np.arange(30) % 3)
+    model = MLELinearRegression(formula=f"y ~ {intercept}s(few) + s(age) + s(week) + s(time)").fit(
+        table
+    )
+    assert abs(model.coef_).max() < 20
+    assert model.summary().std_error.max() < 20

@@ -205,3 +205,12 @@ def test_clustered_errors_are_those_of_the_marginal_model():
     summary = model.summary(table, method="sandwich", groups=table["patient"])
     assert_allclose(summary.std_error[:2], expected, rtol=3e-3)
     assert_allclose(summary.std_error[2:], model.summary().std_error[2:], rtol=0.1)
+
+
+def test_a_new_level_of_a_category_with_only_a_random_slope_is_refused():
+    table = trial()
+    model = MLELinearRegression(formula="y ~ (arm | patient)").fit(table)
+    with pytest.raises(ValueError, match="'arm' holds 'C'"):
+        model.predict(table.assign(arm="C"))
+    ignored = model.set_params(handle_unknown="ignore").predict(table.assign(arm="C"))
+    assert_allclose(ignored, model.predict(table.assign(arm="A")))

@@ -86,7 +86,9 @@ def test_a_linear_stream_is_the_fit_of_all_its_rows():
     is_first = ends | ((table["patient"] < 10) & (table["dose"] != "H"))
     model = clone(MODELS["linear"]).partial_fit(table[is_first])
     model = pickle.loads(pickle.dumps(model)).partial_fit(table[~is_first])
-    assert_allclose(table_of(model), table_of(clone(model).fit(table)), atol=1e-5)
+    batch = clone(model).fit(table)  # whose smooth is centred on other rows
+    assert_allclose(table_of(model)[:, 1:], table_of(batch)[:, 1:], atol=1e-5)
+    assert_allclose(*(mapreg.predict_interval(each, table) for each in (model, batch)), atol=1e-5)
     with pytest.raises(ValueError, match="formula has changed"):
         model.set_params(formula="y ~ week").partial_fit(table)
 
@@ -168,8 +170,8 @@ def test_profiles_and_plots_work(name):
 @pytest.mark.parametrize("as_array", [False, True])
 def test_an_export_predicts_the_same_or_names_the_term(as_array):
     table = trial()
-    terms = "week + log(time) + s(age, k=6) + offset(log(time)) + (1 | patient)"
-    X = table[["week", "cost", "time", "age", "patient"]]
+    terms = "week + log(time) + s(age, k=6) + offset(week) + exp(cost) + (1 | patient)"
+    X = table[["week", "cost", "time", "age", "patient"]].astype({"cost": np.int8})
     new = X.assign(age=3 * X["age"] - 4)
     if as_array:
         X, new = X.to_numpy(), new.to_numpy()

@@ -254,7 +254,7 @@ class ByQuadrature(Integrated):
         value, gradient, information, error = 0.0, np.zeros(len(theta)), np.zeros(1), 0.0
         rules = []
         for k, panel in enumerate(self.panels):
-            start, n_nodes = np.zeros(panel.size), quadrature.FEWEST_NODES
+            start, n_nodes = np.zeros(panel.size), quadrature.FEWEST_NODES[len(at.design.scores)]
             if near is not None:
                 start, n_nodes = self._from(near, k, theta), near.integral[0][k].n_nodes
             if (part := quadrature.integrate(panel, at, start, n_nodes, tol)) is None:

@@ -19,7 +19,7 @@ from mapreg._objective.mixed.parameters import Parameters
 from mapreg._typing import Array
 
 MOST_DIMENSIONS = 3  # effects of a level, past which a grid of nodes is too large
-FEWEST_NODES = 5  # along each axis
+FEWEST_NODES = {1: 5, 2: 5, 3: 3}  # along each axis, by the number of effects
 MOST_NODES = {1: 200, 2: 47, 3: 13}
 CORNER = (
     42.0  # the squared distance past which the corners of a grid, which weigh 1e-9, are left out

@@ -13,6 +13,7 @@ from mapreg._terms.references import reference_cells
 from mapreg._terms.terms import level_names
 
 MAX_EFFECTS = 20  # of one grouping
+MAX_GROUPINGS = 100
 
 Cells: TypeAlias = Callable[[Sequence[str]], list[tuple[Any, ...]]]
 
@@ -33,6 +34,7 @@ class Definition:
     correlated: str | None = None  # the key that it shares with the effects that it covaries with
     size: int = 0  # of a smooth
     span: tuple[float, ...] = ()  # a smooth's first and last knot
+    centre: tuple[float, ...] = ()  # the means of its functions over the first rows
 
     @property
     def name(self) -> str:
@@ -112,6 +114,10 @@ def random_terms(
     by_group = defaultdict(list)
     for part in parts:
         by_group[frozenset(part.group)].append(part)
+    if len(by_group) > MAX_GROUPINGS:
+        raise ValueError(
+            f"A formula is limited to {MAX_GROUPINGS} groupings; this has {len(by_group):,}."
+        )
     terms = []
     for same in by_group.values():
         group = fixed_term(same[0].group)

@@ -23,6 +23,7 @@ SMOOTH_SIZE = 20
 SMOOTH_SIZES = range(4, 501)
 COLUMN = "name", "quoted"
 CALLS = *FUNCTIONS, "C", "offset", "s"
+TRANSLATIONS = {"factor": "C(g)", "poly": "x + I(x**2)", "ns": "s(x)", "bs": "s(x)", "ln": "log(x)"}
 
 
 class Variable(NamedTuple):
@@ -125,7 +126,8 @@ class _Parser:
                     self.text,
                     self.tokens[0].start,
                     "The left side of a formula is the bare name of y's column, in backticks if "
-                    "it is an odd one. For anything else, compute y and pass it to fit.",
+                    "it is an odd one. For anything else, compute y and pass it to fit. For "
+                    "cbind(), give MAPRegression('binomial') shares, and trials as sample_weight.",
                 )
             response = name.text
         right = self.sum()
@@ -235,7 +237,7 @@ class _Parser:
             message = f"{name.text}() is a term of its own, and cannot be part of a calculation."
             raise fault(self.text, name.start, message)
         if name.text not in FUNCTIONS:
-            message = f"A formula has no function {name.text!r}. It knows {', '.join(CALLS)}."
+            message = f"A formula has no function {name.text!r}. {_instead_of(name.text)}"
             raise fault(self.text, name.start, message)
         self.take("(")
         steps = self.arithmetic()
@@ -269,3 +271,10 @@ class _Parser:
             return steps
         is_call = token.kind == "name" and self.next.kind == "("
         return self.function(token) if is_call else [self.column(token)]
+
+
+def _instead_of(function: str) -> str:
+    last = function.rpartition(".")[2]
+    if known := TRANSLATIONS.get(last, f"{last}(x)" if last in FUNCTIONS else None):
+        return f"Write {known}."
+    return f"It knows {', '.join(CALLS)}. Compute anything else as a column of X."

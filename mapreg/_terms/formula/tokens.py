@@ -36,7 +36,7 @@ def tokens_of(formula: str) -> list[Token]:
         if text == "`":
             raise fault(formula, match.start(), "This backtick is never closed.")
         if kind == "other":
-            advice = "If it is part of a column's name, put the name in backticks."
+            advice = "Put an odd name in backticks, and compute anything else as a column of X."
             raise fault(formula, match.start(), f"{text!r} has no meaning in a formula. {advice}")
         if kind == "quoted":
             text = re.sub(r"\\([\\`])", r"\1", text[1:-1])
