@@ -112,7 +112,7 @@ def _array_factor(column: Array) -> Factor:
 
 def _with_missing_last(factor: Factor) -> Factor:
     """Join the codes of -1 and every NaN, NA, NaT and None in one value."""
-    present = np.array([not _is_missing(value) for value in factor.values], dtype=bool)
+    present = np.array([not is_missing(value) for value in factor.values], dtype=bool)
     if present.all() and factor.codes.min(initial=0) >= 0:
         return factor
     values = [value for value, kept in zip(factor.values, present, strict=True) if kept]
@@ -121,5 +121,5 @@ def _with_missing_last(factor: Factor) -> Factor:
     return replace(factor, codes=codes, values=values + [None] * bool((codes == len(values)).any()))
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return not isinstance(value, str | int) and str(value) in ("None", "nan", "NaN", "<NA>", "NaT")

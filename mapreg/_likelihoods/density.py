@@ -123,6 +123,8 @@ class BuiltIn(DensityFamily, Likelihood):
 class Custom(DensityFamily):
     """A user's likelihood, of which nothing is known but its public methods."""
 
+    has_constant = False
+
     def __init__(self, density: Likelihood) -> None:
         self.density = density
 

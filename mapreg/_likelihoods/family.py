@@ -45,6 +45,7 @@ class Family(Saved, BaseEstimator, ABC):
     self_concordant = False
     nonpositive = False  # minus the value is a loss, which is zero for a perfect fit
     normalised = True  # if not, the value leaves out `peak_sum`
+    has_constant = True  # its log-density is known to integrate to one
     redescending = False  # a row's pull fades with distance, which makes local modes
     link: Literal["identity", "log", "logit"] | None = None
     support: Support = "real"

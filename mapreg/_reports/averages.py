@@ -18,6 +18,8 @@ from mapreg._typing import Array
 
 NUDGE = 1e-3  # of a central difference in a score, whose second derivative then keeps seven digits
 BATCH = 64  # changes that share a product with the design
+LEAST_STEP = 1e-7  # near zero, as a share of the usual one
+JUMP = 0.02  # of a design's column, as a share of its range
 CANCELLED = 1e-13  # a difference of sums that is only rounding
 
 Change = Mapping[int, Any]  # by the position of an input, its value for every row or for each
@@ -28,13 +30,24 @@ class Slope(NamedTuple):
 
     position: int
     step: float
+    side: float = 1.0  # of zero, on which the input has its values
+    ranges: Array | None = None  # of the design's columns, if they may jump
 
     def ends(self, x: Array) -> tuple[Array, Array]:
-        """They stay on x's side of zero, where a logarithm or a root may end."""
+        """They do not cross zero, where a logarithm or a root may end."""
         size = abs(x)
-        steps = np.maximum(1e-3 * size, np.minimum(1e-5 * self.step, size / 2))
-        steps = np.where(x, np.minimum(steps, self.step), self.step)
-        return x - steps, x + steps
+        least = LEAST_STEP * self.step
+        steps = np.minimum(np.maximum(1e-3 * size, np.minimum(least, size / 2)), self.step)
+        if size.all():
+            return x - steps, x + steps
+        at_zero = self.side * least * (size == 0)
+        return x - steps + at_zero.clip(max=0), x + steps + at_zero.clip(0)
+
+    def jumps(self, rise: Any) -> Array:
+        """The rows in which a `rise` of the design over one step is too large for a slope."""
+        if self.ranges is None:
+            return np.zeros(rise.shape[0], dtype=bool)
+        return np.asarray(abs(rise) @ (1 / self.ranges) > JUMP)
 
 
 class Design(NamedTuple):
@@ -167,6 +180,7 @@ def totals(
             return _Part(total, high.slopes - low.slopes)
         below, above = (rows.changed({request.position: end})[0] for end in (lower, upper))
         rise = above.matrix - below.matrix
+        counted = counted * ~request.jumps(rise)
         moves = _times(rise, coefficients[:, above.places].T).T * rates
         values = np.einsum("oki,ki->oi", here.first, moves)
         direct = here.first * (counted * rates)

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.public import Posterior
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._typing import Array
 
 EXAMPLE = "{'label': {'name': 1, 'other name': -1}}"
@@ -21,6 +22,7 @@ class Derived(NamedTuple):
 
     names: list[str]
     gradients: Any  # sparse, in the order of the posterior's names
+    sampled: Any  # their part in random effects that stand for fresh draws from their prior
     values: Array
     deviations: Array  # of any part that is independent of the coefficients
 
@@ -28,13 +30,15 @@ class Derived(NamedTuple):
 class Combinations(NamedTuple):
     """Sparse `weights` on one state's coefficients, and the limits that their bounds imply.
 
-    To each is added an independent normal term, with a mean and a deviation.
+    To each is added an independent normal term, with a mean and a deviation. And each may stand
+    for other levels of the random effects, on which it has the weights `sampled`.
     """
 
     weights: Any
     limits: Array
     constants: Array | float
     deviations: Array | float
+    sampled: Any = None
 
     @classmethod
     def of(
@@ -52,6 +56,18 @@ class Combinations(NamedTuple):
         limits = [np.bincount(rows, side, weights.shape[0]) for side in terms]
         ends = np.where(np.greater(deviations, 0), [[-np.inf], [np.inf]], np.add(limits, constants))
         return cls(weights, ends, constants, deviations)
+
+    def sampling_variances(self, part: Marginals, priors: PriorBlocks) -> Array | float:
+        """What fresh draws of the `sampled` levels from these priors add."""
+        if self.sampled is None or not self.sampled.nnz:
+            return 0.0
+        root = priors.covariance_root({k: priors.items[k].by_effect for k in priors.random_effects})
+        layout = part.layout
+        table = layout.table(np.arange(layout.size), -1)[:, layout.intercept :]
+        parts = (
+            self.sampled[:, places[places >= 0]] @ root.tocsr()[places >= 0] for places in table
+        )
+        return np.asarray(sum(each.power(2).sum(axis=1) for each in parts))
 
     @property
     def testable(self) -> Array:

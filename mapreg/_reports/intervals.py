@@ -1,5 +1,6 @@
 """The error, the interval and the p-value of each row of a summary, from the posterior."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,11 +38,16 @@ def posterior_rows(
     mean = rows.weights @ part.mean + rows.constants
     widths = part.solution.covariance.widths_of(axes)
     errors = np.hypot(widths if sandwich is None else sandwich.errors(axes), rows.deviations)
+    errors = (
+        np.sqrt(errors**2 + added)
+        if np.any(added := rows.sampling_variances(part, part.prior_blocks))
+        else errors
+    )
     df = np.full(len(mean), part.df)
     if sandwich is not None and sandwich.groups is not None:
         df[:] = sandwich.n_groups - 1
     elif part.state.learned:
-        df = satterthwaite_df(part, axes, widths)
+        df = satterthwaite_df(part, axes, widths, partial(rows.sampling_variances, part))
     skew = part.rows.skewness(axes, part.solution.covariance) if part.rows else np.zeros(len(mean))
     skew = skew.clip(-MOST_SKEW, MOST_SKEW)
     quantiles = _skewed(np.outer([-1, 1], t_quantile(df, level)), skew)

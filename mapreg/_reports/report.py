@@ -8,12 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from scipy.special import stdtrit
 
 from mapreg._likelihoods import Family
 from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._posterior.marginals import Marginals, t_quantile
+from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.public import Posterior
 from mapreg._posterior.row_sites import RowSites, within_reach
 from mapreg._posterior.training import Training, reproduces
@@ -99,6 +100,11 @@ def report(
             combinations = Combinations.of(
                 target.part, each[rows], constants[rows], deviations[rows]
             )
+            if derived:
+                first = targets.index(target) * size
+                combinations = combinations._replace(
+                    sampled=derived.sampled[rows][:, first : first + size]
+                )
             table[:, rows] = target.rows(combinations, level)
     errors, lower, upper, p_value, df = table
     by_name = [target.statistics for target in targets]
@@ -249,7 +255,7 @@ class _Target:
         p_values = table.p_value[rows]
         with np.errstate(divide="ignore", invalid="ignore"):
             if drop:  # the statistic that has that p-value
-                roots = t_quantile(table.df[rows], 1 - p_values)
+                roots = stdtrit(table.df[rows].clip(max=1e300), p_values / 2)
             else:
                 roots = part.mean[places] / table.std_error[rows]
         single = zip((roots**2).tolist(), repeat(1.0), p_values.tolist(), strict=False)

@@ -4,6 +4,7 @@ A variance v that is itself estimated has 2 * v**2 / var(v) of them. The delta m
 from the curvature of the log-evidence, as in lmerTest (Kuznetsova, Brockhoff and Christensen 2017).
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mapreg._fit.result import COVARIANCE_NUDGE
 from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import reciprocal
 from mapreg._posterior.marginals import Marginals
+from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._typing import Array
 
 NUDGE = 1e-5  # of a log-variance, in a forward difference
@@ -23,8 +25,13 @@ ENDLESS = 1e8  # degrees of freedom, beyond which their digits are only rounding
 LEAST_INFORMATION = 1e-3  # about a log-variance; one at zero has none, and moves no other row
 
 
-def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
-    """The degrees of freedom, at least 1, of combinations `axes` with deviations `widths`."""
+def satterthwaite_df(
+    part: Marginals, axes: Any, widths: Array, added: Callable[[PriorBlocks], Any] = lambda _: 0.0
+) -> Array:
+    """The degrees of freedom, at least 1, of combinations `axes` with deviations `widths`.
+
+    The priors may have `added` further variances.
+    """
     assert part.state.learned is not None
     members, relative, information, spent, covariances = part.state.learned
     nudges = [(_wider(part, sharing), 1.0, NUDGE) for sharing in members]
@@ -34,11 +41,13 @@ def satterthwaite_df(part: Marginals, axes: Any, widths: Array) -> Array:
         information = block_diag(information, part.df / 2)
     if len(information) > len(nudges):
         nudges.append((_wider(part, relative), np.exp(NUDGE), NUDGE))
-    rises = [
-        (_nudged(part, scales, noise).widths_of(axes) ** 2 - widths**2) / step
-        for scales, noise, step in nudges
-    ]
-    slopes = np.array(rises) * reciprocal(widths**2)
+    variances = widths**2 + added(part.prior_blocks)
+    rises = []
+    for scales, noise, step in nudges:
+        priors = part.prior_blocks.with_scales(scales)
+        nudged = _nudged(part, priors, noise).widths_of(axes) ** 2 + added(priors)
+        rises.append((nudged - variances) / step)
+    slopes = np.array(rises) * reciprocal(variances)
     values, vectors = np.linalg.eigh(information)
     solved = vectors @ (vectors.T @ slopes / np.maximum(values, LEAST_INFORMATION)[:, None])
     with np.errstate(divide="ignore"):
@@ -66,10 +75,10 @@ def _wider(part: Marginals, members: list[int]) -> dict[int, Any]:
     return {k: part.prior_blocks.items[k].values("scale") * np.exp(NUDGE / 2) for k in members}
 
 
-def _nudged(part: Marginals, scales: dict[int, Any], noise: float) -> Covariance:
-    """The covariance with these priors at other scales, and the dispersion times `noise`."""
+def _nudged(part: Marginals, priors: PriorBlocks, noise: float) -> Covariance:
+    """The covariance under these priors, and the dispersion times `noise`."""
     solution = part.solution
-    penalty = part.prior_blocks.with_scales(scales).penalty(part.layout)
+    penalty = priors.penalty(part.layout)
     precision = solution.precision + (penalty.precision - part.penalty.precision)
     variance = solution.variance * noise
     hessian = solution.information.plus(penalty.coupling and penalty.coupling.scaled(variance))

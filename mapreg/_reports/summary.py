@@ -227,8 +227,11 @@ class Summary:
     def _tables(self) -> list[Table]:
         random = "Random effects, with standard deviations in the linear predictor's units."
         random += " to_frame() has each level." * any(len(t["rows"]) for t in self.random_terms)
+        tests = "Tests that a whole term has no effect."
+        if any(np.isnan(self.terms[name][2]) for name in self.joint_terms):
+            tests += " A blank one has bounds, over 1,000 coefficients, or too few clusters."
         tables = [
-            Table(self._term_rows(), "Tests that a whole term has no effect."),
+            Table(self._term_rows(), tests),
             Table(self._smooth_rows(), "Smooths. A straight line has an effective_df of 1."),
             Table(self._random_rows(), random),
         ]

@@ -29,6 +29,7 @@ class Row(NamedTuple):
 
     values: Array
     gradients: Any  # sparse, in the order of the posterior's names
+    sampled: Any  # their part in the random effects of groups that are only a sample
     deviations: Array  # that new levels add
 
 
@@ -60,11 +61,10 @@ class Averages:
             return shifts, None
         return shifts, self.model._random_variances(unseen, n_scores, n_rows)
 
-    def of(self, requests: Sequence[Change | Slope], mask: Array | None) -> list[Total]:
-        """The average for each request, over the rows of a mask or over them all."""
+    def of(self, requests: Sequence[Change | Slope], chosen: Array) -> list[Total]:
+        """The average for each request, over the `chosen` rows."""
         source = self.source
-        has_weight = self.weights > 0
-        chosen = np.flatnonzero(has_weight if mask is None else has_weight & mask)
+        chosen = chosen[self.weights[chosen] > 0]
         if not len(chosen):
             raise ValueError("A level of by has only rows of no weight. Leave them out of X.")
         n_scores = len(self.predictor.coefficients)
@@ -97,23 +97,25 @@ class Averages:
         return not is_known[variable.places].all()
 
     def row(self, total: Total, named: list[str]) -> Row:
-        """Random effects are held at their modes, so the error is that for all possible levels.
-
-        But those of a grouping column that is `named` are part of what is asked.
-        """
-        gradient = total.gradient.copy()
-        asked = {name.rpartition("__")[2] for name in named}
-        for names, coefficients in self._groupings.items():
-            gradient[:, :, 1 + coefficients] *= set(names) <= asked
+        """The rows' groups count as a sample of groups, unless their column is `named`."""
         layout = self.parts[0].layout
-        gradient = gradient[:, :, int(not layout.intercept) :]
-        flat = layout.flat(gradient.reshape(-1, gradient.shape[2])).reshape(len(gradient), -1)
-        variances = np.zeros(len(gradient))
+        asked = {name.rpartition("__")[2] for name in named}
+        is_sampled = np.zeros(total.gradient.shape[2], dtype=bool)
+        for names, coefficients in self._groupings.items():
+            is_sampled[1 + coefficients] = not set(names) <= asked
+
+        def flat(gradient: Array) -> Any:
+            table = gradient.reshape(-1, len(is_sampled))[:, int(not layout.intercept) :]
+            return sparse.csr_array(layout.flat(table).reshape(len(gradient), -1))
+
+        variances = np.where(np.isnan(total.value), np.nan, 0)
         columns = {column for column, _ in total.in_new_levels} - self.model._random_columns
         for column in columns:
             slopes = (each for (j, _), each in total.in_new_levels.items() if j == column)
             variances += (sum(each**2 for each in slopes) * self.model._new_level(column)[1]).sum(1)
-        return Row(total.value, sparse.csr_array(flat), np.sqrt(variances))
+        return Row(
+            total.value, flat(total.gradient), flat(total.gradient * is_sampled), np.sqrt(variances)
+        )
 
     def summary(
         self,
@@ -127,12 +129,13 @@ class Averages:
         groups: Any,
     ) -> Summary:
         """The table of each output's rows in turn."""
-        values, gradients, deviations = zip(*rows.values(), strict=True)
+        values, gradients, sampled, deviations = zip(*rows.values(), strict=True)
         outputs, quantity, limits = self.outputs(len(values[0]))
         order = np.arange(len(rows) * len(outputs)).reshape(len(rows), -1).T.ravel()
         derived = Derived(
             [output + name for output in outputs for name in rows],
             sparse.csr_array(sparse.vstack(gradients))[order],
+            sparse.csr_array(sparse.vstack(sampled))[order],
             np.concatenate(values)[order],
             np.concatenate(deviations)[order],
         )

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -27,6 +28,7 @@ from mapreg._typing import Array
 from mapreg._wrappers.intervals import unwrapped
 
 SCALERS = StandardScaler, MinMaxScaler, MaxAbsScaler, RobustScaler
+SAMPLE = 2000  # rows
 
 
 class Source:
@@ -38,6 +40,10 @@ class Source:
         self.columns = columns_of(self.model)
         require_in_memory(X)
         self.X = X.tocsr() if sparse.issparse(X) else as_table(X)
+        if len(self.X.shape) != 2:
+            raise ValueError(
+                "Effects need X as a data frame or a 2D array, with columns to change."
+            )
         self.names, self.named = input_names(self.taken(slice(1)))
         self.n_rows = self.X.shape[0]
         if not self.n_rows:
@@ -50,6 +56,8 @@ class Source:
         return taken.toarray() if sparse.issparse(taken) else taken
 
     def transformed(self, table: Any) -> Any:
+        if self.transformers:  # which may work in place
+            table = table.clone() if isinstance(table, nw.DataFrame) else table.copy()
         X = table.to_native() if isinstance(table, nw.DataFrame) else table
         for transformer in self.transformers:
             X = transformer.transform(X)
@@ -63,6 +71,15 @@ class Source:
 
     def rows(self, rows: Array | slice) -> Rows:
         return (TermRows if self.by_terms else PipelineRows)(self, self.taken(rows))
+
+    @cached_property
+    def sample(self) -> Any:
+        """Some rows from all over X."""
+        return self.taken(np.unique(np.linspace(0, self.n_rows - 1, SAMPLE).astype(int)))
+
+    @cached_property
+    def sample_rows(self) -> Rows:
+        return (TermRows if self.by_terms else PipelineRows)(self, self.sample)
 
     @cached_property
     def by_terms(self) -> bool:
@@ -142,11 +159,18 @@ class PipelineRows:
         if not isinstance(value, Level):
             return with_numbers(table, position, np.broadcast_to(value, n_rows))
         factor = self.source.factor(position)
-        if value.value not in factor.values:
-            return with_numbers(table, position, np.full(n_rows, value.value))
-        example = self.source.taken(
-            (factor.codes == factor.values.index(value.value)).argmax()[None]
+        rows = np.flatnonzero(
+            np.array([each == value.value for each in factor.values])[factor.codes]
         )
+        if not len(rows) and isinstance(value.value, Real):
+            return with_numbers(table, position, np.full(n_rows, value.value))
+        if not len(rows):  # only a frame has levels that are known by its columns' names
+            name, values = table.columns[position], [value.value] * n_rows
+            dtype = nw.String() if value.value is None else None
+            return table.with_columns(
+                nw.new_series(name, values, dtype, backend=table.implementation)
+            )
+        example = self.source.taken(rows[:1])
         if isinstance(table, np.ndarray):
             table = table.copy()
             table[:, position] = example[0, position]

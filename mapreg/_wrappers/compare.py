@@ -11,6 +11,7 @@ from scipy.special import chdtrc
 from mapreg._estimators.prediction import targets_of
 from mapreg._estimators.summaries import given_rows
 from mapreg._inputs.arrays import require_in_memory
+from mapreg._inputs.frames import as_frame, is_frame
 from mapreg._posterior.training import Training, reproduces
 from mapreg._reports.comparison import Comparison
 from mapreg._reports.held_out import held_out_log_densities
@@ -54,8 +55,8 @@ def compare(
         By name, fitted models from `mapreg`, or Pipelines and searches that end in one. Put a
         smaller model before a larger one for the test between them.
     X, y, sample_weight
-        Exactly the rows that every model was fitted on. By default, y is the left side of the
-        first model's formula.
+        Exactly the rows that every model was fitted on. Each takes the columns that it knows by
+        name. By default, y is the left side of the first model's formula.
 
     Returns
     -------
@@ -87,6 +88,9 @@ def compare(
 
 
 def _figures(model: Any, X: Any, y: Any, sample_weight: Any) -> Figures:
+    names = list(getattr(model, "feature_names_in_", []))
+    if is_frame(X) and names and set(names) <= set(as_frame(X).columns):
+        X = as_frame(X)[:, names].to_native()
     model, X = through_transformers(model, X)
     model = snapshot(model)
     parts, setup, likelihood = model._posterior()._parts, model._setup(), model._fitted_likelihood()
@@ -104,7 +108,8 @@ def _figures(model: Any, X: Any, y: Any, sample_weight: Any) -> Figures:
             raise ValueError(
                 "It was fitted on other rows, targets or weights than these X, y and "
                 "sample_weight; or it has also learned from others, by partial_fit or a posterior "
-                "as its prior. Fit every model on the same rows and the same y."
+                "as its prior. Fit every model on the same rows and the same y. A step such as "
+                "TargetEncoder, which gives other values in a fit, rules a Pipeline out."
             )
         part.solution  # noqa: B018  (it raises if there is no posterior)
         training = Training(part.state, given.X, rows)
@@ -145,7 +150,14 @@ def _p_value(small: Figures, large: Figures) -> float:
 
 def _notes(found: dict[Any, Figures]) -> list[str]:
     notes = []
-    if len({each.is_discrete for each in found.values()}) > 1:
+    likelihoods = [each.candidates[0].likelihood for each in found.values()]
+    alike = all(each.contains(likelihoods[0]) for each in likelihoods)
+    if not (alike or all(each.has_constant for each in likelihoods)):
+        notes.append(
+            "A likelihood of your own can be set against another only if its log_density has every "
+            "constant, and if both give probabilities or both densities."
+        )
+    elif len({each.is_discrete for each in found.values()}) > 1:
         notes.append(
             "Some of these likelihoods give probabilities and others densities, whose logarithms "
             "are not on one scale unless y moves in steps of 1 that are small beside its spread."

@@ -5,6 +5,7 @@ from itertools import product
 from math import prod
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._inputs.parameters import option
@@ -12,6 +13,7 @@ from mapreg._inputs.weights import row_weights
 from mapreg._reports.averages import Change, Slope
 from mapreg._reports.summary import Summary
 from mapreg._terms.terms import label
+from mapreg._typing import Array
 from mapreg._wrappers.averaging import Averages, require_few_rows
 from mapreg._wrappers.changed_rows import Level, Source
 from mapreg._wrappers.variables import (
@@ -24,7 +26,6 @@ from mapreg._wrappers.variables import (
 )
 
 METHODS = "auto", "sandwich"
-NO_SLOPE = "no slope, since the Pipeline changes it in jumps. Compare values with marginal_means."
 
 
 def marginal_effects(
@@ -32,7 +33,7 @@ def marginal_effects(
     X: Any,
     columns: Sequence[str | int] | str | None = None,
     *,
-    by: str | int | None = None,
+    by: Sequence[str | int] | str | int | None = None,
     y: ArrayLike | None = None,
     level: float = 0.95,
     method: Literal["auto", "sandwich"] = "auto",
@@ -53,8 +54,8 @@ def marginal_effects(
         The rows to average over, as `model.predict` takes them.
     columns : list of names or positions, optional
         By default, all that the model uses but offsets and grouping columns.
-    by : name or position, optional
-        A column whose levels each get an average, over their own rows.
+    by : column or list of columns, optional
+        Each of their levels or combinations gets an average, over its own rows.
     y, level, method, groups
         As for `summary`. "sandwich" needs X and y to be the training rows.
     sample_weight : array of shape (n_samples,), optional
@@ -89,22 +90,13 @@ def marginal_effects(
         for k, value in enumerate(variable.levels or []):
             rows += [(_named(variable.name, value), first + k, first)] * bool(k)
             requests.append({variable.position: Level(value)})
-    subsets: dict[str, Any] = {"": None}
-    specific = [variable for variable in variables if variable.is_category]
-    names = [variable.name for variable in specific]
-    if by is not None:
-        position = position_of(source, by)
-        levels = own_levels(source, position, "Cut it into a few bins to use it as by.")
-        require_few_rows(len(levels) * len(rows))
-        factor, names = source.factor(position), [*names, source.names[position]]
-        codes = {value: code for code, value in enumerate(factor.values)}
-        subsets = {
-            f" | {_named(names[-1], value)}": factor.codes == codes[value] for value in levels
-        }
-    require_few_rows(len(rows))
+    by_positions = [] if by is None else [position_of(source, column) for column in listed(by)]
+    subsets = _subsets(source, by_positions, len(rows))
+    names = [variable.name for variable in variables if variable.is_category]
+    names += [source.names[position] for position in by_positions]
     table = {}
-    for suffix, mask in subsets.items():
-        found = averages.of(requests, mask)
+    for suffix, chosen in subsets.items():
+        found = averages.of(requests, chosen)
         for name, request, against in rows:
             total = found[request] if against is None else found[request].plus(found[against], -1)
             table[name, suffix] = averages.row(total, names)
@@ -153,7 +145,7 @@ def marginal_means(
         changes[name] = {
             v.position: Level(x) if v.levels and x in v.levels else x for v, x in pairs
         }
-    found = averages.of(list(changes.values()), None)
+    found = averages.of(list(changes.values()), np.arange(source.n_rows))
     names = [variable.name for variable in variables]
     rows = {name: averages.row(total, names) for name, total in zip(changes, found, strict=True)}
     return averages.summary(rows, True, [], y, level, method, sample_weight, groups)
@@ -161,6 +153,24 @@ def marginal_means(
 
 def _named(column: str, value: Any) -> str:
     return f"{column}[{label(value)}]"
+
+
+def _subsets(source: Source, positions: list[int], n_effects: int) -> dict[str, Array]:
+    """The rows of each combination of these columns' levels, by what it adds to a name."""
+    subsets = {"": np.arange(source.n_rows)}
+    for position in positions:
+        levels = own_levels(source, position, "Cut it into a few bins to use it as by.")
+        require_few_rows(len(subsets) * len(levels) * n_effects)
+        factor, name = source.factor(position), source.names[position]
+        codes = {value: code for code, value in enumerate(factor.values)}
+        subsets = {
+            f"{start}{':' if start else ' | '}{_named(name, value)}": chosen
+            for start, rows in subsets.items()
+            for value in levels
+            if len(chosen := rows[factor.codes[rows] == codes[value]])
+        }
+    require_few_rows(n_effects)
+    return subsets
 
 
 def _used(source: Source, column: Any) -> Variable:
@@ -181,12 +191,8 @@ def _with_effects(
         variables = list(
             {v.position: v for v in (_used(source, c) for c in listed(columns))}.values()
         )
-    notes = [
-        f"The column {variable.name!r} has {'only one level.' if variable.levels else NO_SLOPE}"
-        for variable in variables
-        if not (variable.slope or len(variable.levels or []) > 1)
-    ]
-    variables = [v for v in variables if v.slope or len(v.levels or []) > 1]
+    notes = [f"The column {each.name!r} {each.obstacle}." for each in variables if each.obstacle]
+    variables = [variable for variable in variables if not variable.obstacle]
     if (notes and columns is not None) or not variables:
         raise ValueError(" ".join(notes) or "There is no column whose effect can be given.")
     return variables, notes

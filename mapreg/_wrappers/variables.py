@@ -1,6 +1,5 @@
 """What a column of X is to a model: a number with a slope, some levels, or neither."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -8,26 +7,26 @@ import numpy as np
 from scipy import sparse
 
 from mapreg._inputs.categories import levels_in, text_columns
-from mapreg._inputs.frames import columns_at, is_frame
+from mapreg._inputs.frames import boolean_columns, columns_at, is_frame
 from mapreg._inputs.model_frame import absent
 from mapreg._reports.averages import Slope
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
-from mapreg._wrappers.changed_rows import Level, Source, numbers_at
+from mapreg._wrappers import probes
+from mapreg._wrappers.changed_rows import Source, numbers_at
 
 STEP = 1e-4  # of a central difference, in the column's standard deviations
-SAMPLE = 2000  # rows from which a column's spread is taken, and a Pipeline is probed
-FEW = 50  # distinct numbers, up to which a column can be taken for levels
-JUMP = 0.01  # of a design's column over a step, as a share of its range
+FEW = 50  # distinct numbers or dates, up to which a column can be taken for levels
 
 
 class Variable(NamedTuple):
     position: int
     name: str
-    levels: list[Any] | None  # of a category or a 0/1 column
-    slope: Slope | None  # of a number on which the model depends smoothly
     places: Array  # of the coefficients whose columns it changes
+    levels: list[Any] | None = None  # of a category or a 0/1 column
+    slope: Slope | None = None  # of a number on which the model depends smoothly
     is_category: bool = False
+    obstacle: str = ""  # why it has no effect to give
 
 
 def listed(given: Any) -> list[Any]:
@@ -37,11 +36,8 @@ def listed(given: Any) -> list[Any]:
 
 def position_of(source: Source, column: Any) -> int:
     count = len(source.names)
-    if (
-        isinstance(column, Integral)
-        and not isinstance(column, bool)
-        and -count <= int(column) < count
-    ):
+    is_whole = isinstance(column, Integral) and not isinstance(column, bool)
+    if is_whole and -count <= column < count:
         return int(column) % count
     if not isinstance(column, str):
         raise ValueError(f"A column is a name, or a position under {count}; got {column!r}.")
@@ -51,30 +47,59 @@ def position_of(source: Source, column: Any) -> int:
 
 
 def variable_at(source: Source, position: int) -> Variable:
-    name = source.names[position]
+    found = Variable(position, source.names[position], np.arange(0))
     if source.by_terms:
-        chosen, columns = source.terms_reading((position,))
-        places = source.columns.coefficients(chosen)
-        if (levels := _fitted_levels(source, position)) is not None:
-            return Variable(position, name, levels, None, places, True)
-        if not columns.count:
-            return Variable(position, name, None, None, places)
-    elif not _holds_numbers(source, position):
-        return _category(source, position)
-    sample = numbers_at(source.taken(_sample(source)), position)
-    if np.isin(sample[~np.isnan(sample)], [0, 1]).all() or not np.nanstd(sample):
-        sample = numbers_at(source.X, position)
-    sample = sample[~np.isnan(sample)]
-    spread = (sample.std() or abs(sample[0]) or 1.0) if len(sample) else 1.0
-    slope = Slope(position, STEP * float(spread))
-    if not source.by_terms:
-        places = _probed_places(source, position)
-    if np.isin(sample, [0, 1]).all():
-        return Variable(position, name, [0, 1], None, places)
-    if source.by_terms or not len(places) or _is_smooth(source, slope):
-        return Variable(position, name, None, slope, places)
-    is_few = len(source.factor(position).values) <= FEW
-    return _category(source, position) if is_few else Variable(position, name, None, None, places)
+        levels = _fitted_levels(source, position)
+        found = found._replace(
+            places=source.columns.coefficients(source.terms_reading((position,))[0])
+        )
+    else:
+        levels = probes.encoded_levels(source, position)
+        if levels is None and not _holds_numbers(source, position):
+            levels = levels_in(source.factor(position))
+        found = found._replace(places=probes.changed_places(source, position, levels))
+    if not len(found.places):
+        return found
+    if levels is None:
+        return _number(source, found)
+    obstacle = "has only one level" * (len(levels) < 2)
+    if len(levels) > FEW and hasattr(levels[0], "strftime") and not source.by_terms:
+        obstacle = "holds dates, which have no slope. Give the Pipeline a number of days"
+    return found._replace(levels=levels, is_category=True, obstacle=obstacle)
+
+
+def _number(source: Source, found: Variable) -> Variable:
+    position = found.position
+    x = numbers_at(source.sample, position)
+    is_plain = source.by_terms and all(len(term.steps) < 2 for term in _terms(source, position))
+    if not is_plain or np.isin(x[~np.isnan(x)], [0, 1]).all() or not np.ptp(x):
+        x = numbers_at(source.X, position)
+    x = x[~np.isnan(x)]
+    if is_frame(source.X) and boolean_columns(columns_at(source.X, [position])):
+        return found._replace(levels=[False, True])
+    if np.isin(x, [0, 1]).all() and _was_indicator(source, position, x):
+        return found._replace(levels=[0, 1])
+    spread = (x.std() or abs(x[0]) or 1.0) if len(x) else 1.0
+    slope = Slope(position, STEP * float(spread), -1.0 if x.max(initial=0) == 0 > x.sum() else 1.0)
+    if is_plain:
+        return found._replace(slope=slope)
+    checked, obstacle = probes.checked_slope(source, slope, found.places, bool((x == 0).any()))
+    if obstacle == probes.DISCRETE and len(source.factor(position).values) <= FEW:
+        return found._replace(levels=levels_in(source.factor(position)), is_category=True)
+    return found._replace(slope=checked, obstacle=obstacle)
+
+
+def _was_indicator(source: Source, position: int, x: Array) -> bool:
+    """Whether training had only 0 and 1 too. If its moments do not tell, X must have both."""
+    moments = source.model._posterior()._states[0].column_moments
+    if source.by_terms and moments:
+        terms = zip(source.terms_reading((position,))[0], _terms(source, position), strict=True)
+        for j in (j for j, t in terms if len(t.steps) == 1 and not (t.categories or t.size)):
+            offset, factor = source.scaling[:, position] if source.transformers else (0, 1)
+            place = source.columns.coefficients([j])[0]
+            mean = (moments.mean[place] - offset) / factor
+            return bool(np.isclose(moments.variance[place] / factor**2, mean * (1 - mean), 1e-5))
+    return bool(len(x) and np.ptp(x))
 
 
 def own_levels(source: Source, position: int, cure: str) -> list[Any]:
@@ -103,6 +128,10 @@ def checked_values(variable: Variable, given: Any) -> list[Any]:
     return values
 
 
+def _terms(source: Source, position: int) -> list[Any]:
+    return [source.formula.terms[j] for j in source.terms_reading((position,))[0]]
+
+
 def _fitted_levels(source: Source, position: int) -> list[Any] | None:
     name = source.inputs[position]
     _, columns = source.terms_reading((position,))
@@ -116,46 +145,3 @@ def _holds_numbers(source: Source, position: int) -> bool:
         return not (text_columns(column) or column.schema.dtypes()[0].is_temporal())
     is_text = not sparse.issparse(source.X) and source.X.dtype.kind in "OSUT"
     return not (is_text and any(isinstance(value, str) for value in source.factor(position).values))
-
-
-def _category(source: Source, position: int) -> Variable:
-    levels = levels_in(source.factor(position))
-    return Variable(
-        position, source.names[position], levels, None, _probed_places(source, position), True
-    )
-
-
-def _sample(source: Source) -> Array:
-    return np.unique(np.linspace(0, source.n_rows - 1, SAMPLE).astype(int))
-
-
-def _probed_places(source: Source, position: int) -> Array:
-    """The design's columns that change when rows swap their values of this input."""
-    factor = source.factor(position)
-    present = np.flatnonzero(factor.counts)
-    rows = source.rows(_sample(source))
-    changed = np.zeros(source.columns.width, dtype=bool)
-    values = [Level(factor.values[code]) for code in present[[0, len(present) // 2, -1]]]
-    for value in values if len(present) > 1 else []:
-        after, before = rows.changed({position: value})
-        changed |= np.ravel(abs(after.matrix - before).sum(axis=0)) > 0
-    return np.flatnonzero(changed | (len(present) == 1))
-
-
-def _is_smooth(source: Source, slope: Slope) -> bool:
-    """Whether small steps change the design, without a jump. An encoder may refuse them."""
-    rows = source.rows(_sample(source))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            ends = slope.ends(rows.numbers(slope.position))
-            low, high = (rows.changed({slope.position: end})[0].matrix for end in ends)
-    except ValueError:
-        return False
-    middle = rows.design.matrix
-    bends, reach = (_largest(abs(each)) for each in (low + high - 2 * middle, middle))
-    return bool(abs(high - low).max() > 0 and (bends <= JUMP * reach + 1e-3 * (reach == 0)).all())
-
-
-def _largest(matrix: Any) -> Array:
-    largest = matrix.max(axis=0)
-    return np.ravel(largest.toarray() if sparse.issparse(largest) else largest)

@@ -14,7 +14,7 @@ from mapreg.plot._axes import axes, few_ticks, labels, legend_beside, room_for
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-N_POINTS = 60  # of a curve
+N_POINTS = 80  # of a curve
 MOST_TICKS = 1000  # of a rug
 MOST_CURVES = 20
 MOST_LEVELS = 60
@@ -54,11 +54,7 @@ def effects(
     source = Source(model, X)
     variable = variable_at(source, position_of(source, column))
     x = None if variable.levels else _observed(source, variable)
-    values = (
-        list(variable.levels or [])
-        if x is None
-        else np.unique(np.linspace(x.min(), x.max(), N_POINTS)).tolist()
-    )
+    values = list(variable.levels or []) if x is None else _grid(x)
     at: dict[str | int, Any] = {variable.position: values}
     colours, title = [""], None
     if by is not None:
@@ -80,7 +76,8 @@ def effects(
     texts = labels(
         ", ".join(filter(None, (output, colour))) for output in outputs for colour in colours
     )
-    ax = axes(ax, 5.6 + (room_for([*texts, *labels([title or ""])]) + 0.6) * (len(texts) > 1), 4)
+    width = max(5.6, 0.17 * len(values) * (x is None))
+    ax = axes(ax, width + (room_for([*texts, *labels([title or ""])]) + 0.6) * (len(texts) > 1), 4)
     if x is None:
         handles = _points(ax, numbers, _counted(source, variable))
     else:
@@ -89,7 +86,7 @@ def effects(
     quantity = str(table.subject).removeprefix("Averages of ").removeprefix("the ")
     ax.set_ylabel(f"{quantity}\nwith {100 * table.level:.10g}% interval", parse_math=False)
     if len(texts) > 1:
-        legend_beside(ax, handles, texts, title)
+        legend_beside(ax, handles, texts, title if len(outputs) == 1 else None)
     return ax
 
 
@@ -109,9 +106,16 @@ def _typical(x: Array) -> list[float]:
     distinct = np.unique(x)
     if len(distinct) <= 5:
         return list(distinct.tolist())
-    digits = 2 - int(np.floor(np.log10(x.std())))
+    quantiles = np.unique(np.quantile(x, QUANTILES))
+    digits = 3 + int(np.log10(max(abs(quantiles).max() / (np.ptp(quantiles) or np.inf), 1)))
+    return list(dict.fromkeys(float(f"{value:.{digits}g}") for value in quantiles))
+
+
+def _grid(x: Array) -> list[float]:
+    """Even steps, and quantiles too, which follow a curve where most of a skewed column lies."""
+    shares = np.linspace(0, 1, N_POINTS // 2)
     return list(
-        np.unique(np.quantile(x, QUANTILES).round(digits - 1).clip(*distinct[[0, -1]])).tolist()
+        np.unique([np.linspace(x.min(), x.max(), len(shares)), np.quantile(x, shares)]).tolist()
     )
 
 

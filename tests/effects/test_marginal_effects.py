@@ -10,12 +10,15 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import (
+    FunctionTransformer,
     KBinsDiscretizer,
     OneHotEncoder,
     PolynomialFeatures,
+    QuantileTransformer,
     StandardScaler,
 )
 
@@ -138,14 +141,14 @@ def test_under_a_lasso_a_linear_effect_is_its_coefficients_row():
 
 def test_a_mixed_models_effect_is_for_all_groups_unless_it_is_by_group():
     table = trial()
+    table["week"] = table.groupby("patient").cumcount() / 4  # balanced, and so exact
+    table["arm"] = np.where(table["patient"] < 10, "A", "B")
+    model = MLELinearRegression(formula="y ~ arm * week + (week | patient)").fit(table)
+    slopes = {"A": {"week": 1}, "B": {"week": 1, "arm[B]:week": 1}}
+    expected = model.summary(contrasts=slopes).to_frame(full=True)
+    assert_allclose(marginal_effects(model, table, "week", by="arm").to_frame(True), expected, 0.01)
     model = MLELinearRegression(formula="y ~ week + (week | patient)").fit(table)
-    found = marginal_effects(model, table)
-    assert found.names == ["week"]
-    assert_allclose(
-        found.to_frame(True)[["std_error", "df"]],
-        model.summary().to_frame(True)[1:2][["std_error", "df"]],
-        1e-4,
-    )
+    assert marginal_effects(model, table).names == ["week"]
     one = model.summary(contrasts={"slope": {"week": 1, "week|patient[3]": 1}}).to_frame()
     by_patient = marginal_effects(model, table, by="patient").to_frame()
     assert_allclose(by_patient.loc[["week | patient[3]"]], one, rtol=1e-5)
@@ -235,3 +238,52 @@ def test_a_plot_draws_the_means_with_a_legend_outside():
     ticks = plot.effects(model, table, "arm").get_xticklabels()
     assert ticks[0].get_text() == f"$b$\nn = {counts['$b$']}"
     pyplot.close("all")
+
+
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_a_slope_at_zero_is_exact_or_refused(in_pipeline):
+    table = trial()
+    X = pd.DataFrame({"income": 1e5 * table["cost"] * (table["arm"] == "A")})
+
+    def fitted(name):
+        if not in_pipeline:
+            return MLELinearRegression(formula=f"{name}(income)").fit(X, table["y"])
+        return make_pipeline(FunctionTransformer(getattr(np, name)), MLELinearRegression()).fit(
+            X, table["y"]
+        )
+
+    coef = np.polyfit(np.log1p(X["income"]), table["y"], 1)[0]
+    assert_allclose(marginal_effects(fitted("log1p"), X).estimate, np.mean(coef / (1 + X)), 1e-4)
+    with pytest.raises(ValueError, match="infinite slope"):
+        marginal_effects(fitted("sqrt"), X)
+
+
+def test_steps_that_work_in_place_or_jump_at_their_ends_are_seen_through():
+    table = trial()
+    X = table[["week", "age"]].to_numpy(copy=True)
+    model = make_pipeline(StandardScaler(copy=False), PCA(), MLELinearRegression())
+    found = marginal_effects(model.fit(X.copy(), table["y"]), X)
+    assert_allclose(X, table[["week", "age"]])
+    assert_allclose(found.estimate, MLELinearRegression().fit(X, table["y"]).coef_, 1e-6)
+    normal = QuantileTransformer(n_quantiles=20, output_distribution="normal")
+    model = make_pipeline(normal, MLELinearRegression()).fit(X, table["y"])
+    assert marginal_effects(model, X, 0).estimate == pytest.approx(found.estimate[0], rel=0.5)
+
+
+def test_a_pipeline_is_probed_for_steps_beside_a_slope_and_for_rare_uses():
+    table = trial(100, 50)
+    X = table[["week", "age"]].assign(rare=1.0 * table.index.isin([1, 3, 6]))
+    steps = FunctionTransformer(lambda X: np.c_[X["age"], X["age"] > 2, X["rare"] * X["week"]])
+    model = make_pipeline(steps, MLELinearRegression()).fit(X, table["y"])
+    found = marginal_effects(model, X, by="rare")
+    assert "'age' has no slope" in found.notes[0]
+    assert_allclose(found.estimate[:2], [0, model[-1].coef_[2]])
+
+
+def test_a_columns_kind_and_levels_are_those_of_the_fit():
+    table = trial()
+    X = table[["dose", "arm", "visits"]]
+    for model in make_pipeline(encoder(), MAPLinearRegression()), MAPLinearRegression():
+        expected = marginal_effects(model.fit(X, table["y"]), X).to_frame()
+        found = marginal_effects(model, X.query("dose == 'M' and visits == 0")).to_frame()
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-3)

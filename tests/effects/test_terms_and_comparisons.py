@@ -220,3 +220,10 @@ def test_models_of_other_rows_or_targets_are_named():
             compare({"first": clone(model).fit(table), "other": other}, table)
     with pytest.raises(ValueError, match="dict of fitted models"):
         compare([model], table)
+
+
+def test_models_without_formulas_take_their_own_columns():
+    table = trial()
+    models = {k: MLELinearRegression().fit(table[["week", "age"][:k]], table["y"]) for k in (1, 2)}
+    expected = compare(fitted(MLELinearRegression(), ["y ~ week", "y ~ week + age"], table), table)
+    assert_allclose(compare(models, table, table["y"]).to_frame(), expected.to_frame())
