@@ -8,6 +8,8 @@ from mapreg import likelihoods, priors
 from mapreg._estimators.general import MAPRegression
 from mapreg._estimators.linear import MAPLinearRegression, MLELinearRegression
 from mapreg._estimators.logistic import MAPLogisticRegression
+from mapreg._estimators.ordinal import MAPOrdinalRegression
+from mapreg._estimators.survival import MAPSurvivalRegression
 from mapreg._inputs.alerts import PriorWarning
 from mapreg._posterior.public import Posterior
 from mapreg._reports.comparison import Comparison
@@ -19,7 +21,9 @@ if _TYPE_CHECKING:
     from mapreg._estimators.cross_validated import (
         MAPLinearRegressionCV,
         MAPLogisticRegressionCV,
+        MAPOrdinalRegressionCV,
         MAPRegressionCV,
+        MAPSurvivalRegressionCV,
     )
     from mapreg._peer_grading.estimator import PeerGrading
     from mapreg._wrappers.compare import compare
@@ -35,8 +39,12 @@ __all__ = [
     "MAPLinearRegressionCV",
     "MAPLogisticRegression",
     "MAPLogisticRegressionCV",
+    "MAPOrdinalRegression",
+    "MAPOrdinalRegressionCV",
     "MAPRegression",
     "MAPRegressionCV",
+    "MAPSurvivalRegression",
+    "MAPSurvivalRegressionCV",
     "MLELinearRegression",
     "PeerGrading",
     "Posterior",
@@ -57,7 +65,9 @@ _claim(globals())
 _ON_DEMAND = {
     "MAPLinearRegressionCV": "_estimators.cross_validated",
     "MAPLogisticRegressionCV": "_estimators.cross_validated",
+    "MAPOrdinalRegressionCV": "_estimators.cross_validated",
     "MAPRegressionCV": "_estimators.cross_validated",
+    "MAPSurvivalRegressionCV": "_estimators.cross_validated",
     "PeerGrading": "_peer_grading.estimator",
     "compare": "_wrappers.compare",
     "marginal_effects": "_wrappers.effects",

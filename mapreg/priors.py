@@ -7,6 +7,7 @@ from mapreg._priors.families import (
     Flat,
     Gaussian,
     GaussianLaplace,
+    Jeffreys,
     Laplace,
     StudentT,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "Gaussian",
     "GaussianLaplace",
     "GroupLaplace",
+    "Jeffreys",
     "Laplace",
     "MultivariateGaussian",
     "Prior",

@@ -35,8 +35,8 @@ def converged(statuses: list[Status], setup: Setup) -> bool:
         "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
         Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
         "prior no optimum exists and some coefficients grow without end. "
-        + setup.spec.cure_for_separation
-        + " No prior helps if y is all zeros." * (not labels),
+        + f"{setup.likelihood.if_unbounded} {setup.spec.cure_for_separation}".lstrip()
+        + " No prior helps if y is all zeros." * (not labels and setup.likelihood.fields is None),
         Status.ROUGH_INTEGRAL: "A random effect's scale is so large that it cannot be integrated "
         f"out accurately, so the estimates are rough. Within most of its levels the {outcomes} "
         "may be all alike. Fit one row for each level, or give its prior a scale.",

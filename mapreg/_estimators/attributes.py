@@ -20,6 +20,8 @@ OPTIONAL = (
     "rank_",
     "cv_results_",
     "_stream_",
+    "_others_",  # the intercept and the coefficients of each score after the first
+    "_absorbs_intercept_",
     "_targets_",  # the labels of y's columns
     "_levels_",  # of each category column
     "_unseen_",  # by column, for each target, a new level's mean and variance under its prior
@@ -60,7 +62,9 @@ def column_attributes(columns: Columns) -> Attributes:
 
 
 def has_intercept(estimator: Any) -> bool:
-    """Whether the fit has one, which a formula may have taken away."""
+    """Whether the fit has a column of ones, which a formula may have taken away."""
+    if "_absorbs_intercept_" in vars(estimator):
+        return True
     formula = vars(estimator).get("_formula_")
     return bool(estimator.fit_intercept and (formula is None or formula.intercept))
 
@@ -70,12 +74,30 @@ def dense_coef(estimator: Any) -> Array:
     return np.asarray(coef.toarray() if sparse.issparse(coef) else coef)
 
 
+def first_and_others(coef: Array, intercept: Array | None) -> Attributes:
+    """The first score's `coef_` and `intercept_`, with those of the others kept apart."""
+    intercept = np.zeros(len(coef)) if intercept is None else intercept
+    others = np.column_stack([intercept, coef])[1:]
+    return {"coef_": coef[0], "intercept_": intercept[0], "_others_": others}
+
+
+def all_coef(estimator: Any) -> Array:
+    """`coef_`, above the coefficients of any scores that it leaves out."""
+    coef, others = dense_coef(estimator), vars(estimator).get("_others_")
+    return coef if others is None else np.vstack([coef, others[:, 1:]])
+
+
+def all_intercepts(estimator: Any) -> Any:
+    others = vars(estimator).get("_others_")
+    return estimator.intercept_ if others is None else np.append(estimator.intercept_, others[:, 0])
+
+
 def last_coefficients(estimator: Any) -> Array | None:
     """The intercept and the coefficients of each score, for a warm start; None before any fit."""
     if "coef_" not in vars(estimator):
         return None
-    coef = np.atleast_2d(dense_coef(estimator))
-    return np.column_stack([np.broadcast_to(estimator.intercept_, len(coef)), coef])
+    coef = np.atleast_2d(all_coef(estimator))
+    return np.column_stack([np.broadcast_to(all_intercepts(estimator), len(coef)), coef])
 
 
 def by_target(values: list[Any]) -> Any:

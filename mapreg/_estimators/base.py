@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,9 +16,10 @@ from mapreg._caching import cached_property
 from mapreg._estimators.advice import warn_of_unknown_noise
 from mapreg._estimators.attributes import (
     Attributes,
+    all_coef,
+    all_intercepts,
     by_target,
     columns_of,
-    dense_coef,
     has_intercept,
 )
 from mapreg._estimators.outcomes import Outcome
@@ -98,12 +99,13 @@ class MAPEstimator(Saved, BaseEstimator):
         prior = self._prior()
         earlier = (prior._levels, prior._knots) if isinstance(prior, Posterior) else ({}, {})
         is_kept = self.formula is None or syntax_of(self.formula).intercept
+        outcome = self._outcome()
         return Spec(
             owner=type(self).__name__,
-            outcome=self._outcome(),
+            outcome=outcome,
             prior=prior,
             strengths=self._strengths,
-            intercept=self.fit_intercept and is_kept,
+            intercept=(self.fit_intercept and is_kept) or outcome.absorbs_intercept,
             positive=self.positive,
             settings=settings,
             cure_for_separation="Give them a prior, such as prior='gaussian' with prior_scale=2.5.",
@@ -158,7 +160,7 @@ class MAPEstimator(Saved, BaseEstimator):
     def feature_importances_(self) -> Array:
         """For each column of X, the Euclidean norm of all its coefficients."""
         check_is_fitted(self, "coef_")
-        squares = (np.atleast_2d(dense_coef(self)) ** 2).sum(axis=0)
+        squares = (np.atleast_2d(all_coef(self)) ** 2).sum(axis=0)
         columns = columns_of(self)
         squares = np.bincount(columns.inputs, squares, columns.count)
         if not columns.formula:
@@ -192,10 +194,10 @@ class MAPEstimator(Saved, BaseEstimator):
         columns = columns_of(self)
         X, unseen = new_features(X, type(self).__name__, columns)
         with finite_features(columns, X):
-            score = linear_scores(*self._operands(X), self.intercept_)
+            score = linear_scores(*self._operands(X), all_intercepts(self))
         shape = score.size // len(score), len(score)
         if "_doubts_" in vars(self):  # a scorer is being shown a fold's fit
-            return score, np.broadcast_to(doubts(X, vars(self)["_doubts_"]), shape)
+            return score, doubts(X, vars(self)["_doubts_"])
         if not unseen:
             return score, None
         shifts, _ = self._new_levels(unseen, *shape)
@@ -210,7 +212,7 @@ class MAPEstimator(Saved, BaseEstimator):
 
     def _operands(self, X: Any) -> tuple[Any, Array]:
         """X and `coef_`, or the parts of them that bear on their product."""
-        return X, dense_coef(self)
+        return X, all_coef(self)
 
     def _new_levels(self, unseen: list[Unseen], n_scores: int, n_rows: int) -> Array:
         """The mean and the variance that they add, each by row of `coef_` and by row of X."""
@@ -251,7 +253,7 @@ class MAPEstimator(Saved, BaseEstimator):
         The variance of correlated effects is left to `_random_variances`.
         """
         columns = columns_of(self)
-        coef = np.atleast_2d(dense_coef(self))[:, columns.coefficients([column])]
+        coef = np.atleast_2d(all_coef(self))[:, columns.coefficients([column])]
         default = np.zeros((1, 2)) if column in self._random_columns else None
         from_prior = vars(self).get("_unseen_", {}).get(column, default)
         return columns.category(column).new_level(coef, from_prior)
@@ -315,9 +317,9 @@ class MAPEstimator(Saved, BaseEstimator):
             raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
         y = y if X is None else targets_of(self, X, y)
         table = self._report(X, y, level, method, sample_weight, groups, contrasts, reference)
-        likelihood = self._fitted_likelihood()
-        mean = getattr(type(vars(self).get("likelihood_", likelihood)), "mean", None)
-        has_odds = likelihood.shift_invariant or mean is Binomial.mean
+        likelihood = vars(self).get("likelihood_") or self._fitted_likelihood()
+        of_chances = is_classifier(self) or getattr(type(likelihood), "mean", None) is Binomial.mean
+        has_odds = of_chances and likelihood.link == "logit"
         return exponentiated(table, has_odds) if exponentiate else table
 
     def _report(

@@ -1,4 +1,4 @@
-"""The three estimators that fit a path of strengths, and keep the one that scores best."""
+"""The estimators that fit a path of strengths, and keep the one that scores best."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, Self, cast
@@ -12,12 +12,14 @@ from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.general import GeneralRegressor, MAPRegression
 from mapreg._estimators.linear import MAPLinearRegression, NormalRegressor
 from mapreg._estimators.logistic import MAPLogisticRegression
+from mapreg._estimators.ordinal import MAPOrdinalRegression, OrdinalClassifier
 from mapreg._estimators.parameters import common_settings, penalty_name, require_prior_object
 from mapreg._estimators.prediction import Classifier, targets_of
 from mapreg._estimators.selection import CrossValidated, Search, is_count, require_tuned, values_of
+from mapreg._estimators.survival import MAPSurvivalRegression, SurvivalEstimator
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import option, store_parameters, whole_number
-from mapreg._likelihoods import Family, checked_likelihood
+from mapreg._likelihoods import Family, Survival, checked_likelihood
 from mapreg._solvers.driver import TOL
 from mapreg._tuning.paths import Path
 from mapreg._tuning.validation import Validation
@@ -84,7 +86,8 @@ class PathEstimator(CrossValidated, MAPEstimator):
         found = self._refit(setup, problem, grid[best], path.raw[best], given.y.ndim)
         shape = found["coef_"].shape
         first = int(setup.spec.intercept)
-        intercepts = path.raw[:, :, 0] * first
+        raw = path.raw if len(shape) > 1 else path.raw[:, :1]
+        intercepts = raw[:, :, 0] * first
         moments = problem.data.column_moments()
         return found | {
             f"{name}_": grid,
@@ -93,7 +96,7 @@ class PathEstimator(CrossValidated, MAPEstimator):
             "cv_method_": scores.method,
             "best_index_": best,
             "best_score_": float(scores.means[best]),
-            "coef_path_": path.raw[:, :, first:].reshape(len(grid), *shape).copy(),
+            "coef_path_": raw[:, :, first:].reshape(len(grid), *shape).copy(),
             "intercept_path_": intercepts if len(shape) > 1 else intercepts[:, 0],
             "_deviations_": moments and np.sqrt(moments[1]),
         }
@@ -362,4 +365,110 @@ fit_intercept, positive, max_iter, tol, store_posterior
         _, variance, _, joint = search.setup.likelihood.parameter
         judge = search.problem.judge if joint and variance is None else None
         model.likelihood_ = checked_likelihood(judge or self.likelihood)
+        return model
+
+
+class MAPOrdinalRegressionCV(OrdinalClassifier, PathEstimator):
+    """`MAPOrdinalRegression` with `prior_scale` chosen by cross-validation along a path.
+
+    Parameters
+    ----------
+    prior, link
+        As for `MAPOrdinalRegression`. The priors without a scale of their own are tuned.
+    cv : int, splitter, iterable of splits or None, default=None
+        None gives five shuffled and stratified folds, and a number that many stratified ones.
+    scoring : str, callable or None, default=None
+        A scikit-learn scorer. None is minus the log-loss.
+    prior_scales, rule, formula, categorical_features, handle_unknown, \
+positive, max_iter, tol, store_posterior, n_jobs, random_state, verbose
+        As for `MAPRegressionCV`.
+
+    Attributes
+    ----------
+    prior_scales_, prior_scale_, cv_scores_, cv_std_errors_, cv_method_, coef_path_, \
+intercept_path_, best_index_, best_score_
+        As for `MAPRegressionCV`. The other attributes are those of `MAPOrdinalRegression`.
+    """
+
+    _default_scoring = "neg_log_loss"
+    _score_per_deviance = 0.5
+
+    def __init__(
+        self,
+        prior: Any = "gaussian",
+        *,
+        link: Literal["logit", "probit", "cloglog"] = "logit",
+        prior_scales: int | ArrayLike = 30,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: Literal["best", "1se"] = "best",
+        formula: str | None = None,
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        store_posterior: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _plain(self, search: Search) -> Any:
+        model = MAPOrdinalRegression(self.prior, link=self.link)
+        model.classes_ = search.setup.outcome.classes
+        return model
+
+
+class MAPSurvivalRegressionCV(SurvivalEstimator, PathEstimator):
+    """`MAPSurvivalRegression` with `prior_scale` chosen by cross-validation along a path.
+
+    Parameters
+    ----------
+    likelihood, prior, weight_type
+        As for `MAPSurvivalRegression`. The priors without a scale of their own are tuned.
+    cv : int, splitter, iterable of splits or None, default=None
+        None gives five shuffled folds with like shares of the events, unless the scale is given.
+    scoring : callable or None, default=None
+        A scikit-learn scorer. None is twice the test rows' mean log-density. For Cox's model their
+        part is the partial likelihood of all the rows less that of the training rows.
+    prior_scales, rule, formula, categorical_features, handle_unknown, \
+fit_intercept, positive, max_iter, tol, store_posterior, n_jobs, random_state, verbose
+        As for `MAPRegressionCV`.
+
+    Attributes
+    ----------
+    prior_scales_, prior_scale_, cv_scores_, cv_std_errors_, cv_method_, coef_path_, \
+intercept_path_, best_index_, best_score_
+        As for `MAPRegressionCV`. The other attributes are those of `MAPSurvivalRegression`.
+    """
+
+    def __init__(
+        self,
+        likelihood: Literal["cox", "weibull", "lognormal"] | Survival = "cox",
+        prior: Any = "gaussian",
+        *,
+        prior_scales: int | ArrayLike = 30,
+        cv: Any = None,
+        scoring: Any = None,
+        rule: Literal["best", "1se"] = "best",
+        weight_type: Literal["auto", "frequency", "precision"] = "auto",
+        formula: str | None = None,
+        categorical_features: Literal["auto"] | Sequence[str | int] = "auto",
+        handle_unknown: Literal["auto", "ignore", "error"] = "auto",
+        fit_intercept: bool = True,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float = TOL,
+        store_posterior: bool | Literal["auto"] = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        store_parameters(self, locals())
+
+    def _plain(self, search: Search) -> Any:
+        model = MAPSurvivalRegression(self.likelihood, self.prior)
+        model.likelihood_ = self._likelihood()
         return model

@@ -2,24 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from mapreg._estimators.outcomes import Outcome
-from mapreg._estimators.parameters import penalty_name, require_prior_object
 from mapreg._estimators.prediction import Classifier
-from mapreg._estimators.streaming import StreamingEstimator
-from mapreg._inputs.arrays import class_labels
-from mapreg._inputs.parameters import scale_or_evidence, store_parameters
-from mapreg._inputs.weights import require_two_classes
-from mapreg._priors.strength import Strength
+from mapreg._estimators.scaled import ScaledEstimator
+from mapreg._inputs.parameters import store_parameters
 from mapreg._solvers.driver import TOL
 from mapreg._streams.stream import Stream
 
 
-class MAPLogisticRegression(Classifier, StreamingEstimator):
+class MAPLogisticRegression(Classifier, ScaledEstimator):
     """Logistic regression with a prior on the coefficients; multinomial for several classes.
 
     Parameters
@@ -83,22 +78,6 @@ log_evidence_, random_covariance_, coef_names_, n_features_in_, feature_names_in
     ) -> None:
         store_parameters(self, locals())
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, such as `prior__scale` where the prior is an object."""
-        require_prior_object(params, self.prior)
-        return cast(Self, super().set_params(**params))
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_name(self.prior)
-
-    def _has_no_strength(self) -> bool:
-        return np.array_equal(self.prior_scale, np.inf)
-
-    def _strengths(self, n_targets: int) -> list[Strength]:
-        return [Strength(scale_or_evidence(self.prior_scale))]
-
     def partial_fit(  # type: ignore[override]
         self,
         X: ArrayLike,
@@ -137,21 +116,4 @@ log_evidence_, random_covariance_, coef_names_, n_features_in_, feature_names_in
         return self._partial_fit(X, y, sample_weight, classes)
 
     def _declared(self, outcome: Outcome, stream: Stream | None, classes: Any) -> Outcome:
-        known = vars(self).get("classes_")
-        if classes is not None:
-            labels = classes if hasattr(classes, "shape") else np.array(list(classes))
-            found, _ = class_labels(labels, len(labels))
-            require_two_classes(found)
-            if known is None:
-                known = found
-            elif found.tolist() != known.tolist():
-                raise ValueError(
-                    f"classes={found.tolist()} is not the same as on the last call to partial_fit "
-                    f"or fit, which had {known.tolist()}."
-                )
-        if known is None:
-            raise ValueError(
-                "classes must be passed on the first call to partial_fit: every label that "
-                "the stream will hold."
-            )
-        return replace(outcome, classes=known)
+        return replace(outcome, classes=self._stream_classes(classes))

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._estimators.prediction import doubts
 from mapreg._estimators.scorers import PathScorer
 from mapreg._fit.model import Model, fit
 from mapreg._inputs.groupings import LevelCounts
-from mapreg._likelihoods.averaging import averaged_log_odds, matching_scores
+from mapreg._likelihoods.averaging import averaged, averaged_log_odds, matching_scores
 from mapreg._progress import say
 from mapreg._solvers import Status
 from mapreg._threads import blas_held
@@ -37,6 +38,8 @@ def score_mixed_fold(
     statuses = []
     likelihood = problem.data.likelihood
     intercept = problem.rows.design.intercept
+    layout = problem.data.log_likelihoods[0].layout
+    present = layout.table(np.ones(layout.size))[:, layout.intercept :]
     settings = replace(problem.settings, verbose=False)
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
         fold = problem.fold(train, test, label)
@@ -50,18 +53,31 @@ def score_mixed_fold(
             raw = found.mode.raw
             statuses.append(found.status)
             root = found.prior_blocks.covariance_root(absent)
+            roots = [sparse.diags_array(row) @ root for row in present]
             if isinstance(scorer, PathScorer):
-                (scores[point],) = scorer._replace(new_level_root=root)(
-                    X, raw[None], intercept, test
-                )
+                shown = scorer._replace(new_level_roots=roots)
+                (scores[point],) = shown(X, raw[None], intercept, test, fold.data)
                 continue
-            score = problem.scores(X, raw[None])[0]
-            average = averaged_log_odds if likelihood.shift_invariant else matching_scores
-            score = average(likelihood, score, np.broadcast_to(doubts(X, root), score.shape))
-            scores[point] = -np.average(problem.deviances(score[None], test)[0], weights=weights)
+            losses = _deviances(problem, problem.scores(X, raw[None])[0], doubts(X, roots), test)
+            scores[point] = -np.average(losses, weights=weights)
     if problem.settings.verbose:
         say(f"{label} is fitted")
     return scores, statuses, None
+
+
+def _deviances(problem: Problem, score: Array, variances: Array, test: Array) -> Array:
+    """Those of the predictions, which are averaged over the scores' variances."""
+    likelihood = problem.data.likelihood
+    if likelihood.shift_invariant or likelihood.expected_value(score[:, :1]).ndim == 1:
+        average = averaged_log_odds if likelihood.shift_invariant else matching_scores
+        return np.asarray(problem.deviances(average(likelihood, score, variances)[None], test)[0])
+    (response,) = problem.responses(test)  # no scores give several averages at once
+
+    def chances(moved: Array, rows: Array) -> Array:
+        return np.exp(-likelihood.held_out_loss(response[rows], moved) / 2)
+
+    with np.errstate(divide="ignore"):
+        return np.asarray(-2 * np.log(averaged(chances, score, variances)))
 
 
 def has_lone_levels(problem: Problem) -> bool:

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from mapreg._estimators.attributes import Attributes
+from mapreg._estimators.attributes import Attributes, first_and_others
 from mapreg._inputs.arrays import class_labels, numeric_targets
 from mapreg._inputs.blocks import CheckedBlocks, Reader
+from mapreg._inputs.frames import column_labels
 from mapreg._inputs.weights import (
     class_factors,
     class_weighted,
@@ -31,6 +32,21 @@ class Outcome(ABC):
     weight_type: str = "frequency"  # as the user stated it
     multi_output: bool = False
     reads_blocks: ClassVar[bool] = True  # or else y must be in memory, whole
+    absorbs_intercept: ClassVar[bool] = (
+        False  # into thresholds or a baseline, so none can be dropped
+    )
+
+    def labels_of(self, y: Any) -> list[Any] | None:
+        """Those of its columns, if they are several targets."""
+        return column_labels(y)
+
+    def seeing(self, y: Any) -> Self:
+        """With what y's dtype declares."""
+        return self
+
+    def recorded(self, state: Attributes) -> Self:
+        """As it was for the estimator that has these attributes."""
+        return replace(self, classes=state.get("classes_"))
 
     @property
     @abstractmethod
@@ -84,6 +100,8 @@ class Amounts(Outcome):
     def attributes(
         self, coef: Array, intercept: Array | None, n_iter: int, y_ndim: int
     ) -> Attributes:
+        if self.family.n_scores > 1:
+            return first_and_others(coef, intercept) | {"n_iter_": n_iter}
         if len(coef) == 1 and not (y_ndim == 2 and self.keeps_target_axis):
             coef = coef[0]
         if (
@@ -97,6 +115,42 @@ class Amounts(Outcome):
             "intercept_": 0.0 if intercept is None else intercept,
             "n_iter_": n_iter,
         }
+
+
+@dataclass(frozen=True)
+class Times(Amounts):
+    """Times to an event, of which some are censored."""
+
+    needs_events: bool = True  # unless earlier rows had some
+
+    @property
+    def absorbs_intercept(self) -> bool:  # type: ignore[override]
+        return not self.family.predictors[0].intercept
+
+    def labels_of(self, y: Any) -> None:
+        return None
+
+    def recorded(self, state: Attributes) -> Self:
+        return replace(self, needs_events=False)
+
+    def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:
+        _, y, _ = super().read(y, n_rows, weights)
+        self._require_events(y, weights)
+        return self, y, weights
+
+    def first_pass(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, FirstPass | None]:
+        if not self.family.sum_over_rows:  # such rows are refused, or read whole
+            return self, blocks, None
+        found = FirstPass.of(blocks, self.family.tally)
+        self._require_events(found.values, found.mass)
+        return self, blocks, found
+
+    def _require_events(self, y: Array, weights: Array | None) -> None:
+        if self.needs_events and not y["event"].any(where=weights is None or weights > 0):
+            raise ValueError(
+                "y has no events: every time is censored, or has no weight. Its boolean field must "
+                "be True where the event was seen."
+            )
 
 
 class Labels(Outcome):
@@ -113,7 +167,7 @@ class Labels(Outcome):
     def read(self, y: Any, n_rows: int, weights: Array | None) -> tuple[Self, Array, Array | None]:
         classes, labels = class_labels(y, n_rows)
         if self.classes is not None:
-            labels = _places(classes, self.classes)[labels]
+            labels = places_among(classes, self.classes)[labels]
             classes = self.classes
         weights = class_weighted(self.class_weight, classes, labels, weights)
         require_two_classes(classes)
@@ -126,10 +180,10 @@ class Labels(Outcome):
         return Reader(columns, None, multi_output=False)
 
     def first_pass(self, blocks: CheckedBlocks) -> tuple[Self, CheckedBlocks, FirstPass]:
-        found, mass, spread, centre = FirstPass.of(blocks, _distinct)
+        found, mass, spread, centre = FirstPass.of(blocks, distinct)
         classes = found if self.classes is None else self.classes
         require_two_classes(classes)
-        mass = np.bincount(_places(found, classes), mass, len(classes))
+        mass = np.bincount(places_among(found, classes), mass, len(classes))
         factors = None
         if self.class_weight is not None:
             factors = class_factors(self.class_weight, classes, mass)
@@ -152,7 +206,7 @@ class Labels(Outcome):
         }
 
 
-def _places(labels: Array, classes: Array) -> Array:
+def places_among(labels: Array, classes: Array) -> Array:
     places = {label: place for place, label in enumerate(classes.tolist())}
     if unknown := [label for label in labels.tolist() if label not in places]:
         raise ValueError(
@@ -162,6 +216,6 @@ def _places(labels: Array, classes: Array) -> Array:
     return np.array([places[label] for label in labels.tolist()])
 
 
-def _distinct(y: Array, weights: Array | None) -> tuple[Array, Array]:
+def distinct(y: Array, weights: Array | None) -> tuple[Array, Array]:
     labels, places = np.unique(y, return_inverse=True)
     return labels, np.bincount(places, weights)

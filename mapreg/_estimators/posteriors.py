@@ -16,7 +16,7 @@ from mapreg._posterior.public import Posterior
 from mapreg._posterior.state import PosteriorState, state_of
 from mapreg._posterior.unseen import new_level
 from mapreg._priors.prior_blocks import PriorBlocks
-from mapreg._streams.diagonal import require_given_gaussians
+from mapreg._streams.diagonal import require_given_gaussians, require_plain_scores
 from mapreg._typing import Array
 
 AUTO_LIMIT = 1000  # coefficients; their curvature takes 8 MB
@@ -35,6 +35,7 @@ def keeps_posterior(setup: Setup, n_targets: int, data: Data | None = None) -> b
     """
     choice = setup.spec.store_posterior
     if choice == "diagonal":
+        require_plain_scores(setup.likelihood)
         require_given_gaussians(setup.stated(), setup.spec.strengths(n_targets))
         return False
     columns = setup.columns

@@ -39,9 +39,10 @@ def linear_scores(X: Any, coef: Array, intercept: Any) -> Array:
     return np.asarray(score if coef.ndim == 2 else score[:, 0])
 
 
-def doubts(X: Any, root: Any) -> Array:
-    """The variance of each row's product with coefficients of covariance `root @ root.T`."""
-    return np.ravel((sparse.csr_array(X) @ root).power(2).sum(axis=1))
+def doubts(X: Any, roots: list[Any]) -> Array:
+    """By score and row, the variance under coefficients whose covariance is `root @ root.T`."""
+    X = sparse.csr_array(X)
+    return np.array([np.ravel((X @ root).power(2).sum(axis=1)) for root in roots])
 
 
 def targets_of(estimator: Any, X: Any, y: Any) -> Any:
@@ -74,12 +75,8 @@ class DevianceRegressor(RegressorMixin):
     """For an estimator that predicts its likelihood's mean, and is scored by its deviance."""
 
     _score_moments: Callable[[Any], tuple[Array, Array | None]]
-
-    def _likelihood(self) -> Family:
-        raise NotImplementedError
-
-    def _fitted_likelihood(self) -> Family:
-        raise NotImplementedError
+    _likelihood: Callable[[], Family]
+    _fitted_likelihood: Callable[[], Family]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import metrics
 
-from mapreg._estimators.attributes import column_attributes
+from mapreg._estimators.attributes import Attributes, column_attributes
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.frames import is_frame, take_rows
+from mapreg._objective.data import Data
 from mapreg._terms.columns import Columns
 from mapreg._typing import Array
 
@@ -43,20 +44,21 @@ class PathScorer(NamedTuple):
     columns: Columns
     # The metrics for which the second of two classes is positive even if the first is labelled 1.
     second_is_positive: Callable[[Collection[str]], bool]
-    # A sparse root of the prior covariance of the random effects whose levels the fold lacked.
-    new_level_root: Any = None
+    held: Callable[[Array, Data], Attributes]  # by a model, beside these coefficients
+    # By score, a sparse root of the prior covariance of the random levels that the fold lacked.
+    new_level_roots: Any = None
 
     def __call__(
-        self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
+        self, X: Any, raw: Array, intercept: bool, rows: Array, fitted: Data | None
     ) -> Array:
         given = self.given
         model = self.plain()
         model.n_features_in_ = X.shape[1]
-        if self.new_level_root is not None:
-            model._doubts_ = self.new_level_root
+        if self.new_level_roots is not None:
+            model._doubts_ = self.new_level_roots
         first = int(intercept)
         y = take_rows(given.y, rows)
-        if features and (is_frame(given.X) or self.columns.formula):
+        if fitted and (is_frame(given.X) or self.columns.formula):
             X = take_rows(given.X, rows)
             vars(model).update(column_attributes(self.columns))
         params = {
@@ -71,6 +73,8 @@ class PathScorer(NamedTuple):
         for each in raw if np.ndim(y) > 1 or classifies or raw.shape[1] > 1 else raw[:, 0]:
             model.coef_ = each[..., first:]
             model.intercept_ = each[..., 0] * first
+            if fitted and fitted.log_likelihoods[0].size.general:
+                vars(model).update(self.held(np.atleast_2d(each), fitted))
             scores.append(self._score(model, X, y, params))
         return np.array(scores, dtype=float)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -70,6 +71,7 @@ class CrossValidated:
                 bool(stated.random_effects)
                 and vars(self).get("handle_unknown") == "auto"
                 and setup.likelihood.link != "identity"
+                and setup.likelihood.sum_over_rows
             )
             stratified = setup.outcome.classes is not None
             folds = Folds(self.cv, stratified, self.n_jobs, self.random_state, averages)
@@ -146,9 +148,19 @@ class CrossValidated:
             return None
         plain = partial(self._plain, search)
         columns = search.setup.columns
+        held = partial(self._held, search.setup)
         return PathScorer(
-            self.scoring, scorer, plain, search.given, columns, self._second_is_positive
+            self.scoring, scorer, plain, search.given, columns, self._second_is_positive, held
         )
+
+    def _held(self, setup: Setup, raw: Array, data: Data) -> Attributes:
+        """The attributes of a candidate whose likelihood has more to it than one `coef_`."""
+        first = int(setup.spec.intercept)
+        found = setup.outcome.attributes(raw[:, first:], raw[:, 0] * first, 0, 1)
+        found.pop("classes_", None)  # a scorer may be shown their places
+        found["likelihood_"] = copy(data.likelihood)
+        found["likelihood_"].__dict__.update(data.estimates(raw))
+        return found
 
     def _second_is_positive(self, parameters: Collection[str]) -> bool:
         """Whether a metric with these parameters takes the second class as the positive one."""

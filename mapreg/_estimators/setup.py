@@ -14,7 +14,7 @@ from mapreg._inputs.alerts import warn
 from mapreg._inputs.blocks import CheckedBlocks
 from mapreg._inputs.encoding import Coding
 from mapreg._inputs.weight_type import Weighting
-from mapreg._likelihoods import Family, NegativeBinomial
+from mapreg._likelihoods import Family
 from mapreg._objective.data import PrecisionSums
 from mapreg._posterior.public import Posterior
 from mapreg._priors.prior_blocks import PriorBlocks
@@ -60,7 +60,7 @@ class Setup:
         return cls(
             spec,
             columns_of(estimator),
-            replace(spec.outcome, classes=state.get("classes_")),
+            spec.outcome.recorded(state),
             state.get("_targets_"),
             state.get("_frame_library_"),
             Weighting(**state["_weighting_"]) if "_weighting_" in state else None,
@@ -72,6 +72,8 @@ class Setup:
         optional = {"_targets_": self.target_labels, "_frame_library_": self.frame_library}
         found: Attributes = {name: value for name, value in optional.items() if value is not None}
         found |= column_attributes(self.columns)
+        if self.outcome.absorbs_intercept:
+            found["_absorbs_intercept_"] = True
         if self.weighting is not None:
             found["_weighting_"] = self.weighting._asdict()
             found["_weight_type_"] = self.weight_type
@@ -81,13 +83,29 @@ class Setup:
 
     @property
     def likelihood(self) -> Family:
-        return self.outcome.likelihood.weighted_by(self.weight_type).over(self.columns)
+        return self.outcome.likelihood.weighted_by(self.weight_type).over(
+            self.columns, self._offsets
+        )
+
+    def _offsets(self) -> set[int]:
+        """The columns whose coefficients are all known; in a posterior, those of one score."""
+        columns, prior = self.columns, self.spec.prior
+        if isinstance(prior, Posterior):
+            layout = prior._states[0].origin.layout
+            last = layout.table(np.ones(layout.size))[:, layout.intercept :].sum(axis=0) < 2
+            names = columns.coef_names if prior._columns is None else prior._columns
+            known = np.isin(columns.coef_names, names[: len(last)][last[: len(names)]])
+        else:
+            known = np.zeros(columns.width, dtype=bool)
+            for block in PriorBlocks.of(prior, columns).items:
+                known[block.columns] = block.known
+        return set(range(columns.count)) - set(columns.inputs[~known].tolist())
 
     def weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:
         """What the weights of a y or of blocks show; None if they are stated to be copies."""
         if self.outcome.weight_type == "frequency":
             return None
-        if weights is None and not isinstance(self.outcome.likelihood, NegativeBinomial):
+        if weights is None and not self.outcome.likelihood.case_weights:
             n_rows = rows.n_rows if isinstance(rows, CheckedBlocks) else len(rows)
             return Weighting.unweighted(n_rows)
         if isinstance(rows, CheckedBlocks):
@@ -98,8 +116,7 @@ class Setup:
         """With the type of the weights decided from the `weighting` of all the rows."""
         weight_type = self.outcome.weight_type
         if weighting is not None and weight_type == "auto":
-            counts = isinstance(self.outcome.likelihood, NegativeBinomial)
-            weight_type = weighting.automatic_type(counts)
+            weight_type = weighting.automatic_type(self.outcome.likelihood.case_weights)
         return replace(self, weighting=weighting, weight_type=weight_type)
 
     @property
@@ -111,7 +128,7 @@ class Setup:
     @property
     def weights_need_type(self) -> bool:
         """Whether an estimated dispersion, shape or scale rests on weights of unknown meaning."""
-        return self.weight_type == "unstated" and self.likelihood.parameter.variance is None
+        return self.weight_type == "unstated" and bool(self.likelihood.estimated_parameter)
 
     def stated(self) -> PriorBlocks:
         """The prior on each column, which is flat where a posterior stands in for them all."""

@@ -60,7 +60,7 @@ def given_rows(
     form: Form | None = None if method == "profile" and likelihood.quadratic else "rows"
     with finite_features(setup.columns, X):
         data = Data.of(
-            likelihood.over(setup.columns),
+            likelihood,
             X,
             y,
             weights,

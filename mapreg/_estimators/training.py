@@ -19,7 +19,7 @@ from mapreg._fit.result import Fit
 from mapreg._inputs.arrays import finite_features, require_in_memory, require_targets
 from mapreg._inputs.blocks import MAX_FILE_COEFFICIENTS, CheckedBlocks, by_blocks, require_few
 from mapreg._inputs.encoding import first_features
-from mapreg._inputs.frames import column_labels, is_dask
+from mapreg._inputs.frames import is_dask
 from mapreg._inputs.groupings import LevelCounts, vet_groupings
 from mapreg._inputs.weights import row_weights
 from mapreg._objective.data import Data
@@ -101,8 +101,10 @@ def _fit_blocks(
 ) -> Fitted | None:
     """Fit from summaries of X's blocks; None for a file that the model must see as a whole."""
     setup, rows = read_columns(spec, X, y, None)
+    if not is_dask(X) and setup.stated().jeffreys:
+        return None
     setup, blocks, first_pass = read_blocks(setup, X if is_dask(X) else rows, y, sample_weight)
-    n_scores = setup.likelihood.n_scores
+    n_scores = setup.likelihood.n_linear
     few = n_scores * setup.columns.width <= MAX_FILE_COEFFICIENTS
     if not (blocks.lazy or (few and setup.likelihood.sum_over_rows)):
         return None
@@ -130,9 +132,8 @@ def vet_rows_groupings(
 
 def read_columns(spec: Spec, X: Any, y: Any, sample_weight: Any) -> tuple[Setup, Any]:
     """The setup that X's columns give, and X as numbers; one row of them for a Dask collection."""
-    target_labels = column_labels(y)
     X, columns, frame_library = first_features(X, spec.owner, spec.coding, sample_weight)
-    return Setup(spec, columns, spec.outcome, target_labels, frame_library), X
+    return Setup(spec, columns, spec.outcome.seeing(y), spec.outcome.labels_of(y), frame_library), X
 
 
 def read_rows(spec: Spec, X: Any, y: Any, sample_weight: Any) -> tuple[Setup, Any, Array, Any]:
@@ -158,7 +159,11 @@ def read_blocks(
     """Numbers or a Dask collection as blocks, and their `FirstPass` if checking them took one."""
     require_targets(y, setup.spec.owner)
     require_few(setup.columns.width)
-    setup.stated()  # a bad prior is refused before a long pass, not after
+    if setup.stated().jeffreys:  # any bad prior is refused before a long pass, not after
+        raise ValueError(
+            "partial_fit and Dask take the rows a few at a time, but Jeffreys' prior is not a sum "
+            "over rows. Use fit, on rows in memory."
+        )
     reader = setup.outcome.reader(setup.columns)
     blocks = CheckedBlocks(reader, X, y, weights, setup.spec.settings.verbose)
     outcome, blocks, first_pass = setup.outcome.first_pass(blocks)

@@ -16,7 +16,7 @@ from mapreg._inputs.alerts import changed, warn
 from mapreg._inputs.arrays import finite_features
 from mapreg._inputs.blocks import MAX_COEFFICIENTS, require_few
 from mapreg._inputs.encoding import further_features
-from mapreg._inputs.frames import column_labels, is_dask
+from mapreg._inputs.frames import is_dask
 from mapreg._inputs.weight_type import Weighting
 from mapreg._likelihoods import Family
 from mapreg._streams import filtering
@@ -45,7 +45,7 @@ def with_stream(fitted: Fitted, attributes: Attributes) -> Attributes:
         found["_stream_"] = DiagonalStream.of_fits(fits, model, y_ndim, found.pop("coef_").ndim)
         return found
     last = fits[-1]
-    size = len(last.mode.raw) * setup.columns.width
+    size = model.likelihood.n_linear * setup.columns.width
     by_levels = last.mode.regression.log_likelihood.size.by_levels
     too_large = size > MAX_COEFFICIENTS or (by_levels and choice == "auto")
     if (
@@ -74,7 +74,7 @@ def read_chunk(
     else:
         before = so_far.setup
         rows, columns, _ = further_features(X, spec.owner, before.columns, spec.coding, weights)
-        target_labels = before.target_labels or column_labels(y)
+        target_labels = before.target_labels or spec.outcome.labels_of(y)
         setup = Setup(spec, columns, spec.outcome, target_labels, before.frame_library)
     return setup, X if is_dask(X) else rows
 
@@ -90,7 +90,7 @@ def is_diagonal(setup: Setup, so_far: SoFar | None, lazy: bool) -> bool:
         )
     if stated or so_far or lazy or choice != "auto":
         return stated
-    return setup.columns.width * setup.likelihood.n_scores > MAX_COEFFICIENTS
+    return setup.columns.width * setup.likelihood.n_linear > MAX_COEFFICIENTS
 
 
 def update_full(
@@ -103,7 +103,7 @@ def update_full(
     last: Array | None,
 ) -> tuple[FullStream, Fitted, bool]:
     """The stream with this chunk, its fit, and whether its dispersion was inflated before."""
-    require_few(setup.columns.width, setup.likelihood.n_scores)
+    require_few(setup.columns.width, setup.likelihood.n_linear)
     setup, blocks, first_pass = read_blocks(setup, X, y, sample_weight)
     weighting = setup.weighting_of(blocks, sample_weight)
     setup, stream = _carried_over(setup, so_far, forgetting, weighting)

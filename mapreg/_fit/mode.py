@@ -14,6 +14,7 @@ from mapreg._linalg.factors import triangle
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.data import Data
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
+from mapreg._objective.jeffreys import JeffreysPoint, WithJeffreys
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Inexactness
@@ -73,9 +74,10 @@ def _log_posterior(
     if regression.earlier is not None:
         known = regression.earlier.density.times(dispersion)
         log_likelihood = SumLogLikelihood(log_likelihood, known)
-    return LogPosterior(
-        log_likelihood, prior_blocks.penalty(log_likelihood.layout).times(dispersion)
-    )
+    penalty = prior_blocks.penalty(log_likelihood.layout).times(dispersion)
+    if prior_blocks.jeffreys:
+        log_likelihood = WithJeffreys(log_likelihood, penalty.fixed)
+    return LogPosterior(log_likelihood, penalty)
 
 
 def _first_theta(objective: LogPosterior, start: Array | None, settings: Settings) -> Array | None:
@@ -99,10 +101,10 @@ class Mode:
 
     @property
     def data_point(self) -> Point:
-        """The mode as a point of the data's log-likelihood, without an earlier posterior."""
-        if self.regression.earlier is None:
+        """The mode as a point of the data's log-likelihood, without a prior that has joined it."""
+        if self.objective.log_likelihood is self.regression.log_likelihood:
             return self.point
-        assert isinstance(self.point, SumPoint)
+        assert isinstance(self.point, SumPoint | JeffreysPoint)
         return self.point.inner
 
     @cached_property

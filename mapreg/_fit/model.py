@@ -50,7 +50,11 @@ def fit(model: Model, data: Data, start: Array | None = None, revisits: bool = T
     if stated.autoscaled:
         stated = stated.with_variance(_column_variances(data))
     first = data.log_likelihoods[0]
+    if stated.jeffreys:
+        first.likelihood.expected_information(np.zeros(1))  # which refuses if it has none
+    # A partial likelihood is integrated by the evidence (Ripatti and Palmgren 2000).
     needs_integral = revisits and stated.random_effects and not first.quadratic
+    needs_integral = needs_integral and first.likelihood.sum_over_rows
     if needs_integral and (reason := obstacle(first, stated)):
         warn(
             "The random effects are taken at their joint mode, which biases the fit if their "

@@ -18,30 +18,32 @@ def null_misfit(mode: Mode) -> float:
     likelihood = log_likelihood.likelihood
     offsets = np.where(penalty.fixed, penalty.mean, 0)
     if likelihood.shift_invariant or (
-        not offsets.any() and (log_likelihood.quadratic or likelihood.link == "logit")
+        not offsets.any() and (log_likelihood.quadratic or likelihood.support == "shares")
     ):
         return 2 * log_likelihood.null.loss
-    if not log_likelihood.layout.is_glm:  # whose intercepts are left at their start
-        return -2 * log_likelihood.at(log_likelihood.start() + offsets).value
     point = log_likelihood.at(log_likelihood.start() + offsets) if offsets.any() else None
     if log_likelihood.quadratic and point:
         gain = (
             point.gradient[0] ** 2 / mode.regression.data.weight * log_likelihood.origin.intercept
         )
         return float(-2 * point.value - gain)
-    shift = 0.0 if point else float(log_likelihood.null.score[0])
+    layout = log_likelihood.layout
+    free = layout.table(np.ones(layout.size))[:, : layout.intercept].any(axis=1)
+    shift = log_likelihood.null.score * (point is None)
 
-    def sums(shift: float) -> Array:
-        return log_likelihood.over_rows(partial(_shifted, likelihood, shift), point)
+    def sums(shift: Array) -> tuple[float, Array, Array]:
+        found = log_likelihood.over_rows(partial(_shifted, likelihood, shift), point)
+        return found[0, 0], found[1, free], found[2:][free][:, free]
 
-    value, slope, curvature = sums(shift)
+    value, slopes, curvature = sums(shift)
     length = 1.0
-    for _ in range(100 * log_likelihood.origin.intercept):
-        step = length * slope / curvature if curvature > 0 else 0.0
-        if not step * slope > TOL * log_likelihood.null.loss:
-            return float(-2 * value - step * slope)
-        if (trial := sums(shift + step))[0] > value:
-            value, slope, curvature = trial
+    for _ in range(100 * (free.any() and np.isfinite(curvature).all())):
+        step = np.zeros(layout.n_scores)
+        step[free] = length * np.linalg.lstsq(curvature, slopes)[0]
+        if not (gain := step[free] @ slopes) > TOL * log_likelihood.null.loss:
+            return float(-2 * value - gain)
+        if (trial := sums(shift + step))[0] > value and np.isfinite(trial[2]).all():
+            value, slopes, curvature = trial
             shift = shift + step
             length = 1.0
         else:
@@ -49,9 +51,11 @@ def null_misfit(mode: Mode) -> float:
     return float(-2 * value)
 
 
-def _shifted(likelihood: Family, shift: float, response: Response, scores: Array) -> Array:
-    """The log-likelihood and its derivatives, with `shift` added to each score."""
-    response, scores = response.counted(scores + shift)
+def _shifted(likelihood: Family, shift: Array, response: Response, scores: Array) -> Array:
+    """With `shift` added to the scores: rows of the log-likelihood, its gradient and curvature."""
+    response, scores = response.counted(scores + shift[:, None])
     value, slopes = likelihood.value_and_gradient(response, scores)
-    curvature = likelihood.row_curvature(response, scores).diagonal[0]
-    return np.array([value, slopes.sum(), curvature @ response.mass])
+    curvature = likelihood.row_curvature(response, scores)
+    moves = (np.repeat(unit[:, None], len(response), axis=1) for unit in np.eye(len(shift)))
+    bends = [curvature.times(move) @ response.mass for move in moves]
+    return np.array([np.full(len(shift), value), slopes.sum(axis=1), *bends])

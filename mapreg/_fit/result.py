@@ -174,7 +174,7 @@ class Fit:
         """The normalised log-posterior after each iteration."""
         log_likelihood, penalty = self.mode.objective
         point = self.mode.point
-        log_prior = penalty.value(point.theta)
+        log_prior = penalty.value(point.theta) + (point.value - self.mode.data_point.value)
         normaliser = self.prior_blocks.normaliser(log_likelihood.layout)
         if (earlier := self.mode.regression.earlier) is not None:
             assert isinstance(point, SumPoint)

@@ -19,6 +19,7 @@ from mapreg._inputs.frames import (
     require_collected,
     series_as_frame,
 )
+from mapreg._inputs.times import event_and_time
 from mapreg._likelihoods import Family
 from mapreg._linalg.factors import NonFiniteError
 from mapreg._matrix.base import SQUARABLE
@@ -165,7 +166,7 @@ def real_targets(y: Any, n_rows: int) -> Array:
 
 def numeric_targets(y: Any, n_rows: int, likelihood: Family, multi_output: bool) -> Array:
     """y, which must be in the likelihood's support, and one column unless `multi_output`."""
-    if likelihood.fields:
+    if likelihood.fields is not None:
         return _structured_targets(y, n_rows, likelihood)
     targets = real_targets(y, n_rows)
     if not multi_output:
@@ -175,13 +176,12 @@ def numeric_targets(y: Any, n_rows: int, likelihood: Family, multi_output: bool)
 
 
 def _structured_targets(y: Any, n_rows: int, likelihood: Family) -> Array:
-    if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.names == likelihood.fields):
-        raise ValueError(f"y must be a structured array with the fields {likelihood.fields}.")
-    require_length(y, "y", n_rows)
-    for name in likelihood.fields:
-        finite_reals(y[name], f"y[{name!r}]")
-    likelihood.require_support(y)
-    return y
+    event, time = event_and_time(y)
+    require_length(event, "y", n_rows)
+    targets = np.empty(n_rows, likelihood.fields)
+    targets["event"], targets["time"] = event, finite_reals(time, "y's time")
+    likelihood.require_support(targets)
+    return targets
 
 
 def require_labels(y: Any) -> None:

@@ -73,6 +73,14 @@ def alphas_for(alpha: Any, n_targets: int) -> list[float]:
     return [number(value, "alpha", zero=True) for value in values] * (n_targets // len(values))
 
 
+def checked_times(times: Any) -> Any:
+    """One time or several, as a vector."""
+    values = np.atleast_1d(times)
+    if not (values.ndim == 1 and values.dtype.kind in "fiu" and (values >= 0).all()):
+        raise ValueError(f"times must be a number or a list of them, none negative; got {times!r}.")
+    return values.astype(float)
+
+
 def checked_level(level: Any) -> float:
     if not (isinstance(level, Real) and 0 < float(level) < 1):
         raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")

@@ -59,13 +59,13 @@ class Weighting(NamedTuple):
     def precision_sums(self) -> PrecisionSums:
         return PrecisionSums(self.n_rows, self.log_weights)
 
-    def automatic_type(self, negative_binomial: bool) -> str:
-        """Fractions cannot be copies, but R's `glm.nb` takes them so for counts, and so does this.
+    def automatic_type(self, case_weights: bool) -> str:
+        """Fractions cannot be copies, but R takes them so for counts and times, and so does this.
 
         "unstated" is for whole numbers, which fit as copies but may be either.
         """
         if self.fractional:
-            return "frequency" if negative_binomial and not self.rates else "precision"
+            return "frequency" if case_weights and not self.rates else "precision"
         return "unstated" if self.repeated else "frequency"
 
 

@@ -5,7 +5,7 @@ whose error falls exponentially with its step for smooth integrands. Gauss-Hermi
 would step over the rise of a logistic curve under a large scale.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
@@ -30,8 +30,17 @@ GUMBEL_RANGE = -5.0, 25.0  # outside which a standard Gumbel variable has 1e-11 
 
 def averaged_mean(family: Family, scores: Array, variances: Array) -> Array:
     """The mean of `family.expected_value(scores + u)` over u ~ N(0, variances)."""
-    means = np.array(family.expected_value(scores), dtype=float)
     if family.link == "identity":
+        return np.array(family.expected_value(scores), dtype=float)
+    return averaged(lambda moved, _: family.expected_value(moved), scores, variances)
+
+
+def averaged(
+    function: Callable[[Array, Array], Array], scores: Array, variances: Array | None
+) -> Array:
+    """The mean of a function of the moved scores and of the rows that those belong to."""
+    means = np.array(function(scores, np.arange(scores.shape[1])), dtype=float)
+    if variances is None:
         return means
     for scales, rows in _rows_by_scale(variances):
         *others, (points, log_weights) = map(_normal_nodes, scales.max(axis=1))
@@ -41,21 +50,21 @@ def averaged_mean(family: Family, scores: Array, variances: Array) -> Array:
                 moves = np.array([*(np.full(len(points), point) for point, _ in nodes), points])
                 weights = np.exp(log_weights + sum(log_weight for _, log_weight in nodes))
                 moved = scores[:, rows[run], None] + scales[:, run, None] * moves[:, None]
-                values = family.expected_value(moved.reshape(len(scores), -1))
+                values = function(moved.reshape(len(scores), -1), rows[run].repeat(len(points)))
                 values = values.reshape(*values.shape[:-1], -1, len(points))
                 means[..., rows[run]] += values @ weights
     return means
 
 
 def matching_scores(family: Family, scores: Array, variances: Array) -> Array:
-    """The scores whose own mean is the `averaged_mean`, by bisection, which needs no link."""
+    """The scores whose own mean is the `averaged_mean`, by bisection in the first of them."""
     rows = np.flatnonzero(variances.any(axis=0))
-    if family.link == "identity" or len(scores) > 1 or not len(rows):
+    if family.link == "identity" or not len(rows):
         return scores
     found = scores.astype(float)
     middle = found[:, rows]
     target = averaged_mean(family, middle, variances[:, rows])
-    scales = np.sqrt(variances[:, rows])
+    scales = np.sqrt(variances[:, rows].sum(axis=0)) * np.eye(len(scores), 1)
     reach = scales * _reach(scales)
     rises = family.expected_value(middle + reach) > family.expected_value(middle - reach)
     for _ in range(HALVINGS):

@@ -1,33 +1,51 @@
 """The likelihood of logistic regression on two classes, or on shares."""
 
+from typing import Literal
+
 import numpy as np
-from scipy.special import betainc, entr, expit, log_expit
+from scipy.special import betainc, entr, expit
 
 from mapreg._likelihoods.base import Likelihood
 from mapreg._likelihoods.curvature import Curvature, Diagonal
 from mapreg._likelihoods.density import BuiltIn
+from mapreg._likelihoods.laws import LogTerms, law_of
 from mapreg._likelihoods.response import Response
 from mapreg._typing import Array
 
 
 class Binomial(BuiltIn):
-    """Shares of successes whose log-odds are the score. `sample_weight` counts a row's trials.
+    """Shares of successes whose chance is F(score). `sample_weight` counts a row's trials.
 
     y may be 0 or 1, or anything between. The log-density leaves out the binomial coefficient.
     `predict_interval` bounds the probability, not a new share.
+
+    Parameters
+    ----------
+    link : {"logit", "probit", "cloglog"}, default="logit"
+        The inverse of F. The score is then the log-odds, a normal quantile, or the logarithm of a
+        cumulative hazard.
     """
 
+    link: Literal["logit", "probit", "cloglog"] = "logit"
+
+    def __init__(self, link: Literal["logit", "probit", "cloglog"] = "logit") -> None:
+        self.link = link
+
     def log_density(self, y: Array, score: Array) -> Array:
-        return np.asarray(y * log_expit(score) + (1 - y) * log_expit(-score))
+        return self._terms(y, score).value
 
     def gradient(self, y: Array, score: Array) -> Array:
-        return np.asarray(y * expit(-score) - (1 - y) * expit(score))
+        return self._terms(y, score).slope
 
     def curvature(self, y: Array, score: Array) -> Array:
+        if self.link != "logit":
+            return self._terms(y, score).curvature
         odds = np.exp(-abs(score))  # since 1 - p rounds to zero beyond a score of 37
         return np.asarray(odds / (1 + odds) ** 2)
 
     def mean(self, score: Array) -> Array:
+        if self.link != "logit":
+            return np.asarray(np.exp(law_of(self.link).below(np.asarray(score)).value))
         return np.asarray(expit(score))
 
     def deviance(self, y: Array, score: Array) -> Array:
@@ -36,13 +54,35 @@ class Binomial(BuiltIn):
     def in_support(self, y: Array) -> Array:
         return np.asarray((y >= 0) & (y <= 1))
 
-    link = "logit"
     support = "shares"
-    nonpositive = self_concordant = True
+    nonpositive = observed = True
+
+    @property
+    def self_concordant(self) -> bool:  # type: ignore[override]
+        return self.link == "logit"
+
+    def _check(self) -> None:
+        law_of(self.link)
+
+    def _terms(self, y: Array, score: Array) -> LogTerms:
+        law, score = law_of(self.link), np.asarray(score, dtype=float)
+        pairs = zip(law.below(score), law.above(score), strict=True)
+        return LogTerms(*(y * success + (1 - y) * failure for success, failure in pairs))
+
+    def pace(self, scores: Array) -> float:
+        return law_of(self.link).pace
+
+    def expected_information(self, score: Array) -> tuple[Array, Array]:
+        below, above = law_of(self.link).below(score), law_of(self.link).above(score)
+        slope = below.curvature * above.slope + below.slope * above.curvature
+        return -below.slope * above.slope, slope
 
     def row_terms(self, response: Response, scores: Array) -> tuple[Array, Array]:
-        """The density and its gradient share one exponential: the odds of the rarer outcome."""
+        """Under a logit link both share one exponential: the odds of the rarer outcome."""
         y, score = response.y, scores[0]
+        if self.link != "logit":
+            values, slopes, _ = self._terms(y, score)
+            return values, slopes[None]
         odds = np.exp(-abs(score))
         wrong_side = np.subtract(y, ~np.signbit(score), dtype=float)
         slopes = np.copysign(odds / (1 + odds), score) + wrong_side
@@ -57,6 +97,8 @@ class Binomial(BuiltIn):
 
     def held_out_loss(self, response: Response, scores: Array) -> Array:
         y, score = response.y, scores[0]
+        if self.link != "logit":
+            return self.deviance(y.astype(float), score)
         values = np.subtract(y, score > 0, dtype=float) * score
         values -= np.log1p(np.exp(-abs(score)))
         return np.asarray(-2 * (values + entr(y) + entr(1 - y) if y.dtype == float else values))
@@ -71,7 +113,10 @@ class Binomial(BuiltIn):
 
     def start(self, y: Array, weights: Array) -> Array:
         with np.errstate(divide="ignore"):
-            return np.diff(np.log(self.tally(y, weights)[1]))
+            mass = self.tally(y, weights)[1]
+            if self.link != "logit":
+                return law_of(self.link).quantile(mass[1:] / mass.sum())
+            return np.diff(np.log(mass))
 
     def _interval(self, score: Array, std: Array, quantile: float, dispersion: float) -> Array:
         return self.mean(score + np.outer([-quantile, quantile], std))

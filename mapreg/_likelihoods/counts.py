@@ -5,11 +5,11 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import betainc, digamma, gammainc, gammaincc
+from scipy.special import betainc, gammainc, gammaincc
 
 from mapreg._likelihoods.deviance import LINEAR, LogLink, PowerVariance
 from mapreg._likelihoods.family import Family, Parameter
-from mapreg._likelihoods.numerics import small_counts, stirling_error
+from mapreg._likelihoods.numerics import digamma_excess, small_counts, stirling_error
 from mapreg._typing import Array
 
 NEARLY_NONE = np.nextafter(-1, 0)  # a relative change whose logarithm is finite, for a y of zero
@@ -44,13 +44,18 @@ class Poisson(PowerVariance):
     def _curvature(self, y: Array, score: Array) -> Array:
         return np.asarray(np.exp(score))
 
+    def expected_information(self, score: Array) -> tuple[Array, Array]:
+        if self.dispersion != 1:
+            return super().expected_information(score)
+        return np.exp(score), np.exp(score)
+
     def _peak(self, y: Array, precision: Any) -> Array:
-        return np.asarray(_tabulated(_poisson_peak, y * precision) - np.log(self._divisor) / 2)
+        return np.asarray(count_peak(y * precision, None) - np.log(self._divisor) / 2)
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
         mean = np.exp(score)
         excess = self._divisor - 1
-        return _count_cdf(y, mean, mean / excess if excess > UNDETECTABLE else None)
+        return count_cdf(y, mean, mean / excess if excess > UNDETECTABLE else None)
 
 
 class NegativeBinomial(LogLink):
@@ -65,6 +70,7 @@ class NegativeBinomial(LogLink):
 
     _parameter = "shape"
     support = "counts"
+    case_weights = True
     _divisor = 1.0
 
     def __init__(self, shape: float | None = None) -> None:
@@ -93,13 +99,7 @@ class NegativeBinomial(LogLink):
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
         if (shape := self.shape or 1.0) == np.inf:
             return Poisson()._loss(y, score)
-        mean = np.exp(near := score.clip(-LINEAR, LINEAR))
-        residual = y - mean
-        # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
-        log_relative = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
-        loss = y * log_relative - shape * _log_ratio(y, mean, shape)
-        slope = residual / (1 + mean / shape)
-        return loss + slope * (near - score), slope
+        return negative_binomial_loss(y, score, shape)
 
     def _curvature(self, y: Array, score: Array) -> Array:
         mean = np.exp(np.minimum(score, LINEAR))
@@ -110,7 +110,7 @@ class NegativeBinomial(LogLink):
         return np.asarray(1 / (np.exp(-score) + 1 / (self.shape or 1.0)))
 
     def _peak(self, y: Array, precision: Any) -> Array:
-        return _tabulated(_peak, y * precision, (self.shape or 1.0) * precision)
+        return count_peak(y * precision, (self.shape or 1.0) * precision)
 
     def _estimating_terms(self, y: Array, score: Array, precision: Any) -> Array:
         """A step of Fisher scoring in the overdispersion (Lawless 1987)."""
@@ -119,7 +119,7 @@ class NegativeBinomial(LogLink):
             return np.array([(precision * (y - mean) ** 2 - y) / 2, mean**2 / 2])
         mean = np.exp(near := np.minimum(score, LINEAR))
         by_shape = _log_ratio(y, mean, shape) + (near - score) - (y - mean) / (mean + shape)
-        by_shape += _tabulated(_digamma_excess, y * precision, shape * precision)
+        by_shape += tabulated(digamma_excess, y * precision, shape * precision)
         inflation = 1 + mean / shape
         information = (mean / inflation) * mean / (inflation + 1 / (shape * precision)) / 2
         return np.array([information / shape - shape**2 * precision * by_shape, information])
@@ -131,14 +131,30 @@ class NegativeBinomial(LogLink):
         return (y - mean) / (1 + excess * mean), mean / (1 + excess * mean), 6 * excess
 
     def _smooth_cdf(self, y: Array, score: Array) -> Array:
-        return _count_cdf(y, np.exp(score), None if self.shape == np.inf else self.shape or 1.0)
+        return count_cdf(y, np.exp(score), None if self.shape == np.inf else self.shape or 1.0)
 
 
-def _tabulated(function: Callable[..., Array], y: Array, *shape: Any) -> Array:
+def negative_binomial_loss(y: Array, score: Array, shape: Any) -> tuple[Array, Array]:
+    """Half the unit deviance, and minus its derivative in the score."""
+    mean = np.exp(near := score.clip(-LINEAR, LINEAR))
+    residual = y - mean
+    # y log(y / mean) - (y + shape) log((y + shape) / (mean + shape)), so that nothing cancels.
+    log_relative = np.log1p(np.fmax(residual / (mean * (1 + y / shape)), NEARLY_NONE))
+    loss = y * log_relative - shape * _log_ratio(y, mean, shape)
+    slope = residual / (1 + mean / shape)
+    return loss + slope * (near - score), slope
+
+
+def count_peak(y: Array, shape: Any) -> Array:
+    """The negative binomial's log-density at a mean of y, or Poisson's if there is no shape."""
+    return tabulated(_poisson_peak, y) if shape is None else tabulated(_peak, y, shape)
+
+
+def tabulated(function: Callable[..., Array], y: Array, *shape: Any) -> Array:
     """Special functions are dear, and counts take few values."""
     if any(map(np.ndim, shape)) or (counts := small_counts(y)) is None:
         return function(y, *shape)
-    return np.asarray(function(np.arange(counts.max() + 1.0), *shape)[counts])
+    return np.asarray(function(np.arange(counts.max() + 1.0), *shape).take(counts, axis=-1))
 
 
 def _peak(y: Array, shape: Any) -> Array:
@@ -157,14 +173,7 @@ def _log_ratio(y: Array, mean: Array, shape: float) -> Array:
     )
 
 
-def _digamma_excess(y: Array, shape: Any) -> Array:
-    """digamma(y + shape) - digamma(shape), less the difference of their logarithms."""
-    series = y / (shape * (y + shape)) * (1 / 2 + (1 / shape + 1 / (y + shape)) / 12)
-    direct = digamma(y + shape) - digamma(shape) - np.log1p(y / shape)
-    return np.asarray(np.where(shape > 1e3, series, direct))
-
-
-def _count_cdf(y: Array, mean: Array, shape: Any) -> Array:
+def count_cdf(y: Array, mean: Array, shape: Any) -> Array:
     """The negative binomial's, or Poisson's if there is no shape."""
     if shape is None:
         below = gammaincc(y + 1, mean)

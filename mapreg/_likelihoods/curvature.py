@@ -5,6 +5,8 @@ changes of the scores, shaped (..., n_scores, n_rows).
 """
 
 from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -61,6 +63,15 @@ class ByRow(NamedTuple):
         return matrices
 
 
+class Bordered(ByRow):
+    """One in which a score meets only the first and its own neighbours, in that order."""
+
+    def pairs(self) -> list[tuple[int, int, Array]]:
+        others = range(1, len(self.diagonal))
+        places = [*((0, k) for k in others), *pairwise(others)]
+        return [(*pair, entry) for pair, entry in zip(places, self.upper, strict=True)]
+
+
 class Softmax(NamedTuple):
     """diag(p) - outer(p, p) for each row. Its diagonal is kept apart, as 1 - p loses digits."""
 
@@ -91,6 +102,20 @@ class Operator(NamedTuple):
 
     diagonal: Array
     times: Callable[[Array], Array]
+    # Each row's pull along a change of the scores: the derivative of the slope in its log-weight.
+    influence: Callable[[Array], Array]
+
+    @classmethod
+    def of(cls, diagonal: Array, *functions: Callable[[Array], Array]) -> Self:
+        """From functions of one score's change."""
+        return cls(diagonal, *(partial(_along_rows, function) for function in functions))
+
+
+def _along_rows(function: Callable[[Array], Array], changes: Array) -> Array:
+    found = np.empty(changes.shape)
+    for into, change in zip(*(a.reshape(-1, a.shape[-1]) for a in (found, changes)), strict=True):
+        into[:] = function(change)
+    return found
 
 
 RowCurvature: TypeAlias = Diagonal | ByRow | Softmax

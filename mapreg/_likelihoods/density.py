@@ -1,6 +1,5 @@
 """The family that a `Likelihood`'s public methods define."""
 
-from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,10 +25,13 @@ class DensityFamily(Family):
     def require_support(self, y: Array) -> None:
         if not (possible := called(self._density, "in_support", y)).all():
             row = possible.argmin()
-            hint = " For k successes in n trials, give y=k / n and sample_weight=n."
+            hint = ""
+            if self.support == "shares" and y[row] > 1:
+                hint = " For k successes in n trials, give y=k / n and sample_weight=n."
+            elif self.support == "fractions":
+                hint = " It needs shares strictly between 0 and 1; 'binomial' takes those too."
             raise ValueError(
-                f"y is outside the support of {name_of(self)}: row {row} holds {y[row]:g}."
-                + hint * bool(self.support == "shares" and y[row] > 1)
+                f"y is outside the support of {name_of(self)}: row {row} holds {y[row]:g}." + hint
             )
 
     def expected_value(self, scores: Array) -> Array:
@@ -103,21 +105,9 @@ class DensityFamily(Family):
 class BuiltIn(DensityFamily, Likelihood):
     """One of the package's likelihoods, which is its own family and so can take shortcuts."""
 
-    _parameter: str | None = None  # the argument that a fit estimates if it is None
-
     @property
     def _density(self) -> Likelihood:
         return self
-
-    def _check(self) -> None:
-        """Refuse bad values of its arguments."""
-        name = self._parameter
-        value = None if name is None else getattr(self, name)
-        number = isinstance(value, Real) and not isinstance(value, bool)
-        if value is not None and not (number and value > 0 and self.parameter.variance != np.inf):
-            raise ValueError(
-                f"{type(self).__name__}'s {name} must be None or a positive number; got {value!r}."
-            )
 
 
 class Custom(DensityFamily):

@@ -1,9 +1,10 @@
 """A likelihood as the pipeline uses it: the whole of the interface between the two."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
-from typing import Literal, NamedTuple, NoReturn, Self, TypeAlias
+from numbers import Real
+from typing import Any, Literal, NamedTuple, NoReturn, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,7 +17,10 @@ from mapreg._terms.columns import Columns
 from mapreg._terms.layout import Layout, Predictor
 from mapreg._typing import Array
 
-Support: TypeAlias = Literal["real", "positive", "counts", "shares"]
+Support: TypeAlias = Literal[
+    "real", "positive", "counts", "shares", "fractions"
+]  # shares have trials
+ReadRows: TypeAlias = Callable[[], tuple[Response, Array]]  # the training rows, and their scores
 
 
 class Parameter(NamedTuple):
@@ -47,11 +51,28 @@ class Family(Saved, BaseEstimator, ABC):
     normalised = True  # if not, the value leaves out `peak_sum`
     has_constant = True  # its log-density is known to integrate to one
     redescending = False  # a row's pull fades with distance, which makes local modes
-    link: Literal["identity", "log", "logit"] | None = None
+    observed = False  # `row_information` is exactly minus the Hessian, even where that is negative
+    mixture = False  # `row_curvature` is so far from that as to steer only what is not factorised
+    link: Literal["identity", "log", "logit", "probit", "cloglog"] | None = None
     support: Support = "real"
-    fields: tuple[str, ...] = ()  # of y, if it is a structured array
+    fields: np.dtype[Any] | None = None  # of y, if it is a structured array
+    case_weights = False  # by default even fractional weights are copies, as they are in R
+    owner: str | None = None  # the estimator that it needs, if that is not `MAPRegression`
+    quantity: str | None = None  # what `expected_value` is, if not the mean of y
+    if_unbounded = ""  # what may have happened, if the log-likelihood rises for ever
     precision_weights = False  # a weight divides its row's variance, and does not count copies
     _columns: Columns | None = None
+    _parameter: str | None = None  # the argument that a fit estimates if it is None
+
+    def _check(self) -> None:
+        """Refuse bad values of its arguments."""
+        name = self._parameter
+        value = None if name is None else getattr(self, name)
+        number = isinstance(value, Real) and not isinstance(value, bool)
+        if value is not None and not (number and value > 0 and self.parameter.variance != np.inf):
+            raise ValueError(
+                f"{type(self).__name__}'s {name} must be None or a positive number; got {value!r}."
+            )
 
     @property
     def predictors(self) -> Sequence[Predictor]:
@@ -63,6 +84,11 @@ class Family(Saved, BaseEstimator, ABC):
         return len(self.predictors)
 
     @property
+    def n_linear(self) -> int:
+        """The scores that have columns, and are not free parameters."""
+        return sum(each.columns is None or len(each.columns) > 0 for each in self.predictors)
+
+    @property
     def positive(self) -> bool:
         """Whether y is an amount or a count, which has no upper limit and cannot be negative."""
         return self.support in ("positive", "counts")
@@ -71,8 +97,8 @@ class Family(Saved, BaseEstimator, ABC):
         predictors = [each.encoded(self._columns) for each in self.predictors]
         return Layout.of(predictors, intercept, n_features, self.shift_invariant)
 
-    def over(self, columns: Columns) -> Self:
-        """A copy that knows the input's columns, if some predictor lists any."""
+    def over(self, columns: Columns, offsets: Callable[[], Collection[int]] = tuple) -> Self:
+        """A copy that knows the input's columns, if it lists any. Some may be `offsets`."""
         if not any(each.columns for each in self.predictors):
             return self
         told = copy(self)
@@ -104,7 +130,9 @@ class Family(Saved, BaseEstimator, ABC):
 
     def tally(self, y: Array, weights: Array | None) -> tuple[Array, Array]:
         """A few values of y, with weights, that stand for these rows when X is ignored."""
-        if self.fields or not self.sum_over_rows:  # merging neighbours could lose rare events
+        if (
+            self.fields is not None or not self.sum_over_rows
+        ):  # merging neighbours could lose rare events
             return y, Response(y, weights).mass
         return tally(y, weights)
 
@@ -151,6 +179,17 @@ class Family(Saved, BaseEstimator, ABC):
         """A curvature that keeps a step short where far-out scores have lost theirs."""
         return self.row_curvature(response, scores)
 
+    def pace(self, scores: Array) -> Array | float | None:
+        """For each score, about the most that a unit moves a log-curvature; None if not known."""
+        return 1.0 if self.self_concordant else None
+
+    def expected_information(self, score: Array) -> tuple[Array, Array]:
+        """For Jeffreys' prior: a row's at a weight of one, and the slope of that in the score."""
+        raise ValueError(
+            "Jeffreys' prior serves two classes, Binomial, and Poisson with a dispersion of 1. "
+            "Use a weak Gaussian prior, such as prior_scale=2.5."
+        )
+
     def score_unit(self, y: Array, score: Array) -> Array | float:
         """A change of score over which the curvature may change by about itself."""
         return 1.0
@@ -181,11 +220,8 @@ class Family(Saved, BaseEstimator, ABC):
 
     def contains(self, other: "Family") -> bool:
         """Whether it is the other family, or can become it by a parameter that it estimates."""
-        name, variance, *_ = self.parameter
-        ours, theirs = (
-            each.get_params() | {name: None} if variance is None else each.get_params()
-            for each in (self, other)
-        )
+        name = self.estimated_parameter
+        ours, theirs = (each.get_params() | {name: None} for each in (self, other))
         return type(self) is type(other) and repr(ours) == repr(theirs)
 
     def with_variance(self, variance: float) -> Self:
@@ -210,6 +246,26 @@ class Family(Saved, BaseEstimator, ABC):
     def is_inflated(self, y: Array, weights: Array, count: float, misfit: float) -> bool:
         """Whether the variance is far more than a tally of y and the fit's `misfit` allow."""
         return False
+
+    # A shape or scale that is a score, and whatever else a fit finds beside its coefficients.
+
+    @property
+    def free_parameter(self) -> str | None:
+        """The argument whose logarithm is the last score, if one is."""
+        return None
+
+    @property
+    def estimated_parameter(self) -> str | None:
+        """The argument that a fit is to estimate, in either way."""
+        return self.parameter.name if self.parameter.variance is None else self.free_parameter
+
+    def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:
+        """The attributes that a fit gives its `likelihood_`."""
+        return {}
+
+    def with_scores(self, count: int) -> Self:
+        """A `likelihood_` as it was fitted, with so many scores."""
+        return self
 
     # The predictive law.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln
 from sklearn.utils import gen_batches
 
 from mapreg._typing import Array
@@ -76,6 +76,38 @@ def stirling_error(x: Any) -> Array:
     x = x[small]
     error[small] = gammaln(x + 1) - (x + 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
     return error
+
+
+def digamma_excess(y: Array, shape: Any) -> Array:
+    """digamma(y + shape) - digamma(shape), less the difference of their logarithms."""
+    series = y / (shape * (y + shape)) * (1 / 2 + (1 / shape + 1 / (y + shape)) / 12)
+    direct = digamma(y + shape) - digamma(shape) - np.log1p(y / shape)
+    return np.asarray(np.where(shape > 1e3, series, direct))
+
+
+def trigamma_excess(x: Any) -> Array:
+    """trigamma(x) - 1 / x, by six steps of its recurrence and then its asymptotic series."""
+    square = (inverse := 1 / (x + 6)) ** 2
+    series = 1 / 6 - (1 / 30 - (1 / 42 - (1 / 30 - 5 / 66 * square) * square) * square) * square
+    steps = sum(1 / ((x + k) ** 2 * (x + k + 1)) for k in range(6))
+    return np.asarray(square * (1 / 2 + series * inverse) + steps)
+
+
+def rising(x: Any, count: Array) -> Array:
+    """The sums over k < count of log(1 + k / x), of 1 / (x + k) and of 1 / (x + k)**2.
+
+    They keep their digits however large x is. Through the gamma function, count may be a fraction.
+    """
+    sums = np.array(np.broadcast_arrays(0 * count, count / x, count / x / x))
+    if (rest := (count != 0) & (count != 1)).any():
+        x, count = x[rest] if np.ndim(x) else x, count[rest]
+        end, growth = x + count, np.log1p(count / x)
+        sums[:, rest] = (
+            (end - 0.5) * growth - count + stirling_error(end) - stirling_error(x),
+            growth + digamma_excess(count, x),
+            count / (x * end) + trigamma_excess(x) - trigamma_excess(end),
+        )
+    return sums
 
 
 def in_batches(function: Callable[..., Array], *arrays: Array, size: int = 2048) -> Array:

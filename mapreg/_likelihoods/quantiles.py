@@ -25,7 +25,9 @@ class Search(NamedTuple):
     positive: bool
 
 
-def quantile_by_bisection(cdf: Cdf, score: Array, std: Array, centre: Array, tail: float) -> Array:
+def quantile_by_bisection(
+    cdf: Cdf, score: Array, std: Array, centre: Array, tail: Array | float
+) -> Array:
     """The least y whose probability reaches `tail`, averaged over a normal score.
 
     It bisects the floats themselves, in their order as integers. So it needs no bracket, and lands

@@ -97,6 +97,10 @@ def split(
 
 def _rows_of(whole: LogLikelihood) -> RowsLogLikelihood:
     rows = whole.inner if isinstance(whole, SumLogLikelihood) else whole
-    assert isinstance(rows, RowsLogLikelihood)
+    if not isinstance(rows, RowsLogLikelihood):
+        raise ValueError(
+            "solver='sgd' takes the rows a few at a time, but Jeffreys' prior is not a sum over "
+            "rows. Use the default solver."
+        )
     require_sum_over_rows(rows.likelihood, "solver='sgd'", "Use the default solver.")
     return rows

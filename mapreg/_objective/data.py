@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods import Family
+from mapreg._likelihoods import Family, Response
 from mapreg._matrix import DesignMatrix, design_matrix, quickest_layout
 from mapreg._objective.equal_rows import merged
 from mapreg._objective.log_likelihood import LogLikelihood
@@ -145,6 +145,18 @@ class Data:
         return replace(
             self, log_likelihoods=[part.under(likelihood) for part in self.log_likelihoods]
         )
+
+    def estimates(self, raw: Array) -> dict[str, Any]:
+        """What the likelihood holds beside these coefficients, such as a shape or a baseline."""
+        rows = self.log_likelihoods[0]
+
+        def read() -> tuple[Response, Array]:
+            """For a likelihood whose one score has no intercept."""
+            assert isinstance(rows, RowsLogLikelihood)
+            at_shift = raw[:, rows.layout.intercept :] @ rows.origin.shift
+            return rows.response, rows.scores(rows.origin.from_raw(raw)) + at_shift[:, None]
+
+        return self.likelihood.estimates(raw[:, :1].ravel(), read)
 
     @property
     def wide(self) -> bool:

@@ -175,7 +175,7 @@ class SumLogLikelihood(LogLikelihood):
     def null(self) -> NullModel:
         if self._null or self.quadratic:
             return self._null or self.inner.null
-        if self.likelihood.link == "logit":  # the rows at hand may all be of one class
+        if self.likelihood.support == "shares":  # the rows at hand may all be of one class
             return NullModel(np.zeros(self.layout.n_scores), -self._first.value)
         null = self.inner.null
         earlier = abs(self.known.value) * self.likelihood.nonpositive

@@ -195,7 +195,8 @@ class RowsLogLikelihood(LogLikelihood):
             return [self.likelihood.row_curvature(self.response, end).diagonal for end in ends]
 
         counted: Array | bool = True if self.weights is None else self.weights > 0
-        if not self.likelihood.self_concordant:  # its scores may be in any units, so measure it
+        pace = self.likelihood.pace(score)
+        if pace is None:  # its scores may be in any units, so measure it
             before, after = np.log(np.nan_to_num(curvatures_at_ends()).clip(np.finfo(float).tiny))
             change = after - before
         elif max(score.max(), -score.min()) > UNDERFLOW:
@@ -203,12 +204,16 @@ class RowsLogLikelihood(LogLikelihood):
             crosses_zero = (score * (score + change) < 0).any(axis=0)
             counted &= np.any(curvatures_at_ends(), axis=(0, 1)) | crosses_zero
         change = change if counted is True else change * counted
-        return float(max(change.max(), -change.min()))
+        largest = np.maximum(change.max(axis=1), -change.min(axis=1))
+        return float((largest * (1 if pace is None else pace)).max())
 
     def hessian(self, point: Point, plan: Plan, unidentified: Array | None = None) -> Hessian:
         if self.quadratic:
             constant = self._constant_hessian
             return constant.with_root() if plan.hessian is HessianForm.ROOT else constant
+        if self.likelihood.mixture and plan.factorises:
+            # Far from the mode a negative eigenvalue is reversed, which keeps the step uphill.
+            return DenseHessian(semidefinite(self.information_matrix(point), reverse=True))
         return self.hessian_by(self.likelihood.row_curvature, point, plan, unidentified)
 
     def hessian_by(
@@ -311,15 +316,13 @@ class RowsLogLikelihood(LogLikelihood):
         return Point(theta, restricted.value, gradient.view)
 
     def unsaturated(self, point: Point, negligible: float = 0.0) -> LogLikelihood | None:
-        if self.quadratic or not self.likelihood.sum_over_rows:
+        if self.quadratic:
             return None
-        alike = self.response.reweighted(None)
-        row_gradients = self.likelihood.value_and_gradient(alike, self.scored(point).score)[1]
-        row_gradients = abs(row_gradients).max(axis=0)
         weights = self.response.mass
-        row_gradients = np.where(weights > 0, row_gradients, 0)
+        row_gradients = self.likelihood.value_and_gradient(self.response, self.scored(point).score)
+        row_gradients = abs(row_gradients[1]).max(axis=0) / np.where(weights > 0, weights, np.inf)
         typical = (
-            1 if self.likelihood.link == "logit" else np.average(row_gradients, weights=weights)
+            1 if self.likelihood.support == "shares" else np.average(row_gradients, weights=weights)
         )
         kept = weights * (row_gradients > max(SATURATED * typical, negligible / weights.mean()))
         if np.array_equal(kept, weights):
@@ -374,7 +377,8 @@ def _weighted(
         diagonal = np.where(weights, diagonal, 0)
     if not exact:
         require_finite_curvature(likelihood, method, diagonal, response.y, scores)
-    if method == "curvature" and diagonal.min() < LEAST_CURVATURE:
+    # A free parameter may have no part in a row, as a threshold has none in most.
+    if method == "curvature" and diagonal[: likelihood.n_linear].min() < LEAST_CURVATURE:
         gradient = abs(likelihood.value_and_gradient(response.reweighted(None), scores)[1])
         # Where there is none, as in Huber's tails, a share of the squared gradient stands in.
         floor = LEAST_CURVATURE * gradient if exact else np.nan_to_num(1e-6 * gradient**2)

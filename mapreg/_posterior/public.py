@@ -76,6 +76,11 @@ class Posterior(Saved):
             targets = [layout.names or [""] * layout.n_scores]
         return [name for scores in targets for name in layout.coefficient_names(names, scores)]
 
+    @property
+    def _rivals(self) -> Array | None:
+        """The classes, if their odds against each other are what the coefficients give."""
+        return self._classes if self._states[0].origin.layout.present is None else None
+
     @cached_property
     def _parts(self) -> list[Marginals]:
         names, size = self.names, self._states[0].theta.size

@@ -120,7 +120,10 @@ def state_of(fit: Fit, labels: bool) -> PosteriorState:
         levels = LevelsMatrix(*arrays, gram.levels.start, gram.levels.stop)
     else:
         root = mode.root
-    misfit, moments = -2 * mode.point.value, data.column_moments()
+    if origin.layout.n_scores == 1 and origin.layout.anchor == 0:  # no shift makes a difference
+        origin = origin._replace(shift=0 * origin.shift)
+    misfit = -2 * (mode.point if mode.regression.earlier else mode.data_point).value
+    moments = data.column_moments()
     learned_groups = fit.chosen.learned.members if fit.chosen.learned else []
     by_pearson = df < np.inf and not log_likelihood.quadratic
     return PosteriorState(

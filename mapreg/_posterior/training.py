@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._likelihoods.curvature import row_matrices
+from mapreg._likelihoods.curvature import Diagonal, row_matrices
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.rows import RowsLogLikelihood
 from mapreg._posterior.state import PosteriorState
@@ -38,7 +38,10 @@ class Training:
         return self.likelihood.value_and_gradient(self.response, self.score)[1].T
 
     def information(self, rows: slice) -> Array:
-        """Of shape (n_rows, n_scores, n_scores)."""
+        """Of shape (n_rows, n_scores, n_scores). Of rows that are tied together, their own part."""
+        if not self.likelihood.sum_over_rows:
+            diagonal = self.likelihood.row_information(self.response, self.score).diagonal
+            return Diagonal(diagonal[:, rows]).matrices()
         matrices = row_matrices(
             self.likelihood.row_information(self.response[rows], self.score[:, rows])
         )

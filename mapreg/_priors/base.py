@@ -73,6 +73,7 @@ class Prior(Saved, BaseEstimator, ABC):
     concave = True
     _takes_scale = True  # if not, `scale` is a constant of the family
     _suits_evidence = False  # whether the evidence can integrate its coefficients out
+    _from_information = False  # whether the likelihood gives its density, as it does Jeffreys'
     _orders_levels = False  # whether it reads a category's levels as a sequence without gaps
 
     def __init__(

@@ -224,6 +224,21 @@ class Flat(Prior):
         return np.zeros_like(z)
 
 
+class Jeffreys(Flat):
+    """The root of the determinant of the expected information: Firth's (1993) correction.
+
+    It gives finite estimates under separation, and lessens their bias in small samples. It covers
+    the intercept and every coefficient that is not `Fixed`, and serves two classes, `Binomial` and
+    `Poisson`. It needs all the rows at once, in memory.
+    """
+
+    lower = upper = None
+    _from_information = True
+
+    def __init__(self) -> None:
+        pass
+
+
 class Fixed(Flat):
     """A coefficient that is known. Its column is then an offset, as an exposure's logarithm is.
 

@@ -171,6 +171,17 @@ class PriorBlocks:
             )
 
     @property
+    def jeffreys(self) -> bool:
+        """Whether the prior is Jeffreys', which is over all the coefficients that are not known."""
+        kinds = {b.prior._from_information for b in self.items if len(b.columns) and not b.known}
+        if len(kinds) > 1:
+            raise ValueError(
+                "Jeffreys' prior is over all the coefficients, so only Fixed ones can be beside "
+                "it, and no smooth or random effect. Give it alone, or under '*'."
+            )
+        return any(b.prior._from_information for b in self.items) and kinds != {False}
+
+    @property
     def random_effects(self) -> list[int]:
         """The places in `items` of the random effects."""
         return [k for k, item in enumerate(self.items) if item.grouping is not None]

@@ -78,12 +78,14 @@ class Combinations(NamedTuple):
 def against(posterior: Posterior, reference: Any) -> tuple[list[str], Any, str | None]:
     """The names and weights of each other class less the `reference`, and that class's name."""
     names = posterior.names
-    classes = posterior._classes
+    classes = posterior._rivals
     every = sparse.eye_array(len(names), format="csr")
     if reference is None:
         return names, every, None
     if classes is None:
-        raise ValueError("reference is one of a classifier's classes; this model has none.")
+        raise ValueError(
+            "reference is one of a logistic regression's classes; this model has none."
+        )
     labels = classes.tolist()
     if np.ndim(reference) or reference not in labels:
         raise ValueError(f"reference must be one of the classes {labels}; got {reference!r}.")

@@ -56,7 +56,8 @@ def rough_integrals(part: Marginals, columns: Columns, likelihood: Family) -> It
     n_terms = sum(len(part.layout.places(block.by_effect[:, 0])) for block in blocks)
     is_exact = len({block.grouping for block in blocks}) == 1 and n_terms <= MOST_DIMENSIONS
     is_exact &= n_terms == sum(len(block.by_effect) for block in blocks)
-    if is_exact or not (part.state.integrated and likelihood.self_concordant):
+    has_units = likelihood.self_concordant or likelihood.support in ("counts", "shares")
+    if is_exact or not (part.state.integrated and has_units):
         return
     precision = part.penalty.precision.copy()
     for block in blocks:  # of each effect on its own, which is exact for a lone intercept
@@ -110,6 +111,8 @@ def mixed_statistics(
     name, _, _, joint = likelihood.parameter
     if joint:  # it is no dispersion
         found.pop("dispersion", None)
+    if free := likelihood.free_parameter:
+        found[free] = float(getattr(likelihood, free))
     if name and part.state.parameter is not None:
         found[name] = float(getattr(likelihood.with_variance(part.state.parameter), name))
     return found

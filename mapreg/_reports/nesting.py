@@ -34,7 +34,7 @@ class Candidate(NamedTuple):
         chosen = [k for members in (learned.members if learned else []) for k in members]
         for k in *chosen, *part.state.learned_smooths:
             is_free[part.layout.places(part.prior_blocks.items[k].columns)] = True
-        return not is_free.all()
+        return part.prior_blocks.jeffreys or not is_free.all()
 
     @property
     def random_effects(self) -> list[set[tuple[frozenset[str], str]]]:
@@ -67,7 +67,8 @@ def is_nested(small: Candidate, large: Candidate) -> bool:
     sizes = np.ones(small.columns.width) if moments is None else np.sqrt(moments.variance)
     probe = np.random.default_rng(SEED).uniform(1, 2, 1 + len(sizes))
     probe /= np.append(1, np.where(sizes > 0, sizes, 1))
-    for free, known, spanning, offsets in zip(*small.tables(), *large.tables(), strict=True):
+    # Any further score of the large model is a parameter that `contains` has allowed for.
+    for free, known, spanning, offsets in zip(*small.tables(), *large.tables(), strict=False):
         target = _scores(small.X, probe * free + known) - _scores(large.X, offsets)
         if not _is_spanned(target, large.X, spanning):
             return False

@@ -11,7 +11,6 @@ from scipy import sparse
 from scipy.special import stdtrit
 
 from mapreg._likelihoods import Family
-from mapreg._likelihoods.density import require_sum_over_rows
 from mapreg._objective.data import Data
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._posterior.marginals import Marginals
@@ -135,7 +134,7 @@ def report(
         method="; ".join(dict.fromkeys(target.description for target in targets)),
         odds_ratios=False,
         exponentiated=False,
-        classes=None if posterior._classes is None else [str(each) for each in posterior._classes],
+        classes=None if posterior._rivals is None else [str(each) for each in posterior._rivals],
         p_value=p_value,
         df=df,
         statistics={} if derived else statistics,
@@ -167,7 +166,6 @@ class _Target:
             self.X = given.X
             self.log_likelihood = self._checked(given.data.log_likelihoods[k])
         if method == "sandwich":
-            require_sum_over_rows(model.likelihood, "method='sandwich'", "Use method='auto'.")
             training = Training(self.part.state, given.X, self.log_likelihood)
             self.sandwich = Sandwich(self.part, training, given.groups, given.copies)
         if method == "auto" and (self._score_variance() > SKEWED or self._rare(RARE).size):

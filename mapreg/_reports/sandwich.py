@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
+from mapreg._likelihoods.curvature import Operator
 from mapreg._linalg.block_diagonal import BlockDiagonalFactor
 from mapreg._linalg.factors import row_squares
 from mapreg._posterior.integrated import IntegratedMode
@@ -47,7 +48,7 @@ class Sandwich:
     @property
     def method(self) -> str:
         if self.groups is None:
-            return "HC3 sandwich errors"
+            return "HC3 " * self.training.likelihood.sum_over_rows + "sandwich errors"
         errors = f"sandwich errors for {self.n_groups:,} clusters"
         return f"{errors}, and Student's t with {self.n_groups - 1:,} degrees of freedom"
 
@@ -183,6 +184,7 @@ class Sandwich:
                 f"{axes.shape[0]:,}. Ask for those that matter, as contrasts."
             )
         width = max(axes.shape[1], self.n_groups, 2**14 if self.part.state.levels else 0)
+        width = max(width, len(self.copies) * (not self.training.likelihood.sum_over_rows))
         runs = gen_batches(axes.shape[0], ENTRIES // width + 1)
         squares = (
             sum(row_squares(root.T) for root in self._roots(axes[run].toarray())) for run in runs
@@ -203,16 +205,8 @@ class Sandwich:
         if coupling := part.penalty.coupling:
             yield np.sqrt(coupling.weights)[:, None] * (coupling.rows @ moves.T)
         sums = np.zeros((0 if groups is None else groups.max() + 1, len(axes)))
-        by_score = part.layout.table(moves).reshape(len(axes), *part.shape).transpose(1, 2, 0)
-        of_scores, of_scales = np.split(self._gradients, [len(by_score)], axis=1)
-        scale_moves = np.zeros((len(axes), 0))
-        if self._integrated:
-            raw_moves = part.origin.moved(moves).reshape(moves.shape)
-            scale_moves = self._integrated.scale_moves(raw_moves)
-        for rows, block in design_blocks(part, self.training.X):
-            influence = of_scales[rows] @ scale_moves.T
-            for slope, move in zip(of_scores[rows].T, by_score, strict=True):
-                influence += slope[:, None] * (block @ move)
+        is_sum = self.training.likelihood.sum_over_rows
+        for rows, influence in (self._influences if is_sum else self._tied_influences)(moves):
             if groups is None:
                 yield influence
                 continue
@@ -220,3 +214,27 @@ class Sandwich:
             members = sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
             sums[present] += members @ influence
         yield sums
+
+    def _influences(self, moves: Array) -> Iterator[tuple[slice, Array]]:
+        """For runs of rows, each one's gradient along each of the moves."""
+        part = self.part
+        by_score = part.layout.table(moves).reshape(len(moves), *part.shape).transpose(1, 2, 0)
+        of_scores, of_scales = np.split(self._gradients, [len(by_score)], axis=1)
+        scale_moves = np.zeros((len(moves), 0))
+        if self._integrated:
+            raw_moves = part.origin.moved(moves).reshape(moves.shape)
+            scale_moves = self._integrated.scale_moves(raw_moves)
+        for rows, block in design_blocks(part, self.training.X):
+            influence = of_scales[rows] @ scale_moves.T
+            for slope, move in zip(of_scores[rows].T, by_score, strict=True):
+                influence += slope[:, None] * (block @ move)
+            yield rows, influence
+
+    def _tied_influences(self, moves: Array) -> Iterator[tuple[slice, Array]]:
+        """The same where the log-likelihood is not a sum over rows (Lin and Wei 1989)."""
+        training = self.training
+        operator = training.likelihood.row_information(training.response, training.score)
+        assert isinstance(operator, Operator)
+        changes = training.log_likelihood.design.times(self.part.layout.table(moves))
+        shares = 1 / self.copies if self.groups is None else self.n_groups / (self.n_groups - 1)
+        yield slice(None), (operator.influence(changes) * np.sqrt(shares)).T

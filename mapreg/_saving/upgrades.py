@@ -20,6 +20,7 @@ ADDED_PARAMETERS = {
     "categorical_features": (3, "auto"),
     "handle_unknown": (4, "auto"),
     "formula": (4, None),
+    "link": (4, "logit"),
 }
 # Up to format 3, a posterior's flaw was its message. These words tell them apart in every wording.
 FLAW_WORDS = {"separated": "separated", "collapsed": "collapsed", "overflows": "overflow"}

@@ -135,6 +135,17 @@ class DiagonalStream(Stream):
         return [past.posterior_state(self.intercept, *estimate) for past, estimate in pairs]
 
 
+def require_plain_scores(likelihood: Family) -> None:
+    require_sum_over_rows(likelihood, "A diagonal posterior", "Use store_posterior='auto'.")
+    if likelihood.n_scores > 1 and not likelihood.shift_invariant:
+        raise ValueError(
+            "A diagonal posterior needs one linear predictor, or a softmax. It cannot hold "
+            "thresholds, a zero part, or a scale or precision that is estimated with the "
+            "coefficients. Use store_posterior='auto', which partial_fit limits to "
+            f"{MAX_COEFFICIENTS:,} coefficients."
+        )
+
+
 def require_given_gaussians(stated: PriorBlocks, strengths: list[Strength]) -> None:
     """Every prior must be Fixed, or Gaussian with a finite scale and nothing to be found."""
     prior_blocks = (b for strength in strengths for b in strength.applied(stated, 1.0, 1.0).items)
@@ -160,13 +171,7 @@ def _under_priors(
     stated = model.stated
     n_scores = model.likelihood.n_scores
     strengths = [strength._replace(mean_weight=row_weight) for strength in model.strengths]
-    require_sum_over_rows(model.likelihood, "A diagonal posterior", "Use store_posterior='auto'.")
-    layout = model.likelihood.layout(model.intercept, stated.n_features)
-    if not (layout.is_glm or layout.shift_invariant):
-        raise ValueError(
-            "A diagonal posterior needs one linear predictor, or a softmax. Use "
-            "store_posterior='auto'."
-        )
+    require_plain_scores(model.likelihood)
     stated.require_effect(model.likelihood.shift_invariant)
     require_given_gaussians(stated, strengths)
     priors = [PriorRuns.of(stated, strength, model.intercept) for strength in strengths]

@@ -184,7 +184,7 @@ class RowSummary:
         log_likelihood = mode.regression.log_likelihood
         point = mode.data_point
         penalty = mode.objective.penalty
-        alone = mode.regression.earlier is None
+        alone = mode.point is point
         is_stationary = mode.result.status is Status.CONVERGED
         is_stationary &= alone and not (penalty.has_l1 or penalty.bounded)
         # There the rows' gradient is minus the prior's, which saves a pass over them.

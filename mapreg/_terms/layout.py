@@ -37,7 +37,8 @@ class Predictor(NamedTuple):
             return self
         known = {key: j for j in range(of_input.count) for key in (j, of_input.name(j))}
         if unknown := [key for key in self.columns if key not in known]:
-            raise ValueError(f"X has no column {unknown[0]!r}, which {self.name!r} is to have.")
+            lack = "The formula has no term" if of_input.formula else "X has no column"
+            raise ValueError(f"{lack} {unknown[0]!r}, which {self.name!r} is to have.")
         inputs = [known[key] for key in self.columns]
         return self._replace(columns=of_input.coefficients(inputs).tolist())
 
@@ -182,7 +183,7 @@ class Layout:
         names = []
         for score, row in zip(scores, present, strict=True):
             if self.present is not None and self.intercept and not row[1:].any():
-                names.append(score)
+                names += [score or "intercept"] * bool(row[0])
             else:
                 prefix = f"{score}: " if score else ""
                 names += [prefix + columns[j] for j in np.flatnonzero(row)]

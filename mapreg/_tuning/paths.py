@@ -266,17 +266,17 @@ class Problem:
                 moments=rest,
                 qr_at=self.data.qr_at,
                 precision_sums=precision_sums,
-                make_qr=lambda: self._data_of(train, "qr"),
+                make_qr=lambda: self.data_of(train, "qr"),
             )
             return replace(fold, data=subtracted, held_out=held_out)
-        data = self._data_of(train)
+        data = self.data_of(train)
         return replace(fold, data=data) if data.log_likelihoods[0].null.exists else None
 
     def can_score(self, test: Array) -> bool:
         """Whether these held-out rows have any weight."""
         return self.rows.weights is None or bool(self.rows.weights[test].any())
 
-    def _data_of(self, rows: Array, form: Form | None = None) -> Data:
+    def data_of(self, rows: Array, form: Form | None = None) -> Data:
         likelihood = self.data.likelihood
         intercept = self.rows.design.intercept
         return Data.of(

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mapreg._objective.moments import Moments
+from mapreg._objective.data import Data
 from mapreg._progress import Meter, say
 from mapreg._solvers import Status
 from mapreg._threads import blas_held
@@ -20,9 +20,12 @@ class Scorer(Protocol):
     """A user's scoring, in which more is better."""
 
     def __call__(
-        self, X: Any, raw: Array, intercept: bool, rows: Array, features: bool = True
+        self, X: Any, raw: Array, intercept: bool, rows: Array, fitted: Data | None
     ) -> Array:
-        """The score of each model in `raw` on these `rows`; X holds their `features` or scores."""
+        """The score of each model in `raw` on these `rows`.
+
+        X holds their features if the models were `fitted` to some data, and else their scores.
+        """
 
 
 class Validation(NamedTuple):
@@ -82,22 +85,42 @@ def score_fold(
         if problem.settings.verbose:
             say(f"{label} is fitted")
         if problem.can_score(test):
-            scores = _test_scores(problem, fold.held_out, path.raw, test, scorer)
+            scores = _test_scores(problem, fold, path.raw, split, scorer)
     return scores, path.statuses, path if keep_path else None
 
 
 def _test_scores(
-    problem: Problem, moments: Moments | None, raw: Array, test: Array, scorer: Scorer | None
+    problem: Problem, fold: Problem, raw: Array, split: Split, scorer: Scorer | None
 ) -> Array:
     """The scorer's figure for each fit in `raw`, or else minus the test rows' mean deviance."""
+    test, moments = split[1], fold.held_out
+    if scorer is None and not problem.data.likelihood.sum_over_rows:
+        return _added_by_test_rows(problem, fold, raw, split)
     if scorer is None and moments and (means := moments.mean_squared_errors(raw)) is not None:
         return -means
     X, _, weights = problem.take(test)
     if scorer is not None:
-        return scorer(X, raw, problem.rows.design.intercept, test)
+        return scorer(X, raw, problem.rows.design.intercept, test, fold.data)
     runs = leave_one_out.chunks(len(raw), X.shape[0] * raw.shape[1])
     losses = (problem.deviances(problem.scores(X, raw[run]), test) for run in runs)
     return -np.concatenate([np.average(each, 1, weights) for each in losses])
+
+
+def _added_by_test_rows(problem: Problem, fold: Problem, raw: Array, split: Split) -> Array:
+    """Twice the log-likelihood of all the rows less the training rows', over the test rows' weight.
+
+    It serves where a row has no part of its own (Verweij and van Houwelingen 1993).
+    """
+    (whole,), (train,) = problem.data.log_likelihoods, fold.data.log_likelihoods
+    weight = problem.data.weight
+    if not np.array_equal(np.sort(both := np.concatenate(split)), np.arange(len(problem.rows.y))):
+        data = problem.data_of(np.unique(both))
+        (whole,), weight = data.log_likelihoods, data.weight
+    gains = [
+        whole.at(whole.origin.from_raw(each)).value - train.at(train.origin.from_raw(each)).value
+        for each in raw
+    ]
+    return 2 * np.array(gains) / (weight - fold.data.weight or np.nan)
 
 
 def by_leaving_one_out(
@@ -138,7 +161,7 @@ def by_leaving_one_out(
 
 def scored(scorer: Scorer, score: Array, rows: Array) -> float:
     """Apply a scorer to linear predictors, by way of a model whose coefficients are identity."""
-    return float(scorer(score.T[rows], np.eye(len(score))[None], False, rows, features=False)[0])
+    return float(scorer(score.T[rows], np.eye(len(score))[None], False, rows, None)[0])
 
 
 def _pooled(losses: Array, weights: Array | None) -> tuple[Array, Array]:

@@ -62,6 +62,8 @@ class GeneralHessian(Hessian):
     def _block(self, left: Array, right: Array, weights: Array) -> Array:
         """X[:, left]' diag(weights) X[:, right], for weights of either sign."""
         design = self.design
+        if design.intercept and not (left.any() or right.any()):
+            return np.full((len(left), len(right)), weights.sum())
         if design.intercept and not (left.any() and right.any()):  # one side is the ones alone
             sums = design.transpose_times(weights[None])[0]
             return np.asarray(sums[left, None] if left.any() else sums[None, right])

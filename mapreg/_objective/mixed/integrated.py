@@ -304,7 +304,7 @@ class ByLaplace(Integrated):
     @property
     def value_error(self) -> float:  # type: ignore[override]
         """Where a family's information is not the observed, the gradient is a little off."""
-        return 1e-9 if self.likelihood.self_concordant else 0.01
+        return 1e-9 if self.likelihood.self_concordant or self.likelihood.observed else 0.01
 
     def _integral(
         self, theta: Array, at: Parameters, near: IntegratedPoint | None

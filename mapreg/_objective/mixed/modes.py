@@ -16,6 +16,7 @@ from mapreg._typing import Array
 MAX_STEPS = 200
 STRIDE = 2.0  # the most that an undamped step moves a score, under a log or a logit link
 ROUNDING = 1e-13
+CONCAVE = 0.9  # the most of a level's prior precision that its rows may cancel
 ROUGHEST = 0.1  # twice the increase that may be left when the steps give out
 
 
@@ -65,11 +66,14 @@ def rescaled(v: Array, prior_shares: Array, ratios: Array | float) -> Array:
 
 def _expanded(panel: Panel, at: Parameters, v: Array, damped: bool = False) -> Modes | None:
     value, gradient, *parts = panel.sum(partial(_sums, at, panel.n_levels, v, damped))
-    if np.isfinite(value):
-        with suppress(np.linalg.LinAlgError):  # which only a wild trial step brings about
-            factor = BlockSchur(*parts)
-            return Modes(v, value - v @ v / 2, gradient - v, factor.solve(gradient - v), factor)
-    return None
+    if not np.isfinite(value):
+        return None
+    with suppress(np.linalg.LinAlgError):  # where it is not concave, or after a wild trial step
+        if not at.likelihood.self_concordant:
+            np.linalg.cholesky(parts[0] + CONCAVE * np.eye(parts[0].shape[1]))
+        factor = BlockSchur(*parts)
+        return Modes(v, value - v @ v / 2, gradient - v, factor.solve(gradient - v), factor)
+    return None if damped or at.likelihood.self_concordant else _expanded(panel, at, v, True)
 
 
 def _sums(at: Parameters, n_levels: int, v: Array, damped: bool, rows: GroupedRows) -> Sums:

@@ -125,7 +125,7 @@ class Parameters(NamedTuple):
 
     def _observed(self, likelihood: Family, response: Response, scores: Array) -> Array:
         """The observed information, which a family's own need not be."""
-        if likelihood.self_concordant:
+        if likelihood.self_concordant or likelihood.observed:
             return curvatures(likelihood, response, scores)
         steps = NUDGE * self.unit * np.eye(len(scores))[:, :, None, None]
         falls = [
@@ -151,12 +151,17 @@ def log_densities(likelihood: Family, response: Response, scores: Array) -> tupl
 def curvatures(
     likelihood: Family, response: Response, scores: Array, damped: bool = False
 ) -> Array:
-    """A positive semi-definite information, shaped (n_scores, n_scores, n_rows, n_nodes)."""
+    """The information, shaped (n_scores, n_scores, n_rows, n_nodes).
+
+    It is positive semi-definite if it is `damped`, or if the family's is not the observed one.
+    """
     n_scores, _, n_nodes = scores.shape
     response, flat = response.repeated(n_nodes), scores.reshape(n_scores, -1)
-    rule = likelihood.row_information if n_scores == 1 else likelihood.row_curvature
+    is_exact = n_scores == 1 or likelihood.observed
+    rule = likelihood.row_information if is_exact else likelihood.row_curvature
     curvature = (likelihood.damped_curvature if damped else rule)(response, flat)
-    found = curvature.diagonal.clip(0) if n_scores == 1 else row_matrices(curvature).T
+    found = curvature.diagonal if n_scores == 1 else row_matrices(curvature).T
+    found = found if n_scores > 1 or likelihood.observed else found.clip(0)
     return _finite(found / (likelihood.parameter.dispersion or 1.0)).reshape(-1, *scores.shape)
 
 

@@ -1,0 +1,215 @@
+"""Cox's (1972) partial likelihood, with Efron's (1977) rule for ties.
+
+At an event time, d tied events have the risk E, and the other rows at risk have O. Efron's
+denominators are O + E * k / d for k from 1 to d. Their product is a rising factorial, so whole
+weights cost nothing, however large. Every sum over a risk set is a running sum over the times.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from mapreg._caching import cached_property
+from mapreg._likelihoods.curvature import Operator
+from mapreg._likelihoods.family import ReadRows
+from mapreg._likelihoods.numerics import rising
+from mapreg._likelihoods.response import Response
+from mapreg._likelihoods.survival import Survival
+from mapreg._terms.layout import Predictor
+from mapreg._typing import Array
+
+SPAN = 200.0  # of the scores whose exponentials are summed in one unit
+LEAST = 1e-100  # the events' risk, over the others', under which it makes no difference
+
+
+@dataclass(frozen=True, eq=False)
+class RiskSets(Response):
+    """Each event time has two cells: its events, and the rows censored from then to the next."""
+
+    @cached_property
+    def events(self) -> Array:
+        """The weight of each row's event."""
+        return np.asarray(self.mass * self.y["event"])
+
+    @cached_property
+    def times(self) -> Array:
+        return np.unique(self.y["time"][self.events > 0])
+
+    @cached_property
+    def is_idle(self) -> Array:
+        """Which rows are in no risk set."""
+        return np.asarray((self.y["time"] < self.times.min(initial=np.inf)) | (self.mass == 0))
+
+    @cached_property
+    def cells(self) -> Array:
+        places = self.times.searchsorted(self.y["time"], "right") - 1
+        return np.where(self.is_idle, 0, 2 * places + (self.events == 0))
+
+    @cached_property
+    def ties(self) -> tuple[Array, Array]:
+        """The tied events at each time, and their mean weight. Whole weights are copies."""
+        total = np.bincount(self.cells, self.events, 2 * len(self.times))[::2]
+        if not (self.events % 1).any():
+            return total, np.ones(len(total))
+        count = np.bincount(self.cells, self.events > 0, 2 * len(self.times))[::2]
+        return count, total / count
+
+
+class Hazards:
+    """The risk sets at some scores. Each cell's risks are in units of exp(its `level`)."""
+
+    def __init__(self, sets: RiskSets, score: Array) -> None:
+        self.sets = sets
+        count, weight = sets.ties
+        score = np.where(sets.is_idle, -np.inf, score)
+        self.levels, self.edges = _levels(sets, score)
+        score -= self.levels[sets.cells] if len(self.edges) > 2 else self.levels[0]
+        self.risks = sets.mass * np.exp(score)
+        tied, self.others = self._sums(self.risks)
+        self.tied = np.maximum(tied, LEAST * self.others)
+        unit = self.tied / count
+        rest = self.others / unit
+        logs, first, second = rising(rest + 1, count)
+        denominators = weight @ (count * np.log(self.others + unit) + logs)
+        self.value = float(sets.events @ np.where(sets.events, score, 0) - denominators)
+        # For a unit of risk: the events expected of the other rows, and of the tied ones.
+        self.hazard = weight * first / unit
+        self.own = weight * (count - rest * first) / self.tied
+        self.bend = weight * (first - rest * second) / unit
+        self.expected = self.risks * self._until_then(self.hazard, self.own)
+
+    def _sums(self, values: Array) -> tuple[Array, Array]:
+        """For each event time: the sum over its events, and over the other rows at risk."""
+        sums = np.bincount(self.sets.cells, values, len(self.levels))
+        edges = [len(sums) - edge for edge in self.edges[::-1]]
+        return sums[::2], _running(sums[::-1], self.levels[::-1], edges)[-2::-2]
+
+    def _until_then(self, of_others: Array, of_tied: Array) -> Array:
+        """For each row, the sum over the event times at which it is at risk."""
+        table = np.zeros(len(self.levels))
+        table[1::2] = of_others
+        table = _running(table, -self.levels, self.edges)
+        table[::2] += of_tied
+        return table.take(self.sets.cells)
+
+    def _means(self, change: Array) -> tuple[Array, Array]:
+        tied, others = self._sums(self.risks * change)
+        return tied / self.tied, others / np.where(self.others, self.others, 1)
+
+    def times(self, change: Array) -> Array:
+        """The information's product with one change of the scores."""
+        tied, others = self._means(change)
+        gap = self.bend * (others - tied)
+        pulls = self.hazard * others - gap, self.own * tied + gap * self.others / self.tied
+        return np.asarray(self.expected * change - self.risks * self._until_then(*pulls))
+
+    def influence(self, change: Array) -> Array:
+        """Each row's score residual, along a change of the scores (Lin and Wei 1989)."""
+        tied, others = self._means(change)
+        means = tied + (others - tied) * self.hazard * self.others / np.multiply(*self.sets.ties)
+        return np.asarray(
+            self.sets.events * (change - means[self.sets.cells // 2]) - self.times(change)
+        )
+
+
+class Cox(Survival):
+    """Hazards that are ``exp(score)`` times one baseline, for `MAPSurvivalRegression`.
+
+    Attributes
+    ----------
+    times_ : ndarray of shape (n_times,)
+        Of a model's `likelihood_`, the distinct times of the training events.
+    log_hazards_ : ndarray of shape (n_times,)
+        The logarithm of the cumulative hazard up to each, at a score of zero.
+    """
+
+    sum_over_rows = False
+    self_concordant = True
+    predictors = (Predictor(intercept=False),)
+    if_unbounded = (
+        "The partial likelihood is monotone: some columns put the events in perfect order, as "
+        "does a level that has no events."
+    )
+    _takes_zero = True
+    times_: Array
+    log_hazards_: Array
+
+    def weighted_by(self, weight_type: str) -> Self:
+        """There is no variance for a precision to divide."""
+        return self
+
+    def bind(self, y: Array, weights: Array | None) -> Response:
+        return RiskSets(y, weights)
+
+    def start(self, y: Array, weights: Array) -> Array:
+        return np.array([0 if weights @ y["event"] else np.inf])
+
+    def value_and_gradient(self, response: Response, scores: Array) -> tuple[float, Array]:
+        if not np.isfinite(scores).all():
+            return -np.inf, np.zeros_like(scores)
+        hazards = _hazards(response, scores)
+        return hazards.value, (hazards.sets.events - hazards.expected)[None]
+
+    def row_curvature(self, response: Response, scores: Array) -> Operator:
+        hazards = _hazards(response, scores)
+        return Operator.of(hazards.expected[None], hazards.times, hazards.influence)
+
+    def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:
+        """The baseline, as in R's survfit."""
+        hazards = _hazards(*read())
+        steps = np.log(hazards.hazard) - hazards.levels[::2]
+        return {"times_": hazards.sets.times, "log_hazards_": np.logaddexp.accumulate(steps)}
+
+    def expected_value(self, scores: Array) -> Array:
+        return np.asarray(scores[0])
+
+    def _log_survival(self, score: Array, times: Array, side: Any = "right") -> Array:
+        logs = np.append(-np.inf, self.log_hazards_)[self.times_.searchsorted(times, side)]
+        with np.errstate(over="ignore"):
+            return np.asarray(-np.exp(logs + score))
+
+    def log_survival(self, scores: Array, times: Array) -> Array:
+        return self._log_survival(scores[0], times[:, None])
+
+    def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
+        y = response.y
+        below, at = (
+            -np.expm1(self._log_survival(scores[0], y["time"], side)) for side in ("left", "right")
+        )
+        return np.where(y["event"], below, at), np.where(y["event"], at, 1)
+
+    def interval(self, scores: Array, roots: Array, quantile: float, dispersion: float) -> Array:
+        self._lacks(
+            "intervals for a new time, since its baseline says nothing past the last event. Use "
+            "kind='mean' for the risk, predict_survival, or likelihood='weibull'"
+        )
+
+
+def _hazards(response: Response, scores: Array) -> Hazards:
+    assert isinstance(response, RiskSets)
+    return Hazards(response, scores[0])
+
+
+def _levels(sets: RiskSets, score: Array) -> tuple[Array, list[int]]:
+    """For each cell, about the largest score at risk; and the edges of the runs that share one."""
+    count = 2 * len(sets.times)
+    top = score.max()
+    if top - score.min(where=~sets.is_idle, initial=top) < SPAN:
+        return np.full(count, top), [0, count]
+    largest = np.full(count // 2, -np.inf)
+    np.maximum.at(largest, sets.cells // 2, score)
+    largest = np.maximum.accumulate(largest[::-1])[::-1].repeat(2)
+    edges = [0, *np.flatnonzero(np.diff(largest // SPAN)) + 1, count]
+    return largest[edges[:-1]].repeat(np.diff(edges)), edges
+
+
+def _running(values: Array, levels: Array, edges: list[int]) -> Array:
+    """For each j, the sum up to j of values * exp(levels - levels[j]). The levels never fall."""
+    sums = np.empty(len(values))
+    for start, stop in pairwise(edges):
+        np.cumsum(values[start:stop], out=sums[start:stop])
+        if start:
+            sums[start:stop] += sums[start - 1] * np.exp(levels[start - 1] - levels[start])
+    return sums
