@@ -154,7 +154,7 @@ def tabulated(function: Callable[..., Array], y: Array, *shape: Any) -> Array:
     """Special functions are dear, and counts take few values."""
     if any(map(np.ndim, shape)) or (counts := small_counts(y)) is None:
         return function(y, *shape)
-    return np.asarray(function(np.arange(counts.max() + 1.0), *shape).take(counts, axis=-1))
+    return np.asarray(function(np.arange(counts.max() + 1.0), *shape)[counts])
 
 
 def _peak(y: Array, shape: Any) -> Array:

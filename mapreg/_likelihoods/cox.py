@@ -5,16 +5,19 @@ denominators are O + E * k / d for k from 1 to d. Their product is a rising fact
 weights cost nothing, however large. Every sum over a risk set is a running sum over the times.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._caching import cached_property
 from mapreg._likelihoods.curvature import Operator
 from mapreg._likelihoods.family import ReadRows
-from mapreg._likelihoods.numerics import rising
+from mapreg._likelihoods.numerics import rising, rising_squares
 from mapreg._likelihoods.response import Response
 from mapreg._likelihoods.survival import Survival
 from mapreg._terms.layout import Predictor
@@ -61,30 +64,35 @@ class Hazards:
     """The risk sets at some scores. Each cell's risks are in units of exp(its `level`)."""
 
     def __init__(self, sets: RiskSets, score: Array) -> None:
-        self.sets = sets
+        self.cells, self.events, self.ties = sets.cells, sets.events, sets.ties
         count, weight = sets.ties
         score = np.where(sets.is_idle, -np.inf, score)
         self.levels, self.edges = _levels(sets, score)
         score -= self.levels[sets.cells] if len(self.edges) > 2 else self.levels[0]
-        self.risks = sets.mass * np.exp(score)
-        tied, self.others = self._sums(self.risks)
+        self.risks = np.exp(score) if sets.weights is None else sets.weights * np.exp(score)
+        tied, self.others = self._by_time(np.bincount(self.cells, self.risks, len(self.levels)))
         self.tied = np.maximum(tied, LEAST * self.others)
-        unit = self.tied / count
-        rest = self.others / unit
-        logs, first, second = rising(rest + 1, count)
-        denominators = weight @ (count * np.log(self.others + unit) + logs)
-        self.value = float(sets.events @ np.where(sets.events, score, 0) - denominators)
+        self.unit = self.tied / count
+        self.rest = self.others / self.unit
+        logs, self.first = rising(self.rest + 1, count)
+        denominators = weight @ (count * np.log(self.others + self.unit) + logs)
+        self.value = float(self.events @ score.clip(-np.finfo(float).max) - denominators)
         # For a unit of risk: the events expected of the other rows, and of the tied ones.
-        self.hazard = weight * first / unit
-        self.own = weight * (count - rest * first) / self.tied
-        self.bend = weight * (first - rest * second) / unit
+        self.hazard = weight * self.first / self.unit
+        self.own = weight * (count - self.rest * self.first) / self.tied
         self.expected = self.risks * self._until_then(self.hazard, self.own)
 
-    def _sums(self, values: Array) -> tuple[Array, Array]:
+    @cached_property
+    def bend(self) -> Array:
+        """The second derivative of the denominators' logarithm in log(O), over O."""
+        count, weight = self.ties
+        second = rising_squares(self.rest + 1, count)
+        return np.asarray(weight * (self.first - self.rest * second) / self.unit)
+
+    def _by_time(self, by_cell: Array) -> tuple[Array, Array]:
         """For each event time: the sum over its events, and over the other rows at risk."""
-        sums = np.bincount(self.sets.cells, values, len(self.levels))
-        edges = [len(sums) - edge for edge in self.edges[::-1]]
-        return sums[::2], _running(sums[::-1], self.levels[::-1], edges)[-2::-2]
+        edges = [len(by_cell) - edge for edge in self.edges[::-1]]
+        return by_cell[::2], _running(by_cell[::-1], self.levels[::-1], edges)[-2::-2]
 
     def _until_then(self, of_others: Array, of_tied: Array) -> Array:
         """For each row, the sum over the event times at which it is at risk."""
@@ -92,26 +100,37 @@ class Hazards:
         table[1::2] = of_others
         table = _running(table, -self.levels, self.edges)
         table[::2] += of_tied
-        return table.take(self.sets.cells)
+        return table.take(self.cells)
 
-    def _means(self, change: Array) -> tuple[Array, Array]:
-        tied, others = self._sums(self.risks * change)
-        return tied / self.tied, others / np.where(self.others, self.others, 1)
+    def _means(self, by_cell: Array) -> tuple[Array, Array]:
+        """From sums that are weighted by risk. The event times are along the last axis."""
+        tied, others = self._by_time(by_cell)
+        return tied.T / self.tied, others.T / np.where(self.others, self.others, 1)
 
     def times(self, change: Array) -> Array:
         """The information's product with one change of the scores."""
-        tied, others = self._means(change)
+        tied, others = self._means(np.bincount(self.cells, self.risks * change, len(self.levels)))
         gap = self.bend * (others - tied)
         pulls = self.hazard * others - gap, self.own * tied + gap * self.others / self.tied
         return np.asarray(self.expected * change - self.risks * self._until_then(*pulls))
 
     def influence(self, change: Array) -> Array:
         """Each row's score residual, along a change of the scores (Lin and Wei 1989)."""
-        tied, others = self._means(change)
-        means = tied + (others - tied) * self.hazard * self.others / np.multiply(*self.sets.ties)
-        return np.asarray(
-            self.sets.events * (change - means[self.sets.cells // 2]) - self.times(change)
-        )
+        tied, others = self._means(np.bincount(self.cells, self.risks * change, len(self.levels)))
+        means = tied + (others - tied) * self.hazard * self.others / np.multiply(*self.ties)
+        return np.asarray(self.events * (change - means[self.cells // 2]) - self.times(change))
+
+    def shared(self, blocks: Iterable[tuple[slice, Array]]) -> Array:
+        """What the risk sets' means take from X' diag(expected) X."""
+        sums: Any = 0
+        for rows, block in blocks:
+            entries = self.risks[rows], self.cells[rows], np.arange(len(block) + 1)
+            sums = sums + sparse.csc_array(entries, (len(self.levels), len(block))) @ block
+        tied, others = self._means(sums)
+        gaps = others - tied
+        within = others * (self.hazard * self.others) @ others.T
+        within += tied * (self.own * self.tied) @ tied.T
+        return np.asarray(within - gaps * (self.bend * self.others) @ gaps.T)
 
 
 class Cox(Survival):
@@ -150,17 +169,20 @@ class Cox(Survival):
         if not np.isfinite(scores).all():
             return -np.inf, np.zeros_like(scores)
         hazards = _hazards(response, scores)
-        return hazards.value, (hazards.sets.events - hazards.expected)[None]
+        return hazards.value, (hazards.events - hazards.expected)[None]
 
     def row_curvature(self, response: Response, scores: Array) -> Operator:
         hazards = _hazards(response, scores)
-        return Operator.of(hazards.expected[None], hazards.times, hazards.influence)
+        times, influence = (partial(_each_change, each) for each in (hazards.times, hazards.influence))
+        return Operator(hazards.expected[None], times, influence, hazards.shared, len(hazards.levels))
 
     def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:
         """The baseline, as in R's survfit."""
-        hazards = _hazards(*read())
+        sets, scores = read()
+        assert isinstance(sets, RiskSets)
+        hazards = _hazards(sets, scores)
         steps = np.log(hazards.hazard) - hazards.levels[::2]
-        return {"times_": hazards.sets.times, "log_hazards_": np.logaddexp.accumulate(steps)}
+        return {"times_": sets.times, "log_hazards_": np.logaddexp.accumulate(steps)}
 
     def expected_value(self, scores: Array) -> Array:
         return np.asarray(scores[0])
@@ -188,8 +210,17 @@ class Cox(Survival):
 
 
 def _hazards(response: Response, scores: Array) -> Hazards:
+    """The last are remembered, since a curvature is asked for where a value has been."""
     assert isinstance(response, RiskSets)
-    return Hazards(response, scores[0])
+    last = vars(response).get("last")
+    if last is None or last[0] is not scores:
+        last = response.__dict__["last"] = scores, Hazards(response, scores[0])
+    return last[1]
+
+
+def _each_change(function: Callable[[Array], Array], changes: Array) -> Array:
+    found = [function(change) for change in changes.reshape(-1, changes.shape[-1])]
+    return np.reshape(found, changes.shape)
 
 
 def _levels(sets: RiskSets, score: Array) -> tuple[Array, list[int]]:
@@ -207,9 +238,9 @@ def _levels(sets: RiskSets, score: Array) -> tuple[Array, list[int]]:
 
 def _running(values: Array, levels: Array, edges: list[int]) -> Array:
     """For each j, the sum up to j of values * exp(levels - levels[j]). The levels never fall."""
-    sums = np.empty(len(values))
+    sums = np.empty(values.shape)
     for start, stop in pairwise(edges):
-        np.cumsum(values[start:stop], out=sums[start:stop])
+        values[start:stop].cumsum(axis=0, out=sums[start:stop])
         if start:
             sums[start:stop] += sums[start - 1] * np.exp(levels[start - 1] - levels[start])
     return sums

@@ -4,8 +4,7 @@ Every form has a `diagonal`, shaped (n_scores, n_rows) as the scores are, and a 
 changes of the scores, shaped (..., n_scores, n_rows).
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import NamedTuple, Self, TypeAlias
 
@@ -104,18 +103,10 @@ class Operator(NamedTuple):
     times: Callable[[Array], Array]
     # Each row's pull along a change of the scores: the derivative of the slope in its log-weight.
     influence: Callable[[Array], Array]
-
-    @classmethod
-    def of(cls, diagonal: Array, *functions: Callable[[Array], Array]) -> Self:
-        """From functions of one score's change."""
-        return cls(diagonal, *(partial(_along_rows, function) for function in functions))
-
-
-def _along_rows(function: Callable[[Array], Array], changes: Array) -> Array:
-    found = np.empty(changes.shape)
-    for into, change in zip(*(a.reshape(-1, a.shape[-1]) for a in (found, changes)), strict=True):
-        into[:] = function(change)
-    return found
+    # What X' W X lacks of X' diag(diagonal) X, from blocks of X's rows; and the numbers that it
+    # holds for each column.
+    shared: Callable[[Iterable[tuple[slice, Array]]], Array]
+    rank: int
 
 
 RowCurvature: TypeAlias = Diagonal | ByRow | Softmax

@@ -52,7 +52,7 @@ class Family(Saved, BaseEstimator, ABC):
     has_constant = True  # its log-density is known to integrate to one
     redescending = False  # a row's pull fades with distance, which makes local modes
     observed = False  # `row_information` is exactly minus the Hessian, even where that is negative
-    mixture = False  # `row_curvature` is so far from that as to steer only what is not factorised
+    mixture = False  # it has local modes, and `row_curvature` steers only what is not factorised
     link: Literal["identity", "log", "logit", "probit", "cloglog"] | None = None
     support: Support = "real"
     fields: np.dtype[Any] | None = None  # of y, if it is a structured array

@@ -43,9 +43,8 @@ def _mirrored(function: Function) -> Function:
 def _logistic_below(z: Array) -> LogTerms:
     odds = np.exp(-abs(z))
     likelier = 1 / (1 + odds)
-    rarer = odds * likelier
     value = np.minimum(z, 0) - np.log1p(odds)
-    return LogTerms(value, np.where(z > 0, rarer, likelier), rarer * likelier)
+    return LogTerms(value, np.maximum(odds, z < 0) * likelier, odds * likelier**2)
 
 
 def _normal_below(z: Array) -> LogTerms:

@@ -94,19 +94,27 @@ def trigamma_excess(x: Any) -> Array:
 
 
 def rising(x: Any, count: Array) -> Array:
-    """The sums over k < count of log(1 + k / x), of 1 / (x + k) and of 1 / (x + k)**2.
+    """The sums over k < count of log(1 + k / x) and of 1 / (x + k).
 
     They keep their digits however large x is. Through the gamma function, count may be a fraction.
     """
-    sums = np.array(np.broadcast_arrays(0 * count, count / x, count / x / x))
+    sums = np.zeros((2, len(count)))
+    sums[1] = count / x
     if (rest := (count != 0) & (count != 1)).any():
         x, count = x[rest] if np.ndim(x) else x, count[rest]
         end, growth = x + count, np.log1p(count / x)
-        sums[:, rest] = (
-            (end - 0.5) * growth - count + stirling_error(end) - stirling_error(x),
-            growth + digamma_excess(count, x),
-            count / (x * end) + trigamma_excess(x) - trigamma_excess(end),
-        )
+        sums[0, rest] = (end - 0.5) * growth - count + stirling_error(end) - stirling_error(x)
+        sums[1, rest] = growth + digamma_excess(count, x)
+    return sums
+
+
+def rising_squares(x: Any, count: Array) -> Array:
+    """As `rising`, the sum of 1 / (x + k)**2."""
+    sums: Array = count / x / x
+    if (rest := (count != 0) & (count != 1)).any():
+        x, count = x[rest] if np.ndim(x) else x, count[rest]
+        at_start, at_end = trigamma_excess(np.array(np.broadcast_arrays(x, x + count)))
+        sums[rest] = count / (x * (x + count)) + at_start - at_end
     return sums
 
 

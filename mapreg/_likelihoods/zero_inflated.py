@@ -17,7 +17,7 @@ from mapreg._likelihoods.counts import (
 )
 from mapreg._likelihoods.family import Family, ReadRows
 from mapreg._likelihoods.laws import FAR, LOGISTIC
-from mapreg._likelihoods.numerics import rising, tally_by_magnitude
+from mapreg._likelihoods.numerics import rising, rising_squares, tally_by_magnitude
 from mapreg._likelihoods.quantiles import quantile_by_bisection
 from mapreg._likelihoods.shaped import Shaped
 from mapreg._terms.columns import Columns
@@ -215,13 +215,14 @@ def _counts(y: Array, scores: Array, with_information: bool) -> tuple[Array, Arr
         return values, slope[None], np.exp(score)[None, None] if with_information else None
     shape = np.exp(scores[2] if np.ptp(scores[2]) else scores[2, 0])
     loss, slope = negative_binomial_loss(y, score, shape)
-    _, first, second = tabulated(lambda y, shape: rising(shape, y), y, shape)
+    first = tabulated(lambda y, shape: rising(shape, y)[1], y, shape)
     mean = np.exp(score)
     share = mean / (mean + shape)
     by_shape = shape * (first - np.log1p(mean / shape)) - slope
     values, slopes = count_peak(y, shape) - loss, np.array([slope, by_shape])
     if not with_information:
         return values, slopes, None
+    second = tabulated(lambda y, shape: rising_squares(shape, y), y, shape)
     rest, cross = shape / (mean + shape), -slope * share
     of_shape = shape * (shape * second - share) - slope * rest - by_shape
     return values, slopes, np.array([[(y + shape) * share * rest, cross], [cross, of_shape]])

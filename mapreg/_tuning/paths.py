@@ -178,7 +178,9 @@ class Problem:
                 raws.append(objective.to_raw(theta))
                 status = Status.CONVERGED
             else:
-                start = _next_start(raws, guess, self.prior_blocks)
+                # A mixture has local modes, and each fit must be the one that a plain fit finds.
+                is_cold = self.data.likelihood.mixture
+                start = None if is_cold else _next_start(raws, guess, self.prior_blocks)
                 estimate = filled[-1].parameter.variance if filled else None
                 fit = fit_regression(
                     regression, self.prior_blocks, self.strength(value), start, estimate
@@ -234,6 +236,7 @@ class Problem:
             strength.needs_evidence(self.prior_blocks)
             or self.prior_blocks.smooth
             or limit < MAX_STEPS
+            or likelihood.mixture
         ):
             return None
         if likelihood.parameter.variance is None and (

@@ -12,6 +12,7 @@ from mapreg._terms.layout import Layout
 from mapreg._typing import Array
 
 ENTRIES = 2**20  # of the scores' changes that are held at once
+CANCELLED = 1e-14  # what is left of a sum of squares, if it is only rounding
 
 
 class GeneralHessian(Hessian):
@@ -35,6 +36,8 @@ class GeneralHessian(Hessian):
     @cached_property
     def diagonal(self) -> Array:
         """Of an operator it has only the rows' own curvatures, which give the order of size."""
+        if "matrix" in vars(self):
+            return self.matrix.diagonal().copy()
         return self.layout.flat(self.design.squares(self.curvature.diagonal))
 
     @cached_property
@@ -44,11 +47,9 @@ class GeneralHessian(Hessian):
     @cached_property
     def matrix(self) -> Array:
         size = self.layout.size
-        matrix = np.zeros((size, size))
         if isinstance(self.curvature, Operator):
-            for run in gen_batches(size, ENTRIES // self.curvature.diagonal.size + 1):
-                matrix[run] = self._products(np.eye(run.stop - run.start, size, run.start))
-            return (matrix + matrix.T) / 2
+            return self._of_operator(self.curvature)
+        matrix = np.zeros((size, size))
         entries = [(k, k, row) for k, row in enumerate(self.curvature.diagonal)]
         entries += self.curvature.pairs() if isinstance(self.curvature, ByRow) else []
         places = self.layout.table(np.arange(size), fill=-1)
@@ -58,6 +59,20 @@ class GeneralHessian(Hessian):
             matrix[np.ix_(places[one, left], places[other, right])] = block
             matrix[np.ix_(places[other, right], places[one, left])] = block.T
         return matrix
+
+    def _of_operator(self, operator: Operator) -> Array:
+        """By products, a few columns at a time, if its own sums would take too much memory."""
+        design, size = self.design, self.layout.size
+        kept = np.ix_(*[self.layout.columns_of(np.arange(size))] * 2)
+        gram = design.gram(operator.diagonal[0].clip(0))[kept]
+        if operator.rank * size <= max(ENTRIES, design.size.entries):
+            matrix = gram - operator.shared(design.blocks(None))[kept]
+        else:
+            runs = gen_batches(size, ENTRIES // design.n_rows + 1)
+            units = (np.eye(run.stop - run.start, size, run.start) for run in runs)
+            matrix = np.vstack([*map(self._products, units)])
+        is_seen = matrix.diagonal() > CANCELLED * gram.diagonal()
+        return np.asarray((matrix + matrix.T) / 2 * is_seen * is_seen[:, None])
 
     def _block(self, left: Array, right: Array, weights: Array) -> Array:
         """X[:, left]' diag(weights) X[:, right], for weights of either sign."""
