@@ -42,7 +42,8 @@ def converged(statuses: list[Status], setup: Setup) -> bool:
         "may be all alike. Fit one row for each level, or give its prior a scale.",
         Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
         "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
-        "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",
+        "StudentT(scale=1), Tweedie(dispersion=1), Weibull(scale=1) or Beta(precision=10), or use "
+        "a stronger prior.",
     }.items():
         if status in statuses:
             warn(message, ConvergenceWarning)

@@ -89,6 +89,8 @@ class Fit:
     def status(self) -> Status:
         ascent = self.mode.result.status
         chosen = self.chosen.status
+        if self.mode.regression.data.likelihood.is_collapsed(self.mode.raw[:, :1].ravel()):
+            return Status.COLLAPSED
         collapsed = chosen is Status.COLLAPSED and ascent is not Status.UNBOUNDED
         return chosen if ascent is Status.CONVERGED or collapsed else ascent
 

@@ -1,11 +1,11 @@
 """The likelihood of shares that come without counts of trials (Ferrari and Cribari-Neto 2004)."""
 
 import numpy as np
-from scipy.special import betainc, betaln, digamma, expit, logit
+from scipy.special import betainc, digamma, expit, logit
 
 from mapreg._likelihoods.density import BuiltIn
 from mapreg._likelihoods.laws import FAR
-from mapreg._likelihoods.numerics import trigamma_excess
+from mapreg._likelihoods.numerics import digamma_excess, stirling_error, trigamma_excess
 from mapreg._likelihoods.quantiles import Search, smooth_quantiles
 from mapreg._likelihoods.shaped import Shaped
 from mapreg._typing import Array
@@ -29,6 +29,7 @@ class Beta(Shaped, BuiltIn):
     support = "fractions"
     _parameter = "precision"
     _by_precision = 0, 1
+    _limits = -np.inf, 30.0
 
     def __init__(self, precision: float | None = None) -> None:
         self.precision = precision
@@ -62,12 +63,17 @@ class Beta(Shaped, BuiltIn):
         return np.array([score, np.full(len(score), np.log(self._value))])
 
     def _terms(self, y: Array, scores: Array) -> tuple[Array, Array]:
+        """Through Stirling's formula, so that nothing cancels at a large precision."""
         a, b = _shapes(scores)
-        logs = np.log(y), np.log1p(-y)
-        whole = digamma(a + b)
-        by_a, by_b = logs[0] + whole - digamma(a), logs[1] + whole - digamma(b)
-        values = (a - 1) * logs[0] + (b - 1) * logs[1] - betaln(a, b)
-        return values, np.array([a * b / (a + b) * (by_a - by_b), a * by_a + b * by_b])
+        whole = a + b
+        gap = y * b / whole - (1 - y) * a / whole
+        with np.errstate(all="ignore"):
+            of_a, of_b = _log_ratio(y, a / whole, gap), _log_ratio(1 - y, b / whole, -gap)
+            errors = stirling_error(whole) - stirling_error(a) - stirling_error(b)
+            by_a, by_b = of_a + digamma_excess(b, a), of_b + digamma_excess(a, b)
+        values = a * of_a + b * of_b + errors + np.log(a * b / whole / (2 * np.pi)) / 2
+        slopes = np.array([a * b / whole * (by_a - by_b), a * by_a + b * by_b])
+        return values - np.log(y) - np.log1p(-y), slopes
 
     def _information(self, y: Array, scores: Array, observed: bool) -> Array:
         """The stand-in is the expected information."""
@@ -117,3 +123,8 @@ class Beta(Shaped, BuiltIn):
 def _shapes(scores: Array) -> tuple[Array, Array]:
     score, precision = scores[0].clip(-FAR, FAR), np.exp(scores[1])
     return precision * expit(score), precision * expit(-score)
+
+
+def _log_ratio(share: Array, mean: Array, gap: Array) -> Array:
+    """log(share / mean), where gap = share - mean."""
+    return np.where(abs(gap) < mean / 2, np.log1p(gap / mean), np.log(share / mean))

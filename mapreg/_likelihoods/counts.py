@@ -147,7 +147,8 @@ def negative_binomial_loss(y: Array, score: Array, shape: Any) -> tuple[Array, A
 
 def count_peak(y: Array, shape: Any) -> Array:
     """The negative binomial's log-density at a mean of y, or Poisson's if there is no shape."""
-    return tabulated(_poisson_peak, y) if shape is None else tabulated(_peak, y, shape)
+    with np.errstate(all="ignore"):  # at a y of zero
+        return tabulated(_poisson_peak, y) if shape is None else tabulated(_peak, y, shape)
 
 
 def tabulated(function: Callable[..., Array], y: Array, *shape: Any) -> Array:

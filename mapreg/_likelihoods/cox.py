@@ -173,8 +173,12 @@ class Cox(Survival):
 
     def row_curvature(self, response: Response, scores: Array) -> Operator:
         hazards = _hazards(response, scores)
-        times, influence = (partial(_each_change, each) for each in (hazards.times, hazards.influence))
-        return Operator(hazards.expected[None], times, influence, hazards.shared, len(hazards.levels))
+        times, influence = (
+            partial(_each_change, each) for each in (hazards.times, hazards.influence)
+        )
+        return Operator(
+            hazards.expected[None], times, influence, hazards.shared, len(hazards.levels)
+        )
 
     def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:
         """The baseline, as in R's survfit."""
@@ -194,6 +198,14 @@ class Cox(Survival):
 
     def log_survival(self, scores: Array, times: Array) -> Array:
         return self._log_survival(scores[0], times[:, None])
+
+    def telling_times(self, scores: Array, count: int) -> Array:
+        places = np.linspace(0, len(self.times_) - 1, count - 1).round().astype(int)
+        return np.unique(np.append(0, self.times_[places]))
+
+    def n_observations(self, response: Response) -> float:
+        """The events (Volinsky and Raftery 2000)."""
+        return float(response.mass @ response.y["event"])
 
     def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
         y = response.y

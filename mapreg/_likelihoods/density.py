@@ -58,7 +58,7 @@ class DensityFamily(Family):
 
     def cdf_jump(self, response: Response, scores: Array) -> tuple[Array, Array]:
         """Each row is the mean of as many observations as its weight."""
-        y, score, precisions = response.y, scores[0], response.mass
+        y, score, precisions = response.y.astype(float), scores[0], response.mass
         if self.support == "counts":  # whose total is what has a distribution
             y = (y * precisions).round()
             score = score + np.log(precisions)

@@ -263,6 +263,10 @@ class Family(Saved, BaseEstimator, ABC):
         """The attributes that a fit gives its `likelihood_`."""
         return {}
 
+    def is_collapsed(self, intercepts: Array) -> bool:
+        """Whether the free parameter has run off, as it does where rows are fitted exactly."""
+        return False
+
     def with_scores(self, count: int) -> Self:
         """A `likelihood_` as it was fitted, with so many scores."""
         return self
@@ -318,6 +322,10 @@ class Family(Saved, BaseEstimator, ABC):
     def deviance_sum(self, response: Response, scores: Array) -> Array:
         """The weighted deviance; NaN if there is none."""
         return np.array(np.nan)
+
+    def n_observations(self, response: Response) -> float | None:
+        """What BIC counts, if that is not the rows."""
+        return None
 
     def pearson_terms(self, y: Array, scores: Array) -> tuple[Array, Array, float] | None:
         """To test for overdispersion: residuals, variances, and the kurtosis beyond Poisson's."""

@@ -136,7 +136,8 @@ class Ordinal(Family):
 
     def expected_value(self, scores: Array) -> Array:
         """The probability of each class or, of two, of the second."""
-        chances = np.exp(self.log_probabilities(scores))
+        below = np.exp(law_of(self.link).below(scores[1:] - scores[0]).value)
+        chances = np.diff(below, axis=0, prepend=0, append=1)[self._ranks]
         return np.asarray(chances[1] if len(chances) == 2 else chances)
 
     def interval(self, scores: Array, roots: Array, quantile: float, dispersion: float) -> Array:

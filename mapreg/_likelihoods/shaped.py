@@ -26,6 +26,8 @@ class Shaped(Family):
     observed = True
     _is_free = False  # whether it is still a score, although a fit has filled it in
     _by_precision: tuple[float, ...]  # each score's shift, over the logarithm of a precision
+    # A perfect fit drives the last score on for ever. Past these it meets a quadratic wall.
+    _limits = -inf, inf
 
     @abstractmethod
     def _terms(self, y: Array, scores: Array) -> tuple[Array, Array]:
@@ -65,6 +67,10 @@ class Shaped(Family):
         name = self.free_parameter
         return self._linear + [Predictor.parameter(f"log({name})")] * bool(name)
 
+    def is_collapsed(self, intercepts: Array) -> bool:
+        low, high = self._limits
+        return bool(self.free_parameter and not low <= intercepts[-1] <= high)
+
     def with_scores(self, count: int) -> Self:
         freed = copy(self)
         freed._is_free = count > len(self._linear)
@@ -94,6 +100,9 @@ class Shaped(Family):
         y, every, precisions = self._arguments(response, scores)
         values, slopes = self._terms(y, every)
         slopes = slopes[: len(scores)]
+        if self.is_collapsed(scores[:, 0]):
+            beyond = scores[-1] - scores[-1].clip(*self._limits)
+            values, slopes[-1] = values - beyond**2 / 2, slopes[-1] - beyond
         return (
             (values, slopes) if precisions is None else (values / precisions, slopes / precisions)
         )
@@ -108,6 +117,7 @@ class Shaped(Family):
         y, every, precisions = self._arguments(response, scores)
         with np.errstate(all="ignore"):
             entries = self._information(y, every, observed)[: len(scores), : len(scores)]
+        entries[-1, -1] += self.is_collapsed(scores[:, 0])
         entries = entries if precisions is None else entries / precisions
         return ByRow.of(entries) if len(scores) > 1 else Diagonal(entries[0])
 

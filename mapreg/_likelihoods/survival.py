@@ -32,6 +32,10 @@ class Survival(Family):
     def log_survival(self, scores: Array, times: Array) -> Array:
         """By time and row, the logarithm of the chance of no event up to then."""
 
+    @abstractmethod
+    def telling_times(self, scores: Array, count: int) -> Array:
+        """Up to `count` times from zero on, over which to draw the curves of rows like these."""
+
     def require_support(self, y: Array) -> None:
         row = y["time"].argmin()
         if (time := y["time"][row]) < 0:
@@ -56,6 +60,7 @@ class AcceleratedFailure(Shaped, Survival):
     if_unbounded = "The times of a level that has no events can only grow."
     _parameter = "scale"
     _by_precision = 0, -0.5
+    _limits = log(1e-4), np.inf
     _law: Law
 
     def __init__(self, scale: float | None = None) -> None:
@@ -115,6 +120,11 @@ class AcceleratedFailure(Shaped, Survival):
         with np.errstate(all="ignore"):
             z = (np.log(times)[:, None] - scores[0]) / scale
             return np.where(np.isinf(z), np.minimum(-z, 0), self._law.above(z).value)
+
+    def telling_times(self, scores: Array, count: int) -> Array:
+        """Until three in four of the middle row's like have had their event."""
+        last = np.median(scores[0]) + self._value * self._law.quantile(np.array(0.75))
+        return np.linspace(0, np.exp(last), count)
 
     def _jump(self, y: Array, scores: Array) -> tuple[Array, Array]:
         """A censored time lies anywhere above its own."""

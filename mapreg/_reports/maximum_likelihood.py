@@ -38,6 +38,8 @@ def log_likelihood_and_df(
     df = partial_df(part, np.flatnonzero(is_active)) - part.unidentified.sum()
     if likelihood.quadratic:
         value = _refitted(part, likelihood, training.X, y, training.response.weights)
+    elif not likelihood.sum_over_rows:
+        value += _over_levels(part)
     elif not part.state.integrated:
         value = np.nan
     elif not np.isnan(value):
@@ -45,6 +47,19 @@ def log_likelihood_and_df(
         value = point.value + goodness.get("log_combinations", 0.0)
         value += 0 if integrated.variances else integrated.peak(likelihood)
     return value, float(df + n_scales + goodness["estimated"])
+
+
+def _over_levels(part: Marginals) -> float:
+    """What integrating the levels out adds, by Laplace's approximation."""
+    priors, layout = part.prior_blocks, part.layout
+    priors = replace(priors, items=[priors.items[k] for k in priors.random_effects], totals={})
+    penalty, places = priors.penalty(layout), np.flatnonzero(level_mask(part))
+    hessian = part.information.plus(penalty.coupling).restricted(places)
+    volume = (
+        len(places) * np.log(2 * np.pi)
+        - hessian.factor(penalty.precision[places]).log_determinant()
+    )
+    return float(penalty.value(part.state.theta) + priors.normaliser(layout) + volume / 2)
 
 
 def _refitted(

@@ -120,7 +120,7 @@ def _added_by_test_rows(problem: Problem, fold: Problem, raw: Array, split: Spli
         whole.at(whole.origin.from_raw(each)).value - train.at(train.origin.from_raw(each)).value
         for each in raw
     ]
-    return 2 * np.array(gains) / (weight - fold.data.weight or np.nan)
+    return np.multiply(gains, 2 / (weight - fold.data.weight or np.nan))
 
 
 def by_leaving_one_out(

@@ -11,6 +11,8 @@ from sklearn.utils import gen_batches
 
 from mapreg._caching import cached_property
 from mapreg._estimators.prediction import targets_of
+from mapreg._estimators.survival import SurvivalEstimator
+from mapreg._inputs.parameters import checked_times
 from mapreg._likelihoods.averaging import averaged_mean
 from mapreg._reports.averages import Change, Predictor, Slope, Total, totals
 from mapreg._reports.contrasts import Derived
@@ -22,6 +24,10 @@ from mapreg._wrappers.variables import Variable
 
 ENTRIES = 2**20  # of X that are worked on at once
 MAX_ROWS = 10_000  # of a table
+NO_BASELINE_ERRORS = (
+    "There are no errors, since the model does not keep the doubt in Cox's baseline. "
+    "likelihood='weibull' gives them."
+)
 
 
 class Row(NamedTuple):
@@ -34,12 +40,17 @@ class Row(NamedTuple):
 
 
 class Averages:
-    def __init__(self, source: Source, weights: Array | None) -> None:
+    """Of the model's mean or, given `times`, of its chance of survival to each."""
+
+    def __init__(self, source: Source, weights: Array | None, times: Any = None) -> None:
         self.source = source
         self.weights = np.ones(source.n_rows) if weights is None else weights
         self.model = source.model
         self.parts = self.model._posterior()._parts
         self.likelihood = self.model._fitted_likelihood()
+        self.times = None if times is None else checked_times(times)
+        if self.times is not None and not isinstance(self.model, SurvivalEstimator):
+            raise ValueError("times is for the survival curves of MAPSurvivalRegression.")
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -51,6 +62,8 @@ class Averages:
         return Predictor(raw, mean, unit, partial(self._new_levels, len(raw)))
 
     def _mean(self, scores: Array, variances: Array | None) -> Array:
+        if self.times is not None:
+            return np.asarray(self.model._survival(self.times, scores, variances))
         if variances is None:
             return np.asarray(self.likelihood.expected_value(scores))
         return averaged_mean(self.likelihood, scores, variances)
@@ -70,6 +83,7 @@ class Averages:
         n_scores = len(self.predictor.coefficients)
         width = max(len(source.names), min(len(requests), 64) * n_scores**2, n_scores**3)
         width = max(width, sum(term.n_entries for term in source.columns.terms))
+        width *= 1 if self.times is None else len(self.times)
         found: list[Total] = []
         for run in gen_batches(len(chosen), max(ENTRIES // width, 256)):
             rows = source.rows(run if len(chosen) == source.n_rows else chosen[run])
@@ -145,6 +159,10 @@ class Averages:
             y = targets_of(self.model, X, y)
         table: Summary = self.model._report(X, y, level, method, sample_weight, groups, derived)
         table = replace(table, notes=[*notes, *table.notes])
+        if self.times is not None and not self.likelihood.sum_over_rows:
+            unknown = np.full(len(table.names), np.nan)
+            table = replace(table, std_error=unknown, lower=unknown, upper=unknown, p_value=unknown)
+            table.notes.append(NO_BASELINE_ERRORS)
         if not of_means:
             return replace(table, subject=f"Average effects on {quantity}")
         lower, upper = np.clip([table.lower, table.upper], *limits)
@@ -158,11 +176,14 @@ class Averages:
             if count == 1:
                 return [""], f"the probability of {classes.tolist()[1]!r}", (0, 1)
             return [f"{label}: " for label in classes], "each class's probability", (0, 1)
+        if self.times is not None:
+            return [f"time {time:g}: " for time in self.times], "the chance of survival", (0, 1)
         prefixes = [f"y{k}: " * (count > 1) for k in range(count)]
         formula = self.source.columns.formula
         lowest = -np.inf if self.likelihood.support == "real" else 0
-        highest = 1 if self.likelihood.support == "shares" else np.inf
-        return prefixes, f"the mean of {(formula and formula.response) or 'y'}", (lowest, highest)
+        highest = 1 if self.likelihood.support in ("shares", "fractions") else np.inf
+        mean = f"the mean of {(formula and formula.response) or 'y'}"
+        return prefixes, self.likelihood.quantity or mean, (lowest, highest)
 
 
 def require_few_rows(count: int) -> None:

@@ -126,7 +126,8 @@ def _figures(model: Any, X: Any, y: Any, sample_weight: Any) -> Figures:
     return Figures(
         value,
         df,
-        statistics_of(parts[0], likelihood)["n_rows"],
+        likelihood.n_observations(training.response)
+        or statistics_of(parts[0], likelihood)["n_rows"],
         loo,
         loo_se,
         setup.outcome.classes is not None or likelihood.support in ("counts", "shares"),
@@ -162,6 +163,8 @@ def _notes(found: dict[Any, Figures]) -> list[str]:
             "Some of these likelihoods give probabilities and others densities, whose logarithms "
             "are not on one scale unless y moves in steps of 1 that are small beside its spread."
         )
+    if len({each.candidates[0].likelihood.sum_over_rows for each in found.values()}) > 1:
+        notes.append("Cox's partial likelihood is not on the scale of the others' likelihoods.")
     if names := [name for name, each in found.items() if not each.converged]:
         notes.append(f"The fit of {listing(names)} did not reach its optimum. See converged_.")
     if names := [name for name, each in found.items() if np.isnan(each.log_likelihood)]:

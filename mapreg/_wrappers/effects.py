@@ -34,6 +34,7 @@ def marginal_effects(
     columns: Sequence[str | int] | str | None = None,
     *,
     by: Sequence[str | int] | str | int | None = None,
+    times: ArrayLike | None = None,
     y: ArrayLike | None = None,
     level: float = 0.95,
     method: Literal["auto", "sandwich"] = "auto",
@@ -56,6 +57,9 @@ def marginal_effects(
         By default, all that the model uses but offsets and grouping columns.
     by : column or list of columns, optional
         Each of their levels or combinations gets an average, over its own rows.
+    times : float or array, optional
+        For a survival model, whose mean is otherwise its risk: the times at which to take the
+        chance of survival, in rows such as "time 12: age". Under Cox's model they have no errors.
     y, level, method, groups
         As for `summary`. "sandwich" needs X and y to be the training rows.
     sample_weight : array of shape (n_samples,), optional
@@ -77,7 +81,7 @@ def marginal_effects(
     """
     option(method, "method", METHODS)
     source = Source(model, X)
-    averages = Averages(source, row_weights(sample_weight, source.n_rows))
+    averages = Averages(source, row_weights(sample_weight, source.n_rows), times)
     variables, notes = _with_effects(source, averages, columns)
     requests: list[Change | Slope] = []
     # Each one's name, its request, and any request that it is set against.
@@ -109,6 +113,7 @@ def marginal_means(
     X: Any,
     at: str | int | Sequence[str | int] | Mapping[str | int, Any],
     *,
+    times: ArrayLike | None = None,
     y: ArrayLike | None = None,
     level: float = 0.95,
     method: Literal["auto", "sandwich"] = "auto",
@@ -124,7 +129,7 @@ def marginal_means(
     at : column, list of columns, or dict
         A column stands for each of its levels. A dict gives each column's values, as in
         ``{"age": [30, 50], "arm": ["B"]}``. Several columns give every combination.
-    y, level, method, sample_weight, groups
+    times, y, level, method, sample_weight, groups
         As for `marginal_effects`.
 
     Returns
@@ -134,7 +139,7 @@ def marginal_means(
     """
     option(method, "method", METHODS)
     source = Source(model, X)
-    averages = Averages(source, row_weights(sample_weight, source.n_rows))
+    averages = Averages(source, row_weights(sample_weight, source.n_rows), times)
     settings = _settings(source, at)
     require_few_rows(prod(len(values) for _, values in settings))
     variables = [variable for variable, _ in settings]

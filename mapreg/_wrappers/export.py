@@ -4,12 +4,12 @@ import io
 import pickle
 from contextlib import suppress
 from copy import copy, deepcopy
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from scipy.special import expit
+from scipy.special import expit, logit
 from sklearn import linear_model
 from sklearn.base import is_classifier
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
@@ -24,7 +24,8 @@ from sklearn.utils.validation import check_is_fitted
 from mapreg._estimators.attributes import columns_of, dense_coef
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.prediction import DevianceRegressor
-from mapreg._likelihoods import Gamma, Likelihood, Normal, Tweedie, family_of
+from mapreg._likelihoods import Family, Gamma, Likelihood, Tweedie
+from mapreg._likelihoods.density import name_of
 from mapreg._snapshot import snapshot
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
@@ -33,6 +34,11 @@ from mapreg._wrappers.intervals import inner_model
 from mapreg.linear_model._base import DropIn
 
 PROBES = np.linspace(-20, 20, 41)  # scores at which a likelihood's mean tells its link
+LINKS: dict[str, Any] = {
+    "identity": (float, np.asarray),
+    "log": (np.log, np.exp),
+    "logit": (logit, expit),
+}
 FILLER = "(a missing value)"  # the text that an export puts in its place
 WRAPPERS = (
     TransformedTargetRegressor
@@ -66,9 +72,10 @@ def to_sklearn(model: Any) -> Any:
     Raises
     ------
     ValueError
-        If scikit-learn has no equivalent, as for a likelihood with a link of its own. Of a
-        formula's terms, it exports columns, categories, random intercepts, and a smooth, an offset
-        or one function of a column.
+        If scikit-learn has no equivalent, as for a probit link, three ordered classes or a zero
+        part with columns. A survival model's export predicts its risk alone. Of a formula's terms,
+        it exports columns, categories, random intercepts, and a smooth, an offset or one function
+        of a column.
 
     Examples
     --------
@@ -125,8 +132,9 @@ class _Inspector(pickle.Pickler):
 
 def _exported(model: Any) -> Any:
     check_is_fitted(model, "coef_")
-    coef = dense_coef(model).copy()
-    intercept = np.copy(model.intercept_)
+    _, slope, shift = _link(model)
+    coef = slope * dense_coef(model)
+    intercept = np.array(slope * model.intercept_ + shift)
     columns = columns_of(model)
     if not columns.encodes:
         plain = _predictor(model, coef, intercept[()])
@@ -150,8 +158,9 @@ def _exported(model: Any) -> Any:
         coder, places = _coder(model, column)
         levels = coef[..., columns.coefficients([column])[places]]
         if _takes_new_levels(model, column):  # a new level gets no column, so it is the baseline
-            baseline, variance = model._new_level(column)
-            if model._averages(column) and _link(model) == "log":  # the mean of a lognormal
+            baseline, variance = model._new_level(column)[:, : len(np.atleast_2d(coef))]
+            baseline = slope * baseline
+            if model._averages(column) and _link(model).name == "log":  # the mean of a lognormal
                 baseline = baseline + variance / 2
             levels = levels - (baseline[:, None] if coef.ndim == 2 else baseline)
             intercept = intercept + baseline.squeeze()
@@ -164,25 +173,46 @@ def _exported(model: Any) -> Any:
 
 def _takes_new_levels(model: MAPEstimator, column: int) -> bool:
     policy = model.handle_unknown
-    if model._averages(column) and _link(model) == "logit":
+    if model._averages(column) and _link(model).name == "logit":
         return False
     return policy == "ignore" or (policy == "auto" and column in model._unseen_)
 
 
-def _link(model: MAPEstimator) -> str | None:
-    return "logit" if is_classifier(model) else _link_of(model._fitted_likelihood())
+class _Link(NamedTuple):
+    """One of scikit-learn's, under which a model's mean is `slope * score + shift`."""
+
+    name: str
+    slope: int = 1
+    shift: float = 0.0
 
 
-def _link_of(likelihood: Any) -> str | None:
-    """The link that its mean shows, if that is one of scikit-learn's."""
-    if (family := family_of(likelihood)).n_scores > 1:
-        return None
-    means = family.expected_value(PROBES[None])
-    if np.allclose(means, PROBES, 1e-13, 0):
-        return "identity"
-    if np.allclose(means, np.exp(PROBES), 1e-13, 0):
-        return "log"
-    return "logit" if np.allclose(means, expit(PROBES), 1e-13, 1e-15) else None
+def _link(model: MAPEstimator | DropIn) -> _Link:
+    """The link that its mean shows, where no score but the first varies."""
+    if "likelihood_" not in vars(model):
+        if not isinstance(model, DevianceRegressor):
+            return _Link("logit" if is_classifier(model) else "identity")
+        return _link_of(model._fitted_likelihood(), np.zeros((0, 1)))
+    return _link_of(model._fitted_likelihood(), vars(model).get("_others_", np.zeros((0, 1))))
+
+
+def _link_of(family: Family, others: Array) -> _Link:
+    def means(scores: Array) -> Array:
+        return family.expected_value(np.vstack([scores, np.outer(others[:, 0], 0 * scores + 1)]))
+
+    centre = 0.0 if family.predictors[0].intercept else others[:, 0].sum()  # at a threshold
+    if not others[:, 1:].any() and means(PROBES).ndim == 1:
+        for name, (forward, inverse) in LINKS.items():
+            with np.errstate(all="ignore"):
+                shift = forward(means(np.array([centre]))[0])
+            for slope in 1, -1:
+                if np.allclose(
+                    means(centre + PROBES), inverse(shift + slope * PROBES), 1e-12, 1e-15
+                ):
+                    return _Link(name, slope, float(shift - slope * centre))
+    raise ValueError(
+        f"This {name_of(family)} has no equivalent in scikit-learn, whose models have one linear "
+        "predictor and the identity, the log or the logit as their link."
+    )
 
 
 def _coder(model: MAPEstimator, column: int) -> tuple[Any, Array]:
@@ -259,7 +289,10 @@ def _encoder(
     encoder.set_output(transform="default")  # a frame cannot be sparse
     with suppress(ValueError, TypeError):
         found = (encoder.fit_transform(table) @ coef.T + intercept).astype(float)
-        if np.allclose(found, model._scores(table), 1e-9, 1e-9 * abs(coef).max()):
+        _, slope, shift = _link(model)
+        scores = model._scores(table)
+        scores = scores[:, 0] if "_others_" in vars(model) else scores
+        if np.allclose(found, slope * scores + shift, 1e-9, 1e-9 * abs(coef).max()):
             return encoder
     if not columns.levels:
         raise ValueError("scikit-learn's transformers do not reproduce this formula's terms.")
@@ -272,11 +305,12 @@ def _encoder(
 def _predictor(model: MAPEstimator | DropIn, coef: Array, intercept: Any) -> Any:
     if not is_classifier(model):
         is_general = isinstance(model, DevianceRegressor)
-        likelihood = model._fitted_likelihood() if is_general else Normal()
-        plain = _regressor(vars(model).get("likelihood_") or likelihood)
+        likelihood = model._fitted_likelihood() if is_general else None
+        plain = _regressor(_link(model).name, vars(model).get("likelihood_") or likelihood)
     elif hasattr(model, "predict_proba"):
         plain = linear_model.LogisticRegression()
         plain.classes_ = model.classes_.copy()
+        coef, intercept = np.atleast_2d(coef), np.atleast_1d(intercept)
     else:
         labels = np.eye(len(model.classes_)) if vars(model)["_multilabel_"] else model.classes_
         rows = np.zeros((len(labels), 1))
@@ -292,11 +326,8 @@ def _predictor(model: MAPEstimator | DropIn, coef: Array, intercept: Any) -> Any
     return plain
 
 
-def _regressor(likelihood: Any) -> Any:
-    """One with this likelihood's link. Some learn their link by a fit, so they get a token one."""
-    if not isinstance(likelihood, Likelihood):
-        raise ValueError(f"scikit-learn has no equivalent of {type(likelihood).__name__}.")
-    link = _link_of(likelihood)
+def _regressor(link: str, likelihood: Any) -> Any:
+    """One with this link. Some learn their link by a fit, so they get a token one."""
     if link == "identity":
         return linear_model.LinearRegression()
     if link == "log":
@@ -306,14 +337,9 @@ def _regressor(likelihood: Any) -> Any:
         elif isinstance(likelihood, Tweedie):
             plain = linear_model.TweedieRegressor(power=likelihood.power, link="log")
         return plain.fit([[0.0], [0.0]], [1.0, 1.0])
-    if link == "logit":
-        # scikit-learn's only regressor with a logistic output is a network, here with no layers.
-        plain = MLPRegressor(hidden_layer_sizes=())
-        plain.n_layers_ = 2
-        plain.n_outputs_ = 1
-        plain.out_activation_ = "logistic"
-        return plain
-    raise ValueError(
-        f"{type(likelihood).__name__} has no equivalent in scikit-learn, whose links are the "
-        "identity, the log and the logit. Serve its mean of X @ coef_ + intercept_ yourself."
-    )
+    # scikit-learn's only regressor with a logistic output is a network, here with no layers.
+    plain = MLPRegressor(hidden_layer_sizes=())
+    plain.n_layers_ = 2
+    plain.n_outputs_ = 1
+    plain.out_activation_ = "logistic"
+    return plain

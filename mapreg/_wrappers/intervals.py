@@ -35,7 +35,8 @@ def predict_interval(
     lower, upper : ndarray
         For a regression they have the shape of `predict`'s result, and by default include the
         noise. For two classes they have the shape (n_samples,) and bound the probability of
-        `classes_[1]`. For more they have the shape of `predict_proba`'s result.
+        `classes_[1]`. For more they have the shape of `predict_proba`'s result. A survival model
+        bounds a new time, unless it is Cox's, and for "mean" the risk.
 
     Examples
     --------
@@ -82,8 +83,8 @@ def unwrapped(model: Any) -> tuple[list[Any], MAPEstimator]:
         else:
             raise ValueError(
                 f"{type(model).__name__} has no posterior. Use MAPLinearRegression, "
-                "MLELinearRegression, MAPLogisticRegression or MAPRegression, alone, as the last "
-                "step of a Pipeline, or inside a search."
+                "MAPLogisticRegression, MAPRegression or another estimator of mapreg itself, "
+                "alone, as the last step of a Pipeline, or inside a search."
             )
     check_is_fitted(model, "coef_")
     return transformers, model

@@ -71,7 +71,7 @@ def coefficients(
             numbers = np.log(numbers)
     units = np.ones(len(table.names))
     if standardize:
-        units = np.resize(np.append([1] * has_intercept(model), deviations(model)), len(units))
+        units = _by_coefficient(model, deviations(model), 1.0)
     slopes = _slopes(table, model)
     if names is not None:
         shown = _named(table, names)
@@ -103,7 +103,7 @@ def coefficients(
 def _table(model: Any, level: float) -> Summary:
     """Return the summary, less the shift that several classes share, which no data can see."""
     names = model._posterior().names
-    count = len(vars(model).get("classes_", ()))
+    count = model._posterior()._parts[0].layout.n_shared
     if count < 3 or len(set(names)) < len(names):
         return model.summary(level=level)  # type: ignore[no-any-return]
     width = len(names) // count
@@ -114,6 +114,13 @@ def _table(model: Any, level: float) -> Summary:
     return model.summary(level=level, contrasts=contrasts)  # type: ignore[no-any-return]
 
 
+def _by_coefficient(model: Any, of_columns: Array, of_intercept: Any) -> Array:
+    """Return a value for each row of the summary."""
+    layouts = [part.layout for part in model._posterior()._parts]
+    values = np.insert(of_columns, 0, of_intercept) if has_intercept(model) else of_columns
+    return np.concatenate([layout.by_column(values) for layout in layouts])
+
+
 def _slopes(table: Summary, model: Any) -> Array:
     if model is None:
         slopes = np.array([name.rpartition(": ")[2] != "intercept" for name in table.names])
@@ -121,8 +128,7 @@ def _slopes(table: Summary, model: Any) -> Array:
     else:
         levels = np.concatenate([level_mask(part) for part in model._posterior()._parts])
         levels |= table._is_level
-        width = np.shape(model.coef_)[-1] + has_intercept(model)
-        slopes = np.arange(len(table.names)) % width >= has_intercept(model)
+        slopes = _by_coefficient(model, np.ones(np.shape(model.coef_)[-1], dtype=bool), False)
     slopes &= (table.lower != table.upper) | (table.estimate == table.exponentiated)  # offsets
     reference = table.lower == table.upper
     if (slopes & ~levels & ~reference).any():
@@ -147,7 +153,7 @@ def _named(table: Summary, names: Sequence[str]) -> Array:
 def _prior_interval(model: Any, level: float, shown: Array) -> Array:
     """Return the ends of the priors; infinite ones if they are not of the quantities drawn."""
     endless = np.array([[-np.inf], [np.inf]])
-    if model is None or len(vars(model).get("classes_", ())) > 2:
+    if model is None or model._posterior()._parts[0].layout.shift_invariant:
         return endless.repeat(len(shown), axis=1)
     earlier = getattr(model, "prior", None)
     posterior = model.posterior_

@@ -1,9 +1,12 @@
 """The average prediction against one column."""
 
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mapreg._estimators.survival import SurvivalEstimator
+from mapreg._inputs.parameters import checked_times
 from mapreg._terms.terms import label
 from mapreg._typing import Array
 from mapreg._wrappers.changed_rows import Source, numbers_at
@@ -32,6 +35,9 @@ def effects(
 ) -> "Axes":
     """Draw `marginal_means`: a curve with a band and a rug, or points with bars and counts.
 
+    For a survival model it draws the average chance of survival against the time, with a curve for
+    each level of the column, or for three of its values. Cox's curves have no band.
+
     Parameters
     ----------
     model, X
@@ -44,7 +50,7 @@ def effects(
     ax : matplotlib Axes, optional
         Where to draw. By default, on a new figure.
     **options
-        `level`, `y`, `method`, `sample_weight` and `groups`, as for `marginal_means`.
+        `times`, `level`, `y`, `method`, `sample_weight` and `groups`, as for `marginal_means`.
 
     Returns
     -------
@@ -53,6 +59,8 @@ def effects(
     """
     source = Source(model, X)
     variable = variable_at(source, position_of(source, column))
+    if isinstance(source.model, SurvivalEstimator):
+        return _survival_curves(model, X, [column, *[by] * (by is not None)], ax, options)
     x = None if variable.levels else _observed(source, variable)
     values = list(variable.levels or []) if x is None else _grid(x)
     at: dict[str | int, Any] = {variable.position: values}
@@ -87,6 +95,40 @@ def effects(
     ax.set_ylabel(f"{quantity}\nwith {100 * table.level:.10g}% interval", parse_math=False)
     if len(texts) > 1:
         legend_beside(ax, handles, texts, title if len(outputs) == 1 else None)
+    return ax
+
+
+def _survival_curves(
+    model: Any, X: Any, columns: list[Any], ax: "Axes | None", options: dict[str, Any]
+) -> "Axes":
+    source = Source(model, X)
+    variables = [variable_at(source, position_of(source, column)) for column in columns]
+    at: dict[str | int, Any] = {
+        each.position: each.levels or _typical(_observed(source, each)) for each in variables
+    }
+    if len(at) < len(variables):
+        raise ValueError(f"by must be another column than {variables[0].name!r}.")
+    texts = labels(", ".join(map(label, values)) for values in product(*at.values()))
+    if len(texts) > MOST_CURVES:
+        raise ValueError(
+            f"A plot is limited to {MOST_CURVES} curves. Draw some of them from marginal_means."
+        )
+    likelihood = source.model._fitted_likelihood()
+    if (times := options.pop("times", None)) is None:
+        scores = np.atleast_2d(source.model._scores(source.transformed(source.X)).T)
+        times = likelihood.telling_times(scores, N_POINTS)
+    times = np.unique(checked_times(times))
+    table = marginal_means(model, X, at, times=times, **options)
+    numbers = np.reshape([table.estimate, table.lower, table.upper], (3, len(times), -1))
+    title = ", ".join(each.name for each in variables)
+    ax = axes(ax, 6.2 + room_for([*texts, *labels([title])]), 4)
+    handles = _curves(ax, numbers.swapaxes(1, 2), times, times[:0])
+    has_band = likelihood.sum_over_rows
+    for line in handles:
+        line.set_drawstyle("default" if has_band else "steps-post")
+    band = f"\nwith {100 * table.level:.10g}% interval" * has_band
+    ax.set(xlabel="time", ylabel=f"chance of survival{band}", ylim=(0, 1.02))
+    legend_beside(ax, handles, texts, title)
     return ax
 
 

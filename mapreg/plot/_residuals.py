@@ -29,12 +29,13 @@ def residuals(
     """Draw randomised quantile residuals (Dunn and Smyth 1996) against the fit, and as a QQ plot.
 
     Each is the normal quantile of y's place in its fitted distribution. Where that has a jump, as
-    for a count, the place is drawn at random within the jump.
+    for a count, the place is drawn at random within the jump. A censored time's is drawn above it.
 
     Parameters
     ----------
     model : estimator, Pipeline or fitted search
-        A fitted regression, or a classifier of two classes. A likelihood of your own needs `cdf`.
+        Any fitted model but one of three unordered classes or more. A likelihood of your own needs
+        `cdf`.
     X, y : array-like
         Rows that it was fitted on, or others.
     sample_weight : array of shape (n_samples,), optional
@@ -55,7 +56,7 @@ def residuals(
     """
     if ax is not None and np.shape(ax) != (2,):
         raise ValueError("ax must be a pair of Axes, as from plt.subplots(1, 2).")
-    fitted, found = means_and_residuals(model, X, y, sample_weight, output, random_state)
+    quantity, fitted, found = means_and_residuals(model, X, y, sample_weight, output, random_state)
     left, right = side_by_side(2, 9, 4) if ax is None else ax
     dots: dict[str, Any] = {"markersize": 3, "markeredgewidth": 0, "rasterized": len(found) > 5000}
     left.plot(fitted, found, "o", alpha=np.clip(30 / len(found) ** 0.5, 0.1, 0.8), **dots)
@@ -64,7 +65,7 @@ def residuals(
         left.set_xscale("log")
     else:
         few_ticks(left)
-    left.set(xlabel="fitted mean", ylabel="quantile residual")
+    left.set(xlabel=quantity, ylabel="quantile residual")
 
     count = len(found)
     right.plot(ndtri((np.arange(count) + 0.5) / count), np.sort(found), "o", **dots)
