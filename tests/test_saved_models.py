@@ -16,8 +16,17 @@ from sklearn.base import clone, is_classifier
 import mapreg
 from mapreg import linear_model
 from mapreg._saving.saved import FORMAT_VERSION
-from mapreg.likelihoods import Normal, Tweedie
-from mapreg.priors import Fixed, Flat, Gaussian, GroupLaplace, Laplace, RandomWalk, StudentT
+from mapreg.likelihoods import Binomial, Normal, Tweedie, ZeroInflated
+from mapreg.priors import (
+    Fixed,
+    Flat,
+    Gaussian,
+    GroupLaplace,
+    Jeffreys,
+    Laplace,
+    RandomWalk,
+    StudentT,
+)
 
 SAVED = Path(__file__).parent / "data" / "saved"
 FILES = sorted(SAVED.glob("*/*.pickle"))
@@ -37,6 +46,8 @@ def models():
     earlier = mapreg.MAPLinearRegression().fit(X[:HALF], y[:HALF]).posterior_
     pairs = np.column_stack([np.arange(len(X)) // 4, rng.integers(8, size=len(X))])
     offset = {0: Fixed(1), "*": Flat()}
+    times = np.rec.fromarrays([X[:, 3] < 1, np.exp(y).round(1) + 0.1]).view(np.ndarray)
+    zeros = ZeroInflated("negative_binomial", [3])
     found = {
         "mle": (mapreg.MLELinearRegression(), X, y),
         "linear": (mapreg.MAPLinearRegression(mixed, prior_scale=0.5), X, y),
@@ -83,6 +94,19 @@ def models():
             np.column_stack([pairs[:, 1] % 2, np.arange(len(X)) % 8, X[:, 0], np.exp(X[:, 1])]),
             y + np.arange(len(X)) % 8 * (1 + X[:, 0] / 4) + np.arange(len(X)) % 2 * X[:, 0],
         ),
+        "probit": (mapreg.MAPRegression(Binomial("probit")), X, y > 0),
+        "beta_stream": (mapreg.MAPRegression("beta"), X, 1 / (1 + np.exp(y))),
+        "zero_inflated": (
+            mapreg.MAPRegression(zeros),
+            X,
+            np.exp(y + 1).round() * (pairs[:, 1] > 2),
+        ),
+        "jeffreys": (mapreg.MAPLogisticRegression(Jeffreys()), X, y > 1),
+        "ordinal_stream": (mapreg.MAPOrdinalRegression(), X, np.digitize(y, [-0.5, 0.5])),
+        "ordinal_cv": (mapreg.MAPOrdinalRegressionCV(prior_scales=8), X, np.digitize(y, [0, 1])),
+        "cox": (mapreg.MAPSurvivalRegression(), X, times),
+        "weibull_stream": (mapreg.MAPSurvivalRegression("weibull"), X, times),
+        "lognormal_cv": (mapreg.MAPSurvivalRegressionCV("lognormal", prior_scales=8), X, times),
         "peer_grading": (mapreg.PeerGrading(), pairs, y),
     }
     for name in linear_model.__all__:
@@ -95,7 +119,7 @@ def models():
 def fitted(name, model, X, y):
     if not name.endswith("stream"):
         return model.fit(X, y)
-    options = {"classes": [False, True]} if "logistic" in name else {}
+    options = {"classes": np.unique(y)} if is_classifier(model) else {}
     for _ in range(4 if "sums" in name else 0):  # past the rows that are kept as they are
         model.partial_fit(X[:HALF], y[:HALF])
     return model.partial_fit(X[:HALF], y[:HALF], **options)
@@ -103,6 +127,8 @@ def fitted(name, model, X, y):
 
 def outputs(model, X):
     found = {"score": getattr(model, "predict_proba", model.predict)(X)}
+    if hasattr(model, "predict_survival"):
+        found["survival"] = model.predict_survival(X, [0.5, 2])
     if hasattr(model, "posterior_"):
         found["lower"] = model.summary().lower
     return found
@@ -113,7 +139,8 @@ class Plain(pickle.Pickler):
 
     def reducer_override(self, value):
         if isinstance(value, np.ndarray) and value.size:
-            return np.array, (value.tolist(), value.dtype.str)
+            dtype = value.dtype.descr if value.dtype.names else value.dtype.str
+            return np.array, (value.tolist(), dtype)
         if isinstance(value, np.ndarray):
             return np.zeros, (value.shape, value.dtype.str)
         return (type(value), (value.item(),)) if isinstance(value, np.generic) else NotImplemented

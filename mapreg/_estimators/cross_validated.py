@@ -20,7 +20,7 @@ from mapreg._estimators.survival import MAPSurvivalRegression, SurvivalEstimator
 from mapreg._inputs.alerts import warn
 from mapreg._inputs.parameters import option, store_parameters, whole_number
 from mapreg._likelihoods import Family, Survival, checked_likelihood
-from mapreg._solvers.driver import TOL
+from mapreg._solvers.driver import TOL, Status
 from mapreg._tuning.paths import Path
 from mapreg._tuning.validation import Validation
 from mapreg._typing import Array
@@ -121,7 +121,10 @@ class PathEstimator(CrossValidated, MAPEstimator):
             found = found._replace(scores=found.scores * unit, errors=found.errors * unit)
         if cautious and found.method == "splitter" and len(found.scores) == 1:
             raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
-        converged([*path.statuses, *found.statuses], setup)
+        statuses = {*path.statuses, *found.statuses}
+        if setup.likelihood.free_parameter:  # such a fit loses, or else its refit warns
+            statuses.discard(Status.COLLAPSED)
+        converged(list(statuses), setup)
         return found
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -104,6 +104,22 @@ class SurvivalEstimator(LikelihoodEstimator):
         return concordance(y, risks, likelihood.bind(y, row_weights(weights, len(y))).mass)
 
 
+class _UnavailableError(ValueError, AttributeError):
+    """A refusal that `hasattr`, by which scikit-learn finds a method, also understands."""
+
+
+class _IfSumOverRows:
+    """`partial_fit`, for the likelihoods that allow it."""
+
+    def __get__(self, model: SurvivalEstimator | None, owner: type) -> Any:
+        try:
+            if model is not None:
+                require_sum_over_rows(model._likelihood(), "partial_fit", "Use fit.")
+        except ValueError as error:
+            raise _UnavailableError(*error.args) from None
+        return LikelihoodStream.partial_fit.__get__(model, owner)
+
+
 class MAPSurvivalRegression(SurvivalEstimator, LikelihoodStream):
     """Regression of times to an event, which may be censored, with a prior on the coefficients.
 
@@ -179,9 +195,7 @@ feature_names_in_
     ) -> None:
         store_parameters(self, locals())
 
-    def _partial_fit(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
-        require_sum_over_rows(self._likelihood(), "partial_fit", "Use fit, on rows in memory.")
-        return super()._partial_fit(X, y, sample_weight)
+    partial_fit = _IfSumOverRows()  # type: ignore[assignment]
 
     def _declared(self, outcome: Outcome, stream: Stream | None, classes: Any) -> Outcome:
         outcome = super()._declared(outcome, stream, classes)

@@ -51,13 +51,17 @@ class RiskSets(Response):
         return np.where(self.is_idle, 0, 2 * places + (self.events == 0))
 
     @cached_property
+    def n_events(self) -> Array:
+        """The rows that have an event at each time."""
+        return np.bincount(self.cells, self.events > 0, 2 * len(self.times))[::2]
+
+    @cached_property
     def ties(self) -> tuple[Array, Array]:
         """The tied events at each time, and their mean weight. Whole weights are copies."""
         total = np.bincount(self.cells, self.events, 2 * len(self.times))[::2]
         if not (self.events % 1).any():
             return total, np.ones(len(total))
-        count = np.bincount(self.cells, self.events > 0, 2 * len(self.times))[::2]
-        return count, total / count
+        return self.n_events, total / self.n_events
 
 
 class Hazards:
@@ -65,6 +69,7 @@ class Hazards:
 
     def __init__(self, sets: RiskSets, score: Array) -> None:
         self.cells, self.events, self.ties = sets.cells, sets.events, sets.ties
+        self.n_events = sets.n_events
         count, weight = sets.ties
         score = np.where(sets.is_idle, -np.inf, score)
         self.levels, self.edges = _levels(sets, score)
@@ -89,6 +94,20 @@ class Hazards:
         second = rising_squares(self.rest + 1, count)
         return np.asarray(weight * (self.first - self.rest * second) / self.unit)
 
+    @cached_property
+    def spread(self) -> Array:
+        """What multiplies the variance among the tied rows, for a unit of risk.
+
+        A lone row has none, so any value serves. `own` would only cancel, and take digits with it.
+        """
+        alone = self.bend * self.others / self.tied
+        return np.asarray(np.where(self.n_events > 1, self.own, alone))
+
+    @cached_property
+    def diagonal(self) -> Array:
+        """The information is this diagonal, less what the risk sets' means take."""
+        return np.asarray(self.risks * self._until_then(self.hazard, self.spread))
+
     def _by_time(self, by_cell: Array) -> tuple[Array, Array]:
         """For each event time: the sum over its events, and over the other rows at risk."""
         edges = [len(by_cell) - edge for edge in self.edges[::-1]]
@@ -111,8 +130,8 @@ class Hazards:
         """The information's product with one change of the scores."""
         tied, others = self._means(np.bincount(self.cells, self.risks * change, len(self.levels)))
         gap = self.bend * (others - tied)
-        pulls = self.hazard * others - gap, self.own * tied + gap * self.others / self.tied
-        return np.asarray(self.expected * change - self.risks * self._until_then(*pulls))
+        pulls = self.hazard * others - gap, self.spread * tied + gap * self.others / self.tied
+        return np.asarray(self.diagonal * change - self.risks * self._until_then(*pulls))
 
     def influence(self, change: Array) -> Array:
         """Each row's score residual, along a change of the scores (Lin and Wei 1989)."""
@@ -121,7 +140,7 @@ class Hazards:
         return np.asarray(self.events * (change - means[self.cells // 2]) - self.times(change))
 
     def shared(self, blocks: Iterable[tuple[slice, Array]]) -> Array:
-        """What the risk sets' means take from X' diag(expected) X."""
+        """What the risk sets' means take from X' diag(diagonal) X."""
         sums: Any = 0
         for rows, block in blocks:
             entries = self.risks[rows], self.cells[rows], np.arange(len(block) + 1)
@@ -129,7 +148,7 @@ class Hazards:
         tied, others = self._means(sums)
         gaps = others - tied
         within = others * (self.hazard * self.others) @ others.T
-        within += tied * (self.own * self.tied) @ tied.T
+        within += tied * (self.spread * self.tied) @ tied.T
         return np.asarray(within - gaps * (self.bend * self.others) @ gaps.T)
 
 
@@ -177,7 +196,7 @@ class Cox(Survival):
             partial(_each_change, each) for each in (hazards.times, hazards.influence)
         )
         return Operator(
-            hazards.expected[None], times, influence, hazards.shared, len(hazards.levels)
+            hazards.diagonal[None], times, influence, hazards.shared, len(hazards.levels)
         )
 
     def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:

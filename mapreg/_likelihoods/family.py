@@ -267,6 +267,10 @@ class Family(Saved, BaseEstimator, ABC):
         """Whether the free parameter has run off, as it does where rows are fitted exactly."""
         return False
 
+    def notes(self, intercepts: Array) -> list[str]:
+        """What a summary should say of these intercepts, which are those of a typical row."""
+        return []
+
     def with_scores(self, count: int) -> Self:
         """A `likelihood_` as it was fitted, with so many scores."""
         return self

@@ -110,7 +110,7 @@ class AcceleratedFailure(Shaped, Survival):
 
     def pace(self, scores: Array) -> Array:
         scale = np.exp(scores[1, 0]) if len(scores) > 1 else self._value
-        return np.array([NORMAL.pace / scale, 1.0])[: len(scores)]
+        return np.array([NORMAL.pace / scale, NORMAL.pace])[: len(scores)]
 
     def expected_value(self, scores: Array) -> Array:
         return np.asarray(-scores[0])

@@ -102,6 +102,15 @@ class ZeroInflated(Shaped):
     def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:
         return super().estimates(intercepts, read) | {"columns": copy(self.columns)}
 
+    def notes(self, intercepts: Array) -> list[str]:
+        found = {
+            "The chance of an extra zero is at its boundary, 0, in a typical row, so the errors of "
+            "the zero part mean little. The counts alone may serve.": intercepts[1] < -EDGE,
+            "The shape is at its boundary, where the counts are Poisson's, so its own error means "
+            "nothing.": bool(self.free_parameter) and intercepts[-1] > EDGE + max(intercepts[0], 0),
+        }
+        return [note for note, holds in found.items() if holds]
+
     def contains(self, other: Family) -> bool:
         """Which columns each has is left to their layouts."""
         if not isinstance(other, ZeroInflated):

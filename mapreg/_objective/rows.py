@@ -324,8 +324,14 @@ class RowsLogLikelihood(LogLikelihood):
         typical = (
             1 if self.likelihood.support == "shares" else np.average(row_gradients, weights=weights)
         )
+        pace = self.likelihood.pace(self.scored(point).score)
+        negligible *= 1 if pace is None else np.max(pace)
         kept = weights * (row_gradients > max(SATURATED * typical, negligible / weights.mean()))
-        if np.array_equal(kept, weights):
+        is_idle = (
+            not self.likelihood.sum_over_rows
+            and np.isinf(self.likelihood.start(self.y, kept)).any()
+        )
+        if is_idle or np.array_equal(kept, weights):
             return None
         return self._with_rows(self.design, self.response.reweighted(kept), self.offset)
 

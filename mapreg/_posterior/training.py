@@ -30,7 +30,8 @@ class Training:
         self.response = log_likelihood.response
         self.weights = self.response.mass
         score = log_likelihood.scores(log_likelihood.origin.from_raw(state.raw))
-        self.score = np.where(self.weights > 0, score, 0)  # a row without weight may overflow
+        self.score = np.array(score)
+        self.score[: self.likelihood.n_linear, self.weights == 0] = 0  # or they may overflow
 
     @cached_property
     def slopes(self) -> Array:

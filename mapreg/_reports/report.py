@@ -291,6 +291,7 @@ class _Target:
                 yield self._rough(f"The intervals of {names}", "of them")
         before = None if earlier is None else moments_under(earlier, part.names)
         cavities = notes.cavities_of(part, before)
+        yield from likelihood.notes(part.layout.table(part.state.theta)[:, 0])
         yield from notes.vanished_scales(part, columns)
         yield from mixed.rough_integrals(part, columns, likelihood)
         yield from notes.unlike_units(part, cavities, columns, searched)

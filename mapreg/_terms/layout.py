@@ -75,9 +75,15 @@ class Layout:
             row[1:][slice(None) if columns is None else np.array(columns, dtype=int)] = True
             if not (intercept or row[1:].any()):
                 raise ValueError(
-                    f"fit_intercept=False would leave nothing of {predictor.name!r}, which has no "
-                    "columns. Use fit_intercept=True."
+                    f"Without an intercept there would be nothing of {predictor.name!r}, which has "
+                    "no columns, and is estimated as an intercept is. Keep the intercept, or give "
+                    "the likelihood that parameter."
                 )
+        if not present.any():
+            raise ValueError(
+                "This model has no intercept, so it needs a column. For the model in which no "
+                "column has an effect, give any column the prior Fixed(0)."
+            )
         return replace(full, present=present[:, int(not intercept) :])
 
     @property

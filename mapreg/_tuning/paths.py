@@ -178,8 +178,8 @@ class Problem:
                 raws.append(objective.to_raw(theta))
                 status = Status.CONVERGED
             else:
-                # A mixture has local modes, and each fit must be the one that a plain fit finds.
-                is_cold = self.data.likelihood.mixture
+                # From a guess, a mixture may end at another local mode than a plain fit does.
+                is_cold = self.data.likelihood.mixture and self.prior_blocks.smooth
                 start = None if is_cold else _next_start(raws, guess, self.prior_blocks)
                 estimate = filled[-1].parameter.variance if filled else None
                 fit = fit_regression(
@@ -236,7 +236,7 @@ class Problem:
             strength.needs_evidence(self.prior_blocks)
             or self.prior_blocks.smooth
             or limit < MAX_STEPS
-            or likelihood.mixture
+            or likelihood.mixture  # its steps need a line search
         ):
             return None
         if likelihood.parameter.variance is None and (

@@ -10,12 +10,16 @@ from sklearn.utils.estimator_checks import (
 from mapreg import (
     MAPLinearRegression,
     MAPLogisticRegression,
+    MAPOrdinalRegression,
+    MAPOrdinalRegressionCV,
     MAPRegression,
     MAPRegressionCV,
+    MAPSurvivalRegression,
+    MAPSurvivalRegressionCV,
     MLELinearRegression,
     linear_model,
 )
-from mapreg.likelihoods import Poisson
+from mapreg.likelihoods import Binomial, Poisson, ZeroInflated
 from mapreg.priors import Cauchy, Flat, Gaussian, GaussianLaplace, Laplace, StudentT
 
 PRIORS = ["laplace", GaussianLaplace(), StudentT(4), Cauchy(), {0: Laplace(upper=1)}]
@@ -96,11 +100,58 @@ def squashed(y):
 
 
 FAMILIES = ["student_t", "poisson", Poisson(None), "negative_binomial", "gamma", "tweedie"]
+FAMILIES += [ZeroInflated()]
+SHARES = ["binomial", Binomial("cloglog"), "beta"]
 
 
 @pytest.mark.filterwarnings("ignore:The likelihood's scale collapsed", "ignore:The noise cannot")
-@parametrize_with_checks([*map(MAPRegression, FAMILIES), Shares("binomial")])
+@parametrize_with_checks([*map(MAPRegression, FAMILIES), *map(Shares, SHARES)])
 def test_checks_of_each_family(estimator, check):
+    check(estimator)
+
+
+class Timed:
+    """Takes the checks' y for the times of events, once it is squashed."""
+
+    def fit(self, X, y, sample_weight=None):
+        return super().fit(X, as_times(y), sample_weight=sample_weight)
+
+    def score(self, X, y, sample_weight=None):
+        return super().score(X, as_times(y), sample_weight)
+
+
+class Times(Timed, MAPSurvivalRegression):
+    pass
+
+
+class TimesStream(Times):
+    def partial_fit(self, X, y, sample_weight=None):
+        return super().partial_fit(X, as_times(y), sample_weight)
+
+
+class TimesCV(Timed, MAPSurvivalRegressionCV):
+    pass
+
+
+def as_times(y):
+    if y is None:
+        return y
+    times = squashed(np.asarray(y).ravel())
+    return np.rec.fromarrays([np.ones(len(times), bool), times])
+
+
+@pytest.mark.filterwarnings("ignore:The best score is at the edge", "ignore:The classes are text")
+@pytest.mark.filterwarnings("ignore:The likelihood's scale collapsed")
+@parametrize_with_checks(
+    [
+        MAPOrdinalRegression(),
+        MAPOrdinalRegressionCV(prior_scales=[0.1, 1]),
+        Times(),
+        TimesStream("weibull"),
+        TimesCV(prior_scales=[0.1, 1]),
+    ]
+)
+def test_checks_of_ratings_and_times(estimator, check):
     check(estimator)
 
 

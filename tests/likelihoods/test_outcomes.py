@@ -213,7 +213,9 @@ def test_a_new_level_is_averaged_over_its_prior(kind):
     nodes, weights = special.roots_hermitenorm(40)
     moves = nodes * model.random_covariance_["x1"].item() ** 0.5 / model.coef_[0]
     found = predictions(model, [[0.3, -1]])[0]
-    at_nodes = predictions(model.set_params(handle_unknown="ignore"), np.c_[0.3 + moves, -np.ones(40)])
+    at_nodes = predictions(
+        model.set_params(handle_unknown="ignore"), np.c_[0.3 + moves, -np.ones(40)]
+    )
     assert_allclose(found, weights @ at_nodes / weights.sum(), rtol=2e-3)
 
 
@@ -438,7 +440,9 @@ def test_every_plot_serves_it(kind):
     with np.testing.suppress_warnings() as silenced:
         silenced.filter(UserWarning, "The best score")
         model.fit(X, y)
-    shown = [text.get_text() for text in plot.coefficients(model, standardize=True).get_yticklabels()]
+    shown = [
+        text.get_text() for text in plot.coefficients(model, standardize=True).get_yticklabels()
+    ]
     assert {name.removeprefix("zero: ") for name in shown} == {"x0", "x1", "x2", "x3"}
     assert len(plot.residuals(model, X, y)[0].lines[0].get_xdata()) == 200
     assert len(plot.path(model).lines) > 4
