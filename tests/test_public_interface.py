@@ -6,7 +6,7 @@ from pathlib import Path
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 import mapreg
-from mapreg._likelihoods import Family
+from mapreg._likelihoods import Family, Survival
 
 SNAPSHOT = Path(__file__).parent / "data" / "interface.txt"
 MODULES = (
@@ -18,7 +18,7 @@ MODULES = (
     mapreg.plot,
 )
 INHERITED = {*dir(BaseEstimator), *dir(ClassifierMixin), *dir(RegressorMixin), *dir(UserWarning)}
-FOR_THE_PIPELINE = {*dir(Family), "squared_residuals"}  # which the manual does not show
+FOR_THE_PIPELINE = {*dir(Survival), "squared_residuals", "log_probabilities"}  # not in the manual
 
 
 def signature(function):

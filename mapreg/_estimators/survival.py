@@ -195,7 +195,7 @@ feature_names_in_
     ) -> None:
         store_parameters(self, locals())
 
-    partial_fit = _IfSumOverRows()  # type: ignore[assignment]
+    partial_fit = _IfSumOverRows()
 
     def _declared(self, outcome: Outcome, stream: Stream | None, classes: Any) -> Outcome:
         outcome = super()._declared(outcome, stream, classes)
