@@ -35,14 +35,15 @@ def converged(statuses: list[Status], setup: Setup) -> bool:
         "gain. Use a stronger prior, rescale the columns, or drop near-duplicate ones.",
         Status.UNBOUNDED: f"The {outcomes} are separated, wholly or in part, so under a flat "
         "prior no optimum exists and some coefficients grow without end. "
-        + setup.spec.cure_for_separation
-        + " No prior helps if y is all zeros." * (not labels),
+        + f"{setup.likelihood.if_unbounded} {setup.spec.cure_for_separation}".lstrip()
+        + " No prior helps if y is all zeros." * (not labels and setup.likelihood.fields is None),
         Status.ROUGH_INTEGRAL: "A random effect's scale is so large that it cannot be integrated "
         f"out accurately, so the estimates are rough. Within most of its levels the {outcomes} "
         "may be all alike. Fit one row for each level, or give its prior a scale.",
         Status.COLLAPSED: "The likelihood's scale collapsed to zero, because the rows, or "
         "most of them, can be fitted exactly. Give it a scale or a dispersion, as in "
-        "StudentT(scale=1) or Tweedie(dispersion=1), or use a stronger prior.",
+        "StudentT(scale=1), Tweedie(dispersion=1), Weibull(scale=1) or Beta(precision=10), or use "
+        "a stronger prior.",
     }.items():
         if status in statuses:
             warn(message, ConvergenceWarning)

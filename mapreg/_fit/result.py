@@ -89,6 +89,8 @@ class Fit:
     def status(self) -> Status:
         ascent = self.mode.result.status
         chosen = self.chosen.status
+        if self.mode.regression.data.likelihood.is_collapsed(self.mode.raw[:, :1].ravel()):
+            return Status.COLLAPSED
         collapsed = chosen is Status.COLLAPSED and ascent is not Status.UNBOUNDED
         return chosen if ascent is Status.CONVERGED or collapsed else ascent
 
@@ -174,7 +176,7 @@ class Fit:
         """The normalised log-posterior after each iteration."""
         log_likelihood, penalty = self.mode.objective
         point = self.mode.point
-        log_prior = penalty.value(point.theta)
+        log_prior = penalty.value(point.theta) + (point.value - self.mode.data_point.value)
         normaliser = self.prior_blocks.normaliser(log_likelihood.layout)
         if (earlier := self.mode.regression.earlier) is not None:
             assert isinstance(point, SumPoint)

@@ -4,7 +4,8 @@ Every form has a `diagonal`, shaped (n_scores, n_rows) as the scores are, and a 
 changes of the scores, shaped (..., n_scores, n_rows).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -61,6 +62,15 @@ class ByRow(NamedTuple):
         return matrices
 
 
+class Bordered(ByRow):
+    """One in which a score meets only the first and its own neighbours, in that order."""
+
+    def pairs(self) -> list[tuple[int, int, Array]]:
+        others = range(1, len(self.diagonal))
+        places = [*((0, k) for k in others), *pairwise(others)]
+        return [(*pair, entry) for pair, entry in zip(places, self.upper, strict=True)]
+
+
 class Softmax(NamedTuple):
     """diag(p) - outer(p, p) for each row. Its diagonal is kept apart, as 1 - p loses digits."""
 
@@ -91,6 +101,12 @@ class Operator(NamedTuple):
 
     diagonal: Array
     times: Callable[[Array], Array]
+    # Each row's pull along a change of the scores: the derivative of the slope in its log-weight.
+    influence: Callable[[Array], Array]
+    # What X' W X lacks of X' diag(diagonal) X, from blocks of X's rows; and the numbers that it
+    # holds for each column.
+    shared: Callable[[Iterable[tuple[slice, Array]]], Array]
+    rank: int
 
 
 RowCurvature: TypeAlias = Diagonal | ByRow | Softmax

@@ -37,7 +37,8 @@ class Predictor(NamedTuple):
             return self
         known = {key: j for j in range(of_input.count) for key in (j, of_input.name(j))}
         if unknown := [key for key in self.columns if key not in known]:
-            raise ValueError(f"X has no column {unknown[0]!r}, which {self.name!r} is to have.")
+            lack = "The formula has no term" if of_input.formula else "X has no column"
+            raise ValueError(f"{lack} {unknown[0]!r}, which {self.name!r} is to have.")
         inputs = [known[key] for key in self.columns]
         return self._replace(columns=of_input.coefficients(inputs).tolist())
 
@@ -74,9 +75,15 @@ class Layout:
             row[1:][slice(None) if columns is None else np.array(columns, dtype=int)] = True
             if not (intercept or row[1:].any()):
                 raise ValueError(
-                    f"fit_intercept=False would leave nothing of {predictor.name!r}, which has no "
-                    "columns. Use fit_intercept=True."
+                    f"Without an intercept there would be nothing of {predictor.name!r}, which has "
+                    "no columns, and is estimated as an intercept is. Keep the intercept, or give "
+                    "the likelihood that parameter."
                 )
+        if not present.any():
+            raise ValueError(
+                "This model has no intercept, so it needs a column. For the model in which no "
+                "column has an effect, give any column the prior Fixed(0)."
+            )
         return replace(full, present=present[:, int(not intercept) :])
 
     @property
@@ -182,7 +189,7 @@ class Layout:
         names = []
         for score, row in zip(scores, present, strict=True):
             if self.present is not None and self.intercept and not row[1:].any():
-                names.append(score)
+                names += [score or "intercept"] * bool(row[0])
             else:
                 prefix = f"{score}: " if score else ""
                 names += [prefix + columns[j] for j in np.flatnonzero(row)]

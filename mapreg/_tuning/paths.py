@@ -178,7 +178,9 @@ class Problem:
                 raws.append(objective.to_raw(theta))
                 status = Status.CONVERGED
             else:
-                start = _next_start(raws, guess, self.prior_blocks)
+                # From a guess, a mixture may end at another local mode than a plain fit does.
+                is_cold = self.data.likelihood.mixture and self.prior_blocks.smooth
+                start = None if is_cold else _next_start(raws, guess, self.prior_blocks)
                 estimate = filled[-1].parameter.variance if filled else None
                 fit = fit_regression(
                     regression, self.prior_blocks, self.strength(value), start, estimate
@@ -234,6 +236,7 @@ class Problem:
             strength.needs_evidence(self.prior_blocks)
             or self.prior_blocks.smooth
             or limit < MAX_STEPS
+            or likelihood.mixture  # its steps need a line search
         ):
             return None
         if likelihood.parameter.variance is None and (
@@ -266,17 +269,17 @@ class Problem:
                 moments=rest,
                 qr_at=self.data.qr_at,
                 precision_sums=precision_sums,
-                make_qr=lambda: self._data_of(train, "qr"),
+                make_qr=lambda: self.data_of(train, "qr"),
             )
             return replace(fold, data=subtracted, held_out=held_out)
-        data = self._data_of(train)
+        data = self.data_of(train)
         return replace(fold, data=data) if data.log_likelihoods[0].null.exists else None
 
     def can_score(self, test: Array) -> bool:
         """Whether these held-out rows have any weight."""
         return self.rows.weights is None or bool(self.rows.weights[test].any())
 
-    def _data_of(self, rows: Array, form: Form | None = None) -> Data:
+    def data_of(self, rows: Array, form: Form | None = None) -> Data:
         likelihood = self.data.likelihood
         intercept = self.rows.design.intercept
         return Data.of(
