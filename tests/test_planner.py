@@ -20,7 +20,7 @@ BY_PRODUCTS = {
     "matrix_at": Inexactness.NEVER,
     "max_products": 9000,
 }
-BY_SECANTS = {"secant_steps": 12, "keeps_hessian": True}
+BY_SECANTS = {"compiled": True, "keeps_hessian": True}
 PLANS = {
     "products": BY_PRODUCTS | {"block_life": 0, "polish": False},
     "block preconditioner": BY_PRODUCTS | {"block_life": 20},
@@ -37,7 +37,7 @@ PLANS = {
     "working set by products": BY_PRODUCTS | {"working_set": 2},
     "subsample": {"subsample": 60} | BY_SECANTS,
     "secant steps": BY_SECANTS,
-    "path": {"starts_on_path": True, "working_set": 2},
+    "compiled": {"compiled": True},
     "gram": {"form": "gram"},
     "qr": {"form": "qr"},
 }
@@ -57,13 +57,11 @@ LIKELIHOODS = "normal", "binomial", "categorical", "own"
 
 def applies(plan, likelihood, prior, shape):
     quadratic, smooth = likelihood == "normal", prior in ("flat", "gaussian", "student")
-    if shape == "wide" and (prior == "flat" or "secant_steps" in PLANS[plan]):
+    if shape == "wide" and (prior == "flat" or plan == "subsample"):
         return False
-    if plan in ("gram", "qr", "refit by qr", "path"):
-        return quadratic and (plan != "path" or prior == "laplace")
-    return not (smooth and "working set" in plan) and not (
-        quadratic and "secant_steps" in PLANS[plan]
-    )
+    if plan in ("gram", "qr", "refit by qr"):
+        return quadratic
+    return not (smooth and "working set" in plan) and not (quadratic and plan == "subsample")
 
 
 @cache
@@ -136,7 +134,7 @@ def force(monkeypatch, changes):
     def forced(size, quadratic, smooth=True, *prior, **named):
         plan = planned(size, quadratic, smooth, *prior, **named)
         if size.form in (None, "rows"):
-            plan = replace(plan, **{"form": "rows"} | changes)
+            plan = replace(plan, **{"form": "rows", "compiled": False} | changes)
             plan = replace(
                 plan, form=size.form or plan.form, working_set=plan.working_set * (not smooth)
             )

@@ -21,7 +21,6 @@ from mapreg._planner.shortcuts import prior_is_weak
 from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._solvers import Result, Settings, maximise
 from mapreg._solvers.optimality import verified
-from mapreg._solvers.path import saturated_start
 from mapreg._threads import blas_held
 from mapreg._typing import Array
 
@@ -51,7 +50,7 @@ def find_mode(
     """Climb from the raw coefficients `start`, if they are given; and afresh if it is in doubt."""
     while True:
         objective = _log_posterior(regression, prior_blocks, dispersion)
-        theta = _first_theta(objective, start, regression.settings)
+        theta = _first_theta(objective, start)
         result = maximise(objective, theta, regression.settings)
         if regression.earlier is not None:
             break
@@ -78,11 +77,11 @@ def _log_posterior(
     )
 
 
-def _first_theta(objective: LogPosterior, start: Array | None, settings: Settings) -> Array | None:
+def _first_theta(objective: LogPosterior, start: Array | None) -> Array | None:
     """None leaves the choice to the solver. Under a prior with local modes, so does any start."""
     if start is not None and objective.penalty.concave:
         return objective.log_likelihood.origin.from_raw(start)
-    return saturated_start(objective, settings) if settings.newton else None
+    return None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -15,6 +15,8 @@ from mapreg._caching import cached_property
 from mapreg._linalg.anchors import Anchors
 from mapreg._linalg.banded import BandedFactor, is_banded
 from mapreg._linalg.block_diagonal import MAX_BLOCK
+from mapreg._linalg.descent import SparseDescent
+from mapreg._linalg.faces import FaceSearch
 from mapreg._linalg.factors import (
     Cholesky,
     Factor,
@@ -29,6 +31,8 @@ from mapreg._typing import Array
 
 USABLE = 1e-13  # the least reciprocal condition at which a Cholesky step still points uphill
 UNSEEN = 1e-9  # the share of a product that rounding may leave along a null direction
+
+Search: TypeAlias = FaceSearch | SparseDescent
 
 
 class Preconditioner(NamedTuple):
@@ -161,6 +165,14 @@ class Hessian(ABC):
     def preconditioner(self, ridge: Array, block_life: int = 0) -> Preconditioner:
         inverse = reciprocal(self.diagonal + ridge)
         return Preconditioner(lambda vector: vector * inverse)
+
+    def search(self, may_descend: bool) -> Search:
+        """What finds the maximum of this quadratic beside L1 terms and bounds."""
+        return FaceSearch(self.matrix)
+
+    def rough_search(self) -> FaceSearch | None:
+        """A search on the matrix in single precision, if that is quicker to form."""
+        return None
 
     def collinear(self, mask: Array) -> bool:
         """Whether some of these coefficients' columns are nearly combinations of the others."""

@@ -5,7 +5,10 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._linalg.hessian import Hessian
+from mapreg._linalg.descent import SparseDescent
+from mapreg._linalg.hessian import Hessian, Search
+from mapreg._linalg.lines import Lines, view
+from mapreg._planner.shortcuts import searches_matrix
 from mapreg._typing import Array
 
 CONSTANT = 1e-14  # a centred sum of squares below this share of the raw one is rounding
@@ -20,10 +23,13 @@ class SparseGram(Hessian):
         self.right = right
 
     @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.raw.data, self.raw.indices, self.raw.indptr, self.raw.shape[0])
+
+    @cached_property
     def matrix(self) -> Array:
-        entries = self.raw.tocoo()
-        matrix: Array = np.dot(-self.left.T, self.right)
-        matrix[entries.row, entries.col] += entries.data
+        matrix: Array = self.raw.toarray(order="C")
+        matrix -= np.dot(self.left.T, self.right)
         np.fill_diagonal(matrix, self.diagonal)
         return matrix
 
@@ -34,7 +40,19 @@ class SparseGram(Hessian):
         return np.asarray(squares * (squares > CONSTANT * raw))
 
     def times(self, vector: Array) -> Array:
-        return np.asarray(self.raw @ vector - np.dot(self.right @ vector, self.left))
+        product = self.lines.across(np.ascontiguousarray(vector[None], float), slice(None))[:, 0]
+        return np.asarray(product - np.dot(self.right @ vector, self.left))
+
+    def search(self, may_descend: bool) -> Search:
+        if not may_descend or len(self.left) > 1 or searches_matrix(self.lines.width, self.raw.nnz):
+            return super().search(False)
+        weight = self.left[0] @ self.right[0] / (self.right[0] @ self.right[0] or 1) or 1
+        return SparseDescent(self.lines, None, np.ascontiguousarray(self.left[0]), weight)
 
     def restricted(self, index: Array) -> "SparseGram":
-        return SparseGram(self.raw[index][:, index], self.left[:, index], self.right[:, index])
+        rows = self.lines.taken(index)
+        part = rows.picked(index, rows.counts()[index].sum())
+        raw = view("csr", (len(index),) * 2, part.data, part.indices, part.indptr)
+        gram = SparseGram(raw, self.left[:, index], self.right[:, index])
+        gram.lines, gram.diagonal = part, self.diagonal[index]
+        return gram

@@ -7,9 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from mapreg._linalg.descent import SparseDescent
 from mapreg._linalg.factors import EPS, NonFiniteError, triangle
 from mapreg._linalg.hessian import Hessian
 from mapreg._linalg.sparse_gram import SparseGram
+from mapreg._matrix.pairs import fold
 from mapreg._planner.costs import GRAM_COLUMNS, Size, gram_cost, kernel_cost
 from mapreg._threads import blas_released, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
@@ -55,8 +57,8 @@ class DesignMatrix(ABC):
     def _kernel(self, variances: Array) -> Array: ...
 
     @abstractmethod
-    def _fill(self, rows: slice, out: Array) -> None:
-        """Write these rows of X - shift."""
+    def _fill(self, rows: slice, out: Array, roots: Array | None = None) -> None:
+        """Write these rows of X - shift, each times its entry of `roots`."""
 
     @abstractmethod
     def _with_columns(self, columns: Array) -> Self: ...
@@ -84,6 +86,14 @@ class DesignMatrix(ABC):
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         """The Gram matrix of the `centred` design, if it can be held about as sparsely as X."""
+        return None
+
+    def descent(self, weights: Array | None) -> SparseDescent | None:
+        """A search under the Gram matrix, if one that keeps it sparse is the quicker."""
+        return None
+
+    def rough_gram(self, weights: Array | None) -> Array | None:
+        """The Gram matrix to seven digits, if that is quicker and the numbers are in range."""
         return None
 
     def rough_leverage(self) -> Array | float:
@@ -188,12 +198,12 @@ class DesignMatrix(ABC):
         buffer = np.empty((spans[0].stop - spans[0].start, width), order="CF"[by_column])  # type: ignore[call-overload]
         for rows in spans:
             block = buffer[: rows.stop - rows.start]
-            block[:, : self.intercept] = 1
-            self._fill(rows, block[:, self.intercept : self.n_columns])
+            roots = None if weights is None else np.sqrt(weights[rows], dtype=float)
+            scale = 1 if roots is None else roots[:, None]
+            block[:, : self.intercept] = scale
+            self._fill(rows, block[:, self.intercept : self.n_columns], roots)
             if extra is not None:
-                block[:, self.n_columns :] = extra[rows]
-            if weights is not None:
-                block *= np.sqrt(weights[rows])[:, None]
+                block[:, self.n_columns :] = extra[rows] * scale
             yield rows, block
 
     def written_out(self, weights: Array | None) -> Array:
@@ -206,12 +216,8 @@ class DesignMatrix(ABC):
         require_finite(gram.diagonal())
         return gram
 
-    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        def gram(rows: slice, n_threads: int) -> Array:
-            blocks = self.blocks(weights, extra, repeats=n_threads, within=rows)
-            return np.asarray(total(product(block.T, block) for _, block in blocks))
-
-        return self._summed_over_rows(gram)
+    @abstractmethod
+    def _gram(self, weights: Array | None, extra: Array | None) -> Array: ...
 
     def root(self, weights: Array | None, extra: Array | None = None) -> Array:
         """The triangle whose Gram matrix is `gram`'s, found without squaring anything."""
@@ -222,17 +228,18 @@ class DesignMatrix(ABC):
 
     def _assemble(self, raw: Array, border: Array, corner: Array, shift: Array) -> Array:
         """Make `gram`'s result from X'X, [1, extra]'X and [1, extra]'[1, extra]."""
-        centre = border[0] - corner[0, 0] / 2 * shift
         whole = np.empty((len(shift) + len(corner),) * 2)
+        np.multiply(raw, 0.5, out=whole[1 : 1 + len(shift), 1 : 1 + len(shift)])
+        return self._completed(whole, border, corner, shift)
+
+    def _completed(self, whole: Array, border: Array, corner: Array, shift: Array) -> Array:
+        """`_assemble` in place, where the slopes' block and its transpose add up to X'X."""
         slopes = slice(1, 1 + len(shift))
-        sides = np.r_[0, slopes.stop : len(whole)]
-        np.matmul(
-            np.stack([shift, centre], 1), -np.stack([centre, shift]), out=whole[slopes, slopes]
-        )
-        whole[slopes, slopes] += raw
+        sides = np.append(0, np.arange(slopes.stop, len(whole)))
+        fold(whole[slopes, slopes], shift, border[0] - corner[0, 0] / 2 * shift)
         whole[sides, slopes] = border - np.outer(corner[0], shift)
         whole[slopes, sides] = whole[sides, slopes].T
-        whole[np.ix_(sides, sides)] = corner
+        whole[sides[:, None], sides] = corner
         return whole if self.intercept else whole[1:, 1:]
 
     def _mended(

@@ -10,7 +10,7 @@ from scipy import sparse
 from mapreg._caching import cached_property
 from mapreg._linalg.block_diagonal import MAX_BLOCK
 from mapreg._linalg.schur import LevelsGram
-from mapreg._matrix.compressed import view
+from mapreg._linalg.lines import view
 from mapreg._matrix.sparse import SparseMatrix
 from mapreg._planner.costs import GRAM_COLUMNS
 from mapreg._planner.shortcuts import SMALL_COPY
@@ -143,10 +143,3 @@ class CodedMatrix(SparseMatrix):
         raw = self._raw_gram(weights)
         levels = slice(first + self.largest.start, first + self.largest.stop)
         return LevelsGram(raw if first else raw[1:, 1:], np.append([0] * first, self.lazy), levels)
-
-    def _with_columns(self, columns: Array) -> SparseMatrix:  # type: ignore[override]
-        return self._as_plain._with_columns(columns)
-
-    @cached_property
-    def _as_plain(self) -> SparseMatrix:
-        return SparseMatrix(self.X, self.shift, self.intercept, self.lazy, self.variance)

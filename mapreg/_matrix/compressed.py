@@ -1,53 +1,69 @@
-"""Products with a CSR or CSC matrix, in pieces that threads work on side by side."""
+"""Products with a CSR or CSC matrix, in spans that threads work on side by side."""
 
-from copy import copy
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from mapreg._caching import cached_property
-from mapreg._threads import side_by_side, total
+from mapreg._linalg.lines import Lines, view
+from mapreg._matrix.pairs import sparse_gram
+from mapreg._planner.costs import Size, pass_cost
+from mapreg._threads import count_threads, side_by_side, total
 from mapreg._typing import Array
-
-SQUARED_ENTRIES = 2**17  # at a time, so that X's values are never all copied
-
-
-class Piece:
-    """A span of lines, which are the rows of a CSR matrix and the columns of a CSC one.
-
-    It is a view of X, or of its pattern with other `data`. scipy's own slices would copy.
-    """
-
-    def __init__(self, X: Any, span: slice, data: Array | None = None) -> None:
-        entries = slice(X.indptr[span.start], X.indptr[span.stop])
-        whole = data is None and span == slice(0, len(X.indptr) - 1)
-        data = X.data[entries] if data is None else data
-        indptr = X.indptr[span.start : span.stop + 1]
-        self.arrays = data, X.indices[entries], indptr - entries.start if entries.start else indptr
-        self.span = span
-        self.shape = (span.stop - span.start, X.shape[X.format == "csr"])
-        if whole and type(X) is sparse.csr_array:
-            self.lines = copy(X)  # which shares the arrays, and is quicker than a `view`
-
-    @cached_property
-    def lines(self) -> Any:
-        return view("csr", self.shape, *self.arrays)
-
-    @cached_property
-    def transposed(self) -> Any:
-        return view("csc", self.shape[::-1], *self.arrays)
 
 
 class Compressed:
-    """X in `count` pieces with about as many entries each. Vectors are rows."""
+    """X as its `lines`, which are its rows or else its columns. Vectors are rows."""
 
-    def __init__(self, X: Any, count: int) -> None:
-        self.X = X
-        self.by_row = X.format == "csr"
-        self.n_lines = len(X.indptr) - 1
-        self.pieces = [Piece(X, span) for span in _cuts(X, slice(0, self.n_lines), count)]
+    def __init__(self, lines: Lines, by_row: bool) -> None:
+        self.lines = lines
+        self.by_row = by_row
+        shape = lines.n_lines, lines.width
+        self.shape = shape if by_row else shape[::-1]
+        self.size = Size(*self.shape, int(lines.indptr[-1]), sparse=True)
+        # Each span has a sum as long as a line, so it must have more entries than that.
+        most = 1 + self.size.entries // (2 * lines.width + 1)
+        self.spans = cuts(lines, min(count_threads(pass_cost(self.size)), most))
+
+    @classmethod
+    def of(cls, X: Any) -> "Compressed":
+        by_row = X.format == "csr"
+        return cls(Lines(X.data, X.indices, X.indptr, X.shape[by_row]), by_row)
+
+    def matrix(self) -> Any:
+        """The same as scipy's."""
+        lines = self.lines
+        layout = "csr" if self.by_row else "csc"
+        return view(layout, self.shape, lines.data, lines.indices, lines.indptr)
+
+    @cached_property
+    def rows(self) -> Lines:
+        return self.lines if self.by_row else self.lines.transposed()
+
+    @cached_property
+    def columns(self) -> Lines:
+        return self.lines.transposed() if self.by_row else self.lines
+
+    @cached_property
+    def counts(self) -> Array:
+        """The entries of each column."""
+        return self.lines.counts() if self.by_row else np.diff(self.lines.indptr)
+
+    @cached_property
+    def n_pairs(self) -> float:
+        """The ordered pairs of entries that share a row."""
+        lengths = np.diff(self.lines.indptr) if self.by_row else self.lines.counts()
+        return float(lengths @ lengths)
+
+    def with_columns(self, columns: Array) -> "Compressed":
+        if not self.by_row:
+            return Compressed(self.lines.taken(columns), False)
+        return Compressed(self.lines.picked(columns, self.counts[columns].sum()), True)
+
+    def with_rows(self, rows: Array | slice) -> "Compressed":
+        chosen = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
+        return Compressed(self.rows.taken(np.ascontiguousarray(chosen, np.intp)), True)
 
     def times(self, coefficients: Array) -> Array:
         return self._along(coefficients) if self.by_row else self._across(coefficients)
@@ -56,82 +72,55 @@ class Compressed:
         return self._across(values) if self.by_row else self._along(values)
 
     def _along(self, vectors: Array) -> Array:
-        columns = _columns(vectors)
-        products = np.empty((len(vectors), self.n_lines))
-
-        def fill(piece: Piece) -> None:
-            products[:, piece.span] = (piece.lines @ columns).T
-
-        side_by_side(fill, self.pieces)
+        columns = np.ascontiguousarray(vectors.T, float)
+        products = np.empty((len(vectors), self.lines.n_lines))
+        side_by_side(lambda span: self.lines.along(columns, products, span), self.spans)
         return products
 
     def _across(self, vectors: Array) -> Array:
-        parts = side_by_side(
-            lambda piece: piece.transposed @ _columns(vectors[:, piece.span]), self.pieces
-        )
-        return np.atleast_2d(np.ascontiguousarray(total(parts).T))
+        vectors = np.ascontiguousarray(vectors, float)
+        parts = side_by_side(lambda span: self.lines.across(vectors, span), self.spans)
+        return np.ascontiguousarray(total(parts).T)
 
     def gram_times(self, weights: Array | None, slopes: Array, level: float) -> tuple[Array, float]:
-        """X' and the ones times the weighted scores; the rows of a piece are read while cached."""
-
-        def part(rows: slice, score: Array) -> Array:
-            score += level
-            if weights is not None:
-                score *= weights[rows]
-            return score
-
+        """X' and the ones, times the weighted scores."""
         if not self.by_row:
-            score = part(slice(None), self._across(slopes[None])[0])
-            return self._along(score[None])[0], score.sum()
+            score = self._across(slopes[None]) + level
+            if weights is not None:
+                score *= weights
+            return self._along(score)[0], score.sum()
+        weights, slopes = contiguous(weights), np.ascontiguousarray(slopes, float)
+        parts = side_by_side(
+            lambda span: self.lines.gram_times(weights, slopes, level, span), self.spans
+        )
+        return total(product for product, _ in parts), sum(mass for _, mass in parts)
 
-        def products(piece: Piece) -> tuple[Array, float]:
-            score = part(piece.span, piece.lines @ slopes)
-            return piece.transposed @ score, score.sum()
+    def moments(self, weights: Array) -> Array:
+        """Each column's weighted sum, and under those its weighted sum of squares."""
+        weights = np.ascontiguousarray(weights, float)
+        parts = side_by_side(
+            lambda span: self.lines.moments(weights, not self.by_row, span), self.spans
+        )
+        return np.ascontiguousarray(total(parts).T)
 
-        parts, sums = zip(*side_by_side(products, self.pieces), strict=True)
-        return total(list(parts)), sum(sums)
-
-    def squares(self, weights: Array) -> Array:
-        """Each column's sum of squares, under each row of `weights`."""
-        X = self.X
-
-        def part(whole: Piece) -> Array:
-            if self.by_row and len(whole.arrays[0]) <= SQUARED_ENTRIES:  # which saves a new view
-                twin = copy(whole.transposed)
-                twin.data = np.square(twin.data)
-                return np.atleast_2d((twin @ _columns(weights[:, whole.span])).T)
-            squares = np.zeros((len(weights), X.shape[1]))
-            size = max(SQUARED_ENTRIES, 2 * squares.size)
-            for span in _cuts(X, whole.span, len(whole.arrays[0]) // size + 1):
-                data = np.square(X.data[X.indptr[span.start] : X.indptr[span.stop]])
-                piece = Piece(X, span, data)
-                if self.by_row:
-                    squares += (piece.transposed @ _columns(weights[:, span])).T
-                else:
-                    squares[:, span] = (piece.lines @ _columns(weights)).T
-            return squares
-
-        return np.asarray(total(side_by_side(part, self.pieces)))
+    def sparse_gram(self, weights: Array | None) -> Lines:
+        """X' diag(weights) X."""
+        rows, columns, weights = self.rows, self.columns, contiguous(weights)
+        spans = cuts(columns, count_threads(pass_cost(self.size) * 2))
+        parts = side_by_side(lambda span: sparse_gram(rows, columns, weights, span), spans)
+        data, indices, lengths = (
+            each[0] if len(each) == 1 else np.concatenate(each) for each in zip(*parts, strict=True)
+        )
+        return Lines(data, indices, np.append(0, lengths.cumsum()), rows.width)
 
 
-def view(layout: str, shape: tuple[int, int], data: Array, indices: Array, indptr: Array) -> Any:
-    """A matrix of these very arrays, which scipy's constructor would check and might copy."""
-    matrix = (sparse.csr_array if layout == "csr" else sparse.csc_array)(shape)
-    matrix.data = data
-    matrix.indices = indices
-    matrix.indptr = indptr
-    return matrix
-
-
-def _cuts(X: Any, span: slice, count: int) -> list[slice]:
+def cuts(lines: Lines, count: int) -> list[slice]:
+    """So many spans, with about as many entries each."""
     if count == 1:
-        return [span]
-    first = int(X.indptr[span.start])
-    last = int(X.indptr[span.stop])
-    marks = np.array([first + (last - first) * k // count for k in range(1, count)], X.indptr.dtype)
-    inner = X.indptr.searchsorted(marks).clip(span.start, span.stop).tolist()
-    return [slice(*ends) for ends in pairwise(sorted({span.start, *inner, span.stop}))]
+        return [slice(0, lines.n_lines)]
+    inner = lines.indptr.searchsorted(lines.indptr[-1] * np.arange(1, count) // count).tolist()
+    return [slice(*ends) for ends in pairwise([0, *inner, lines.n_lines])]
 
 
-def _columns(vectors: Array) -> Array:
-    return vectors[0] if len(vectors) == 1 else np.ascontiguousarray(vectors.T)
+def contiguous(weights: Array | None) -> Array | None:
+    return None if weights is None else np.ascontiguousarray(weights, float)

@@ -8,13 +8,15 @@ import numpy as np
 from mapreg._caching import cached_property
 from mapreg._matrix.base import CACHED_ENTRIES, FAR, WILD, DesignMatrix
 from mapreg._matrix.centring import centre_of
+from mapreg._matrix.gather import add_gram, gather, mirror
 from mapreg._planner.costs import Size, pass_cost
-from mapreg._planner.shortcuts import gathers_columns, gram_is_large, writes_out
+from mapreg._planner.shortcuts import gathers_columns, writes_out
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
-TRANSPOSED_ROWS = 4096  # at a time, which stay in the cache until each column has been read
+RUN_FLOPS = 2**32
+SINGLE = 1e25  # beyond this or its inverse, a sum of squares is not safe in single precision
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
 
 
@@ -35,7 +37,6 @@ class DenseMatrix(DesignMatrix):
         self.constant = constant
         self.spread = spread
         self.chosen = chosen
-        self._gathered: tuple[Array, Array] | None = None
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
         offset = abs(shift)
@@ -44,7 +45,7 @@ class DenseMatrix(DesignMatrix):
         if len(self.off):
             self.far = (offset > FAR * spread).nonzero()[0]
         self.direct = bool(native and len(self.far) <= few)
-        self.near = bool(native and chosen is None and len(self.off) <= few)
+        self.near = bool(native and chosen is None and not len(self.off))
         entries = self.n_rows * self.n_columns
         # BLAS passes over all of X sooner than a share of its columns can be gathered.
         passed = X.size if self.direct else entries * (3 if chosen is None else 6)
@@ -86,12 +87,12 @@ class DenseMatrix(DesignMatrix):
     @cached_property
     def _explicit(self) -> Array | None:
         """A small design written out, a row for each column, which saves each product's calls."""
-        if not writes_out(self.size):
-            return None
+        return self._by_column() if writes_out(self.size) else None
+
+    def _by_column(self) -> Array:
         columns = np.empty((self.n_columns, self.n_rows))
         columns[: self.intercept] = 1
-        for rows in self.spans(TRANSPOSED_ROWS):
-            self._fill(rows, columns[self.intercept :, rows].T)
+        self.by_rows(lambda rows: self._fill(rows, columns[self.intercept :, rows].T), 8)
         return columns
 
     def times(self, theta: Array) -> Array:
@@ -102,13 +103,15 @@ class DenseMatrix(DesignMatrix):
             return super().transpose_times(values)
         return np.asarray(values @ self._explicit.T)
 
-    def _fill(self, rows: slice, out: Array) -> None:
-        block = self.X[rows] if self.chosen is None else self.X[rows].take(self.chosen, axis=1)
-        if out.strides[0] < out.strides[1]:
-            # Where the layouts differ, numpy's inner loop runs along the last axis.
-            np.subtract(block.T, self.shift[:, None], out=out.T)
-        else:
-            np.subtract(block, self.shift, out=out)
+    def _readable(self, rows: slice) -> tuple[Array, Array | None]:
+        """These rows in a type that the kernels take, and the columns to choose from them."""
+        block = self.X[rows]
+        if block.dtype in (float, np.float32) and block.flags.aligned:
+            return block, self.chosen
+        return (block if self.chosen is None else block[:, self.chosen]).astype(float), None
+
+    def _fill(self, rows: slice, out: Array, roots: Array | None = None) -> None:
+        gather(*self._readable(rows), self.shift, roots, out)
         if self.constant is not None:
             out[:, self.constant] = 0
 
@@ -191,7 +194,7 @@ class DenseMatrix(DesignMatrix):
         return products
 
     def _kernel(self, variances: Array) -> Array:
-        if self.near and not len(self.off) and (variances == variances[0]).all():
+        if self.near and (variances == variances[0]).all():
             kernel: Array = self.X @ self.X.T
             along = self.X @ self.shift - self.shift @ self.shift / 2
             kernel -= along
@@ -219,74 +222,51 @@ class DenseMatrix(DesignMatrix):
 
         return np.asarray(total(self.by_rows(part, 8 + len(weights))))
 
-    def _gram(self, weights: Array | None, extra: Array | None) -> Array:
-        if extra is None and (columns := self._explicit) is not None:
-            columns = columns if weights is None else columns * np.sqrt(weights)
-            return np.asarray(columns @ columns.T)
-        if not (self.near and gram_is_large(self.size)):
-            return super()._gram(weights, extra)
-        width = len(self.shift)
-        off = self.off
-        count = 1 + (0 if extra is None else extra.shape[1]) + len(off)
+    def rough_gram(self, weights: Array | None) -> Array | None:
+        gram = self._gram(weights, None, np.float32)
+        diagonal = gram.diagonal()
+        in_range = diagonal[np.append([True] * self.intercept, self.spread > 0)] > SINGLE**-1
+        return gram if in_range.all() and diagonal.max() < SINGLE else None
+
+    def _gram(self, weights: Array | None, extra: Array | None, dtype: type = float) -> Array:
+        extra = np.empty((self.n_rows, 0)) if extra is None else extra.astype(float, copy=False)
+        weights = None if weights is None else weights.astype(float, copy=False)
+        side = self.n_columns + extra.shape[1]
+        explicit = vars(self).get("_explicit")
+        # A run is one call, during which Ctrl-C must wait. Other types are converted run by run.
+        length = max(min(RUN_FLOPS // side**2, 2**15), 256)
+        length = length if self.X.dtype.kind == "f" else min(length, self.run_length(side))
 
         def gram(span: slice, n_threads: int) -> Array:
-            sums = np.zeros((width + count,) * 2)
-            # Weighting copies each run, and each run costs a pass over the sums.
-            length = max(self.run_length(width) // n_threads, 256, width // 2)
-            if weights is None:
-                length = max(length, 4 * SHARED_ENTRIES // width, 8 * width)
-            else:
-                buffer = np.empty_like(self.X[span][:length])
+            sums = np.zeros((side, side), dtype)
             for rows in self.spans(length, span):
-                block = self.X[rows]
-                sides = np.ones((count, len(block)))
-                if extra is not None:
-                    sides[1 : count - len(off)] = extra[rows].T
-                if len(off):
-                    sides[count - len(off) :] = self._centred_columns(block[:, off], off).T
-                if weights is not None:
-                    sides *= np.sqrt(weights[rows])
-                    block = np.multiply(block, sides[0][:, None], out=buffer[: len(block)])
-                sums[:width, :width] += product(block.T, block)
-                sums[width:, :width] += product(sides, block)
-                sums[width:, width:] += sides @ sides.T
+                block = *self._readable(rows), self.shift
+                if explicit is not None:
+                    block = explicit[self.intercept :, rows].T, None, np.zeros(len(self.shift))
+                add_gram(*block, None if weights is None else weights[rows], extra[rows], sums)
             return sums
 
-        sums = self._summed_over_rows(gram)
-        raw = sums[:width, :width]
-        border = sums[width:, :width]
-        corner = sums[width:, width:]
-        whole = self._assemble(raw, border, corner, self.shift)
-        # The shifted copies came last; they take the places of the columns that they copy.
-        order = np.arange(len(whole) - len(off))
-        order[off + self.intercept] = np.arange(len(order), len(whole))
-        whole = whole[np.ix_(order, order)] if len(off) else whole
-        lazy = self.shift.copy()
-        lazy[off] = 0
-        return self._mended(whole, lazy, weights, extra)
+        whole = self._summed_over_rows(gram).astype(float, copy=False)
+        mirror(whole)
+        if self.constant is not None:
+            constant = self.constant.nonzero()[0] + self.intercept
+            whole[constant] = whole[:, constant] = 0
+        return whole
 
     def _with_columns(self, columns: Array) -> Self:
         shift = self.shift[columns]
         spread = self.spread[columns]
         chosen = columns if self.chosen is None else self.chosen[columns]
         constant = None if self.constant is None else self.constant[columns]
+        part = type(self)(self.X, shift, self.intercept, spread, chosen, constant)
         if self._explicit is not None:
-            part = type(self)(self.X, shift, self.intercept, spread, chosen, constant)
             part._explicit = self._explicit[
                 np.append(np.arange(int(self.intercept)), columns + self.intercept)
             ]
-            return part
-        if not gathers_columns(Size(self.n_rows, self.X.shape[1]), len(columns)):
-            return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
-        # Gathering a column from rows misses the cache at every entry, so the last are kept.
-        known, copies = self._gathered or (chosen[:0], np.empty((0, self.n_rows)))
-        copy = np.empty((len(chosen), self.n_rows))
-        places = known.searchsorted(chosen)
-        old = np.append(known, -1)[places] == chosen
-        copy[old] = copies[places[old]]
-        copy[~old] = self.X[:, chosen[~old]].T
-        self._gathered = chosen, copy
-        return type(self)(copy.T, shift, self.intercept, spread, None, constant)
+        elif gathers_columns(Size(self.n_rows, self.X.shape[1]), len(columns)):
+            part._explicit = part._by_column()
+            part.size = part.size._replace(entries=part._explicit.size)
+        return part
 
     def with_rows(self, rows: Array | slice) -> Self:
         if self.chosen is None or isinstance(rows, slice):

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from copy import copy
-from functools import reduce
-from operator import add
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from mapreg._caching import cached_property
+from mapreg._linalg.descent import SparseDescent
 from mapreg._linalg.factors import reciprocal
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
@@ -20,13 +19,22 @@ from mapreg._matrix.base import (
     require_squarable,
     rounding_of,
 )
-from mapreg._matrix.compressed import Compressed, Piece, view
+from mapreg._matrix.compressed import Compressed, contiguous, cuts
+from mapreg._linalg.lines import view
+from mapreg._matrix.gather import gather
+from mapreg._matrix.pairs import add_half_gram
 from mapreg._planner.costs import Size, pass_cost
-from mapreg._planner.shortcuts import SMALL_COPY, gram_by_pairs, gram_stays_sparse
-from mapreg._threads import count_threads, even_spans, product, side_by_side, total
+from mapreg._planner.shortcuts import (
+    SMALL_COPY,
+    descent_form,
+    gram_by_pairs,
+    gram_stays_sparse,
+)
+from mapreg._threads import count_threads, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 30  # an offset of this many spreads costs a lazily centred Gram matrix three digits
+PAIRS = 2**28  # in one call of a kernel, during which Ctrl-C must wait
 
 
 class SparseMatrix(DesignMatrix):
@@ -45,7 +53,7 @@ class SparseMatrix(DesignMatrix):
         X = _with_data(X, X.data.astype(float, copy=False))
         share = np.ones(X.shape[0]) if weights is None else weights.copy()
         share /= share.sum()
-        mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
+        mean, squares = _moments(pieces := Compressed.of(X), share, intercept)
         # Repeated entries are squared apart. That only blunts a preconditioner, unless the mean
         # is large enough to cancel what is left; and looking for them all means sorting.
         if _has_repeats(X, np.flatnonzero(mean**2 > 0.75 * squares)):
@@ -58,7 +66,7 @@ class SparseMatrix(DesignMatrix):
         if far.any():
             X = cls._stored_in_full(X, np.flatnonzero(mean**2 > FAR**2 * variance))
             X, taken = _shift_full_columns(X, far, int(share.argmax()), dtype)
-            mean, squares = _moments(pieces := _in_pieces(X), share, intercept)
+            mean, squares = _moments(pieces := Compressed.of(X), share, intercept)
             variance = squares - mean**2
         if (typical := _typical_squares(X, variance)) is not None:
             wild = variance > WILD**2 * typical
@@ -97,25 +105,16 @@ class SparseMatrix(DesignMatrix):
 
     def rough_leverage(self) -> Array:
         inverse = reciprocal(self.n_rows * (self.variance + self.lazy**2))
-        runs = (Piece(self.by_row, rows).lines for rows in self.spans(2**15))
-        parts = [_with_data(run, np.square(run.data)) @ inverse for run in runs]
+        runs = (self.compressed.with_rows(rows).lines for rows in self.spans(2**15))
+        parts = [run.moments(inverse, True, slice(None))[:, 1] for run in runs]
         return np.concatenate(parts).clip(max=self.n_rows)  # a wild entry's may overflow
 
     @cached_property
     def compressed(self) -> Compressed:
-        return _in_pieces(self.X)
+        return Compressed.of(self.X)
 
-    @cached_property
-    def by_row(self) -> Any:
-        return self.X.tocsr()
-
-    @cached_property
-    def _for_picking(self) -> Any:
-        """X in the layout that gives up columns fastest, if a copy is too small to matter."""
-        return self.X.tocsc() if self.X.nnz <= SMALL_COPY // 4 else self.X
-
-    def _fill(self, rows: slice, out: Array) -> None:
-        np.subtract(self.by_row[rows].toarray(), self.lazy, out=out)
+    def _fill(self, rows: slice, out: Array, roots: Array | None = None) -> None:
+        gather(self.compressed.with_rows(rows).matrix().toarray(), None, self.lazy, roots, out)
 
     def _times(self, coefficients: Array) -> Array:
         score = self.compressed.times(coefficients)
@@ -158,15 +157,15 @@ class SparseMatrix(DesignMatrix):
 
     def kernel_product(self, variances: Array) -> Callable[[Array], Array]:
         """A column with one entry adds only to the diagonal, as most words of a text do."""
-        X = self.X
+        pieces = self.compressed
         variances = variances[self.intercept :]
         diagonal = np.zeros(self.n_rows)
-        shared = np.bincount(_entry_columns(X), minlength=len(variances)) > 1
+        shared = pieces.counts > 1
         if np.count_nonzero(shared) < len(shared) / 2:
-            diagonal = _with_data(X, X.data**2) @ (variances * ~shared)
-            X = X[:, shared]
+            alone = pieces.lines.moments(variances * ~shared, pieces.by_row, slice(None))
+            diagonal = alone[:, 1].copy()
+            pieces = pieces.with_columns(shared.nonzero()[0])
             variances = variances[shared]
-        pieces = _in_pieces(X)
 
         def times(values: Array) -> Array:
             score = pieces.times(pieces.transpose_times(values[None]) * variances)[0]
@@ -175,13 +174,10 @@ class SparseMatrix(DesignMatrix):
         return times
 
     def _squares(self, weights: Array) -> Array:
-        raw = self.compressed.squares(weights)
+        totals, raw = np.stack([self.compressed.moments(each) for each in weights], axis=1)
         if not self.has_lazy:
-            return raw
-        sums = weights.sum(axis=1, keepdims=True)
-        squares = raw - self.lazy * (
-            2 * self.compressed.transpose_times(weights) - sums * self.lazy
-        )
+            return np.asarray(raw)
+        squares = raw - self.lazy * (2 * totals - weights.sum(axis=1, keepdims=True) * self.lazy)
         return np.where(abs(squares) > 1e-14 * raw, abs(squares), 0)
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
@@ -189,38 +185,31 @@ class SparseMatrix(DesignMatrix):
         if extra is not None:
             sides = np.concatenate([sides, extra.T])
         weighted = sides if weights is None else sides * weights
-        by_pairs = gram_by_pairs(self.size)
+        rows, each = self.compressed.rows, contiguous(weights)
+        slopes = slice(1, 1 + rows.width)
 
-        length = max(self.n_rows // 4, 2**16) if by_pairs else 4 * self.run_length(self.n_columns)
+        def half_gram(span: slice, n_threads: int) -> Array:
+            half = np.zeros((rows.width + len(sides),) * 2)
+            if gram_by_pairs(self.size):
+                for run in self.spans(PAIRS * self.n_rows // int(self.compressed.n_pairs + 1) + 1, span):
+                    add_half_gram(rows, each, half[slopes, slopes], run)
+                return half
+            for run in self.spans(max(4 * self.run_length(rows.width) // n_threads, 256), span):
+                block = self.compressed.with_rows(run).matrix().toarray()
+                if weights is not None:
+                    block *= np.sqrt(weights[run, None])
+                half[slopes, slopes] += product(block.T, block) / 2
+            return half
 
-        def of_rows(rows: slice) -> Any:
-            block = self._weighted(weights, rows)
-            if by_pairs:
-                return (block.tocsc().T @ block).toarray()
-            block = block.toarray()
-            return product(block.T, block)
-
-        def gram(span: slice, n_threads: int) -> Array:
-            runs = self.spans(max(length // n_threads, 256), span)  # which bounds the copies
-            return np.asarray(total(map(of_rows, runs)))
-
-        raw = self._summed_over_rows(gram)
         border = self.compressed.transpose_times(weighted)
-        whole = self._assemble(raw, border, weighted @ sides.T, self.lazy)
+        half = self._summed_over_rows(half_gram)
+        whole = self._completed(half, border, weighted @ sides.T, self.lazy)
         return self._mended(whole, self.lazy, weights, extra)
 
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
-        X = self.by_row
-        size = self.size
-        if not gram_stays_sparse(size, np.bincount(X.indices, minlength=X.shape[1])):
+        if not gram_stays_sparse(self.size, self.compressed.counts):
             return None
-
-        def gram(rows: slice) -> Any:
-            block = self._weighted(weights, rows)
-            return block.tocsc().T @ block
-
-        count = min(count_threads(pass_cost(size)), 4)  # the sum of their parts is not shared
-        raw = reduce(add, side_by_side(gram, even_spans(self.n_rows, count)))
+        raw = Compressed(self.compressed.sparse_gram(weights), True).matrix()
         weight = self.n_rows if weights is None else weights.sum()
         mean = np.append([0] * self.intercept, self.lazy)[None]
         if self.intercept:  # about the exact mean, the ones are orthogonal to the other columns
@@ -231,39 +220,34 @@ class SparseMatrix(DesignMatrix):
         exact = np.allclose(found.diagonal[self.intercept :], weight * self.variance, 1e-6, 0)
         return found if exact else None
 
-    def _weighted(self, weights: Array | None, rows: slice) -> Any:
-        """These rows times the roots of their weights."""
-        block = Piece(self.by_row, rows).lines
-        if weights is not None:
-            block.data = block.data * np.repeat(np.sqrt(weights[rows]), np.diff(block.indptr))
-        return block
+    def descent(self, weights: Array | None) -> SparseDescent | None:
+        X = self.compressed
+        each = np.ones(self.n_rows) if weights is None else np.ascontiguousarray(weights)
+        if (form := descent_form(self.size, X.n_pairs)) is None or not (weight := each.sum()) > 0:
+            return None
+        sums = X.transpose_times(each[None])[0] * self.intercept
+        lines, by = (X.sparse_gram(weights), None) if form == "gram" else (X.columns, each)
+        return SparseDescent(lines, by, sums, weight, self.lazy if self.intercept else None)
 
-    def _with_columns(self, columns: Array) -> Self:
-        shift = self.shift[columns]
-        lazy = self.lazy[columns]
-        variance = self.variance[columns]
-        return type(self)(self._for_picking[:, columns], shift, self.intercept, lazy, variance)
+    def _with_columns(self, columns: Array) -> "SparseMatrix":  # type: ignore[override]
+        part = self.compressed.with_columns(columns)
+        arrays = self.shift[columns], self.intercept, self.lazy[columns], self.variance[columns]
+        design = SparseMatrix(part.matrix(), *arrays)
+        design.compressed = part
+        return design
 
     def with_rows(self, rows: Array | slice) -> Self:
-        return type(self)(self.by_row[rows], self.shift, self.intercept, self.lazy, self.variance)
+        part = self.compressed.with_rows(rows)
+        design = type(self)(part.matrix(), self.shift, self.intercept, self.lazy, self.variance)
+        design.compressed = part
+        return design
 
     def equal_rows(self, others: Array) -> Array:
-        X = self.by_row
-        equal = np.empty(self.n_rows, dtype=bool)
-        lengths = np.diff(X.indptr)
-
-        def compare(span: slice) -> None:
-            for rows in self.spans(2**16, span):
-                equal[rows] = lengths[rows] == lengths[others[rows]]
-                block = Piece(X, rows).lines
-                twins = X[np.where(equal[rows], others[rows], np.arange(rows.start, rows.stop))]
-                unlike = np.flatnonzero(
-                    (block.indices != twins.indices) | (block.data != twins.data)
-                )
-                equal[rows.start + block.indptr.searchsorted(unlike, "right") - 1] = False
-
-        side_by_side(compare, even_spans(self.n_rows, count_threads(pass_cost(self.size))))
-        return equal
+        rows, equal = self.compressed.rows, np.empty(self.n_rows, np.uint8)
+        others = np.ascontiguousarray(others, np.intp)
+        spans = cuts(rows, count_threads(pass_cost(self.size)))
+        side_by_side(lambda span: rows.compare(others, equal, span), spans)
+        return equal.view(bool)
 
 
 def _with_data(X: Any, data: Array) -> Any:
@@ -286,16 +270,10 @@ def canonical(X: Any) -> Any:
     return X
 
 
-def _in_pieces(X: Any) -> Compressed:
-    """Each piece has a sum as long as X is broad, so it must have more entries than that."""
-    count = count_threads(pass_cost(Size(X.shape[0], X.shape[1], X.nnz, sparse=True)))
-    return Compressed(X, min(count, 1 + X.nnz // (2 * X.shape[X.format == "csr"] + 1)))
-
-
 def _moments(pieces: Compressed, share: Array, centred: bool) -> tuple[Array, Array]:
     """Each column's mean, or zero if it is not to be `centred`, and its mean square."""
-    squares = pieces.squares(share[None])[0]
-    return pieces.transpose_times(share[None])[0] if centred else np.zeros(len(squares)), squares
+    mean, squares = pieces.moments(share)
+    return mean if centred else np.zeros(len(squares)), squares
 
 
 def _shift_full_columns(X: Any, far: Array, row: int, dtype: Any) -> tuple[Any, Array]:

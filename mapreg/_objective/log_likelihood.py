@@ -149,6 +149,14 @@ class LogLikelihood(ABC):
         """The log-likelihood of these columns alone, with the others at zero."""
         raise NotImplementedError
 
+    def summarised(self) -> "LogLikelihood":
+        """The same function from a sparse Gram matrix if it has one, which needs no rows."""
+        return self
+
+    def narrowed(self, point: Point, places: Array) -> Point:
+        """Here, a `point` of more columns whose coefficients are zero but at these `places`."""
+        return Point(point.theta[places], point.value, lambda: point.gradient[places])
+
     def extended(self, restricted: Point, theta: Array) -> Point:
         """The point at `theta`, which a restricted log-likelihood has just evaluated."""
         return self.at(theta)

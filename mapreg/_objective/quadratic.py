@@ -49,6 +49,10 @@ class GramLogLikelihood(LogLikelihood):
     def information(self, point: Point, unidentified: Array | None = None) -> Hessian:
         return self.gram
 
+    def of_columns(self, columns: Array) -> LogLikelihood:
+        parts = self.gram.restricted(columns), self.slope[columns], self.null.loss
+        return GramLogLikelihood(self.likelihood, *parts, self.origin.of_columns(columns))
+
 
 class QRLogLikelihood(GramLogLikelihood):
     """-(norm(target - root @ theta)**2 + unexplained) / 2, which keeps twice the digits."""

@@ -1,7 +1,6 @@
 """The log-likelihood of rows that are in memory."""
 
 from collections.abc import Callable
-from copy import copy
 from itertools import chain
 
 import numpy as np
@@ -54,9 +53,8 @@ class RowsPoint(Point):
 
     def seen_from(self, rows: "RowsLogLikelihood", theta: Array, gradient: Array | None) -> Point:
         """A point with these scores in `rows`, whose other columns give them at this `theta`."""
-        point = copy(self)
-        point.rows = rows
-        point.theta = theta
+        point = object.__new__(RowsPoint)
+        vars(point).update(vars(self), rows=rows, theta=theta)
         vars(point).pop("gradient", None)
         if gradient is not None:
             point.gradient = gradient
@@ -234,9 +232,8 @@ class RowsLogLikelihood(LogLikelihood):
 
     @cached_property
     def _constant_hessian(self) -> RowsHessian:
-        stays_sparse = self.is_whole and self.plan.sparse_gram
-        if stays_sparse and (gram := self.design.sparse_gram(self.weights)):
-            return SparseGramHessian(self.design, self.weights, gram)
+        if self.is_whole and self.plan.sparse_gram:
+            return SparseGramHessian(self.design, self.weights)
         return RowsHessian(self.design, self.weights)
 
     def _hessian(self, curvature: Curvature, plan: Plan, unidentified: Array | None) -> Hessian:
@@ -284,19 +281,19 @@ class RowsLogLikelihood(LogLikelihood):
         return part, point.seen_from(part, theta, gradient)
 
     def of_columns(self, columns: Array) -> LogLikelihood:
-        if self.quadratic and isinstance(self._constant_hessian, SparseGramHessian):
-            gram = self._constant_hessian.restricted(columns)
-            zero = self._at_zero
-            origin = self.origin.of_columns(columns)
-            return GramLogLikelihood(
-                self.likelihood, gram, zero.gradient[columns], -zero.value, origin
-            )
         return self._part(columns, self.design.with_columns(columns), self.offset)
 
+    def summarised(self) -> LogLikelihood:
+        return self._by_sparse_gram or self
+
     @cached_property
-    def _at_zero(self) -> Point:
-        point = self.at(np.zeros(self.layout.size))
-        return Point(point.theta, point.value, point.gradient.view)
+    def _by_sparse_gram(self) -> LogLikelihood | None:
+        if not (self.quadratic and isinstance(self._constant_hessian, SparseGramHessian)):
+            return None
+        if (gram := self._constant_hessian.gram) is None:
+            return None
+        zero = self.at(np.zeros(self.layout.size))
+        return GramLogLikelihood(self.likelihood, gram, zero.gradient, -zero.value, self.origin)
 
     def _part(
         self, columns: Array, design: DesignMatrix, offset: Array | None
@@ -304,11 +301,15 @@ class RowsLogLikelihood(LogLikelihood):
         layout = self.layout.of_columns(columns)
         return type(self)(self.likelihood, design, self.response, 0, offset, self.null, layout)
 
+    def narrowed(self, point: Point, places: Array) -> Point:
+        if not isinstance(point, RowsPoint):
+            return super().narrowed(point, places)
+        return point.seen_from(self, point.theta[places], point.gradient[places])
+
     def extended(self, restricted: Point, theta: Array) -> Point:
         if isinstance(restricted, RowsPoint):
             return restricted.seen_from(self, theta, None)
-        gradient = self._at_zero.gradient - self._constant_hessian.times(theta)
-        return Point(theta, restricted.value, gradient.view)
+        return self.at(theta)
 
     def unsaturated(self, point: Point, negligible: float = 0.0) -> LogLikelihood | None:
         if self.quadratic or not self.likelihood.sum_over_rows:

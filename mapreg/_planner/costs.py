@@ -13,6 +13,7 @@ MULTIPLY_ADD = 2
 DENSE_ENTRY = 16  # of a matrix-vector product, which runs at the memory's speed
 SPARSE_ENTRY = 52  # the same, through an index and on one thread
 SPARSE_PAIR = 240  # two non-zeros of one row, in a sparse Gram matrix
+DENSE_PAIR = 20  # the same in a dense one, which needs only half of them
 LIKELIHOOD_ENTRY = 200  # a row's log-density and gradient, exponential included
 CALL = 8e4  # numpy's own charge for any operation
 HAND_OVER = 7e6  # the least work that pays for waking a thread
@@ -167,8 +168,8 @@ def gram_cost_by_blocks(size: Size) -> float:
 
 
 def gram_cost_by_pairs(size: Size) -> float:
-    pairs = size.entries**2 / size.n_rows * SPARSE_PAIR
-    return pairs + 10 * pass_cost(size) + 10 * size.n_columns**2 * DENSE_ENTRY
+    pairs = size.entries**2 / size.n_rows * DENSE_PAIR
+    return pairs + 2 * pass_cost(size) + 4 * size.n_columns**2 * DENSE_ENTRY
 
 
 def cholesky_cost(side: float) -> float:

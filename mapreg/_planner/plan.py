@@ -62,7 +62,6 @@ class Inexactness(IntEnum):
 
 
 BUDGETS = {Inexactness.SLIGHT: 1e10, Inexactness.SERIOUS: 1.2e11, Inexactness.FAILED: 2.4e12}
-SECANT_STEPS = 12  # any more would cost what Newton's three or four Hessians do
 
 
 @dataclass(frozen=True)
@@ -79,12 +78,11 @@ class Plan:
     sparse_gram: bool  # whether products may come from X'X, if that is sparse too
     merges_rows: bool  # whether to look for equal rows, and give each once with their weight
     subsample: int  # the rows whose fit is the start, or 0 for none
-    secant_steps: int  # the most that a cold start takes on one Hessian, before Newton's
     keeps_hessian: bool  # whether it serves further steps while the scores hardly move
     block_life: int  # the products that a block preconditioner serves, or 0 for a diagonal one
     polish: bool  # whether to step on until the coefficients settle, and not only the loss
     rough: bool  # whether conjugate gradients may end on a plateau, as for a stream's chunk
-    starts_on_path: bool  # whether a weak lasso starts from the end of its path
+    compiled: bool  # whether the first steps, or all, are `ActiveNewton`'s
     spectrum: bool  # whether all ridge fits come from one eigendecomposition
     tiny: bool  # whether even a QR factor costs nothing to speak of
 
@@ -133,7 +131,7 @@ class Plan:
         # A step also passes over the rows for their likelihood, which tells on narrow data.
         step = renewal + (0 if quadratic else 4 * n_rows * size.n_scores * LIKELIHOOD_ENTRY)
         dear = form == "rows" and step > 5 * NEGLIGIBLE
-        tall = direct and not size.sparse and n_rows >= 8 * side
+        plain = direct and not (quadratic or size.wide or size.by_levels)
         return cls(
             form=form,
             hessian=HessianForm.ROOT if form == "qr" else hessian_form,
@@ -147,13 +145,11 @@ class Plan:
             sparse_gram=quadratic and size.sparse and few_pairs and n_rows > 4 * n_columns,
             merges_rows=not quadratic and n_rows >= max(10_000, 20 * n_columns),
             subsample=subsample,
-            secant_steps=SECANT_STEPS if dear and not quadratic and (subsample or tall) else 0,
             keeps_hessian=dear,
             block_life=_block_life(size),
             polish=quadratic or step < 5 * NEGLIGIBLE,
             rough=rough,
-            # With more rows a path has so many turns that it seldom beats Newton's method.
-            starts_on_path=quadratic and narrows and n_rows <= min(600, n_columns),
+            compiled=form == "rows" and (plain or not smooth),
             spectrum=quadratic
             and not size.by_levels
             and min(n_rows, n_columns) <= 2 * GRAM_COLUMNS,
@@ -191,7 +187,7 @@ class Plan:
         savings = {
             f"a working set of {self.working_set} columns at first": self.working_set,
             f"a start from {self.subsample} rows": self.subsample,
-            f"up to {self.secant_steps} BFGS steps first": self.secant_steps,
+            "compiled steps first": self.compiled,
             "a Hessian is reused while it changes little": self.keeps_hessian,
         }
         way = "factorising the Hessian" if self.factorises else "products with the Hessian"
@@ -207,6 +203,8 @@ def _form(size: Size, direct: bool, smooth: bool, flat: bool) -> Form:
     needs_rank = flat and smooth and factor_cost(size) < BUDGETS[Inexactness.SERIOUS]
     quicker = smooth and direct and not size.wide
     if not (size.n_columns <= GRAM_COLUMNS + 1 or needs_rank or quicker):
+        return "rows"
+    if size.wide and not smooth:
         return "rows"
     return "qr" if size.wide or (flat and root_cost(size) < 10 * NEGLIGIBLE) else "gram"
 

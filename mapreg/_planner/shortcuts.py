@@ -1,5 +1,7 @@
 """When a thread, a copy, another layout or a path's working set pays."""
 
+from typing import Literal
+
 import numpy as np
 
 from mapreg._planner.costs import (
@@ -7,6 +9,8 @@ from mapreg._planner.costs import (
     CHEAP,
     GRAM_COLUMNS,
     HAND_OVER,
+    LIKELIHOOD_ENTRY,
+    MANY_COLUMNS,
     NEGLIGIBLE,
     TYPICAL_PRODUCTS,
     Size,
@@ -19,7 +23,9 @@ from mapreg._planner.costs import (
 )
 from mapreg._typing import Array
 
-PATH_COLUMNS = 2500  # of the Hessian that a path keeps
+WORKING_COLUMNS = 2500  # of the dense Hessian that a working set keeps
+import os
+LIFE=float(os.environ.get("LIFE",1)); LEAST=float(os.environ.get("LEAST",.1)); PLEAST=float(os.environ.get("PLEAST",.5)); AH=float(os.environ.get("AH",1))
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
 NARROW = 24  # columns, too few to fill BLAS's kernels
@@ -87,29 +93,73 @@ def gathers_for_one_pass(size: Size, count: int) -> bool:
     return 5 * count <= size.n_columns and gathers_columns(size, count)
 
 
-def path_columns(size: Size, quadratic: bool, n_active: int) -> int:
-    """The coefficients that a path's working set should hold, or 0 if a matrix of them is too dear.
+def working_coefficients(
+    size: Size, quadratic: bool, n_active: int, on_path: bool
+) -> tuple[int, float]:
+    """How many coefficients a working set may hold, or 0 if their Hessian is too dear.
 
-    A quadratic's Hessian never grows stale, so it looks further ahead.
+    Also the least violation of the KKT conditions, as a share of its L1 weight, that earns a place.
+    A quadratic's Hessian never grows stale, so along a path it looks further ahead.
     """
-    side = size.n_scores * size.n_columns
-    if size.form != "rows":
-        return side
-    ahead = (
-        max(min(n_active, 300), 60, side // 50 * size.sparse) if quadratic else 12 + n_active // 4
-    )
-    count = min(n_active + ahead, side, PATH_COLUMNS)
+    side = size.n_coefficients
+    formed = size.form != "rows" and not size.sparse
+    if formed or gram_cost(size) * size.n_scores**2 + cholesky_cost(side) < NEGLIGIBLE:
+        return side, 0.0
+    descends = size.sparse and size.n_scores == 1 and not size.general
+    if descends:
+        ahead = max(MANY_COLUMNS, side // 256, 2 * n_active)
+    elif on_path and not quadratic:
+        ahead = 12 + n_active // 4
+    else:
+        ahead = max(60 if quadratic else 24, min(n_active, 300) if on_path else n_active)
+    count = min(n_active + int(AH*ahead), side if descends else min(side, WORKING_COLUMNS))
     chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
-    dear = not quadratic and gram_cost(chosen) + cholesky_cost(
-        count
-    ) > 8 * TYPICAL_PRODUCTS * pass_cost(size)
-    return 0 if count < min(1.1 * n_active, side) or (dear and count > 500) else count
+    cost = gram_cost(chosen) + cholesky_cost(count)
+    dear = not (quadratic or descends) and cost > 8 * TYPICAL_PRODUCTS * pass_cost(size)
+    if count < min(1.1 * n_active, side) or (dear and count > 500):
+        return 0, 0.0
+    return count, (-PLEAST if on_path else -LEAST)
 
 
-def path_renews(size: Size, n_chosen: int) -> bool:
-    """Whether a new Hessian at each mode of a path costs less than the two steps that it saves."""
-    chosen = Size(size.n_rows, n_chosen, size.entries, size.sparse)
-    return gram_cost(chosen) + cholesky_cost(n_chosen) < 2 * (product_cost(size) + 100 * CALL)
+def _chosen(size: Size, n_chosen: int) -> Size:
+    """The size of a design with a column for each of so many coefficients."""
+    if size.n_scores == 1 and not size.general:
+        return size
+    return Size(size.n_rows, n_chosen, size.n_rows * n_chosen)
+
+
+def hessian_life(size: Size, n_chosen: int) -> int:
+    """The slow steps that cost what a new Hessian of these coefficients does; 0 if under one."""
+    if size.sparse and size.n_scores == 1 and n_chosen > MANY_COLUMNS:
+        return 0  # descent has no factor to keep
+    renewal = gram_cost(_chosen(size, n_chosen)) / (1 + rounds_hessian(size, n_chosen))
+    step = 2 * pass_cost(size, size.n_scores) + size.n_rows * size.n_scores * LIKELIHOOD_ENTRY
+    return int((renewal + cholesky_cost(n_chosen)) / (step + 40 * CALL) * LIFE)
+
+
+def rounds_hessian(size: Size, n_chosen: int) -> bool:
+    """Whether a Hessian that only steers is worth forming in single precision."""
+    return not size.sparse and gram_cost(_chosen(size, n_chosen)) > NEGLIGIBLE / 2
+
+
+def summarises_for_one_fit(size: Size) -> bool:
+    """Whether rows are so short that their sparse Gram matrix costs only a few passes."""
+    return size.sparse and size.entries <= 8 * size.n_rows
+
+
+def searches_matrix(side: int, entries: float, pairs: float = 0) -> bool:
+    """Whether an exact search on a dense matrix beats descent on so many sparse entries.
+
+    Forming the matrix takes these `pairs` of them.
+    """
+    return side <= MANY_COLUMNS or (side <= 1200 and pairs / 2 + 6 * side**2 <= 30 * entries)
+
+
+def descent_form(size: Size, pairs: float) -> Literal["gram", "columns"] | None:
+    """On what descent runs for sparse rows with these pairs of entries; None for a dense matrix."""
+    if searches_matrix(size.n_columns, size.entries, pairs):
+        return None
+    return "gram" if pairs <= 8 * size.entries else "columns"
 
 
 def gram_stays_sparse(size: Size, counts: Array) -> bool:

@@ -15,6 +15,7 @@ PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has n
 # A Hessian's relative error is at most the largest change of a score since it was made.
 STALE = 0.02  # up to this change, it may steer further steps
 FRESH = 0.005  # up to this change, it may give the standard errors, which are then within 0.25%
+SAME = 1e-6  # the same, for a fit so cheap that its errors are to be exact
 ROUGHEST = 2e-3  # from this tolerance up, a fit does not wait for the scores to stand still
 
 
@@ -24,7 +25,7 @@ class ConvergenceMonitor:
     def __init__(self, objective: LogPosterior, tol: float) -> None:
         self.objective = objective
         self.tol = tol
-        self.unconstrained = _may_diverge(objective)
+        self.unconstrained = may_diverge(objective)
         self.may_lengthen = objective.penalty.smooth and self.unconstrained is None
         self.drift = 0.0  # the change of score since the Hessian was made
         self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
@@ -82,7 +83,7 @@ class ConvergenceMonitor:
         self.drift += found.length * change
         # A long step that had to be cut came from so far out that the curvature had vanished.
         self.overshot = found.length < 0.1 and change > 10
-        fresh = self.drift <= FRESH * subproblem.plan.keeps_hessian
+        fresh = self.drift <= (FRESH if subproblem.plan.keeps_hessian else SAME)
         hessian = subproblem.hessian.of_data if fresh and log_likelihood.self_concordant else None
         unbounded = self.diverging >= patience
         if self.unconstrained is None and tol >= ROUGHEST:
@@ -134,7 +135,7 @@ def _still_to_go(
     return left, step / (subproblem.norm(direction.target) or np.inf)
 
 
-def _may_diverge(objective: LogPosterior) -> Array | None:
+def may_diverge(objective: LogPosterior) -> Array | None:
     """The coefficients that the prior lets go to infinity, unless none can want to."""
     log_likelihood, penalty = objective
     if log_likelihood.quadratic:

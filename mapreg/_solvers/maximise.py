@@ -1,5 +1,6 @@
 """Choose a start and a solver, and climb."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from mapreg._likelihoods.density import refuse_start
 from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.plan import Inexactness
+from mapreg._planner.plan import Inexactness, Plan
 from mapreg._progress import say
-from mapreg._solvers.cold_start import from_a_cold_start
+from mapreg._solvers.active_newton import ActiveNewton
+from mapreg._solvers.cold_start import from_a_subsample
 from mapreg._solvers.convergence import ROUGHEST
-from mapreg._solvers.driver import MAX_ITER, Result, Settings, ascend
+from mapreg._solvers.driver import MAX_ITER, Result, Settings, Step, ascend
 from mapreg._solvers.gradient import accelerated_steps, textbook_steps
 from mapreg._solvers.proximal_newton import proximal_newton
 from mapreg._solvers.stochastic import stochastic_ascent
@@ -20,6 +22,7 @@ from mapreg._typing import Array
 
 SOLVERS = "auto", "natural", "gradient", "sgd"
 FIRST_ORDER_MAX_ITER = 20_000
+FEW_STEPS = 36  # fewer had better all be Newton's
 
 
 def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -> Result:
@@ -39,23 +42,49 @@ def maximise(objective: LogPosterior, start: Array | None, settings: Settings) -
         start = _least_norm_start(objective, start, tol)
     point, cold = _first_point(objective, start)
     plan = objective.plan(point.theta, settings.rough)
-    if limit < 3 * plan.secant_steps or tol >= ROUGHEST:  # a few steps had better be Newton's
-        plan = replace(plan, secant_steps=0)
+    few_steps = limit < FEW_STEPS or (tol >= ROUGHEST and penalty.smooth)
+    if plan.compiled and (few_steps or not _is_tame(objective)):
+        plan = replace(plan, compiled=False)
     if settings.verbose:
         say(f"plan: {plan}")
     if settings.solver == "sgd":
         return stochastic_ascent(objective, point, settings)
     if settings.solver == "gradient":
         steps = accelerated_steps(objective, point, tol)
-    elif plan.working_set:
-        steps = working_set_steps(objective, point, plan, tol)
-    elif cold and (plan.subsample or plan.secant_steps):
-        steps = from_a_cold_start(objective, point, plan, tol)
     else:
-        steps = proximal_newton(objective, point, plan, tol)
+        steps = _newton_steps(objective, point, plan, tol, cold)
     del point  # it holds vectors as long as X
     limit = (settings.max_iter or MAX_ITER) if settings.newton else limit
     return ascend(objective, steps, tol, limit, settings.verbose)
+
+
+def _newton_steps(
+    objective: LogPosterior, point: Point, plan: Plan, tol: float, cold: bool
+) -> Iterator[Step]:
+    """The compiled steps, and then the careful ones unless those have reached a verdict."""
+    hessian = None
+    if cold and plan.subsample and not plan.working_set:
+        point, hessian = from_a_subsample(objective, point, plan.subsample)
+    if plan.compiled:
+        newton = ActiveNewton(objective.log_likelihood, tol)
+        if hessian:
+            newton.start_with(objective, hessian)
+        for step in newton.steps(objective.penalty, point, point.gradient):
+            point = step.point
+            yield step
+            del step
+        del newton
+        plan = objective.plan(point.theta, plan.rough)
+    steps = (working_set_steps if plan.working_set else proximal_newton)(objective, point, plan, tol)
+    del point  # it holds vectors as long as X
+    yield from steps
+
+
+def _is_tame(objective: LogPosterior) -> bool:
+    """Whether it has one mode, which shows in its value, and a penalty that the kernels know."""
+    log_likelihood, penalty = objective
+    concave = penalty.concave and not log_likelihood.likelihood.redescending
+    return concave and (penalty.separable or penalty.smooth) and log_likelihood.light_spread is None
 
 
 def _first_point(objective: LogPosterior, start: Array | None) -> tuple[Point, bool]:

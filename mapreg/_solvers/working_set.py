@@ -8,13 +8,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from mapreg._linalg.descent import FUTILE
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import TYPICAL_PRODUCTS
 from mapreg._planner.plan import Inexactness, Plan
 from mapreg._solvers.driver import MAX_ITER, Status, Step, ascend
 from mapreg._solvers.proximal_newton import proximal_newton
-from mapreg._solvers.subproblem.active_set import FUTILE
 from mapreg._solvers.subproblem.iterative import ROUGH
 from mapreg._terms.layout import Layout
 from mapreg._typing import Array
@@ -34,6 +34,10 @@ class WorkingSet(NamedTuple):
     @classmethod
     def of(cls, whole: LogLikelihood, part: LogLikelihood, columns: Array) -> Self:
         return cls(whole, part, columns, whole.layout.by_column(columns).nonzero()[0])
+
+    def narrowed(self, point: Point) -> Point:
+        """The whole's `point` as one of the part. Its other coefficients must be zero."""
+        return point if self.part is self.whole else self.part.narrowed(point, self.places)
 
     def extended(self, point: Point, theta: Array) -> Point:
         """The part's `point` as one of the whole, with the other coefficients as in `theta`."""

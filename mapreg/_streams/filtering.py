@@ -15,7 +15,7 @@ from mapreg._likelihoods import Family, Response
 from mapreg._likelihoods.deviance import PowerVariance
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
-from mapreg._matrix.compressed import view
+from mapreg._linalg.lines import view
 from mapreg._matrix.sparse import canonical
 from mapreg._objective.log_likelihood import NullModel, Point
 from mapreg._objective.log_posterior import LogPosterior

@@ -14,7 +14,6 @@ from mapreg import (
     MAPRegression,
     MAPRegressionCV,
 )
-from mapreg._linalg.updated_cholesky import UpdatedCholesky
 from mapreg.likelihoods import Normal
 from mapreg.priors import GaussianLaplace, Laplace
 
@@ -60,20 +59,6 @@ def test_repeated_columns_add_up_to_the_fit_without_them():
     for coef in alone.coef_, path.fit(X[:, copies], y).coef_path_[-1]:
         assert np.count_nonzero(coef) < len(X)
         assert_allclose(np.bincount(copies, coef), plain.coef_, atol=1e-7)
-
-
-def test_an_updated_factor_solves_as_a_new_one_does():
-    rng = np.random.default_rng(0)
-    rows, ridge = rng.normal(size=(500, 300)), rng.random(300)
-    matrix, members = rows.T @ rows, rng.random(300) < 0.7
-    factor = UpdatedCholesky(matrix, ridge)
-    for _ in range(30):
-        members = members ^ (rng.random(300) < 0.01)
-        factor.cover(members, rng.random(300))
-        vector, expected = rng.normal(size=300), np.zeros(300)
-        face = (matrix + np.diag(ridge))[np.ix_(members, members)]
-        expected[members] = np.linalg.solve(face, vector[members])
-        assert_allclose(factor.solve(vector), expected, atol=1e-13)
 
 
 def test_a_loose_tolerance_takes_fewer_steps_and_is_still_met():

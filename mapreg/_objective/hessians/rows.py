@@ -3,8 +3,9 @@
 import numpy as np
 
 from mapreg._caching import cached_property
+from mapreg._linalg.faces import FaceSearch
 from mapreg._linalg.factors import Cholesky, Factor, inverse_root, rank_tolerance
-from mapreg._linalg.hessian import Hessian, Preconditioner
+from mapreg._linalg.hessian import Hessian, Preconditioner, Search
 from mapreg._linalg.root_factor import resolved_directions
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import DesignMatrix, spread_rows
@@ -104,6 +105,13 @@ class RowsHessian(DesignHessian):
             return by_kernel or super()._factor(ridge)
         return super()._factor(ridge)
 
+    def search(self, may_descend: bool) -> Search:
+        return (may_descend and self.design.descent(self.weights)) or super().search(False)
+
+    def rough_search(self) -> FaceSearch | None:
+        gram = self.design.rough_gram(self.weights)
+        return None if gram is None else FaceSearch(gram, rough=True)
+
     def suits_kernel(self, ridge: Array) -> bool:
         """Whether conjugate gradients are quick in the space of the rows."""
         size = self.design.size
@@ -143,25 +151,23 @@ class RowsHessian(DesignHessian):
 
 
 class SparseGramHessian(RowsHessian):
-    """A quadratic likelihood's, whose products come from a sparse `gram` and not from the rows."""
+    """A quadratic likelihood's, whose products come from its `gram` if that is sparse too."""
 
-    def __init__(self, design: DesignMatrix, weights: Array | None, gram: SparseGram) -> None:
-        super().__init__(design, weights)
-        self.gram = gram
-        self.diagonal = gram.diagonal
+    @cached_property
+    def gram(self) -> SparseGram | None:
+        return self.design.sparse_gram(self.weights)
 
     def times(self, vector: Array) -> Array:
-        return self.gram.times(vector)
-
-    def restricted(self, index: Array) -> Hessian:
-        return super().restricted(index) if self.has_root else self.gram.restricted(index)
+        return super().times(vector) if self.gram is None else self.gram.times(vector)
 
     def _block(self, heavy: Array) -> tuple[Array, float]:
+        if self.gram is None:
+            return super()._block(heavy)
         return self.gram.restricted(heavy).matrix, self.design.n_rows**-2.0
 
 
 def weighted_grams(design: DesignMatrix, curvatures: Array) -> list[Array]:
     """X' diag(w) X for each row w. At a cold start each is constant, and one pass serves."""
-    if (curvatures == curvatures[:, :1]).all():
+    if curvatures[0, 0] == curvatures[0, -1] and (curvatures == curvatures[:, :1]).all():
         return list(curvatures[:, :1, None] * design.gram(None))
     return [design.gram(weights) for weights in curvatures]

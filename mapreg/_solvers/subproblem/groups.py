@@ -9,9 +9,9 @@ from itertools import islice
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
+from mapreg._linalg.descent import FUTILE
 from mapreg._linalg.factors import Cholesky, reciprocal
 from mapreg._planner.costs import GRAM_COLUMNS, MAX_PRODUCTS
-from mapreg._solvers.subproblem.active_set import FUTILE
 from mapreg._solvers.subproblem.base import Direction, Subproblem
 from mapreg._typing import Array
 

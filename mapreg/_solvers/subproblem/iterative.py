@@ -9,10 +9,11 @@ import numpy as np
 
 from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import reciprocal
-from mapreg._linalg.hessian import Preconditioner
+from mapreg._linalg.hessian import Hessian, Preconditioner
 from mapreg._planner.costs import MAX_PRODUCTS
 from mapreg._planner.plan import Inexactness
 from mapreg._planner.shortcuts import prior_is_weak
+from mapreg._priors.penalty import Penalty
 from mapreg._solvers.subproblem.base import SLACK, Direction, Subproblem
 from mapreg._solvers.subproblem.dual import by_dual_products
 from mapreg._solvers.subproblem.quasi_newton import quasi_newton
@@ -153,9 +154,18 @@ def _doubted(subproblem: Subproblem, direction: Direction) -> Direction:
         # Products cannot see the directions that only a very weak prior decides.
         weak = prior_is_weak(hessian.rough_diagonal, ridge)
         return direction._replace(inexactness=Inexactness.SERIOUS) if weak else direction
-    # Quasi-Newton steps cannot even see a valley between columns in huge units, which the prior
-    # hardly holds. Conjugate gradients can, through their preconditioner.
-    pull = penalty.l1 * subproblem.scale / subproblem.null_loss**0.5
-    unconstrained = (pull < 1e-5) & (ridge * subproblem.scale**2 < 1e-6)
-    blind = hessian.collinear(unconstrained & ~penalty.inactive(direction.target))
+    blind = unseen_valley(hessian, penalty, direction.target, subproblem.null_loss, ridge)
     return direction._replace(inexactness=Inexactness.FAILED) if blind else direction
+
+
+def unseen_valley(
+    hessian: Hessian, penalty: Penalty, theta: Array, null_loss: float, ridge: Array
+) -> bool:
+    """Whether there is a valley between columns in huge units, which the prior hardly holds.
+
+    Quasi-Newton steps and descent cannot even see it. Conjugate gradients can, through their
+    preconditioner.
+    """
+    curvature = hessian.rough_diagonal + ridge
+    unconstrained = (penalty.l1**2 < 1e-10 * null_loss * curvature) & (ridge < 1e-6 * curvature)
+    return hessian.collinear(unconstrained & ~penalty.inactive(theta))

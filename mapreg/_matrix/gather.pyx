@@ -1,0 +1,122 @@
+"""Copy part of an array for BLAS, chosen, shifted and weighted in one pass; and its Gram matrix."""
+
+from cython cimport floating
+from libc.math cimport sqrt
+from scipy.linalg.cython_blas cimport dsyrk, ssyrk
+
+import numpy as np
+
+from mapreg._linalg.lines cimport require
+
+ctypedef fused stored:
+    float
+    double
+
+cdef Py_ssize_t RUN = 16  # rows that are read together where the layouts differ
+cdef Py_ssize_t BLOCK = 2**15  # entries, which stay in a core's own cache
+
+
+cdef void copy(
+    const stored[:, :] X,
+    const Py_ssize_t[::1] chosen,
+    const double[::1] shift,
+    const double[::1] roots,
+    floating[:, :] out,
+) noexcept nogil:
+    cdef Py_ssize_t n_rows = X.shape[0], width = len(shift), length, run, i, j, column
+    cdef bint picks = chosen is not None, by_row = out.strides[1] <= out.strides[0]
+    cdef double held
+    if by_row and X.strides[1] <= X.strides[0]:
+        for i in range(n_rows):
+            held = roots[i]
+            for j in range(width):
+                out[i, j] = held * (X[i, chosen[j] if picks else j] - shift[j])
+        return
+    length = RUN if by_row or X.strides[1] <= X.strides[0] else n_rows + 1
+    for run in range(n_rows // length + 1):
+        for j in range(width):
+            column, held = chosen[j] if picks else j, shift[j]
+            for i in range(run * length, min(run * length + length, n_rows)):
+                out[i, j] = roots[i] * (X[i, column] - held)
+
+
+cdef int require_columns(const Py_ssize_t[::1] chosen, Py_ssize_t count, Py_ssize_t width) except -1:
+    cdef Py_ssize_t j
+    require(count == (width if chosen is None else len(chosen)))
+    for j in range(count * (chosen is not None)):
+        require(0 <= chosen[j] < width)
+    return 0
+
+
+def gather(
+    const stored[:, :] X not None,
+    const Py_ssize_t[::1] chosen,
+    const double[::1] shift not None,
+    const double[::1] roots,
+    double[:, :] out not None,
+):
+    """Write out = roots[:, None] * (X[:, chosen] - shift). None stands for all, or for ones."""
+    roots = np.ones(X.shape[0]) if roots is None else roots
+    require(out.shape[0] == X.shape[0] == len(roots) and out.shape[1] == len(shift))
+    require_columns(chosen, len(shift), X.shape[1])
+    with nogil:
+        copy(X, chosen, shift, roots, out)
+
+
+def add_gram(
+    const stored[:, :] X not None,
+    const Py_ssize_t[::1] chosen,
+    const double[::1] shift not None,
+    const double[:] weights,
+    const double[:, :] extra not None,
+    floating[:, ::1] out not None,
+):
+    """Add the weighted Gram matrix of [1, X[:, chosen] - shift, extra] to `out`'s upper triangle.
+
+    The ones are left out if `out` has no room for them. The products are in `out`'s precision.
+    """
+    cdef int side = out.shape[0], first = side - len(shift) - extra.shape[1], count, stride
+    cdef Py_ssize_t n_rows = X.shape[0], length = min(max(BLOCK // (side + 1), 256), n_rows)
+    cdef Py_ssize_t last = first + len(shift), run, start, i, j
+    cdef bint weighted = weights is not None, by_row = X.strides[1] < X.strides[0]
+    require(side == out.shape[1] and 0 <= first <= 1 and extra.shape[0] == n_rows)
+    require(not weighted or len(weights) == n_rows)
+    require_columns(chosen, len(shift), X.shape[1])
+    if not (side and n_rows):
+        return
+    # An odd stride keeps the columns of a block out of each other's places in the cache.
+    buffer = np.empty((length | 1, side), np.asarray(out).dtype, "C" if by_row else "F")
+    cdef floating[:, :] block = buffer
+    cdef double[::1] roots = np.ones(length)
+    cdef floating one = 1
+    cdef char *way = "N"
+    stride = side
+    if not by_row:
+        way, stride = "T", length | 1
+    with nogil:
+        for run in range((n_rows - 1) // length + 1):
+            start = run * length
+            count = min(length, n_rows - start)
+            for i in range(count * weighted):
+                roots[i] = sqrt(weights[start + i])
+            for i in range(count * first):
+                block[i, 0] = roots[i]
+            copy(X[start : start + count], chosen, shift, roots, block[:, first:last])
+            for j in range(extra.shape[1]):
+                for i in range(count):
+                    block[i, last + j] = roots[i] * extra[start + i, j]
+            if floating is float:
+                ssyrk("L", way, &side, &count, &one, &block[0, 0], &stride, &one, &out[0, 0], &side)
+            else:
+                dsyrk("L", way, &side, &count, &one, &block[0, 0], &stride, &one, &out[0, 0], &side)
+
+
+def mirror(double[:, ::1] matrix not None):
+    """Copy the upper triangle to the lower."""
+    cdef Py_ssize_t side = matrix.shape[0], run, i, j
+    require(side == matrix.shape[1])
+    with nogil:
+        for run in range(side // RUN + 1):
+            for j in range(run * RUN, side):
+                for i in range(run * RUN, min(run * RUN + RUN, j)):
+                    matrix[j, i] = matrix[i, j]
