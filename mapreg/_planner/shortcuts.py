@@ -24,8 +24,8 @@ from mapreg._planner.costs import (
 from mapreg._typing import Array
 
 WORKING_COLUMNS = 2500  # of the dense Hessian that a working set keeps
-import os
-LIFE=float(os.environ.get("LIFE",1)); LEAST=float(os.environ.get("LEAST",.1)); PLEAST=float(os.environ.get("PLEAST",.5)); AH=float(os.environ.get("AH",1))
+EXACT_COLUMNS = 400  # of a sparse working set, up to which it is solved on a dense matrix
+LIFE = 4  # measured: BFGS makes a slow step worth more than the cost model can see
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
 NARROW = 24  # columns, too few to fill BLAS's kernels
@@ -107,18 +107,18 @@ def working_coefficients(
         return side, 0.0
     descends = size.sparse and size.n_scores == 1 and not size.general
     if descends:
-        ahead = max(MANY_COLUMNS, side // 256, 2 * n_active)
+        ahead = max(MANY_COLUMNS, side // 256, 2 * n_active if n_active > EXACT_COLUMNS / 2 else n_active)
     elif on_path and not quadratic:
-        ahead = 12 + n_active // 4
+        ahead = 24 + n_active // 2
     else:
         ahead = max(60 if quadratic else 24, min(n_active, 300) if on_path else n_active)
-    count = min(n_active + int(AH*ahead), side if descends else min(side, WORKING_COLUMNS))
+    count = min(n_active + ahead, side if descends else min(side, WORKING_COLUMNS))
     chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
     cost = gram_cost(chosen) + cholesky_cost(count)
     dear = not (quadratic or descends) and cost > 8 * TYPICAL_PRODUCTS * pass_cost(size)
     if count < min(1.1 * n_active, side) or (dear and count > 500):
         return 0, 0.0
-    return count, (-PLEAST if on_path else -LEAST)
+    return count, (-0.5 if on_path else -0.15)
 
 
 def _chosen(size: Size, n_chosen: int) -> Size:
@@ -130,7 +130,7 @@ def _chosen(size: Size, n_chosen: int) -> Size:
 
 def hessian_life(size: Size, n_chosen: int) -> int:
     """The slow steps that cost what a new Hessian of these coefficients does; 0 if under one."""
-    if size.sparse and size.n_scores == 1 and n_chosen > MANY_COLUMNS:
+    if size.sparse and size.n_scores == 1 and n_chosen > EXACT_COLUMNS:
         return 0  # descent has no factor to keep
     renewal = gram_cost(_chosen(size, n_chosen)) / (1 + rounds_hessian(size, n_chosen))
     step = 2 * pass_cost(size, size.n_scores) + size.n_rows * size.n_scores * LIKELIHOOD_ENTRY
@@ -139,7 +139,7 @@ def hessian_life(size: Size, n_chosen: int) -> int:
 
 def rounds_hessian(size: Size, n_chosen: int) -> bool:
     """Whether a Hessian that only steers is worth forming in single precision."""
-    return not size.sparse and gram_cost(_chosen(size, n_chosen)) > NEGLIGIBLE / 2
+    return not size.sparse and n_chosen > 2 * NARROW and gram_cost(_chosen(size, n_chosen)) > NEGLIGIBLE / 2
 
 
 def summarises_for_one_fit(size: Size) -> bool:
@@ -152,7 +152,7 @@ def searches_matrix(side: int, entries: float, pairs: float = 0) -> bool:
 
     Forming the matrix takes these `pairs` of them.
     """
-    return side <= MANY_COLUMNS or (side <= 1200 and pairs / 2 + 6 * side**2 <= 30 * entries)
+    return side <= EXACT_COLUMNS or (side <= 1200 and pairs / 2 + 6 * side**2 <= 30 * entries)
 
 
 def descent_form(size: Size, pairs: float) -> Literal["gram", "columns"] | None:

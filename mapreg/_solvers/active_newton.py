@@ -72,7 +72,7 @@ class ActiveNewton:
         endless = not self.on_path and may_diverge(LogPosterior(whole, penalty)) is not None
         decides = self.on_path or not (endless or penalty.smooth)
         # The scores' next change, at which the coefficients have settled.
-        still = tol**0.5 * (1 if plan.polish and not self.on_path else 100)
+        still = tol**0.5 * (0.01 if plan.polish and not self.on_path else 100)
         still = still if decides else FRESH / 3 if plan.keeps_hessian else SAME / 3
         growing = self._admit(penalty, theta, gradient)
         point, forcing = None, 0.0 if self.on_path else FORCING

@@ -27,14 +27,15 @@ def never(*_):
     return False
 
 
-def few_more_columns(size, quadratic, n_active):
-    return n_active + 2 if size.form == "rows" else size.n_columns
+def few_more_columns(size, quadratic, n_active, on_path):
+    return n_active + 2 if size.form == "rows" else size.n_columns, -1.0
 
 
 # Each shortcut's rule in the module that asks it, and the answers that forbid and force it.
 RULES = {
     "subtraction": ("_tuning.paths.gram_is_large", never, always),
-    "lazy centring": ("_matrix.dense.gram_is_large", never, always),
+    "single precision": ("_solvers.active_newton.rounds_hessian", never, always),
+    "descent on columns": ("_matrix.sparse.descent_form", lambda *_: None, lambda *_: "columns"),
     "thinned": ("_matrix.layouts.most_entries_as_sparse", lambda *_: 0, lambda *_: 10**9),
     "thickened": ("_matrix.layouts.quicker_as_dense", never, always),
     "written out": ("_matrix.dense.writes_out", never, always),
@@ -42,10 +43,10 @@ RULES = {
     "gathered once": ("_matrix.centring.gathers_for_one_pass", never, always),
     "by pairs": ("_matrix.sparse.gram_by_pairs", never, always),
     "threads": ("_matrix.dense.count_threads", lambda _: 1, lambda _: 2),
-    "path renews": ("_solvers.path.path_renews", never, always),
+    "path renews": ("_solvers.active_newton.hessian_life", lambda *_: 3, lambda *_: 0),
     "path columns": (
-        "_solvers.path.path_columns",
-        lambda *_: 0,
+        "_solvers.active_newton.working_coefficients",
+        lambda *_: (0, 0.0),
         few_more_columns,
     ),
     "eigenvalues": (
@@ -63,15 +64,15 @@ PLANS = {
     "working set": {"form": "rows", "working_set": 2},
     "merged rows": {"merges_rows": True},
     "subsample": {"subsample": 50},
-    "secant steps": {"secant_steps": 12, "keeps_hessian": True},
+    "secant steps": {"compiled": True, "keeps_hessian": True},
     "kept hessian": {"form": "rows", "keeps_hessian": True},
 }
 QUADRATIC_ONLY = {"subtraction", "spectrum", "eigenvalues", "sparse gram", "rows"}
-NEVER_QUADRATIC = {"merged rows", "subsample", "secant steps", "path renews"}
+NEVER_QUADRATIC = {"single precision", "merged rows", "subsample", "secant steps", "path renews"}
 SMOOTH_ONLY = {"spectrum", "eigenvalues"}
-L1_ONLY = {"path columns", "path renews", "working set"}
-SPARSE_ONLY = {"by pairs", "sparse gram"}
-DENSE_ONLY = {"lazy centring", "written out", "gathered", "gathered once", "threads"}
+L1_ONLY = {"descent on columns", "path columns", "path renews", "working set"}
+SPARSE_ONLY = {"descent on columns", "by pairs", "sparse gram"}
+DENSE_ONLY = {"single precision", "written out", "gathered", "gathered once", "threads"}
 
 
 @contextmanager
@@ -80,7 +81,7 @@ def forcing(*names):
     planned = Plan.of
 
     def plan_of(size, quadratic, smooth=True, *prior, **named):
-        changes = {"spectrum": False, "sparse_gram": False}
+        changes = {"spectrum": False, "sparse_gram": False, "compiled": False}
         for name in set(names) - (NEVER_QUADRATIC if quadratic else QUADRATIC_ONLY):
             changes |= PLANS.get(name, {})
         if size.form not in (None, "rows"):
@@ -237,7 +238,7 @@ def cases():
         turn = TABLES.index(table) + list(MODELS).index(model)  # not by lot, to share plain fits
         yield pair, table, model, turn % 2 == 0, turn % 3 > 0, layout
     for table in TABLES:
-        yield ("subtraction", "lazy centring"), table, "lasso", False, True, "rows"
+        yield ("subtraction", "written out"), table, "lasso", False, True, "rows"
         yield ("subtraction", "by pairs"), table, "ridge", True, True, "csr"
         yield ("subsample", "thinned"), table, "classes", True, True, "rows"
     yield ("subtraction", "spectrum"), huge_means, "ridge", True, False, "csc"
