@@ -1,6 +1,6 @@
 """Who has the cores: the passes over X, or BLAS.
 
-scipy's sparse products and numpy's arithmetic use one core, but release the interpreter, so spans
+The kernels and numpy's arithmetic use one core, but release the interpreter, so spans
 of rows can run side by side. BLAS's threads spin after each call and would compete with them, and
 numpy's and scipy's BLAS stall each other in the same way. So a fit holds BLAS to one thread, and
 lets go only for a large factor. It uses as many threads as BLAS was allowed, by threadpoolctl or
@@ -10,13 +10,14 @@ the environment, and fits that run at the same time share them.
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import reduce
+from itertools import count
 from math import inf
 from operator import iadd
-from threading import Lock, get_ident
+from threading import Event, Lock, get_ident
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +31,7 @@ Part = TypeVar("Part")
 Answer = TypeVar("Answer")
 
 _one_core = ContextVar("one_core", default=False)  # true in a part of shared work, or a tiny fit
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)  # in a part
 
 
 class _Cores:
@@ -158,10 +160,10 @@ def count_threads(flops: float) -> int:
         return min(most, _cores().allowed)
 
 
-def even_spans(length: int, count: int) -> list[slice]:
-    if (count := min(count, length)) <= 1:
+def even_spans(length: int, parts: int) -> list[slice]:
+    if (parts := min(parts, length)) <= 1:
         return [slice(0, length)]
-    return [slice(length * k // count, length * (k + 1) // count) for k in range(count)]
+    return [slice(length * k // parts, length * (k + 1) // parts) for k in range(parts)]
 
 
 def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[Answer]:
@@ -169,32 +171,56 @@ def side_by_side(work: Callable[[Part], Answer], parts: Sequence[Part]) -> list[
     if len(parts) == 1 or _one_core.get():
         return [work(part) for part in parts]
     errors: Any = np.geterr()
+    answers: list[Any] = [None] * len(parts)
+    abandoned = Event()
 
-    def run(span: slice) -> list[Answer]:
+    def run(place: int) -> None:
+        """Do this part, and then those that are waiting."""
         _one_core.set(True)
-        with np.errstate(**errors):  # another thread does not inherit it
-            return [work(part) for part in parts[span]]
+        _abandoned.set(abandoned)
+        try:
+            with np.errstate(**errors):  # another thread does not inherit it
+                while place < len(parts) and not abandoned.is_set():
+                    answers[place] = work(parts[place])
+                    place = next(waiting)
+        except CancelledError:  # the part that failed first has the reason
+            pass
+        except BaseException:
+            abandoned.set()
+            raise
 
-    def run_in_pool(span: slice) -> list[Answer]:
+    def run_in_pool(place: int) -> None:
         cores.join(as_fit=False)
         try:
-            return run(span)
+            run(place)
         finally:
             cores.leave()
 
     with blas_held():
         cores = _cores()
-        spans = even_spans(len(parts), cores.allowed // len(cores.fits))
-        futures = []
-        with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
-            while len(spans) > 1:
-                futures.append(cores.pool.submit(copy_context().run, run_in_pool, spans[-1]))
-                spans.pop()
+        n_threads = max(min(cores.allowed // len(cores.fits), len(parts)), 1)
+        waiting = count(n_threads)
+        futures: list[Future[None]] = []
         try:
-            answers = copy_context().run(run, slice(spans[-1].stop))
-        finally:
+            with suppress(RuntimeError):  # the pool takes no work once the main thread has ended
+                for place in range(1, n_threads):
+                    futures.append(cores.pool.submit(copy_context().run, run_in_pool, place))
+            for place in 0, *range(len(futures) + 1, n_threads):
+                copy_context().run(run, place)
             wait(futures)
-        return answers + [answer for future in futures[::-1] for answer in future.result()]
+        except BaseException:  # such as Ctrl-C, which only the main thread sees
+            abandoned.set()
+            wait(futures)
+            raise
+        for future in futures:
+            future.result()
+        return answers
+
+
+def heed_failures() -> None:
+    """End a long part of shared work, if another has failed or was interrupted."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
 
 
 def product(left: Array, right: Array) -> Array:

@@ -77,8 +77,7 @@ class PathEstimator(CrossValidated, MAPEstimator):
         name = "alphas" if self._by_alpha else "prior_scales"
         grid = np.sort(self._grid(search, name))
         grid = grid[::-1].copy() if self._by_alpha else grid
-        path = problem.path(grid)
-        scores = self._validate(search._replace(problem=problem.judged(path)), grid, path)
+        path, scores = self._validate(search, grid)
         _warn_of_edge(scores.best(), grid, name)
         best = scores.best(self.rule == "1se")
         found = self._refit(setup, problem, grid[best], path.raw[best], given.y.ndim)
@@ -106,20 +105,21 @@ class PathEstimator(CrossValidated, MAPEstimator):
             return search.problem.grid(whole_number(given, name))
         return values_of(given, name, zero=self._by_alpha)
 
-    def _validate(self, search: Search, grid: Array, path: Path) -> Validation:
+    def _validate(self, search: Search, grid: Array) -> tuple[Path, Validation]:
         setup, problem, given, folds = search
         cautious = self.rule == "1se"
         # A scorer's checks of its input cost as much as a fit, so the default one is not called.
         is_default = self.scoring == self._default_scoring and setup.outcome.class_weight is None
         scorer = None if is_default else self._path_scorer(search)
-        found = folds.validate(problem, grid, path, given, scorer, cautious)
+        found = folds.validate(problem, grid, given, scorer, cautious)
+        assert found.whole is not None
         if scorer is None:
             unit = self._score_per_deviance
             found = found._replace(scores=found.scores * unit, errors=found.errors * unit)
         if cautious and found.method == "splitter" and len(found.scores) == 1:
             raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
-        converged([*path.statuses, *found.statuses], setup)
-        return found
+        converged([*found.whole.statuses, *found.statuses], setup)
+        return found.whole, found
 
 
 def _warn_of_edge(best: int, grid: Array, name: str) -> None:
@@ -151,7 +151,8 @@ class MAPLinearRegressionCV(NormalRegressor, PathEstimator):
     rule : {"best", "1se"}, default="best"
         "1se" takes the strongest prior whose score is within a standard error of the best.
     n_jobs : int, optional
-        The number of folds to fit at once.
+        The number of folds to fit at once. By default they share the threads that BLAS is allowed,
+        where that pays.
     random_state : int, RandomState or None, default=None
         The seed of the five folds that stand in for leave-one-out. None is the same as 0.
     verbose : int, default=0

@@ -1,10 +1,13 @@
 """Split the rows, and score a grid on each split."""
 
+from collections.abc import Callable
+from operator import call
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
@@ -12,6 +15,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from mapreg._estimators.mixed_folds import has_lone_levels, score_mixed_fold
 from mapreg._estimators.scorers import Given
 from mapreg._inputs.alerts import warn
+from mapreg._threads import side_by_side
 from mapreg._tuning.paths import Path, Problem
 from mapreg._tuning.validation import (
     Scorer,
@@ -20,6 +24,7 @@ from mapreg._tuning.validation import (
     by_leaving_one_out,
     score_fold,
     standard_errors,
+    whole_path,
 )
 from mapreg._typing import Array
 
@@ -70,13 +75,19 @@ class Folds:
         path_scorer: Scorer | None,
         method: str = "splitter",
         keep_paths: bool = False,
+        with_whole: bool = False,
     ) -> Validation:
-        folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
-            delayed(score_mixed_fold if self.averages else score_fold)(
-                problem, grid, guide, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths
-            )
-            for k, split in enumerate(splits, 1)
-        )
+        score = partial(score_mixed_fold if self.averages else score_fold, problem, grid, guide)
+        tasks: list[Callable[[], Any]] = [partial(whole_path, problem, grid)] * with_whole
+        for k, split in enumerate(splits, 1):
+            tasks.append(partial(score, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths))
+        if self.n_jobs is not None or effective_n_jobs(None) > 1:
+            folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(delayed(task)() for task in tasks)
+        elif path_scorer is None and problem.suits_threads:
+            folds = side_by_side(call, tasks)
+        else:
+            folds = [task() for task in tasks]
+        whole = folds.pop(0) if with_whole else None
         scores = np.reshape([scores for scores, _, _ in folds], (len(splits), len(grid)))
         lost = int(np.isnan(scores).all(axis=1).sum())
         cause = problem.fold_needs
@@ -86,22 +97,26 @@ class Folds:
             warn(f"{lost} of {len(splits)} folds are left out: {cause}.")
         statuses = [status for _, statuses, _ in folds for status in statuses]
         paths = [path for _, _, path in folds if path is not None]
-        return Validation(scores, standard_errors(scores), method, statuses, paths)
+        return Validation(scores, standard_errors(scores), method, statuses, paths, whole)
 
     def validate(
         self,
         problem: Problem,
         grid: Array,
-        path: Path,
         given: Given,
         path_scorer: Scorer | None,
         with_errors: bool,
     ) -> Validation:
         """Score by the splitter, or else by leaving one out or, failing that, by five folds."""
+        if self.cv is not None and not problem.guides_folds:
+            return self.score(problem, grid, None, self.splits(given), path_scorer, with_whole=True)
+        path = problem.path(grid)
+        problem = problem.judged(path)
+        found = None
         if self.cv is not None:
-            return self.score(problem, grid, path, self.splits(given), path_scorer)
-        if not (self.averages and has_lone_levels(problem)):
+            found = self.score(problem, grid, path, self.splits(given), path_scorer)
+        elif not (self.averages and has_lone_levels(problem)):
             batches = partial(self._dealt, problem, 5) if with_errors else list
-            if found := by_leaving_one_out(problem, grid, path, path_scorer, batches):
-                return found
-        return self.score(problem, grid, path, self.five(problem), path_scorer, "five folds")
+            found = by_leaving_one_out(problem, grid, path, path_scorer, batches)
+        found = found or self.score(problem, grid, path, self.five(problem), path_scorer, "five folds")
+        return found._replace(whole=path)

@@ -162,6 +162,18 @@ def descent_form(size: Size, pairs: float) -> Literal["gram", "columns"] | None:
     return "gram" if pairs <= 8 * size.entries else "columns"
 
 
+def folds_side_by_side(size: Size) -> bool:
+    """Whether each fold of this data is worth a thread.
+
+    Shorter steps would queue for the interpreter. Larger data has threads for each pass, and no
+    room for several folds' copies.
+    """
+    step = pass_cost(size) + size.n_rows * size.n_scores * LIKELIHOOD_ENTRY
+    if size.form != "rows":
+        return size.n_columns > EXACT_COLUMNS
+    return step > NEGLIGIBLE and size.entries <= 2 * SMALL_COPY
+
+
 def gram_stays_sparse(size: Size, counts: Array) -> bool:
     """Whether X'X, from each column's count of entries, should have hardly more entries than X."""
     counts = np.sort(counts.astype(float))

@@ -100,7 +100,9 @@ class ActiveNewton:
             del line, found  # each holds vectors as long as X
             rate = 0.0 if objective.quadratic else min(gain / last, 1) if last else 1.0
             scale = objective.loss_scale(value)
-            left = left + gain * min(3 * rate, 1) if decides else 0.0  # 3 is a margin of safety
+            # The next gain over this one, with a margin; an old Hessian's next step may be slower.
+            share = min(max(3 * rate, min(chosen.drift, 1) ** 2 / 10), 1)
+            left = left + gain * share if decides else 0.0
             settled = left <= tol * scale and change * rate**0.5 <= still
             settled = settled and change <= TRUSTED_CHANGE
             if not whole.quadratic:

@@ -13,6 +13,7 @@ from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Inexactness
 from mapreg._progress import Meter
+from mapreg._threads import heed_failures
 
 TOL = 1e-10
 MAX_ITER = 500  # Newton steps
@@ -82,6 +83,7 @@ def ascend(
     history: list[float] = []
     meter = Meter(verbose, "iteration")
     for step in islice(steps, max_iter):
+        heed_failures()
         history.append(step.value)
         # STALLED stands only if the solver yields nothing more.
         status = Status.OUT_OF_ITERATIONS if len(history) == max_iter else Status.STALLED

@@ -9,6 +9,7 @@ import numpy as np
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.active_newton import ActiveNewton
+from mapreg._threads import heed_failures
 from mapreg._typing import Array
 
 MAX_STEPS = 20  # of one correction
@@ -35,6 +36,7 @@ class PathFollower:
         theta = self.modes[-1] if self.newton.solves_outright else self._predicted(penalty)
         steps = self.newton.steps(penalty, theta, gradient)
         for count, step in zip(range(1, MAX_STEPS + 1), steps, strict=False):
+            heed_failures()
             if step.left < np.inf:
                 self.modes = [*self.modes[-2:], step.point.theta]
                 self.gradients = [self.gradients[1], step.point.gradient]

@@ -19,7 +19,7 @@ from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.moments import Moments
 from mapreg._planner.costs import Form
 from mapreg._planner.plan import Inexactness
-from mapreg._planner.shortcuts import gram_is_large
+from mapreg._planner.shortcuts import folds_side_by_side, gram_is_large
 from mapreg._priors.penalty import Penalty
 from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
@@ -70,6 +70,19 @@ class Problem:
             return stated
         assert self.data.column_spread is not None
         return stated.with_variance(self.data.column_spread.variance)
+
+    @property
+    def suits_threads(self) -> bool:
+        """Whether its folds are to run side by side. A user's own code is not trusted to."""
+        first = self.data.log_likelihoods[0]
+        known = (first.quadratic or first.self_concordant) and not self.settings.verbose
+        plain = not any(block.learned for block in self.stated.items) and self.settings.newton
+        return known and plain and folds_side_by_side(first.size)
+
+    @property
+    def guides_folds(self) -> bool:
+        """Whether its path gives the folds their starts, or the likelihood that judges them."""
+        return self.stated.smooth or self.data.likelihood.parameter.joint
 
     def strength(self, value: float) -> Strength:
         return Strength(alpha=float(value)) if self.by_alpha else Strength(float(value))
@@ -219,11 +232,15 @@ class Problem:
         """The penalty at a point of the grid, if it is known beforehand and suits a follower."""
         if not (self.follows and 0 < value < np.inf) or self._first_followed is None:
             return None
-        if not (
-            self._first_followed.only_l1 and all(block.tuned for block in self.prior_blocks.items)
-        ):
+        if not self._is_proportional:
             return self.penalty(value)
         return self._first_followed.times(value if self.by_alpha else 1 / value)
+
+    @cached_property
+    def _is_proportional(self) -> bool:
+        """Whether the penalty at each point of the grid is a multiple of the first."""
+        tuned = all(block.tuned for block in self.prior_blocks.items)
+        return tuned and self._first_followed is not None and self._first_followed.only_l1
 
     @cached_property
     def _first_followed(self) -> Penalty | None:

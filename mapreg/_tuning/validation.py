@@ -31,6 +31,7 @@ class Validation(NamedTuple):
     method: str
     statuses: list[Status]
     paths: Sequence[Path] = ()  # of the folds that were fitted, if they were asked for
+    whole: Path | None = None  # that of all the rows, likewise
 
     @property
     def means(self) -> Array:
@@ -56,6 +57,13 @@ def standard_errors(scores: Array) -> Array:
     return np.asarray(
         (_mean((scores - _mean(scores)) ** 2) / np.where(counts > 1, counts - 1, np.nan)) ** 0.5
     )
+
+
+@blas_held()
+def whole_path(problem: Problem, grid: Array) -> Path:
+    """The path of all the rows, as a task to run beside the folds."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        return problem.path(grid)
 
 
 @blas_held()
