@@ -4,6 +4,8 @@ import numpy as np
 from scipy import sparse
 
 cdef Py_ssize_t WIDEST = 2**31 - 1
+cdef enum:
+    GROUP = 4  # vectors whose sums stay in registers
 
 
 def require_sound(indptr, indices, Py_ssize_t n_values, Py_ssize_t n_lines, Py_ssize_t width):
@@ -30,6 +32,16 @@ def view(layout, shape, data, indices, indptr):
     matrix.indices = indices.astype(kind, copy=False)
     matrix.indptr = indptr.astype(kind, copy=False)
     return matrix
+
+
+def interleaved(vectors):
+    """The rows' entries place by place, so that one read from memory serves them all."""
+    if len(vectors) == 1:
+        return np.require(vectors[0], float, "CA")
+    flat = np.empty(vectors.size + GROUP)
+    flat[vectors.size :] = 0
+    flat[: vectors.size].reshape(vectors.shape[::-1])[:] = vectors.T
+    return flat
 
 
 cdef class Lines:
@@ -65,28 +77,28 @@ cdef class Lines:
         first, last, _ = span.indices(self.n_lines)
         return first, max(first, last)
 
-    def along(self, const double[:, ::1] vectors not None, double[:, ::1] out not None, slice span):
-        """Write out[k, line] = line @ vectors[:, k]."""
-        cdef Py_ssize_t first, last, line, at, k, place, count = vectors.shape[1]
-        require(vectors.shape[0] == self.width and out.shape[1] == self.n_lines)
-        require(out.shape[0] == count)
+    def along(self, const double[::1] vector not None, double[:, ::1] out not None, slice span):
+        """Write out[k, line] = line @ vectors[k], from those vectors `interleaved`."""
+        cdef Py_ssize_t first, last, line, at, k, place, group, count = out.shape[0]
+        require(len(vector) == self.width * count + (GROUP if count != 1 else 0))
+        require(out.shape[1] == self.n_lines)
         first, last = self.ends(span)
-        cdef const double[::1] vector = np.ravel(vectors)
-        cdef double[::1] sums = np.empty(count)
+        cdef double sums[GROUP]
         cdef double value
         with nogil:
             for line in range(first, last):
                 if count == 1:
                     out[0, line] = dot(self, line, vector)
-                    continue
-                for k in range(count):
-                    sums[k] = 0
-                for at in range(self.starts[line], self.starts[line + 1]):
-                    value, place = self.values[at], self.places[at]
-                    for k in range(count):
-                        sums[k] += value * vectors[place, k]
-                for k in range(count):
-                    out[k, line] = sums[k]
+                for group in range((count + GROUP - 1) // GROUP * (count > 1)):
+                    group *= GROUP
+                    for k in range(GROUP):
+                        sums[k] = 0
+                    for at in range(self.starts[line], self.starts[line + 1]):
+                        value, place = self.values[at], self.places[at] * count + group
+                        for k in range(GROUP):
+                            sums[k] += value * vector[place + k]
+                    for k in range(min(GROUP, count - group)):
+                        out[group + k, line] = sums[k]
 
     def across(self, const double[:, ::1] weights not None, slice span):
         """The sum of the lines under each row of `weights`, as the columns of an array."""

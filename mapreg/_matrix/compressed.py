@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mapreg._caching import cached_property
-from mapreg._linalg.lines import Lines, view
+from mapreg._linalg.lines import Lines, interleaved, view
 from mapreg._matrix.pairs import sparse_gram
 from mapreg._planner.costs import Size, pass_cost
 from mapreg._threads import count_threads, side_by_side, total
@@ -72,7 +72,7 @@ class Compressed:
         return self._across(values) if self.by_row else self._along(values)
 
     def _along(self, vectors: Array) -> Array:
-        columns = np.ascontiguousarray(vectors.T, float)
+        columns = interleaved(vectors)
         products = np.empty((len(vectors), self.lines.n_lines))
         side_by_side(lambda span: self.lines.along(columns, products, span), self.spans)
         return products

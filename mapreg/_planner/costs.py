@@ -11,7 +11,7 @@ from mapreg._terms.layout import Layout
 # do 4e10 a second. Only the ratios matter, and those vary little between machines.
 MULTIPLY_ADD = 2
 DENSE_ENTRY = 16  # of a matrix-vector product, which runs at the memory's speed
-SPARSE_ENTRY = 52  # the same, through an index and on one thread
+SPARSE_ENTRY = 30  # the same, through an index and on one thread
 SPARSE_PAIR = 240  # two non-zeros of one row, in a sparse Gram matrix
 DENSE_PAIR = 20  # the same in a dense one, which needs only half of them
 LIKELIHOOD_ENTRY = 200  # a row's log-density and gradient, exponential included
