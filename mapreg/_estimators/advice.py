@@ -50,7 +50,7 @@ def converged(statuses: list[Status], setup: Setup) -> bool:
 
 
 def warn_of_unknown_noise(fits: list[Fit], cure: str) -> None:
-    if any(fit.dispersion_matters and not fit.dispersion.known for fit in fits):
+    if any(fit.dispersion_matters and not fit.chosen.known for fit in fits):
         warn(
             "The noise cannot be estimated, because the fit leaves no degrees of freedom (the "
             f"rows count as {fits[0].mode.regression.data.count:g}), yet the "

@@ -20,6 +20,7 @@ OPTIONAL = (
     "rank_",
     "cv_results_",
     "_stream_",
+    "_deferred_",
     "_targets_",  # the labels of y's columns
     "_levels_",  # of each category column
     "_unseen_",  # by column, for each target, a new level's mean and variance under its prior
@@ -30,12 +31,17 @@ OPTIONAL = (
     "_weighting_",  # of all the rows so far, unless their weights are stated copies
     "_weight_type_",  # the one that they were fitted under
 )
+# Those that a fit may leave to be worked out on first use, from the sums in its `_deferred_`.
+DEFERRED = (
+    *("history_", "log_posterior_", "log_likelihood_", "prior_", "prior_scale_", "posterior_"),
+    *("noise_scale_", "alpha_", "rank_", "_stream_"),
+)
 
 
 def publish(estimator: object, attributes: Attributes, stale: Iterable[str] = ()) -> None:
     """Replace the estimator's fit. Another thread sees the old one or the new, never a mixture."""
     kept = dict(vars(estimator))  # in one step, since a reader may add to it
-    for name in *OPTIONAL, *stale:
+    for name in *OPTIONAL, *stale, *DEFERRED * ("_deferred_" in attributes):
         kept.pop(name, None)
     estimator.__dict__ = kept | attributes
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from inspect import signature
 from numbers import Real
 from typing import Any, Literal
 
@@ -48,6 +49,15 @@ from mapreg._terms.terms import Unseen
 from mapreg._typing import Array
 
 
+@cache
+def _parameter_names(constructor: Callable[..., None]) -> list[str]:
+    """The sorted names of its parameters; none if it takes `*args`, which scikit-learn refuses."""
+    parameters = list(signature(constructor).parameters.values())[1:]
+    if any(each.kind == each.VAR_POSITIONAL for each in parameters):
+        return []
+    return sorted(each.name for each in parameters if each.kind != each.VAR_KEYWORD)
+
+
 class MAPEstimator(Saved, BaseEstimator):
     """A model whose scores are `X @ coef_.T + intercept_`, with a posterior of those.
 
@@ -64,6 +74,13 @@ class MAPEstimator(Saved, BaseEstimator):
     coef_: Any
     intercept_: Any
     _cure_for_noise = "Give noise_scale, or use more rows."
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Get the parameters by name, and if `deep` those of priors and likelihoods too."""
+        # A search asks several times for each fit, and scikit-learn reads the signature each time.
+        params = {name: getattr(self, name) for name in _parameter_names(type(self).__init__)}
+        nested = deep and any(hasattr(value, "get_params") for value in params.values())
+        return dict(super().get_params()) if nested or not params else params
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -117,9 +134,15 @@ class MAPEstimator(Saved, BaseEstimator):
         return Setup.recorded(replace(self._spec(Settings()), intercept=has_intercept(self)), self)
 
     def _attributes(self, fitted: Fitted) -> Attributes:
+        return self._mode_attributes(fitted) | self._statistics(fitted)
+
+    def _mode_attributes(self, fitted: Fitted) -> Attributes:
         found = fitted.attributes()
         warn_of_unknown_noise(fitted.fits, self._cure_for_noise)
-        found |= posterior_attributes(fitted.setup, fitted.fits, fitted.model.stated)
+        return found
+
+    def _statistics(self, fitted: Fitted) -> Attributes:
+        found = posterior_attributes(fitted.setup, fitted.fits, fitted.model.stated)
         return found | self._likelihood_attributes(fitted)
 
     def _likelihood_attributes(self, fitted: Fitted) -> Attributes:

@@ -38,6 +38,8 @@ class NormalRegressor(MultiOutputMixin, RegressorMixin, MAPEstimator):
     def _fitted_likelihood(self) -> Normal:
         return Normal()  # the posterior knows the noise
 
+    _may_defer = True
+
     def _likelihood_attributes(self, fitted: Fitted) -> Attributes:
         fits = fitted.fits
         stated = fitted.model.stated
@@ -105,6 +107,12 @@ class NormalRegressor(MultiOutputMixin, RegressorMixin, MAPEstimator):
         """
         y = targets_of(self, X, y)
         predicted, y, weights = with_predictions(self.predict, X, y, sample_weight)
+        plain = weights is None and type(y) is np.ndarray and y.dtype == predicted.dtype == float
+        if plain and y.shape == predicted.shape == (len(y),) and len(y) > 1:
+            # scikit-learn's checks of its input take as long as a small fit.
+            residuals, deviations = y - predicted, y - y.mean()
+            if 0 < (total := deviations @ deviations) < np.inf and np.isfinite(residuals).all():
+                return float(1 - residuals @ residuals / total)
         return float(r2_score(y, predicted, sample_weight=weights))
 
 

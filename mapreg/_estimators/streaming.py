@@ -1,11 +1,12 @@
 """The estimators that fit at one strength, and hold a stream for `partial_fit` to go on."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from threading import RLock
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,7 +17,7 @@ from sklearn.exceptions import NotFittedError
 from mapreg._caching import cached_property
 from mapreg._estimators import updates
 from mapreg._estimators.advice import warn_if_prior_dominates
-from mapreg._estimators.attributes import has_intercept, last_coefficients, publish
+from mapreg._estimators.attributes import DEFERRED, has_intercept, last_coefficients, publish
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.outcomes import Outcome
 from mapreg._estimators.parameters import common_settings, with_solver
@@ -37,6 +38,7 @@ from mapreg._streams.diagonal import DiagonalStream
 from mapreg._streams.full import FullStream
 from mapreg._streams.saving import opened_stream, saved_stream, summed_old_rows
 from mapreg._streams.stream import Stream
+from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 # What only a fit of all the rows at once can tell, and a diagonal stream lacks.
@@ -52,6 +54,7 @@ class StreamingEstimator(MAPEstimator):
     warm_start: bool
     forgetting: float
     _stream_: Stream
+    _may_defer = False  # whether its statistics read nothing but the fit
 
     def _settings(self) -> Settings:
         posteriors = "auto", True, False, "diagonal"
@@ -80,12 +83,38 @@ class StreamingEstimator(MAPEstimator):
         spec = self._spec(self._settings())
         last = last_coefficients(snapshot(self)) if self.warm_start else None
         with fitting(spec, X, targets_of(self, X, y), sample_weight, last) as fitted:
-            attributes = self._attributes(fitted)
+            sums = fitted.without_rows() if self._may_defer else None
+            attributes = self._mode_attributes(fitted) if sums else self._attributes(fitted)
             fitted.warn_of_dispersion()
             warn_if_prior_dominates(fitted.fits, fitted.model.stated)
-            attributes = updates.with_stream(fitted, attributes)
+            if sums:
+                attributes["_deferred_"] = sums
+            else:
+                attributes = updates.with_stream(fitted, attributes)
         publish(self, attributes)
         return self
+
+    def _settled(self) -> dict[str, Any]:
+        """The attributes, with those that the fit left for their first use."""
+        state = vars(self)
+        if (sums := state.get("_deferred_")) is not None:
+            with unchecked_overflow(), blas_held(sums.setup.columns.width**2):
+                found = updates.with_stream(sums, self._statistics(sums))
+            for name, value in found.items():
+                state.setdefault(name, value)
+            state.pop("_deferred_", None)
+        return state
+
+    if not TYPE_CHECKING:  # to which it would make every name an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in DEFERRED and name in (state := self._settled()):
+                return state[name]
+            return object.__getattribute__(self, name)
+
+    def __dir__(self) -> Iterable[str]:
+        self._settled()
+        return super().__dir__()
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -143,7 +172,7 @@ class StreamingEstimator(MAPEstimator):
 
     def _stream_so_far(self) -> Stream | None:
         """The stream, if it can go on under the present parameters."""
-        stream: Stream | None = vars(self).get("_stream_")
+        stream: Stream | None = self._settled().get("_stream_")
         if stream is None and hasattr(self, "coef_"):
             raise ValueError(
                 "partial_fit cannot continue from this fit, because its posterior was not stored "
@@ -181,7 +210,7 @@ class StreamingEstimator(MAPEstimator):
     def posterior_(self) -> Posterior:
         """The distribution of the coefficients."""
         if self._diagonal is None:
-            return super().posterior_
+            return self._settled().get("posterior_") or super().posterior_
         states = self._diagonal.posterior_states()
         return labelled_posterior(self._setup(), states, vars(self).get("_unseen_", {}))
 
@@ -194,11 +223,12 @@ class StreamingEstimator(MAPEstimator):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy in memory keeps the rows that a saved one may not."""
         twin = memo[id(self)] = object.__new__(type(self))
-        twin.__dict__ = deepcopy(dict(vars(self)), memo)
+        twin.__dict__ = deepcopy(dict(self._settled()), memo)
         return twin
 
     @on_snapshot
     def __getstate__(self) -> dict[str, Any]:
+        self._settled()
         state = super().__getstate__()
         if stream := self._diagonal:  # what was worked out from it need not be saved
             state.pop("posterior_", None)

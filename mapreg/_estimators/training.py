@@ -47,6 +47,22 @@ class Fitted(NamedTuple):
         reached = converged([each.status for each in self.fits], self.setup)
         return self.setup.attributes(raw, n_iter, self.y_ndim) | {"converged_": reached}
 
+    def without_rows(self) -> "Fitted | None":
+        """The same from its sums alone, if its statistics need no more and a model may keep them."""
+        setup, model, fits = self.setup, self.model, self.fits
+        data = fits[-1].mode.regression.data
+        # Prediction reads what a fit learns of its levels, and an earlier posterior may change.
+        plain = not (setup.columns.levels or model.earlier or fits[0].chosen.log_evidence is not None)
+        if not (plain and data.moments and model.intercept and keeps_posterior(setup, len(fits))):
+            return None
+        # Nor may it refer to the estimator, whose parameters may change.
+        stated = model.stated
+        spec = replace(setup.spec, strengths=lambda _: [])
+        kept = replace(model, match_priors=lambda: stated)
+        return self._replace(
+            setup=replace(setup, spec=spec), model=kept, fits=[fit.without_rows() for fit in fits]
+        )
+
     def warn_of_dispersion(self, warned_before: bool = False) -> None:
         first = self.fits[0]
         warn_of_dispersion(first.inflated and not warned_before, dominant_row(first, self.blocks))

@@ -14,14 +14,13 @@ from mapreg._fit.mixed.fit import fit_mixed
 from mapreg._fit.mode import Mode, Regression, find_mode
 from mapreg._fit.result import Hyperparameters
 from mapreg._fit.ridge_evidence import FAINT, LEAST, RidgeEvidence, ridge_peak
-from mapreg._fit.variance_equation import INTERPOLATING, consistent_variance, variance_on_path
+from mapreg._fit.variance_equation import INTERPOLATING, consistent_variance, is_piecewise_linear, variance_on_path
 from mapreg._objective.data import Data
 from mapreg._planner.costs import GRAM_COLUMNS
 from mapreg._planner.plan import Inexactness
 from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._solvers import Settings, Status
-from mapreg._solvers.homotopy import is_piecewise_linear
 from mapreg._typing import Array
 
 FEW_ROWS = 10  # fewer say less about the parameter than an earlier fit did

@@ -1,7 +1,7 @@
 """What the pipeline hands to an estimator: a mode, and what was chosen around it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +84,15 @@ class Fit:
     chosen: Hyperparameters
     strength: Strength
     dispersion_matters: bool  # whether the coefficients depend on it
+
+    def without_rows(self) -> "Fit":
+        """The same fit of data that has `moments`, with no reference to its rows."""
+        old = self.mode
+        regression = old.regression._replace(data=replace(old.regression.data, rows=None))
+        mode = Mode(regression, old.objective, old.result)
+        vars(mode).update(raw=old.raw, misfit=old.misfit)  # which may read the rows
+        chosen = self.chosen._replace(regression=regression)
+        return Fit(mode, chosen, self.strength, self.dispersion_matters)
 
     @property
     def status(self) -> Status:

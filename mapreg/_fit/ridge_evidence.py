@@ -5,8 +5,9 @@ Columns in unlike units often give it several.
 """
 
 from collections.abc import Callable
+from functools import partial
 from math import log, pi
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +26,8 @@ FAINT = 1e-6  # below this, a Gram matrix leaves it too few digits
 SPENT = 1e-4  # degrees of freedom left, below which the residuals say nothing
 REMOTE = 1e8  # an alpha this far beyond every eigenvalue fits as zero or infinity would
 ZOOM = np.linspace(0, 1, 129)
+
+Curve: TypeAlias = Callable[[Array], Array]
 
 
 class Peak(NamedTuple):
@@ -98,23 +101,23 @@ class RidgeEvidence:
         self.least = least_noise(log_likelihood)
         self.ends = (self.values.min(), self.values.max()) if len(self.values) else (1.0, 1.0)
 
-    def _at(self, alphas: Array, variance: Array | float | None) -> tuple[Array, ...]:
-        """The log-evidence, its slopes in the log-scale and the log-noise, and the variance.
+    def _variance(self, left: Array, given: Array | float | None) -> Array | float:
+        """The `given` noise variance, or else the best for each row of 1 / (1 + d / alpha)."""
+        if given is not None:
+            return given
+        return np.maximum((self.rest + left @ self.squares) / self.count, self.least * self.total)
 
-        A variance of None is the best one for each alpha.
-        """
+    def _values(self, alphas: Array, given: Array | float | None) -> Array:
+        """The log-evidence at each alpha."""
         ratios = self.values / alphas[:, None]
         left = 1 / (1 + ratios)
-        misfit = self.rest + left @ self.squares
-        if variance is None:
-            variance = np.maximum(misfit / self.count, self.least * self.total)
+        misfit, variance = self.rest + left @ self.squares, self._variance(left, given)
         volume = np.log1p(ratios).sum(axis=1) + self.flat_log_determinant
-        value = -(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2
-        kept = ratios * left
-        by_scale = (kept * left) @ self.squares / variance - kept.sum(axis=1)
-        unspent = self.count - len(self.values) + left.sum(axis=1)
-        by_noise = (self.rest + left**2 @ self.squares) / variance - unspent
-        return value, by_scale, by_noise, variance * np.ones_like(alphas)
+        return np.asarray(-(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2)
+
+    def _left(self, alphas: Array) -> Array:
+        """For each alpha, the share of each coordinate that its fit leaves."""
+        return np.asarray(1 / (1 + self.values / alphas[:, None]))
 
     def _unspent(self, alpha: float) -> float:
         """The residual degrees of freedom: count - sum(d / (d + alpha))."""
@@ -128,12 +131,16 @@ class RidgeEvidence:
         if given is not None:
             reach = min(given / (self.total + self.squares.sum()), 1) / REMOTE
 
-        def curve(alphas: Array) -> tuple[Array, Array]:
-            value, by_scale, *_ = self._at(alphas, given)
-            return value, -by_scale
+        def slopes(alphas: Array) -> Array:
+            left = self._left(alphas)
+            kept = self.values / alphas[:, None] * left
+            pulls = (kept * left) @ self.squares / self._variance(left, given)
+            return np.asarray(kept.sum(axis=1) - pulls)
 
-        alpha = _highest(curve, self.ends[0] * reach, self.ends[1] * REMOTE)
-        value, _, _, found = (float(each[0]) for each in self._at(np.array([alpha]), given))
+        values = partial(self._values, given=given)
+        alpha = _highest(values, slopes, self.ends[0] * reach, self.ends[1] * REMOTE)
+        value = float(values(np.array([alpha]))[0])
+        found = float(np.ravel(self._variance(self._left(np.array([alpha])), given))[0])
         known = not hidden and (variance is not None or self._unspent(alpha) > SPENT)
         free = 1 + (given is None)
         information = self._information(alpha, found)[:free, :free]
@@ -149,9 +156,13 @@ class RidgeEvidence:
     def over_noise(self) -> Peak:
         """The best noise variance, with the priors as they are."""
 
-        def curve(variances: Array) -> tuple[Array, Array]:
-            value, _, by_noise, _ = self._at(variances, variances)
-            return value, by_noise
+        def values(variances: Array) -> Array:
+            return self._values(variances, variances)
+
+        def slopes(variances: Array) -> Array:
+            left = self._left(variances)
+            unspent = self.count - len(self.values) + left @ np.ones(len(self.values))
+            return np.asarray((self.rest + left**2 @ self.squares) / variances - unspent)
 
         variance = self.total
         known = self._unspent(self.total) > SPENT
@@ -160,9 +171,9 @@ class RidgeEvidence:
             if self.count <= len(self.values) + SPENT:
                 low = min(max(low, self.ends[0] / REMOTE), self.total)
             most = (self.rest + self.squares.sum()) / self._unspent(self.total)
-            variance = _highest(curve, low, 2 * max(most, self.total))
+            variance = _highest(values, slopes, low, 2 * max(most, self.total))
             known = self._unspent(variance) > SPENT
-        return Peak(1.0, variance, known, float(curve(np.array([variance]))[0][0]))
+        return Peak(1.0, variance, known, float(values(np.array([variance]))[0]))
 
 
 def ridge_peak(
@@ -178,21 +189,22 @@ def ridge_peak(
     return ridge_peak(sharper, penalty, find) if sharper else (peak, regression)
 
 
-def _highest(curve: Callable[[Array], tuple[Array, Array]], low: float, high: float) -> float:
-    """Where a curve of values and slopes is highest. Only slopes locate it to many digits."""
-    places = np.linspace(log(low), log(high), int(3 * (log(high) - log(low))) + 2)
-    values, slopes = curve(np.exp(places))
-    rising = np.concatenate([[True], slopes > 0, [False]])
-    peaks = np.flatnonzero(rising[:-1] & ~rising[1:])  # each lies before that place
-    heights = np.maximum(
-        values[np.maximum(peaks - 1, 0)], values[np.minimum(peaks, len(places) - 1)]
-    )
-    after = peaks[heights.argmax()]
+def _highest(values_at: Curve, slopes_at: Curve, low: float, high: float) -> float:
+    """Where a curve is highest. Only its slopes in the logarithm locate that to many digits."""
+    count = int(3 * log(high) - 3 * log(low)) + 1
+    places = log(low) + (log(high) - log(low)) / count * np.arange(count + 1)
+    rising = np.concatenate([[True], slopes_at(np.exp(places)) > 0, [False]])
+    peaks = (rising[:-1] > rising[1:]).nonzero()[0]  # each lies before that place
+    after = peaks[0]
+    if len(peaks) > 1:
+        values = values_at(np.exp(places))
+        heights = np.maximum(values[np.maximum(peaks - 1, 0)], values[np.minimum(peaks, count)])
+        after = peaks[heights.argmax()]
     if after in (0, len(places)):
         return high if after else low
     for _ in range(2):
         places = places[after - 1] + (places[after] - places[after - 1]) * ZOOM
-        slopes = curve(np.exp(places))[1]
+        slopes = slopes_at(np.exp(places))
         after = max(int((slopes <= 0).argmax()), 1)
     rise, fall = slopes[after - 1], slopes[after]
     share = rise / (rise - fall) if rise > 0 >= fall else 0.0

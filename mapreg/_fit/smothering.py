@@ -73,7 +73,8 @@ def _may_be_smothered(fit: Fit, stated: PriorBlocks) -> bool:
     """Rule out nearly every fit, from what it has already worked out."""
     mode = fit.mode
     gains = _pulls(mode, stated) ** 2 @ reciprocal(_hessian(mode).rough_diagonal)
-    if not gains > WORTH_A_STEP * fit.dispersion.value:
+    dispersion = fit.chosen.dispersion if fit.dispersion_matters else fit.dispersion.value
+    if not gains > WORTH_A_STEP * dispersion:
         return False
     null = fit.null_misfit
     explained = null - mode.misfit
@@ -86,7 +87,7 @@ def _may_be_smothered(fit: Fit, stated: PriorBlocks) -> bool:
     promises = [(pulls @ step.change, step) for step in _steps(mode, stated)]
     return any(
         gain > explained
-        and step.n_tried * chdtrc(step.n_directions, gain / fit.dispersion.value) < WORTH_A_PASS
+        and step.n_tried * chdtrc(step.n_directions, gain / dispersion) < WORTH_A_PASS
         for gain, step in promises
     )
 

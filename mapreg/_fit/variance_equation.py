@@ -11,12 +11,24 @@ from math import exp, inf, log
 import numpy as np
 
 from mapreg._fit.ridge_evidence import SPENT
+from mapreg._linalg.factors import WELL_CONDITIONED
+from mapreg._linalg.homotopy import Homotopy
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._priors.penalty import Penalty
-from mapreg._solvers.homotopy import path_start, segments
 from mapreg._typing import Array
 
 INTERPOLATING = 1e-9  # of the variance of y, where only L1 terms choose among perfect fits
+
+
+def is_piecewise_linear(penalty: Penalty) -> bool:
+    """Whether the prior has only L1 terms, and no bounds but at their zeros."""
+    if not (penalty.only_l1 and penalty.has_l1):
+        return False
+    if not penalty.bounded:
+        return True
+    zeros = np.where(penalty.l1 > 0, penalty.mean, np.nan)
+    ends = np.array([penalty.lower, penalty.upper])
+    return bool((np.isinf(ends) | (ends == zeros)).all())
 
 
 def variance_on_path(
@@ -30,31 +42,35 @@ def variance_on_path(
     start = log_likelihood.at(penalty.mean)
     matrix = log_likelihood.information(start).matrix
     floor = INTERPOLATING * total
-    theta, gradient, increase, top = path_start(matrix, start.gradient, penalty)
+    path = Homotopy(matrix)
+    increase, top = path.start(start.gradient, penalty)
+    theta = path.coefficients
     squares = max(-2 * (start.value + increase), 0)
     n_flat = np.count_nonzero((penalty.l1 == 0) & (matrix.diagonal() > 0))
     if weight - n_flat <= SPENT:
         return total, False, theta
-    top = 2 * max(top, squares / (weight - n_flat), floor)
-    for high, low, active, away, speed, curvature in segments(
-        matrix, gradient, penalty, theta, top
-    ):
-        if high - low <= 1e-10 * high:  # coefficients that come or go together
-            continue
-        df = weight - len(active)
-        least = max(squares - curvature * high**2, 0)
-        if squares >= df * high or df <= SPENT:
-            theta[:] = penalty.mean
-            theta[active] += away
-            # Just above the jump, where the coefficient that causes it is still inactive.
-            return high * (1 + 1e-9), df > SPENT, theta
-        room = max(df**2 - 4 * curvature * least, 0)
-        variance = max(2 * least / (df + room**0.5), floor)
-        if variance >= low:
-            theta[:] = penalty.mean
-            theta[active] += away + (high - variance) * speed
-            return variance, True, theta
-        squares = least + curvature * low**2
+    if path.least_pivot < WELL_CONDITIONED:  # the flat columns are too alike
+        return None
+    high = 2 * max(top, squares / (weight - n_flat), floor)
+    for _ in range(100 + 20 * len(theta)):
+        length, n_active, curvature = path.segment(high)
+        low = high - length
+        if length > 1e-10 * high:  # or else coefficients come or go together
+            df = weight - n_active
+            least = max(squares - curvature * high**2, 0)
+            if squares >= df * high or df <= SPENT:
+                # Just above the jump, where the coefficient that causes it is still inactive.
+                return high * (1 + 1e-9), df > SPENT, theta
+            room = max(df**2 - 4 * curvature * least, 0)
+            variance = max(2 * least / (df + room**0.5), floor)
+            if variance >= low:
+                path.advance(high - variance, False)
+                return variance, True, theta
+            squares = least + curvature * low**2
+        if not low > 0:
+            break
+        path.advance(length, True)
+        high = low
     return None
 
 

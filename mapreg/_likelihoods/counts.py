@@ -36,10 +36,12 @@ class Poisson(PowerVariance):
         self.dispersion = dispersion
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
-        mean = np.exp(near := np.where(y > 0, np.maximum(score, -LINEAR), score))
+        is_far = not np.min(score, initial=0) > -LINEAR
+        mean = np.exp(near := np.where(y > 0, np.maximum(score, -LINEAR), score) if is_far else score)
         # Both terms see the same rounded ratio, so its error cancels however large the counts.
         ratio = np.fmax(y / mean, TINY)
-        return y * (np.log(ratio) + (near - score)) - mean * (ratio - 1), y - mean
+        logs = np.log(ratio) + (near - score) if is_far else np.log(ratio)
+        return y * logs - mean * (ratio - 1), y - mean
 
     def _curvature(self, y: Array, score: Array) -> Array:
         return np.asarray(np.exp(score))

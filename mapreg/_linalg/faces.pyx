@@ -32,18 +32,6 @@ cdef int by_first(const void *one, const void *other) noexcept nogil:
 cdef class FaceSearch(Descent):
     """Searches under one matrix. Each face's factor serves the next face, and later searches."""
 
-    cdef readonly double damping
-    cdef readonly double least_pivot  # the share of a curvature that the others of the face leave
-    cdef const double[:, ::1] matrix
-    cdef double[::1, :] factor  # lower triangular, in its first `count` rows and columns
-    cdef int count, stride
-    cdef bint owns_matrix
-    cdef Py_ssize_t[::1] order  # the coefficients of the factor
-    cdef Py_ssize_t[::1] swept
-    cdef unsigned char[::1] member
-    cdef double[::1] factored_ridge, slopes, step, saved
-    cdef double[:, ::1] ranking
-
     exact = True
 
     def __cinit__(self, matrix, bint rough=False):
@@ -236,6 +224,23 @@ cdef class FaceSearch(Descent):
             dtrsv("L", way, "N", &self.count, &self.factor[0, 0], &self.stride, &vector[0], &ONE)
         self.work += self.count**2.0
 
+    cdef double border(self, Py_ssize_t j) noexcept nogil:
+        """Work out a new coefficient's row of the factor, in `step` too. Returns its pivot."""
+        cdef Py_ssize_t k
+        for k in range(self.count):
+            self.step[k] = self.matrix[j, self.order[k]]
+        self.substitute("N", self.step)
+        for k in range(self.count):
+            self.factor[self.count, k] = self.step[k]
+        self.order[self.count] = j
+        return self.curvature(j) - ddot(&self.count, &self.step[0], &ONE, &self.step[0], &ONE)
+
+    cdef void append(self, double pivot) noexcept nogil:
+        """Take in the coefficient of the last `border`."""
+        self.factor[self.count, self.count] = sqrt(pivot)
+        self.member[self.order[self.count]] = True
+        self.count += 1
+
     cdef double admit(self, Py_ssize_t j) noexcept nogil:
         """Append a coefficient. If the others span its column, one of them all is put to zero.
 
@@ -244,13 +249,7 @@ cdef class FaceSearch(Descent):
         cdef Py_ssize_t k, first
         cdef double pivot, slope, direction, length, gain = 0, curvature = self.curvature(j)
         while True:
-            for k in range(self.count):
-                self.step[k] = self.matrix[j, self.order[k]]
-            self.substitute("N", self.step)
-            pivot = curvature - ddot(&self.count, &self.step[0], &ONE, &self.step[0], &ONE)
-            for k in range(self.count):
-                self.factor[self.count, k] = self.step[k]
-            self.order[self.count] = j
+            pivot = self.border(j)
             if self.l1[j] == 0 or not pivot <= DEPENDENT * self.damping * curvature:
                 break
             self.substitute("T", self.step)
@@ -271,9 +270,7 @@ cdef class FaceSearch(Descent):
             if first == self.count:
                 return gain
             self.drop(first)
-        self.factor[self.count, self.count] = sqrt(max(pivot, self.damping * curvature))
-        self.member[j] = True
-        self.count += 1
+        self.append(max(pivot, self.damping * curvature))
         return gain
 
     cdef void drop(self, Py_ssize_t place) noexcept nogil:

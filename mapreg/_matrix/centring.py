@@ -13,6 +13,7 @@ from mapreg._matrix.base import (
     spread_places,
     spread_rows,
 )
+from mapreg._matrix.gather import summary
 from mapreg._planner.costs import Size
 from mapreg._planner.shortcuts import gathers_for_one_pass
 from mapreg._typing import Array
@@ -29,25 +30,22 @@ def centre_of(
     else:
         totals = np.cumsum(weights)  # from just past zero, where a row of any weight lies
         rows = np.searchsorted(totals, (spread_places(count) + 1e-3) % 1 * totals[-1], side="right")
-    sample = X[rows].astype(float, copy=False)
-    largest = np.maximum(sample.max(axis=0), -sample.min(axis=0))
-    shift = np.zeros(n_columns)
-    only_tails = ((largest > 0) & (largest <= 1 / SQUARABLE)).any()  # may be all that was sampled
-    require_squarable(largest_entries(X) if only_tails else largest)
-    few = abs(sample[:: max(count // 8, 1)])
-    few[few == 0] = np.inf
-    smallest = few.min(axis=0)
-    # A column that is mostly zero has only the other columns to be compared with.
-    smallest[smallest >= largest] = smallest.min(initial=np.inf)
-    if (uneven := largest > WILD**1.5 * smallest).any():
-        sample[:, uneven] = _without_wild_entries(sample[:, uneven])
-    if intercept:
-        # Going by way of the first row makes a constant column exactly zero.
-        first = sample[0].copy()
-        sample -= first
-        shift = first + sample.sum(axis=0) / count
-        sample -= shift - first
-    spread = np.sqrt(np.einsum("ij,ij->j", sample, sample) / count)
+    sample = np.ascontiguousarray(X[rows], float)
+    shift, spread, largest, smallest = summary(sample, intercept)
+    shift = shift.copy()  # a model keeps it
+    most, least = largest.max(initial=0), smallest.min(initial=np.inf)
+    if not 1 / SQUARABLE < least <= most < SQUARABLE:
+        only_tails = ((largest > 0) & (largest <= 1 / SQUARABLE)).any()  # may be all that was seen
+        require_squarable(largest_entries(X) if only_tails else largest)
+    if most > WILD**1.5 * least:
+        # A column that is mostly zero has only the other columns to be compared with.
+        smallest = summary(sample[:: max(count // 8, 1)].copy(), False)[3]
+        smallest[smallest >= largest] = smallest.min()
+        if (uneven := largest > WILD**1.5 * smallest).any():
+            sample[:, uneven] = _without_wild_entries(sample[:, uneven])
+            shift, spread, *_ = summary(sample, intercept)
+    if not np.count_nonzero(spread <= rounding_of(shift, X.dtype)):
+        return shift, spread, None
     # A standardised dummy that the sample missed looks like a constant, far from zero.
     unseen = (spread == 0) & (shift != 0)
     n_unseen = int(np.count_nonzero(unseen))

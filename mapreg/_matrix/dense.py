@@ -213,8 +213,10 @@ class DenseMatrix(DesignMatrix):
         return kernel
 
     def _squares(self, weights: Array) -> Array:
-        if self._explicit is not None:
-            return np.asarray(weights @ np.square(self._explicit[self.intercept :]).T)
+        if self._explicit is not None:  # in runs, whose squares stay in the cache
+            columns = self._explicit[self.intercept :]
+            runs = self.spans(CACHED_ENTRIES // 4 // self.n_columns + 64)
+            return np.asarray(total(weights[:, run] @ np.square(columns[:, run]).T for run in runs))
 
         def part(span: slice) -> Array:
             squares = ((rows, np.square(block, out=block)) for rows, block in self._shifted(span))

@@ -1,7 +1,7 @@
 """Copy part of an array for BLAS, chosen, shifted and weighted in one pass; and its Gram matrix."""
 
 from cython cimport floating
-from libc.math cimport sqrt
+from libc.math cimport INFINITY, fabs, sqrt
 from scipy.linalg.cython_blas cimport dsyrk, ssyrk
 
 import numpy as np
@@ -85,7 +85,7 @@ def add_gram(
     if not (side and n_rows):
         return
     # An odd stride keeps the columns of a block out of each other's places in the cache.
-    buffer = np.empty((length | 1, side), np.asarray(out).dtype, "C" if by_row else "F")
+    buffer = np.empty((length | 1, side), np.float32 if floating is float else np.float64, "C" if by_row else "F")
     cdef floating[:, :] block = buffer
     cdef double[::1] roots = np.ones(length)
     cdef floating one = 1
@@ -120,3 +120,33 @@ def mirror(double[:, ::1] matrix not None):
             for j in range(run * RUN, side):
                 for i in range(run * RUN, min(run * RUN + RUN, j)):
                     matrix[j, i] = matrix[i, j]
+
+
+def summary(const double[:, ::1] sample not None, bint centred):
+    """Each column's mean (zero unless `centred`), spread about it, and extreme magnitudes.
+
+    The least leaves out zeros. Going by way of the first row makes a constant's spread zero.
+    """
+    cdef Py_ssize_t count = sample.shape[0], width = sample.shape[1], i, j
+    require(count > 0)
+    result = np.zeros((4, width))
+    cdef double[:, ::1] sums = result
+    cdef double size
+    with nogil:
+        sums[3, :] = INFINITY
+        for i in range(count):
+            for j in range(width):
+                size = fabs(sample[i, j])
+                sums[0, j] += (sample[i, j] - sample[0, j]) * centred
+                sums[2, j] = size if size > sums[2, j] else sums[2, j]
+                size = size if size > 0 else INFINITY
+                sums[3, j] = size if size < sums[3, j] else sums[3, j]
+        for j in range(width):
+            sums[0, j] = sample[0, j] * centred + sums[0, j] / count
+        for i in range(count):
+            for j in range(width):
+                sums[1, j] += (sample[i, j] - sums[0, j]) ** 2
+        for j in range(width):
+            sums[1, j] = sqrt(sums[1, j] / count)
+            sums[2, j] = sums[2, j] if sums[1, j] == sums[1, j] else sums[1, j]  # NaN must show
+    return result

@@ -24,7 +24,8 @@ def merged(
     mix[design.intercept :] *= np.where(spread > 0, inverse_root(spread), 1)
 
     def keys(part: DesignMatrix, targets: Array) -> Array:
-        return np.asarray(part.times(mix[None])[0] + targets)
+        # A small array's own `times` would write it out, for this one product.
+        return np.asarray(DesignMatrix.times(part, mix[None])[0] + targets)
 
     rows = spread_rows(design.n_rows, min(int(SAMPLE * design.n_rows**0.5), design.n_rows))
     if (expected := _richness(keys(design.with_rows(rows), y[rows]))) > most:

@@ -78,8 +78,8 @@ class Moments:
                 before = products.diagonal().copy()
                 if (sums * offset > EPS / 10 * before).any():
                     products -= sums[:, None] * offset
-                constant = _only_rounding(products, before)
-                products[constant] = products[:, constant] = 0
+                if len(constant := _only_rounding(products, before)):
+                    products[constant] = products[:, constant] = 0
         weight = float(design.n_rows if weights is None else weights.sum())
         shift = np.concatenate([design.shift, level])
         return cls(len(design.shift), design.intercept, weight, shift, offset, products, rooted)
@@ -266,6 +266,8 @@ def _only_rounding(products: Array, before: Array) -> Array:
     A square vanishes sooner than the other products, which subtracting a fold still needs.
     """
     suspects = np.flatnonzero(products.diagonal() <= CANCELLED_SQUARE * before)
+    if not len(suspects):
+        return suspects
     lengths = np.sqrt(before)
     rounding = CANCELLED_PRODUCT * np.outer(lengths[suspects], lengths)
     return np.asarray(suspects[(abs(products[suspects]) <= rounding).all(axis=1)])

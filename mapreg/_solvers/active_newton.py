@@ -93,8 +93,7 @@ class ActiveNewton:
             change = line.score_change
             if endless and change > TRUSTED_CHANGE and gain < 1e-3 * objective.loss_scale(value):
                 return
-            lengthens = penalty.smooth and not endless
-            if (found := line_search(objective, line, value, gain, lengthens)) is None:
+            if (found := line_search(objective, line, value, gain)) is None:
                 return
             point, value, length = found
             del line, found  # each holds vectors as long as X

@@ -177,10 +177,12 @@ class RowSummary:
         data = mode.regression.data
         if self.waiting or self.moments is not None:
             return self
+        if data.moments is not None:
+            return replace(self, moments=data.moments)
         if data.likelihood.quadratic:
             assert data.rows is not None
             _, y, weights, design = data.rows
-            return replace(self, moments=data.moments or Moments.of(design, y, weights))
+            return replace(self, moments=Moments.of(design, y, weights))
         log_likelihood = mode.regression.log_likelihood
         point = mode.data_point
         penalty = mode.objective.penalty

@@ -12,7 +12,7 @@ PER_DEVIATION = " per standard deviation of the column"
 def deviations(model: Any) -> Array:
     """Return the standard deviation of each coefficient's column in the training rows."""
     found = vars(model).get("_deviations_")
-    if found is None and "posterior_" in vars(model):
+    if found is None and hasattr(model, "posterior_"):
         moments = model.posterior_._states[0].column_moments
         found = moments and np.sqrt(moments[1])
     if found is None:
