@@ -1,9 +1,9 @@
 """Split the rows, and score a grid on each split."""
 
 from collections.abc import Callable
-from operator import call
 from dataclasses import dataclass
 from functools import partial
+from operator import call
 from typing import Any
 
 import numpy as np

@@ -140,6 +140,15 @@ class EvidenceSurface:
             return by_coefficient
         return np.append(by_coefficient, coupling.shrinkage(here.factor))
 
+    def dfs(self, here: Evaluation) -> Array:
+        """The degrees of freedom that the data takes in each group."""
+        is_all = len(self.groups) == 1 and np.array_equal(self.groups[0], self.held)
+        if is_all and here.hessian.wide and here.penalty.coupling is None:
+            # A kernel has the total, while each column's share would cost a product with it.
+            n_flat = here.factor.rank - np.count_nonzero(self.held)
+            return np.array([here.factor.degrees_of_freedom() - n_flat])
+        return self.groups @ (1 - self.shrinkage(here)) if len(self.groups) else np.zeros(0)
+
     def rough(self, place: Array, count: float) -> tuple[float, float]:
         """The log-evidence of the first quadratic model, up to a constant.
 
@@ -207,7 +216,7 @@ class EvidenceSurface:
         terms = away if rows is None else np.append(away, rows @ away)
         pulls = self.groups * (ridge * terms)
         pulls = pulls if rows is None else pulls[:, :size] + pulls[:, size:] @ rows
-        dfs = self.groups @ (1 - self.shrinkage(here)) if len(self.groups) else np.zeros(0)
+        dfs = self.dfs(here)
         pairs = zip(self.covariances, self.spans, strict=True)
         found = [each.derivatives(place[span], away, factor, variance) for each, span in pairs]
         pulls = np.vstack([pulls, *(each.pulls for each in found)])
@@ -270,7 +279,7 @@ class EvidenceSurface:
             for group in self.groups:
                 moved = with_precisions(penalty, precisions_of(penalty) * np.exp(-nudge * group))
                 nudged = here._replace(penalty=moved, factor=_factor(here.hessian, moved))
-                slopes.append((self.groups @ (1 - self.shrinkage(nudged)) - dfs) / nudge)
+                slopes.append((self.dfs(nudged) - dfs) / nudge)
             return np.asarray(np.diag(dfs) - (np.array(slopes) + np.transpose(slopes)) / 2)
         by_coefficient, rest = np.split(self.groups, [len(penalty.mean)], axis=1)
         overlaps = here.factor.overlaps(penalty.precision, by_coefficient)

@@ -14,7 +14,12 @@ from mapreg._fit.mixed.fit import fit_mixed
 from mapreg._fit.mode import Mode, Regression, find_mode
 from mapreg._fit.result import Hyperparameters
 from mapreg._fit.ridge_evidence import FAINT, LEAST, RidgeEvidence, ridge_peak
-from mapreg._fit.variance_equation import INTERPOLATING, consistent_variance, is_piecewise_linear, variance_on_path
+from mapreg._fit.variance_equation import (
+    INTERPOLATING,
+    consistent_variance,
+    is_piecewise_linear,
+    variance_on_path,
+)
 from mapreg._objective.data import Data
 from mapreg._planner.costs import GRAM_COLUMNS
 from mapreg._planner.plan import Inexactness

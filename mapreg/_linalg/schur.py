@@ -265,6 +265,13 @@ class _WalkFactor(AnchoredFactor):
         return super().log_determinant() - float(np.log(self.jacobian**2 * HELD))
 
 
+def uncentred_variances(factor: Factor, rows: Any) -> Array:
+    """A `levels_factor`'s `variances_of` rows of the raw matrix's columns, which stay sparse."""
+    if isinstance(factor, _LevelsFactor):
+        return PartitionedFactor.variances_of(factor, rows)
+    return factor.variances_of(rows)
+
+
 def sparse_product(rows: Any, dense: Array) -> Array:
     """A CSR matrix times an array, on all the cores."""
     spans = even_spans(rows.shape[0], count_threads(rows.nnz * dense.shape[1]))

@@ -13,7 +13,7 @@ from mapreg._linalg.hessian import Hessian
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.pairs import fold
 from mapreg._planner.costs import GRAM_COLUMNS, Size, gram_cost, kernel_cost
-from mapreg._threads import blas_released, count_threads, even_spans, product, side_by_side, total
+from mapreg._threads import blas_released, count_threads, even_spans, side_by_side, total
 from mapreg._typing import Array
 
 FAR = 1e3  # an offset of this many spreads costs a lazily centred product three digits

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from mapreg._caching import cached_property
 from mapreg._linalg.block_diagonal import MAX_BLOCK
-from mapreg._linalg.schur import LevelsGram
 from mapreg._linalg.lines import view
+from mapreg._linalg.schur import LevelsGram
 from mapreg._matrix.sparse import SparseMatrix
 from mapreg._planner.costs import GRAM_COLUMNS
 from mapreg._planner.shortcuts import SMALL_COPY

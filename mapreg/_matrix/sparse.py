@@ -10,6 +10,7 @@ from scipy import sparse
 from mapreg._caching import cached_property
 from mapreg._linalg.descent import SparseDescent
 from mapreg._linalg.factors import reciprocal
+from mapreg._linalg.lines import view
 from mapreg._linalg.sparse_gram import SparseGram
 from mapreg._matrix.base import (
     FAR,
@@ -20,7 +21,6 @@ from mapreg._matrix.base import (
     rounding_of,
 )
 from mapreg._matrix.compressed import Compressed, contiguous, cuts
-from mapreg._linalg.lines import view
 from mapreg._matrix.gather import gather
 from mapreg._matrix.pairs import add_half_gram
 from mapreg._planner.costs import Size, pass_cost

@@ -12,14 +12,17 @@ from mapreg._planner.costs import (
     LIKELIHOOD_ENTRY,
     MANY_COLUMNS,
     NEGLIGIBLE,
+    SPARSE_ENTRY,
+    SPARSE_PAIR,
     TYPICAL_PRODUCTS,
     Size,
     cholesky_cost,
+    factor_cost,
     gram_cost,
     gram_cost_by_blocks,
     gram_cost_by_pairs,
     pass_cost,
-    product_cost,
+    qr_cost,
 )
 from mapreg._typing import Array
 
@@ -55,6 +58,21 @@ def kernel_is_even(size: Size, heaviness: Array) -> bool:
     """
     typical = heaviness.sum() / size.n_rows
     return bool(np.count_nonzero(heaviness > max(100, 10 * typical)) <= 3 * TYPICAL_PRODUCTS)
+
+
+def refines_kernel(size: Size) -> bool:
+    """Whether further steps on an ill-conditioned kernel cost far less than an SVD of the rows."""
+    return qr_cost(size.n_rows, size.n_columns) > 10 * CHEAP
+
+
+def leaves_out_by_levels(size: Size, n_alphas: int) -> bool:
+    """Whether a factor for each alpha, which eliminates the levels, costs less than one spectrum."""
+    if not size.by_levels:
+        return False
+    others = size.n_columns - size.n_levels
+    met = min(size.entries / size.n_levels, others)  # the columns that each level meets
+    leverages = size.n_rows * met * (others * SPARSE_ENTRY + SPARSE_PAIR) + 30 * pass_cost(size)
+    return n_alphas * (factor_cost(size) + leverages) < 30 * cholesky_cost(size.n_columns)
 
 
 def prior_is_weak(diagonal: Array, ridge: Array) -> bool:

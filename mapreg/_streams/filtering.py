@@ -13,9 +13,9 @@ from scipy import sparse
 from mapreg._fit.dominant_row import DominantRow, if_dominant, largest_residual
 from mapreg._likelihoods import Family, Response
 from mapreg._likelihoods.deviance import PowerVariance
+from mapreg._linalg.lines import view
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import require_finite
-from mapreg._linalg.lines import view
 from mapreg._matrix.sparse import canonical
 from mapreg._objective.log_likelihood import NullModel, Point
 from mapreg._objective.log_posterior import LogPosterior

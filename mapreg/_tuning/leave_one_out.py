@@ -7,16 +7,19 @@ they can be trusted.
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import sparse
 
 from mapreg._fit.spectrum import Spectrum
 from mapreg._likelihoods import Response
 from mapreg._likelihoods.curvature import row_matrices
 from mapreg._linalg.factors import inverse_root, reciprocal
+from mapreg._linalg.schur import LevelsGram, uncentred_variances
 from mapreg._matrix import DesignMatrix
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import MAX_SPECTRUM_SIDE
 from mapreg._planner.plan import leave_one_out_pays
+from mapreg._planner.shortcuts import leaves_out_by_levels
 from mapreg._threads import blas_released
 from mapreg._tuning.paths import Path, Problem
 from mapreg._typing import Array
@@ -44,7 +47,9 @@ def chunks(count: int, size: int) -> list[slice]:
 def exactly(problem: Problem, grid: Array) -> LeftOut:
     """Ridge's y - residual / (1 - leverage) (Allen 1974), a run of the grid at a time."""
     few = problem.rows.design.n_rows <= problem.rows.design.n_columns
-    residuals_at = _in_sample_space(problem) if few else _in_column_space(problem)
+    by_levels = leaves_out_by_levels(problem.data.log_likelihoods[0].size, len(grid))
+    few = few and not by_levels
+    residuals_at = (_by_levels if by_levels else _in_sample_space if few else _in_column_space)(problem)
     every = np.arange(problem.rows.design.n_rows)
     for run in chunks(len(grid), problem.rows.y.size):
         residuals, room = residuals_at(grid[run])
@@ -119,6 +124,30 @@ def _in_column_space(problem: Problem) -> Callable[[Array], tuple[Array, Array]]
             room *= problem.rows.weights
         fitted = problem.scores(problem.rows.X, problem.ridge_path(alphas).raw)
         return np.subtract(problem.rows.y.T, fitted, out=fitted), np.subtract(1, room, out=room)
+
+    return residuals_at
+
+
+def _by_levels(problem: Problem) -> Callable[[Array], tuple[Array, Array]]:
+    """The same from a factor for each alpha, which eliminates the largest category."""
+    assert problem.unit is not None
+    unit, (X, y, weights, design) = problem.unit, problem.rows
+    targets = problem.data.log_likelihoods
+    starts = [target.at(unit.mean) for target in targets]
+    gram = targets[0].information(starts[0]).by_levels
+    assert isinstance(gram, LevelsGram)
+    rows = sparse.hstack([np.ones((len(y), int(design.intercept))), design.X], format="csr")
+
+    def residuals_at(alphas: Array) -> tuple[Array, Array]:
+        raw = np.empty((len(alphas), len(targets), design.n_columns))
+        leverages = np.empty((len(alphas), len(y)))
+        for place, alpha in enumerate(alphas):
+            factor = gram.factor(unit.times(alpha).hessian(unit.mean))
+            for k, (target, start) in enumerate(zip(targets, starts, strict=True)):
+                step = factor.solve(start.gradient * ~unit.fixed) * ~unit.fixed
+                raw[place, k] = target.origin.to_raw(unit.mean + step)
+            leverages[place] = uncentred_variances(factor, rows)
+        return y.T - problem.scores(X, raw), 1 - leverages * (1 if weights is None else weights)
 
     return residuals_at
 

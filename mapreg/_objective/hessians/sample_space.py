@@ -11,14 +11,16 @@ from typing import Self
 import numpy as np
 
 from mapreg._linalg.conjugate_gradients import Iterate, conjugate_gradients
-from mapreg._linalg.factors import Cholesky, reciprocal
+from mapreg._linalg.factors import EPS, WELL_CONDITIONED, Cholesky, reciprocal
 from mapreg._linalg.operator import Operator
 from mapreg._linalg.partitioned import PartitionedFactor
 from mapreg._linalg.woodbury import Woodbury
 from mapreg._matrix import DesignMatrix
+from mapreg._planner.shortcuts import refines_kernel
 from mapreg._typing import Array
 
 HEAVY = 1e8  # a column's curvature over its prior's, which would cost the kernel half its digits
+REFINABLE = 1e3  # times the usual condition, at which each step still gains three digits
 
 
 class KernelFactor(PartitionedFactor):
@@ -48,12 +50,20 @@ class KernelFactor(PartitionedFactor):
         cls, design: DesignMatrix, weights: Array | None, ridge: Array, diagonal: Array
     ) -> Self | None:
         """None if it would lose digits. The Hessian's `diagonal` may be rough."""
-        heavy = (diagonal > HEAVY * ridge) | (ridge == 0)
-        heavy[0] = True
-        if np.count_nonzero(heavy) <= 1 + design.n_rows // 4:
-            with suppress(np.linalg.LinAlgError):
-                factor = cls(design, weights, ridge, heavy)
-                return factor if factor.precise else None
+        # Where the alternative is a dear SVD, Newton's later steps may win back more digits.
+        may_refine = refines_kernel(design.size)
+        for limit in (HEAVY, REFINABLE * HEAVY)[: 1 + may_refine]:
+            heavy = (diagonal > limit * ridge) | (ridge == 0)
+            heavy[0] = True
+            if np.count_nonzero(heavy) <= 1 + design.n_rows // 4:
+                break
+        else:
+            return None
+        with suppress(np.linalg.LinAlgError):
+            factor = cls(design, weights, ridge, heavy)
+            if may_refine and factor.complement.precise:
+                factor.precise = factor.block.error < 10 * EPS * REFINABLE / WELL_CONDITIONED
+            return factor if factor.precise else None
         return None
 
     def degrees_of_freedom(self) -> float:
