@@ -21,7 +21,7 @@ ZIG = [sys.executable, "-m", "ziglang", "cc", "-mcpu=baseline"]
 
 
 def system_compiler() -> list[str] | None:
-    """The command of a C compiler that takes gcc's options, if there is one."""
+    """Find the command of a C compiler that takes gcc's options, if there is one."""
     for command in os.environ.get("CC", ""), "cc", "gcc", "clang":
         words = shlex.split(command)
         found = words and sys.platform != "win32" and shutil.which(words[0])
@@ -32,7 +32,7 @@ def system_compiler() -> list[str] | None:
 
 
 def linker_options() -> list[str]:
-    """How an extension finds the interpreter's symbols."""
+    """Tell an extension how to find the interpreter's symbols."""
     if sys.platform == "win32":
         version = sysconfig.get_config_var("py_version_nodot")
         return [f"-L{Path(sys.base_prefix, 'libs')}", f"-lpython{version}"]

@@ -112,14 +112,15 @@ class PathEstimator(CrossValidated, MAPEstimator):
         is_default = self.scoring == self._default_scoring and setup.outcome.class_weight is None
         scorer = None if is_default else self._path_scorer(search)
         found = folds.validate(problem, grid, given, scorer, cautious)
-        assert found.whole is not None
+        path = found.whole
+        assert path is not None
         if scorer is None:
             unit = self._score_per_deviance
             found = found._replace(scores=found.scores * unit, errors=found.errors * unit)
         if cautious and found.method == "splitter" and len(found.scores) == 1:
             raise ValueError("rule='1se' needs a standard error, so cv needs two folds or more.")
-        converged([*found.whole.statuses, *found.statuses], setup)
-        return found.whole, found
+        converged([*path.statuses, *found.statuses], setup)
+        return path, found
 
 
 def _warn_of_edge(best: int, grid: Array, name: str) -> None:

@@ -80,9 +80,13 @@ class Folds:
         score = partial(score_mixed_fold if self.averages else score_fold, problem, grid, guide)
         tasks: list[Callable[[], Any]] = [partial(whole_path, problem, grid)] * with_whole
         for k, split in enumerate(splits, 1):
-            tasks.append(partial(score, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths))
+            tasks.append(
+                partial(score, split, path_scorer, f"fold {k} of {len(splits)}", keep_paths)
+            )
         if self.n_jobs is not None or effective_n_jobs(None) > 1:
-            folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(delayed(task)() for task in tasks)
+            folds = Parallel(n_jobs=self.n_jobs, prefer="threads")(
+                delayed(task)() for task in tasks
+            )
         elif path_scorer is None and problem.suits_threads:
             folds = side_by_side(call, tasks)
         else:
@@ -118,5 +122,7 @@ class Folds:
         elif not (self.averages and has_lone_levels(problem)):
             batches = partial(self._dealt, problem, 5) if with_errors else list
             found = by_leaving_one_out(problem, grid, path, path_scorer, batches)
-        found = found or self.score(problem, grid, path, self.five(problem), path_scorer, "five folds")
+        found = found or self.score(
+            problem, grid, path, self.five(problem), path_scorer, "five folds"
+        )
         return found._replace(whole=path)

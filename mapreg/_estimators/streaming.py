@@ -96,7 +96,7 @@ class StreamingEstimator(MAPEstimator):
 
     def _settled(self) -> dict[str, Any]:
         """The attributes, with those that the fit left for their first use."""
-        state = vars(self)
+        state: dict[str, Any] = self.__dict__
         if (sums := state.get("_deferred_")) is not None:
             with unchecked_overflow(), blas_held(sums.setup.columns.width**2):
                 found = updates.with_stream(sums, self._statistics(sums))
@@ -114,7 +114,7 @@ class StreamingEstimator(MAPEstimator):
 
     def __dir__(self) -> Iterable[str]:
         self._settled()
-        return super().__dir__()
+        return list(super().__dir__())
 
     def partial_fit(
         self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None

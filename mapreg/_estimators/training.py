@@ -48,11 +48,13 @@ class Fitted(NamedTuple):
         return self.setup.attributes(raw, n_iter, self.y_ndim) | {"converged_": reached}
 
     def without_rows(self) -> "Fitted | None":
-        """The same from its sums alone, if its statistics need no more and a model may keep them."""
+        """The same from its sums, if its statistics need no more and a model may keep them."""
         setup, model, fits = self.setup, self.model, self.fits
         data = fits[-1].mode.regression.data
         # Prediction reads what a fit learns of its levels, and an earlier posterior may change.
-        plain = not (setup.columns.levels or model.earlier or fits[0].chosen.log_evidence is not None)
+        plain = not (
+            setup.columns.levels or model.earlier or fits[0].chosen.log_evidence is not None
+        )
         if not (plain and data.moments and model.intercept and keeps_posterior(setup, len(fits))):
             return None
         # Nor may it refer to the estimator, whose parameters may change.

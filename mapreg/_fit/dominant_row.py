@@ -26,9 +26,9 @@ def dominant_row(fit: Fit, blocks: Blocks | None) -> DominantRow | None:
     """The row with over half of Pearson's statistic, among `blocks` or the rows in memory."""
     mode = fit.mode
     data = fit.mode.regression.data
-    likelihood = fit.likelihood
-    if not (fit.estimated and isinstance(likelihood, PowerVariance)):
+    if not (fit.estimated and isinstance(data.likelihood, PowerVariance)):
         return None
+    likelihood = fit.likelihood
     if fit.dispersion.value < PERFECT * data.total_variance(0):
         return None
     at_mode = partial(

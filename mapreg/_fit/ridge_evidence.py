@@ -105,7 +105,8 @@ class RidgeEvidence:
         """The `given` noise variance, or else the best for each row of 1 / (1 + d / alpha)."""
         if given is not None:
             return given
-        return np.maximum((self.rest + left @ self.squares) / self.count, self.least * self.total)
+        misfit = self.rest + left @ self.squares
+        return np.asarray(np.maximum(misfit / self.count, self.least * self.total))
 
     def _values(self, alphas: Array, given: Array | float | None) -> Array:
         """The log-evidence at each alpha."""
@@ -113,7 +114,9 @@ class RidgeEvidence:
         left = 1 / (1 + ratios)
         misfit, variance = self.rest + left @ self.squares, self._variance(left, given)
         volume = np.log1p(ratios).sum(axis=1) + self.flat_log_determinant
-        return np.asarray(-(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2)
+        return np.asarray(
+            -(self.count * np.log(2 * pi * variance) + misfit / variance + volume) / 2
+        )
 
     def _left(self, alphas: Array) -> Array:
         """For each alpha, the share of each coordinate that its fit leaves."""

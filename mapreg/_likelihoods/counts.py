@@ -37,7 +37,9 @@ class Poisson(PowerVariance):
 
     def _loss(self, y: Array, score: Array) -> tuple[Array, Array]:
         is_far = not np.min(score, initial=0) > -LINEAR
-        mean = np.exp(near := np.where(y > 0, np.maximum(score, -LINEAR), score) if is_far else score)
+        mean = np.exp(
+            near := np.where(y > 0, np.maximum(score, -LINEAR), score) if is_far else score
+        )
         # Both terms see the same rounded ratio, so its error cancels however large the counts.
         ratio = np.fmax(y / mean, TINY)
         logs = np.log(ratio) + (near - score) if is_far else np.log(ratio)

@@ -30,25 +30,23 @@ def nearest_to_entering(
 ):
     """The coefficients not `chosen` whose violation of the KKT conditions is above `least`.
 
-    Returns their places, and their violations: (|gradient| - l1) / l1, within the bounds.
+    They must be at their means. Returns their places, and their violations, which are
+    (|gradient| - l1) / l1 within the bounds.
     """
     cdef const double[::1] l1 = prior.l1, lower = prior.lower, upper = prior.upper
     cdef Py_ssize_t j, count = 0, size = len(theta)
     require(size == len(gradient) == len(chosen) == len(l1) == len(lower) == len(upper))
-    cdef const double[::1] mean = prior.mean
-    require(size == len(mean))
     found, amounts = np.empty(size, np.intp), np.empty(size)
     cdef Py_ssize_t[::1] places = found
     cdef double[::1] violations = amounts
     cdef double excess, unit
-    cdef bint bounded = prior.bounded
     with nogil:
         for j in range(size):
             excess = fabs(gradient[j]) - l1[j]
             unit = l1[j] if l1[j] > 0 else 1
-            if bounded and theta[j] == (upper[j] if gradient[j] > 0 else lower[j]):
-                continue  # and the L1 term cannot draw it in: it is placed where that is least
-            if excess > least * unit and not chosen[j]:
+            if not excess > least * unit or chosen[j]:
+                continue
+            if theta[j] != (upper[j] if gradient[j] > 0 else lower[j]):
                 places[count], violations[count] = j, excess / unit
                 count += 1
     return found[:count], amounts[:count]
@@ -151,16 +149,17 @@ cdef class SparseDescent(Descent):
         self.tilt = None if shift is None else sums / weight - shift
         self.scores = np.zeros(lines.width)
         cdef double[::1] diagonal = np.zeros(lines.n_lines)
-        cdef Py_ssize_t j, at
+        cdef Py_ssize_t j, at, row
         cdef double square
         with nogil:
             for j in range(lines.n_lines):
                 add(lines, j, 1, self.scores)  # which adds up any repeated entries
                 square = 0 if self.by_columns else self.scores[j]
                 for at in range(lines.starts[j], lines.starts[j + 1]):
+                    row = lines.places[at]
                     if self.by_columns:
-                        square += self.scores[lines.places[at]] ** 2 * self.weights[lines.places[at]]
-                    self.scores[lines.places[at]] = 0
+                        square += self.scores[row] ** 2 * self.weights[row]
+                    self.scores[row] = 0
                 diagonal[j] = square - self.sums[j] ** 2 / weight
                 diagonal[j] *= diagonal[j] > CONSTANT * square
         self.diagonal = diagonal

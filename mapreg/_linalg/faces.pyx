@@ -26,6 +26,8 @@ cdef int ONE = 1
 
 cdef int by_first(const void *one, const void *other) noexcept nogil:
     cdef double first = (<const double *> one)[0], second = (<const double *> other)[0]
+    if first == second:  # so that every platform's sort gives one order
+        first, second = (<const double *> one)[1], (<const double *> other)[1]
     return (first > second) - (first < second)
 
 
@@ -163,7 +165,7 @@ cdef class FaceSearch(Descent):
     cdef double cover(self) except? -1 nogil:
         """Bring the factor into line with the face. Returns what any exchanges gained."""
         cdef Py_ssize_t j, k, n_new = 0, n_leaving = 0
-        cdef double gain = 0
+        cdef double reach, gain = 0
         for j in range(self.size):
             if self.member[j]:
                 n_leaving += inactive(self, j)
@@ -178,9 +180,8 @@ cdef class FaceSearch(Descent):
         n_new = 0
         for j in range(self.size):
             if not (self.member[j] or inactive(self, j)) and self.curvature(j) > 0:
-                self.ranking[n_new, 0] = -fabs(self.theta[j] - self.mean[j]) * sqrt(self.curvature(j))
-                if self.l1[j] == 0 or self.ranking[n_new, 0] != self.ranking[n_new, 0]:
-                    self.ranking[n_new, 0] = -INFINITY
+                reach = fabs(self.theta[j] - self.mean[j]) * sqrt(self.curvature(j))
+                self.ranking[n_new, 0] = -reach if self.l1[j] > 0 and reach >= 0 else -INFINITY
                 self.ranking[n_new, 1] = j
                 n_new += 1
         if n_new:
@@ -310,12 +311,14 @@ cdef class FaceSearch(Descent):
         return length, first
 
     cdef double along(self, Py_ssize_t k, double length, Py_ssize_t first) noexcept nogil:
-        """A coefficient after this much of `step`. The `first` to meet its limit does so exactly."""
+        """A coefficient after this much of `step`. The `first` meets its limit exactly."""
         cdef Py_ssize_t j = self.order[k]
         cdef double end = limit(self, j, self.step[k]), change = length * self.step[k]
         if inactive(self, j) or self.step[k] == 0:
             return self.theta[j]
-        return end if k == first or fabs(change) >= fabs(end - self.theta[j]) else self.theta[j] + change
+        if k == first or fabs(change) >= fabs(end - self.theta[j]):
+            return end
+        return self.theta[j] + change
 
     cdef double solve(self) except? -1 nogil:
         """Take Newton's step on the face, dropping each coefficient that would leave it."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from mapreg._linalg.faces cimport FaceSearch
 
-cdef double INDEPENDENT = 1e-11  # the least share of a column's curvature that the others must leave
+cdef double INDEPENDENT = 1e-11  # the least share of a column's curvature that the rest must leave
 cdef double TINY = 1e-200  # stands in for a gap that has closed
 
 

@@ -251,7 +251,7 @@ cdef class Lines:
                 for at in range(self.starts[line], self.starts[line + 1]):
                     if to > n_entries:
                         break
-                    # Each is written, and overwritten unless chosen: a branch would be mispredicted.
+                    # Each is written, and overwritten unless chosen: a branch would be dearer.
                     place = renamed[self.places[at]]
                     values[to], places[to] = self.values[at], place
                     to += place >= 0

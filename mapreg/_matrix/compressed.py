@@ -56,6 +56,11 @@ class Compressed:
         lengths = np.diff(self.lines.indptr) if self.by_row else self.lines.counts()
         return float(lengths @ lengths)
 
+    @property
+    def n_calls(self) -> int:
+        """Into how many calls of a kernel the pairs are cut, so that Ctrl-C need not wait long."""
+        return int(self.n_pairs // 2**28) + 1
+
     def with_columns(self, columns: Array) -> "Compressed":
         if not self.by_row:
             return Compressed(self.lines.taken(columns), False)
@@ -106,7 +111,7 @@ class Compressed:
     def sparse_gram(self, weights: Array | None) -> Lines:
         """X' diag(weights) X."""
         rows, columns, weights = self.rows, self.columns, contiguous(weights)
-        spans = cuts(columns, count_threads(pass_cost(self.size) * 2))
+        spans = cuts(columns, max(count_threads(2 * pass_cost(self.size)), self.n_calls))
         parts = side_by_side(lambda span: sparse_gram(rows, columns, weights, span), spans)
         data, indices, lengths = (
             each[0] if len(each) == 1 else np.concatenate(each) for each in zip(*parts, strict=True)

@@ -14,7 +14,7 @@ from mapreg._planner.shortcuts import gathers_columns, writes_out
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
 from mapreg._typing import Array
 
-NEAR = 4  # an offset of this many spreads costs a lazily centred Gram matrix one digit
+NEAR = 4  # an offset of this many spreads costs a lazily centred kernel one digit
 RUN_FLOPS = 2**32
 SINGLE = 1e25  # beyond this or its inverse, a sum of squares is not safe in single precision
 SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shared cache
@@ -39,13 +39,8 @@ class DenseMatrix(DesignMatrix):
         self.chosen = chosen
         native = X.dtype == float and (X.flags.forc or X.strides[1] == 8)
         # A few columns with large offsets are shifted on the side, and the rest left to BLAS.
-        offset = abs(shift)
-        few = len(shift) // 10
-        self.off = self.far = (offset > NEAR * spread).nonzero()[0]
-        if len(self.off):
-            self.far = (offset > FAR * spread).nonzero()[0]
-        self.direct = bool(native and len(self.far) <= few)
-        self.near = bool(native and chosen is None and not len(self.off))
+        self.far = (abs(shift) > FAR * spread).nonzero()[0]
+        self.direct = bool(native and len(self.far) <= len(shift) // 10)
         entries = self.n_rows * self.n_columns
         # BLAS passes over all of X sooner than a share of its columns can be gathered.
         passed = X.size if self.direct else entries * (3 if chosen is None else 6)
@@ -194,7 +189,8 @@ class DenseMatrix(DesignMatrix):
         return products
 
     def _kernel(self, variances: Array) -> Array:
-        if self.near and (variances == variances[0]).all():
+        near = self.direct and self.chosen is None and (abs(self.shift) <= NEAR * self.spread).all()
+        if near and (variances == variances[0]).all():
             kernel: Array = self.X @ self.X.T
             along = self.X @ self.shift - self.shift @ self.shift / 2
             kernel -= along
@@ -227,8 +223,8 @@ class DenseMatrix(DesignMatrix):
     def rough_gram(self, weights: Array | None) -> Array | None:
         gram = self._gram(weights, None, np.float32)
         diagonal = gram.diagonal()
-        in_range = diagonal[np.append([True] * self.intercept, self.spread > 0)] > SINGLE**-1
-        return gram if in_range.all() and diagonal.max() < SINGLE else None
+        least = diagonal[self.intercept :].min(where=self.spread > 0, initial=np.inf)
+        return gram if least > 1 / SINGLE and diagonal.max() < SINGLE else None
 
     def _gram(self, weights: Array | None, extra: Array | None, dtype: type = float) -> Array:
         extra = np.empty((self.n_rows, 0)) if extra is None else extra.astype(float, copy=False)

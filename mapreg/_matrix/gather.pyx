@@ -40,12 +40,11 @@ cdef void copy(
                 out[i, j] = roots[i] * (X[i, column] - held)
 
 
-cdef int require_columns(const Py_ssize_t[::1] chosen, Py_ssize_t count, Py_ssize_t width) except -1:
+cdef require_columns(const Py_ssize_t[::1] chosen, Py_ssize_t count, Py_ssize_t width):
     cdef Py_ssize_t j
     require(count == (width if chosen is None else len(chosen)))
     for j in range(count * (chosen is not None)):
         require(0 <= chosen[j] < width)
-    return 0
 
 
 def gather(
@@ -85,7 +84,8 @@ def add_gram(
     if not (side and n_rows):
         return
     # An odd stride keeps the columns of a block out of each other's places in the cache.
-    buffer = np.empty((length | 1, side), np.float32 if floating is float else np.float64, "C" if by_row else "F")
+    dtype = np.float32 if floating is float else np.float64
+    buffer = np.empty((length | 1, side), dtype, "C" if by_row else "F")
     cdef floating[:, :] block = buffer
     cdef double[::1] roots = np.ones(length)
     cdef floating one = 1

@@ -34,7 +34,6 @@ from mapreg._threads import count_threads, product, side_by_side, total
 from mapreg._typing import Array
 
 NEAR = 30  # an offset of this many spreads costs a lazily centred Gram matrix three digits
-PAIRS = 2**28  # in one call of a kernel, during which Ctrl-C must wait
 
 
 class SparseMatrix(DesignMatrix):
@@ -191,7 +190,7 @@ class SparseMatrix(DesignMatrix):
         def half_gram(span: slice, n_threads: int) -> Array:
             half = np.zeros((rows.width + len(sides),) * 2)
             if gram_by_pairs(self.size):
-                for run in self.spans(PAIRS * self.n_rows // int(self.compressed.n_pairs + 1) + 1, span):
+                for run in self.spans(self.n_rows // self.compressed.n_calls + 1, span):
                     add_half_gram(rows, each, half[slopes, slopes], run)
                 return half
             for run in self.spans(max(4 * self.run_length(rows.width) // n_threads, 256), span):
@@ -229,7 +228,7 @@ class SparseMatrix(DesignMatrix):
         lines, by = (X.sparse_gram(weights), None) if form == "gram" else (X.columns, each)
         return SparseDescent(lines, by, sums, weight, self.lazy if self.intercept else None)
 
-    def _with_columns(self, columns: Array) -> "SparseMatrix":  # type: ignore[override]
+    def _with_columns(self, columns: Array) -> "SparseMatrix":
         part = self.compressed.with_columns(columns)
         arrays = self.shift[columns], self.intercept, self.lazy[columns], self.variance[columns]
         design = SparseMatrix(part.matrix(), *arrays)

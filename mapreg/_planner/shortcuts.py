@@ -66,7 +66,7 @@ def refines_kernel(size: Size) -> bool:
 
 
 def leaves_out_by_levels(size: Size, n_alphas: int) -> bool:
-    """Whether a factor for each alpha, which eliminates the levels, costs less than one spectrum."""
+    """Whether a factor for each alpha, which eliminates the levels, costs less than a spectrum."""
     if not size.by_levels:
         return False
     others = size.n_columns - size.n_levels
@@ -125,7 +125,9 @@ def working_coefficients(
         return side, 0.0
     descends = size.sparse and size.n_scores == 1 and not size.general
     if descends:
-        ahead = max(MANY_COLUMNS, side // 256, 2 * n_active if n_active > EXACT_COLUMNS / 2 else n_active)
+        ahead = max(
+            MANY_COLUMNS, side // 256, 2 * n_active if n_active > EXACT_COLUMNS / 2 else n_active
+        )
     elif on_path and not quadratic:
         ahead = 24 + n_active // 2
     else:
@@ -157,7 +159,11 @@ def hessian_life(size: Size, n_chosen: int) -> int:
 
 def rounds_hessian(size: Size, n_chosen: int) -> bool:
     """Whether a Hessian that only steers is worth forming in single precision."""
-    return not size.sparse and n_chosen > 2 * NARROW and gram_cost(_chosen(size, n_chosen)) > NEGLIGIBLE / 2
+    return (
+        not size.sparse
+        and n_chosen > 2 * NARROW
+        and gram_cost(_chosen(size, n_chosen)) > NEGLIGIBLE / 2
+    )
 
 
 def summarises_for_one_fit(size: Size) -> bool:
@@ -207,5 +213,5 @@ def gram_by_pairs(size: Size) -> bool:
 
 
 def gram_is_large(size: Size) -> bool:
-    """Whether a Gram matrix is worth a shortcut: lazy centring, or subtracting a fold's."""
+    """Whether a Gram matrix is so dear that a fold's is better found by subtraction."""
     return gram_cost(size) > 7 * NEGLIGIBLE

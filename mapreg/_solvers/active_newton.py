@@ -84,10 +84,10 @@ class ActiveNewton:
                 value, last = objective.value(point), 0.0
             goal = tol * objective.loss_scale(value)
             target, gain, left = chosen.maximum(objective, point, goal, forcing, self.rough)
-            if chosen.rough and not chosen.search.least_pivot > ROUGH_PIVOT:
+            if chosen.rough and not chosen.least_pivot > ROUGH_PIVOT:
                 self.rough, chosen.stale = False, True
                 continue
-            if not (left + gain < np.inf and (decides or chosen.search.least_pivot > SMALL_PIVOT)):
+            if not (left + gain < np.inf and (decides or chosen.least_pivot > SMALL_PIVOT)):
                 return
             line = objective.log_likelihood.line(point, target)
             change = line.score_change
@@ -130,7 +130,9 @@ class ActiveNewton:
         gradient = at.gradient if isinstance(at, Point) else at
         if not penalty.only_l1:
             gradient = gradient + penalty.gradient(theta)
-        if chosen and not len(nearest_to_entering(theta, gradient, penalty, chosen.mask, FUTILE)[0]):
+        if chosen and not len(
+            nearest_to_entering(theta, gradient, penalty, chosen.mask, FUTILE)[0]
+        ):
             return False
         self.set = chosen = None  # its columns make room for the next
         self.set = _Set.of(self.whole, penalty, theta, gradient, self.on_path)
@@ -205,13 +207,17 @@ class _Set:
             theta, gradient = theta[places], gradient[places]
         if self.stale:
             hessian = part.hessian(point, self.working.whole.plan, self.unidentified)
-            hessian = hessian.plus(penalty.coupling) if places is None else hessian.restricted(places)
+            hessian = (
+                hessian.plus(penalty.coupling) if places is None else hessian.restricted(places)
+            )
             search = hessian.rough_search() if rough and self.may_round else None
             self.rough = search is not None
             self.adopt(hessian, search or hessian.search(not penalty.smooth))
         elif self.last and isinstance(self.search, FaceSearch) and not part.quadratic:
             step, fall = theta - self.last[0], self.last[1] - gradient
-            self.search.update(step, fall + penalty.coupling.times(step) if penalty.coupling else fall)
+            self.search.update(
+                step, fall + penalty.coupling.times(step) if penalty.coupling else fall
+            )
         self.last = theta, gradient
         if not penalty.only_l1:
             gradient = gradient + penalty.gradient(theta)
@@ -224,6 +230,11 @@ class _Set:
         target = point.theta.copy()
         target[places] = found
         return target, max(gain, 0), left
+
+    @property
+    def least_pivot(self) -> float:
+        """That of the last search's factor; descent has none."""
+        return self.search.least_pivot if self.search.exact else 1.0
 
     def is_sound(self, objective: LogPosterior, point: Point) -> bool:
         """Whether the last search kept enough digits to be believed."""

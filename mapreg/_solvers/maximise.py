@@ -75,7 +75,9 @@ def _newton_steps(
             del step
         del newton
         plan = objective.plan(point.theta, plan.rough)
-    steps = (working_set_steps if plan.working_set else proximal_newton)(objective, point, plan, tol)
+    steps = (working_set_steps if plan.working_set else proximal_newton)(
+        objective, point, plan, tol
+    )
     del point  # it holds vectors as long as X
     yield from steps
 

@@ -49,7 +49,9 @@ def exactly(problem: Problem, grid: Array) -> LeftOut:
     few = problem.rows.design.n_rows <= problem.rows.design.n_columns
     by_levels = leaves_out_by_levels(problem.data.log_likelihoods[0].size, len(grid))
     few = few and not by_levels
-    residuals_at = (_by_levels if by_levels else _in_sample_space if few else _in_column_space)(problem)
+    residuals_at = (_by_levels if by_levels else _in_sample_space if few else _in_column_space)(
+        problem
+    )
     every = np.arange(problem.rows.design.n_rows)
     for run in chunks(len(grid), problem.rows.y.size):
         residuals, room = residuals_at(grid[run])

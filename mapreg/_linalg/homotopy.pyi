@@ -1,0 +1,9 @@
+from mapreg._linalg.descent import Separable
+from mapreg._linalg.faces import FaceSearch
+from mapreg._typing import Array
+
+class Homotopy(FaceSearch):
+    coefficients: Array
+    def start(self, gradient: Array, prior: Separable) -> tuple[float, float]: ...
+    def segment(self, strength: float) -> tuple[float, int, float]: ...
+    def advance(self, length: float, turns: bool) -> None: ...
