@@ -98,7 +98,7 @@ class DenseMatrix(DesignMatrix):
             return super().transpose_times(values)
         return np.asarray(values @ self._explicit.T)
 
-    def _readable(self, rows: slice) -> tuple[Array, Array | None]:
+    def readable(self, rows: slice) -> tuple[Array, Array | None]:
         """These rows in a type that the kernels take, and the columns to choose from them."""
         block = self.X[rows]
         if block.dtype in (float, np.float32) and block.flags.aligned:
@@ -106,7 +106,7 @@ class DenseMatrix(DesignMatrix):
         return (block if self.chosen is None else block[:, self.chosen]).astype(float), None
 
     def _fill(self, rows: slice, out: Array, roots: Array | None = None) -> None:
-        gather(*self._readable(rows), self.shift, roots, out)
+        gather(*self.readable(rows), self.shift, roots, out)
         if self.constant is not None:
             out[:, self.constant] = 0
 
@@ -238,7 +238,7 @@ class DenseMatrix(DesignMatrix):
         def gram(span: slice, n_threads: int) -> Array:
             sums = np.zeros((side, side), dtype)
             for rows in self.spans(length, span):
-                block = *self._readable(rows), self.shift
+                block = *self.readable(rows), self.shift
                 if explicit is not None:
                     block = explicit[self.intercept :, rows].T, None, np.zeros(len(self.shift))
                 add_gram(*block, None if weights is None else weights[rows], extra[rows], sums)

@@ -150,3 +150,26 @@ def summary(const double[:, ::1] sample not None, bint centred):
             sums[1, j] = sqrt(sums[1, j] / count)
             sums[2, j] = sums[2, j] if sums[1, j] == sums[1, j] else sums[1, j]  # NaN must show
     return result
+
+
+def unusual(const stored[:, :] X not None, const double[::1] usual not None, Py_ssize_t room):
+    """X - usual as sparse rows: data, indices and lengths. None if it has over `room` entries."""
+    cdef Py_ssize_t n_rows = X.shape[0], width = X.shape[1], i, j, start, to = 0
+    require(len(usual) == width < 2**31 and room >= 0)
+    data, indices = np.empty(room + width + 1), np.empty(room + width + 1, np.intc)
+    counts = np.zeros(n_rows, np.intp)
+    cdef double[::1] values = data
+    cdef int[::1] places = indices
+    cdef Py_ssize_t[::1] lengths = counts
+    with nogil:
+        for i in range(n_rows):
+            start = to
+            for j in range(width):  # each is overwritten unless unusual: a branch would be dearer
+                places[to] = j
+                to += X[i, j] != usual[j]
+            for j in range(start, to):
+                values[j] = X[i, places[j]] - usual[places[j]]
+            lengths[i] = to - start
+            if to > room:
+                break
+    return None if to > room else (data[:to], indices[:to], counts)

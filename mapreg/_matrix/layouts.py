@@ -1,12 +1,14 @@
 """The same design in another layout, where that is quicker than the one it came in."""
 
+from itertools import chain
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
+from mapreg._linalg.lines import view
 from mapreg._matrix.base import DesignMatrix, spread_rows
 from mapreg._matrix.dense import SHARED_ENTRIES, DenseMatrix
+from mapreg._matrix.gather import unusual
 from mapreg._matrix.sparse import SparseMatrix
 from mapreg._planner.shortcuts import most_entries_as_sparse, quicker_as_dense
 from mapreg._typing import Array
@@ -37,21 +39,21 @@ def _thinned(design: DenseMatrix, weights: Array | None, most: int) -> SparseMat
         return None
 
     def gather(span: slice) -> list[Any]:
-        room = 1.5 * most * (span.stop - span.start) / n_rows
-        blocks = []
-        for rows in design.spans(SHARED_ENTRIES // width + 1, span):
-            unusual = X[rows] != usual
-            lines, columns = np.divmod(np.flatnonzero(unusual), width)
-            if (room := room - len(lines)) < 0:
+        room = int(1.5 * most * (span.stop - span.start) / n_rows)
+        parts = []
+        for rows in design.spans(4 * SHARED_ENTRIES // width + 1, span):
+            block, _ = design.readable(rows)
+            if (part := unusual(block, usual, min(room, block.size))) is None:
                 return []
-            data = X[rows][lines, columns] - usual[columns]
-            indptr = lines.searchsorted(np.arange(len(unusual) + 1))
-            arrays = data, columns.astype(np.int32), indptr.astype(np.int32)
-            blocks.append(sparse.csr_array(arrays, shape=unusual.shape))
-        return blocks
+            parts.append([array.copy() for array in part])  # without the room that it did not use
+            room -= len(part[0])
+        return parts
 
-    if not all(parts := design.by_rows(gather, 8)):
+    if not all(runs := design.by_rows(gather, 8)):
         return None
-    stacked = sparse.vstack([block for blocks in parts for block in blocks], format="csr")
+    data, indices, lengths = map(np.concatenate, zip(*chain(*runs), strict=True))
+    del runs
+    stacked = view("csr", X.shape, data, indices, np.append(0, lengths.cumsum()))
+    stacked.has_canonical_format = True
     thin = SparseMatrix.of(stacked, weights, design.intercept)
     return SparseMatrix(thin.X, thin.shift + usual, design.intercept, thin.lazy, thin.variance)

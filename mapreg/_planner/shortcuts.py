@@ -82,16 +82,19 @@ def prior_is_weak(diagonal: Array, ridge: Array) -> bool:
 
 def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
     """How few unusual entries make an array worth a sparse copy; 0 if none could."""
-    by_gram = quadratic and size.n_columns <= GRAM_COLUMNS + 1
-    if gram_cost(size) < CHEAP / 2 * (1 + by_gram) or 16 * size.n_rows < size.n_columns:
+    few = size.n_columns <= GRAM_COLUMNS + 1
+    entries = size.n_rows * size.n_columns
+    if few and size.n_rows < TALL and size.n_columns <= size.n_rows:  # whose memory is no matter
+        return entries // 6 if gram_cost(size) > 6 * NEGLIGIBLE else 0
+    if gram_cost(size) < CHEAP / 2 * (1 + quadratic * few) or 16 * size.n_rows < size.n_columns:
         return 0
-    return size.n_rows * size.n_columns // (16 if by_gram else 10)
+    return entries // (16 if quadratic and few else 10)
 
 
 def quicker_as_dense(size: Size, quadratic: bool) -> bool:
     """Whether a sparse matrix is small, and would be made dense for each of its many Hessians."""
     entries = size.n_rows * size.n_columns
-    return not quadratic and entries <= SMALL_COPY / 2 and 8 * size.entries >= entries
+    return not quadratic and entries <= SMALL_COPY / 2 and not gram_by_pairs(size)
 
 
 def writes_out(size: Size) -> bool:

@@ -68,7 +68,7 @@ def _newton_steps(
     if plan.compiled:
         newton = ActiveNewton(objective.log_likelihood, tol)
         if hessian:
-            newton.start_with(objective, hessian)
+            newton.start_with(objective.penalty, hessian)
         for step in newton.steps(objective.penalty, point, point.gradient):
             point = step.point
             yield step

@@ -34,7 +34,7 @@ def few_more_columns(size, quadratic, n_active, on_path):
 # Each shortcut's rule in the module that asks it, and the answers that forbid and force it.
 RULES = {
     "subtraction": ("_tuning.paths.gram_is_large", never, always),
-    "single precision": ("_solvers.active_newton.rounds_hessian", never, always),
+    "single precision": ("_solvers.kept_model.rounds_hessian", never, always),
     "descent on columns": ("_matrix.sparse.descent_form", lambda *_: None, lambda *_: "columns"),
     "thinned": ("_matrix.layouts.most_entries_as_sparse", lambda *_: 0, lambda *_: 10**9),
     "thickened": ("_matrix.layouts.quicker_as_dense", never, always),
@@ -43,9 +43,9 @@ RULES = {
     "gathered once": ("_matrix.centring.gathers_for_one_pass", never, always),
     "by pairs": ("_matrix.sparse.gram_by_pairs", never, always),
     "threads": ("_matrix.dense.count_threads", lambda _: 1, lambda _: 2),
-    "path renews": ("_solvers.active_newton.hessian_life", lambda *_: 3, lambda *_: 0),
+    "path renews": ("_solvers.kept_model.hessian_life", lambda *_: 3, lambda *_: 0),
     "path columns": (
-        "_solvers.active_newton.working_coefficients",
+        "_solvers.kept_model.working_coefficients",
         lambda *_: (0, 0.0),
         few_more_columns,
     ),

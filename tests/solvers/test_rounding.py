@@ -129,13 +129,13 @@ def test_the_check_of_optimality_catches_a_solver_that_stops_short(estimator, mo
     def idle(subproblem, start):
         return Direction(subproblem.centre, 0.0, 0.0)
 
-    def idle_kernel(chosen, objective, point, *options):
-        chosen.adopt(None, SimpleNamespace(exact=True, least_pivot=1))
-        return point.theta, 0.0, 0.0
+    def idle_kernel(model, point, *options):
+        model.adopt(None, SimpleNamespace(exact=True, least_pivot=1))
+        return Direction(point.theta, 0.0, 0.0)
 
     weak = {"alpha": 0.01} if estimator is MAPLinearRegression else {}
     monkeypatch.setattr("mapreg._solvers.subproblem.fallback.by_active_set", idle)
-    monkeypatch.setattr("mapreg._solvers.active_newton._Set.maximum", idle_kernel)
+    monkeypatch.setattr("mapreg._solvers.kept_model.KeptModel.direction", idle_kernel)
     with pytest.warns(ConvergenceWarning, match="short of the optimum"):
         model = estimator(GaussianLaplace(), **weak).fit(*labelled(100, 3))
     assert not model.converged_
