@@ -19,7 +19,7 @@ cdef class FaceSearch(Descent):
     cdef double curvature(self, Py_ssize_t j) noexcept nogil
     cdef double face_slope(self, Py_ssize_t j) noexcept nogil
     cdef Py_ssize_t n_active(self) noexcept nogil
-    cdef bint any_wants_to_enter(self) noexcept nogil
+    cdef Py_ssize_t choose(self, Py_ssize_t batch) noexcept nogil
     cdef double cover(self) except? -1 nogil
     cdef void forget(self) noexcept nogil
     cdef int factorise(self, int wanted) noexcept nogil

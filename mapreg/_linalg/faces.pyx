@@ -21,6 +21,7 @@ cdef double DAMPING = 1e-13
 cdef double ROUGH_DAMPING = 1e-7  # for a matrix that was summed in single precision
 cdef double DEPENDENT = 100  # a pivot under this many times the damping is only rounding
 cdef double LEVEL = 1e-8  # a slope, over its L1 weight, that an exchange may leave behind
+cdef Py_ssize_t FIRST_BATCH = 16  # coefficients that may enter together
 cdef int ONE = 1
 
 
@@ -55,21 +56,18 @@ cdef class FaceSearch(Descent):
         Returns the coefficients, the gain, and what is left: infinity if it did not end.
         """
         target = self.pose(theta, gradient, prior, ridge, rounding, 0)
-        cdef Py_ssize_t j, cycle, sweep, n_swept = 0, n_free = 0
+        cdef Py_ssize_t j, cycle, sweep, n_swept, n_before, batch
         cdef double gain = 0, latest, left = INFINITY
         with nogil:
             for j in range(self.size):
                 if self.member[j] and self.ridge[j] != self.factored_ridge[j]:
                     self.forget()
                 self.factored_ridge[j] = self.ridge[j]
-                n_free += self.is_free(j)
-            # Descent would give all to the first of several flat copies, which the factor shares.
-            for j in range(self.size):
-                self.swept[n_swept] = j
-                n_swept += n_free == 1 or not self.is_free(j)
+            batch = max(FIRST_BATCH, self.n_active())
             for cycle in range(100 + 10 * self.size):
-                latest = 0
-                if self.any_wants_to_enter():
+                latest, n_before = 0, self.n_active()
+                n_swept = self.choose(batch)
+                if n_swept:
                     latest = self.sweep(self.swept, n_swept)
                     for sweep in range(1 if self.count else 3 + self.n_active() // 24):
                         latest += self.sweep(self.swept, n_swept)
@@ -82,6 +80,8 @@ cdef class FaceSearch(Descent):
                 if self.least_pivot < 1e-4:  # which takes out the damping's bias
                     latest += self.solve()
                 gain += latest
+                # Among columns that are alike, most of a crowd would only leave again.
+                batch = max(FIRST_BATCH, 3 * (self.n_active() - n_before), batch // 2)
                 if cycle and not latest > max(forcing, DBL_EPSILON) * gain:
                     left = max(latest, 0) if fabs(gain) < INFINITY else INFINITY
                     break
@@ -153,14 +153,34 @@ cdef class FaceSearch(Descent):
             count += not inactive(self, j)
         return count
 
-    cdef bint any_wants_to_enter(self) noexcept nogil:
-        """Or has no curvature, so that only a sweep can place it."""
-        cdef Py_ssize_t j
+    cdef Py_ssize_t choose(self, Py_ssize_t batch) noexcept nogil:
+        """Put in `swept` the `batch` that most want to enter, and then the active coefficients.
+
+        Returns their number, or zero if none wants to enter.
+        """
+        cdef Py_ssize_t j, count = 0, n_free = 0
+        cdef double change
         for j in range(self.size):
-            if inactive(self, j) or not self.curvature(j) > 0:
-                if self.best(j, self.gradient[j]) != self.theta[j]:
-                    return True
-        return False
+            n_free += self.is_free(j)
+            if inactive(self, j) or not self.curvature(j) > 0:  # only a sweep can place those
+                change = self.best(j, self.gradient[j]) - self.theta[j]
+                if fabs(change) > 0:
+                    change = fabs(change) * sqrt(self.curvature(j))
+                    self.ranking[count, 0], self.ranking[count, 1] = -change if change > 0 else 0, j
+                    count += 1
+        if not count:
+            return 0
+        qsort(&self.ranking[0, 0], count, 2 * sizeof(double), by_first)
+        count = min(count, batch)
+        for j in range(count):
+            self.swept[j] = <Py_ssize_t> self.ranking[j, 1]
+        # Descent would give all to the first of several flat copies, which the factor shares.
+        for j in range(self.size):
+            if not inactive(self, j) and self.curvature(j) > 0:
+                if n_free == 1 or not self.is_free(j):
+                    self.swept[count] = j
+                    count += 1
+        return count
 
     cdef double cover(self) except? -1 nogil:
         """Bring the factor into line with the face. Returns what any exchanges gained."""

@@ -59,6 +59,8 @@ class KeptModel:
         if (room := count - n_active) <= 0:
             return None
         near, violations = nearest_to_entering(theta, gradient, penalty, mask.view(np.uint8), least)
+        if not on_path:  # the fewer are still to enter, the fewer will follow them
+            room = min(room, 2 * int(np.count_nonzero(violations > 0)) + 16 + n_active // 8)
         mask[near if len(near) <= room else near[violations.argpartition(-room)[-room:]]] = True
         return cls(whole, penalty, mask) if mask.any() else None
 
