@@ -16,6 +16,7 @@ from mapreg import (
     MAPLinearRegression,
     MAPLinearRegressionCV,
     MAPLogisticRegression,
+    MAPLogisticRegressionCV,
     _matrix,
     _threads,
 )
@@ -170,3 +171,37 @@ if not (child := os.fork()):
 os.waitpid(child, 0), done.set(), fit.join()
 """
     assert output_of(body) == "True 1.0"
+
+
+@pytest.mark.filterwarnings("ignore:The best score")
+@pytest.mark.parametrize("prior", ["gaussian", "laplace"])
+def test_folds_side_by_side_give_the_same_scores(prior, workers, monkeypatch):
+    monkeypatch.setattr(shortcuts, "HAND_OVER", np.inf)  # so that only folds take a thread
+    monkeypatch.setattr("mapreg._tuning.paths.folds_side_by_side", lambda _: True)
+    X, y, weights = data(2)
+    model = MAPLogisticRegressionCV(prior, prior_scales=[0.01, 0.1, 1], cv=3)
+    with threadpool_limits(1):
+        expected = clone(model).fit(X, y, weights)
+    assert not workers
+    with threadpool_limits(3):
+        model.fit(X, y, weights)
+    assert workers
+    assert_allclose(model.cv_scores_, expected.cv_scores_, rtol=1e-9)
+    assert_allclose(model.coef_path_, expected.coef_path_, atol=1e-9)
+
+
+@pytest.mark.parametrize(("failing", "error"), [(0, KeyboardInterrupt), (1, ValueError)])
+def test_a_part_that_fails_ends_the_others(failing, error):
+    begun, both = [], threading.Barrier(2)
+
+    def work(part):
+        begun.append(part)
+        both.wait(60)
+        if part == failing:
+            raise error
+        while True:
+            _threads.heed_failures()
+
+    with threadpool_limits(2), pytest.raises(error):
+        _threads.side_by_side(work, range(6))
+    assert sorted(begun) == [0, 1]

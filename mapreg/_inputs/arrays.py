@@ -17,11 +17,11 @@ from mapreg._inputs.frames import (
     is_dask,
     is_frame,
     require_collected,
+    require_sound_indices,
     series_as_frame,
 )
 from mapreg._likelihoods import Family
 from mapreg._linalg.factors import NonFiniteError
-from mapreg._linalg.lines import require_sound
 from mapreg._matrix.base import SQUARABLE
 from mapreg._objective.spread import WildEntryError
 from mapreg._terms.columns import Columns, listing
@@ -60,9 +60,9 @@ def matrix(X: Any, owner: str | None = None) -> Any:
         X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
-    if sparse.issparse(X) and X.ndim == 2:
-        _require_sound(X)
-        if X.format in ("csr", "csc") and X.dtype == float and min(X.shape):
+    if sparse.issparse(X):
+        require_sound_indices(X)
+        if X.format in ("csr", "csc") and X.ndim == 2 and X.dtype == float and min(X.shape):
             return X
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise ValueError("X holds dates. Turn them into numbers, such as days since a start.")
@@ -74,16 +74,6 @@ def matrix(X: Any, owner: str | None = None) -> Any:
         estimator=owner,
         input_name="X",
     )
-
-
-def _require_sound(X: Any) -> None:
-    """Refuse indices that point outside a sparse matrix, before compiled code follows them."""
-    if X.format == "coo":
-        for places, width in zip((X.row, X.col), X.shape, strict=True):
-            require_sound(np.array([0, len(X.data)]), places, len(X.data), 1, width)
-    elif X.format in ("csr", "csc", "bsr"):
-        shape = np.array(X.shape) // getattr(X, "blocksize", 1)
-        require_sound(X.indptr, X.indices, len(X.data), *shape[:: -1 if X.format == "csc" else 1])
 
 
 @contextmanager

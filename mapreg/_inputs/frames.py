@@ -10,6 +10,7 @@ from narwhals.dependencies import is_dask_dataframe, is_into_dataframe, is_panda
 from narwhals.exceptions import DuplicateError
 from scipy import sparse
 
+from mapreg._linalg.lines import require_sound
 from mapreg._terms.columns import listing
 from mapreg._typing import Array
 
@@ -54,7 +55,10 @@ def as_table(X: Any) -> Any:
     if is_frame(X):
         return as_frame(X)
     require_collected(X)
-    return X.tocsc() if sparse.issparse(X) else np.asarray(X, dtype=object)
+    if sparse.issparse(X):
+        require_sound_indices(X)
+        return X.tocsc()
+    return np.asarray(X, dtype=object)
 
 
 def series_as_frame(values: Any) -> Any:
@@ -261,3 +265,15 @@ def with_targets_in_order(y: Any, known: list[Any] | None) -> Any:
         return y
     order = np.argsort(order_of_targets(labels, known)).tolist()
     return y.iloc[:, order] if is_dask(y) else as_frame(y, "y")[:, order].to_native()
+
+
+def require_sound_indices(X: Any) -> None:
+    """Refuse indices that point outside a sparse matrix, before compiled code follows them."""
+    if X.ndim != 2:
+        return
+    if X.format == "coo":
+        for places, width in zip((X.row, X.col), X.shape, strict=True):
+            require_sound(np.array([0, len(X.data)]), places, len(X.data), 1, width)
+    elif X.format in ("csr", "csc", "bsr"):
+        shape = np.array(X.shape) // getattr(X, "blocksize", 1)
+        require_sound(X.indptr, X.indices, len(X.data), *shape[:: -1 if X.format == "csc" else 1])

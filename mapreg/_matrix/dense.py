@@ -1,14 +1,14 @@
 """The design of an array, in any order and of any real type."""
 
 from collections.abc import Callable, Iterator
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from mapreg._caching import cached_property
 from mapreg._matrix.base import CACHED_ENTRIES, FAR, WILD, DesignMatrix
 from mapreg._matrix.centring import centre_of
-from mapreg._matrix.gather import add_gram, gather, mirror
+from mapreg._matrix.gather import add_gram, compare, gather, gram_times, mirror
 from mapreg._planner.costs import Size, pass_cost
 from mapreg._planner.shortcuts import gathers_columns, writes_out
 from mapreg._threads import Answer, count_threads, even_spans, product, side_by_side, total
@@ -22,6 +22,8 @@ SHARED_ENTRIES = 2**18  # two megabytes, which stay in a core's part of the shar
 
 class DenseMatrix(DesignMatrix):
     """An array, handed straight to BLAS where that is accurate and by shifted blocks if not."""
+
+    _gathered: tuple[Array | None, Any] = None, None
 
     def __init__(
         self,
@@ -65,16 +67,11 @@ class DenseMatrix(DesignMatrix):
         return type(self)(self.X, shift, True, spread, self.chosen, self.constant)
 
     def equal_rows(self, others: Array) -> Array:
-        equal = np.ones(self.n_rows, dtype=bool)
-        length = CACHED_ENTRIES // max(self.X.shape[1], 1) + 1
-
-        def compare(span: slice) -> None:
-            for rows in self.spans(length, span):
-                unlike = np.flatnonzero(self.X[rows] != self.X[others[rows]])
-                equal[rows.start + unlike // self.X.shape[1]] = False
-
-        self.by_rows(compare, 8)
-        return equal
+        X, others = self.X, np.ascontiguousarray(others, np.intp)
+        if X.dtype not in (float, np.float32) or not X.flags.aligned:  # which would need a copy
+            runs = self.spans(CACHED_ENTRIES // X.shape[1] + 1)
+            return np.concatenate([(X[rows] == X[others[rows]]).all(axis=1) for rows in runs])
+        return np.concatenate(self.by_rows(lambda rows: compare(X, others[rows], rows.start), 8))
 
     def rough_variance(self) -> Array:
         return self.spread**2
@@ -84,10 +81,18 @@ class DenseMatrix(DesignMatrix):
         """A small design written out, a row for each column, which saves each product's calls."""
         return self._by_column() if writes_out(self.size) else None
 
-    def _by_column(self) -> Array:
+    def _by_column(self, known: Array | None = None, copies: Any = None) -> Array:
+        """Write it out. The sorted `known` columns of X are taken from their `copies`."""
         columns = np.empty((self.n_columns, self.n_rows))
         columns[: self.intercept] = 1
-        self.by_rows(lambda rows: self._fill(rows, columns[self.intercept :, rows].T), 8)
+        slopes = columns[self.intercept :]
+        if known is None or self.chosen is None:
+            self.by_rows(lambda rows: self._fill(rows, slopes[:, rows].T), 8)
+            return columns
+        places = known.searchsorted(self.chosen)
+        old = np.append(known, -1)[places] == self.chosen
+        slopes[old] = copies[places[old]]
+        slopes[~old] = self._part((~old).nonzero()[0])._by_column()[self.intercept :]
         return columns
 
     def times(self, theta: Array) -> Array:
@@ -98,15 +103,31 @@ class DenseMatrix(DesignMatrix):
             return super().transpose_times(values)
         return np.asarray(values @ self._explicit.T)
 
-    def readable(self, rows: slice) -> tuple[Array, Array | None]:
-        """These rows in a type that the kernels take, and the columns to choose from them."""
-        block = self.X[rows]
-        if block.dtype in (float, np.float32) and block.flags.aligned:
-            return block, self.chosen
-        return (block if self.chosen is None else block[:, self.chosen]).astype(float), None
+    def gram_times(self, weights: Array | None, theta: Array) -> Array:
+        X, first = self.X, int(self.intercept)
+        plain = self.direct and self.chosen is None and not len(self.far) and X.flags.c_contiguous
+        if not (plain and X.flags.aligned and len(theta) == 1 and X.size > SHARED_ENTRIES):
+            return super().gram_times(weights, theta)
+        slopes = np.ascontiguousarray(theta[0, first:], float)
+        level = theta[0, :first].sum() - slopes @ self.shift
+        each = None if weights is None else weights.astype(float, copy=False)
+        parts = self.by_rows(
+            lambda rows: gram_times(X[rows], None if each is None else each[rows], slopes, level), 4
+        )
+        raw, mass = total(part for part, _ in parts), sum(part for _, part in parts)
+        return np.append([mass] * first, raw - mass * self.shift)[None]
+
+    def _readable(self, rows: slice) -> tuple[Array, Array | None, Array]:
+        """These rows in a type that the kernels take, the columns to choose, and their shift."""
+        if (explicit := vars(self).get("_explicit")) is not None:
+            return explicit[self.intercept :, rows].T, None, np.zeros(len(self.shift))
+        block, chosen = self.X[rows], self.chosen
+        if block.dtype not in (float, np.float32) or not block.flags.aligned:
+            block, chosen = (block if chosen is None else block[:, chosen]).astype(float), None
+        return block, chosen, self.shift
 
     def _fill(self, rows: slice, out: Array, roots: Array | None = None) -> None:
-        gather(*self.readable(rows), self.shift, roots, out)
+        gather(*self._readable(rows), roots, out)
         if self.constant is not None:
             out[:, self.constant] = 0
 
@@ -230,7 +251,6 @@ class DenseMatrix(DesignMatrix):
         extra = np.empty((self.n_rows, 0)) if extra is None else extra.astype(float, copy=False)
         weights = None if weights is None else weights.astype(float, copy=False)
         side = self.n_columns + extra.shape[1]
-        explicit = vars(self).get("_explicit")
         # A run is one call, during which Ctrl-C must wait. Other types are converted run by run.
         length = max(min(RUN_FLOPS // side**2, 2**15), 256)
         length = length if self.X.dtype.kind == "f" else min(length, self.run_length(side))
@@ -238,10 +258,8 @@ class DenseMatrix(DesignMatrix):
         def gram(span: slice, n_threads: int) -> Array:
             sums = np.zeros((side, side), dtype)
             for rows in self.spans(length, span):
-                block = *self.readable(rows), self.shift
-                if explicit is not None:
-                    block = explicit[self.intercept :, rows].T, None, np.zeros(len(self.shift))
-                add_gram(*block, None if weights is None else weights[rows], extra[rows], sums)
+                each = None if weights is None else weights[rows]
+                add_gram(*self._readable(rows), each, extra[rows], sums)
             return sums
 
         whole = self._summed_over_rows(gram).astype(float, copy=False)
@@ -251,18 +269,22 @@ class DenseMatrix(DesignMatrix):
             whole[constant] = whole[:, constant] = 0
         return whole
 
-    def _with_columns(self, columns: Array) -> Self:
-        shift = self.shift[columns]
-        spread = self.spread[columns]
+    def _part(self, columns: Array) -> Self:
         chosen = columns if self.chosen is None else self.chosen[columns]
         constant = None if self.constant is None else self.constant[columns]
-        part = type(self)(self.X, shift, self.intercept, spread, chosen, constant)
+        shift, spread = self.shift[columns], self.spread[columns]
+        return type(self)(self.X, shift, self.intercept, spread, chosen, constant)
+
+    def _with_columns(self, columns: Array) -> Self:
+        part = self._part(columns)
         if self._explicit is not None:
             part._explicit = self._explicit[
                 np.append(np.arange(int(self.intercept)), columns + self.intercept)
             ]
         elif gathers_columns(Size(self.n_rows, self.X.shape[1]), len(columns)):
-            part._explicit = part._by_column()
+            # Gathering a column from rows misses the cache at every entry, so the last are kept.
+            part._explicit = part._by_column(*self._gathered)
+            self._gathered = part.chosen, part._explicit[self.intercept :]
             part.size = part.size._replace(entries=part._explicit.size)
         return part
 

@@ -1,8 +1,8 @@
-"""Copy part of an array for BLAS, chosen, shifted and weighted in one pass; and its Gram matrix."""
+"""Passes over the rows of an array, which choose, shift and weight its entries on the way."""
 
 from cython cimport floating
 from libc.math cimport INFINITY, fabs, sqrt
-from scipy.linalg.cython_blas cimport dsyrk, ssyrk
+from scipy.linalg.cython_blas cimport dgemv, dsyrk, ssyrk
 
 import numpy as np
 
@@ -173,3 +173,48 @@ def unusual(const stored[:, :] X not None, const double[::1] usual not None, Py_
             if to > room:
                 break
     return None if to > room else (data[:to], indices[:to], counts)
+
+
+def compare(const stored[:, :] X not None, const Py_ssize_t[::1] others not None, Py_ssize_t first):
+    """Whether each row from the `first` on equals the one whose place is in `others`."""
+    cdef Py_ssize_t i, j
+    require(0 <= first <= X.shape[0] - len(others))
+    result = np.zeros(len(others), np.uint8)
+    cdef unsigned char[::1] equal = result
+    cdef bint unlike
+    with nogil:
+        for i in range(len(others)):
+            if 0 <= others[i] < X.shape[0]:
+                unlike = False
+                for j in range(X.shape[1]):
+                    unlike |= X[first + i, j] != X[others[i], j]
+                equal[i] = not unlike
+    return result.view(bool)
+
+
+def gram_times(
+    const double[:, ::1] X not None,
+    const double[:] weights,
+    const double[::1] vector not None,
+    double level,
+):
+    """X'u and sum(u) for u = weights * (X @ vector + level), reading X from memory once."""
+    cdef Py_ssize_t n_rows = X.shape[0], length = max(BLOCK // (X.shape[1] + 1), 8), run, start, i
+    cdef bint weighted = weights is not None
+    require(0 < len(vector) == X.shape[1] < 2**31 and (not weighted or len(weights) == n_rows))
+    result = np.zeros(len(vector))
+    cdef double[::1] sums = result, scores = np.empty(length)
+    cdef double one = 1, zero = 0, mass = 0
+    cdef double *slopes = <double *> &vector[0]
+    cdef double *block
+    cdef int width = len(vector), count, step = 1
+    with nogil:
+        for run in range((n_rows + length - 1) // length):
+            start = run * length
+            count, block = min(length, n_rows - start), <double *> &X[start, 0]
+            dgemv("T", &width, &count, &one, block, &width, slopes, &step, &zero, &scores[0], &step)
+            for i in range(count):
+                scores[i] = (scores[i] + level) * (weights[start + i] if weighted else 1)
+                mass += scores[i]
+            dgemv("N", &width, &count, &one, block, &width, &scores[0], &step, &one, &sums[0], &step)
+    return result, mass

@@ -42,7 +42,7 @@ def _thinned(design: DenseMatrix, weights: Array | None, most: int) -> SparseMat
         room = int(1.5 * most * (span.stop - span.start) / n_rows)
         parts = []
         for rows in design.spans(4 * SHARED_ENTRIES // width + 1, span):
-            block, _ = design.readable(rows)
+            block = np.require(X[rows], np.float32 if X.dtype == np.float32 else float, "A")
             if (part := unusual(block, usual, min(room, block.size))) is None:
                 return []
             parts.append([array.copy() for array in part])  # without the room that it did not use

@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from mapreg._planner.costs import (
+    BLOCK_COLUMNS,
     CALL,
     CHEAP,
     GRAM_COLUMNS,
@@ -135,10 +136,15 @@ def working_coefficients(
         ahead = 24 + n_active // 2
     else:
         ahead = max(60 if quadratic else 24, min(n_active, 300) if on_path else n_active)
+    large = not size.sparse and size.entries > SMALL_COPY
+    if large:  # each round of growth costs a pass over all the columns
+        ahead = max(ahead, min(int(1.5 * size.n_columns**0.5), size.n_rows // 3))
     count = min(n_active + ahead, side if descends else min(side, WORKING_COLUMNS))
     chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
     cost = gram_cost(chosen) + cholesky_cost(count)
     dear = not (quadratic or descends) and cost > 8 * TYPICAL_PRODUCTS * pass_cost(size)
+    if large and not on_path and n_active > BLOCK_COLUMNS:
+        return 0, 0.0  # products with so many columns cost less than their matrix
     if count < min(1.1 * n_active, side) or (dear and count > 500):
         return 0, 0.0
     return count, (-0.5 if on_path else -0.15)

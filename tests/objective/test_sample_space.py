@@ -73,3 +73,22 @@ def test_the_dual_of_a_ridge_on_rare_words(intercept, layout, monkeypatch):
     squares = weights @ (y - model.predict(X)) ** 2 / model.noise_scale_**2
     normaliser = weights.sum() * np.log(2 * np.pi * model.noise_scale_**2)
     assert model.log_likelihood_ == pytest.approx(-(squares + normaliser) / 2, rel=1e-8)
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 1e-5])
+def test_a_kernel_in_mixed_units_is_refined_to_what_an_svd_gives(alpha, monkeypatch):
+    monkeypatch.setattr("mapreg._objective.hessians.sample_space.refines_kernel", lambda _: True)
+    monkeypatch.setattr("mapreg._planner.plan.GRAM_COLUMNS", 10)
+    monkeypatch.delattr("mapreg._linalg.hessian.root_factor")
+    rng = np.random.default_rng(0)
+    X = rng.random((150, 1100)) * (rng.random((150, 1100)) < 0.04) * 10 ** rng.uniform(-2, 3, 1100)
+    y = rng.normal(size=150)
+    model = MAPLinearRegression(alpha=alpha).fit(sparse.csr_array(X), y)
+    left, values, right = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
+    along, values = (y @ left)[:-1], values[:-1]  # the last direction is that of the ones
+    expected = along * values / (values**2 + alpha) @ right[:-1]
+    assert_allclose(model.coef_, expected, atol=1e-7 * abs(expected).max())
+    kept = alpha / (values**2 + alpha)
+    noise = (np.square(along * kept).sum() / kept.sum()) ** 0.5
+    noise = noise if kept.sum() > 1e-9 * len(y) else np.nan  # too little freedom to tell it
+    assert model.noise_scale_ == pytest.approx(noise, rel=1e-3, nan_ok=True)

@@ -7,8 +7,15 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.linear_model import Ridge
 
-from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression, predict_interval
+from mapreg import (
+    MAPLinearRegression,
+    MAPLinearRegressionCV,
+    MAPLogisticRegression,
+    MAPRegression,
+    predict_interval,
+)
 from mapreg.priors import Fixed, Flat, Gaussian, Laplace, RandomWalk
 
 rng, N = np.random.default_rng(0), 1200
@@ -95,3 +102,30 @@ def test_a_sparse_table_with_categories_fits_too():
     model = MAPLinearRegression(categorical_features=[0, 2, 4])
     found = clone(model).fit(sparse.csr_array(X), TARGETS["normal"])
     assert_allclose(found.coef_, model.fit(X, TARGETS["normal"]).coef_, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:The best score")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("columns", [[0], [0, 1, 2, 3]])
+def test_leaving_one_out_by_levels_is_refitting(columns, intercept, monkeypatch):
+    monkeypatch.setattr("mapreg._matrix.coded.GRAM_COLUMNS", 3)
+    monkeypatch.setattr(
+        "mapreg._tuning.leave_one_out.leaves_out_by_levels", lambda size, _: size.by_levels
+    )
+    monkeypatch.delattr("mapreg._tuning.leave_one_out._in_column_space")
+    rng = np.random.default_rng(0)
+    codes = rng.permutation(np.arange(60) % 12), rng.integers(3, size=60)
+    table = np.column_stack([codes[0], 1e3 + rng.normal(size=60), codes[1], rng.normal(size=60)])
+    y, weights = rng.normal(size=(60, 2)) + table[:, [0]] / 4, rng.random(60) * (np.arange(60) > 0)
+    parts = [np.eye(12)[codes[0]], table[:, [1]], np.eye(3)[codes[1]], table[:, [3]]]
+    dummies, alphas = np.hstack([parts[j] for j in columns]), [30, 1, 0.01]
+    model = MAPLinearRegressionCV(
+        alphas=alphas, categorical_features=columns[::2], fit_intercept=intercept
+    )
+    model.fit(table[:, columns], y, weights)
+    for alpha, score in zip(alphas, model.cv_scores_[0], strict=True):
+        peer, errors = Ridge(alpha, fit_intercept=intercept, solver="svd"), []
+        for row in range(60):
+            peer.fit(dummies, y, weights * (np.arange(60) != row))
+            errors.append(np.mean((y[row] - peer.predict(dummies[[row]])) ** 2))
+        assert -score == pytest.approx(np.average(errors, weights=weights), rel=1e-7)
