@@ -136,7 +136,7 @@ def test_the_homotopy_meets_the_optimality_conditions_at_every_turn():
     strength = 2 * path.start(slope, prior)[1]
     while strength > 0:
         length, count, _ = path.segment(strength)
-        path.advance(length, True)
+        path.advance(length, turns=length < strength)
         strength -= length
         counts.append(count)
         theta, pull = path.coefficients, slope - gram @ path.coefficients
