@@ -129,7 +129,7 @@ def test_bfgs_updates_the_factor_with_the_matrix_and_leaves_the_one_that_was_giv
 
 
 def test_the_homotopy_meets_the_optimality_conditions_at_every_turn():
-    rng = np.random.default_rng(3)
+    rng = np.random.default_rng(0)
     X = rng.normal(size=(40, 25)) + 2 * rng.normal(size=(40, 1))
     gram, slope, prior = X.T @ X, rng.normal(size=40) @ X, prior_of(25, 1.0)
     path, counts = Homotopy(gram), []
