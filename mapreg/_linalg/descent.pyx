@@ -17,7 +17,7 @@ FUTILE = 1e-10  # a slope, over its L1 weight, that could only be followed to th
 cdef double HEEDLESS = 5e7  # multiplications between looks for Ctrl-C
 cdef double CONSTANT = 1e-14  # a centred sum of squares below this share of the raw one is rounding
 cdef enum:
-    MAX_CYCLES = 500
+    MAX_CYCLES = 100
     DEPTH = 5  # the sweeps that one extrapolation combines
 
 

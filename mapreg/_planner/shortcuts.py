@@ -8,6 +8,7 @@ from mapreg._planner.costs import (
     BLOCK_COLUMNS,
     CALL,
     CHEAP,
+    DENSE_ENTRY,
     GRAM_COLUMNS,
     HAND_OVER,
     LIKELIHOOD_ENTRY,
@@ -28,7 +29,7 @@ from mapreg._planner.costs import (
 from mapreg._typing import Array
 
 WORKING_COLUMNS = 2500  # of the dense Hessian that a working set keeps
-EXACT_COLUMNS = 400  # of a sparse working set, up to which it is solved on a dense matrix
+EXACT_COLUMNS = 700  # active ones, up to which a sparse fit ends on a dense matrix
 LIFE = 4  # measured: BFGS makes a slow step worth more than the cost model can see
 SMALL_COPY = 2**22  # entries, too few for their memory to matter
 TALL = 20_000  # rows, from which a fit keeps its memory under a quarter of a dense X's
@@ -116,38 +117,46 @@ def gathers_for_one_pass(size: Size, count: int) -> bool:
 
 
 def working_coefficients(
-    size: Size, quadratic: bool, n_active: int, on_path: bool
+    size: Size, quadratic: bool, n_active: int, on_path: bool, descends: bool
 ) -> tuple[int, float]:
     """How many coefficients a working set may hold, or 0 if their Hessian is too dear.
 
     Also the least violation of the KKT conditions, as a share of its L1 weight, that earns a place.
     A quadratic's Hessian never grows stale, so along a path it looks further ahead.
     """
-    side = size.n_coefficients
+    side, least = size.n_coefficients, -0.5 if on_path else -0.15
     formed = size.form != "rows" and not size.sparse
     if formed or gram_cost(size) * size.n_scores**2 + cholesky_cost(side) < NEGLIGIBLE:
-        return side, 0.0
-    descends = size.sparse and size.n_scores == 1 and not size.general
+        return side, least
     if descends:
-        ahead = max(
-            MANY_COLUMNS, side // 256, 2 * n_active if n_active > EXACT_COLUMNS / 2 else n_active
-        )
-    elif on_path and not quadratic:
-        ahead = 24 + n_active // 2
+        return min(n_active + max(MANY_COLUMNS, side // 256, 2 * n_active), side), least
+    if on_path:
+        ahead = max(60, min(n_active, 300)) if quadratic else 24 + n_active // 2
     else:
-        ahead = max(60 if quadratic else 24, min(n_active, 300) if on_path else n_active)
-    large = not size.sparse and size.entries > SMALL_COPY
-    if large:  # each round of growth costs a pass over all the columns
+        ahead = max(60 if quadratic else 24, n_active)
+    if not size.sparse and size.entries > SMALL_COPY:
+        if n_active > BLOCK_COLUMNS and not on_path:
+            return 0, least  # products with so many columns cost less than their matrix
+        # Each round of growth costs a pass over all the columns.
         ahead = max(ahead, min(int(1.5 * size.n_columns**0.5), size.n_rows // 3))
-    count = min(n_active + ahead, side if descends else min(side, WORKING_COLUMNS))
-    chosen = Size(size.n_rows, count, min(size.entries, size.n_rows * count), size.sparse)
-    cost = gram_cost(chosen) + cholesky_cost(count)
-    dear = not (quadratic or descends) and cost > 8 * TYPICAL_PRODUCTS * pass_cost(size)
-    if large and not on_path and n_active > BLOCK_COLUMNS:
-        return 0, 0.0  # products with so many columns cost less than their matrix
-    if count < min(1.1 * n_active, side) or (dear and count > 500):
-        return 0, 0.0
-    return count, (-0.5 if on_path else -0.15)
+    count = min(n_active + ahead, side, WORKING_COLUMNS)
+    if count < min(1.1 * n_active, side):
+        return 0, least
+    if quadratic or may_descend(size):
+        return count, least
+    passes = (gram_cost(Size(size.n_rows, count)) + cholesky_cost(count)) / pass_cost(size)
+    most = MANY_COLUMNS if size.sparse and not on_path else 500
+    return (0 if count > most and passes > 8 * TYPICAL_PRODUCTS else count), least
+
+
+def may_descend(size: Size) -> bool:
+    """Whether coordinate descent can work on the data as sparse as it is."""
+    return size.sparse and size.n_scores == 1 and not size.general
+
+
+def ends_exactly(n_active: int, on_path: bool, creeping: bool) -> bool:
+    """Whether a factor of so many coefficients is worth more than further descent."""
+    return n_active <= (2 * EXACT_COLUMNS if creeping else EXACT_COLUMNS / (1 + on_path))
 
 
 def _chosen(size: Size, n_chosen: int) -> Size:
@@ -159,11 +168,13 @@ def _chosen(size: Size, n_chosen: int) -> Size:
 
 def hessian_life(size: Size, n_chosen: int) -> int:
     """The slow steps that cost what a new Hessian of these coefficients does; 0 if under one."""
-    if size.sparse and size.n_scores == 1 and n_chosen > EXACT_COLUMNS:
-        return 0  # descent has no factor to keep
     renewal = gram_cost(_chosen(size, n_chosen)) / (1 + rounds_hessian(size, n_chosen))
     step = 2 * pass_cost(size, size.n_scores) + size.n_rows * size.n_scores * LIKELIHOOD_ENTRY
-    return int((renewal + cholesky_cost(n_chosen)) / (step + 40 * CALL) * LIFE)
+    return int(
+        (renewal + cholesky_cost(n_chosen))
+        / (step + 2 * n_chosen**2 * DENSE_ENTRY + 40 * CALL)
+        * LIFE
+    )
 
 
 def rounds_hessian(size: Size, n_chosen: int) -> bool:
@@ -185,7 +196,7 @@ def searches_matrix(side: int, entries: float, pairs: float = 0) -> bool:
 
     Forming the matrix takes these `pairs` of them.
     """
-    return side <= EXACT_COLUMNS or (side <= 1200 and pairs / 2 + 6 * side**2 <= 30 * entries)
+    return side <= 1.5 * MANY_COLUMNS or (side <= 1200 and pairs / 2 + 6 * side**2 <= 30 * entries)
 
 
 def descent_form(size: Size, pairs: float) -> Literal["gram", "columns"] | None:
@@ -203,7 +214,7 @@ def folds_side_by_side(size: Size) -> bool:
     """
     step = pass_cost(size) + size.n_rows * size.n_scores * LIKELIHOOD_ENTRY
     if size.form != "rows":
-        return size.n_columns > EXACT_COLUMNS
+        return size.n_columns > 2 * MANY_COLUMNS
     return step > NEGLIGIBLE and size.entries <= 2 * SMALL_COPY
 
 

@@ -16,11 +16,11 @@ import numpy as np
 from mapreg._linalg.hessian import Hessian
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.shortcuts import summarises_for_one_fit
+from mapreg._planner.shortcuts import ends_exactly, summarises_for_one_fit
 from mapreg._priors.penalty import Penalty
 from mapreg._solvers.convergence import FRESH, SAME, may_diverge
 from mapreg._solvers.driver import TRUSTED_CHANGE, Step
-from mapreg._solvers.kept_model import KeptModel
+from mapreg._solvers.kept_model import KeptModel, Ways
 from mapreg._solvers.line_search import line_search
 from mapreg._solvers.subproblem.active_set import SMALL_PIVOT
 from mapreg._typing import Array
@@ -28,6 +28,7 @@ from mapreg._typing import Array
 MAX_STEPS = 60  # under one penalty
 SLOW = 0.02  # a step is slow if its increase over the last one exceeds this
 FORCING = 1e-2  # the share of its increase that an early step may leave
+CREEPING = 3  # steps of descent that fail to halve the increase
 FADED = 3.0  # the scores' change, past which an old Hessian may hide that a curvature has faded
 FLAT = 1e-3  # an increase, over the loss, that is too little for a long step if there is a mode
 
@@ -46,12 +47,14 @@ class ActiveNewton:
     def __init__(self, whole: LogLikelihood, tol: float, on_path: bool = False) -> None:
         self.whole = whole.summarised() if on_path or summarises_for_one_fit(whole.size) else whole
         self.tol = tol
-        self.on_path = on_path
+        self.ways = Ways(on_path)
+        self.creeps = False  # whether descent has been seen to
         self.model: KeptModel | None = None
 
     def start_with(self, penalty: Penalty, hessian: Hessian) -> None:
         """Begin with all the coefficients, and this estimate of their Hessian."""
-        self.model = KeptModel(self.whole, penalty, np.ones(self.whole.layout.size, dtype=bool))
+        every = np.ones(self.whole.layout.size, dtype=bool)
+        self.model = KeptModel(self.whole, penalty, every, self.ways)
         self.model.adopt(hessian, hessian.search(may_descend=False), FADED)
 
     @property
@@ -64,8 +67,14 @@ class ActiveNewton:
         """Climb from `start`. The log-likelihood's `gradient` there need only be a forecast."""
         aim = self._aim(penalty)
         theta = start.theta if isinstance(start, Point) else start
-        growing = self._admit(penalty, theta, gradient)
-        point, forcing = None, 0.0 if self.on_path else FORCING
+        if (
+            self.ways.on_path
+            and self.whole.size.sparse
+            and self.ways.descends != self._may_descend(theta)
+        ):
+            self.ways.descends, self.model = not self.ways.descends, None
+        growing, n_creeping = self._admit(penalty, theta, gradient), 0
+        point, forcing = None, 0.0 if self.ways.on_path else FORCING
         for _ in range(MAX_STEPS):
             if (model := self.model) is None:
                 return
@@ -74,7 +83,7 @@ class ActiveNewton:
                 value, last = objective.value(point), 0.0
             scale = objective.loss_scale(value)
             target, gain, left, *_ = model.direction(point, self.tol * scale / 10, forcing)
-            if not (left + gain < np.inf and (aim.decides or model.least_pivot > SMALL_PIVOT)):
+            if not (gain < np.inf and (aim.decides or model.least_pivot > SMALL_PIVOT)):
                 return
             line = objective.log_likelihood.line(point, target)
             change = line.score_change
@@ -93,13 +102,19 @@ class ActiveNewton:
             if settled and aim.decides and model.drift > FADED:
                 settled, model.stale = False, True
             elif not self.whole.quadratic:
-                model.aged(length * change, slow=0 < SLOW * last < gain, cut=length < 1)
-            last = gain
+                model.aged(change, length, slow=0 < SLOW * last < gain)
+            before, last = last, gain
 
             start = model.working.extended(point, theta)
             theta = start.theta
+            n_creeping += CREEPING if left == np.inf else 0 < before < 2 * gain
             if (growing or settled) and (growing := self._admit(penalty, theta, start)):
-                point = None
+                point, n_creeping = None, 0
+            elif not model.search.exact and self._leaves_descent(theta, n_creeping >= CREEPING):
+                self.ways.descends, self.model, point = False, None, None
+                growing = self._admit(penalty, theta, start)
+            elif left == np.inf or (n_creeping >= CREEPING and not model.search.exact):
+                return
             elif settled:
                 yield Step(start, value, left if aim.decides and model.is_sound(point) else np.inf)
                 return
@@ -107,9 +122,17 @@ class ActiveNewton:
                 forcing = 0.0 if objective.quadratic or not scale else min(forcing, gain / scale)
             yield Step(start, value)
 
+    def _may_descend(self, theta: Array) -> bool:
+        return not ends_exactly(int(np.count_nonzero(theta)), self.ways.on_path, self.creeps)
+
+    def _leaves_descent(self, theta: Array, creeping: bool) -> bool:
+        """Whether to go on by a factor, now that the set has ceased to grow."""
+        self.creeps |= creeping
+        return not self._may_descend(theta)
+
     def _aim(self, penalty: Penalty) -> Aim:
         plan, still = self.whole.plan, self.tol**0.5
-        if self.on_path:
+        if self.ways.on_path:
             return Aim(True, 100 * still, False)
         endless = may_diverge(LogPosterior(self.whole, penalty)) is not None
         # A smooth fit's statistics need the Hessian at the mode, so that may as well decide.
@@ -126,8 +149,5 @@ class ActiveNewton:
             gradient = gradient + penalty.gradient(theta)
         if self.model and self.model.suffices(penalty, theta, gradient):
             return False
-        needs_digits = bool(self.model and self.model.needs_digits)
-        self.model = KeptModel.of(self.whole, penalty, theta, gradient, self.on_path)
-        if self.model:
-            self.model.needs_digits = needs_digits
+        self.model = KeptModel.of(self.whole, penalty, theta, gradient, self.ways)
         return True

@@ -22,7 +22,7 @@ ROUGHEST = 2e-3  # from this tolerance up, a fit does not wait for the scores to
 class ConvergenceMonitor:
     """Judges each Newton step: the increase that is left, and whether the ascent can end."""
 
-    def __init__(self, objective: LogPosterior, tol: float) -> None:
+    def __init__(self, objective: LogPosterior, tol: float, overshot: bool) -> None:
         self.objective = objective
         self.tol = tol
         self.unconstrained = may_diverge(objective)
@@ -30,7 +30,8 @@ class ConvergenceMonitor:
         self.drift = 0.0  # the change of score since the Hessian was made
         self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
         self.last_size = self.last_decrement = self.least_decrement = np.inf
-        self.stalled = self.overshot = False
+        self.stalled = False
+        self.overshot = overshot
 
     def solved_outright(self, subproblem: Subproblem, direction: Direction) -> Step | None:
         """The last step, if conjugate gradients have solved a quadratic objective.
@@ -81,8 +82,7 @@ class ConvergenceMonitor:
 
         self.last_size, self.last_decrement = size, decrement
         self.drift += found.length * change
-        # A long step that had to be cut came from so far out that the curvature had vanished.
-        self.overshot = found.length < 0.1 and change > 10
+        self.overshot = overshoots(found.length, change)
         fresh = self.drift <= (FRESH if subproblem.plan.keeps_hessian else SAME)
         hessian = subproblem.hessian.of_data if fresh and log_likelihood.self_concordant else None
         unbounded = self.diverging >= patience
@@ -105,14 +105,23 @@ class ConvergenceMonitor:
             direction.inexactness,
             unbounded,
             hessian,
+            self.overshot,
         )
 
     def may_keep(self, hessian: Hessian, plan: Plan) -> bool:
         still_good = plan.keeps_hessian and hessian.formed and self.drift < STALE
         return self.objective.log_likelihood.quadratic or still_good
 
-    def renewed(self) -> None:
+    def renewed(self, point: Point, plan: Plan) -> Hessian:
+        """A new Hessian, which is damped if the last step overshot."""
         self.drift = np.inf if self.overshot else 0.0
+        damped = self.objective.log_likelihood.likelihood.damped_curvature
+        return self.objective.hessian(point, plan, damped if self.overshot else None)
+
+
+def overshoots(length: float, change: float) -> bool:
+    """A long step that had to be cut came from so far out that the curvature had vanished."""
+    return length < 0.1 and change > 10
 
 
 def _still_to_go(

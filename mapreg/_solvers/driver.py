@@ -58,6 +58,7 @@ class Step(NamedTuple):
     inexactness: Inexactness = Inexactness.NONE  # that no form of the Hessian removed
     unbounded: bool = False
     hessian: Hessian | None = None  # the last that was used, if it is as good as one made here
+    overshot: bool = False  # whether the next Hessian had better be damped
 
 
 class Result(NamedTuple):
@@ -66,6 +67,7 @@ class Result(NamedTuple):
     history: list[float]
     inexactness: Inexactness = Inexactness.NONE
     hessian: Hessian | None = None
+    overshot: bool = False
 
 
 def ascend(
@@ -97,7 +99,7 @@ def ascend(
             meter(_described(step, scale, tol, status), last=status is not Status.STALLED)
         if status is not Status.STALLED:
             break
-    return Result(step.point, status, history, step.inexactness, step.hessian)
+    return Result(step.point, status, history, step.inexactness, step.hessian, step.overshot)
 
 
 def _described(step: Step, scale: float, tol: float, status: Status) -> str:

@@ -4,6 +4,7 @@ BFGS updates keep its Hessian near the truth (Lee, Sun and Saunders 2014). That 
 slow steps have cost as much as forming it does.
 """
 
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,8 +14,14 @@ from mapreg._linalg.descent import FUTILE, nearest_to_entering
 from mapreg._linalg.hessian import Hessian, Search
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
-from mapreg._planner.shortcuts import hessian_life, rounds_hessian, working_coefficients
+from mapreg._planner.shortcuts import (
+    hessian_life,
+    may_descend,
+    rounds_hessian,
+    working_coefficients,
+)
 from mapreg._priors.penalty import Penalty
+from mapreg._solvers.convergence import overshoots
 from mapreg._solvers.subproblem import Direction
 from mapreg._solvers.subproblem.active_set import SMALL_PIVOT
 from mapreg._solvers.subproblem.iterative import unseen_valley
@@ -22,12 +29,24 @@ from mapreg._solvers.working_set import WorkingSet, columns_with
 from mapreg._typing import Array
 
 ROUGH_PIVOT = 3e-5  # the least that a Hessian in single precision can be trusted with
+HELD_BACK = (
+    0.3  # a new set is first solved at this share of the L1 weights that it would suffice for
+)
+
+
+@dataclass
+class Ways:
+    """How the models of one ascent are made. Each shortcut is given up once it is found wanting."""
+
+    on_path: bool
+    descends: bool = True  # on sparse columns, and without a factor
+    rounds: bool = True  # its Hessians to single precision
 
 
 class KeptModel:
     """The coefficients in a `mask`, their columns, and the last search on their Hessian."""
 
-    def __init__(self, whole: LogLikelihood, penalty: Penalty, mask: Array) -> None:
+    def __init__(self, whole: LogLikelihood, penalty: Penalty, mask: Array, ways: Ways) -> None:
         columns = columns_with(whole.layout, mask)
         part = whole if columns.all() else whole.of_columns(columns.nonzero()[0])
         self.working = WorkingSet.of(whole, part, columns)
@@ -42,27 +61,41 @@ class KeptModel:
         self.life = hessian_life(part.size, len(places))
         self.stale = True
         self.is_rough = False  # whether the Hessian is in single precision
-        self.needs_digits = False  # whether one such was found wanting
+        self.ways = ways
+        self.holds_back = 1.0  # the factor on the next direction's L1 weights
+        self.overshot = False
 
     @classmethod
     def of(
-        cls, whole: LogLikelihood, penalty: Penalty, theta: Array, gradient: Array, on_path: bool
+        cls, whole: LogLikelihood, penalty: Penalty, theta: Array, gradient: Array, ways: Ways
     ) -> Self | None:
         """The active coefficients and those nearest to entering, unless they are too many."""
         mask = (theta != 0) | ~penalty.inactive(theta)
         if penalty.off_centre:
             mask |= penalty.mean != 0
         n_active = int(np.count_nonzero(mask))
-        count, least = working_coefficients(whole.size, whole.quadratic, n_active, on_path)
+        descends = ways.descends and may_descend(whole.size)
+        count, least = working_coefficients(
+            whole.size, whole.quadratic, n_active, ways.on_path, descends
+        )
         if count >= len(theta) or penalty.smooth:
-            return cls(whole, penalty, np.ones(len(theta), dtype=bool))
+            return cls(whole, penalty, np.ones(len(theta), dtype=bool), ways)
         if (room := count - n_active) <= 0:
             return None
         near, violations = nearest_to_entering(theta, gradient, penalty, mask.view(np.uint8), least)
-        if not on_path:  # the fewer are still to enter, the fewer will follow them
+        if not ways.on_path:  # the fewer are still to enter, the fewer will follow them
             room = min(room, 2 * int(np.count_nonzero(violations > 0)) + 16 + n_active // 8)
-        mask[near if len(near) <= room else near[violations.argpartition(-room)[-room:]]] = True
-        return cls(whole, penalty, mask) if mask.any() else None
+        left_out = 0.0
+        if len(near) > room:
+            ranks = violations.argpartition(-room - 1)
+            near, left_out = near[ranks[-room:]], violations[ranks[-room - 1]]
+        mask[near] = True
+        if not mask.any():
+            return None
+        model = cls(whole, penalty, mask, ways)
+        if penalty.has_l1 and not penalty.bounded:
+            model.holds_back = max(HELD_BACK * (1 + left_out), 1)
+        return model
 
     def suffices(self, penalty: Penalty, theta: Array, gradient: Array) -> bool:
         """Whether the other coefficients meet the KKT conditions."""
@@ -84,11 +117,12 @@ class KeptModel:
         self.n_slow = 0
         self.stale = False
 
-    def aged(self, change: float, slow: bool, cut: bool) -> None:
-        """Count a step that changed the scores by this much."""
-        self.drift += change
+    def aged(self, change: float, length: float, slow: bool) -> None:
+        """Count a step of this length, along a line that changes the scores by so much."""
+        self.drift += length * change
         self.n_slow += slow
-        self.stale = cut or self.n_slow >= self.life
+        self.stale = length < 1 or self.n_slow >= self.life or not self.search.exact
+        self.overshot = overshoots(length, change)
 
     def direction(self, point: Point, goal: float, forcing: float) -> Direction:
         """The model's maximum, to within `goal` or the share `forcing` of its increase."""
@@ -107,11 +141,23 @@ class KeptModel:
         if not penalty.only_l1:
             gradient = gradient + penalty.gradient(theta)
         ridge, rounding = penalty.hessian(theta), ROUNDING * part.null.loss
+        factor, self.holds_back = self.holds_back, 1.0
         target, gain, left = self.search.maximise(
-            theta, gradient, penalty, ridge, rounding, goal, forcing
+            theta,
+            gradient,
+            replace(penalty, l1=factor * penalty.l1) if factor > 1 else penalty,
+            ridge,
+            rounding,
+            goal,
+            forcing,
         )
-        if self.is_rough and not self.least_pivot > ROUGH_PIVOT:
-            self.needs_digits = self.stale = True
+        if factor > 1:  # few columns would overfit at the true weights, and that is dear to undo
+            gain += (factor - 1) * penalty.norm_growth(theta, target)
+            left = max(left, gain)
+        lacks_digits = self.is_rough and not self.least_pivot > ROUGH_PIVOT
+        if lacks_digits:
+            self.ways.rounds, self.stale = False, True
+        if lacks_digits or (factor > 1 and not gain > goal):
             return self.direction(point, goal, forcing)
         if places is not None:
             target, found = point.theta.copy(), target
@@ -120,13 +166,18 @@ class KeptModel:
 
     def _renew(self, point: Point) -> None:
         whole, part, *_ = self.working
-        hessian = part.hessian(point, whole.plan, self.unidentified)
+        if self.overshot:
+            damped = part.likelihood.damped_curvature
+            hessian = part.hessian_by(damped, point, whole.plan, self.unidentified)
+        else:
+            hessian = part.hessian(point, whole.plan, self.unidentified)
         if self.places is not None:
             hessian = hessian.restricted(self.places)
         hessian = hessian.plus(self.penalty.coupling)
-        search = hessian.rough_search() if self.rounds and not self.needs_digits else None
+        search = hessian.rough_search() if self.rounds and self.ways.rounds else None
         self.is_rough = search is not None
-        self.adopt(hessian, search or hessian.search(may_descend=not self.penalty.smooth))
+        search = search or hessian.search(self.ways.descends and not self.penalty.smooth)
+        self.adopt(hessian, search, np.inf if self.overshot else 0.0)
 
     @property
     def least_pivot(self) -> float:

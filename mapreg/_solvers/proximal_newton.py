@@ -21,12 +21,12 @@ from mapreg._solvers.subproblem import Direction, Subproblem, solve
 
 
 def proximal_newton(
-    objective: LogPosterior, point: Point, plan: Plan, tol: float
+    objective: LogPosterior, point: Point, plan: Plan, tol: float, overshot: bool = False
 ) -> Iterator[Step]:
     """Each step maximises the subproblem, searches the line to there, and renews the Hessian."""
     value = objective.value(point)
-    hessian = objective.hessian(point, plan)
-    monitor = ConvergenceMonitor(objective, tol)
+    monitor = ConvergenceMonitor(objective, tol, overshot)
+    hessian = monitor.renewed(point, plan)
     preconditioner = None
     while True:
         subproblem = Subproblem(objective, point, value, hessian, plan, tol)
@@ -47,9 +47,7 @@ def proximal_newton(
             return
         if not monitor.may_keep(hessian, plan):
             del hessian, step
-            damped = objective.log_likelihood.likelihood.damped_curvature
-            hessian = objective.hessian(point, plan, damped if monitor.overshot else None)
-            monitor.renewed()
+            hessian = monitor.renewed(point, plan)
 
 
 def newton_direction(objective: LogPosterior, point: Point, value: float, tol: float) -> Direction:

@@ -64,7 +64,7 @@ def working_set_steps(
     value = objective.value(point)
     inexactness = Inexactness.NONE
     settled = False
-    stuck = False
+    stuck = overshot = False
     increase = np.inf
     last = np.zeros(0, dtype=bool)
     while True:
@@ -90,12 +90,12 @@ def working_set_steps(
         nearly = narrow.quadratic or (complete and inner_tol <= 30 * ROUGH)
         if stuck or few or not len(waiting) or (exact and nearly):
             inner_tol = tol
-        steps = proximal_newton(narrow, start, narrow_plan, inner_tol)
+        steps = proximal_newton(narrow, start, narrow_plan, inner_tol, overshot)
         result = ascend(narrow, steps, inner_tol, MAX_ITER if inner_tol == tol else 1)
         del steps  # it holds vectors as long as X
         increase = result.history[-1] - narrow.value(start)
         start = result.point
-        inexactness = result.inexactness
+        inexactness, overshot = result.inexactness, result.overshot
         point = working.extended(start, point.theta)
         value = value + increase
         settled = result.status is Status.CONVERGED and inner_tol == tol

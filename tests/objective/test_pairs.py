@@ -27,7 +27,7 @@ def never(*_):
     return False
 
 
-def few_more_columns(size, quadratic, n_active, on_path):
+def few_more_columns(size, quadratic, n_active, *ways):
     return n_active + 2 if size.form == "rows" else size.n_columns, -1.0
 
 
