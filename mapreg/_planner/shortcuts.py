@@ -156,7 +156,7 @@ def may_descend(size: Size) -> bool:
 
 def ends_exactly(n_active: int, on_path: bool, creeping: bool) -> bool:
     """Whether a factor of so many coefficients is worth more than further descent."""
-    return n_active <= (2 * EXACT_COLUMNS if creeping else EXACT_COLUMNS / (1 + on_path))
+    return n_active <= (WORKING_COLUMNS / 1.1 if creeping else EXACT_COLUMNS / (1 + on_path))
 
 
 def _chosen(size: Size, n_chosen: int) -> Size:

@@ -174,9 +174,9 @@ class KeptModel:
         if self.places is not None:
             hessian = hessian.restricted(self.places)
         hessian = hessian.plus(self.penalty.coupling)
-        search = hessian.rough_search() if self.rounds and self.ways.rounds else None
-        self.is_rough = search is not None
-        search = search or hessian.search(self.ways.descends and not self.penalty.smooth)
+        rough = hessian.rough_search() if self.rounds and self.ways.rounds else None
+        self.is_rough = rough is not None
+        search = rough or hessian.search(self.ways.descends and not self.penalty.smooth)
         self.adopt(hessian, search, np.inf if self.overshot else 0.0)
 
     @property
