@@ -1,4 +1,4 @@
-"""Time the other likelihoods, categories, the group lasso and a wide stream beside their peers.
+"""Time categories, the group lasso and a wide stream beside their peers.
 
     python benchmarks/models.py [RACE ...]    crossed needs Rscript and lme4 (Debian: r-cran-lme4)
     python benchmarks/models.py memory        ten million rows with 100,000 levels
@@ -22,10 +22,9 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.linear_model import SGDClassifier, TweedieRegressor
 from sklearn.metrics import mean_tweedie_deviance
 from sklearn.preprocessing import OneHotEncoder, SplineTransformer
-from tables import dense, onehot
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression
-from mapreg.likelihoods import Gamma, Poisson, Tweedie
+from mapreg.likelihoods import Poisson
 from mapreg.priors import Gaussian, GroupLaplace
 
 ACCURACY = 1e-6
@@ -33,7 +32,6 @@ TOLERANCES = 10.0 ** -np.arange(3, 10)
 LMER = """suppressMessages(library(lme4))
 took <- system.time(m <- lmer(y ~ (1 | s) + (1 | d) + (1 | dept), InstEval))
 cat(took[["elapsed"]], sigma(m), sqrt(unlist(VarCorr(m))[c("s", "d", "dept")]))"""
-OTHER_COSTS = "outpdol", "drugdol", "suppdol", "inpdol", "lnmeddol", "binexp"
 
 
 def seconds(ours, rivals, loss):
@@ -178,21 +176,6 @@ def memory(n=10_000_000, levels=100_000):
 
 
 RACES = {  # the floor, and the race
-    "poisson_dense": (1.3, lambda: glm(Poisson(), *table(dense, "Ecdat", "DoctorContacts", "mdu"))),
-    "poisson_sparse": (1.3, lambda: glm(Poisson(), *table(onehot, "COUNT", "rwm5yr", "docvis"))),
-    "poisson_l1": (
-        1.5,
-        lambda: glm(
-            Poisson(), *table(dense, "modeldata", "ames", "TotRms_AbvGrd"), "laplace", 0.05
-        ),
-    ),
-    "gamma": (1.3, lambda: glm(Gamma(1), *table(dense, "ggplot2", "diamonds", "price"))),
-    "tweedie": (
-        1.3,
-        lambda: glm(
-            Tweedie(1.5, 1), *table(dense, "sampleSelection", "RandHIE", "meddol", OTHER_COSTS)
-        ),
-    ),
     "categories_few": (1.2, lambda: glm(Poisson(), *lateness())),
     "categories_many": (8, lambda: glm(Poisson(), *lateness("tailnum"))),
     "group_lasso": (1, group_lasso),

@@ -1,7 +1,8 @@
 """Race mapreg, at its defaults, on real tables against the fastest accurate peer for each fit.
 
-    python benchmarks/survey.py            every table, and the chart
+    python benchmarks/survey.py            the first set of tables
     python benchmarks/survey.py --small    the second set, of smaller tables
+    python benchmarks/survey.py --fresh    the third, which was never profiled, and the chart
     python benchmarks/survey.py ames ...   only these
 
 survey.json names each fit's champion, its loosest sufficient tolerance and the best known loss.
@@ -23,7 +24,7 @@ from peers import peers_for
 from race import ACCURACY, fit_mapreg
 from scipy import sparse
 from scipy.stats import gmean
-from tables import SMALL_TABLES, TABLES, problems
+from tables import FRESH_TABLES, SMALL_TABLES, TABLES, problems
 from threadpoolctl import threadpool_limits
 
 HERE = Path(__file__).parent
@@ -81,14 +82,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="TABLE")
     parser.add_argument("--small", action="store_true")
+    parser.add_argument("--fresh", action="store_true")
     parser.add_argument("--elect", action="store_true")
     options, champions = parser.parse_args(), json.loads(CHAMPIONS.read_text())
     print("| Fit | Shape | mapreg, ms | Peer | Peer, ms | Speed-up | Excess loss |")
     print("|---|--:|--:|---|--:|--:|--:|")
+    tables = FRESH_TABLES if options.fresh else SMALL_TABLES if options.small else TABLES
     results = {
         f"{table}_{kind}": race(f"{table}_{kind}", problem, champions, options.elect)
-        for table in options.names or (SMALL_TABLES if options.small else TABLES)
-        for kind, problem in problems((TABLES | SMALL_TABLES)[table])
+        for table in options.names or tables
+        for kind, problem in problems((TABLES | SMALL_TABLES | FRESH_TABLES)[table])
     }
     speedups = {name: speedup for name, (speedup, _) in results.items() if speedup}
     values, worst = list(speedups.values()), max(excess for _, excess in results.values())
@@ -96,6 +99,6 @@ if __name__ == "__main__":
         f"\nGeometric mean {gmean(values):.2f}x; least {min(values):.2f}x; behind on "
         f"{sum(value < 1 for value in values)} of {len(values)}; excess loss at most {worst:.0e}"
     )
-    if not (options.names or options.small):
+    if options.fresh and not options.names:
         draw(speedups)
     sys.exit(worst > ACCURACY)

@@ -121,3 +121,21 @@ SMALL_TABLES = {
     "steroid": Table("modeldata", "steroidogenic_toxicity", "class", "pairs"),
     "stack": Table("modeldata", "stackoverflow", "Remote", "onehot"),
 }
+
+# These play no part in choosing or tuning a method. Once one is profiled, it must be replaced.
+FRESH_TABLES = {
+    "college": Table("ISLR", "College", "Grad.Rate", "pairs"),
+    "hitters": Table("ISLR", "Hitters", "Salary", "dense"),
+    "wage": Table("ISLR", "Wage", "wage", "onehot", "- logwage"),
+    "juice": Table("ISLR", "OJ", "Purchase", "pairs"),
+    "mortgages": Table("AER", "HMDA", "deny", "dense"),
+    "concrete": Table("modeldata", "concrete", "compressive_strength", "pairs"),
+    "taxi": Table("modeldata", "taxi", "tip", "onehot"),
+    "alzheimer": Table("modeldata", "ad_data", "Class", "dense"),
+    "spam": Table("openintro", "email", "spam", "dense", "- time"),
+    "cars": Table("modeldata", "car_prices", "Price", "dense"),
+    "survey": Table("stevedata", "gss_wages", "realrinc", "onehot"),
+    "artists": Table("modeldata", "tate_text", "year", "letters", "artist"),
+    "penguins": Table("modeldata", "penguins", "species", "pairs"),
+    "stroke": Table("modeldata", "ischemic_stroke", "stroke", "pairs"),
+}

@@ -1,6 +1,7 @@
 """Race the CV estimators against R's cv.glmnet: the same L1 grid, the same five folds.
 
     python benchmarks/tuning.py [TABLE ...]    needs Rscript and glmnet (Debian: r-cran-glmnet)
+    python benchmarks/tuning.py --fresh        the tables that were never profiled
 
 glmnet runs at its default threshold, which is looser than mapreg's, and chooses the grid.
 Only the time inside each library counts.
@@ -17,7 +18,7 @@ from measuring import seconds_of
 from scipy import sparse
 from scipy.stats import gmean
 from sklearn.model_selection import PredefinedSplit
-from tables import TABLES, problems
+from tables import FRESH_TABLES, TABLES, problems
 
 import mapreg
 
@@ -74,11 +75,12 @@ def race(name, table):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the best score may be at an end of the grid
         ours = seconds_of(model.fit, problem.X, problem.y, settle=True)
-    print(f"| {name} | {problem.model} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.2f}x |")
+    print(f"| {name} | {problem.model} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f}x |")
     return theirs / ours
 
 
 if __name__ == "__main__":
     print("| Table | Model | mapreg, s | cv.glmnet, s | Speed-up |\n|---|---|--:|--:|--:|")
-    speedups = [race(name, TABLES[name]) for name in sys.argv[1:] or DEFAULT]
+    names = FRESH_TABLES if sys.argv[1:] == ["--fresh"] else sys.argv[1:] or DEFAULT
+    speedups = [race(name, (TABLES | FRESH_TABLES)[name]) for name in names]
     print(f"\nGeometric mean {gmean(speedups):.2f}x; least {min(speedups):.2f}x")
