@@ -215,7 +215,7 @@ def folds_side_by_side(size: Size) -> bool:
     step = pass_cost(size) + size.n_rows * size.n_scores * LIKELIHOOD_ENTRY
     if size.form != "rows":
         return size.n_columns > 2 * MANY_COLUMNS
-    return step > NEGLIGIBLE and size.entries <= 2 * SMALL_COPY
+    return step > 0.6 * NEGLIGIBLE and size.entries <= 2 * SMALL_COPY
 
 
 def gram_stays_sparse(size: Size, counts: Array) -> bool:

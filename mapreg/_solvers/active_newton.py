@@ -67,14 +67,11 @@ class ActiveNewton:
         """Climb from `start`. The log-likelihood's `gradient` there need only be a forecast."""
         aim = self._aim(penalty)
         theta = start.theta if isinstance(start, Point) else start
-        if (
-            self.ways.on_path
-            and self.whole.size.sparse
-            and self.ways.descends != self._may_descend(theta)
-        ):
+        on_path = self.ways.on_path
+        if on_path and self.whole.size.sparse and self.ways.descends != self._may_descend(theta):
             self.ways.descends, self.model = not self.ways.descends, None
         growing, n_creeping = self._admit(penalty, theta, gradient), 0
-        point, forcing = None, 0.0 if self.ways.on_path else FORCING
+        point, forcing = None, 0.0 if on_path else FORCING
         for _ in range(MAX_STEPS):
             if (model := self.model) is None:
                 return
@@ -85,6 +82,10 @@ class ActiveNewton:
             target, gain, left, *_ = model.direction(point, self.tol * scale / 10, forcing)
             if not (gain < np.inf and (aim.decides or model.least_pivot > SMALL_PIVOT)):
                 return
+            rate = 0.0 if objective.quadratic else min(gain / last, 1) if last else 1.0
+            # The next increase over this one, with a margin: an old Hessian's next may be slower.
+            left += gain * min(max(3 * rate, min(model.drift, 1) ** 2 / 10), 1)
+
             line = objective.log_likelihood.line(point, target)
             change = line.score_change
             if aim.endless and change > TRUSTED_CHANGE and gain < FLAT * scale:
@@ -93,27 +94,24 @@ class ActiveNewton:
                 return
             point, value, length = found
             del line, found  # each holds vectors as long as X
-
-            rate = 0.0 if objective.quadratic else min(gain / last, 1) if last else 1.0
-            # The next increase over this one, with a margin: an old Hessian's next may be slower.
-            left += gain * min(max(3 * rate, min(model.drift, 1) ** 2 / 10), 1)
             settled = change <= TRUSTED_CHANGE and change * rate**0.5 <= aim.still
             settled &= left <= self.tol * objective.loss_scale(value) or not aim.decides
             if settled and aim.decides and model.drift > FADED:
                 settled, model.stale = False, True
             elif not self.whole.quadratic:
                 model.aged(change, length, slow=0 < SLOW * last < gain)
-            before, last = last, gain
+            n_creeping += CREEPING if left == np.inf else 0 < last < 2 * gain
+            last = gain
 
             start = model.working.extended(point, theta)
             theta = start.theta
-            n_creeping += CREEPING if left == np.inf else 0 < before < 2 * gain
+            creeps = n_creeping >= CREEPING and not model.search.exact
             if (growing or settled) and (growing := self._admit(penalty, theta, start)):
                 point, n_creeping = None, 0
-            elif not model.search.exact and self._leaves_descent(theta, n_creeping >= CREEPING):
+            elif not (model.search.exact or self._may_descend(theta, creeps)):
                 self.ways.descends, self.model, point = False, None, None
                 growing = self._admit(penalty, theta, start)
-            elif left == np.inf or (n_creeping >= CREEPING and not model.search.exact):
+            elif creeps or left == np.inf:
                 return
             elif settled:
                 yield Step(start, value, left if aim.decides and model.is_sound(point) else np.inf)
@@ -122,13 +120,10 @@ class ActiveNewton:
                 forcing = 0.0 if objective.quadratic or not scale else min(forcing, gain / scale)
             yield Step(start, value)
 
-    def _may_descend(self, theta: Array) -> bool:
+    def _may_descend(self, theta: Array, creeps: bool = False) -> bool:
+        """Whether to go on without a factor. Creeping is remembered."""
+        self.creeps |= creeps
         return not ends_exactly(int(np.count_nonzero(theta)), self.ways.on_path, self.creeps)
-
-    def _leaves_descent(self, theta: Array, creeping: bool) -> bool:
-        """Whether to go on by a factor, now that the set has ceased to grow."""
-        self.creeps |= creeping
-        return not self._may_descend(theta)
 
     def _aim(self, penalty: Penalty) -> Aim:
         plan, still = self.whole.plan, self.tol**0.5
