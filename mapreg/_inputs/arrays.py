@@ -17,6 +17,7 @@ from mapreg._inputs.frames import (
     is_dask,
     is_frame,
     require_collected,
+    require_sound_indices,
     series_as_frame,
 )
 from mapreg._inputs.times import event_and_time
@@ -60,9 +61,10 @@ def matrix(X: Any, owner: str | None = None) -> Any:
         X = np.ma.filled(X.astype(float), np.nan)
     if type(X) in (np.ndarray, np.memmap) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         return X
-    compressed = sparse.issparse(X) and X.format in ("csr", "csc") and X.ndim == 2
-    if compressed and X.dtype == float and min(X.shape):
-        return X
+    if sparse.issparse(X):
+        require_sound_indices(X)
+        if X.format in ("csr", "csc") and X.ndim == 2 and X.dtype == float and min(X.shape):
+            return X
     if isinstance(X, np.ndarray) and X.dtype.kind in "mM":
         raise ValueError("X holds dates. Turn them into numbers, such as days since a start.")
     return check_array(

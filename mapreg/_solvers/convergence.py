@@ -15,21 +15,23 @@ PATIENCE = 3  # steps in a row that settle whether the ascent is stuck, or has n
 # A Hessian's relative error is at most the largest change of a score since it was made.
 STALE = 0.02  # up to this change, it may steer further steps
 FRESH = 0.005  # up to this change, it may give the standard errors, which are then within 0.25%
+SAME = 1e-6  # the same, for a fit so cheap that its errors are to be exact
 ROUGHEST = 2e-3  # from this tolerance up, a fit does not wait for the scores to stand still
 
 
 class ConvergenceMonitor:
     """Judges each Newton step: the increase that is left, and whether the ascent can end."""
 
-    def __init__(self, objective: LogPosterior, tol: float) -> None:
+    def __init__(self, objective: LogPosterior, tol: float, overshot: bool) -> None:
         self.objective = objective
         self.tol = tol
-        self.unconstrained = _may_diverge(objective)
+        self.unconstrained = may_diverge(objective)
         self.may_lengthen = objective.penalty.smooth and self.unconstrained is None
         self.drift = 0.0  # the change of score since the Hessian was made
         self.idle = self.diverging = self.circling = 0  # steps in a row of each kind
         self.last_size = self.last_decrement = self.least_decrement = np.inf
-        self.stalled = self.overshot = False
+        self.stalled = False
+        self.overshot = overshot
 
     def solved_outright(self, subproblem: Subproblem, direction: Direction) -> Step | None:
         """The last step, if conjugate gradients have solved a quadratic objective.
@@ -80,9 +82,8 @@ class ConvergenceMonitor:
 
         self.last_size, self.last_decrement = size, decrement
         self.drift += found.length * change
-        # A long step that had to be cut came from so far out that the curvature had vanished.
-        self.overshot = found.length < 0.1 and change > 10
-        fresh = self.drift <= FRESH * subproblem.plan.keeps_hessian
+        self.overshot = overshoots(found.length, change)
+        fresh = self.drift <= (FRESH if subproblem.plan.keeps_hessian else SAME)
         hessian = subproblem.hessian.of_data if fresh and log_likelihood.self_concordant else None
         unbounded = self.diverging >= patience
         if self.unconstrained is None and tol >= ROUGHEST:
@@ -104,14 +105,23 @@ class ConvergenceMonitor:
             direction.inexactness,
             unbounded,
             hessian,
+            self.overshot,
         )
 
     def may_keep(self, hessian: Hessian, plan: Plan) -> bool:
         still_good = plan.keeps_hessian and hessian.formed and self.drift < STALE
         return self.objective.log_likelihood.quadratic or still_good
 
-    def renewed(self) -> None:
+    def renewed(self, point: Point, plan: Plan) -> Hessian:
+        """A new Hessian, which is damped if the last step overshot."""
         self.drift = np.inf if self.overshot else 0.0
+        damped = self.objective.log_likelihood.likelihood.damped_curvature
+        return self.objective.hessian(point, plan, damped if self.overshot else None)
+
+
+def overshoots(length: float, change: float) -> bool:
+    """A long step that had to be cut came from so far out that the curvature had vanished."""
+    return length < 0.1 and change > 10
 
 
 def _still_to_go(
@@ -134,7 +144,7 @@ def _still_to_go(
     return left, step / (subproblem.norm(direction.target) or np.inf)
 
 
-def _may_diverge(objective: LogPosterior) -> Array | None:
+def may_diverge(objective: LogPosterior) -> Array | None:
     """The coefficients that the prior lets go to infinity, unless none can want to."""
     log_likelihood, penalty = objective
     if log_likelihood.quadratic:

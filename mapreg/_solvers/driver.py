@@ -13,6 +13,7 @@ from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.plan import Inexactness
 from mapreg._progress import Meter
+from mapreg._threads import heed_failures
 
 TOL = 1e-10
 MAX_ITER = 500  # Newton steps
@@ -57,6 +58,7 @@ class Step(NamedTuple):
     inexactness: Inexactness = Inexactness.NONE  # that no form of the Hessian removed
     unbounded: bool = False
     hessian: Hessian | None = None  # the last that was used, if it is as good as one made here
+    overshot: bool = False  # whether the next Hessian had better be damped
 
 
 class Result(NamedTuple):
@@ -65,6 +67,7 @@ class Result(NamedTuple):
     history: list[float]
     inexactness: Inexactness = Inexactness.NONE
     hessian: Hessian | None = None
+    overshot: bool = False
 
 
 def ascend(
@@ -82,6 +85,7 @@ def ascend(
     history: list[float] = []
     meter = Meter(verbose, "iteration")
     for step in islice(steps, max_iter):
+        heed_failures()
         history.append(step.value)
         # STALLED stands only if the solver yields nothing more.
         status = Status.OUT_OF_ITERATIONS if len(history) == max_iter else Status.STALLED
@@ -95,7 +99,7 @@ def ascend(
             meter(_described(step, scale, tol, status), last=status is not Status.STALLED)
         if status is not Status.STALLED:
             break
-    return Result(step.point, status, history, step.inexactness, step.hessian)
+    return Result(step.point, status, history, step.inexactness, step.hessian, step.overshot)
 
 
 def _described(step: Step, scale: float, tol: float, status: Status) -> str:
