@@ -34,6 +34,7 @@ nav:
       - sign-constraints.md
       - choosing-the-scale.md
       - likelihoods.md
+      - ratings-and-survival.md
       - own-likelihood.md
       - formulas.md
       - categories.md
