@@ -72,7 +72,9 @@ def suitable_scale(fit: Fit, stated: PriorBlocks) -> float | None:
 def _may_be_smothered(fit: Fit, stated: PriorBlocks) -> bool:
     """Rule out nearly every fit, from what it has already worked out."""
     mode = fit.mode
-    gains = _pulls(mode, stated) ** 2 @ reciprocal(_hessian(mode).rough_diagonal)
+    if not (pulls := _pulls(mode, stated)).any():
+        return False
+    gains = pulls**2 @ reciprocal(_hessian(mode).rough_diagonal)
     dispersion = fit.chosen.dispersion if fit.dispersion_matters else fit.dispersion.value
     if not gains > WORTH_A_STEP * dispersion:
         return False
@@ -83,7 +85,6 @@ def _may_be_smothered(fit: Fit, stated: PriorBlocks) -> bool:
     if not gains > WORTH_A_STEP * explained:
         return False
     # What Newton's steps promise needs only the Hessian, and noise seldom promises this much.
-    pulls = _pulls(mode, stated)
     promises = [(pulls @ step.change, step) for step in _steps(mode, stated)]
     return any(
         gain > explained

@@ -76,11 +76,11 @@ class Tweedie(PowerVariance):
         high = 2 - self.power
         low = 1 - self.power
         seen = y > 0
-        excess = score - (logs := np.log(y + ~seen, dtype=float))
-        size, rise, fall = np.exp(high * logs), np.expm1(high * excess), np.expm1(low * excess)
-        at_zero = self._expected_information(score)
-        loss = np.where(seen, size * (rise / high - fall / low), at_zero / high)
-        return loss, np.where(seen, size * (fall - rise), -at_zero)
+        logs = np.log(y + ~seen, dtype=float)
+        excess = np.where(seen, score - logs, 0)
+        size = np.exp(high * np.where(seen, logs, score))  # of the mean, where y is zero
+        rise, fall = np.expm1(high * excess) + ~seen, np.expm1(low * excess)
+        return size * (rise / high - fall / low), size * (fall - rise)
 
     def _curvature(self, y: Array, score: Array) -> Array:
         power = self.power

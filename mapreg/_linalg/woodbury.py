@@ -17,6 +17,7 @@ from mapreg._linalg.factors import (
     Cholesky,
     DiagonalFactor,
     Factor,
+    rank_tolerance,
     row_squares,
 )
 from mapreg._linalg.operator import Operator
@@ -99,6 +100,10 @@ class SpectralWoodbury(Woodbury):
         along = self.axes @ scaled
         across = scaled - along @ self.axes
         across -= (self.axes @ across) @ self.axes  # the first projection leaves its rounding
+        # A gradient lies in that span, but for rounding, which a faint ridge would blow up.
+        rounding = rank_tolerance(len(along)) * np.linalg.norm(scaled)
+        along *= abs(along) > rounding
+        across *= np.linalg.norm(across) > rounding
         return np.asarray((self.kernel.solve(along) @ self.axes + across) * self.spread)
 
 

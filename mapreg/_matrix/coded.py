@@ -13,7 +13,7 @@ from mapreg._linalg.lines import view
 from mapreg._linalg.schur import LevelsGram
 from mapreg._matrix.sparse import SparseMatrix
 from mapreg._planner.costs import GRAM_COLUMNS
-from mapreg._planner.shortcuts import SMALL_COPY
+from mapreg._planner.shortcuts import SMALL_COPY, gram_by_tables
 from mapreg._typing import Array
 
 
@@ -131,6 +131,8 @@ class CodedMatrix(SparseMatrix):
         return half + half.T
 
     def _gram(self, weights: Array | None, extra: Array | None) -> Array:
+        if not gram_by_tables(self.size, sum(len(levels) > 1 for levels in self.ranges)):
+            return super()._gram(weights, extra)
         whole = self._raw_gram(weights, extra).toarray()
         slopes = slice(1, 1 + len(self.shift))
         sides = np.r_[0, slopes.stop : len(whole)]

@@ -7,11 +7,10 @@ import numpy as np
 
 from mapreg._linalg.lines import view
 from mapreg._matrix.base import DesignMatrix, spread_rows
-from mapreg._matrix.coded import CodedMatrix
 from mapreg._matrix.dense import SHARED_ENTRIES, DenseMatrix
 from mapreg._matrix.gather import unusual
 from mapreg._matrix.sparse import SparseMatrix
-from mapreg._planner.shortcuts import NARROW, most_entries_as_sparse, quicker_as_dense
+from mapreg._planner.shortcuts import most_entries_as_sparse, quicker_as_dense
 from mapreg._typing import Array
 
 
@@ -19,10 +18,7 @@ def quickest_layout(design: DesignMatrix, weights: Array | None, quadratic: bool
     if isinstance(design, DenseMatrix):
         return _thinned(design, weights, most_entries_as_sparse(design.size, quadratic)) or design
     assert isinstance(design, SparseMatrix)
-    # Category codes have a Gram matrix of their own, which pays only for many levels.
-    is_narrow = isinstance(design, CodedMatrix) and design.n_columns <= NARROW
-    plain = type(design) is SparseMatrix and (design.shift == design.lazy).all()
-    if not ((plain or is_narrow) and quicker_as_dense(design.size, quadratic)):
+    if design.size.n_levels or not quicker_as_dense(design.size, quadratic):
         return design
     X = design.X.toarray()
     X += design.shift - design.lazy

@@ -143,9 +143,12 @@ def factor_cost(size: Size) -> float:
         return pairs * SPARSE_PAIR + 10 * pass_cost(size) + cholesky_cost(others)
     if size.wide:
         return root_cost(size) + height**2 * side / 2 * MULTIPLY_ADD
-    return (
-        0 if size.form in ("gram", "qr") else gram_cost(size) * size.n_scores**2
-    ) + cholesky_cost(side)
+    return (0 if size.form in ("gram", "qr") else hessian_cost(size)) + cholesky_cost(side)
+
+
+def hessian_cost(size: Size) -> float:
+    """That of a Gram matrix for each pair of scores. A threshold's or a scale's is only a pass."""
+    return gram_cost(size) * (size.n_coefficients / size.n_columns) ** 2
 
 
 def root_cost(size: Size) -> float:

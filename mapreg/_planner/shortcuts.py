@@ -23,6 +23,7 @@ from mapreg._planner.costs import (
     gram_cost,
     gram_cost_by_blocks,
     gram_cost_by_pairs,
+    hessian_cost,
     pass_cost,
     qr_cost,
 )
@@ -94,9 +95,10 @@ def most_entries_as_sparse(size: Size, quadratic: bool) -> int:
 
 
 def quicker_as_dense(size: Size, quadratic: bool) -> bool:
-    """Whether a sparse matrix is small, and would be made dense for each of its many Hessians."""
-    entries = size.n_rows * size.n_columns
-    return not quadratic and entries <= SMALL_COPY / 2 and not gram_by_pairs(size)
+    """Whether a sparse matrix is small, and is narrow or would be made dense for each Hessian."""
+    narrow = size.n_columns <= NARROW and size.n_rows * size.n_columns <= SMALL_COPY / 16
+    by_blocks = size.n_rows * size.n_columns <= SMALL_COPY / 2 and not gram_by_pairs(size)
+    return not quadratic and (narrow or by_blocks)
 
 
 def writes_out(size: Size) -> bool:
@@ -126,7 +128,7 @@ def working_coefficients(
     """
     side, least = size.n_coefficients, -0.5 if on_path else -0.15
     formed = size.form != "rows" and not size.sparse
-    if formed or gram_cost(size) * size.n_scores**2 + cholesky_cost(side) < NEGLIGIBLE:
+    if formed or hessian_cost(size) + cholesky_cost(side) < NEGLIGIBLE:
         return side, least
     if descends:
         return min(n_active + max(MANY_COLUMNS, side // 256, 2 * n_active), side), least
@@ -230,6 +232,14 @@ def gram_stays_sparse(size: Size, counts: Array) -> bool:
 def gram_by_pairs(size: Size) -> bool:
     """Whether a sparse Gram matrix is quicker from pairs of non-zeros than from dense blocks."""
     return gram_cost_by_pairs(size) < gram_cost_by_blocks(size)
+
+
+def gram_by_tables(size: Size, n_factors: int) -> bool:
+    """Whether a table has so many numeric columns that their block is best left to BLAS."""
+    numbers = Size(size.n_rows, size.entries // size.n_rows - n_factors + 1)
+    borders = n_factors * numbers.n_rows * numbers.n_columns * DENSE_ENTRY
+    tables = (n_factors + 1) ** 2 / 2 * (4 * size.n_rows * SPARSE_ENTRY + 40 * CALL)
+    return gram_cost_by_blocks(numbers) + borders + tables < gram_cost(size)
 
 
 def gram_is_large(size: Size) -> bool:

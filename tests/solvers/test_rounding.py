@@ -107,6 +107,16 @@ def check_profile_of_a_table(counts, lower, upper):
     assert list(table.upper) == pytest.approx(upper, abs=5e-3)
 
 
+@pytest.mark.parametrize("shape", [(20, 60), (20, 30), (10, 1200)])
+@pytest.mark.parametrize("alpha", [1e-14, 1e-30])
+def test_a_faint_ridge_on_wide_raw_columns_gives_the_least_norm(shape, alpha):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape) * np.logspace(0, 6, shape[1]), rng.normal(size=shape[0])
+    expected = np.linalg.pinv(X[1:] - X[0]) @ (y[1:] - y[0])
+    found = MAPLinearRegression(alpha=alpha).fit(X, y).coef_
+    assert_allclose(found, expected, atol=1e-8 * abs(expected).max())
+
+
 def test_a_multinomial_profile_is_unbounded_where_the_likelihood_never_falls():
     """The empty cell lets one class's slope fall for ever, which lifts both other contrasts."""
     check_profile_of_a_table(
