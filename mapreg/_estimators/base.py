@@ -343,7 +343,8 @@ class MAPEstimator(Saved, BaseEstimator):
         likelihood = vars(self).get("likelihood_") or self._fitted_likelihood()
         of_chances = is_classifier(self) or getattr(type(likelihood), "mean", None) is Binomial.mean
         has_odds = of_chances and likelihood.link == "logit"
-        return exponentiated(table, has_odds) if exponentiate else table
+        free = self._fitted_likelihood().free_parameter
+        return exponentiated(table, has_odds, free) if exponentiate else table
 
     def _report(
         self,

@@ -84,11 +84,11 @@ class Setup:
     @property
     def likelihood(self) -> Family:
         return self.outcome.likelihood.weighted_by(self.weight_type).over(
-            self.columns, self._offsets
+            self.columns, self._first_score_only
         )
 
-    def _offsets(self) -> set[int]:
-        """The columns whose coefficients are all known; in a posterior, those of one score."""
+    def _first_score_only(self) -> set[int]:
+        """The offsets and random effects; in a posterior, the columns of one score alone."""
         columns, prior = self.columns, self.spec.prior
         if isinstance(prior, Posterior):
             layout = prior._states[0].origin.layout
@@ -98,7 +98,7 @@ class Setup:
         else:
             known = np.zeros(columns.width, dtype=bool)
             for block in PriorBlocks.of(prior, columns).items:
-                known[block.columns] = block.known
+                known[block.columns] = block.known or block.grouping is not None
         return set(range(columns.count)) - set(columns.inputs[~known].tolist())
 
     def weighting_of(self, rows: Array | CheckedBlocks, weights: Any) -> Weighting | None:

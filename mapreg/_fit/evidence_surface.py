@@ -4,7 +4,8 @@ It is exact for a quadratic likelihood, and Laplace's approximation for any othe
 """
 
 from dataclasses import replace
-from itertools import pairwise
+from functools import partial
+from itertools import islice, pairwise
 from math import exp, log, pi
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from scipy.linalg import block_diag
 
 from mapreg._fit.covariances import UnknownCovariance
 from mapreg._fit.unknowns import Unknowns
+from mapreg._linalg.conjugate_gradients import conjugate_gradients
 from mapreg._linalg.factors import Factor, inverse_root, reciprocal
-from mapreg._linalg.hessian import Hessian, joined
+from mapreg._linalg.hessian import DenseHessian, Hessian, joined
 from mapreg._objective.log_likelihood import LogLikelihood, Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.rows import RowsLogLikelihood
@@ -234,6 +236,7 @@ class EvidenceSurface:
         else:
             second += (self._overlaps(here, dfs) - np.diag(sizes + dfs)) / 2
         if not self.log_likelihood.quadratic:
+            drifts = self._true_drifts(here, pulls, drifts)
             gradient -= [self._volume_slope(here, drift) / 2 for drift in drifts]
         # So far each variance is relative to the noise's.
         misfit = (float(ridge @ terms**2) - 2 * point.value) / variance
@@ -291,6 +294,19 @@ class EvidenceSurface:
             among = np.eye(len(roots)) - solved @ rows.T * roots
             overlaps += across + across.T + rest @ among**2 @ rest.T
         return overlaps
+
+    def _true_drifts(self, here: Evaluation, pulls: Array, drifts: Array) -> Array:
+        """The mode's moves. The factor gave `drifts`, but it lacks any negative curvature."""
+        log_likelihood = self.log_likelihood
+        if log_likelihood.layout.is_glm or not log_likelihood.likelihood.observed:
+            return drifts
+        hessian = DenseHessian(log_likelihood.information_matrix(here.point))
+        times = partial(hessian.plus(here.penalty.coupling).times_with, here.penalty.precision)
+        found = drifts.copy()
+        for drift, pull in zip(found, pulls, strict=True):
+            for iterate in islice(conjugate_gradients(times, here.factor.solve, pull), 20):
+                drift[:] = iterate.step
+        return found
 
     def _volume_slope(self, here: Evaluation, drift: Array) -> float:
         """How the log-determinant changes as the mode moves by `drift`."""

@@ -26,6 +26,7 @@ from mapreg._threads import blas_held
 from mapreg._typing import Array
 
 FADING = 30.0  # a change of score that can leave a row under 1e-13 of its weight
+STEEP = 100.0  # a log-odds far beyond those at which a boundary holds a row
 
 
 class Regression(NamedTuple):
@@ -65,7 +66,10 @@ def find_mode(
             break
         start = None
     result = verified(objective, result, regression.settings)
-    if not regression.data.likelihood.sum_over_rows and _has_faded(objective, result.point):
+    likelihood = regression.data.likelihood
+    if (not likelihood.sum_over_rows and _has_faded(objective, result.point)) or (
+        likelihood.mixture and _is_a_step(objective, result.point)
+    ):
         result = result._replace(status=Status.UNBOUNDED)
     return Mode(regression, objective, result)
 
@@ -88,6 +92,19 @@ def _has_faded(objective: LogPosterior, point: Point) -> bool:
         for each in (log_likelihood.at(start), point)
     )
     return _rank(after) < _rank(before)
+
+
+def _is_a_step(objective: LogPosterior, point: Point) -> bool:
+    """Whether flat coefficients part a mixture's rows outright, so that doubling them is free."""
+    log_likelihood, penalty = objective
+    layout, value = log_likelihood.layout, objective.value(point)
+    flat = layout.table(penalty.flat & ~penalty.fixed)
+    for score in np.flatnonzero(flat[:, layout.intercept :].any(axis=1)):
+        doubled = layout.flat(flat * (np.arange(len(flat)) == score)[:, None])
+        line = log_likelihood.line(point, penalty.clip(point.theta * (1 + doubled)))
+        if line.score_change > STEEP and objective.value(line.at(1)) > value - 1:
+            return True
+    return False
 
 
 def _rank(matrix: Array) -> int:

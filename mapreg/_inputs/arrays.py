@@ -135,7 +135,9 @@ def finite_reals(values: Any, subject: str) -> Array:
         values = np.ma.filled(values.astype(float), np.nan)
     if not (type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub"):
         if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M"):
-            raise ValueError(f"{subject} holds dates. Turn them into numbers.")
+            raise ValueError(
+                f"{subject} holds dates or spans. Turn them into numbers, such as days."
+            )
         values = check_array(
             values, ensure_2d=False, dtype=np.float64, ensure_all_finite=False, input_name=subject
         )

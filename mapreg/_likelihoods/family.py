@@ -97,8 +97,11 @@ class Family(Saved, BaseEstimator, ABC):
         predictors = [each.encoded(self._columns) for each in self.predictors]
         return Layout.of(predictors, intercept, n_features, self.shift_invariant)
 
-    def over(self, columns: Columns, offsets: Callable[[], Collection[int]] = tuple) -> Self:
-        """A copy that knows the input's columns, if it lists any. Some may be `offsets`."""
+    def over(self, columns: Columns, apart: Callable[[], Collection[int]] = tuple) -> Self:
+        """A copy that knows the input's columns, if it lists any.
+
+        Offsets and random effects are `apart`: they enter only the first score, unless listed.
+        """
         if not any(each.columns for each in self.predictors):
             return self
         told = copy(self)
@@ -267,8 +270,8 @@ class Family(Saved, BaseEstimator, ABC):
         """Whether the free parameter has run off, as it does where rows are fitted exactly."""
         return False
 
-    def notes(self, intercepts: Array) -> list[str]:
-        """What a summary should say of these intercepts, which are those of a typical row."""
+    def notes(self, typical: Array, spreads: Array) -> list[str]:
+        """What a summary should say of a typical row's scores, given bounds on their spread."""
         return []
 
     def with_scores(self, count: int) -> Self:

@@ -43,7 +43,8 @@ class ZeroInflated(Shaped):
         The law of the counts.
     columns : list of names or positions, "all" or None, default=None
         The columns of X, or a formula's terms, that enter the log-odds beside its intercept. They
-        have the same priors there. "all" leaves out offsets.
+        have the same priors there, with the same scales. "all" leaves out offsets and random
+        effects.
     shape : float, optional
         The negative binomial's. By default a fit estimates it, jointly with the coefficients.
     """
@@ -92,9 +93,9 @@ class ZeroInflated(Shaped):
         listed = [] if self.columns is None else list(self.columns)
         return [Predictor(), Predictor("zero" if listed else "zero: intercept", listed)]
 
-    def over(self, columns: Columns, offsets: Callable[[], Collection[int]] = tuple) -> Self:
+    def over(self, columns: Columns, apart: Callable[[], Collection[int]] = tuple) -> Self:
         told = self
-        if self._has_all and ((left_out := offsets()) or not columns.count):
+        if self._has_all and ((left_out := apart()) or not columns.count):
             told = copy(self)
             told.columns = [columns.name(j) for j in range(columns.count) if j not in left_out]
         return super(ZeroInflated, told).over(columns)
@@ -102,12 +103,13 @@ class ZeroInflated(Shaped):
     def estimates(self, intercepts: Array, read: ReadRows) -> dict[str, Any]:
         return super().estimates(intercepts, read) | {"columns": copy(self.columns)}
 
-    def notes(self, intercepts: Array) -> list[str]:
+    def notes(self, typical: Array, spreads: Array) -> list[str]:
+        is_poisson = self.free_parameter and typical[-1] > EDGE + max(typical[0], 0)
         found = {
-            "The chance of an extra zero is at its boundary, 0, in a typical row, so the errors of "
-            "the zero part mean little. The counts alone may serve.": intercepts[1] < -EDGE,
+            "The chance of an extra zero is at its boundary, 0, so the errors of the zero part "
+            "mean little. The counts alone may serve.": typical[1] + spreads[1] < -EDGE,
             "The shape is at its boundary, where the counts are Poisson's, so its own error means "
-            "nothing.": bool(self.free_parameter) and intercepts[-1] > EDGE + max(intercepts[0], 0),
+            "nothing.": is_poisson,
         }
         return [note for note, holds in found.items() if holds]
 

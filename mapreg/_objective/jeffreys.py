@@ -46,6 +46,8 @@ class JeffreysPoint(Point):
 class WithJeffreys(LogLikelihood):
     """The determinant is over the coefficients that are not `fixed`, and do not repeat others."""
 
+    has_mode = True  # Kosmidis and Firth (2021)
+
     def __init__(self, rows: LogLikelihood, fixed: Array) -> None:
         assert isinstance(rows, RowsLogLikelihood)
         super().__init__(rows.likelihood, rows.size._replace(form="summaries"), rows.origin)

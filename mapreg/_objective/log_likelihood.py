@@ -69,6 +69,7 @@ class LogLikelihood(ABC):
     """
 
     value_error = 0.0  # beyond rounding, as that of a numerical integral
+    has_mode = False  # whatever the rows, and under any prior
 
     def __init__(self, likelihood: Family, size: Size, origin: Origin) -> None:
         self.likelihood, self.size, self.origin = likelihood, size, origin

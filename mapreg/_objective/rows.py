@@ -334,7 +334,10 @@ class RowsLogLikelihood(LogLikelihood):
         )
         if is_idle or np.array_equal(kept, weights):
             return None
-        return self._with_rows(self.design, self.response.reweighted(kept), self.offset)
+        return self.reweighted(kept)
+
+    def reweighted(self, weights: Array) -> "RowsLogLikelihood":
+        return self._with_rows(self.design, self.response.reweighted(weights), self.offset)
 
     def _with_rows(
         self, design: DesignMatrix, response: Response, offset: Array | None = None

@@ -43,6 +43,9 @@ class Profile:
     def __init__(
         self, part: Marginals, X: Any, log_likelihood: LogLikelihood, rows: Combinations
     ) -> None:
+        if part.separated and log_likelihood.likelihood.mixture:
+            cause = log_likelihood.likelihood.if_unbounded
+            raise ValueError(f"A mixture that has no mode has no profile either. {cause}")
         self.part = part
         self.rows = rows
         self.dispersion = part.state.dispersion

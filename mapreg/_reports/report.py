@@ -291,7 +291,10 @@ class _Target:
                 yield self._rough(f"The intervals of {names}", "of them")
         before = None if earlier is None else moments_under(earlier, part.names)
         cavities = notes.cavities_of(part, before)
-        yield from likelihood.notes(part.layout.table(part.state.theta)[:, 0])
+        table, moments = part.layout.table(part.state.theta), part.state.column_moments
+        slopes = abs(table[:, part.layout.intercept :])
+        spreads = slopes @ moments.variance**0.5 if moments else slopes.sum(axis=1)
+        yield from likelihood.notes(table[:, 0], spreads)
         yield from notes.vanished_scales(part, columns)
         yield from mixed.rough_integrals(part, columns, likelihood)
         yield from notes.unlike_units(part, cavities, columns, searched)

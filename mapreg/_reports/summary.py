@@ -244,8 +244,13 @@ class Summary:
         return as_html([", ".join(self._header()), self._priors()], self._tables(), self.notes)
 
 
-def exponentiated(table: Summary, odds: bool) -> Summary:
-    """The exponential of each estimate and end; the standard error is to first order."""
+def exponentiated(table: Summary, odds: bool, parameter: str | None) -> Summary:
+    """The exponential of each estimate and end; the standard error is to first order.
+
+    The row of a likelihood's log-`parameter` becomes that of the parameter.
+    """
+    if parameter and table.names[-1:] == [f"log({parameter})"]:
+        table = replace(table, names=[*table.names[:-1], parameter])
     with np.errstate(over="ignore", invalid="ignore"):
         ratio, lower, upper = np.exp([table.estimate, table.lower, table.upper])
         error = ratio * table.std_error

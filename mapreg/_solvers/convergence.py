@@ -147,7 +147,7 @@ def _still_to_go(
 def may_diverge(objective: LogPosterior) -> Array | None:
     """The coefficients that the prior lets go to infinity, unless none can want to."""
     log_likelihood, penalty = objective
-    if log_likelihood.quadratic:
+    if log_likelihood.quadratic or log_likelihood.has_mode:
         return None
     unconstrained: Array = penalty.flat & (np.isinf(penalty.lower) | np.isinf(penalty.upper))
     first = log_likelihood.origin.intercept and log_likelihood.null.exists

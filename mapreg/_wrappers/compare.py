@@ -175,7 +175,7 @@ def _notes(found: dict[Any, Figures]) -> list[str]:
     unscored = (n for n, f in found.items() if np.isnan(f.loo) and not np.isnan(f.log_likelihood))
     if names := list(unscored):
         notes.append(
-            f"{listing(names)} has no loo: some row alone decides one of its coefficients, or its "
-            "likelihood is not a sum over rows."
+            f"{listing(names)} has no loo: some row all but decides one of its coefficients, or "
+            "its likelihood is not a sum over rows."
         )
     return notes

@@ -21,7 +21,7 @@ from outcomes import (
 from scipy import special, stats
 from sklearn.exceptions import ConvergenceWarning
 
-from mapreg import MAPOrdinalRegression, MAPRegression, MAPSurvivalRegression, to_sklearn
+from mapreg import MAPOrdinalRegression, MAPRegression, MAPSurvivalRegression, compare, to_sklearn
 from mapreg.likelihoods import Weibull, ZeroInflated
 
 COX = "survival cox"
@@ -96,6 +96,60 @@ def test_without_extra_zeros_the_fit_is_that_of_the_counts(count):
     assert_allclose(model.predict(X), counts.predict(X), rtol=1e-4)
     assert_allclose(model.summary().std_error[:5], counts.summary().std_error, rtol=1e-3)
     assert "extra zero is at its boundary" in str(model.summary())
+
+
+def test_a_steep_zero_part_is_not_at_its_boundary_but_a_step_has_no_mode():
+    rng = np.random.default_rng(0)
+    X = rng.exponential(2, (1000, 1)) * (rng.random((1000, 1)) < 0.5)
+    counts, model = rng.poisson(6, 1000), MAPRegression(ZeroInflated(columns="all"), "flat")
+    model.fit(X, counts * (rng.logistic(size=1000) > 3 - 20 * X[:, 0]))
+    assert "boundary" not in str(model.summary())
+    with pytest.warns(ConvergenceWarning, match="extra zero may be at its boundary"):
+        model.fit(X, y := counts * (X[:, 0] > 1))
+    with pytest.raises(ValueError, match="no profile"):
+        model.summary(X, y, method="profile")
+
+
+def test_a_random_effect_enters_the_zero_part_only_if_it_is_listed():
+    X, y, _ = rows("inflated poisson")
+    X = np.column_stack([X[:, 1], np.arange(len(y)) % 10])
+    model = build("inflated poisson", formula="x0 + (1 | x1)").fit(X, y)
+    names = [name for name in model.summary().names if name.startswith("zero: ")]
+    assert names == ["zero: intercept", "zero: x0"]
+
+
+def test_a_row_that_moves_the_fit_far_is_left_out_in_earnest():
+    X, y, _ = rows(kind := "survival weibull", 40)
+    y = y.copy()
+    y[0] = True, 3000
+    held_out = 0.0
+    for test in np.arange(40).reshape(-1, 1):
+        b = estimates(build(kind).fit(np.delete(X, test, 0), np.delete(y, test)))
+        held_out += log_likelihood(kind, b, X[test], y[test])
+    assert compare({"": build(kind).fit(X, y)}, X, y).loo == pytest.approx(held_out, abs=2)
+
+
+def test_the_evidence_peaks_where_the_rows_alone_have_a_negative_curvature():
+    rng = np.random.default_rng(0)
+    X = np.eye(25).repeat(2, axis=0)
+    y = outcome("survival weibull", X @ rng.normal(0, 0.6, 25), rng)
+    model = build("survival weibull", "gaussian", prior_scale="evidence").fit(X, y)
+
+    def evidence(scale):
+        fit = build("survival weibull", "gaussian", prior_scale=scale).fit(X, y)
+        return fit.log_posterior_ + np.linalg.slogdet(fit.posterior_.covariance)[1] / 2
+
+    below, at, above = map(evidence, model.prior_scale_ * np.array([0.998, 1, 1.002]))
+    assert at > max(below, above)
+
+
+def test_an_exponentiated_summary_gives_the_scale_itself():
+    model = build("survival weibull").fit(*rows("survival weibull")[:2])
+    table = model.summary(exponentiate=True)
+    assert (table.names[-1], table.estimate[-1]) == (
+        "scale",
+        pytest.approx(model.likelihood_.scale),
+    )
 
 
 @pytest.mark.parametrize("kind", ["beta", "survival lognormal"])

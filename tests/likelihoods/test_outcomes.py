@@ -1,6 +1,7 @@
 """Links, shares, excess zeros, ratings and times on every route, against their definitions."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -236,8 +237,7 @@ def test_crossed_effects_and_slopes_recover_their_scales(kind):
 def test_cross_validation_scores_the_held_out_rows(kind, prior):
     X, y, weights = rows(kind, 300)
     scales = [0.01, 0.3, 1e3]
-    with np.testing.suppress_warnings() as silenced:
-        silenced.filter(UserWarning)  # of the grid's edge, and of its strongest prior
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the grid's ends
         search = build(kind, prior, "CV", prior_scales=scales, cv=FOLDS).fit(X, y, weights)
         plain = build(kind, prior, prior_scale=0.3)
         expected = []
@@ -409,8 +409,7 @@ def test_a_stream_may_start_with_a_few_rows(kind):
     X, y, _ = rows(kind, 400)
     stream = build(kind, "gaussian")
     options = {"classes": range(4)} if is_classifier(stream) else {}
-    with np.testing.suppress_warnings() as silenced:
-        silenced.filter(UserWarning)  # so few rows have no mode
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # few rows have no mode
         for run in np.split(np.arange(400), [2, 3, 10, 40]):
             stream.partial_fit(X[run], y[run], **options)
     expected = build(kind, "gaussian").fit(X, y)
@@ -431,15 +430,14 @@ def test_dask_gives_the_same_fit(kind):
 
 
 @every_kind
+@pytest.mark.filterwarnings("ignore:The best score")
 def test_every_plot_serves_it(kind):
     plt = pytest.importorskip("matplotlib.pyplot")
     from mapreg import plot
 
     X, y, _ = rows(kind, 200)
     model = build(kind, "gaussian", "CV", prior_scales=[0.01, 0.3, 1e3], cv=2)
-    with np.testing.suppress_warnings() as silenced:
-        silenced.filter(UserWarning, "The best score")
-        model.fit(X, y)
+    model.fit(X, y)
     shown = [
         text.get_text() for text in plot.coefficients(model, standardize=True).get_yticklabels()
     ]

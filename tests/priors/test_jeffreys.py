@@ -40,6 +40,14 @@ def test_the_fit_is_the_mode_under_the_root_of_the_information(link, layout):
     assert_allclose(differences(lambda b: sum(parts(b)), found), 0, atol=1e-3)
 
 
+@pytest.mark.parametrize("link", LAWS)
+def test_separated_rows_have_a_mode_however_far_their_scores_are(link):
+    x = np.random.default_rng(0).normal(size=(1000, 1))
+    model = MAPRegression(Binomial(link), Jeffreys()).fit(x, x[:, 0] > 0.5)
+    assert model.converged_
+    assert np.isfinite(model.summary().std_error).all()
+
+
 def test_a_table_of_two_by_two_gains_a_half_in_each_cell():
     model = MAPLogisticRegression(Jeffreys()).fit([[0], [0], [1]], [0, 1, 0], [7, 3, 12])
     odds = np.array([3.5 / 7.5, 0.5 / 12.5])

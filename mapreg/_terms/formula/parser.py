@@ -127,7 +127,8 @@ class _Parser:
                     self.tokens[0].start,
                     "The left side of a formula is the bare name of y's column, in backticks if "
                     "it is an odd one. For anything else, compute y and pass it to fit. For "
-                    "cbind(), give MAPRegression('binomial') shares, and trials as sample_weight.",
+                    "cbind(), give MAPRegression('binomial') shares, and trials as sample_weight. "
+                    "For Surv(), y is a frame of a boolean event and a time.",
                 )
             response = name.text
         right = self.sum()
