@@ -19,6 +19,7 @@ from mapreg._linalg.lines cimport require
 # On a singular face this turns an endless ridge into a long step, which an L1 term then stops.
 cdef double DAMPING = 1e-13
 cdef double ROUGH_DAMPING = 1e-7  # for a matrix that was summed in single precision
+cdef double MOST_DAMPING = 1e-3  # past which a matrix is given up as indefinite
 cdef double DEPENDENT = 100  # a pivot under this many times the damping is only rounding
 cdef double LEVEL = 1e-8  # a slope, over its L1 weight, that an exchange may leave behind
 cdef Py_ssize_t FIRST_BATCH = 16  # coefficients that may enter together
@@ -83,8 +84,10 @@ cdef class FaceSearch(Descent):
                 # Among columns that are alike, most of a crowd would only leave again.
                 batch = max(FIRST_BATCH, 3 * (self.n_active() - n_before), batch // 2)
                 if cycle and not latest > max(forcing, DBL_EPSILON) * gain:
-                    left = max(latest, 0) if fabs(gain) < INFINITY else INFINITY
+                    left = max(latest, 0)
                     break
+        if not fabs(gain) < INFINITY:
+            return np.array(theta, dtype=float), 0.0, INFINITY
         return target, gain, left
 
     def update(self, const double[::1] step not None, const double[::1] fall not None):
@@ -142,7 +145,8 @@ cdef class FaceSearch(Descent):
 
     cdef double curvature(self, Py_ssize_t j) noexcept nogil:
         """With the damping of those that no exchange can remove."""
-        return (self.diagonal[j] + self.ridge[j]) * (1 + self.damping * (self.l1[j] == 0))
+        cdef bint damped = self.damps_all or self.l1[j] == 0
+        return (self.diagonal[j] + self.ridge[j]) * (1 + self.damping * damped)
 
     cdef double face_slope(self, Py_ssize_t j) noexcept nogil:
         return self.gradient[j] - copysign(self.l1[j], self.theta[j] - self.mean[j])
@@ -185,7 +189,7 @@ cdef class FaceSearch(Descent):
     cdef double cover(self) except? -1 nogil:
         """Bring the factor into line with the face. Returns what any exchanges gained."""
         cdef Py_ssize_t j, k, n_new = 0, n_leaving = 0
-        cdef double reach, gain = 0
+        cdef double gain = 0
         for j in range(self.size):
             if self.member[j]:
                 n_leaving += inactive(self, j)
@@ -196,20 +200,34 @@ cdef class FaceSearch(Descent):
         for k in reversed(range(self.count)):
             if inactive(self, self.order[k]):
                 self.drop(k)
-        # Those that are likeliest to leave go last, where that costs least.
-        n_new = 0
+        while True:
+            n_new = self.rank_new()
+            k = self.factorise(n_new) if n_new and not self.count else 0
+            while k < n_new and self.admit(<Py_ssize_t> self.ranking[k, 1], &gain):
+                k += 1
+                self.heed_signals()
+            if k == n_new:
+                return gain
+            # A pivot was lost in rounding. To floor it would let the later rows grow without end.
+            self.forget()
+            if self.damping > MOST_DAMPING:
+                return INFINITY
+            self.damping *= 100 if self.damps_all else 1
+            self.damps_all = True
+
+    cdef Py_ssize_t rank_new(self) noexcept nogil:
+        """Rank those that the factor lacks. The likeliest to leave go last, where that is cheap."""
+        cdef Py_ssize_t j, count = 0
+        cdef double reach
         for j in range(self.size):
             if not (self.member[j] or inactive(self, j)) and self.curvature(j) > 0:
                 reach = fabs(self.theta[j] - self.mean[j]) * sqrt(self.curvature(j))
-                self.ranking[n_new, 0] = -reach if self.l1[j] > 0 and reach >= 0 else -INFINITY
-                self.ranking[n_new, 1] = j
-                n_new += 1
-        if n_new:
-            qsort(&self.ranking[0, 0], n_new, 2 * sizeof(double), by_first)
-        for k in range(self.factorise(n_new) if n_new and not self.count else 0, n_new):
-            gain += self.admit(<Py_ssize_t> self.ranking[k, 1])
-            self.heed_signals()
-        return gain
+                self.ranking[count, 0] = -reach if self.l1[j] > 0 and reach >= 0 else -INFINITY
+                self.ranking[count, 1] = j
+                count += 1
+        if count:
+            qsort(&self.ranking[0, 0], count, 2 * sizeof(double), by_first)
+        return count
 
     cdef void forget(self) noexcept nogil:
         while self.count:
@@ -262,16 +280,17 @@ cdef class FaceSearch(Descent):
         self.member[self.order[self.count]] = True
         self.count += 1
 
-    cdef double admit(self, Py_ssize_t j) noexcept nogil:
+    cdef bint admit(self, Py_ssize_t j, double *gain) noexcept nogil:
         """Append a coefficient. If the others span its column, one of them all is put to zero.
 
-        That move changes no score, so it goes whichever way the L1 terms prefer.
+        That move changes no score, so it goes whichever way the L1 terms prefer, and adds to
+        `gain`. Returns False if the factor has too few digits to take the coefficient.
         """
         cdef Py_ssize_t k, first
-        cdef double pivot, slope, direction, length, gain = 0, curvature = self.curvature(j)
+        cdef double pivot, slope, bend, direction, length, curvature = self.curvature(j)
         while True:
             pivot = self.border(j)
-            if self.l1[j] == 0 or not pivot <= DEPENDENT * self.damping * curvature:
+            if self.l1[j] == 0 or not fabs(pivot) <= DEPENDENT * self.damping * curvature:
                 break
             self.substitute("T", self.step)
             self.step[self.count] = -1
@@ -282,17 +301,20 @@ cdef class FaceSearch(Descent):
             for k in range(self.count + 1):
                 self.step[k] *= copysign(1, direction)
             length, first = self.room(self.count + 1, INFINITY)
-            if not length * max(pivot, DBL_EPSILON * curvature) < fabs(slope) + LEVEL * self.l1[j]:
+            bend = max(fabs(pivot), DBL_EPSILON * curvature)
+            if not length * bend < fabs(slope) + LEVEL * self.l1[j]:
                 break  # in huge units, even the rounding of that move outweighs the L1 weight
             for k in range(self.count + 1):
-                gain += self.move(
+                gain[0] += self.move(
                     self.order[k], self.along(k, length, first), self.gradient[self.order[k]]
                 )
             if first == self.count:
-                return gain
+                return True
             self.drop(first)
-        self.append(max(pivot, self.damping * curvature))
-        return gain
+        if not pivot > self.damping * curvature / 2:
+            return False
+        self.append(pivot)
+        return True
 
     cdef void drop(self, Py_ssize_t place) noexcept nogil:
         """Take a coefficient out of the factor, by Givens rotations (Golub and Van Loan 2013)."""
@@ -360,7 +382,7 @@ cdef class FaceSearch(Descent):
             if first >= 0:
                 self.drop(first)
             self.heed_signals()
-        self.least_pivot = 1
+        self.least_pivot = DAMPING if self.damps_all else 1
         for k in range(self.count):
             self.least_pivot = min(self.least_pivot, self.pivot(k))
         # The slopes are brought up to date once, by making the whole move a coefficient at a time.

@@ -234,6 +234,11 @@ def gram_by_pairs(size: Size) -> bool:
     return gram_cost_by_pairs(size) < gram_cost_by_blocks(size)
 
 
+def hessian_by_pairs(size: Size) -> bool:
+    """Whether a sparse Gram matrix for each pair of scores beats the rows written out."""
+    return size.n_levels > 0 or (size.sparse and 2 * gram_cost(size) < gram_cost_by_blocks(size))
+
+
 def gram_by_tables(size: Size, n_factors: int) -> bool:
     """Whether a table has so many numeric columns that their block is best left to BLAS."""
     numbers = Size(size.n_rows, size.entries // size.n_rows - n_factors + 1)

@@ -105,7 +105,8 @@ class ActiveNewton:
 
             start = model.working.extended(point, theta)
             theta = start.theta
-            creeps = n_creeping >= CREEPING and not model.search.exact
+            inexact = not model.search.exact or model.least_pivot < SMALL_PIVOT
+            creeps = n_creeping >= CREEPING and inexact
             if (growing or settled) and (growing := self._admit(penalty, theta, start)):
                 point, n_creeping = None, 0
             elif not (model.search.exact or self._may_descend(theta, creeps)):

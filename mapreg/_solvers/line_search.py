@@ -38,7 +38,7 @@ def line_search(
     rounding, scale = objective.rounding(value), objective.loss_scale(value)
     # A step that moves a score by thousands, or promises far more than there is, needs more than
     # halving.
-    excess = max(line.score_change, decrement / scale, 1)
+    excess = max(1, line.score_change, decrement / scale)  # which is never NaN
     too_long = LONGEST
     factor = 1.6
     met_nan = False
@@ -46,7 +46,7 @@ def line_search(
         too_long = found.length
         factor = 4
         met_nan = bool(np.isnan(found.value))
-        if too_long * excess < 2e-10:
+        if not too_long * excess >= 2e-10:
             break
         found = at(min(too_long / 2, FAR / excess))
     likelihood = objective.log_likelihood.likelihood

@@ -8,9 +8,10 @@ import pytest
 from numpy.testing import assert_allclose
 from problems import labelled, problem, reference_logistic, target_for
 from scipy import sparse
-from scipy.optimize import brentq
+from scipy.optimize import LinearConstraint, brentq, minimize
 from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression, MLELinearRegression
 from mapreg._solvers.subproblem import Direction
@@ -115,6 +116,49 @@ def test_a_faint_ridge_on_wide_raw_columns_gives_the_least_norm(shape, alpha):
     expected = np.linalg.pinv(X[1:] - X[0]) @ (y[1:] - y[0])
     found = MAPLinearRegression(alpha=alpha).fit(X, y).coef_
     assert_allclose(found, expected, atol=1e-8 * abs(expected).max())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_lasso_without_an_intercept_on_huge_means(seed):
+    """In the limit the coefficients sum to zero, and a vanishing part of them is the intercept."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(15, 40))
+    y = X[:, 0] + rng.normal(size=15)
+    parts = np.hstack([X, -X]) - np.r_[X.mean(axis=0), -X.mean(axis=0)]
+
+    def loss(b):
+        residual = y - y.mean() - parts @ b
+        return residual @ residual / 30e-4 + b.sum(), 1 - residual @ parts / 15e-4
+
+    total = LinearConstraint(np.repeat([1, -1], 40), 0, 0)
+    options = {"bounds": [(0, None)] * 80, "constraints": total, "options": {"maxiter": 2000}}
+    expected = minimize(loss, np.zeros(80), jac=True, tol=1e-12, **options).fun
+    coef = MAPLinearRegression("laplace", alpha=1e-4, fit_intercept=False).fit(X + 1e6, y).coef_
+    found = np.mean((y - (X + 1e6) @ coef) ** 2) / 2e-4 + abs(coef).sum()
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_faint_lasso_uses_what_parts_near_copies(seed):
+    rng = np.random.default_rng(seed)
+    Z = rng.normal(size=(800, 100)) * (rng.random((800, 100)) < 0.1)
+    y = Z[:, :10].sum(axis=1) + rng.logistic(size=800) > 0
+    X = (np.c_[Z, 2.54 * Z] * 1e6).astype("f").astype(float)
+    apart = np.c_[X[:, :100] / 1e6, X[:, 100:] - 2.54 * X[:, :100]]
+    expected = LogisticRegression(C=1e10, solver="newton-cholesky", tol=1e-10).fit(apart, y)
+    model = MAPLogisticRegression("laplace", prior_scale=1e5).fit(X, y)
+    assert_allclose(model.predict_proba(X), expected.predict_proba(apart), atol=1e-3)
+
+
+def test_a_faint_positive_ridge_on_wide_sparse_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, 1500)) * (rng.random((40, 1500)) < 0.3)
+    y = X[:, :20].sum(axis=1)
+    coef = MAPLinearRegression(alpha=1e-7, positive=True).fit(sparse.csr_array(X), y).coef_
+    rows = X[1:] - X[0]  # the least norm that interpolates is X' times a dual, cut at zero
+    dual = np.linalg.lstsq(rows[:, coef > 0].T, coef[coef > 0])[0]
+    assert_allclose(coef, (dual @ rows).clip(0), atol=1e-5)
+    assert_allclose(rows @ coef, y[1:] - y[0], atol=1e-5)
 
 
 def test_a_multinomial_profile_is_unbounded_where_the_likelihood_never_falls():

@@ -33,6 +33,8 @@ class DesignHessian(Hessian):
     def collinear(self, mask: Array) -> bool:
         chosen = np.asarray(mask.reshape(self.n_scores, -1).any(axis=0))
         chosen[: self.design.intercept] = True
+        if np.count_nonzero(chosen) > self.design.n_rows:
+            return True
         if not 1 + self.design.intercept < np.count_nonzero(chosen) <= BLOCK_COLUMNS:
             return False
         gram = self.design.with_columns(np.flatnonzero(chosen)).gram(None)

@@ -13,6 +13,7 @@ from mapreg._linalg.hessian import DenseHessian, Hessian, Preconditioner
 from mapreg._matrix.base import DesignMatrix, triangle_of
 from mapreg._objective.hessians.preconditioners import by_score
 from mapreg._objective.hessians.rows import DesignHessian, weighted_grams
+from mapreg._planner.shortcuts import hessian_by_pairs
 from mapreg._threads import blas_released
 from mapreg._typing import Array
 
@@ -50,9 +51,8 @@ class SoftmaxHessian(DesignHessian):
     @cached_property
     def matrix(self) -> Array:
         side = self.n_scores * self.design.n_columns
-        if not self.design.size.n_levels:
+        if not hessian_by_pairs(self.design.size):
             return self._matrix_of(np.arange(side))
-        # A table of the levels for each pair of scores costs far less than their rows written out.
         diagonal, probability = self.curvature
         matrix = np.empty((side, side))
         blocks = matrix.reshape(self.n_scores, -1, self.n_scores, self.design.n_columns)

@@ -38,11 +38,14 @@ def by_active_set(subproblem: Subproblem, start: Array | None) -> Direction:
     finished = left < np.inf
     inexactness = Inexactness.NONE
     pivot = search.least_pivot
-    if finished and pivot < SMALL_PIVOT:
+    if not (finished and pivot >= SMALL_PIVOT):
         move = theta - subproblem.centre
         withheld = search.damping * float(hessian.diagonal @ move**2)
-        futile = max(1e-17 * subproblem.magnitude(theta), FUTILE * float(penalty.l1 @ abs(move)))
-        held_back = 100 * withheld > increase > futile
+        # Only a gradient from a Gram matrix has rounding that the rows cannot account for.
+        from_rows = subproblem.plan.form == "rows"
+        rounding = 1e-17 * (subproblem.null_loss if from_rows else subproblem.magnitude(theta))
+        futile = max(rounding, FUTILE * float(penalty.l1 @ abs(move)))
+        held_back = not finished or 100 * withheld > abs(increase) > futile
         harmless = not held_back and _only_copies(subproblem, ~penalty.inactive(theta))
         if hessian.has_root:
             inexactness = Inexactness.NONE if harmless else Inexactness.SERIOUS
