@@ -5,6 +5,7 @@ python benchmarks/footprint.py [small | memory | growth | startup ...]
 
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn import linear_model
 from sklearn.datasets import load_diabetes
 from sklearn.model_selection import GridSearchCV
 
-from mapreg import MAPLinearRegression, MAPLogisticRegression
+from mapreg import MAPLinearRegression, MAPLogisticRegression, PriorWarning
 
 MODELS = "ridge", "lasso", "logistic", "logistic L1"
 
@@ -76,7 +77,8 @@ def small():
     table("Diabetes", "mapreg, ms", "scikit-learn, ms", "Ratio")
     for name, (*models, target) in pairs.items():
         rounds = range(5 if "search" in name else 300)
-        times = [[seconds_of(model.fit, X, target) for model in models] for _ in rounds]
+        with warnings.catch_warnings(action="ignore", category=PriorWarning):  # of the least scales
+            times = [[seconds_of(model.fit, X, target) for model in models] for _ in rounds]
         ours, theirs = 1e3 * np.median(times, axis=0)
         row(name, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}")
 

@@ -205,7 +205,8 @@ def descent_form(size: Size, pairs: float) -> Literal["gram", "columns"] | None:
     """On what descent runs for sparse rows with these pairs of entries; None for a dense matrix."""
     if searches_matrix(size.n_columns, size.entries, pairs):
         return None
-    return "gram" if pairs <= 8 * size.entries else "columns"
+    fits = min(pairs, size.n_columns**2) <= max(2 * size.entries, SMALL_COPY)
+    return "gram" if fits and pairs <= 8 * size.entries else "columns"
 
 
 def folds_side_by_side(size: Size) -> bool:
