@@ -140,6 +140,12 @@ class CodedMatrix(SparseMatrix):
         whole = self._assemble(whole[slopes, slopes], whole[sides, slopes], corner, self.lazy)
         return self._mended(whole, self.lazy, weights, extra)
 
+    def _uncentred_gram(self, weights: Array | None) -> Any:
+        """The tables need no copy of a large X by columns."""
+        if self.size.entries <= SMALL_COPY:
+            return super()._uncentred_gram(weights)
+        return self._raw_gram(weights)[1:, 1:]
+
     def levels_gram(self, weights: Array | None) -> LevelsGram:
         first = int(self.intercept)
         raw = self._raw_gram(weights)

@@ -208,7 +208,7 @@ class SparseMatrix(DesignMatrix):
     def sparse_gram(self, weights: Array | None) -> SparseGram | None:
         if not gram_stays_sparse(self.size, self.compressed.counts):
             return None
-        raw = Compressed(self.compressed.sparse_gram(weights), True).matrix()
+        raw = self._uncentred_gram(weights)
         weight = self.n_rows if weights is None else weights.sum()
         mean = np.append([0] * self.intercept, self.lazy)[None]
         if self.intercept:  # about the exact mean, the ones are orthogonal to the other columns
@@ -218,6 +218,9 @@ class SparseMatrix(DesignMatrix):
         # A column with a wild entry is not centred on its mean.
         exact = np.allclose(found.diagonal[self.intercept :], weight * self.variance, 1e-6, 0)
         return found if exact else None
+
+    def _uncentred_gram(self, weights: Array | None) -> Any:
+        return Compressed(self.compressed.sparse_gram(weights), True).matrix()
 
     def descent(self, weights: Array | None) -> SparseDescent | None:
         X = self.compressed

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from mapreg import MAPLinearRegression, MAPLogisticRegression
 from mapreg._matrix import DenseMatrix, design_matrix
+from mapreg._matrix.coded import with_codes
 
 
 def with_repeats(X):
@@ -51,6 +52,20 @@ def test_products_keep_their_digits(layout, n_offset, weighted):
     assert_allclose(root.T @ root, gram, **close)
     centred = full[:, 1:] - each @ full[:, 1:] / each.sum()
     assert_allclose(design.variances(weights), each @ centred**2 / each.sum(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("by_tables", [False, True])
+def test_a_table_of_categories_has_one_gram_matrix(by_tables, monkeypatch):
+    monkeypatch.setattr("mapreg._matrix.coded.gram_by_tables", lambda *_: by_tables)
+    monkeypatch.setattr("mapreg._matrix.coded.SMALL_COPY", 800 if by_tables else 2**22)
+    rng = np.random.default_rng(0)
+    places = rng.integers([0, 1, 21], [1, 21, 26], (500, 3), np.int32)
+    X = with_codes(places, rng.normal(2, 1, (500, 3)) ** [1, 0, 1], 26)
+    weights = rng.random(500)
+    design = design_matrix(X, weights, True)
+    full = np.column_stack([np.ones(500), X.toarray() - design.shift])
+    assert_allclose(design.gram(weights), full.T * weights @ full, atol=1e-9)
+    assert_allclose(design.sparse_gram(weights).matrix, full.T * weights @ full, atol=1e-9)
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 5, 6, 16, 23])
