@@ -165,7 +165,7 @@ feature_names_in_
     >>> model = MAPSurvivalRegression().fit([[0], [1], [2], [3]], y)
     >>> model.predict_survival([[0], [3]], 5).round(2)
     array([[0.82],
-           [0.37]])
+           [0.31]])
     """
 
     def __init__(

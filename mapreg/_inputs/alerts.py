@@ -3,12 +3,14 @@
 import inspect
 import warnings
 
+WITHIN = "mapreg.", "contextlib"  # a fit runs inside a context manager
+
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Blame the first caller outside the package, however deep this is."""
     frame = inspect.currentframe()
     level = 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("mapreg."):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(WITHIN):
         frame = frame.f_back
         level = level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -102,7 +102,8 @@ def test_arithmetic_binds_as_in_python(arithmetic):
 @given(st.lists(st.sampled_from(PIECES), max_size=9).map("".join) | st.text(max_size=20))
 @example("")
 @example("s(1)")
-@example("(.|.)")
+@example("(1|.)")
+@example("(.|x3)")
 def test_any_text_gives_a_model_or_a_value_error(text):
     try:
         model = MAPLinearRegression(formula=text).fit(X, Y)
@@ -157,3 +158,9 @@ def test_long_formulas_within_the_limits_are_read():
     names = [f"v{j}" for j in range(5000)]
     assert labels(" + ".join(names)).split() == names
     assert len(labels(".^2", names[:300]).split()) == 300 * 301 // 2
+
+
+def test_a_warning_points_at_the_callers_line():
+    with pytest.warns(UserWarning, match="a level for every row") as caught:
+        MAPLinearRegression(formula="x1 + (1 | x0)").fit(X, Y)
+    assert {each.filename for each in caught} == {__file__}
