@@ -84,8 +84,8 @@ class Hazards:
         self.value = float(self.events @ score.clip(-np.finfo(float).max) - denominators)
         # For a unit of risk: the events expected of the other rows, and of the tied ones.
         self.hazard = weight * self.first / self.unit
-        self.own = weight * (count - self.rest * self.first) / self.tied
-        self.expected = self.risks * self._until_then(self.hazard, self.own)
+        self.tied_hazard = weight * (count - self.rest * self.first) / self.tied
+        self.expected = self.risks * self._until_then(self.hazard, self.tied_hazard)
 
     @cached_property
     def bend(self) -> Array:
@@ -98,10 +98,10 @@ class Hazards:
     def spread(self) -> Array:
         """What multiplies the variance among the tied rows, for a unit of risk.
 
-        A lone row has none, so any value serves. `own` would only cancel, and take digits with it.
+        A lone row has none, so any value serves. `tied_hazard` would only cancel, and lose digits.
         """
         alone = self.bend * self.others / self.tied
-        return np.asarray(np.where(self.n_events > 1, self.own, alone))
+        return np.asarray(np.where(self.n_events > 1, self.tied_hazard, alone))
 
     @cached_property
     def diagonal(self) -> Array:

@@ -91,9 +91,9 @@ class WithJeffreys(LogLikelihood):
         below, above = (self.row_information(score[0] + way * NUDGE)[1] for way in (-1, 1))
         squares = point.slopes * (point.slopes / np.where(point.weights, point.weights, 1))
         bends = (squares - (above - below) / (2 * NUDGE)) * point.variances / 2
-        own = self.likelihood.row_curvature(rows.response, score).diagonal[0]
+        curvature = self.likelihood.row_curvature(rows.response, score).diagonal[0]
         mass = rows.response.mass
-        return DenseHessian(rows.design.gram((np.where(mass, own, 0) * mass + bends).clip(0)))
+        return DenseHessian(rows.design.gram((np.where(mass, curvature, 0) * mass + bends).clip(0)))
 
     def information_matrix(self, point: Point) -> Array:
         """The expected information, as in brglm2."""

@@ -97,11 +97,6 @@ class Penalty:
         """The flat coefficients that have no bound either."""
         return np.asarray(self.flat & np.isinf(self.lower) & np.isinf(self.upper))
 
-    @cached_property
-    def never_zero(self) -> Array:
-        """Infinity for each coefficient without an L1 weight, and zero for the others."""
-        return np.where(self.l1, 0.0, np.inf)
-
     def away(self, theta: Array) -> Array:
         """The deviations theta - mean."""
         return theta - self.mean if self.off_centre else theta

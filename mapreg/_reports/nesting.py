@@ -60,7 +60,7 @@ def is_nested(small: Candidate, large: Candidate) -> bool:
         return False
     if not large.likelihood.contains(small.likelihood):
         return False
-    if not all(any(own <= other for other in large.random_effects) for own in small.random_effects):
+    if not all(any(one <= other for other in large.random_effects) for one in small.random_effects):
         return False
     # A random combination of one design's columns lies in the other's span only if they all do.
     moments = small.part.state.column_moments

@@ -88,8 +88,8 @@ def _walds(part: Marginals, batch: list[Hypothesis], sandwich: Sandwich | None) 
     posterior = part.solution.covariance.of_rows(axes)
     covariance = posterior if sandwich is None else sandwich.covariance(axes)
     stop = 0
-    for hypothesis, own in zip(batch, by_term, strict=True):
-        rows = slice(stop, stop := stop + own.shape[0])
+    for hypothesis, weights in zip(batch, by_term, strict=True):
+        rows = slice(stop, stop := stop + weights.shape[0])
         # A level that a prior fixes may leave fewer free contrasts than there are.
         variances, turn = np.linalg.eigh(posterior[rows, rows])
         is_free = variances > 1e-14 * variances.max()
@@ -101,6 +101,6 @@ def _walds(part: Marginals, batch: list[Hypothesis], sandwich: Sandwich | None) 
             chi_squared = float(((means[rows] @ whitening @ vectors) ** 2 / ratios).sum())
         df = float(len(variances))
         if hypothesis.is_smooth and (coupling := part.penalty.coupling):
-            root = coupling.rows @ own.T @ turn * np.sqrt(coupling.weights[:, None] * variances)
+            root = coupling.rows @ weights.T @ turn * np.sqrt(coupling.weights[:, None] * variances)
             df = max(float((1 - np.linalg.eigvalsh(root.T @ root).clip(0, 1) ** 2).sum()), 1)
         yield _Wald(chi_squared, df, sparse.csr_array(turn.T) @ axes[rows], np.sqrt(variances))
