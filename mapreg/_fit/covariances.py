@@ -47,7 +47,8 @@ class UnknownCovariance(NamedTuple):
         places = np.array([layout.places(effect) for effect in block.by_effect])
         n_levels = block.by_effect.shape[1]
         moves = np.zeros((len(places), layout.size))
-        np.put_along_axis(moves, places[:, :n_levels], 1, axis=1)
+        # By turns up and down, since Cox's likelihood cannot see all the levels move together.
+        np.put_along_axis(moves, places[:, :n_levels], (-1) ** np.arange(n_levels), axis=1)
         moves = np.array([origin._replace(level=0.0).from_raw(origin.table(m)) for m in moves])
         basis = LevelBasis.of(moves @ np.transpose([*map(hessian.times, moves)]) / n_levels)
         warn_if_collinear(basis, block)

@@ -32,6 +32,7 @@ from mapreg._priors.prior_blocks import PriorBlocks
 from mapreg._priors.strength import Strength
 from mapreg._progress import Meter
 from mapreg._solvers import Settings, Status, maximise
+from mapreg._solvers.convergence import may_diverge
 from mapreg._typing import Array
 
 MAX_STEPS = 100
@@ -180,7 +181,11 @@ def by_newton(
         inactive = exact.inactive(theta)
         stand_ins = np.where(approximated, exact.secant(theta) / variance, bounded.precision)
         penalty = _holding(replace(unbounded, precision=stand_ins), inactive, theta)
-    start = None if log_likelihood.quadratic else log_likelihood.origin.to_raw(here.point.theta)
+    # An ascent that starts among saturated rows cannot see that it has no end.
+    is_cold = (
+        log_likelihood.quadratic or may_diverge(LogPosterior(log_likelihood, bounded)) is not None
+    )
+    start = None if is_cold else log_likelihood.origin.to_raw(here.point.theta)
     value = np.nan if unknowns.approximated else here.value  # that of the stand-ins is no use
     learned = _learned(surface, unknowns, here, information, noise, variance)
     return Hyperparameters(

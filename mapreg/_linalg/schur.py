@@ -220,7 +220,8 @@ class _LevelsFactor(PartitionedFactor):
 
     @cached_property
     def _first_run(self) -> tuple[slice, Any, Array]:
-        return self._run(runs_of(*self.loadings.shape)[0])
+        """It is empty if a sparse prior has dropped every level."""
+        return self._run(next(iter(runs_of(*self.loadings.shape)), slice(0)))
 
     def _runs(self) -> Iterator[tuple[slice, Any, Array]]:
         """Runs of levels, each with Z = sqrt(ridge) * loadings and Z @ inverse(complement)."""

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mapreg._matrix import design_matrix
 from mapreg._matrix.base import WILD, require_finite, rounding_of
 from mapreg._typing import Array
@@ -26,8 +28,12 @@ class Spread(NamedTuple):
         return cls(float(weight), design.shift, variance)
 
     def require_tame(self, typical: Array) -> None:
-        """Compare with the `typical` variances, which wild entries do not move."""
-        if (wild := (typical > 0) & (self.variance > WILD**4 * typical)).any():
+        """Compare with the `typical` variances, which wild entries do not move.
+
+        A column between 0 and 1 is spared, since a spline's or a kernel's is mostly its tails.
+        """
+        limit = np.maximum(WILD**4 * typical, 1 / 4)
+        if (wild := (typical > 0) & (self.variance > limit)).any():
             raise WildEntryError(int(wild.argmax()))
 
     def merged(self, other: "Spread") -> "Spread":

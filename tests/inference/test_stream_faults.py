@@ -12,7 +12,7 @@ from problems import labelled, problem, target_for
 from sklearn.base import clone, is_classifier
 from sklearn.linear_model import Ridge
 
-from mapreg import MAPLinearRegression, MAPLogisticRegression
+from mapreg import MAPLinearRegression, MAPLogisticRegression, MAPRegression
 from mapreg.priors import Gaussian
 
 
@@ -103,3 +103,12 @@ def test_overlapping_calls_take_turns():
     model.partial_fit(SlowRows(), y[40:80])
     other.join()
     assert_allclose(model.coef_, Ridge().fit(X, y).coef_)
+
+
+def test_the_tails_of_a_kernel_are_not_taken_for_a_fill_value():
+    rng = np.random.default_rng(0)
+    x = np.append(rng.uniform(size=398), [6, 7])
+    X = np.exp(-((x[:, None] - [0, 1, 6.5]) ** 2))
+    y = rng.poisson(np.exp(X.sum(axis=1)))
+    stream, whole = MAPRegression("poisson").partial_fit(X, y), MAPRegression("poisson").fit(X, y)
+    assert_allclose(stream.coef_, whole.coef_, atol=1e-5)

@@ -143,6 +143,24 @@ def test_the_evidence_peaks_where_the_rows_alone_have_a_negative_curvature():
     assert at > max(below, above)
 
 
+@pytest.mark.parametrize("n_levels", [3, 4, 5])
+def test_a_level_without_events_is_named_beside_a_frailty(n_levels):
+    X, y, _ = rows(COX, 100)
+    level = np.where(~y["event"] & (X[:, 0] > 0), 0, 1 + np.arange(100) % (n_levels - 1))
+    with pytest.warns(ConvergenceWarning, match="monotone"):
+        build(COX, formula="C(x0) + (1 | x1)").fit(np.c_[level, np.arange(100) // 10], y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(4))
+def test_coxs_random_slopes_have_modest_variances_in_small_groups(seed):
+    rng = np.random.default_rng(seed)
+    group, x = np.arange(120) % 12, rng.integers(2, size=120)
+    y = outcome(COX, rng.normal(0, 0.7, 12)[group] + x / 2, rng)
+    model = build(COX, formula="x0 + (x0 | x1)").fit(np.column_stack([x, group]), y)
+    assert 0.01 < model.random_covariance_["x1"].trace() < 5
+
+
 def test_an_exponentiated_summary_gives_the_scale_itself():
     model = build("survival weibull").fit(*rows("survival weibull")[:2])
     table = model.summary(exponentiate=True)

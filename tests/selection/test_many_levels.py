@@ -16,7 +16,7 @@ from mapreg import (
     MAPRegression,
     predict_interval,
 )
-from mapreg.priors import Fixed, Flat, Gaussian, Laplace, RandomWalk
+from mapreg.priors import Fixed, Flat, Gaussian, GroupLaplace, Laplace, RandomWalk
 
 rng, N = np.random.default_rng(0), 1200
 SIZES = 6, 1, 150, 1, 20
@@ -129,3 +129,14 @@ def test_leaving_one_out_by_levels_is_refitting(columns, intercept, monkeypatch)
             peer.fit(dummies, y, weights * (np.arange(60) != row))
             errors.append(np.mean((y[row] - peer.predict(dummies[[row]])) ** 2))
         assert -score == pytest.approx(np.average(errors, weights=weights), rel=1e-7)
+
+
+def test_a_group_prior_may_drop_the_largest_category():
+    rng = np.random.default_rng(1)
+    table = np.column_stack([np.arange(3300) % 4, rng.normal(size=3300), np.arange(3300) // 3])
+    y = np.sin(table[:, 0]) + table[:, 1] + rng.normal(size=3300)
+    prior = {0: GroupLaplace(scale=1), 1: Gaussian(scale=5)}
+    without = MAPLinearRegression(prior, categorical_features=[0]).fit(table[:, :2], y)
+    model = MAPLinearRegression(prior | {2: GroupLaplace(scale=1e-3)}, categorical_features=[0, 2])
+    assert_allclose(model.fit(table, y).predict(table), without.predict(table[:, :2]), atol=1e-4)
+    assert model.noise_scale_ == pytest.approx(without.noise_scale_, rel=1e-4)
