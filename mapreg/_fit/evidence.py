@@ -19,6 +19,7 @@ from mapreg._fit.result import Hyperparameters, Learned
 from mapreg._fit.ridge_evidence import FAINT, SPENT, least_noise, ridge_peak
 from mapreg._fit.unknowns import ADVICE, Unknowns
 from mapreg._linalg.factors import inverse_root
+from mapreg._objective.log_likelihood import Point
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import (
     MAX_MATRIX_SIDE,
@@ -51,6 +52,7 @@ MAX_TURNS = 5  # of the bases of singular covariances
 WEAK = 100.0  # times the variance that counts as zero, under which a basis is worth turning
 FADED = 12.0  # a log-variance this far under its first guess is as good as zero
 MAX_ROUNDS = 30  # of bounds that are met, and of stand-ins for priors that are not Gaussian
+SATURATED = 15.0  # a score's distance from the null model's
 SETTLED = 1e-8  # a rise of the log-evidence that is not worth a further round
 
 
@@ -181,16 +183,24 @@ def by_newton(
         inactive = exact.inactive(theta)
         stand_ins = np.where(approximated, exact.secant(theta) / variance, bounded.precision)
         penalty = _holding(replace(unbounded, precision=stand_ins), inactive, theta)
-    # An ascent that starts among saturated rows cannot see that it has no end.
-    is_cold = (
-        log_likelihood.quadratic or may_diverge(LogPosterior(log_likelihood, bounded)) is not None
-    )
-    start = None if is_cold else log_likelihood.origin.to_raw(here.point.theta)
+    start = _start_at(LogPosterior(log_likelihood, bounded), here.point)
     value = np.nan if unknowns.approximated else here.value  # that of the stand-ins is no use
     learned = _learned(surface, unknowns, here, information, noise, variance)
     return Hyperparameters(
         regression, prior_blocks, variance, known, start, status, value, learned=learned
     )
+
+
+def _start_at(objective: LogPosterior, point: Point) -> Array | None:
+    """The last ascent's start. From saturated rows it could not see that it has no end."""
+    log_likelihood = objective.log_likelihood
+    if log_likelihood.quadratic:
+        return None
+    if may_diverge(objective) is not None and (
+        log_likelihood.line(point, log_likelihood.start()).score_change > SATURATED
+    ):
+        return None
+    return log_likelihood.origin.to_raw(point.theta)
 
 
 def _learned(
