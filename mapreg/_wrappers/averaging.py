@@ -57,7 +57,10 @@ class Averages:
         raw = np.vstack([part.state.raw for part in self.parts])
         raw = raw if self.parts[0].layout.intercept else np.pad(raw, [(0, 0), (1, 0)])
         link = self.likelihood.link
-        unit = 1.0 if link else max(1.0, 1e-3 * abs(raw[:, 0]).max())
+        # An unknown link's scores are in the units of a typical row's, not of the raw intercept.
+        layout = self.parts[0].layout
+        typical = layout.table(self.parts[0].state.theta)[:, 0] * layout.intercept
+        unit = 1.0 if link else max(1.0, 1e-3 * abs(typical).max())
         mean = None if link == "identity" else self._mean
         return Predictor(raw, mean, unit, partial(self._new_levels, len(raw)))
 

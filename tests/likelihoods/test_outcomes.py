@@ -290,6 +290,9 @@ def test_marginal_effects_are_slopes_of_the_predictions(kind):
     table = marginal_effects(model, X, [1])
     assert_allclose(table.estimate, slopes, rtol=1e-4, atol=1e-7)
 
+    far = marginal_effects(build(kind).fit(X + 1e6, y), X + 1e6, [1])
+    assert_allclose([far.estimate, far.std_error], [table.estimate, table.std_error], 1e-3, 1e-6)
+
     draws, likelihood = [], model._fitted_likelihood()
     for b in model.posterior_.sample(400, random_state=0):
         raw = model.posterior_._states[0].origin.layout.table(b)
