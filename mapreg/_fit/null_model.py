@@ -39,7 +39,7 @@ def null_misfit(mode: Mode) -> float:
     length = 1.0
     for _ in range(100 * (free.any() and np.isfinite(curvature).all())):
         step = np.zeros(layout.n_scores)
-        step[free] = length * np.linalg.lstsq(curvature, slopes)[0]
+        step[free] = length * np.linalg.lstsq(curvature, slopes, rcond=None)[0]
         if not (gain := step[free] @ slopes) > TOL * log_likelihood.null.loss:
             return float(-2 * value - gain)
         if (trial := sums(shift + step))[0] > value and np.isfinite(trial[2]).all():

@@ -78,7 +78,7 @@ class Profile:
         free = sparse.csr_array(self.rows.weights @ sparse.diags_array(1.0 * ~self.part.fixed))
         covariance = self.part.solution.covariance.of_rows(sparse.csr_array(free @ self.part.axes))
         spring = RIGID * self.dispersion * self.axes.T @ pinvh(covariance) @ self.axes
-        anchor = self.theta - np.linalg.lstsq(self.axes, self.estimate)[0]
+        anchor = self.theta - np.linalg.lstsq(self.axes, self.estimate, rcond=None)[0]
         pull = gaussian(self.log_likelihood.origin, anchor, spring)
         pulled = SumLogLikelihood(self.log_likelihood, pull, self.log_likelihood.null)
         objective = LogPosterior(pulled, self.penalty)

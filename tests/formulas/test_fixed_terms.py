@@ -48,7 +48,7 @@ def test_references_leave_exactly_the_rank_of_the_design_whichever_cells_are_emp
     design = indicators(table, model.coef_names_, terms)
     assert np.count_nonzero(model.summary().std_error) == np.linalg.matrix_rank(design)
     assert_allclose(
-        model.predict(table), design @ np.linalg.lstsq(design, table["y"])[0], atol=1e-8
+        model.predict(table), design @ np.linalg.lstsq(design, table["y"], rcond=None)[0], atol=1e-8
     )
 
 

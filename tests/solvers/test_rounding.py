@@ -156,7 +156,7 @@ def test_a_faint_positive_ridge_on_wide_sparse_rows():
     y = X[:, :20].sum(axis=1)
     coef = MAPLinearRegression(alpha=1e-7, positive=True).fit(sparse.csr_array(X), y).coef_
     rows = X[1:] - X[0]  # the least norm that interpolates is X' times a dual, cut at zero
-    dual = np.linalg.lstsq(rows[:, coef > 0].T, coef[coef > 0])[0]
+    dual = np.linalg.lstsq(rows[:, coef > 0].T, coef[coef > 0], rcond=None)[0]
     assert_allclose(coef, (dual @ rows).clip(0), atol=1e-5)
     assert_allclose(rows @ coef, y[1:] - y[0], atol=1e-5)
 

@@ -19,6 +19,7 @@ from mapreg._typing import Array
 
 ROOT_DAMPING = 1e-22
 GRAM_ROUNDING = 200 * EPS  # what the sums over many rows leave of a zero pivot
+UNSEEN = 1e-9  # a step, over the coefficients, that only mends their rounding
 SMALL_PIVOT = 100 * WELL_CONDITIONED
 
 
@@ -82,6 +83,11 @@ def _on_root(subproblem: Subproblem, theta: Array) -> tuple[Array, float, bool]:
     for count in range(100 + 10 * len(theta)):
         active = ~penalty.inactive(theta)
         slope = penalty.subgradient(theta, gradient)
+        if count:  # a huge column turns theta's own rounding into slopes that hide the others
+            step = _face_step(subproblem, slope, active.nonzero()[0], rounding)
+            if abs(step).max() <= UNSEEN * abs(theta).max():
+                gradient = gradient - subproblem.times(step)
+                slope = penalty.subgradient(theta, gradient)
         entering = ~active & (abs(slope) > rounding + FUTILE * penalty.l1)
         if count:
             if not entering.any():
