@@ -1,7 +1,8 @@
-"""Time and memory of one call."""
+"""Time and memory of one call, and the mean of several races."""
 
 import time
 import tracemalloc
+from statistics import geometric_mean
 
 SETTLE_SECONDS = 0.15  # BLAS threads spin for a while after a call, and would slow the next one
 LONG_SECONDS = 3
@@ -29,3 +30,10 @@ def peak_bytes(function, *arguments):
         return function(*arguments), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def run_races(race, tables, names):
+    """Race the named tables, or all. Returns 1 if any fit disagreed with its peer's."""
+    speedups, right = zip(*(race(name, tables[name]) for name in names or tables), strict=True)
+    print(f"geometric mean {geometric_mean(speedups):.2f}x; least {min(speedups):.2f}x")
+    return int(not all(right))

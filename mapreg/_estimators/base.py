@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from inspect import signature
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +24,7 @@ from mapreg._estimators.attributes import (
     has_intercept,
 )
 from mapreg._estimators.outcomes import Outcome
+from mapreg._estimators.parameters import require_prior_object
 from mapreg._estimators.posteriors import NOT_STORED, posterior_attributes
 from mapreg._estimators.prediction import doubts, linear_scores, targets_of
 from mapreg._estimators.random_effects import mark_random_effects
@@ -82,6 +83,12 @@ class MAPEstimator(Saved, BaseEstimator):
         params = {name: getattr(self, name) for name in _parameter_names(type(self).__init__)}
         nested = deep and any(hasattr(value, "get_params") for value in params.values())
         return dict(super().get_params()) if nested or not params else params
+
+    def set_params(self, **params: Any) -> Self:
+        """Set parameters, such as `prior__scale` where the prior is an object."""
+        if "prior" in vars(self):
+            require_prior_object(params, self.prior)
+        return cast(Self, super().set_params(**params))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -267,7 +274,7 @@ class MAPEstimator(Saved, BaseEstimator):
         """For each score, which of these columns it has."""
         columns = columns_of(self)
         layout = self._fitted_likelihood().layout(has_intercept(self), columns.width)
-        present = layout.table(np.ones(layout.size))[:, int(layout.intercept) :]
+        present = layout.mask[:, int(layout.intercept) :]
         return np.asarray(present[:, columns.inputs.searchsorted(chosen)])
 
     def _new_level(self, column: int) -> Array:
@@ -340,11 +347,12 @@ class MAPEstimator(Saved, BaseEstimator):
             raise ValueError(f"summary takes the data first. Did you mean summary(level={X})?")
         y = y if X is None else targets_of(self, X, y)
         table = self._report(X, y, level, method, sample_weight, groups, contrasts, reference)
+        if not exponentiate:
+            return table
         likelihood = vars(self).get("likelihood_") or self._fitted_likelihood()
         of_chances = is_classifier(self) or getattr(type(likelihood), "mean", None) is Binomial.mean
         has_odds = of_chances and likelihood.link == "logit"
-        free = self._fitted_likelihood().free_parameter
-        return exponentiated(table, has_odds, free) if exponentiate else table
+        return exponentiated(table, has_odds, self._fitted_likelihood().free_parameter)
 
     def _report(
         self,

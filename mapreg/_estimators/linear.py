@@ -1,7 +1,7 @@
 """Linear regression by maximum likelihood and by maximum a posteriori."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +11,7 @@ from sklearn.metrics import r2_score
 from mapreg._estimators.attributes import Attributes, by_target
 from mapreg._estimators.base import MAPEstimator
 from mapreg._estimators.outcomes import Amounts, Outcome
-from mapreg._estimators.parameters import penalty_name, require_prior_object
+from mapreg._estimators.parameters import penalty_of
 from mapreg._estimators.posteriors import leading_priors
 from mapreg._estimators.prediction import lazy_on_dask, targets_of
 from mapreg._estimators.streaming import StreamingEstimator
@@ -325,15 +325,7 @@ class MAPLinearRegression(NormalRegressor, StreamingEstimator):
     ) -> None:
         store_parameters(self, locals())
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, such as `prior__scale` where the prior is an object."""
-        require_prior_object(params, self.prior)
-        return cast(Self, super().set_params(**params))
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_name(self.prior)
+    penalty = property(penalty_of)
 
     def _has_no_strength(self) -> bool:
         return np.array_equal(self.alpha, 0) or np.array_equal(self.prior_scale, np.inf)

@@ -39,7 +39,7 @@ def score_mixed_fold(
     likelihood = problem.data.likelihood
     intercept = problem.rows.design.intercept
     layout = problem.data.log_likelihoods[0].layout
-    present = layout.table(np.ones(layout.size))[:, layout.intercept :]
+    present = layout.mask[:, layout.intercept :]
     settings = replace(problem.settings, verbose=False)
     with np.errstate(invalid="ignore", over="ignore"):  # another thread does not inherit this
         fold = problem.fold(train, test, label)
@@ -53,7 +53,7 @@ def score_mixed_fold(
             raw = found.mode.raw
             statuses.append(found.status)
             root = found.prior_blocks.covariance_root(absent)
-            roots = [sparse.diags_array(row) @ root for row in present]
+            roots = [sparse.diags_array(row, dtype=float) @ root for row in present]
             if isinstance(scorer, PathScorer):
                 shown = scorer._replace(new_level_roots=roots)
                 (scores[point],) = shown(X, raw[None], intercept, test, fold.data)

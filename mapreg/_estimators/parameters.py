@@ -71,7 +71,9 @@ def require_prior_object(params: dict[str, Any], prior: Any) -> None:
         )
 
 
-def penalty_name(prior: Any) -> str | None:
+def penalty_of(estimator: Any) -> str | None:
+    """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
+    prior = estimator.prior
     priors = prior.values() if isinstance(prior, dict) else [prior]
     names = [each if isinstance(each, str) else type(each).__name__.lower() for each in priors]
     if "laplace" in names or any(getattr(each, "kink", 0) for each in priors):

@@ -1,10 +1,10 @@
 """The estimators whose strength is a `prior_scale` in the score's units."""
 
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 
-from mapreg._estimators.parameters import penalty_name, require_prior_object
+from mapreg._estimators.parameters import penalty_of
 from mapreg._estimators.streaming import StreamingEstimator
 from mapreg._inputs.arrays import class_labels
 from mapreg._inputs.parameters import scale_or_evidence
@@ -16,15 +16,7 @@ from mapreg._typing import Array
 class ScaledEstimator(StreamingEstimator):
     prior_scale: Any
 
-    def set_params(self, **params: Any) -> Self:
-        """Set parameters, such as `prior__scale` where the prior is an object."""
-        require_prior_object(params, self.prior)
-        return cast(Self, super().set_params(**params))
-
-    @property
-    def penalty(self) -> str | None:
-        """The penalty as scikit-learn names it; "l1" tells `SelectFromModel` of exact zeros."""
-        return penalty_name(self.prior)
+    penalty = property(penalty_of)
 
     def _has_no_strength(self) -> bool:
         return np.array_equal(self.prior_scale, np.inf)

@@ -92,7 +92,7 @@ class Setup:
         columns, prior = self.columns, self.spec.prior
         if isinstance(prior, Posterior):
             layout = prior._states[0].origin.layout
-            last = layout.table(np.ones(layout.size))[:, layout.intercept :].sum(axis=0) < 2
+            last = layout.mask[:, layout.intercept :].sum(axis=0) < 2
             names = columns.coef_names if prior._columns is None else prior._columns
             known = np.isin(columns.coef_names, names[: len(last)][last[: len(names)]])
         else:

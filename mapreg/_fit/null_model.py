@@ -28,7 +28,7 @@ def null_misfit(mode: Mode) -> float:
         )
         return float(-2 * point.value - gain)
     layout = log_likelihood.layout
-    free = layout.table(np.ones(layout.size))[:, : layout.intercept].any(axis=1)
+    free = layout.mask[:, : layout.intercept].any(axis=1)
     shift = log_likelihood.null.score * (point is None)
 
     def sums(shift: Array) -> tuple[float, Array, Array]:

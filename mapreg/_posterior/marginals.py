@@ -12,6 +12,9 @@ from mapreg._linalg.covariance import Covariance
 from mapreg._linalg.factors import inverse_root
 from mapreg._linalg.hessian import DenseHessian, Hessian
 from mapreg._linalg.schur import FEWER_TIES, LevelsGram
+from mapreg._objective.jeffreys import WithJeffreys
+from mapreg._objective.log_likelihood import LogLikelihood
+from mapreg._objective.log_posterior import LogPosterior
 from mapreg._planner.costs import require_few_tied, require_memory
 from mapreg._posterior.propagation import (
     LocalLikelihood,
@@ -86,6 +89,12 @@ class Marginals:
         if groups is None or bounded[groups.labels > 0].all():
             return None
         return groups
+
+    def objective(self, log_likelihood: LogLikelihood) -> LogPosterior:
+        """The log-posterior of some rows under these priors, times the dispersion."""
+        if self.prior_blocks.jeffreys:
+            log_likelihood = WithJeffreys(log_likelihood, self.fixed)
+        return LogPosterior(log_likelihood, self.penalty.times(self.state.dispersion))
 
     def _factors(self, chosen: Array) -> list[Factors]:
         """The priors of the chosen coefficients, family by family."""

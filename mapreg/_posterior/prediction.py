@@ -45,7 +45,7 @@ def score_roots(covariance: Covariance, block: Any, layout: Layout) -> Array:
         return np.asarray(np.array(widths)[:, :, None] * alone[:, None])
     roots = []
     start = 0  # of the score's coefficients in theta
-    for present in layout.table(np.ones(layout.size, dtype=bool)):
+    for present in layout.mask:
         roots.append(covariance.whitened(block if present.all() else block[:, present], start))
         start += int(np.count_nonzero(present))
     return np.array(roots)

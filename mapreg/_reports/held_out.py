@@ -10,9 +10,6 @@ import numpy as np
 from mapreg._fit.goodness import log_combinations
 from mapreg._likelihoods import Family, Response
 from mapreg._linalg.covariance import Covariance
-from mapreg._objective.jeffreys import WithJeffreys
-from mapreg._objective.log_likelihood import LogLikelihood
-from mapreg._objective.log_posterior import LogPosterior
 from mapreg._objective.mixed.parameters import log_densities
 from mapreg._posterior.marginals import Marginals
 from mapreg._posterior.prediction import design_blocks, score_roots
@@ -68,10 +65,7 @@ def _refitted_scores(part: Marginals, training: Training, row: int, copies: floa
     """A row's scores at the mode without one of its copies; NaN if the others have no mode."""
     whole, weights = training.log_likelihood, training.weights.copy()
     weights[row] *= max(1 - 1 / copies, 0)
-    rest: LogLikelihood = whole.reweighted(weights)
-    if part.prior_blocks.jeffreys:
-        rest = WithJeffreys(rest, part.fixed)
-    objective = LogPosterior(rest, part.penalty.times(part.state.dispersion))
+    objective = part.objective(whole.reweighted(weights))
     with np.errstate(all="ignore"):
         found = maximise(objective, whole.origin.from_raw(part.state.raw), Settings())
     scores = whole.scores(found.point.theta)[:, row]

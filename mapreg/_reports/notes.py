@@ -163,7 +163,7 @@ def unlike_units(
     units[variance == 0] = np.nan
     shares = np.where(part.fixed, 0, part.solution.precision) * part.solution.covariance.widths**2
     layout = part.layout
-    n_scores = layout.table(np.ones(layout.size)).sum(axis=0)  # that have each column
+    n_scores = layout.mask.sum(axis=0)  # that have each column
     shares = layout.table(shares).sum(axis=0) / np.maximum(n_scores, 1)
     learned = [k for members in (part.state.learned or [[]])[0] for k in members]
     sharing: dict[float, list[int]] = {}

@@ -18,7 +18,6 @@ from scipy.optimize import brentq
 from mapreg._fit.posterior_prior import gaussian
 from mapreg._linalg.factors import inverse_root
 from mapreg._objective.expansion import SumLogLikelihood, SumPoint
-from mapreg._objective.jeffreys import WithJeffreys
 from mapreg._objective.log_likelihood import LogLikelihood
 from mapreg._objective.log_posterior import LogPosterior
 from mapreg._posterior.integrated import IntegratedMode
@@ -54,9 +53,7 @@ class Profile:
         on_raw = rows.weights @ (part.centring - part.axes @ moves.T @ means)
         self.profiled = np.ones(rows.weights.shape[0], dtype=bool)
         origin = log_likelihood.origin
-        if part.prior_blocks.jeffreys:
-            log_likelihood = WithJeffreys(log_likelihood, part.fixed)
-        objective = LogPosterior(log_likelihood, part.penalty.times(self.dispersion))
+        objective = part.objective(log_likelihood)
         start = origin.from_raw(part.state.raw)
         if part.state.integrated:  # its levels are no parameters, and keep their posterior rows
             integrated, point, penalty, places = IntegratedMode.of(part, X, log_likelihood)

@@ -99,6 +99,11 @@ class Layout:
         return int(np.count_nonzero(self.present))
 
     @property
+    def mask(self) -> Array:
+        """Which entries of the table are coefficients."""
+        return np.ones(self.shape, dtype=bool) if self.present is None else self.present
+
+    @property
     def n_slopes(self) -> int:
         """The coefficients that are not intercepts."""
         if self.present is None:

@@ -58,7 +58,7 @@ def integrated_likelihood(
     (joint,) = data.log_likelihoods
     layout = joint.layout
     at_one = priors.with_scales(dict.fromkeys(priors.random_effects, 1.0))
-    present = layout.table(np.ones(layout.size))
+    present = layout.mask
     alike = defaultdict(list)  # priors whose effects have the same levels and the same scores
     for k in priors.random_effects:
         block = at_one.items[k]
